@@ -1,0 +1,1 @@
+"""Reading history, and replaying it from immutable plans."""

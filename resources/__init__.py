@@ -1,0 +1,1 @@
+"""What every other package shares: values, settings, calendars, providers and PostgreSQL."""

@@ -1,0 +1,138 @@
+"""The provider interface: instrument data, and records with what each answer proves about coverage.
+
+A provider only fetches. Clipping to the range, dropping unfinished bars, deduplication, the ledger and
+retries across runs are done for it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from resources.errors import ProviderError
+from resources.intervals import Span, Spans
+from resources.kinds import Kind
+from resources.settings.model import Feed
+from resources.times import MINUTE
+
+if TYPE_CHECKING:  # reading the settings imports providers, and must stay quick
+    import psycopg
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """What a provider knows of a symbol. The listing times are positive evidence: leave them out if unsure.
+
+    `tick_size`, `lot_size` and `status` among the attributes become columns of `dwd.dim_instrument`.
+    """
+
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    listed_from: int | None = None
+    listed_until: int | None = None
+
+
+@dataclass(frozen=True)
+class Sourced:
+    """Records from one of several sources that overlap. Where they disagree, the highest `rank` wins."""
+
+    records: pa.Table
+    source: str
+    rank: int = 0
+    dense_ids: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    """All that a provider has for `span`, and what that proves."""
+
+    span: Span
+    # Tables in the columns of `resources.records.SCHEMAS`, in the source's order. It may be a generator: if
+    # that raises, this answer's days fail and the provider is asked for its next answer.
+    records: Iterable[pa.Table | pa.RecordBatch | Sourced] = ()
+    # The file or request, for tracing a row back. Never put a secret in it.
+    source: str = ""
+    # The provider vouches that it left nothing out, so silence means that nothing traded.
+    # A bar that a dense feed lacks is a gap all the same.
+    complete: bool = False
+    # Trade ids run on by one, so a jump is lost trades.
+    dense_ids: bool = False
+    # Positive evidence of why the span is empty.
+    absent: Literal["not_listed", "beyond_history"] | None = None
+    # This span failed, though later ones may not.
+    error: ProviderError | None = None
+    # Where the source restates all that it ever gave: a stored tick that is not among these was withdrawn.
+    restates: Spans = ()
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """A provider's values for the settings of the same names."""
+
+    delay: int = 15 * MINUTE
+    sparse: bool = False
+    recheck: int = 0
+
+
+@dataclass(frozen=True)
+class ProviderContext:
+    folder: Path  # of the settings file
+    scratch: Path  # for caches; anything in it may be deleted between runs
+    # Opens an autocommit connection to the product's database, for state that all runs share.
+    connect: Callable[[], AbstractContextManager[psycopg.Connection[Any]]]
+    now: Callable[[], int]
+
+
+class Provider(ABC):
+    """One feed's source. An instance lives for one run, and is used by one thread at a time."""
+
+    kinds: ClassVar[tuple[Kind, ...]] = tuple(Kind)
+
+    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+        self.feed = feed
+        self.context = context
+
+    @abstractmethod
+    def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
+        """Answers for consecutive parts of `span`, oldest first. Time that none covers had no data.
+
+        Raise `ProviderError` on a failure: the whole days answered before it are kept.
+        """
+
+    def instrument(self, symbol: str) -> Instrument:
+        return Instrument()
+
+    def rows_per_day(self, symbol: str) -> int | None:
+        """A rough count for one symbol's ticks, to size a backfill. It must not contact the vendor."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections and files."""
+
+    @classmethod
+    def defaults(cls, feed: Feed) -> Defaults:
+        return Defaults()
+
+    @classmethod
+    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+        """Each mistake, as the setting's key and a sentence. It must not contact the vendor."""
+        if feed.kind not in cls.kinds:
+            yield "kind", f"{feed.provider} has {' and '.join(cls.kinds)}, not {feed.kind}."
+        if not feed.symbols:
+            yield "symbols", 'name at least one, like symbols = ["BTCUSDT"].'
+
+
+class WatchedProvider(Provider):
+    """A source whose answers stay the same until it changes, and which can tell when it has."""
+
+    @abstractmethod
+    def version(self) -> str:
+        """A quick fingerprint of the whole source."""
+
+    @abstractmethod
+    def survey(self) -> None:
+        """Note in the ledger which symbols and days changed since the last survey."""

@@ -1,0 +1,37 @@
+"""From the `provider` setting to a class."""
+
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+from resources.errors import suggestion
+from resources.providers.base import Provider
+
+BUILT_IN = {
+    "files": "resources.providers.files:FilesProvider",
+    "binance": "resources.providers.binance:BinanceProvider",
+    "ccxt": "resources.providers.ccxt_exchange:CcxtProvider",
+    "alpaca": "resources.providers.alpaca:AlpacaProvider",
+    "tardis": "resources.providers.tardis:TardisProvider",
+    "simulated": "resources.providers.simulated:SimulatedProvider",
+}
+
+
+def provider_class(name: str, folder: Path) -> type[Provider]:
+    """A user's class may be installed, or lie in `folder`, beside the settings file."""
+    if name in BUILT_IN:
+        return resolve_name(BUILT_IN[name])
+    if ":" not in name:
+        raise ValueError(
+            f'{name!r} is not one of {", ".join(BUILT_IN)}, or "package.module:Class".'
+            + suggestion(name, BUILT_IN)
+        )
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that nothing there shadows a library
+    try:
+        found = resolve_name(name)
+    except Exception as error:
+        raise ValueError(f"{name!r} cannot be imported: {type(error).__name__}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Provider)):
+        raise ValueError(f"{name!r} is not a subclass of marketdata_assets.api.Provider.")
+    return found

@@ -1,0 +1,131 @@
+"""The settings as frozen values. Durations are nanoseconds and sizes are bytes."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from resources.calendar_names import calendar_name, pause_minutes
+from resources.errors import UsageError, suggestion
+from resources.kinds import Kind
+from resources.settings.file_options import FILE_MEANING, FileOptions
+from resources.settings.values import ByteSize, Day, Duration, OneOrMany, Section, Timeframe, Word
+from resources.settings.vendor_options import VENDOR_MEANING, VendorOptions
+from resources.times import DAY, MINUTE, SECOND, parse_duration
+
+FACTS_BY_KIND = {
+    Kind.CANDLES: ("fact_candle",),
+    Kind.TRADES: ("fact_trade", "fact_bar"),
+    Kind.QUOTES: ("fact_quote",),
+}
+DWD_TABLES = ("fact_candle", "fact_trade", "fact_quote", "fact_bar", "dim_instrument")
+MEANING = ("kind", "timeframe", "venue", "calendar", *VENDOR_MEANING, *FILE_MEANING)
+
+
+def _symbol(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"put the symbol {value} in quotes, with any leading zeros.")
+    if not re.fullmatch(r"[^\x00-\x1f]{1,200}", value.strip()):
+        raise ValueError(f"{value!r} is not a symbol: use 1 to 200 printable characters.")
+    return value
+
+
+def _dwd_table(name: str) -> str:
+    table = name.lower().removeprefix("dwd.")
+    if table not in DWD_TABLES:
+        raise ValueError(f"{name!r} is not one of {', '.join(DWD_TABLES)}.{suggestion(table, DWD_TABLES)}")
+    return table
+
+
+def _pause(text: str) -> str:
+    return "-".join(f"{minute // 60:02d}:{minute % 60:02d}" for minute in pause_minutes(text))
+
+
+_Symbols = Annotated[
+    tuple[Annotated[str, BeforeValidator(_symbol)], ...],
+    OneOrMany,
+    AfterValidator(lambda symbols: tuple(dict.fromkeys(symbols))),
+]
+_Tables = Annotated[tuple[Annotated[str, AfterValidator(_dwd_table)], ...], OneOrMany]
+
+
+class Feed(FileOptions, VendorOptions):
+    """One `[feeds.<name>]` table. `load_settings` fills `delay`, `sparse` and `recheck` from the provider."""
+
+    name: str
+    kind: Annotated[Kind, Word]
+    provider: str
+    venue: str = Field(min_length=1, max_length=200)
+    symbols: _Symbols = ()
+    timeframe: Timeframe | None = None
+    calendar: Annotated[str, AfterValidator(calendar_name)] = "24/7"
+    closed: Annotated[tuple[Annotated[str, AfterValidator(_pause)], ...], OneOrMany] = ()
+    start: Day
+    end: Day | None = None
+    refresh: Duration = Field(15 * MINUTE, ge=SECOND)
+    delay: Duration = 0
+    recheck: Duration = 0
+    retention: Duration | None = None
+    sparse: bool = False
+    listed: Annotated[Literal["always", "data"], Word] = "always"
+    dwd: _Tables | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def step(self) -> int:
+        """The length of a bar; 0 for trades and quotes."""
+        return parse_duration(self.timeframe) if self.timeframe else 0
+
+    @property
+    def daily(self) -> bool:
+        return self.step == DAY
+
+    @property
+    def facts(self) -> tuple[str, ...]:
+        """The DWD facts that this feed fills."""
+        return tuple(fact for fact in FACTS_BY_KIND[self.kind] if self.dwd is None or fact in self.dwd)
+
+
+class BackfillSettings(Section):
+    max_attempts: int = Field(5, ge=1, le=100)
+    max_runs: int = Field(2, ge=1, le=1000)
+    first_wait: Duration = Field(MINUTE, ge=SECOND)
+
+
+class StorageSettings(Section):
+    min_free: ByteSize = 2_000_000_000
+    plans: str | None = None
+    keep_runs: Duration = 30 * DAY
+
+
+class DwdSettings(Section):
+    overlap_seconds: int = Field(120, ge=0, le=10**9)
+    only_tables: _Tables = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    file: Path
+    home: Path
+    feeds: Mapping[str, Feed]
+    backfill: BackfillSettings = field(default_factory=BackfillSettings)
+    storage: StorageSettings = field(default_factory=StorageSettings)
+    dwd: DwdSettings = field(default_factory=DwdSettings)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start."""
+        return self.file.parent
+
+    def feed(self, name: str) -> Feed:
+        if name not in self.feeds:
+            known = f" It has: {', '.join(self.feeds) or 'none'}."
+            raise UsageError(f"{self.file} has no feed {name!r}.{suggestion(name, self.feeds) or known}")
+        return self.feeds[name]
+
+    def select(self, names: Iterable[str] | None) -> list[Feed]:
+        """The named feeds, or all of them when none is named."""
+        return [self.feed(name) for name in dict.fromkeys(names or self.feeds)]

@@ -1,0 +1,85 @@
+"""The kinds of value that settings hold, each read as people type it."""
+
+import re
+from datetime import date, datetime, time
+from typing import Annotated, Any
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+
+from resources.errors import suggestion
+from resources.times import DAY, SECOND, parse_duration
+
+
+class Section(BaseModel):
+    """A table of the settings file: frozen, and with no unknown key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+# For closed sets of words, in any letter case: Annotated[Literal["a", "b"], Word].
+Word = BeforeValidator(_lower)
+# For lists, where one item may be written without its brackets.
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+
+
+def _duration(value: Any) -> int:
+    return 0 if value in (0, "0") else parse_duration(str(value))
+
+
+def _size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:([kmgt])(i?))?b?", str(value).replace(" ", "").lower())
+    if not match:
+        raise ValueError(f'{value!r} is not a size. Write it like "500MB" or "2GB".')
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def _day(value: Any) -> date:
+    if isinstance(value, str | int):
+        if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", str(value).strip()):
+            value = "{}-{:0>2}-{:0>2}".format(*parts.groups())
+        try:
+            value = datetime.fromisoformat(str(value).strip())
+        except ValueError:
+            raise ValueError(f"{value!r} is not a date. Write the year first, like 2024-01-31.") from None
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if type(value) is not date:
+        raise ValueError(f"{value} is not a whole day. Write it like 2024-01-31.")
+    if not 1850 <= value.year <= 2150:
+        raise ValueError(f"{value} is outside the years 1850 to 2150.")
+    return value
+
+
+def _timeframe(value: Any) -> str:
+    text = str(value).strip()
+    try:
+        step = parse_duration(text)
+    except ValueError:
+        step = 0
+    if re.fullmatch(r"\d+M", text):
+        raise ValueError(f'{text!r} is months at some vendors. For minutes write "{text.lower()}".')
+    if not step or DAY % step:
+        raise ValueError(f'{text!r} is not a timeframe. Use one that divides a day: "1s", "5m", "1h", "1d".')
+    unit = next(unit for unit in "dhms" if step % parse_duration(f"1{unit}") == 0)
+    return f"{step // parse_duration(f'1{unit}')}{unit}"
+
+
+def _zone(name: str) -> str:
+    known = {zone.casefold(): zone for zone in available_timezones()}
+    if name.casefold() not in known:
+        raise ValueError(
+            f'{name!r} is not a time zone such as "America/New_York".{suggestion(name, known.values())}'
+        )
+    return known[name.casefold()]
+
+
+Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(lambda ns: f"{ns // SECOND}s")]
+ByteSize = Annotated[int, BeforeValidator(_size)]
+Day = Annotated[date, BeforeValidator(_day)]
+Timeframe = Annotated[str, BeforeValidator(_timeframe)]
+ZoneName = Annotated[str, AfterValidator(_zone)]
