@@ -92,7 +92,7 @@ class Feed(FileOptions, VendorOptions):
 class BackfillSettings(Section):
     max_attempts: int = Field(5, ge=1, le=100)
     max_runs: int = Field(2, ge=1, le=1000)
-    first_wait: Duration = Field(MINUTE, ge=SECOND)
+    first_wait: Duration = Field(20 * SECOND, ge=SECOND)
 
 
 class StorageSettings(Section):

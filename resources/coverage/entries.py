@@ -1,0 +1,48 @@
+"""What one line of the ledger says about one symbol."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from resources.grid import Anchor
+from resources.intervals import Span, Spans
+
+
+class Event(StrEnum):
+    LOAD = "load"
+    FAILURE = "failure"
+    CHANGE = "change"  # the source changed, and `spans` must be loaded again
+    ACCEPT = "accept"  # a person says that the holes in `spans` are real
+    PRUNE = "prune"  # retention removed the rows in `spans`
+    DROP = "drop"  # the symbol's rows are gone, and its history starts again
+
+
+class IdRun(NamedTuple):
+    """Trades whose ids run on by one, both ends included."""
+
+    first_id: int
+    last_id: int
+    first_ns: int
+    last_ns: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    event: Event
+    span: Span  # what was asked for; of a change, all the days that the source has
+    at: int  # when it was asked for
+    spans: Spans = ()
+    note: str = ""  # a failure's cause, or a person's reason
+    lasting: bool = False  # a failure that a quick retry cannot mend
+
+    due: int = 0  # the provider's delay had passed for the time before this
+    final: bool = False  # the source answers the same until it changes
+    deferred: bool = False  # it had records that were not yet finished, which are left for later
+    rechecked: bool = False  # it asked again for the recent days
+    held: Spans = ()  # whole: it has its records, or is known to have none
+    vouched: Spans = ()  # the provider answered for all of it
+    not_listed: Spans = ()
+    beyond_history: Spans = ()
+    id_runs: tuple[IdRun, ...] = ()
+    records: Span | None = None  # from its first record to just past its last
+    anchor: Anchor | None = None

@@ -1,0 +1,185 @@
+"""What a symbol's ledger entries add up to. `advance` is the only way from one state to the next."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from resources.coverage.entries import Entry, Event, IdRun
+from resources.grid import Anchor
+from resources.intervals import Span, Spans, clip, subtract, union
+from resources.times import FOREVER
+
+ALL_TIME = Span(-FOREVER, FOREVER)
+
+
+class Attempt(NamedTuple):
+    """How asking for a stretch that is still lacking has gone."""
+
+    span: Span
+    at: int = 0
+    tries: int = 0
+    answers: int = 0  # tries that did not fail
+    failures: int = 0  # in a row, up to now
+    error: str = ""
+    lasting: bool = False
+    final: bool = False
+    to_present: bool = False  # the last try asked for everything up to its own time
+
+
+class Acceptance(NamedTuple):
+    span: Span
+    note: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Its size follows the holes, not the rows or the loads."""
+
+    held: Spans = ()
+    vouched: Spans = ()
+    not_listed: Spans = ()
+    beyond_history: Spans = ()
+    pruned: Spans = ()
+    accepted: tuple[Acceptance, ...] = ()
+    id_runs: tuple[IdRun, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    records: Span | None = None
+    source_days: Span | None = None  # of a watched source, which may reach outside the feed's span
+    changed: Spans = ()
+    changed_at: int = 0
+    asked_at: int = 0
+    refreshed_at: int = 0
+    rechecked_at: int = 0
+    anchor: Anchor = Anchor.OPEN
+
+    @property
+    def id_breaks(self) -> Spans:
+        """From the last trade before each jump in the ids to the first one after it."""
+        return union(
+            (min(before.last_ns, after.first_ns), max(after.first_ns, before.last_ns + 1))
+            for before, after in pairwise(self.id_runs)
+        )
+
+    @property
+    def id_proven(self) -> Spans:
+        """The time strictly inside each run of ids, where no trade can be lacking."""
+        return union((run.first_ns + 1, run.last_ns) for run in self.id_runs)
+
+
+def fold(entries: Iterable[Entry]) -> Coverage:
+    state = Coverage()
+    for entry in entries:
+        state = advance(state, entry)
+    return state
+
+
+def advance(state: Coverage, entry: Entry) -> Coverage:
+    match entry.event:
+        case Event.DROP:
+            return Coverage()
+        case Event.CHANGE:
+            return replace(
+                state,
+                changed=union(state.changed, entry.spans),
+                changed_at=max(state.changed_at, entry.at),
+                source_days=_hull(state.source_days, entry.span),
+                attempts=tuple(_only(state.attempts, subtract([ALL_TIME], entry.spans))),
+            )
+        case Event.ACCEPT:
+            return replace(
+                state, accepted=(*state.accepted, *(Acceptance(s, entry.note) for s in entry.spans))
+            )
+        case Event.PRUNE:
+            return replace(
+                state,
+                pruned=union(state.pruned, entry.spans),
+                held=subtract(state.held, entry.spans),
+                changed=subtract(state.changed, entry.spans),
+            )
+        case Event.LOAD:
+            state = _with_load(state, entry)
+    lacking = union(
+        subtract([ALL_TIME], union(state.held, state.not_listed, state.beyond_history)),
+        state.id_breaks,
+        state.changed,
+    )
+    return replace(
+        state,
+        attempts=tuple(_only(_with_attempt(state.attempts, entry), lacking)),
+        asked_at=max(state.asked_at, entry.at),
+        refreshed_at=entry.at if entry.span.end > entry.at else state.refreshed_at,
+        rechecked_at=entry.at if entry.rechecked else state.rechecked_at,
+    )
+
+
+def merge_id_runs(runs: Iterable[IdRun]) -> tuple[IdRun, ...]:
+    merged: list[IdRun] = []
+    for run in sorted(runs):
+        if not merged or run.first_id > merged[-1].last_id + 1:
+            merged.append(run)
+        elif run.last_id > merged[-1].last_id:
+            merged[-1] = merged[-1]._replace(last_id=run.last_id, last_ns=run.last_ns)
+    return tuple(merged)
+
+
+def _with_load(state: Coverage, entry: Entry) -> Coverage:
+    reloaded = entry.span.within(Span(-FOREVER, entry.at)) if entry.deferred else entry.span
+    # A load that began before the latest change may have read the source as it was.
+    saw_change = entry.at >= state.changed_at and not reloaded.empty
+    return replace(
+        state,
+        held=union(state.held, entry.held),
+        vouched=union(state.vouched, entry.vouched),
+        not_listed=union(state.not_listed, entry.not_listed),
+        beyond_history=union(state.beyond_history, entry.beyond_history),
+        pruned=subtract(state.pruned, clip(entry.held, entry.span)),
+        id_runs=merge_id_runs([*state.id_runs, *entry.id_runs]),
+        records=_hull(state.records, entry.records),
+        changed=subtract(state.changed, (reloaded,)) if saw_change else state.changed,
+        anchor=entry.anchor or state.anchor,
+    )
+
+
+def _hull(one: Span | None, other: Span | None) -> Span | None:
+    spans = [span for span in (one, other) if span and not span.empty]
+    return Span(min(s.start for s in spans), max(s.end for s in spans)) if spans else None
+
+
+def _only(attempts: Iterable[Attempt], spans: Spans) -> Iterator[Attempt]:
+    for attempt in attempts:
+        for piece in clip(spans, attempt.span):
+            yield attempt._replace(
+                span=piece, to_present=attempt.to_present and piece.end == attempt.span.end
+            )
+
+
+def _with_attempt(attempts: tuple[Attempt, ...], entry: Entry) -> list[Attempt]:
+    failed = entry.event is Event.FAILURE
+    # An answer about time that was not yet due says nothing about what is lacking there.
+    asked = entry.span if failed else entry.span.within(Span(-FOREVER, entry.due))
+    never = map(Attempt, subtract([asked], tuple(attempt.span for attempt in attempts)))
+    tried: list[Attempt] = []
+    for before in sorted([*_only(attempts, union([asked])), *never]):
+        now = Attempt(
+            before.span,
+            at=entry.at,
+            tries=before.tries + 1,
+            answers=before.answers + (not failed),
+            failures=before.failures + 1 if failed else 0,
+            error=entry.note if failed else "",
+            lasting=entry.lasting,
+            final=entry.final,
+        )
+        # A tail that grows with every refresh stays one stretch, and its waits go on growing.
+        if tried and (
+            tried[-1][1:] == now[1:] or not before.tries and before.span.end == asked.end > entry.due - 1
+        ):
+            last = tried.pop()
+            now = last._replace(
+                span=Span(last.span.start, now.span.end), answers=min(last.answers, now.answers)
+            )
+        tried.append(now)
+    if tried and entry.span.end > entry.at:
+        tried[-1] = tried[-1]._replace(to_present=True)
+    return sorted([*_only(attempts, subtract([ALL_TIME], (entry.span,))), *tried])

@@ -1,0 +1,86 @@
+"""Connecting to the user's database or the private one, with the schema brought up to date."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from resources.errors import DatabaseError, UsageError
+from resources.postgres.locks import Connection
+from resources.postgres.migrate import migrate
+from resources.postgres.server import PrivateServer
+
+URL_VARIABLE = "MARKETDATA_DATABASE_URL"
+# A user's server may have other defaults, and text that it prints is parsed.
+_SESSION = "SET timezone = 'UTC'; SET datestyle = 'ISO'; SET default_transaction_isolation = 'read committed'"
+
+
+@dataclass(frozen=True)
+class Database:
+    home: Path
+    external_url: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def at(cls, home: Path) -> "Database":
+        """The one that the environment names, or else the private one under `home`."""
+        url = re.sub(r"^postgres(ql)?\+\w+:", "postgresql:", os.environ.get(URL_VARIABLE, "").strip())
+        try:
+            host = str(conninfo_to_dict(url).get("host", ""))
+        except psycopg.Error:
+            host = "@"
+        if "@" in host:  # psycopg's own message would repeat the password
+            raise UsageError(
+                f"{URL_VARIABLE} is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST:5432/NAME, "
+                "with any special character in the password percent-encoded."
+            )
+        return cls(home, url or None)
+
+    @property
+    def server(self) -> PrivateServer | None:
+        return None if self.external_url else PrivateServer(self.home)
+
+    @property
+    def exists(self) -> bool:
+        return self.server is None or self.server.exists
+
+    def url(self) -> str:
+        """The owner's connection string. The private server is started if it is not running."""
+        return self.external_url or PrivateServer(self.home).start()
+
+    def open(self, *, migrated: bool = True) -> Connection:
+        """An autocommit connection, which the caller closes."""
+        url = self.url()
+        defaults = {"connect_timeout": 20, "application_name": "marketdata", "keepalives_idle": 60}
+        unset = {key: value for key, value in defaults.items() if key not in conninfo_to_dict(url)}
+        try:
+            connection = psycopg.connect(
+                url, autocommit=True, prepare_threshold=None, client_encoding="UTF8", **unset
+            )
+        except psycopg.Error as error:
+            where = URL_VARIABLE if self.external_url else f"the private server in {self.home}"
+            raise DatabaseError(f"Cannot connect to PostgreSQL ({where}): {error}") from None
+        try:
+            connection.execute(_SESSION)
+            if migrated:
+                migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def connect(self, *, migrated: bool = True) -> Iterator[Connection]:
+        """As `open`, closed on leaving, with psycopg's errors turned into `DatabaseError`."""
+        try:
+            connection = self.open(migrated=migrated)
+            try:
+                yield connection
+            finally:
+                connection.close()
+        except psycopg.Error as error:
+            raise DatabaseError(f"PostgreSQL: {error}") from error

@@ -1,0 +1,75 @@
+"""The feeds that the database knows, and refusing settings that would give their rows another meaning."""
+
+from collections.abc import Iterator
+
+from psycopg.types.json import Jsonb
+
+from resources.errors import UsageError
+from resources.postgres.locks import Connection, lock, lock_feed
+from resources.settings.model import MEANING, Feed
+
+# These may hold a password, and say nothing about stored rows.
+_NOT_STORED = {"base_url", "options"}
+
+
+def stored_feeds(connection: Connection) -> dict[str, Feed]:
+    """Each as it was last loaded, those that have since left the settings included."""
+    rows = connection.execute("SELECT name, settings FROM marketdata.feeds ORDER BY name")
+    return {name: Feed.model_validate(settings) for name, settings in rows}
+
+
+def changes_of_meaning(stored: Feed, feed: Feed) -> Iterator[str]:
+    for key in MEANING:
+        if getattr(stored, key) != getattr(feed, key):
+            yield f"{key} was {_shown(stored, key)} and is now {_shown(feed, key)}"
+    # Time that was put down as closed or quiet would pass for whole.
+    if lifted := set(stored.closed) - set(feed.closed):
+        yield f"closed had {', '.join(sorted(lifted))}"
+    if stored.sparse and not feed.sparse:
+        yield "sparse was true and is now false"
+
+
+def meaning_problem(connection: Connection, feed: Feed) -> str | None:
+    """Why `feed` may not be used under its name, if so. A feed with no rows may change freely."""
+    row = connection.execute("SELECT settings FROM marketdata.feeds WHERE name = %s", [feed.name]).fetchone()
+    changes = list(changes_of_meaning(Feed.model_validate(row[0]), feed)) if row else []
+    if not changes or not _has_rows(connection, feed.name):
+        return None
+    return (
+        f"feeds.{feed.name}: {'; '.join(changes)}, which would give its stored rows another meaning. "
+        f"Change it back, give the feed a new name, or remove its data with `marketdata drop {feed.name}`."
+    )
+
+
+def register_feed(connection: Connection, feed: Feed) -> None:
+    """Record the settings that `feed` is about to be loaded under."""
+    from resources.postgres.ledger import forget_symbols
+
+    settings = feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
+    same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = %s"
+    if connection.execute(same, [feed.name, Jsonb(settings)]).fetchone() is not None:
+        return
+    with connection.transaction():
+        lock(connection, "register", feed.name)
+        stored = stored_feeds(connection).get(feed.name)
+        if stored and any(changes_of_meaning(stored, feed)):
+            lock_feed(connection, feed.name, exclusive=True)
+            if problem := meaning_problem(connection, feed):
+                raise UsageError(problem)
+            forget_symbols(connection, stored)
+        connection.execute(
+            """INSERT INTO marketdata.feeds (name, kind, venue, timeframe, settings) VALUES (%s, %s, %s, %s, %s)
+            ON CONFLICT (name) DO UPDATE SET (kind, venue, timeframe, settings)
+                = (excluded.kind, excluded.venue, excluded.timeframe, excluded.settings)""",
+            [feed.name, feed.kind.value, feed.venue, feed.timeframe, Jsonb(settings)],
+        )
+
+
+def _has_rows(connection: Connection, feed: str) -> bool:
+    query = "SELECT FROM marketdata.coverage WHERE feed = %s AND state ? 'records' LIMIT 1"
+    return connection.execute(query, [feed]).fetchone() is not None
+
+
+def _shown(feed: Feed, key: str) -> str:
+    value = feed.model_dump(mode="json")[key]
+    return "not set" if value is None else repr(value)
