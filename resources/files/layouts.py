@@ -1,0 +1,149 @@
+"""The known layouts, as data. A file with a header needs an entry only for what its names do not tell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from resources.kinds import Kind
+
+CANDLES, TRADES, QUOTES = Kind.CANDLES, Kind.TRADES, Kind.QUOTES
+
+_DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?,? \d{4}|(19|20)\d{6})"
+# What a cell of a file with no header looks like.
+SHAPES = {
+    "any": r".*",
+    "number": r"[-+$]?[\d.,][\d.,\s']*([eE][-+]?\d+)?|null|NaN|",
+    "whole": r"-?\d+(\.0*)?|\d(\.\d+)?[eE]\+?\d+",
+    "count": r"\d[\d,.\s]{0,8}",
+    "zero": r"0([.,]0*)?",
+    "flag": r"(?i:true|false)",
+    "side": r"(?i:buy|sell|b|s|)",
+    "pair": r"[A-Z]{3}/?[A-Z]{3}",
+    "epoch": r"\d{9,19}([.,]\d+)?|\d[.,]\d+[eE]\+?\d+",
+    "seconds": r"\d{9,10}([.,]\d+)?",
+    "date": _DATE,
+    "clock": r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?",
+    "packed": r"(19|20)\d{6} \d{6}( ?\d+)?",
+    "moment": rf"-?\d{{9,19}}([.,]\d+)?|{_DATE}([T ]+\d\d?:\d\d.*)?",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    kind: Kind
+    # With a header: the names that together identify it, and the fields that the usual names would get wrong.
+    signature: str = ""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    # With none: each cell as `field:shape`. The shape is `number` unless given, and `-` is not read.
+    cells: str = ""
+    # Where two layouts fit the same cells, the file's name may tell: a regular expression.
+    file_name: str | None = None
+    # It is chosen only where no other layout fits as well.
+    fallback: bool = False
+    zone: str | None = None
+    date_order: str | None = None
+    stamped_at_close: bool = False
+    dense_ids: bool = False
+    # Whole-number prices count units of this many decimal places.
+    fixed_point: int = 0
+    sides: Mapping[str, str] = field(default_factory=dict)
+    # Only rows with this value in this column are records.
+    only: tuple[str, str] | None = None
+
+    @property
+    def positions(self) -> list[tuple[str, str]]:
+        """The field and the shape of each cell."""
+        parts = (cell.partition(":") for cell in self.cells.split())
+        return [(name, shape or "number") for name, _, shape in parts]
+
+
+_OHLC = "open high low close"
+_BINANCE_TRADES = "trade_id:whole price size - time:epoch buyer_is_maker:flag"
+_BINANCE_AGGREGATES = "trade_id:whole price size first_trade_id:whole -:whole time:epoch buyer_is_maker:flag"
+_DATABENTO = Layout(
+    "databento", CANDLES, "ts_event rtype instrument_id", {"symbol": "symbol instrument_id"}, fixed_point=9
+)
+_NINJATRADER = Layout("ninjatrader", TRADES, zone="UTC", file_name=r"\.(Last|Bid|Ask)\b")
+# HistData keeps New York's winter time all year.
+_HISTDATA = Layout("histdata", CANDLES, zone="Etc/GMT+5", file_name=r"DAT_(ASCII|MT)_|HISTDATA")
+
+LAYOUTS = (
+    Layout(
+        "binance-klines",
+        CANDLES,
+        "open_time close_time taker_buy_volume",
+        cells=f"time:moment {_OHLC} volume close_time:moment quote_volume trade_count taker_buy_volume - -:any",
+        zone="UTC",
+    ),
+    Layout(
+        "binance-aggtrades",
+        TRADES,
+        "agg_trade_id is_best_match",
+        cells=f"{_BINANCE_AGGREGATES} -:flag",
+        dense_ids=True,
+    ),
+    Layout("binance-futures-aggtrades", TRADES, "agg_trade_id is_buyer_maker", cells=_BINANCE_AGGREGATES),
+    Layout(
+        "binance-trades",
+        TRADES,
+        "id qty is_buyer_maker is_best_match",
+        cells=f"{_BINANCE_TRADES} -:flag",
+        dense_ids=True,
+    ),
+    Layout("binance-futures-trades", TRADES, "id qty is_buyer_maker", cells=_BINANCE_TRADES),
+    Layout(
+        "binance-api-aggtrades",
+        TRADES,
+        "a p q f l T m",
+        {"trade_id": "a", "first_trade_id": "f", "buyer_is_maker": "m"},
+    ),
+    Layout(
+        "binance-bookticker",
+        QUOTES,
+        "update_id best_bid_price",
+        cells="quote_id:whole bid bid_size ask ask_size -:epoch time:epoch",
+    ),
+    *(Layout("tardis", kind, "exchange symbol timestamp local_timestamp") for kind in (TRADES, QUOTES)),
+    _DATABENTO,
+    replace(_DATABENTO, kind=QUOTES),
+    replace(_DATABENTO, kind=TRADES, sides={"b": "buy", "a": "sell"}, only=("action", "T")),
+    Layout("polygon", CANDLES, "ticker window_start", zone="America/New_York"),
+    Layout("polygon", TRADES, "ticker exchange sip_timestamp", {"exchange": "exchange"}),
+    Layout("polygon", TRADES, "ticker exchange participant_timestamp", {"exchange": "exchange"}),
+    Layout("polygon", QUOTES, "ticker bid_exchange"),
+    Layout("alpaca", TRADES, "t x p s i", {"exchange": "x"}),
+    Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
+    Layout("kraken", TRADES, cells="time:seconds price size"),
+    Layout("kraken", TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
+    Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
+    Layout("metatrader", CANDLES, "date tickvol", cells=f"date:date time:clock {_OHLC} volume - -"),
+    Layout("metatrader", CANDLES, cells=f"date:date time:clock {_OHLC} volume"),
+    Layout("metatrader", CANDLES, cells=f"time:moment {_OHLC} volume:count -:count", fallback=True),
+    Layout("metatrader", QUOTES, "date time bid ask last volume"),
+    Layout("truefx", QUOTES, cells="symbol:pair time:moment bid ask", zone="UTC"),
+    *(Layout("dukascopy", kind, "gmt_time", date_order="dmy") for kind in (CANDLES, QUOTES)),
+    replace(_NINJATRADER, kind=CANDLES, cells=f"time:packed {_OHLC} volume", stamped_at_close=True),
+    replace(_NINJATRADER, kind=CANDLES, cells=f"time:date {_OHLC} volume", fallback=True),
+    replace(_NINJATRADER, cells="time:packed price size"),
+    replace(_NINJATRADER, cells="time:packed price - - size"),
+    replace(_NINJATRADER, kind=QUOTES, cells="time:packed - bid ask -", fallback=True),
+    replace(_HISTDATA, cells=f"time:packed {_OHLC} -:zero"),
+    replace(_HISTDATA, cells=f"date:date time:clock {_OHLC} -:zero", fallback=True),
+    replace(_HISTDATA, kind=QUOTES, cells="time:packed bid ask -:zero"),
+    Layout("nasdaq", CANDLES, "date close/last", date_order="mdy"),
+    Layout("yahoo", CANDLES, "date adj_close"),
+    Layout("tushare", CANDLES, "ts_code trade_date"),
+    Layout("plain", CANDLES, cells=f"time:moment {_OHLC} volume"),
+    Layout("plain", CANDLES, cells=f"time:moment {_OHLC}"),
+    Layout("plain", CANDLES, cells=f"date:date time:clock {_OHLC}"),
+    Layout("plain", TRADES, cells="time:moment price size", fallback=True),
+    Layout("plain", TRADES, cells="time:moment price size side:side"),
+    Layout("plain", TRADES, cells="time:moment price size side:side trade_id:any"),
+    Layout("plain", QUOTES, cells="time:moment bid ask"),
+    Layout("plain", QUOTES, cells="time:moment bid ask bid_size ask_size"),
+    Layout("coinbase", CANDLES, cells="time:epoch low high open close volume", fallback=True),
+    Layout("bitfinex", CANDLES, cells="time:epoch open close high low volume", fallback=True),
+)
+# These vendors' files are told by their usual column names alone.
+_SAME_AS_PLAIN = ("yfinance", "tradingview", "pykrx", "finam")
+LAYOUT_NAMES = (*dict.fromkeys(layout.name for layout in LAYOUTS), *_SAME_AS_PLAIN)

@@ -1,0 +1,140 @@
+"""The time of each row of one file. What one block cannot settle is looked for in the whole file."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from resources.files import zones
+from resources.files.grid import BadCell, as_text, refuse_any
+from resources.files.matching import Match
+from resources.files.spacing import is_newest_first, steps_between
+from resources.files.stamps import Stamps, evident_date_order, joined, read_stamps
+from resources.files.tidy import ORDINAL
+from resources.kinds import Kind
+from resources.records import pc
+from resources.settings.file_options import FileOptions
+from resources.times import DAY
+
+_ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
+_ZONES_IN_HEADERS = {"utc": "UTC", "gmt": "UTC", "eet": "EET", "cet": "CET", "et": "America/New_York"}
+
+
+class Times(NamedTuple):
+    instants: np.ndarray
+    wall: np.ndarray  # by the source's own clock
+
+
+def cells(block: pa.Table, at: int) -> Any:
+    return block[str(at)].combine_chunks()
+
+
+class Timeline:
+    def __init__(
+        self,
+        match: Match,
+        options: FileOptions,
+        blocks: Callable[[], Iterator[pa.Table]],
+        *,
+        step: int | None,
+        exchange_hours: bool,
+    ) -> None:
+        self.match, self.options, self.blocks = match, options, blocks
+        self.step, self.exchange_hours = step, exchange_hours
+        self.bars = match.layout.kind is Kind.CANDLES
+        self.field = next(field for field in ("date", "time", "close_time") if field in match.fields)
+        name = match.column_name(match.fields.get("time", match.fields[self.field])).lower()
+        named = re.search(r"(?<![a-z])(utc|gmt|eet|cet|et)(?![a-z]| ?[-+]\d)", name)
+        self.zone = options.timezone or (_ZONES_IN_HEADERS[named[1]] if named else match.layout.zone)
+        self.date_order = cache(self._date_order)
+        self.clock_digits = cache(self._clock_digits)
+        # What the blocks read so far have shown.
+        self.dates_only: bool | None = None
+        self.at_midnight: bool | None = None
+        self.naive = self.absolute = False
+
+    def text(self, block: pa.Table) -> Any:
+        fields = self.match.fields
+        if "date" not in fields or "time" not in fields:
+            return cells(block, fields[self.field])
+        dates, clocks = cells(block, fields["date"]), as_text(cells(block, fields["time"]))
+        if self.options.time_format:
+            return pc.binary_join_element_wise(as_text(dates), clocks, " ")
+        return joined(dates, clocks, self.clock_digits)
+
+    def _date_order(self) -> str | None:
+        columns = (self.text(block) for block in self.blocks())
+        return self.options.date_order or evident_date_order(columns, self.match.layout.date_order)
+
+    def _clock_digits(self) -> int:
+        columns = (cells(block, self.match.fields["time"]) for block in self.blocks())
+        return max(pc.max(pc.binary_length(c.filter(pc.ascii_is_decimal(c)))).as_py() or 0 for c in columns)
+
+    def stamps(self, column: Any) -> Stamps:
+        return read_stamps(column, self.options.time_format, self.date_order)
+
+    def times(self, block: pa.Table) -> Times:
+        stamps = self.stamps(self.text(block))
+        wall, naive = stamps.wall, np.broadcast_to(stamps.naive, len(stamps.wall))
+        if self.dates_only is None:
+            self.dates_only = stamps.dates_only
+            self.at_midnight = self.bars and self.step in (None, DAY) and not (wall % DAY).any()
+        self.dates_only &= stamps.dates_only
+        if self.dates_only and self.bars:
+            return Times(wall, wall)
+        instants = wall - stamps.offset
+        self.absolute |= not naive.all()
+        if not naive.any():
+            if stamps.counted and self.bars and self.zone:
+                wall = np.where(wall % DAY == 0, wall, zones.wall_clock(instants, self.zone))
+            return Times(instants, wall)
+        self.naive = True
+        if self.at_midnight and not (wall % DAY).any():
+            return Times(np.where(naive, zones.midnights(wall, self.zone or "UTC"), instants), wall)
+        if self.zone is None:
+            if self.absolute:
+                refuse_any(naive, f"has no UTC offset, though other times in the file do. {_ZONE_EXAMPLE}")
+            if self.exchange_hours:
+                refuse_any(naive, f"has no zone, and trading hours depend on one. {_ZONE_EXAMPLE}")
+            return Times(instants, wall)
+        early, late = zones.readings(wall, self.zone)
+        refuse_any(
+            naive & (early == zones.NEVER),
+            f"never happened in {self.zone}, where the clocks skipped it. Mend it, or check timezone.",
+        )
+        instants = np.where(naive, early, instants)
+        if (repeated := naive & (early != late)).any():
+            ordinals, verdicts = self._repeated_hours
+            verdict = np.zeros(len(wall), np.int64)
+            verdict[repeated] = verdicts[np.searchsorted(ordinals, block[ORDINAL].to_numpy()[repeated])]
+            refuse_any(
+                verdict < 0,
+                f"happened twice in {self.zone}, and the order of the rows does not tell which is meant. "
+                'Add the UTC offset to that hour\'s times, or set a timezone with no such hour, like "Etc/GMT+5".',
+            )
+            instants = np.where(verdict == 1, late, instants)
+        return Times(instants, wall)
+
+    @cached_property
+    def _repeated_hours(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ordinals of all rows in repeated hours, and in which pass each lies."""
+        found, steps = [], []
+        for block in self.blocks():
+            try:
+                stamps = self.stamps(self.text(block))
+            except BadCell as bad:
+                bad.block = block
+                raise
+            early, late = zones.readings(stamps.wall, self.zone or "UTC")
+            repeated = (early != late) & stamps.naive
+            at = self.match.fields.get("symbol")
+            symbols = pa.repeat("", len(block)) if at is None else as_text(cells(block, at))
+            steps.append(steps_between(stamps.wall, symbols)[:1000])
+            names = symbols.filter(repeated).to_numpy(zero_copy_only=False)
+            found.append((block[ORDINAL].to_numpy()[repeated], stamps.wall[repeated], names))
+        ordinals, wall, names = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        way = -1 if is_newest_first(np.concatenate(steps)) else 1
+        return ordinals, zones.second_passes(wall[::way], names[::way], bars=self.bars)[::way]

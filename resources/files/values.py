@@ -1,0 +1,125 @@
+"""The values of each row of one file: prices, sizes, sides, ids and symbols."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from resources.files import numbers
+from resources.files.grid import BadCell, as_text, refuse_any
+from resources.files.matching import Match
+from resources.files.timeline import cells
+from resources.records import pc
+
+PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
+_SIDES = {
+    **dict.fromkeys(
+        ("buy", "b", "buyer", "bought", "1", "+1", "매수", "买", "买入", "买盘", "покупка"), "buy"
+    ),
+    **dict.fromkeys(("sell", "s", "seller", "sold", "-1", "매도", "卖", "卖出", "卖盘", "продажа"), "sell"),
+    **dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *numbers.NOTHING.to_pylist())),
+}
+# The side is the taker's, so a buyer who made the market met a seller.
+_BUYER_IS_MAKER = {
+    **dict.fromkeys(("true", "t", "1", "yes", "wahr", "vrai", "истина"), "sell"),
+    **dict.fromkeys(("false", "f", "0", "no", "falsch", "faux", "ложь"), "buy"),
+    "": None,
+}
+
+
+class Values:
+    def __init__(self, match: Match, mark: str | None, blocks: Callable[[], Iterator[pa.Table]]) -> None:
+        self.match, self.given_mark, self.blocks = match, mark, blocks
+        self.numeric = (*match.layout.kind.decimals, "trade_count")
+        self.fixed_point: bool | None = None
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The file's decimal mark. Only a file with a number that is not plain needs to be searched for it."""
+        sets = self.match.symbols.values() or [self.match.fields]
+        places = [at for fields in sets for field, at in fields.items() if field in self.numeric]
+        found = (numbers.decimal_mark(as_text(cells(block, at)) for at in places) for block in self.blocks())
+        return self.given_mark or next(filter(None, found), None)
+
+    def read(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
+        text = {field: as_text(cells(block, at)) for field, at in fields.items() if field in _READ}
+        plain = {field: numbers.is_plain(text[field]) for field in self.numeric if field in text}
+        # Beside "1,5", a plain "1.234" is more than a thousand.
+        mark = self.mark if not all(plain.values()) or "mark" in vars(self) else self.given_mark
+        values = {}
+        for field, column in text.items():
+            try:
+                if field in plain:
+                    column = column if plain[field] and mark != "," else numbers.decimals(column, mark)
+                    values[field] = self._scaled(field, column)
+                elif field in ("side", "buyer_is_maker") and "side" not in values:
+                    words = _SIDES | dict(self.match.layout.sides) if field == "side" else _BUYER_IS_MAKER
+                    values["side"] = _sides(column, words, field)
+                elif field in ("trade_id", "quote_id", "exchange"):
+                    values[field] = _ids(column)
+                elif field == "first_trade_id":
+                    values["void"] = pc.starts_with(column, "-1")
+                elif field == "symbol":
+                    values[field] = _symbols(column)
+            except BadCell as bad:
+                bad.field = field
+                raise
+        return values
+
+    def _scaled(self, field: str, column: Any) -> Any:
+        if field == "trade_count":
+            return numbers.whole_numbers(column)
+        if field not in PRICES or not self.match.layout.fixed_point or column.null_count == len(column):
+            return column
+        if self.fixed_point is None:
+            self.fixed_point = pc.all(pc.match_substring_regex(column, r"^(-?\d{6,}|0)$")).as_py()
+        return numbers.shifted(column, self.match.layout.fixed_point) if self.fixed_point else column
+
+
+_READ = {
+    *(*PRICES, "volume", "adj_close", "quote_volume", "taker_buy_volume", "trade_count"),
+    *("size", "bid_size", "ask_size", "side", "buyer_is_maker"),
+    *("trade_id", "quote_id", "exchange", "first_trade_id", "symbol"),
+}
+
+
+def _sides(column: Any, words: Mapping[str, str | None], field: str) -> Any:
+    coded = pc.dictionary_encode(column)
+    seen = [word.casefold() for word in coded.dictionary.to_pylist()]
+    if not words.keys() >= set(seen):
+        expected = "buy or sell" if field == "side" else "true or false"
+        refuse_any(
+            pa.array([word not in words for word in seen]).take(coded.indices),
+            f'is not {expected}. Mend it, or leave the column out with columns = {{ {field} = "" }}.',
+        )
+    return pa.array([words[word] for word in seen], pa.string()).take(coded.indices)
+
+
+def _ids(column: Any) -> Any:
+    if pc.all(pc.ascii_is_decimal(column)).as_py():
+        return column
+    _refuse_garbled(column)
+    # Whole numbers that went through a spreadsheet or a float column. A hexadecimal id may look like one.
+    if not pc.any(pc.match_substring_regex(column, "[a-df-zA-DF-Z]")).as_py():
+        column = numbers.written_out(column, "an id")
+    grouped = pc.match_substring_regex(
+        column, r"^\d{1,3}((,\d{3})+|(\.\d{3}){2,}|([ \x{a0}\x{202f}]\d{3})+)$"
+    )
+    column = pc.if_else(grouped, pc.replace_substring_regex(column, r"\D", ""), column)
+    return numbers.without_nothing(pc.replace_substring_regex(column, r"^(\d+)[.,]0+$", r"\1"))
+
+
+def _symbols(column: Any) -> Any:
+    distinct = pc.unique(column)
+    if not pc.all(pc.match_substring_regex(distinct, r"^[^\x00-\x1f\x{fffd}]{1,200}$")).as_py():
+        refuse_any(pc.equal(column, ""), "is empty, but a record needs a symbol. Mend the line.")
+        _refuse_garbled(column)
+    return column
+
+
+def _refuse_garbled(column: Any) -> None:
+    refuse_any(
+        pc.invert(pc.match_substring_regex(column, r"^[^\x00-\x1f\x{fffd}]{0,200}$")),
+        'is not up to 200 printable characters. Mend it, or set the encoding, like encoding = "cp1252".',
+    )
