@@ -117,9 +117,8 @@ CREATE TABLE marketdata.reports (
 -- A vendor's rate limit, which all runs share.
 CREATE TABLE marketdata.host_budgets (
     host text PRIMARY KEY,
-    window_start timestamptz NOT NULL,
-    spent integer NOT NULL DEFAULT 0,
-    blocked_until timestamptz
+    booked_until timestamptz NOT NULL,  -- each request adds its cost in seconds
+    blocked_until timestamptz           -- from Retry-After
 );
 
 CREATE SEQUENCE ods.replay_sequence;

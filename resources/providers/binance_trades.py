@@ -1,0 +1,148 @@
+"""Binance's trades, a UTC day at a time: the archive's file, and from REST whatever ids it lacks.
+
+A good checksum does not mean a whole day, so a day is vouched for only if its ids run on across both edges.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import pyarrow as pa
+
+from resources.intervals import Span, Spans, union
+from resources.kinds import Kind
+from resources.providers.base import Answer
+from resources.providers.binance import archive_only
+from resources.providers.binance_archive import Archive, day_of, month_of
+from resources.providers.binance_rest import Rest, unserved
+from resources.providers.http_errors import Refused
+from resources.providers.network import each_part, utc_days
+from resources.providers.paging import trade_pages
+from resources.providers.tables import Spool, inside, runs, times, trade_ids, within
+from resources.settings.model import Feed
+from resources.times import DAY, FOREVER
+
+# How far back USD-M's REST goes.
+_USDM_REACH = 2 * DAY
+
+
+@dataclass
+class _Day:
+    """The trades gathered for `span`, and their ids."""
+
+    span: Span
+    spool: Spool
+    ids: Spans = ()
+    earliest: int = FOREVER
+    sources: list[str] = field(default_factory=list)
+
+    def add(self, tables: Iterable[pa.Table], source: str, *, repeats: bool = False) -> None:
+        for table in tables:
+            table = within(table, self.span)
+            if not repeats:
+                table = table.filter(~inside(trade_ids(table), self.ids))
+            if table.num_rows:
+                self.spool.add(table)
+                self.ids = union(self.ids, runs(trade_ids(table)))
+                self.earliest = min(self.earliest, int(times(table).min()))
+                self.sources += [source] * (source not in self.sources)
+
+
+@dataclass
+class BinanceTrades:
+    """One fetch."""
+
+    feed: Feed
+    symbol: str
+    archive: Archive
+    rest: Rest
+    folder: Path
+    now: Callable[[], int]
+    # The one monthly file that is unpacked: its period, its days and its source.
+    _month: tuple[Span, Spool, str] | None = None
+    _rest_from: int = 0
+
+    def answers(self, span: Span) -> Iterator[Answer]:
+        return each_part(utc_days(span), lambda part: [self._day(part, Span(part.start, span.end))])
+
+    def _day(self, span: Span, wanted: Span) -> Answer:
+        tables, source = self._from_archive(span, wanted)
+        spool = Spool(self.folder)
+        if archive_only(self.feed):  # these ids skip, so they prove nothing
+            for table in tables:
+                spool.add(within(table, span))
+            return Answer(span, spool.take(span.start), source)
+        day, complete = _Day(span, spool), False
+        day.add(tables, source, repeats=True)
+        try:
+            complete = span.end > self._rest_from and self._complete_from_rest(day)
+        except Refused as error:
+            if not unserved(error):
+                raise
+            self._rest_from = self.now() - _USDM_REACH if self.feed.market == "usdm" and error.code else 0
+        return Answer(
+            span,
+            spool.take(span.start),
+            "; ".join(day.sources) or self.rest.source(Kind.TRADES),
+            complete=complete,
+            dense_ids=self.feed.market == "spot",
+        )
+
+    def _from_archive(self, span: Span, wanted: Span) -> tuple[Iterable[pa.Table], str]:
+        """The daily file, since a monthly one can be tens of gigabytes; failing that, the monthly one."""
+        day, month = day_of(span.start), month_of(span.start)
+        if day.end <= self.now() and (file := self.archive.get(self.symbol, day, self.folder)):
+            return file.tables, file.source
+        if month.end > self.now():
+            return (), ""
+        if not self._month or self._month[0] != month:
+            spool, file = Spool(self.folder), self.archive.get(self.symbol, month, self.folder)
+            for table in file.tables if file else ():
+                spool.add(within(table, wanted))
+            self._month = month, spool, file.source if file else ""
+        return self._month[1].take(span.start), self._month[2]
+
+    def _complete_from_rest(self, day: _Day) -> bool:
+        """Add the trades that `day` lacks, and tell whether its ids are then unbroken."""
+        span, endpoint = day.span, self.rest.trade_endpoint(self.symbol)
+        source = self.rest.source(Kind.TRADES)
+        if not day.ids:
+            day.add(trade_pages(endpoint, span), source)
+            if not day.ids:
+                return self._nothing_traded(span)
+        before = self._time_of(day.ids[0].start - 1)
+        if before is not None and before >= span.start:
+            day.add(trade_pages(endpoint, Span(span.start, day.earliest + 1)), source)
+            before = self._time_of(day.ids[0].start - 1)
+        for earlier, later in list(pairwise(day.ids)):
+            day.add(self._by_ids(Span(earlier.end, later.start)), source)
+        after = self._time_of(day.ids[-1].end)
+        if after is not None and after < span.end:
+            day.add(trade_pages(endpoint, Span(after, span.end)), source)
+            after = self._time_of(day.ids[-1].end)
+        opens = day.ids[0].start == 0 or (before is not None and before < span.start)
+        return len(day.ids) == 1 and opens and after is not None and after >= span.end
+
+    def _nothing_traded(self, span: Span) -> bool:
+        """Whether two trades with consecutive ids lie on either side of `span`."""
+        later = Span(span.end, min(span.end + 7 * DAY, self.now()))
+        page = next(trade_pages(self.rest.trade_endpoint(self.symbol), later), None)
+        before = None if page is None else self._time_of(int(trade_ids(page)[0]) - 1)
+        return before is not None and before < span.start
+
+    def _time_of(self, trade_id: int) -> int | None:
+        if trade_id < 0:
+            return None
+        page = self.rest.trades_from_id(self.symbol, trade_id, limit=1)
+        found = times(page)[trade_ids(page) == trade_id]
+        return int(found[0]) if len(found) else None
+
+    def _by_ids(self, ids: Span) -> Iterator[pa.Table]:
+        while not ids.empty:
+            page = self.rest.trades_from_id(self.symbol, ids.start)
+            page = page.filter(inside(trade_ids(page), (ids,)))
+            if not page.num_rows:
+                return
+            yield page
+            ids = Span(int(trade_ids(page).max()) + 1, ids.end)

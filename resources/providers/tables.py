@@ -1,0 +1,110 @@
+"""Small operations on tables of records, and a place on disk for those too large to hold."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from resources.intervals import Span, Spans
+from resources.kinds import Kind
+from resources.providers.base import Answer
+from resources.records import SCHEMAS, conform, pc
+from resources.times import DAY
+
+
+def times(table: pa.Table) -> np.ndarray:
+    """In nanoseconds. The time is the first column of every kind."""
+    return table.column(0).cast(pa.int64()).to_numpy()
+
+
+def within(table: pa.Table, span: Span) -> pa.Table:
+    at = times(table)
+    return table.filter((at >= span.start) & (at < span.end))
+
+
+def joined(kind: Kind, tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables([SCHEMAS[kind].empty_table(), *tables])
+
+
+def from_columns(kind: Kind, **columns: object) -> pa.Table:
+    """A reply's columns as records. A value that cannot be read raises ValueError, as a bad reply should."""
+    table = pa.table(columns)
+    for name in set(kind.decimals) & set(columns):
+        table[name].cast(pa.float64())
+    return conform(kind, table)
+
+
+def runs(numbers: np.ndarray) -> Spans:
+    """The unbroken runs among whole numbers, which may be in any order and repeat."""
+    ordered = np.sort(numbers)
+    pieces = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    return tuple(Span(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece))
+
+
+def inside(numbers: np.ndarray, spans: Spans) -> np.ndarray:
+    return np.searchsorted(np.array(spans, np.int64).ravel(), numbers, side="right") % 2 == 1
+
+
+def trade_ids(table: pa.Table) -> np.ndarray:
+    return table["trade_id"].cast(pa.int64()).to_numpy()
+
+
+def nonzero_or_null(column: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(column.cast(pa.float64()), 0), None, column)
+
+
+def answers_by_page(
+    kind: Kind, pages: Iterable[pa.Table], span: Span, source: str, *, complete: bool
+) -> Iterator[Answer]:
+    """An answer for each page, then one for the rest of `span`. Pages are in time order.
+
+    A page may end inside one timestamp, so its last instant waits for the next page.
+    """
+    start, held = span.start, joined(kind, [])
+    for page in pages:
+        held = joined(kind, [held, within(page, span)])
+        if held.num_rows and (edge := int(times(held).max())) > start:
+            yield Answer(Span(start, edge), [within(held, Span(start, edge))], source, complete)
+            start, held = edge, within(held, Span(edge, span.end))
+    yield Answer(Span(start, span.end), [held], source, complete)
+
+
+class Spool:
+    """Records set aside on disk by UTC day, in the order added, so that memory does not grow with a file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[int, list[Path]] = {}
+
+    def add(self, table: pa.Table) -> None:
+        days = times(table) // DAY
+        for day in np.unique(days).tolist():
+            path = self._folder / uuid4().hex
+            options = pa.ipc.IpcWriteOptions(compression="lz4")
+            with (
+                pa.OSFile(str(path), "wb") as file,
+                pa.ipc.new_stream(file, table.schema, options=options) as out,
+            ):
+                out.write_table(table.filter(days == day))
+            self._files.setdefault(day, []).append(path)
+
+    def has(self, moment: int) -> bool:
+        return moment // DAY in self._files
+
+    def take(self, moment: int) -> Iterator[pa.Table]:
+        """The records of the day that `moment` lies in, once. Each file is deleted as it is read."""
+        return map(_read_and_delete, self._files.pop(moment // DAY, []))
+
+    def absorb(self, other: "Spool") -> None:
+        for day, files in other._files.items():
+            self._files.setdefault(day, []).extend(files)
+        other._files = {}
+
+
+def _read_and_delete(path: Path) -> pa.Table:
+    with pa.OSFile(str(path)) as file:
+        table = pa.ipc.open_stream(file).read_all()
+    path.unlink()
+    return table
