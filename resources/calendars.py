@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resources.calendar_names import ALWAYS_OPEN, FOREX, pause_minutes
-from resources.intervals import Span, subtract, union
+from resources.intervals import Span, Spans, subtract, union
 from resources.settings.model import Feed
 from resources.times import DAY, HOUR, MINUTE, day_from_number, day_number
 
@@ -104,6 +104,19 @@ class Calendar:
         last = np.searchsorted(self.stretch_days, numbers, "right") - 1
         traded = np.append(self.stretch_days, _FIRST_DAY - 1)[last] == numbers
         return np.where(traded, np.append(self.hours.closes, 0)[last], self.day_starts(numbers + 1))
+
+    def day_runs(self, numbers: Ints) -> list[tuple[date, date]]:
+        """Sorted days as first-and-last pairs, joined where no trading day lies between them."""
+        sessions = self.session_days
+        skipped = np.searchsorted(sessions, numbers[1:]) > np.searchsorted(sessions, numbers[:-1], "right")
+        firsts, lasts = (
+            np.append(numbers[:1], numbers[1:][skipped]),
+            np.append(numbers[:-1][skipped], numbers[-1:]),
+        )
+        return [(day_from_number(a), day_from_number(b)) for a, b in zip(firsts, lasts, strict=True)]
+
+    def day_spans(self, numbers: Ints) -> Spans:
+        return tuple(self.span_of(*run) for run in self.day_runs(numbers))
 
     def expected_hours(self, feed: Feed) -> Hours:
         return self.whole_sessions if feed.daily else self.hours

@@ -155,11 +155,12 @@ def _only(attempts: Iterable[Attempt], spans: Spans) -> Iterator[Attempt]:
 
 
 def _with_attempt(attempts: tuple[Attempt, ...], entry: Entry) -> list[Attempt]:
-    failed = entry.event is Event.FAILURE
+    failed, to_present = entry.event is Event.FAILURE, entry.span.end > entry.at
     # An answer about time that was not yet due says nothing about what is lacking there.
-    asked = entry.span if failed else entry.span.within(Span(-FOREVER, entry.due))
+    asked = entry.span.within(Span(-FOREVER, entry.at if failed else entry.due))
     never = map(Attempt, subtract([asked], tuple(attempt.span for attempt in attempts)))
     tried: list[Attempt] = []
+    after_tail = False
     for before in sorted([*_only(attempts, union([asked])), *never]):
         now = Attempt(
             before.span,
@@ -172,14 +173,13 @@ def _with_attempt(attempts: tuple[Attempt, ...], entry: Entry) -> list[Attempt]:
             final=entry.final,
         )
         # A tail that grows with every refresh stays one stretch, and its waits go on growing.
-        if tried and (
-            tried[-1][1:] == now[1:] or not before.tries and before.span.end == asked.end > entry.due - 1
-        ):
+        if tried and (tried[-1][1:] == now[1:] or (after_tail and not before.tries)):
             last = tried.pop()
             now = last._replace(
                 span=Span(last.span.start, now.span.end), answers=min(last.answers, now.answers)
             )
         tried.append(now)
-    if tried and entry.span.end > entry.at:
+        after_tail = before.to_present
+    if tried and to_present:
         tried[-1] = tried[-1]._replace(to_present=True)
     return sorted([*_only(attempts, subtract([ALL_TIME], (entry.span,))), *tried])

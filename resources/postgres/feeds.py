@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from psycopg.types.json import Jsonb
 
 from resources.errors import UsageError
+from resources.postgres.ledger import forget_symbols
 from resources.postgres.locks import Connection, lock, lock_feed
 from resources.settings.model import MEANING, Feed
 
@@ -43,8 +44,6 @@ def meaning_problem(connection: Connection, feed: Feed) -> str | None:
 
 def register_feed(connection: Connection, feed: Feed) -> None:
     """Record the settings that `feed` is about to be loaded under."""
-    from resources.postgres.ledger import forget_symbols
-
     settings = feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
     same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = %s"
     if connection.execute(same, [feed.name, Jsonb(settings)]).fetchone() is not None:
@@ -58,7 +57,8 @@ def register_feed(connection: Connection, feed: Feed) -> None:
                 raise UsageError(problem)
             forget_symbols(connection, stored)
         connection.execute(
-            """INSERT INTO marketdata.feeds (name, kind, venue, timeframe, settings) VALUES (%s, %s, %s, %s, %s)
+            """INSERT INTO marketdata.feeds (name, kind, venue, timeframe, settings)
+            VALUES (%s, %s, %s, %s, %s)
             ON CONFLICT (name) DO UPDATE SET (kind, venue, timeframe, settings)
                 = (excluded.kind, excluded.venue, excluded.timeframe, excluded.settings)""",
             [feed.name, feed.kind.value, feed.venue, feed.timeframe, Jsonb(settings)],

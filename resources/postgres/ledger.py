@@ -1,7 +1,7 @@
 """Appending to the coverage ledger and reading it back, now or as of an earlier commit."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -28,7 +28,7 @@ class Provenance:
     duplicated: int = 0
     revised: int = 0
     changed_days: tuple[tuple[date, date], ...] = ()  # both ends included
-    changed: Span = Span(0, 0)  # noqa: RUF009
+    changed: Span = Span(0, 0)
     present: Spans = ()
 
 
@@ -46,7 +46,7 @@ def append(
     feed: Feed,
     symbol: str,
     entry: Entry,
-    provenance: Provenance = Provenance(),  # noqa: B008
+    provenance: Provenance = Provenance(),
     load_id: int | None = None,
 ) -> None:
     """The last step of a transaction that holds the symbol's lock, or its feed's exclusively.
@@ -78,7 +78,7 @@ def append(
             *(load_id, *key, entry.event.value, *entry.span, to_datetime(entry.at)),
             *(feed.provider, provenance.source, provenance.run_id),
             *(provenance.inserted, provenance.duplicated, provenance.revised),
-            "{" + ",".join(f"[{first},{last}]" for first, last in provenance.changed_days) + "}",
+            day_ranges(provenance.changed_days),
             *provenance.changed,
             multirange(provenance.present),
             _ENTRY.dump_json(entry, exclude_defaults=True).decode(),
@@ -88,6 +88,11 @@ def append(
 
 def multirange(spans: Spans) -> str:
     return "{" + ",".join(f"[{start},{end})" for start, end in spans) + "}"
+
+
+def day_ranges(runs: Iterable[tuple[date, date]]) -> str:
+    """First-and-last pairs as the text of a `datemultirange`."""
+    return "{" + ",".join(f"[{first},{last}]" for first, last in runs) + "}"
 
 
 def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] | None = None) -> None:

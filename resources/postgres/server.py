@@ -18,6 +18,7 @@ import psutil
 from filelock import FileLock
 
 from resources.errors import DatabaseError
+from resources.home import private_folder
 from resources.postgres.binaries import SYSTEM_FOLDER, find_binaries
 
 SERVICE_USER = "marketdata"
@@ -40,16 +41,6 @@ log_min_error_statement = panic
 # A load of decades of daily bars locks a partition for each month.
 max_locks_per_transaction = 1024
 """
-
-
-def private_folder(home: Path, name: str) -> Path:
-    """A folder in the home that no other user can enter."""
-    try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (home / name).mkdir(mode=0o700, exist_ok=True)
-    except OSError as error:
-        raise DatabaseError(f"{home} cannot be written ({error.strerror}). Set MARKETDATA_HOME.") from error
-    return home / name
 
 
 @dataclass(frozen=True)
@@ -193,7 +184,7 @@ class PrivateServer:
         return lines[4] if len(lines) > 7 and lines[7].strip() == "ready" else None
 
     def _socket_folder(self) -> Path:
-        """Short, as a socket's path must be, and the same after a restart, so that saved URLs keep working."""
+        """Short, as a socket's path must be, and the same after a restart, so that saved URLs still work."""
         recorded, owner = self._recorded(), self._user.pw_uid if self._user else os.geteuid()
         if recorded.get("socket_for") == str(self.data):
             folder = Path(recorded["socket"])

@@ -1,11 +1,18 @@
 """From the `provider` setting to a class."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from resources.errors import suggestion
-from resources.providers.base import Provider
+from resources.home import scratch_folder
+from resources.providers.base import Provider, ProviderContext
+from resources.settings.model import Feed, Settings
+
+if TYPE_CHECKING:
+    from resources.postgres.database import Database
 
 BUILT_IN = {
     "files": "resources.providers.files:FilesProvider",
@@ -35,3 +42,11 @@ def provider_class(name: str, folder: Path) -> type[Provider]:
     if not (isinstance(found, type) and issubclass(found, Provider)):
         raise ValueError(f"{name!r} is not a subclass of marketdata_assets.api.Provider.")
     return found
+
+
+def open_provider(settings: Settings, database: "Database", feed: Feed, now: Callable[[], int]) -> Provider:
+    """The caller closes it."""
+    context = ProviderContext(
+        settings.folder, scratch_folder(settings.home, feed.name), database.connect, now
+    )
+    return provider_class(feed.provider, settings.folder)(feed, context)

@@ -1,0 +1,127 @@
+"""What a load may claim in the ledger, given its records and what its provider vouched for. Pure rules."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.oddities import findings_by_day
+from marketdata_assets.ingest.tally import Tally
+from resources.calendars import Calendar, Hours, Ints
+from resources.coverage.entries import Entry, Event
+from resources.coverage.gaps import due_until
+from resources.grid import Anchor, Grid, bar_grid, best_anchor
+from resources.intervals import Span, Spans, clip, subtract, union
+from resources.postgres.findings import SILENCE, Finding
+from resources.settings.model import Feed
+from resources.times import FOREVER, SECOND, format_time
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a provider has said about a request so far, besides its records."""
+
+    at: int
+    final: bool = False
+    rechecked: bool = False
+    deferred: bool = False
+    vouched: Spans = ()
+    not_listed: Spans = ()
+    beyond_history: Spans = ()
+    restates: Spans = ()
+
+
+@dataclass(frozen=True)
+class Claim:
+    entry: Entry
+    present: Spans
+    findings: tuple[Finding, ...]
+
+
+def claim(
+    feed: Feed, calendar: Calendar, span: Span, evidence: Evidence, seen: Tally, usual: Anchor
+) -> Claim:
+    hours = calendar.expected_hours(feed)
+    anchor = best_anchor(calendar, feed.step, seen.moments, usual) if feed.step else usual
+    due = due_until(feed, calendar, evidence.at - feed.delay, anchor)
+    settled = span.within(Span(-FOREVER, due))
+    entry = Entry(
+        Event.LOAD,
+        span,
+        evidence.at,
+        due=due,
+        final=evidence.final,
+        deferred=evidence.deferred,
+        rechecked=evidence.rechecked,
+        not_listed=clip(evidence.not_listed, settled),
+        beyond_history=clip(evidence.beyond_history, settled),
+        id_runs=seen.id_runs,
+        records=seen.records,
+        anchor=anchor if anchor is not usual else None,
+    )
+    if feed.step:
+        grid = bar_grid(calendar, feed.step, anchor)
+        present, findings = _slot_spans(grid, seen.moments, hours), _off_grid(grid, seen.moments)
+        if not feed.sparse:
+            return Claim(replace(entry, held=present), present, findings)
+        in_hours = seen.moments[grid.slots_of(seen.moments) >= 0]
+    else:
+        in_hours, present, findings = seen.moments[hours.contain(seen.moments)], (), ()
+    vouched = clip(evidence.vouched, settled.within(calendar.known))
+    presence = _presence(calendar, span, due, in_hours, seen.records)
+    presence = subtract(presence, union(entry.not_listed, entry.beyond_history))
+    if not feed.step:
+        present = clip(calendar.day_spans(np.unique(calendar.day_numbers(in_hours))), span)
+        present, findings = (
+            _bridged(present, hours),
+            _longest_silence(calendar, subtract(presence, vouched), in_hours),
+        )
+    held = _bridged(union(vouched, presence, present if feed.step else ()), hours)
+    return Claim(replace(entry, held=held, vouched=vouched), present, findings)
+
+
+def _bridged(spans: Spans, hours: Hours) -> Spans:
+    """Each span reaches on to the next open, so that nights and weekends are no holes in the ledger."""
+    ends = hours.next_open(np.array([span.end for span in spans], np.int64))
+    return union(zip((span.start for span in spans), ends.tolist(), strict=True))
+
+
+def _slot_spans(grid: Grid, times: Ints, hours: Hours) -> Spans:
+    slots = grid.slots_of(times)
+    if not len(slots := slots[slots >= 0]):
+        return ()
+    jumps = np.flatnonzero(np.diff(slots) > 1)
+    starts, ends = (
+        grid.bounds_of(slots[np.append(0, jumps + 1)])[0],
+        grid.bounds_of(slots[np.append(jumps, -1)])[1],
+    )
+    return union(zip(starts.tolist(), hours.next_open(ends).tolist(), strict=True))
+
+
+def _off_grid(grid: Grid, times: Ints) -> tuple[Finding, ...]:
+    bars = pa.table({"time_ns": times, "trading_day": grid.calendar.day_numbers(times)})
+    return tuple(findings_by_day("off_grid", bars, grid.off_grid(times)))
+
+
+def _presence(calendar: Calendar, span: Span, due: int, in_hours: Ints, records: Span | None) -> Spans:
+    """The days that have records. One that is not yet over counts only up to its last record."""
+    days = np.unique(calendar.day_numbers(in_hours))
+    if records is None or not len(days):
+        return ()
+    over = calendar.day_closes(days[-1:])[0] <= due
+    return clip(calendar.day_spans(days), span if over else span.within(Span(-FOREVER, records.end)))
+
+
+def _longest_silence(calendar: Calendar, unproven: Spans, seconds: Ints) -> tuple[Finding, ...]:
+    """Within trading hours, on days of which nothing is known but that they have ticks."""
+    if not unproven:
+        return ()
+    hours, scope = calendar.hours, Hours(*np.array(unproven).T)
+    edges = np.concatenate([hours.opens, hours.closes])
+    points = np.unique(np.concatenate([seconds, scope.opens, scope.closes, edges[scope.contain(edges)]]))
+    lengths = np.diff(points) * (hours.contain(points[:-1]) & scope.contain(points[:-1]))
+    start, length = int(points[lengths.argmax()]), int(lengths.max())
+    if length < SECOND:
+        return ()
+    example = f"no tick from {format_time(start)} to {format_time(start + length)}"
+    return (Finding(SILENCE, calendar.day_of(start), length // SECOND, start, start + length - 1, example),)

@@ -1,0 +1,143 @@
+"""One load: a symbol's rows and the record of what they cover, in one transaction."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from psycopg.types.json import Jsonb
+
+from marketdata_assets.ingest.claims import Evidence, claim
+from marketdata_assets.ingest.outcome import stored_by_day
+from marketdata_assets.ingest.spool import Origin, Spool
+from marketdata_assets.ingest.tally import Tally, real_rows, tally
+from resources.calendars import Calendar, Ints
+from resources.coverage.entries import Entry, Event
+from resources.coverage.state import Coverage
+from resources.intervals import Span, clip
+from resources.postgres import ledger
+from resources.postgres.findings import Finding, replace_findings
+from resources.postgres.locks import Connection, lock_symbol
+from resources.postgres.partitions import ensure_partitions
+from resources.postgres.writer import INSERTED, REVISED, Load, write_merging, write_new
+from resources.providers.base import Instrument
+from resources.settings.model import Feed
+from resources.times import day_number, to_datetime
+
+_SOURCES_NAMED = 1000
+
+
+@dataclass(frozen=True)
+class Committer:
+    connection: Connection
+    feed: Feed
+    calendar: Calendar
+    run_id: str | None
+    now: Callable[[], int]
+
+    def load(
+        self,
+        symbol: str,
+        span: Span,
+        spool: Spool,
+        evidence: Evidence,
+        instrument: Instrument,
+        requests: list[str],
+    ) -> tuple[Tally, Ints, Ints]:
+        """What the records were, and how many were inserted and revised on each of their days."""
+        connection, feed, calendar = self.connection, self.feed, self.calendar
+        first_day, last_day = map(day_number, calendar.days_of(span))
+        seen = tally(feed, spool.read(first_day, last_day))
+        months = np.concatenate([seen.firsts, seen.lasts]).astype("datetime64[ns]").astype("datetime64[M]")
+        table = ensure_partitions(
+            connection, f"ods.{feed.kind}", feed.name, np.unique(months).astype(str).tolist()
+        )
+        restates = () if feed.step else clip(evidence.restates, span)
+        with connection.transaction():
+            lock_symbol(connection, feed.name, symbol)
+            before = ledger.read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage())
+            load = Load(
+                id=ledger.next_load_id(connection),
+                feed=feed.name,
+                kind=feed.kind,
+                symbol=symbol,
+                table=table,
+                span=span if restates else seen.records or span,
+                fetched_at=evidence.at,
+                observed_at=max(self.now(), evidence.at),
+                rows=lambda: _numbered(spool.read(first_day, last_day)),
+                maybe_stored=bool(before.records and not before.records.within(span).empty),
+                sources_overlap=seen.sources_overlap,
+                may_repeat=seen.may_repeat,
+                restates=restates,
+            )
+            inserted, revised, changed, amiss = self._write(load, seen)
+            claimed = claim(feed, calendar, span, evidence, seen, before.anchor)
+            seen_again = [*calendar.day_runs(seen.days), *map(calendar.days_of, restates)]
+            findings = [*seen.findings, *claimed.findings, *amiss]
+            replace_findings(
+                connection, feed.name, symbol, load.id, span, ledger.day_ranges(seen_again), findings
+            )
+            self._note_instrument(load, instrument)
+            provenance = ledger.Provenance(
+                source="\n".join(
+                    list(dict.fromkeys(filter(None, [*seen.sources, *requests])))[:_SOURCES_NAMED]
+                ),
+                run_id=self.run_id,
+                inserted=int(inserted.sum()),
+                duplicated=int((seen.counts - inserted - revised).sum()),
+                revised=int(revised.sum()),
+                changed_days=tuple(calendar.day_runs(seen.days[inserted + revised > 0])),
+                changed=changed,
+                present=claimed.present,
+            )
+            ledger.append(connection, feed, symbol, claimed.entry, provenance, load.id)
+        return seen, inserted, revised
+
+    def failure(self, symbol: str, span: Span, at: int, cause: str, *, lasting: bool = False) -> None:
+        with self.connection.transaction():
+            lock_symbol(self.connection, self.feed.name, symbol)
+            entry = Entry(Event.FAILURE, span, at, note=cause, lasting=lasting)
+            ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
+
+    def _write(self, load: Load, seen: Tally) -> tuple[Ints, Ints, Span, list[Finding]]:
+        nothing = Span(0, 0)
+        if not (seen.records or load.restates) or write_new(self.connection, load):
+            return seen.counts, np.zeros_like(seen.counts), seen.records or nothing, []
+        outcomes = write_merging(self.connection, load)
+        stored = [outcome for outcome in outcomes if outcome.finding in (INSERTED, REVISED)]
+        changed = (
+            Span(min(o.first_ns for o in stored), max(o.last_ns for o in stored) + 1) if stored else nothing
+        )
+        amiss = [outcome for outcome in outcomes if outcome.finding not in (INSERTED, REVISED)]
+        return *stored_by_day(seen, stored), changed, amiss
+
+    def _note_instrument(self, load: Load, instrument: Instrument) -> None:
+        self.connection.execute(
+            """INSERT INTO ods.instruments (load_id, feed, venue, symbol, attributes, fetched_at)
+            SELECT %(load_id)s, %(feed)s, %(venue)s, %(symbol)s, %(attributes)s, %(at)s
+            WHERE coalesce((
+                SELECT attributes <> %(attributes)s AND fetched_at <= %(at)s FROM ods.instruments
+                WHERE feed = %(feed)s AND symbol = %(symbol)s ORDER BY fetched_at DESC, load_id DESC LIMIT 1
+            ), true)""",
+            {
+                "load_id": load.id,
+                "feed": load.feed,
+                "venue": self.feed.venue,
+                "symbol": load.symbol,
+                "attributes": Jsonb(
+                    {str(k): str(v) for k, v in instrument.attributes.items() if v is not None}
+                ),
+                "at": to_datetime(load.fetched_at),
+            },
+        )
+
+
+def _numbered(parts: Iterator[tuple[Origin, pa.Table]]) -> Iterator[pa.Table]:
+    numbers: dict[str, int] = {}
+    for origin, rows in parts:
+        rows = real_rows(rows)
+        rows = rows.append_column(
+            "source", pa.repeat(numbers.setdefault(origin.name, len(numbers)), len(rows))
+        )
+        yield rows.append_column("rank", pa.repeat(origin.rank, len(rows)))

@@ -1,0 +1,241 @@
+"""Asking a provider for a symbol's days, and cutting its answers into loads of whole days."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+
+from marketdata_assets.ingest.claims import Evidence
+from marketdata_assets.ingest.commit import Committer
+from marketdata_assets.ingest.outcome import Failure, Outcome
+from marketdata_assets.ingest.spool import Origin, Spool
+from resources.calendars import feed_calendar
+from resources.coverage.gaps import feed_span
+from resources.errors import DatabaseError, MarketdataError, ProviderError
+from resources.intervals import Span, clip, subtract, union
+from resources.kinds import Kind
+from resources.postgres.database import Database
+from resources.postgres.feeds import register_feed
+from resources.postgres.ledger import now_ns
+from resources.providers.base import Answer, Instrument, Provider, Sourced, WatchedProvider
+from resources.providers.registry import open_provider
+from resources.records import pc
+from resources.redact import redacted
+from resources.settings.model import Feed, Settings
+from resources.times import FOREVER, day_from_number, day_number
+from resources.trading_days import dated, finish_times, integers
+
+ROWS_PER_LOAD = 1_000_000
+SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_loader(
+    settings: Settings,
+    database: Database,
+    feed: Feed,
+    run_id: str | None = None,
+    now: Callable[[], int] = now_ns,
+) -> Iterator["Loader"]:
+    with database.connect() as connection:
+        register_feed(connection, feed)
+        with closing(open_provider(settings, database, feed, now)) as provider:
+            disks = [provider.context.scratch, *([database.server.data] if database.server else [])]
+            committer = Committer(connection, feed, feed_calendar(feed), run_id, now)
+            yield Loader(provider, committer, disks, settings.storage.min_free)
+
+
+class Loader:
+    """Loads one feed. A failure is recorded in the ledger and in `outcome`, and is not raised."""
+
+    def __init__(self, provider: Provider, committer: Committer, disks: list[Path], min_free: int) -> None:
+        self.provider, self.committer = provider, committer
+        self.feed, self.calendar, self.connection = committer.feed, committer.calendar, committer.connection
+        self.outcome = Outcome()
+        self.on_progress: Callable[[Span], None] = lambda span: None
+        self._disks, self._min_free = disks, min_free
+        self._instruments: dict[str, Instrument] = {}
+
+    def survey(self) -> None:
+        """Call it before deciding what to load, so that a watched source's changes are on record."""
+        if isinstance(self.provider, WatchedProvider):
+            self.provider.survey()
+
+    def load(self, symbol: str, span: Span) -> None:
+        """`span` ends at the end of a day, and starts at the start of one or at the end of coverage."""
+        if span.start < self.committer.now():
+            with closing(Spool(self.provider.context.scratch)) as spool:
+                _Request(self, symbol, span, spool).run()
+
+    def instrument(self, symbol: str) -> Instrument:
+        if symbol not in self._instruments:
+            self._instruments[symbol] = self.provider.instrument(symbol)
+        return self._instruments[symbol]
+
+    def require_space(self) -> None:
+        for disk in self._disks:
+            if (free := shutil.disk_usage(disk).free) < self._min_free:
+                raise DatabaseError(
+                    f"Only {free / 1e9:.2f} GB is free at {disk}, less than storage.min_free "
+                    f"({self._min_free / 1e9:g} GB). Free some space, or lower that setting."
+                )
+
+
+class _Request:
+    """The answers to one fetch, from the first to the last."""
+
+    def __init__(self, loader: Loader, symbol: str, span: Span, spool: Spool) -> None:
+        self.loader, self.feed, self.calendar = loader, loader.feed, loader.calendar
+        self.symbol, self.span, self.spool = symbol, span, spool
+        at = loader.committer.now()
+        recent = feed_span(self.feed, self.calendar).within(Span(at - self.feed.recheck, at))
+        self.evidence = Evidence(
+            at,
+            final=isinstance(loader.provider, WatchedProvider),
+            rechecked=not recent.empty and recent.within(span) == recent,
+        )
+        self.instrument = Instrument()
+        self.sources: list[tuple[Span, str]] = []
+        self.recorded = span.start  # all before it is in the ledger
+        self.answered = span.start
+        self.last_commit = time.monotonic()
+
+    def run(self) -> None:
+        try:
+            self.loader.require_space()
+            if not (asked := self._listed_part()).empty:
+                for answer in self.loader.provider.fetch(self.symbol, asked):
+                    self._take(answer)
+        except Exception as error:
+            self._fail(Span(self.answered, self.span.end), error)
+        else:
+            self._commit_until(self.span.end)
+
+    def _listed_part(self) -> Span:
+        self.instrument = known = self.loader.instrument(self.symbol)
+        listed = Span(
+            -FOREVER if known.listed_from is None else known.listed_from,
+            FOREVER if known.listed_until is None else known.listed_until,
+        ).within(Span(-FOREVER, FOREVER))
+        self.evidence = replace(self.evidence, not_listed=subtract([self.span], union([listed])))
+        if (asked := self.span.within(listed)).empty:
+            return asked
+        asked = self.calendar.whole_days(asked).within(self.span)
+        # A file may already hold records that are not finished; they must be seen to be asked for again.
+        return asked if self.evidence.final else asked.within(Span(-FOREVER, self.evidence.at))
+
+    def _take(self, answer: Answer) -> None:
+        if not answer.span.within(Span(self.span.start, self.answered)).empty:
+            raise ProviderError("The provider's answers overlap, or are not oldest first.", lasting=True)
+        span = answer.span.within(Span(self.recorded, self.span.end))
+        try:
+            if answer.error:
+                raise answer.error
+            for records in answer.records:
+                self._add(records, answer, span)
+        except Exception as error:
+            self._fail(span, error)
+        else:
+            self._believe(answer, span)
+        self.answered = max(self.answered, min(answer.span.end, self.span.end))
+        if len(self.spool) >= ROWS_PER_LOAD * 0.5 or time.monotonic() - self.last_commit > SECONDS_PER_LOAD:
+            self._commit_until(self._day_start(min(self.answered, self.span.end - 1)))
+
+    def _believe(self, answer: Answer, span: Span) -> None:
+        known = self.evidence
+        self.sources.append((span, redacted(answer.source)))
+        self.evidence = replace(
+            known,
+            vouched=union(known.vouched, [span] * (answer.complete and not answer.absent)),
+            not_listed=union(known.not_listed, [span] * (answer.absent == "not_listed")),
+            beyond_history=union(known.beyond_history, [span] * (answer.absent == "beyond_history")),
+            restates=union(known.restates, clip(answer.restates, span)),
+        )
+
+    def _add(self, records: pa.Table | pa.RecordBatch | Sourced, answer: Answer, span: Span) -> None:
+        given = records if isinstance(records, Sourced) else Sourced(records, "", 0, answer.dense_ids)
+        table, days = dated(self.feed, self.calendar, given.records)
+        times = integers(table[self.feed.kind.time_field])
+        finished = finish_times(self.feed, self.calendar, times, days)
+        wanted = (times >= span.start) & (times < span.end)
+        table = table.drop_columns([self.feed.kind.time_field]).append_column("time_ns", pa.array(times))
+        table = table.append_column("trading_day", pa.array(days.astype(np.int32), pa.date32()))
+        if self.feed.kind is Kind.CANDLES:
+            table = table.append_column("close_ns", pa.array(finished))
+            prices = (table[name].is_valid().to_numpy() for name in ("open", "high", "low", "close"))
+            wanted &= np.logical_or.reduce(list(prices))  # a bar with no price at all is no bar
+        elif self.feed.kind is Kind.TRADES:
+            table = table.set_column(
+                table.column_names.index("exchange"), "exchange", pc.fill_null(table["exchange"], "")
+            )
+        if (wanted & (finished > self.evidence.at)).any():
+            self.evidence = replace(self.evidence, deferred=True)
+        if (wanted := wanted & (finished <= self.evidence.at)).any():
+            origin = Origin(given.source, given.rank, given.dense_ids or answer.dense_ids)
+            self.spool.add(origin, table if wanted.all() else table.filter(wanted))
+
+    def _day_start(self, moment: int) -> int:
+        return self.calendar.span_of(self.calendar.day_of(moment)).start
+
+    def _commit_until(self, end: int) -> None:
+        while self.recorded < end:
+            span = Span(self.recorded, min(end, self._end_of_next_load()))
+            requests = [source for answered, source in self.sources if not answered.within(span).empty]
+            try:
+                self.loader.require_space()
+                done = self.loader.committer.load(
+                    self.symbol, span, self.spool, self.evidence, self.instrument, requests
+                )
+            except (psycopg.Error, MarketdataError) as error:
+                self._record_failure(span, error)
+            else:
+                self.loader.outcome.add(*done)
+                self._move_past(span)
+
+    def _end_of_next_load(self) -> int:
+        days, counts = self.spool.day_counts()
+        waiting = days >= day_number(self.calendar.day_of(self.recorded))
+        fit = max(1, int(np.searchsorted(np.cumsum(counts[waiting]), ROWS_PER_LOAD, "right")))
+        return (
+            self.calendar.span_of(day_from_number(days[waiting][fit])).start
+            if fit < waiting.sum()
+            else FOREVER
+        )
+
+    def _fail(self, span: Span, error: Exception) -> None:
+        """The whole days before `span` are kept, and every day that it touches fails."""
+        if self.loader.connection.broken:
+            raise error
+        if span.empty:  # after the last answer, or within a day that has failed already
+            span = Span(self.span.end - 1, self.span.end) if span.start >= self.span.end else Span(0, 0)
+        if not (days := self.calendar.whole_days(span).within(Span(self.recorded, self.span.end))).empty:
+            self._commit_until(days.start)
+            self._record_failure(days, error)
+
+    def _record_failure(self, span: Span, error: Exception) -> None:
+        if self.loader.connection.broken:
+            raise error
+        cause = redacted(
+            str(error) if isinstance(error, MarketdataError) else f"{type(error).__name__}: {error}"
+        )
+        if not isinstance(error, MarketdataError):
+            log.debug("%s failed", self.symbol, exc_info=error)
+        lasting = isinstance(error, ProviderError) and error.lasting
+        self.loader.committer.failure(self.symbol, span, self.evidence.at, cause, lasting=lasting)
+        self.loader.outcome.failures.append(Failure(self.symbol, *self.calendar.days_of(span), cause))
+        self._move_past(span)
+
+    def _move_past(self, span: Span) -> None:
+        self.recorded, self.last_commit = span.end, time.monotonic()
+        self.spool.release(day_number(self.calendar.day_of(span.end)))
+        self.sources = [source for source in self.sources if source[0].end > span.end]
+        self.loader.on_progress(span)

@@ -1,0 +1,56 @@
+"""Values that can be read but are odd. They are stored as they came, and counted."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from resources.kinds import Kind
+from resources.postgres.findings import Finding
+from resources.times import day_from_number, format_time
+from resources.trading_days import integers
+
+_SHOWN = {
+    Kind.CANDLES: ("open", "high", "low", "close", "volume"),
+    Kind.TRADES: ("price", "size"),
+    Kind.QUOTES: ("bid", "ask", "bid_size", "ask_size"),
+}
+
+
+def odd_values(kind: Kind, rows: pa.Table) -> Iterator[Finding]:
+    value = {name: rows[name].cast(pa.float64()).to_numpy() for name in _SHOWN[kind]}  # null is NaN
+    for name, odd in _rules(kind, value).items():
+        yield from findings_by_day(name, rows, odd, _SHOWN[kind])
+
+
+def _rules(kind: Kind, value: dict[str, Any]) -> dict[str, Any]:
+    if kind is Kind.TRADES:
+        return {"no_price": np.isnan(value["price"]), "size_not_positive": ~(value["size"] > 0)}
+    if kind is Kind.QUOTES:
+        return {
+            "crossed": value["bid"] > value["ask"],
+            "negative_size": (value["bid_size"] < 0) | (value["ask_size"] < 0),
+        }
+    high, low, ends = value["high"], value["low"], np.stack([value["open"], value["close"]])
+    return {
+        "no_price": np.isnan(high + low + ends.sum(axis=0)),
+        "high_below_low": high < low,
+        "outside_high_low": (high >= low) & ((ends > high) | (ends < low)).any(axis=0),
+        "negative_volume": value["volume"] < 0,
+    }
+
+
+def findings_by_day(name: str, rows: pa.Table, odd: Any, shown: tuple[str, ...] = ()) -> Iterator[Finding]:
+    """One finding for each day on which `odd` marks a row. The rows are in order of day."""
+    if not odd.any():
+        return
+    rows = rows.filter(odd)
+    times = integers(rows["time_ns"])
+    days, firsts, counts = np.unique(integers(rows["trading_day"]), return_index=True, return_counts=True)
+    earliest, latest = np.minimum.reduceat(times, firsts), np.maximum.reduceat(times, firsts)
+    for at, example in enumerate(rows.select(["time_ns", *shown]).take(firsts).to_pylist()):
+        text = " ".join([format_time(example.pop("time_ns")), *(f"{k}={v}" for k, v in example.items())])
+        yield Finding(
+            name, day_from_number(days[at]), int(counts[at]), int(earliest[at]), int(latest[at]), text
+        )

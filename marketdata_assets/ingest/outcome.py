@@ -1,0 +1,64 @@
+"""What a run's loads did, by day, for its materializations."""
+
+from collections.abc import Iterable
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+
+from marketdata_assets.ingest.tally import Tally
+from resources.calendars import Ints
+from resources.postgres.findings import Finding
+from resources.postgres.writer import INSERTED, REVISED
+from resources.times import FOREVER, day_number
+
+_FIRST_DAY, _DAYS = day_number(date(1800, 1, 1)), 147_000
+
+
+class DayOutcome(NamedTuple):
+    inserted: int
+    duplicated: int
+    revised: int
+    first: int | None
+    last: int | None
+
+
+class Failure(NamedTuple):
+    symbol: str
+    first_day: date
+    last_day: date
+    cause: str
+
+
+def stored_by_day(seen: Tally, outcomes: Iterable[Finding]) -> tuple[Ints, Ints]:
+    """The rows inserted and revised on each of the tally's days."""
+    counts = {INSERTED: np.zeros_like(seen.counts), REVISED: np.zeros_like(seen.counts)}
+    for outcome in outcomes:
+        counts[outcome.finding][seen.days.searchsorted(day_number(outcome.trading_day))] = outcome.count
+    return counts[INSERTED], counts[REVISED]
+
+
+class Outcome:
+    def __init__(self) -> None:
+        self.failures: list[Failure] = []
+        self._counts = np.zeros((3, _DAYS), np.int64)
+        self._firsts, self._lasts = np.full(_DAYS, FOREVER), np.full(_DAYS, -FOREVER)
+
+    def add(self, seen: Tally, inserted: Ints, revised: Ints) -> None:
+        at = seen.days - _FIRST_DAY
+        self._counts[:, at] += [inserted, seen.counts - inserted - revised, revised]
+        self._firsts[at] = np.minimum(self._firsts[at], seen.firsts)
+        self._lasts[at] = np.maximum(self._lasts[at], seen.lasts)
+
+    def on(self, day: date) -> DayOutcome:
+        at = day_number(day) - _FIRST_DAY
+        inserted, duplicated, revised = self._counts[:, at].tolist()
+        if not inserted + duplicated + revised:
+            return DayOutcome(0, 0, 0, None, None)
+        return DayOutcome(inserted, duplicated, revised, int(self._firsts[at]), int(self._lasts[at]))
+
+    @property
+    def totals(self) -> tuple[int, int, int]:
+        """Inserted, duplicated and revised."""
+        inserted, duplicated, revised = self._counts.sum(axis=1).tolist()
+        return inserted, duplicated, revised

@@ -1,0 +1,75 @@
+"""Real PostgreSQL for every test: one private server for each test process, and a fresh database per test."""
+
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from resources.postgres.database import Database
+from tests.project import Project
+
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+
+for name in list(os.environ):
+    if name.startswith(("MARKETDATA_", "DAGSTER_", "DWD_", "APCA_", "TARDIS_", "PG")):
+        del os.environ[name]
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not (SAMPLES / "manifest.json").exists():
+        pytest.skip(f"the real vendor files are not in {SAMPLES}")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def manifest(samples):
+    return {entry["path"]: entry for entry in json.loads((samples / "manifest.json").read_text())}
+
+
+@pytest.fixture(scope="session")
+def server():
+    """An administrator's connection to a server that has the database `migrated`, to be cloned."""
+    home = Path(tempfile.mkdtemp(prefix="marketdata-tests-", dir="/tmp"))
+    private = Database(home)
+    try:
+        with private.connect(migrated=False) as admin:
+            admin.execute("ALTER SYSTEM SET fsync = off")
+            admin.execute("SELECT pg_reload_conf()")
+            admin.execute("CREATE DATABASE migrated")
+            Database(home, private.url().replace("/postgres?", "/migrated?")).open().close()
+            yield admin, private.url()
+    finally:
+        private.server.stop()
+        shutil.rmtree(home)
+
+
+@pytest.fixture(scope="session")
+def new_database(server):
+    """Makes a database, empty or migrated, and gives its URL. They go with the server."""
+    admin, url = server
+
+    def make(template="migrated"):
+        name = f"test_{uuid.uuid4().hex}"
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return url.replace("/postgres?", f"/{name}?")
+
+    return make
+
+
+@pytest.fixture
+def project(tmp_path, new_database, monkeypatch):
+    """An empty project folder with a database of its own, which the environment points at."""
+    made = Project(tmp_path, new_database())
+    for name, value in made.variables.items():
+        monkeypatch.setenv(name, value)
+    return made
