@@ -37,7 +37,7 @@ def grids_of(content: Content, options: FileOptions, stack: ExitStack) -> dict[s
         return {"": feather_grid(content.path)}
     encoding = options.encoding or encoding_of(start)
     text = start.decode(encoding, errors="replace").lstrip()
-    if re.search(r"[\x00-\x08]", text[:1000]):
+    if len(re.findall(r"[\x00-\x08]", text[:1000])) * 100 > len(text[:1000]):
         raise Unreadable(f"it is not text, nor any other format that can be read. {_KNOWN}")
     if re.match(r"<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise Unreadable(f"it is a web page or XML, as a failed download leaves. {_KNOWN}")

@@ -20,7 +20,7 @@ from resources.files.archives import Content
 from resources.files.grid import CELLS, LINE, UNTERMINATED, Grid, Row, Unreadable, block_of, head_of
 from resources.records import pc
 
-CHUNK_BYTES = 8_000_000
+CHUNK_BYTES = 6_000_000
 _SEPARATORS = ",;\t|"
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -48,7 +48,7 @@ def delimited_grid(content: Content, encoding: str, separator: str | None) -> Gr
     separator = separator or _separator_of(first)
     head = head_of(_rows(first, separator, strict=False))
     description = f"CSV ({encoding.lower()}, separated by {separator!r})"
-    return Grid(description, head, partial(_blocks, content, encoding, separator, head), text=True)
+    return Grid(description, head, partial(_blocks, content, encoding, separator, head), separator)
 
 
 def _separator_of(chunk: _Chunk) -> str:

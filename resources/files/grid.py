@@ -49,8 +49,7 @@ class Grid:
     head: Sequence[Row]
     # Given the place in `head` of the first row of data, and the wanted columns. It can be called again.
     blocks: Callable[[int, Sequence[int]], Iterator[pa.Table]]
-    # Lines of text can differ in length, and can be cut off.
-    text: bool = False
+    separator: str | None = None  # only for delimited text, whose lines can differ in length
 
 
 def refuse_any(wrong: Any, problem: str) -> None:

@@ -14,7 +14,7 @@ _SAMPLE = 50
 def is_data(cells: Sequence[str]) -> bool:
     """Mostly numbers and times, which no title or header is."""
     figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in cells)
-    return figures >= 2 and len(cells) >= 3 and figures * 2 >= sum(map(bool, cells))
+    return figures >= 2 and figures * 2 >= sum(map(bool, cells))
 
 
 def headerless_layout(

@@ -75,12 +75,14 @@ def _invalid(reason: str, line: int) -> Unreadable:
 
 def _records(content: Content, encoding: str) -> Iterator[tuple[int, Any]]:
     with content.open() as stream, io.TextIOWrapper(stream, encoding, errors="replace") as text:
-        values = _Values(text)
+        values, first = _Values(text), True
         while values.peek():
             if not re.match(r"\[\s*[\[\]{]", values.text[values.at : values.at + 1000]):
                 line, value = values.take()
                 _check_depth(value, line)
-                yield from ((line, record) for record in _unwrapped(value, line))
+                alone = first and not values.peek()
+                yield from ((line, record) for record in (_unwrapped(value, line) if alone else [value]))
+                first = False
                 continue
             values.skip("[")
             while not values.skip("]"):
@@ -106,6 +108,8 @@ def _unwrapped(value: Any, line: int) -> list[Any]:
         if len(value) > 1 or re.match(r"\d{4}", next(iter(value))):
             return [{"index": key} | record for key, record in value.items()]
     tables = {key: table for key, table in value.items() if _is_table(table)}
+    if tables and all(key.isupper() and isinstance(table[0], dict) for key, table in tables.items()):
+        return [{"symbol": key} | record for key, table in tables.items() for record in _named(table, line)]
     if len(tables) == 1:
         return next(iter(tables.values()))
     if tables:
@@ -113,7 +117,18 @@ def _unwrapped(value: Any, line: int) -> list[Any]:
     columns = {key: column for key, column in value.items() if isinstance(column, list)}
     if len(columns) >= 3 and len({len(column) for column in columns.values()}) == 1:
         return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    return [value]
+    envelopes = [part for part in inner if isinstance(part, dict) and part and _holds_records(part)]
+    return _unwrapped(envelopes[0], line) if len(envelopes) == 1 else [value]
+
+
+def _holds_records(part: dict[str, Any]) -> bool:
+    return any(map(_is_table, part.values())) or all(isinstance(record, dict) for record in part.values())
+
+
+def _named(table: list[Any], line: int) -> list[dict[str, Any]]:
+    if not all(isinstance(record, dict) for record in table):
+        raise Unreadable(f"some of its records have names and some do not. {_SHAPES}", line=line)
+    return table
 
 
 def _is_table(value: Any) -> bool:

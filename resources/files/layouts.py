@@ -8,22 +8,25 @@ from resources.kinds import Kind
 CANDLES, TRADES, QUOTES = Kind.CANDLES, Kind.TRADES, Kind.QUOTES
 
 _DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?,? \d{4}|(19|20)\d{6})"
+# A whole number as a spreadsheet shows it, with thousands apart.
+GROUPED = "[0-9]{1,3}(?:[,. \u00a0\u202f][0-9]{3}){2,}"
+_EPOCH = r"\d{9,19}([.,]\d+)?|\d[.,]\d+[eE]\+?(0?9|1\d)|\d{1,3}([.,\s]\d{3}){3,}"
 # What a cell of a file with no header looks like.
 SHAPES = {
     "any": r".*",
     "number": r"[-+$]?[\d.,][\d.,\s']*([eE][-+]?\d+)?|null|NaN|",
-    "whole": r"-?\d+(\.0*)?|\d(\.\d+)?[eE]\+?\d+",
+    "whole": rf"-?\d+([.,]0*)?|\d([.,]\d+)?[eE]\+?\d+|{GROUPED}",
     "count": r"\d[\d,.\s]{0,8}",
     "zero": r"0([.,]0*)?",
     "flag": r"(?i:true|false)",
-    "side": r"(?i:buy|sell|b|s|)",
+    "side": r"(?i:buy|sell|b|s)",
     "pair": r"[A-Z]{3}/?[A-Z]{3}",
-    "epoch": r"\d{9,19}([.,]\d+)?|\d[.,]\d+[eE]\+?\d+",
-    "seconds": r"\d{9,10}([.,]\d+)?",
+    "epoch": _EPOCH,
+    "seconds": r"\d{9,10}([.,]\d+)?|\d([.,\s]\d{3}){3}|\d[.,]\d+[eE]\+?0?9",
     "date": _DATE,
     "clock": r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?",
     "packed": r"(19|20)\d{6} \d{6}( ?\d+)?",
-    "moment": rf"-?\d{{9,19}}([.,]\d+)?|{_DATE}([T ]+\d\d?:\d\d.*)?",
+    "moment": rf"-?({_EPOCH})|{_DATE}([T ]+\d\d?:\d\d.*)?",
 }
 
 
@@ -115,7 +118,7 @@ LAYOUTS = (
     Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
     Layout("kraken", TRADES, cells="time:seconds price size"),
     Layout("kraken", TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
-    Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
+    Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:any price size -"),
     Layout("metatrader", CANDLES, "date tickvol", cells=f"date:date time:clock {_OHLC} volume - -"),
     Layout("metatrader", CANDLES, cells=f"date:date time:clock {_OHLC} volume"),
     Layout("metatrader", CANDLES, cells=f"time:moment {_OHLC} volume:count -:count", fallback=True),

@@ -11,7 +11,7 @@ def folded(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).casefold()
     # What is in brackets is dropped, unless it makes the column another one.
     name = re.sub(r"(?<=.)[(\[](?![^)\]]*(adj|prev|%|复权|수정))[^)\]]*[)\]]", "", name)
-    return re.sub(r"[\W_]", "", name.replace("%", "percent"))
+    return re.sub(r"^\d\. |[\W_]", "", name.replace("%", "percent"))
 
 
 def _table(**fields: str) -> dict[str, tuple[str, ...]]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from resources.files import limits
 from resources.files.grid import BadCell, as_mask, refuse_any
+from resources.files.layouts import GROUPED
 from resources.records import pc
 
 NOTHING = pa.array(
@@ -62,23 +63,24 @@ def _spelling(mark: str) -> str:
 
 def decimal_mark(columns: Iterable[Any]) -> str | None:
     """The mark that more of the numbers can only be read with, or None where none tells."""
-    votes = 0
-    for column in columns:
-        bare = _bare(column)
-        point, comma = (as_mask(pc.match_substring_regex(bare, _spelling(mark))) for mark in ".,")
-        votes += int(point.sum()) - int(comma.sum())
-    return None if not votes else "." if votes > 0 else ","
+    bare = _bare(pc.unique(pa.chunked_array(list(columns), pa.string())))
+    point, comma = (as_mask(pc.match_substring_regex(bare, _spelling(mark))).sum() for mark in ".,")
+    return None if point == comma else "." if point > comma else ","
+
+
+def either_way(column: Any, marks: str) -> Any:
+    """Cells like 1.234, which is either about one or over a thousand."""
+    return pc.match_substring_regex(_bare(column), rf"^[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$")
 
 
 def decimals(column: Any, mark: str | None) -> Any:
-    """With no `mark`, a point is decimal, and a comma that could be either is refused."""
-    bare = _bare(column)
+    """With no `mark`, a number that depends on it is refused."""
     if mark is None:
         refuse_any(
-            pc.match_substring_regex(bare, r"^[-+]?[1-9]\d{0,2},\d{3}$"),
-            'could have a decimal comma or a thousands comma. Set decimal = "," or decimal = ".".',
+            either_way(column, ".,"),
+            'could be over a thousand or have three decimals. Set decimal = "," or decimal = ".".',
         )
-    mark = mark or "."
+    bare, mark = _bare(column), mark or "."
     wrong = as_mask(pc.invert(pc.match_substring_regex(bare, _spelling(mark))))
     if wrong.any():
         at, other = int(wrong.argmax()), "," if mark == "." else "."
@@ -109,6 +111,12 @@ def written_out(column: Any, what: str) -> Any:
     if all(len(value.as_tuple().digits) <= 6 and value.adjusted() >= 11 for value in values):
         refuse_any(scientific, f"is {what} whose last digits a spreadsheet cut off. Use the original file.")
     return pc.replace_with_mask(column, scientific, pa.array([f"{value:f}" for value in values]))
+
+
+def ungrouped(column: Any) -> Any:
+    """Ids or times without the marks that a spreadsheet put between their thousands."""
+    grouped = pc.match_substring_regex(column, rf"^({GROUPED}|\d{{1,3}},\d{{3}})$")
+    return pc.if_else(grouped, pc.replace_substring_regex(column, r"\D", ""), column)
 
 
 def whole_numbers(column: Any) -> Any:

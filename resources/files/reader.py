@@ -17,7 +17,7 @@ from resources.errors import FileError
 from resources.files import spacing
 from resources.files.archives import Content, content_of
 from resources.files.containers import grids_of
-from resources.files.grid import LINE, UNTERMINATED, BadCell, Grid, Unreadable, as_text
+from resources.files.grid import CELLS, LINE, UNTERMINATED, BadCell, Grid, Unreadable, as_text
 from resources.files.last_line import looks_cut
 from resources.files.matching import Match, match_layout
 from resources.files.names import REQUIRED
@@ -134,7 +134,9 @@ class RecordFile:
             yield _reversed(held)
 
     def _blocks(self, match: Match) -> Iterator[pa.Table]:
-        for block in tidy(self._grid.blocks(match.first, wanted_columns(match, self._grid.text)), match):
+        for block in tidy(
+            self._grid.blocks(match.first, wanted_columns(match, bool(self._grid.separator))), match
+        ):
             if "symbol" in match.fields and self._request.skip_symbols:
                 skipped = pa.array(sorted(self._request.skip_symbols), pa.string())
                 block = block.filter(pc.invert(pc.is_in(cells(block, match.fields["symbol"]), skipped)))
@@ -148,7 +150,7 @@ class RecordFile:
         timeline = Timeline(
             match, options, lambda: self._blocks(match), step=self.step, exchange_hours=request.exchange_hours
         )
-        values = Values(match, options.decimal, lambda: self._blocks(match))
+        values = Values(match, self._grid, options.decimal, lambda: self._blocks(match))
         usually = match.layout.stamped_at_close or timeline.field == "close_time"
         self.stamped_at_close = options.stamp == "close" if options.stamp else usually
         parts = {s: f for s, f in match.symbols.items() if s not in request.skip_symbols}
@@ -178,9 +180,7 @@ class RecordFile:
             short = np.where(wall % SECOND >= 0.999 * SECOND, -wall % SECOND, 0)
             instants, wall = instants + short, wall + short
         symbols = as_text(cells(block, match.fields["symbol"])) if "symbol" in match.fields else None
-        self._settle_step(
-            spacing.bar_spacing(instants, symbols), _stated_length(block, times, match, timeline)
-        )
+        self._settle_step(spacing.bar_spacing(instants, symbols), _stated_length(block, match, timeline))
         dated = wall % DAY == 0
         if at_close:
             if self.step is None:
@@ -211,7 +211,7 @@ class RecordFile:
     def _check_last_line(self, block: pa.Table, match: Match) -> None:
         """Only the last cell is in doubt: a line that lacks a cell has been refused already."""
         at = match.width - 1
-        if at not in match.used or block["cells"][-1].as_py() > match.width:
+        if at not in match.used or block[CELLS][-1].as_py() > match.width:
             return
         *earlier, last = cells(block, at)[-1000:].to_pylist()
         is_price = any(match.fields.get(name) == at for name in PRICES) and "symbol" not in match.fields
@@ -259,7 +259,7 @@ class RecordFile:
             ) from None
 
 
-def _stated_length(block: pa.Table, times: Times, match: Match, timeline: Timeline) -> int | None:
+def _stated_length(block: pa.Table, match: Match, timeline: Timeline) -> int | None:
     """The length of a bar, where the file has closing times too and they agree on one."""
     if "close_time" not in match.fields or timeline.field == "close_time":
         return None

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from resources.files.grid import BadCell, as_mask, refuse_any
-from resources.files.numbers import written_out
+from resources.files.layouts import GROUPED
+from resources.files.numbers import ungrouped, written_out
 from resources.records import pc
 from resources.times import DAY, HOUR, MICROSECOND, MILLISECOND, MINUTE, SECOND
 
@@ -88,6 +89,8 @@ def read_stamps(column: Any, time_format: str | None, date_order: Callable[[], s
     if pa.types.is_timestamp(column.type):
         return _typed(column)
     refuse_any(pc.equal(column, ""), "is empty, but a record needs a time. Mend or delete the line.")
+    if re.fullmatch(GROUPED, column[0].as_py()):
+        column = ungrouped(column)
     first = column[0].as_py()
     if time_format and "%" in time_format:
         stamps = _from_parts(
@@ -95,7 +98,7 @@ def read_stamps(column: Any, time_format: str | None, date_order: Callable[[], s
         )
     elif not time_format and re.fullmatch(rf"{_PACKED_NUMBER}(\.0)?|\d{{8}}\D.*:.*|\d{{8}}[T _-]\d.*", first):
         stamps = _from_parts(_parts(pc.replace_substring_regex(column, r"^(\d+)\.0$", r"\1"), _PACKED))
-    elif time_format or re.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?|\d{1,3}([, .\xa0]\d{3}){3,}", first):
+    elif time_format or re.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?", first):
         stamps = _counted(column, time_format)
     else:
         stamps = _iso(column) or _parted(column, date_order)
@@ -117,8 +120,6 @@ def _typed(column: Any) -> Stamps:
 def _counted(column: Any, unit_name: str | None) -> Stamps:
     fraction: np.ndarray | int = 0  # in billionths of the unit
     if not pc.all(pc.ascii_is_decimal(column)).as_py():
-        grouped = pc.match_substring_regex(column, r"^\d{1,3}([, .\x{a0}]\d{3}){3,}$")
-        column = pc.if_else(grouped, pc.replace_substring_regex(column, r"\D", ""), column)
         parts = _parts(written_out(column, "a time"), r"^(?P<whole>-?\d+)(?:[.,](?P<fraction>\d*))?$")
         column = parts["whole"]
         fraction = _billionths(parts["fraction"]) * np.where(as_mask(pc.starts_with(column, "-")), -1, 1)

@@ -91,7 +91,9 @@ def _repeats_header(block: pa.Table, match: Match, suspects: np.ndarray) -> Any:
 def _is_footer(row: dict[str, str], match: Match, time: str) -> bool:
     label = row.get("0", "")
     if _TOTAL.match(label) or _TOTAL.match(row.get(time, "")):
-        is_symbol = match.fields.get("symbol") == 0 and re.search(r"\d", row.get(time, "0"))
+        is_symbol = (
+            match.fields.get("symbol") == 0 and label.isupper() and re.search(r"\d", row.get(time, "0"))
+        )
         return not is_symbol
     others = [cell for name, cell in row.items() if name != "0"]
     return time in row and bool(_SENTENCE.match(label)) and not any(others) and not _is_date(label)

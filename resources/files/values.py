@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from resources.files import numbers
-from resources.files.grid import BadCell, as_text, refuse_any
+from resources.files.grid import BadCell, Grid, as_mask, as_text, refuse_any
 from resources.files.matching import Match
 from resources.files.timeline import cells
 from resources.records import pc
@@ -29,29 +30,49 @@ _BUYER_IS_MAKER = {
 
 
 class Values:
-    def __init__(self, match: Match, mark: str | None, blocks: Callable[[], Iterator[pa.Table]]) -> None:
-        self.match, self.given_mark, self.blocks = match, mark, blocks
+    def __init__(
+        self, match: Match, grid: Grid, mark: str | None, blocks: Callable[[], Iterator[pa.Table]]
+    ) -> None:
+        self.match, self.grid, self.given_mark, self.blocks = match, grid, mark, blocks
         self.numeric = (*match.layout.kind.decimals, "trade_count")
         self.fixed_point: bool | None = None
 
     @cached_property
     def mark(self) -> str | None:
-        """The file's decimal mark. Only a file with a number that is not plain needs to be searched for it."""
+        """The file's decimal mark. None where every number that has one could be read both ways."""
+        if self.given_mark:
+            return self.given_mark
         sets = self.match.symbols.values() or [self.match.fields]
-        places = [at for fields in sets for field, at in fields.items() if field in self.numeric]
-        found = (numbers.decimal_mark(as_text(cells(block, at)) for at in places) for block in self.blocks())
-        return self.given_mark or next(filter(None, found), None)
+        places = {at: field for fields in sets for field, at in fields.items() if field in self.numeric}
+        head = [row.cells for row in self.grid.head[self.match.first :]]
+
+        def in_head(wanted: Callable[[int], bool]) -> Any:
+            return pa.array([cell for row in head for at, cell in enumerate(row) if wanted(at)], pa.string())
+
+        samples = chain(
+            [[in_head(places.__contains__)]],
+            ([as_text(cells(block, at)) for at in places] for block in self.blocks()),
+            [[in_head(lambda at: at not in self.match.used)]],
+        )
+        if evident := next(filter(None, map(numbers.decimal_mark, samples)), None):
+            return evident
+        return _customary_mark(
+            in_head(lambda at: places.get(at) in PRICES),
+            in_head(lambda at: at in places and places[at] not in PRICES),
+            self.grid.separator,
+        )
 
     def read(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
         text = {field: as_text(cells(block, at)) for field, at in fields.items() if field in _READ}
         plain = {field: numbers.is_plain(text[field]) for field in self.numeric if field in text}
-        # Beside "1,5", a plain "1.234" is more than a thousand.
-        mark = self.mark if not all(plain.values()) or "mark" in vars(self) else self.given_mark
+        # Where commas do not part the cells, a plain 1.234 may still be over a thousand.
+        clean = all(plain.values()) and self.grid.separator in (None, ",") and "mark" not in vars(self)
+        mark = (self.given_mark or ".") if clean else self.mark
         values = {}
         for field, column in text.items():
             try:
                 if field in plain:
-                    column = column if plain[field] and mark != "," else numbers.decimals(column, mark)
+                    column = column if plain[field] and mark == "." else numbers.decimals(column, mark)
                     values[field] = self._scaled(field, column)
                 elif field in ("side", "buyer_is_maker") and "side" not in values:
                     words = _SIDES | dict(self.match.layout.sides) if field == "side" else _BUYER_IS_MAKER
@@ -84,6 +105,21 @@ _READ = {
 }
 
 
+def _customary_mark(prices: Any, sizes: Any, separator: str | None) -> str | None:
+    """For a file in which no number tells. Prices often have three decimals, but sizes are often thousands."""
+    every = pa.concat_arrays([prices, sizes])
+    mark = "," if as_mask(numbers.either_way(every, ",")).any() else "."
+    if mark == "." and separator in (None, ","):
+        return mark
+    if mark == "," and separator != ";":
+        return None
+    if pc.any(pc.match_substring_regex(every, r"^\d{4,}$")).as_py():  # so thousands are not marked
+        return mark
+    doubtful = prices.filter(numbers.either_way(prices, mark))
+    all_round = len(doubtful) and pc.all(pc.ends_with(doubtful, "0")).as_py()
+    return None if all_round or as_mask(numbers.either_way(sizes, mark)).any() else mark
+
+
 def _sides(column: Any, words: Mapping[str, str | None], field: str) -> Any:
     coded = pc.dictionary_encode(column)
     seen = [word.casefold() for word in coded.dictionary.to_pylist()]
@@ -103,10 +139,7 @@ def _ids(column: Any) -> Any:
     # Whole numbers that went through a spreadsheet or a float column. A hexadecimal id may look like one.
     if not pc.any(pc.match_substring_regex(column, "[a-df-zA-DF-Z]")).as_py():
         column = numbers.written_out(column, "an id")
-    grouped = pc.match_substring_regex(
-        column, r"^\d{1,3}((,\d{3})+|(\.\d{3}){2,}|([ \x{a0}\x{202f}]\d{3})+)$"
-    )
-    column = pc.if_else(grouped, pc.replace_substring_regex(column, r"\D", ""), column)
+    column = numbers.ungrouped(column)
     return numbers.without_nothing(pc.replace_substring_regex(column, r"^(\d+)[.,]0+$", r"\1"))
 
 

@@ -1,0 +1,1 @@
+"""`marketdata add`: from files to the feeds that load them."""

@@ -1,0 +1,106 @@
+"""The commands that start from files: `inspect` and `add`."""
+
+import sys
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from resources.errors import UsageError, suggestion
+from resources.kinds import Kind
+
+if TYPE_CHECKING:
+    from resources.files.reader import ReadRequest
+
+_Kind = Annotated[Kind | None, typer.Option(case_sensitive=False, help="Where the columns do not tell.")]
+_Layout = Annotated[str | None, typer.Option(help="A layout's name, where several fit.")]
+_Timezone = Annotated[str | None, typer.Option(help="The zone of times that carry none.")]
+_Timeframe = Annotated[str | None, typer.Option(help="The length of a bar, like 1m.")]
+_Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting of a feed, like date_order=dmy."),
+]
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A file of candles, trades or quotes.")],
+    kind: _Kind = None,
+    layout: _Layout = None,
+    timezone: _Timezone = None,
+    timeframe: _Timeframe = None,
+    settings: _Settings = None,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Print every record.")] = False,
+) -> None:
+    """Show how a file is read. It needs no settings and no database."""
+    from marketdata_assets.inspection import json_lines, summary
+    from resources.files.reader import open_records
+
+    given = _given(settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe)
+    request = _request(given)
+    if not file.is_file():
+        raise UsageError(
+            f"{file} is a folder. Give one file." if file.is_dir() else f"There is no file {file}."
+        )
+    with open_records(file, request) as records:
+        if jsonl:
+            sys.stdout.writelines(json_lines(records, file))
+        else:
+            print(summary(records, file))
+
+
+def add(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or patterns.")],
+    name: Annotated[str | None, typer.Option(help="The feed's name.")] = None,
+    symbol: Annotated[str | None, typer.Option(help="The symbol of files with no symbol column.")] = None,
+    calendar: Annotated[str | None, typer.Option(help='"24/7", "FX" or an exchange like XNYS.')] = None,
+    kind: _Kind = None,
+    layout: _Layout = None,
+    timezone: _Timezone = None,
+    timeframe: _Timeframe = None,
+    settings: _Settings = None,
+) -> None:
+    """Add a feed for these files to the settings, and print what was chosen."""
+    from marketdata_assets.adding.command import add_feeds
+
+    given = _given(
+        settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe, calendar=calendar
+    )
+    print(add_feeds(paths, _request(given), given, name=name, symbol=symbol))
+
+
+def _given(pairs: list[str] | None, **options: str | None) -> dict[str, Any]:
+    """The settings on the command line. A value is TOML, or else plain text."""
+    given: dict[str, Any] = {}
+    for pair in pairs or ():
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise UsageError(f"--set {pair}: write a key and a value, like --set date_order=dmy.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            value = text
+        key = key.replace("-", "_")
+        given[key] = text if key == "sheet" and not isinstance(value, str) else value
+    return given | {key: str(value) for key, value in options.items() if value}
+
+
+def _request(given: dict[str, Any]) -> "ReadRequest":
+    from pydantic import ValidationError
+
+    from resources.calendar_names import ALWAYS_OPEN
+    from resources.files.reader import ReadRequest
+    from resources.settings.model import Feed
+
+    if unknown := next((key for key in given if key not in Feed.model_fields), None):
+        raise UsageError(f"{unknown}: unknown setting.{suggestion(unknown, Feed.model_fields)}")
+    rest = {"name": "-", "kind": Kind.CANDLES, "provider": "files", "venue": "-", "start": "2000-01-01"}
+    try:
+        feed = Feed.model_validate(rest | given)
+    except ValidationError as failure:
+        problems = (
+            f"{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}" for error in failure.errors()
+        )
+        raise UsageError("\n".join(problems)) from None
+    kind = feed.kind if "kind" in given else None
+    return ReadRequest(kind, feed, feed.step or None, exchange_hours=feed.calendar != ALWAYS_OPEN)
