@@ -46,8 +46,8 @@ def choose_calendar(files: Sequence[Surveyed], hint: str | None) -> Fit:
         fit = fit_hours(times, one.step, [hint] if hint else None, zoneless=one.zoneless)
     if fit is None:
         raise UsageError(
-            f"{one.path}: its times have no zone, and its market's hours do not show which it is. Give it, like "
-            "--timezone America/New_York. Most MetaTrader brokers keep the time of Europe/Athens."
+            f"{one.path}: its times have no zone, and its market's hours do not show which it is. "
+            "Give it, like --timezone America/New_York. Most MetaTrader brokers keep the time of Europe/Athens."
         )
     return fit
 
@@ -61,7 +61,7 @@ def check_step(file: Surveyed) -> None:
         )
     if DAY % file.step or file.step % SECOND:
         raise UsageError(
-            f"{file.path}: its bars are {timeframe_name(file.step)} apart, but a timeframe must divide a day. "
+            f"{file.path}: its bars are {timeframe_name(file.step)} apart, which does not divide a day. "
             "If they are shorter bars with some left out, say so, like --timeframe 1m."
         )
 
@@ -188,6 +188,6 @@ def _note_unfinished_day(proposal: Proposal, files: Sequence[Surveyed], calendar
     trading = calendar.hours.trim(calendar.span_of(end))
     if step and step < DAY and trading and (stop := max(file.last for file in files) + step) < trading.end:
         proposal.notes.append(
-            f"The bars stop at {format_time(stop)}, before {end} is over, so the rest of that day is missing. "
+            f"The bars stop at {format_time(stop)}, before {end} is over, so the rest of it is missing. "
             "Make end a day earlier, or accept the gap with `marketdata gaps accept`."
         )

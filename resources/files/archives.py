@@ -31,6 +31,7 @@ _NOTES = (".txt", ".md", ".pdf", ".html")
 @dataclass(frozen=True)
 class Content:
     path: Path
+    size: int  # when it was opened
     packing: str | None = None
     member: str | None = None
     workbook: bool = False
@@ -48,7 +49,7 @@ class Content:
                 stream = stack.enter_context(archive.open(self.member))
             elif self.packing:
                 unpacked = stack.enter_context(dict(_COMPRESSIONS.values())[self.packing](stream))
-                stream = stack.enter_context(io.BufferedReader(_Metered(unpacked, self.path.stat().st_size)))
+                stream = stack.enter_context(io.BufferedReader(_Metered(unpacked, self.size)))
             yield stream
 
 
@@ -79,27 +80,28 @@ def _check_expansion(packed: int, unpacked: int) -> None:
 
 def content_of(path: Path) -> Content:
     """What the file holds, told from its first bytes and never from its name."""
+    size = path.stat().st_size
     _verify_checksum(path)
     with path.open("rb") as stream:
         magic = stream.read(8)
     if not magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         packing = next((name for start, (name, _) in _COMPRESSIONS.items() if magic.startswith(start)), None)
-        return Content(path, packing, workbook=magic.startswith(b"\xd0\xcf\x11\xe0"))
+        return Content(path, size, packing, workbook=magic.startswith(b"\xd0\xcf\x11\xe0"))
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
-    _check_expansion(path.stat().st_size, sum(member.file_size for member in members))
+    _check_expansion(size, sum(member.file_size for member in members))
     if any(member.flag_bits & 1 for member in members):
         raise Unreadable("it is protected by a password. Unpack it first.")
     names = [member.filename for member in members]
     if _WORKBOOK_PARTS.intersection(names):
-        return Content(path, workbook=True)
+        return Content(path, size, workbook=True)
     names = [name for name in names if not re.search(r"(^|/)(\.[^./]|__MACOSX/)|\.CHECKSUM$", name)]
     # Vendors pack a report or a licence beside the data.
     notes = [m.filename for m in members if m.filename.lower().endswith(_NOTES)]
     names = [name for name in names if name not in notes] or names
     if len(names) != 1:
         raise Unreadable(f"it holds {len(names)} files, not one. Unpack it, and give the files inside.")
-    return Content(path, "zip", names[0])
+    return Content(path, size, "zip", names[0])
 
 
 def _verify_checksum(path: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from resources.files.archives import Content, content_of
 from resources.files.columnar import feather_grid, parquet_grid
-from resources.files.delimited import delimited_grid, encoding_of
+from resources.files.delimited import START_BYTES, delimited_grid, encoding_of
 from resources.files.grid import Grid, Unreadable
 from resources.files.json_rows import json_grid
 from resources.files.workbooks import sheet_grids
@@ -23,7 +23,7 @@ def grids_of(content: Content, options: FileOptions, stack: ExitStack) -> dict[s
     if content.workbook:
         return sheet_grids(content.path, options.sheet)
     with content.open() as stream:
-        start = stream.read(1 << 16)
+        start = stream.read(START_BYTES)
     if content.packing and start.startswith(_SEEKING):
         unpacked = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "unpacked"
         with content.open() as stream, unpacked.open("wb") as copy:

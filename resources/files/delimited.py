@@ -21,11 +21,10 @@ from resources.files.grid import CELLS, LINE, UNTERMINATED, Grid, Row, Unreadabl
 from resources.records import pc
 
 CHUNK_BYTES = 6_000_000
+START_BYTES = 1 << 16
 _SEPARATORS = ",;\t|"
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp949", "gb18030", "big5", "cp932"),
-)
+_WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_OTHER_SCRIPTS = ("cp1251", "cp949", "gb18030", "big5", "cp932")
 
 
 class _Chunk(NamedTuple):
@@ -36,8 +35,12 @@ class _Chunk(NamedTuple):
 
 def encoding_of(start: bytes) -> str:
     # Rows of figures say nothing about an encoding, and would drown the few words that do.
-    telling = b"\n".join(line for line in start.split(b"\n") if not line.isascii() or b"\0" in line)
-    return chardet.detect(telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    lines = start.split(b"\n")
+    whole = lines[:-1] if len(start) == START_BYTES else lines
+    telling = b"\n".join(line for line in whole if not line.isascii() or b"\0" in line)
+    # A lone € or £ is no word in another script.
+    candidates = _WESTERN + _OTHER_SCRIPTS * bool(re.search(rb"[\x80-\xff]{3}", telling))
+    return chardet.detect(telling, include_encodings=candidates)["encoding"] or "utf-8"
 
 
 def delimited_grid(content: Content, encoding: str, separator: str | None) -> Grid:
@@ -86,7 +89,7 @@ def _chunks(content: Content, encoding: str, size: int) -> Generator[_Chunk]:
             too_long = np.diff(ends, prepend=-1, append=len(data)) > limits.LINE_BYTES + 1
             if too_long.any():
                 raise Unreadable(
-                    f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. A record goes on each line.",
+                    f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. Give one record a line.",
                     line=line + int(too_long.argmax()),
                 )
             if not following:
@@ -180,5 +183,8 @@ def _irregular(chunk: _Chunk, separator: str, wanted: Sequence[int]) -> pa.Table
     blocks = [block_of([], wanted).append_column(CELLS, pa.array([], pa.int32()))]
     while some := list(islice(rows, 10_000)):
         counts = pa.array([len(row.cells) for row in some], pa.int32())
+        for _, cells in some:  # the last wanted column stands for all that follow it
+            if len(cells) > wanted[-1] + 1:
+                cells[wanted[-1]] = "".join(cells[wanted[-1] :])
         blocks.append(block_of(some, wanted).append_column(CELLS, counts))
     return pa.concat_tables(blocks)

@@ -33,7 +33,7 @@ class Named(NamedTuple):
 
     @property
     def evident(self) -> bool:
-        """Tickers are written in capitals or digits. Another word may be only what someone called the file."""
+        """Tickers are written in capitals or digits. Another word may be any name for the file."""
         return self.symbol.isascii() and self.symbol == self.symbol.upper()
 
 

@@ -37,7 +37,7 @@ class BadCell(Exception):
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(problem)
         self.index = index
-        # Filled in on the way up: the field, unless it is the time; the block, unless it is the one being read.
+        # Filled in on the way up: the field, if not the time; the block, if not the one being read.
         self.field: str | None = None
         self.block: pa.Table | None = None
 

@@ -1,9 +1,47 @@
 """Whether a last line with no line end is whole, or was cut off inside its last cell."""
 
 import re
+import time
 from collections.abc import Sequence
 
+import pyarrow as pa
+
+from resources.files.archives import Content
+from resources.files.grid import CELLS, LINE, Unreadable
+from resources.files.matching import Match
+from resources.files.timeline import cells
+from resources.files.values import PRICES
+
+# How long the file must have rested before such a line is believed.
+QUIET_SECONDS = 2
 _NUMBER = re.compile(r"[-+$]?(\d*)(?:([.,])(\d*))?")
+
+
+def check_last_line(block: pa.Table, match: Match, content: Content) -> None:
+    """Only the last cell is in doubt: a line that lacks a cell has been refused already."""
+    at = match.width - 1
+    if at not in match.used or block[CELLS][-1].as_py() > match.width:
+        return
+    *earlier, last = cells(block, at)[-1000:].to_pylist()
+    line, column = block[LINE][-1].as_py(), match.column_name(at)
+    if at == match.fields.get("symbol"):
+        cut = last not in earlier and any(symbol.startswith(last) for symbol in earlier[-1:])
+    else:
+        price = "symbol" not in match.fields and any(match.fields.get(name) == at for name in PRICES)
+        cut = looks_cut(last, earlier, price=price)
+    if cut:
+        raise Unreadable(
+            f"the file ends in {last!r} with no line end, and looks cut off there. "
+            "Copy it again or, if the value is whole, end the line.",
+            line=line,
+            column=column,
+        )
+    if content.packing:
+        return
+    if 0 <= (age := time.time() - content.path.stat().st_mtime) < QUIET_SECONDS:
+        time.sleep(QUIET_SECONDS - age)
+    if content.path.stat().st_size != content.size:
+        raise Unreadable("the file is still being written. Try again when it is whole.", line=line)
 
 
 def looks_cut(last: str, earlier: Sequence[str], *, price: bool) -> bool:

@@ -46,6 +46,7 @@ class Layout:
     zone: str | None = None
     date_order: str | None = None
     stamped_at_close: bool = False
+    states_step: bool = False  # by its closing times
     dense_ids: bool = False
     # Whole-number prices count units of this many decimal places.
     fixed_point: int = 0
@@ -75,7 +76,8 @@ LAYOUTS = (
         "binance-klines",
         CANDLES,
         "open_time close_time taker_buy_volume",
-        cells=f"time:moment {_OHLC} volume close_time:moment quote_volume trade_count taker_buy_volume - -:any",
+        cells=f"time:moment {_OHLC} volume close_time:moment quote_volume trade_count taker_buy_volume - -",
+        states_step=True,
         zone="UTC",
     ),
     Layout(
@@ -118,7 +120,7 @@ LAYOUTS = (
     Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
     Layout("kraken", TRADES, cells="time:seconds price size"),
     Layout("kraken", TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
-    Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:any price size -"),
+    Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
     Layout("metatrader", CANDLES, "date tickvol", cells=f"date:date time:clock {_OHLC} volume - -"),
     Layout("metatrader", CANDLES, cells=f"date:date time:clock {_OHLC} volume"),
     Layout("metatrader", CANDLES, cells=f"time:moment {_OHLC} volume:count -:count", fallback=True),
@@ -130,8 +132,8 @@ LAYOUTS = (
     replace(_NINJATRADER, cells="time:packed price size"),
     replace(_NINJATRADER, cells="time:packed price - - size"),
     replace(_NINJATRADER, kind=QUOTES, cells="time:packed - bid ask -", fallback=True),
-    replace(_HISTDATA, cells=f"time:packed {_OHLC} -:zero"),
-    replace(_HISTDATA, cells=f"date:date time:clock {_OHLC} -:zero", fallback=True),
+    replace(_HISTDATA, cells=f"time:packed {_OHLC} volume:zero"),
+    replace(_HISTDATA, cells=f"date:date time:clock {_OHLC} volume:zero", fallback=True),
     replace(_HISTDATA, kind=QUOTES, cells="time:packed bid ask -:zero"),
     Layout("nasdaq", CANDLES, "date close/last", date_order="mdy"),
     Layout("yahoo", CANDLES, "date adj_close"),

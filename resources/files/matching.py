@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from resources.errors import suggestion
 from resources.files.grid import Row, Unreadable
@@ -13,6 +13,7 @@ from resources.kinds import Kind
 from resources.settings.file_options import FileOptions
 
 _TIMES = ("time", "date", "close_time")
+_WIDE_LABELS = ("ticker", "date", "datetime")
 _EXAMPLES = {
     Kind.CANDLES: 'columns = { time = "When", open = "First", high = 3, low = 4, close = 5 }',
     Kind.TRADES: 'columns = { time = "When", price = "Rate", size = 3 }',
@@ -43,6 +44,8 @@ def match_layout(head: Sequence[Row], kind: Kind | None, options: FileOptions, f
     by_name = any(isinstance(column, str) and column for column in given.values())
     kinds = [kind] if kind else list(Kind)
     for at, row in enumerate(head):
+        if at == 0 and row.cells == [str(number) for number in range(len(row.cells))]:
+            continue  # pandas numbers columns that have no names
         if not is_data(row.cells):
             if match := _by_header(head, at, kinds, options):
                 return match
@@ -57,14 +60,15 @@ def _by_position(
     cells = head[first].cells
     width = len(cells)
     given = {field: int(at) - 1 for field, at in (options.columns or {}).items() if at}
-    if any(is_data(row.cells) and len(row.cells) * 2 > width for row in head[:first]):
+    above = [row.cells for row in head[:first] if row.cells[:3] != ["0", "1", "2"]]
+    if any(is_data(title) and len(title) * 2 > width for title in above):
         return None  # taking a damaged first record for a title would lose it
     if given and max(given.values()) >= width:
         return None
     for kind in kinds:
         if not _lacking(kind, given):
             return Match(Layout("columns", kind), (), width, first, _own(kind, given), {})
-    if first and options.layout == "auto" and sum(map(bool, head[first - 1].cells)) >= max(3, width - 1):
+    if above and options.layout == "auto" and sum(map(bool, above[-1])) >= max(3, width - 1):
         return None  # a header that was not understood may say that the order is another
     if not (layout := headerless_layout(head[first:], kinds, options.layout, file_name)):
         return None
@@ -84,7 +88,7 @@ def _lacking(kind: Kind, fields: Mapping[str, int]) -> list[str]:
 
 def _by_header(head: Sequence[Row], at: int, kinds: list[Kind], options: FileOptions) -> Match | None:
     header = head[at].cells
-    first = next((n for n in range(at + 1, len(head)) if _has_figures(head[n].cells)), len(head))
+    first = _first_below(head, at)
     data = [row.cells + [""] * (len(header) - len(row.cells)) for row in head[first:]]
     # yfinance puts the tickers in a row of their own, above or below the names.
     beside = [head[n].cells for n in (at - 1, at + 1) if 0 <= n < len(head)]
@@ -119,9 +123,16 @@ def _named_width(header: Sequence[str], data: Sequence[Sequence[str]]) -> int:
     return width
 
 
-def _has_figures(cells: Sequence[str]) -> bool:
-    """False for a row of units or of more names."""
-    return not cells[0].startswith("#") and any(re.match(r"\W*\d|\w{3,9}\.? \d", cell) for cell in cells)
+def _first_below(head: Sequence[Row], at: int) -> int:
+    """Where the data begins: past any comments, and a full row or two of units or more names."""
+    below = [n for n in range(at + 1, len(head)) if not re.match(r"#( |$)", head[n].cells[0])]
+    for n in below[:3]:
+        cells = head[n].cells
+        if any(re.match(r"\W*\d|\w{3,9}\.? \d", cell) for cell in cells):
+            return n
+        if len(cells) < len(head[at].cells):
+            break
+    return below[0] if below else len(head)
 
 
 def _named_layout(header: Sequence[str], kind: Kind, wanted: str) -> Layout:
@@ -167,9 +178,8 @@ def _fields(
     if layout.only and folded(layout.only[0]) in names:
         fields["only"] = names.index(folded(layout.only[0]))
     if layout.kind is Kind.CANDLES and "volume" not in fields and "volume" not in given:
-        fields |= _volumes_by_currency(
-            names, data[0][fields["symbol"]] if data and "symbol" in fields else ""
-        )
+        pair = next((cells[fields["symbol"]] for cells in data if "symbol" in fields), "")
+        fields |= _volumes_by_currency(names, pair)
     return _settle_times(fields, names, data, set(given))
 
 
@@ -220,8 +230,8 @@ def _refuse_twins(match: Match, data: Sequence[Sequence[str]], options: FileOpti
         for other in (n for n, name in enumerate(names) if name == names[at] and n != at):
             if other not in match.fields.values() and any(cells[at] != cells[other] for cells in data):
                 raise Unreadable(
-                    f"columns {at + 1} ({match.header[at]}) and {other + 1} ({match.header[other]}) could each "
-                    f"be the {field}. Choose one, like columns = {{ {field} = {at + 1} }}.",
+                    f"columns {at + 1} ({match.header[at]}) and {other + 1} ({match.header[other]}) "
+                    f"could each be the {field}. Choose one, like columns = {{ {field} = {at + 1} }}.",
                     line=line,
                 )
 
@@ -240,9 +250,10 @@ def _wide(head: Sequence[Row], at: int, tickers: Sequence[str], options: FileOpt
         symbols[ticker] = {field: columns[place] for field, place in fields.items()}
     if not symbols:
         return None
-    first = next((n for n in range(at + 1, len(head)) if _has_figures(head[n].cells[:1])), len(head))
-    match = Match(layout, tuple(header), len(header), first, {}, symbols)
-    return replace(match, fields=next(iter(symbols.values())))
+    first = next(
+        (n for n in range(at + 1, len(head)) if folded(head[n].cells[0]) not in _WIDE_LABELS), len(head)
+    )
+    return Match(layout, tuple(header), len(header), first, next(iter(symbols.values())), symbols)
 
 
 def _no_match(head: Sequence[Row], kinds: list[Kind], options: FileOptions, file_name: str) -> Unreadable:
@@ -269,8 +280,8 @@ def _no_match(head: Sequence[Row], kinds: list[Kind], options: FileOptions, file
         row = head[first]
         known = "any known layout" if options.layout == "auto" else f"the layout {options.layout}"
         return Unreadable(
-            f"it has no header, and its {len(row.cells)} columns do not fit {known}. Mend the line, or number "
-            "the columns from 1, like columns = { time = 1, price = 2, size = 3 }.",
+            f"it has no header, and its {len(row.cells)} columns do not fit {known}. Mend the line, or "
+            "number the columns from 1, like columns = { time = 1, price = 2, size = 3 }.",
             line=row.line,
         )
     lacking = {kind: _lacking(kind, _fields(row.cells, [], Layout("", kind), options)) for kind in kinds}

@@ -19,9 +19,9 @@ def _table(**fields: str) -> dict[str, tuple[str, ...]]:
 
 
 _TIME = """
-    timestamp datetime date_and_time time_stamp unix unix_timestamp unix_time epoch ts gmt_time utc_time time_utc
-    timestamp_utc datetime_utc utc local_time timestamp_ms time_ms ts_ms timestamp_us timestamp_ns time_msc
-    time trade_time created_time created_at t
+    timestamp datetime date_and_time time_stamp unix unix_timestamp unix_time epoch ts gmt_time utc_time
+    time_utc timestamp_utc datetime_utc utc local_time timestamp_ms time_ms ts_ms timestamp_us timestamp_ns
+    time_msc time trade_time created_time created_at t
     일시 시간 시각 체결시간 체결시각 时间 時間 日期时间 交易时间 成交时间 日時 時刻 время дата_и_время
     zeit uhrzeit zeitstempel heure hora
 """
@@ -87,9 +87,13 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
     ),
     Kind.QUOTES: _SHARED
     | _table(
-        time=f"received_at local_timestamp event_time ts_recv sip_timestamp {_TIME} ts_event transaction_time",
+        time=f"""
+            received_at local_timestamp event_time ts_recv sip_timestamp {_TIME} ts_event transaction_time
+        """,
         bid="bid bid_price best_bid_price best_bid bid_px bid_px_00 bid1 bp 매수호가 买价 买一价 покупка",
-        ask="ask ask_price best_ask_price best_ask ask_px ask_px_00 ask1 offer ap 매도호가 卖价 卖一价 продажа",
+        ask="""
+            ask ask_price best_ask_price best_ask ask_px ask_px_00 ask1 offer ap 매도호가 卖价 卖一价 продажа
+        """,
         bid_size="""
             bid_size bid_qty best_bid_qty best_bid_size bid_quantity bid_amount bid_volume bid_vol bid_sz
             bid_sz_00 bs 매수잔량 买量 买一量

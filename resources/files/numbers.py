@@ -41,7 +41,7 @@ def without_nothing(column: Any) -> Any:
 
 
 def _bare(column: Any) -> Any:
-    """Without currency signs, and with one spelling of digits, minus signs and the spaces between thousands."""
+    """Without currency signs, and with one spelling of digits, minus signs and spaces."""
     column = without_nothing(pc.utf8_normalize(column, "NFKC"))
     for pattern, replacement in (
         ("−", "-"),
@@ -102,7 +102,7 @@ def decimals(column: Any, mark: str | None) -> Any:
 
 
 def written_out(column: Any, what: str) -> Any:
-    """Ids or times with any exponent multiplied out. Spreadsheets cut those to six digits, which is refused."""
+    """Ids or times with any exponent multiplied out. Those that were cut to six digits are refused."""
     scientific = pc.match_substring_regex(column, r"^-?\d([.,]\d+)?[eE]\+?\d\d?$")
     if not pc.any(scientific).as_py():
         return column

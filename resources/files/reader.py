@@ -1,7 +1,6 @@
 """One reader for every layout: a file becomes Arrow tables of records, or a `FileError` that says why not."""
 
 import lzma
-import time
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Mapping
@@ -16,21 +15,17 @@ import pyarrow as pa
 from resources.errors import FileError
 from resources.files import spacing
 from resources.files.archives import Content, content_of
+from resources.files.bars import BarTimes, without_absent_bars
 from resources.files.containers import grids_of
-from resources.files.grid import CELLS, LINE, UNTERMINATED, BadCell, Grid, Unreadable, as_text
-from resources.files.last_line import looks_cut
+from resources.files.grid import LINE, UNTERMINATED, BadCell, Grid, Unreadable, as_text
+from resources.files.last_line import check_last_line
 from resources.files.matching import Match, match_layout
-from resources.files.names import REQUIRED
 from resources.files.tidy import tidy, wanted_columns
-from resources.files.timeline import Timeline, Times, cells
-from resources.files.values import PRICES, Values
+from resources.files.timeline import Timeline, cells
+from resources.files.values import Values
 from resources.kinds import Kind
 from resources.records import SCHEMAS, TIME, pc
 from resources.settings.file_options import FileOptions
-from resources.times import DAY, SECOND
-
-# A file whose last line has no end must have rested this long, in seconds, before that line is believed.
-QUIET_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -151,18 +146,19 @@ class RecordFile:
             match, options, lambda: self._blocks(match), step=self.step, exchange_hours=request.exchange_hours
         )
         values = Values(match, self._grid, options.decimal, lambda: self._blocks(match))
-        usually = match.layout.stamped_at_close or timeline.field == "close_time"
-        self.stamped_at_close = options.stamp == "close" if options.stamp else usually
+        bars = BarTimes(match, timeline, request.step or None)
+        self.stamped_at_close = bars.at_close
         parts = {s: f for s, f in match.symbols.items() if s not in request.skip_symbols}
         for block in self._blocks(match):
             if UNTERMINATED in block.column_names and block[UNTERMINATED][-1].as_py():
-                self._check_last_line(block, match)
+                check_last_line(block, match, self._content)
             with self._naming_cells(block, match, match.fields, timeline):
                 times = timeline.times(block)
             self.dates_only = bool(timeline.dates_only) and self.kind is Kind.CANDLES
             self.naive, self.zone = timeline.naive, timeline.zone
             if self.kind is Kind.CANDLES:
-                columns = self._bar_times(block, times, match, timeline)
+                columns = bars.columns(block, times)
+                self.step = bars.step
             else:
                 columns = {self.kind.time_field: pa.array(times.instants, TIME)}
             for symbol, fields in parts.items() if match.symbols else [(None, match.fields)]:
@@ -171,62 +167,7 @@ class RecordFile:
                 if symbol:
                     read["symbol"] = pa.repeat(symbol, len(block))
                 table = pa.table({n: read[n] for n in (*SCHEMAS[self.kind].names, "symbol") if n in read})
-                yield _without_absent_bars(table) if self.kind is Kind.CANDLES else table
-
-    def _bar_times(self, block: pa.Table, times: Times, match: Match, timeline: Timeline) -> dict[str, Any]:
-        instants, wall = times
-        at_close = self.stamped_at_close and not self.dates_only
-        if at_close:  # some write the last instant within the bar
-            short = np.where(wall % SECOND >= 0.999 * SECOND, -wall % SECOND, 0)
-            instants, wall = instants + short, wall + short
-        symbols = as_text(cells(block, match.fields["symbol"])) if "symbol" in match.fields else None
-        self._settle_step(spacing.bar_spacing(instants, symbols), _stated_length(block, match, timeline))
-        dated = wall % DAY == 0
-        if at_close:
-            if self.step is None:
-                raise Unreadable(
-                    'its bars are stamped at the close. Give their length, like timeframe = "1m".'
-                )
-            instants = instants - self.step
-            dated = np.full(len(wall), self.step == DAY) | ((wall - self.step) % DAY == 0)
-            wall = wall - 1
-        dates = pa.array((wall // DAY).astype(np.int32), pa.date32(), mask=~dated)
-        return {"open_time": pa.array(instants, TIME), "date": dates}
-
-    def _settle_step(self, gaps: np.ndarray, stated: int | None) -> None:
-        own = stated or spacing.likely_step(gaps) or (DAY if self.dates_only else None)
-        if not (step := self._request.step):
-            self.step = self.step or own
-        elif (
-            own
-            and own != step
-            and (stated or spacing.contradicts(gaps, step) or (self.dates_only and step < DAY))
-        ):
-            theirs, ours = spacing.timeframe_name(own), spacing.timeframe_name(step)
-            raise Unreadable(
-                f"its bars are {theirs} apart, but the timeframe is {ours}. "
-                "Correct timeframe, or narrow path so that it leaves this file out."
-            )
-
-    def _check_last_line(self, block: pa.Table, match: Match) -> None:
-        """Only the last cell is in doubt: a line that lacks a cell has been refused already."""
-        at = match.width - 1
-        if at not in match.used or block[CELLS][-1].as_py() > match.width:
-            return
-        *earlier, last = cells(block, at)[-1000:].to_pylist()
-        is_price = any(match.fields.get(name) == at for name in PRICES) and "symbol" not in match.fields
-        place = {"line": block[LINE][-1].as_py(), "column": match.column_name(at)}
-        if at != match.fields.get("symbol") and looks_cut(last, earlier, price=is_price):
-            raise Unreadable(
-                f"the file ends in {last!r} with no line end, and looks cut off there. "
-                "Copy it again or, if the value is whole, end the line.",
-                **place,
-            )
-        before = self._content.path.stat()
-        if not self._content.packing and 0 <= (age := time.time() - before.st_mtime) < QUIET_SECONDS:
-            time.sleep(QUIET_SECONDS - age)
-            if self._content.path.stat().st_size != before.st_size:
-                raise Unreadable("the file is still being written. Try again when it is whole.", **place)
+                yield without_absent_bars(table) if self.kind is Kind.CANDLES else table
 
     @contextmanager
     def _naming_cells(
@@ -257,31 +198,6 @@ class RecordFile:
                 column=" and ".join(map(match.column_name, places)),
                 symbols=[symbol] if symbol else [],
             ) from None
-
-
-def _stated_length(block: pa.Table, match: Match, timeline: Timeline) -> int | None:
-    """The length of a bar, where the file has closing times too and they agree on one."""
-    if "close_time" not in match.fields or timeline.field == "close_time":
-        return None
-    try:
-        opens, closes = (
-            timeline.stamps(column[:100]).wall
-            for column in (timeline.text(block), cells(block, match.fields["close_time"]))
-        )
-    except BadCell:  # the column is not stored, so it is no reason to refuse the file
-        return None
-    lengths, counts = np.unique(-((opens - closes) // SECOND) * SECOND, return_counts=True)
-    length = int(lengths[counts.argmax()])
-    # A bar that a halt cut short has no round length.
-    whole = length > 0 and (DAY % length == 0 or length % DAY == 0)
-    return length if whole and counts.max() * 2 > len(opens) else None
-
-
-def _without_absent_bars(table: pa.Table) -> pa.Table:
-    if not table["close"].null_count:
-        return table
-    priced = [table[name].is_valid().to_numpy() for name in REQUIRED[Kind.CANDLES]]
-    return table.filter(np.logical_or.reduce(priced))
 
 
 def _nanoseconds(table: pa.Table) -> np.ndarray:

@@ -20,7 +20,7 @@ def steps_between(times: np.ndarray, symbols: Any | None) -> np.ndarray:
 
 
 def is_newest_first(steps: np.ndarray) -> bool:
-    return np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0)
+    return bool(np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0))
 
 
 def bar_spacing(times: np.ndarray, symbols: Any | None) -> np.ndarray:
@@ -53,7 +53,7 @@ def contradicts(spacing: np.ndarray, step: int) -> bool:
         return True
     least = int(spacing.min())
     regular = np.count_nonzero(spacing == least) >= 0.6 * len(spacing) or least >= max(23 * HOUR, 3 * step)
-    return len(spacing) >= 10 and least >= 2 * step and regular
+    return len(spacing) >= 10 and least >= 2 * step and bool(regular)
 
 
 def timeframe_name(step: int) -> str:

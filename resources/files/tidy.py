@@ -19,12 +19,15 @@ ORDINAL = "ordinal"
 _TOTAL = re.compile(
     r"(grand )?(totals?|sum|summe|gesamt|average|합계|合计|總計|总计|合計|итого|всего)\b", re.IGNORECASE
 )
-_SENTENCE = re.compile(r"```|\x1a|[^\W\d]{2,}:? \S+ \S|[^\W\d]{2,}: |[*©]")
+_CLOSING_NOTE = re.compile(
+    r"```|\x1a|[*©]|(downloaded|exported|generated|copyright|disclaimer|source|notes?|end of)\b|数据来源",
+    re.IGNORECASE,
+)
 
 
 def wanted_columns(match: Match, text: bool) -> list[int]:
-    """Those in use; the first, where labels stand; and in text two past the last, to see that they are empty."""
-    return sorted({0, *match.used, *range(match.width, match.width + 2 * text)})
+    """Those in use; the first, where labels stand; and in text the one past the last, which must be empty."""
+    return sorted({0, *match.used, *[match.width] * text})
 
 
 def tidy(blocks: Iterable[pa.Table], match: Match) -> Iterator[pa.Table]:
@@ -96,11 +99,7 @@ def _is_footer(row: dict[str, str], match: Match, time: str) -> bool:
         )
         return not is_symbol
     others = [cell for name, cell in row.items() if name != "0"]
-    return time in row and bool(_SENTENCE.match(label)) and not any(others) and not _is_date(label)
-
-
-def _is_date(label: str) -> bool:
-    return bool(re.match(r"\w{3,9} \d\d?,? \d{4}", label))
+    return time in row and bool(_CLOSING_NOTE.match(label)) and not any(others)
 
 
 def _check_widths(block: pa.Table, match: Match) -> None:
@@ -108,10 +107,7 @@ def _check_widths(block: pa.Table, match: Match) -> None:
     if CELLS not in block.column_names:
         return
     counts = block[CELLS].to_numpy()
-    wrong = counts < match.width
-    spare = [name for name in _text_columns(block) if int(name) >= match.width]
-    for name in spare:
-        wrong |= as_mask(pc.not_equal(block[name], ""))
+    wrong = (counts < match.width) | as_mask(pc.not_equal(block[str(match.width)], ""))
     if wrong.any():
         at = int(wrong.argmax())
         count = int(counts[at])

@@ -12,7 +12,8 @@ from resources.files import zones
 from resources.files.grid import BadCell, as_text, refuse_any
 from resources.files.matching import Match
 from resources.files.spacing import is_newest_first, steps_between
-from resources.files.stamps import Stamps, evident_date_order, joined, read_stamps
+from resources.files.spellings import evident_date_order, joined
+from resources.files.stamps import Stamps, read_stamps
 from resources.files.tidy import ORDINAL
 from resources.kinds import Kind
 from resources.records import pc
@@ -113,7 +114,7 @@ class Timeline:
             refuse_any(
                 verdict < 0,
                 f"happened twice in {self.zone}, and the order of the rows does not tell which is meant. "
-                'Add the UTC offset to that hour\'s times, or set a timezone with no such hour, like "Etc/GMT+5".',
+                "Add the UTC offset to the times of that hour, like -05:00.",
             )
             instants = np.where(verdict == 1, late, instants)
         return Times(instants, wall)

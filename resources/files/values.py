@@ -106,7 +106,7 @@ _READ = {
 
 
 def _customary_mark(prices: Any, sizes: Any, separator: str | None) -> str | None:
-    """For a file in which no number tells. Prices often have three decimals, but sizes are often thousands."""
+    """Where no number tells. Prices often have three decimals, but sizes are often thousands."""
     every = pa.concat_arrays([prices, sizes])
     mark = "," if as_mask(numbers.either_way(every, ",")).any() else "."
     if mark == "." and separator in (None, ","):

@@ -14,7 +14,9 @@ def readings(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
         return wall, wall
     index = pd.DatetimeIndex(wall.view("datetime64[ns]"))
     one, other = (
-        index.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="NaT").values.view(np.int64)
+        index.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="NaT")
+        .to_numpy("datetime64[ns]")
+        .view(np.int64)
         for summer in (True, False)
     )
     return np.minimum(one, other), np.maximum(one, other)
@@ -24,12 +26,12 @@ def midnights(wall: np.ndarray, zone: str) -> np.ndarray:
     """When each day begins, also where its midnight is skipped or repeated."""
     index = pd.DatetimeIndex(wall.view("datetime64[ns]"))
     local = index.tz_localize(zone, ambiguous=np.full(len(wall), True), nonexistent="shift_forward")
-    return local.values.view(np.int64)
+    return local.to_numpy("datetime64[ns]").view(np.int64)
 
 
 def wall_clock(instants: np.ndarray, zone: str) -> np.ndarray:
     index = pd.DatetimeIndex(instants.view("datetime64[ns]"), tz="UTC")
-    return index.tz_convert(zone).tz_localize(None).values.view(np.int64)
+    return index.tz_convert(zone).tz_localize(None).to_numpy("datetime64[ns]").view(np.int64)
 
 
 def second_passes(wall: np.ndarray, symbols: np.ndarray, *, bars: bool) -> np.ndarray:

@@ -1,0 +1,159 @@
+"""What `add` chooses, and that the feed then loads with exactly its real holes."""
+
+import tomllib
+from datetime import date, timedelta
+
+import pandas as pd
+import pytest
+
+from marketdata_assets.adding.command import add_feeds
+from resources.errors import MarketdataError
+from resources.files.file_names import symbol_in
+from resources.files.reader import ReadRequest
+from tests.files.reading import bars, trades
+
+# New York's trading days from 2024-01-08 to 2024-01-26. The 15th was a holiday.
+DAYS = [f"2024-01-{day:02}" for day in (8, 9, 10, 11, 12, 16, 17, 18, 19, 22, 23, 24, 25, 26)]
+
+
+@pytest.fixture
+def add(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+
+    def run(*paths, name=None, symbol=None):
+        add_feeds(list(map(str, paths)), ReadRequest(), {}, name=name, symbol=symbol)
+        return tomllib.loads(project.file.read_text())["feeds"]
+
+    return run
+
+
+def holes(project, name):
+    project.load(name)
+    return [(symbol, start) for symbol, start, _, _, state in project.gaps(name) if state != "settled"]
+
+
+def minutes(day, first, last):
+    return pd.date_range(f"{day} {first}", f"{day} {last}", freq="5min")
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol"),
+    [
+        *(("BRK-B.csv", "BRK-B"), ("BRK.B.csv.gz", "BRK.B"), ("DATA.csv", "DATA"), ("7203.T.csv", "7203.T")),
+        *(("1000SHIBUSDT-1m-2024-01.zip", "1000SHIBUSDT"), ("2024-01-02_BTC-USD_trades.csv", "BTC-USD")),
+        *(("BINANCE_BTCUSDT, 60.csv", "BTCUSDT"), ("EURUSD_H1_201901020000.csv", "EURUSD")),
+        *(("my_AAPL (1).csv", "AAPL"), ("trades.csv", None), ("2024-01-02.csv", None), ("part2.csv", None)),
+    ],
+)
+def test_the_symbol_in_a_name(name, symbol):
+    named = symbol_in(name)
+    assert (named and named.symbol) == symbol
+
+
+def test_a_folder_of_tickers_is_one_feed_that_shows_its_real_hole(project, add):
+    project.write("data/OLD.csv", bars(*DAYS))
+    project.write("data/BRK-B.csv", bars(*DAYS[6:]))
+    project.write("data/ONE.csv", bars(DAYS[-1]))
+    project.write("data/HOLE.csv", bars(*DAYS[:7], *DAYS[8:]))
+    project.write("data/README.md", "Downloaded by hand.")
+    assert add("data") == {
+        "data_1d": {
+            **{"kind": "candles", "provider": "files", "venue": "xnys", "path": "data/{symbol}.csv"},
+            **{"timeframe": "1d", "calendar": "XNYS", "listed": "data"},
+            **{"start": date(2024, 1, 8), "end": date(2024, 1, 26)},
+        }
+    }
+    assert holes(project, "data_1d") == [("HOLE", "2024-01-18T05:00:00Z")]
+
+
+def test_another_exchanges_holiday_does_not_explain_a_missing_day(project, add):
+    project.write("A.csv", bars(*DAYS[:-1], "2024-01-29"))  # the 26th is Australia Day
+    assert add("A.csv")["a_1d"]["calendar"] == "XNYS"
+    assert holes(project, "a_1d") == [("A", "2024-01-26T05:00:00Z")]
+
+
+def test_a_symbol_that_only_stops_early_is_not_taken_for_delisted(project, add):
+    project.write("d/A.csv", bars(*DAYS))
+    project.write("d/B.csv", bars(*DAYS[:-2]))
+    add("d")
+    assert holes(project, "d_1d") == [("B", "2024-01-25T05:00:00Z")]
+
+
+def test_only_the_given_files_are_matched(project, add):
+    for symbol in "ABC":
+        project.write(f"d [1]/{symbol}.csv", bars(*DAYS))
+    add("d [1]/A.csv", "d [1]/B.csv")
+    project.load("d_1_1d")
+    assert project.sql("SELECT symbol, count(*) FROM ods.candles GROUP BY 1 ORDER BY 1") == [
+        ("A", 14),
+        ("B", 14),
+    ]
+
+
+def test_kinds_markets_and_rival_files_are_kept_apart(project, add):
+    project.write("d/AAPL.csv", bars(*DAYS))
+    project.write("d/DOGE.csv", bars(*(date(2024, 1, 8) + timedelta(n) for n in range(19))))
+    project.write("d/AAPL-trades.csv", trades("2024-01-08T15:00:00Z"))
+    for side in ("bid", "ask"):
+        project.write(f"d/EURUSD-{side}.csv", bars(*minutes("2024-01-09", "00:00Z", "23:55Z")))
+    assert sorted((feed["path"], feed["calendar"]) for feed in add("d").values()) == [
+        *(("d/AAPL-trades.csv", "24/7"), ("d/AAPL.csv", "XNYS"), ("d/DOGE.csv", "24/7")),
+        *(("d/EURUSD-ask.csv", "24/7"), ("d/EURUSD-bid.csv", "24/7")),
+    ]
+
+
+def test_local_times_that_fit_an_exchanges_hours_are_given_its_zone(project, add):
+    project.write("SPY.csv", bars(*(at for day in DAYS for at in minutes(day, "09:30", "15:55"))))
+    feed = add("SPY.csv")["spy_5m"]
+    assert (feed["calendar"], feed["timezone"]) == ("XNYS", "America/New_York")
+    assert holes(project, "spy_5m") == []
+
+
+@pytest.mark.parametrize("hours", [("04:00", "19:55"), ("00:00", "23:55")])
+def test_local_times_whose_zone_is_unclear_add_nothing(project, add, hours):
+    days = [*DAYS, "2024-01-15"]
+    project.write("X.csv", bars(*(at for day in sorted(days) for at in minutes(day, *hours))))
+    with pytest.raises(MarketdataError, match="--timezone"):
+        add("X.csv")
+    assert not project.file.exists()
+
+
+def test_the_users_text_is_kept_and_nothing_is_added_twice(project, add):
+    mine = b"# My notes\r\n[backfill]\r\nmax_attempts   = 2 # enough"
+    project.file.write_bytes(mine)
+    project.write("A.csv", bars(*DAYS))
+    assert list(add("A.csv")) == list(add("A.csv")) == ["a_1d"]
+    assert list(add("A.csv", name="again")) == ["a_1d", "again"]
+    assert project.file.read_bytes().startswith(mine + b"\r\n")
+
+
+def test_every_bad_file_is_named_and_nothing_is_added(project, add):
+    for symbol, last in ("A", "x"), ("B", DAYS[1]), ("C", "y"):
+        project.write(f"d/{symbol}.csv", bars(DAYS[0], last))
+    with pytest.raises(MarketdataError, match=r"(?s)A\.csv, line 3.*C\.csv, line 3"):
+        add("d")
+    assert not project.file.exists()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("binance-klines/BTCUSDT-1h-2019-03.csv", "binance-klines/BTCUSDT-1m-2020-01-02.zip"),
+        *("nasdaq/HistoricalData_AAPL.csv", "pykrx/삼성전자.csv", "tushare/600519.SH.csv"),
+        *("yfinance/DODFX-1d-cg-double-count.csv", "kraken-trades/BCHEUR.csv", "tardis-quotes/quotes.csv"),
+    ],
+)
+def test_a_real_file_loads_whole_with_just_its_known_gaps(project, add, samples, manifest, path):
+    [(name, feed)], entry = add(samples / path).items(), manifest[path]
+    assert (feed["kind"], feed.get("timeframe"), feed["calendar"]) == tuple(
+        entry[key] for key in ("kind", "timeframe", "calendar")
+    )
+    assert len(holes(project, name)) == (entry["gaps"] or {"count": 0})["count"]
+    assert project.value(f"SELECT count(*) FROM ods.{feed['kind']}") == entry["rows"]
+
+
+def test_a_thin_market_is_sparse_but_not_across_an_outage(project, add, samples):
+    assert add(samples / "freqtrade-feather/XRP_ETH-1m.feather")["xrp_eth_1m"]["sparse"] is True
+    frame = pd.read_feather(samples / "freqtrade-feather/XRP_ETH-1m.feather")
+    frame.drop(range(1000, 1100)).to_csv(project.folder / "CUT-1m.csv", index=False)
+    assert "sparse" not in add("CUT-1m.csv")["cut_1m"]

@@ -1,0 +1,291 @@
+"""Each vendor's layout, with the record that it means written out by hand."""
+
+import pytest
+
+from resources.files.reader import ReadRequest, open_records
+from tests.files.reading import brief, refusal
+
+DAILY = "2024-01-02 10 13 9 12 500"
+MINUTE = "2024-01-02T14:30:00Z 10 13 9 12 500"
+T = "2024-01-02T14:30:00"
+
+# The file's name, its text, and its records.
+VENDORS = f"""
+yahoo.csv
+Date,Open,High,Low,Adj Close,Close,Volume
+2024-01-02,10,13,9,11.5,12,500
+2024-01-03,null,null,null,null,null,null
+= {DAILY} 11.5
+
+yfinance.csv
+Price,Close,High,Low,Open,Volume
+Ticker,AAPL,AAPL,AAPL,AAPL,AAPL
+Date,,,,,
+2024-01-02,12,13,9,10,500
+= AAPL {DAILY}
+
+yfinance_two.csv
+Price,Close,Close,High,High,Low,Low,Open,Open
+Ticker,A,7203.T,A,7203.T,A,7203.T,A,7203.T
+Date,,,,,,,,
+2024-01-02,12,22,13,23,9,19,10,20
+2024-01-03,,24,,25,,18,,21
+= A 2024-01-02 10 13 9 12
+= 7203.T 2024-01-02 20 23 19 22
+= 7203.T 2024-01-03 21 25 18 24
+
+yfinance_by_ticker.csv
+Ticker,A,A,A,A,A
+Price,Open,High,Low,Close,Volume
+Date,,,,,
+2024-01-02,10,13,9,12,500
+= A {DAILY}
+
+nasdaq.csv
+Date,Close/Last,Volume,Open,High,Low
+01/02/2024,$12,500,$10,$13,$9
+= {DAILY}
+
+investing.csv
+"Date","Price","Open","High","Low","Vol.","Change %"
+"Jan 02, 2024","1,012.5","1,010.0","1,013.0","999.0","1.25M","0.3%"
+= 2024-01-02 1010.0 1013.0 999.0 1012.5 1250000
+
+barchart.csv
+Time,Open,High,Low,Last,Change,%Chg,Volume
+2024-01-02,10,13,9,12,1,+8%,500
+"Downloaded from Barchart.com as of 01-03-2024 09:12am CST"
+= {DAILY}
+
+cryptodatadownload.csv
+https://www.example.com
+unix,date,symbol,open,high,low,close,Volume USD,Volume BTC
+1704205800,2024-01-02 14:30:00,BTC/USD,10,13,9,12,6000,500
+= BTC/USD {MINUTE} 6000
+
+pandas.csv
+,open,high,low,close,volume
+2024-01-02 14:30:00+00:00,10,13,9,12,500
+= {MINUTE}
+
+tradingview.csv
+time,open,high,low,close,Volume,Volume MA
+1704205800,10,13,9,12,500,NaN
+= {MINUTE}
+
+databento_bars.csv
+ts_event,rtype,publisher_id,instrument_id,open,high,low,close,volume,symbol
+1704205800000000000,33,1,17,4750250000000,4751000000000,4750000000000,4750500000000,500,ESH4
+= ESH4 {T}Z 4750.250000000 4751.000000000 4750.000000000 4750.500000000 500
+
+databento_trades.csv
+ts_recv,ts_event,rtype,publisher_id,instrument_id,action,side,depth,price,size,flags,sequence,symbol
+{T}.000000900Z,{T}.000000123Z,0,1,17,T,A,0,4750.250000000,3,0,9,ESH4
+{T}.000001900Z,{T}.000001123Z,160,1,17,C,B,0,4750.000000000,8,0,10,ESH4
+{T}.000002900Z,{T}.000002123Z,0,1,17,T,N,0,4750.500000000,1,0,11,ESH4
+= ESH4 {T}.000000123Z 4750.250000000 3 sell
+= ESH4 {T}.000002123Z 4750.500000000 1
+
+databento_quotes.csv
+ts_recv,ts_event,rtype,instrument_id,action,price,size,bid_px_00,ask_px_00,bid_sz_00,ask_sz_00
+1704205800000000900,1704205800000000123,1,17,A,4750250000000,3,4750250000000,9223372036854775807,3,0
+= 17 {T}.000000900Z 4750.250000000 3 0
+
+polygon_bars.csv
+ticker,volume,open,close,high,low,window_start,transactions
+NA,500,10,12,13,9,1704205800000000000,7
+= NA {MINUTE} 7
+
+polygon_trades.csv
+ticker,conditions,correction,exchange,id,participant_timestamp,price,sequence_number,sip_timestamp,size,tape
+A,"12,37",0,11,5,1704205800000000123,12.5,88,1704205800000000900,3,1
+= A {T}.000000123Z 12.5 3 5
+
+polygon_quotes.csv
+ticker,ask_exchange,ask_price,ask_size,bid_exchange,bid_price,bid_size,participant_timestamp,sip_timestamp
+A,11,12.6,2,12,12.5,4,1704205800000000123,1704205800000000900
+= A {T}.000000900Z 12.5 12.6 4 2
+
+tardis.csv
+exchange,symbol,timestamp,local_timestamp,id,side,price,amount
+deribit,BTC-PERPETUAL,1704205800000123,1704205800000900,,unknown,4.2e-4,3
+= BTC-PERPETUAL {T}.000123Z 0.00042 3
+
+bybit.csv
+timestamp,symbol,side,size,price,tickDirection,trdMatchID
+1704205800.1234,BTCUSDT,Sell,3,12.5,PlusTick,0a-1e5
+= BTCUSDT {T}.123400Z 12.5 3 sell 0a-1e5
+
+binance.csv
+5,12.5,3,7,8,1704205800123,True,True
+6,0,0,-1,-1,1704205800123,False,True
+7,12.6,1,9,9,1704205800124,False,True
+= {T}.123Z 12.5 3 sell 5
+= {T}.124Z 12.6 1 buy 7
+
+binance_quotes.csv
+3319366863672,12.5,4,12.6,2,1704205800012,1704205800018
+= {T}.018Z 12.5 12.6 4 2
+
+kraken.csv
+1704205800,10,13,9,12,500,7
+= {MINUTE} 7
+
+coinbase.json
+[[1704205800, 9, 13, 10, 12, 500]]
+= {MINUTE}
+
+mt4.csv
+2024.01.02,14:30,10,13,9,12,500
+= {MINUTE}
+
+mt5_daily.csv
+<DATE>\t<OPEN>\t<HIGH>\t<LOW>\t<CLOSE>\t<TICKVOL>\t<VOL>\t<SPREAD>
+2024.01.02\t10\t13\t9\t12\t500\t0\t2
+= {DAILY}
+
+mt5_ticks.csv
+<DATE>\t<TIME>\t<BID>\t<ASK>\t<LAST>\t<VOLUME>\t<FLAGS>
+2024.01.02\t14:30:00.123\t1.10351\t1.10356\t\t\t6
+= {T}.123Z 1.10351 1.10356
+
+truefx.csv
+EUR/USD,20240102 14:30:00.123,1.10351,1.10356
+= EUR/USD {T}.123Z 1.10351 1.10356
+
+dukascopy_bars.csv
+Local time,Open,High,Low,Close,Volume
+02.01.2024 15:30:00.000 GMT+0100,10,13,9,12,500
+= {MINUTE}
+
+dukascopy_ticks.csv
+Time (EET),Ask,Bid,AskVolume,BidVolume
+2024.01.02 16:30:00.123,1.10356,1.10351,0.9,1.5
+= {T}.123Z 1.10351 1.10356 1.5 0.9
+
+ES 03-24.Last.txt
+20240102 143100;10;13;9;12;500
+20240102 143200;12;14;11;13;400
+= ES 03-24 {MINUTE}
+= ES 03-24 2024-01-02T14:31:00Z 12 14 11 13 400
+
+NQ 03-24.Last.txt
+20240102 143000 1230000;12.5;12.25;12.5;3
+= NQ 03-24 {T}.123Z 12.5 3
+
+DAT_ASCII_EURUSD_M1_2024.csv
+20240102 093000;10;13;9;12;0
+= EURUSD {T}Z 10 13 9 12 0
+
+DAT_ASCII_EURUSD_T_202401.csv
+20240102 093000123,1.10351,1.10356,0
+= EURUSD {T}.123Z 1.10351 1.10356
+
+finam.csv
+<TICKER>;<PER>;<DATE>;<TIME>;<OPEN>;<HIGH>;<LOW>;<CLOSE>;<VOL>
+SBER;1;20240102;93000;10;13;9;12;500
+= SBER 2024-01-02T09:30:00Z 10 13 9 12 500
+
+baostock.csv
+date,time,code,open,high,low,close,volume
+2024-01-02,20240102143000000,sh.600000,10,13,9,12,500
+= sh.600000 {MINUTE}
+
+alpaca.json
+{{"bars": {{"A": [{{"t": "{T}Z", "o": 10, "h": 13, "l": 9, "c": 12, "v": 500, "n": 7}}]}}, "next": null}}
+= A {MINUTE} 7
+
+pandas_columns.json
+{{"Open": {{"1704205800000": 10}}, "High": {{"1704205800000": 13}}, "Low": {{"1704205800000": 9}},
+"Close": {{"1704205800000": 12}}, "Volume": {{"1704205800000": 500}}}}
+= {MINUTE}
+
+pandas_split.json
+{{"columns": ["open", "high", "low", "close", "volume"], "index": ["{T}Z"], "data": [[10, 13, 9, 12, 500]]}}
+= {MINUTE}
+
+lines.jsonl
+{{"time": "{T}Z", "price": 12.50, "size": 3, "fees": [{{"cost": 1}}]}}
+{{"size": 4, "price": 12.6, "time": "{T}Z", "side": "buy"}}
+= {T}Z 12.50 3
+= {T}Z 12.6 4 buy
+"""
+
+
+@pytest.mark.parametrize("case", VENDORS.strip().split("\n\n"), ids=lambda case: case.partition("\n")[0])
+def test_a_vendors_file(save, case):
+    name, *lines = case.splitlines()
+    text = "".join(f"{line}\n" for line in lines if not line.startswith("= "))
+    assert brief(save(text, name)) == [line[2:] for line in lines if line.startswith("= ")]
+
+
+@pytest.mark.parametrize(
+    ("header", "encodings"),
+    [
+        ("날짜,시가,고가,저가,종가,거래량", "cp949 utf-8"),
+        ("일자,시가,고가,저가,종가,거래량", "euc-kr"),
+        ("日期,开盘,最高,最低,收盘,成交量", "gbk utf-8-sig"),
+        ("交易日期,开盘价(元),最高价(元),最低价(元),收盘价(元),成交量(股)", "gbk"),
+        ("日期,開盤價,最高價,最低價,收盤價,成交股數", "big5"),
+        ("日付,始値,高値,安値,終値,出来高", "cp932"),
+        ("Дата,Откр.,Макс.,Мин.,Цена,Объём", "cp1251 utf-16"),
+        ("Дата,Открытие,Максимум,Минимум,Закрытие,Объем", "cp1251"),
+        ("Datum,Eröffnung,Hoch,Tief,Schluss,Volumen", "cp1252"),
+        ("Date,Open (€),High (€),Low (€),Close (€),Volume", "cp1252 utf-16-le utf-16-be"),
+    ],
+)
+def test_headers_in_other_languages_and_encodings(save, header, encodings):
+    for encoding in encodings.split():
+        path = save(f"{header}\r\n" + "2024-01-02,10,13,9,12,500\r\n" * 300, encoding=encoding)
+        assert brief(path) == [DAILY] * 300, encoding
+
+
+@pytest.mark.parametrize("name", ["Adj Close", "Close (adj)", "Prev Close", "pre_close"])
+def test_another_close_never_stands_in_for_the_close(save, name):
+    assert "a column for close" in str(refusal(save(f"Date,Open,High,Low,{name}\n2024-01-02,10,13,9,12\n")))
+
+
+def test_two_columns_of_one_name_must_be_chosen_between(save):
+    path = save("date,open,high,low,close,close\n2024-01-02,10,13,9,12,11\n")
+    assert "columns = { close = 5 }" in str(refusal(path))
+    assert brief(path, columns={"close": 6}) == ["2024-01-02 10 13 9 11"]
+
+
+def test_no_header_and_two_layouts_that_fit(save):
+    path = save("1704205800,12.5,12.6\n1704205801,12.5,12.7\n")
+    assert "could be kraken trades or plain quotes" in str(refusal(path))
+    assert brief(path, kind="quotes")[0] == brief(path, kind="trades")[0] == f"{T}Z 12.5 12.6"
+
+    path = save("20240102 143100;10;13;9;12;0\n20240102 143200;10;13;9;12;0\n")
+    assert 'layout = "ninjatrader"' in str(refusal(path))
+    assert brief(path, layout="ninjatrader")[0].startswith(f"{T}Z")
+    assert brief(path, layout="histdata")[0].startswith("2024-01-02T19:31:00Z")
+
+
+def test_a_header_that_is_not_understood_is_not_taken_for_a_title(save):
+    error = refusal(save("when,amt,rate\n1704205800,3,12.5\n"))
+    assert error.line == 1
+    assert "it has: when, amt, rate" in str(error)
+
+
+def test_columns_and_time_format_describe_any_other_file(save):
+    options = {"time_format": "%Hh%M on %d~%m~%y", "timezone": "Europe/Paris"}
+    named = save("Amt,Rate,When\n3,12.5,15h30 on 02~01~24\n")
+    columns = {"executed_at": "when", "price": "Rate", "size": 1}
+    assert brief(named, columns=columns, **options) == [f"{T}Z 12.5 3"]
+    assert "Did you mean 'Rate'" in str(refusal(named, columns={"price": "Rat"}))
+    numbered = save("3,12.5,15h30 on 02~01~24\n")
+    assert brief(numbered, columns={"time": 3, "price": 2, "size": 1}, **options) == [f"{T}Z 12.5 3"]
+
+
+def test_a_file_of_another_kind_says_so(save):
+    assert "it holds quotes, not trades" in str(refusal(save(f"time,bid,ask\n{T},1,2\n"), kind="trades"))
+
+
+def test_ids_that_are_unique_only_within_an_exchange_come_with_it(save):
+    def exchanges(text):
+        with open_records(save(text), ReadRequest()) as file:
+            return next(file.batches()).to_pylist()[0].get("exchange")
+
+    assert exchanges("ticker,exchange,id,price,size,sip_timestamp\nA,11,5,1,1,1704205800000000900\n") == "11"
+    assert exchanges(f"exchange,symbol,timestamp,local_timestamp,price,amount\nx,A,{T},{T},1,1\n") is None
