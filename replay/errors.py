@@ -1,0 +1,45 @@
+"""What can go wrong in reading history, and in making or playing a plan."""
+
+from resources.errors import MarketdataError, UsageError
+
+
+class CorruptRowError(MarketdataError):
+    """A stored row holds what no load would have written."""
+
+
+class CursorError(UsageError):
+    """A page cursor was altered, or belongs to another query."""
+
+
+class HistoryRemovedError(MarketdataError):
+    """Rows that were there at the time asked for have since been pruned or dropped."""
+
+    exit_status = 1
+
+
+class PlanError(MarketdataError):
+    """A plan could not be made or read."""
+
+
+class PlanTooLargeError(PlanError):
+    """The range holds more than `max_records`."""
+
+
+class IncompletePlanError(PlanError):
+    """The range has gaps, and they were not allowed."""
+
+    exit_status = 1
+
+
+class DamagedPlanError(PlanError):
+    """A plan's files are not as they were published."""
+
+    exit_status = 1
+
+
+class ClockError(UsageError):
+    """The clock was given a time that is not UTC, or is earlier than its own."""
+
+
+class SessionError(UsageError):
+    """A session was run twice, or with a consumer that it cannot call."""
