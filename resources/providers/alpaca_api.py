@@ -49,7 +49,7 @@ class Alpaca:
         self.http = Http(
             context, feed.base_url, Manners(keys=keys, about_keys=_ABOUT_KEYS, observe=self._observe)
         )
-        self._feed, self._now = feed, context.now
+        self._feed, self._now, self._start = feed, context.now, day_number(feed.start) * DAY
         paper = keys.get("APCA-API-KEY-ID", "").startswith("PK")
         self._assets = f"https://{'paper-' * paper}api.alpaca.markets/v2/assets"
         self._limit = 200  # requests a minute on the free plan, until a reply says more
@@ -81,7 +81,7 @@ class Alpaca:
             return
         pages = self._pages(feed.kind, feed.step, symbol, span)
         source = self.http.located(f"{_DATA}/{_PATHS[feed.kind]}?feed={feed.data_feed}")
-        yield from answers_by_page(feed.kind, pages, span, source, complete=complete)
+        yield from answers_by_page(feed, pages, span, source, complete=complete)
 
     def _final_before(self, moment: int) -> int:
         """Whatever is stamped before the result had stopped changing by `moment`."""
@@ -129,9 +129,14 @@ class Alpaca:
         return next((int(times(page).min()) for page in pages if page.num_rows), None)
 
     def _first_record(self, symbol: str) -> int | None:
-        """Of the feed's own kind and timeframe: daily bars leave out days with only odd lots or quotes."""
+        """The symbol's first, or any from before the feed's start, which is quicker to find.
+
+        It is of the feed's own kind: daily bars leave out days with only odd lots or quotes.
+        """
         if symbol not in self._first_seen:
-            self._first_seen[symbol] = self._first(self._feed.kind, self._feed.step, symbol, self._history())
+            searches = [Span(self._start - 7 * DAY, self._start).within(self._history()), self._history()]
+            found = (self._first(self._feed.kind, self._feed.step, symbol, span) for span in searches)
+            self._first_seen[symbol] = next(filter(None, found), None)
         return self._first_seen[symbol]
 
     def instrument(self, symbol: str) -> Instrument:
@@ -146,7 +151,7 @@ class Alpaca:
         if first is None and not asset.get("symbol"):
             raise self._unknown(symbol)
         attributes = {name: str(asset[name]) for name in ("status", "exchange", "name") if asset.get(name)}
-        listed = _midnight(first) if first is not None and first >= _HISTORY_BEGINS.end else None
+        listed = _midnight(first) if first and first >= max(_HISTORY_BEGINS.end, self._start) else None
         gone = first is not None and asset.get("status") != "active"
         return Instrument(attributes, listed, self._listed_until(symbol, asset) if gone else None)
 
@@ -162,7 +167,7 @@ class Alpaca:
 
     def _listed_until(self, symbol: str, asset: Mapping[str, Any]) -> int | None:
         """The end of the last day with a bar, if the symbol is inactive, unknown or renamed since."""
-        since = self._history(day_number(self._feed.start) * DAY - 366 * DAY)
+        since = self._history(self._start - 366 * DAY)
         pages = self._pages(Kind.CANDLES, DAY, symbol, since) if asset or self._feed.daily else ()
         last = max((int(times(page).max()) for page in pages if page.num_rows), default=None)
         if last is None or last > self._now() - 7 * DAY:
@@ -186,7 +191,7 @@ class Alpaca:
         except Refused:
             known = []
         return ProviderError(
-            f"Alpaca has no {self._feed.kind} at all of the symbol {symbol!r} in its {self._feed.data_feed} feed."
+            f"Alpaca's {self._feed.data_feed} feed has no {self._feed.kind} at all of the symbol {symbol!r}."
             + (suggestion(symbol, known, most=3) or " Check its spelling."),
             lasting=True,
         )

@@ -97,7 +97,8 @@ class Archive:
             raise self._http.not_data(f"{url}.CHECKSUM", text.encode(), "a checksum")
         if published[1] != digest:
             raise Passing(
-                f"{self._http.located(url)} does not match its checksum: its SHA-256 is {digest}, and Binance "
-                f"publishes {published[1]}. Nothing of it is stored until the two agree."
+                f"{self._http.located(url)} does not match its checksum: its SHA-256 is {digest}, and "
+                f"Binance publishes {published[1]}. Nothing of it is stored until the two agree.",
+                lasting=True,
             )
         return f"sha256:{digest}"

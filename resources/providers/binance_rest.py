@@ -89,10 +89,12 @@ class Rest:
                 return joined(Kind.CANDLES, [])
         return self._get("klines", _candles, symbol=symbol, interval=timeframe, limit=limit, **bounds)
 
-    def trades_from_id(self, symbol: str, first: int, limit: int = PAGE) -> pa.Table:
+    def trades_from_id(self, symbol: str, first: int | None, limit: int = PAGE) -> pa.Table:
+        """With no id, the newest."""
+        start = {} if first is None else {"fromId": first}
         read = _raw_trades if self._raw else _aggregates
         try:
-            return self._get(self._trades_path, read, symbol=symbol, fromId=first, limit=limit)
+            return self._get(self._trades_path, read, symbol=symbol, limit=limit, **start)
         except Refused as error:
             if error.status != 400 or unserved(error):
                 raise
@@ -118,6 +120,7 @@ class Rest:
         return TradeEndpoint(
             by_time=lambda window: self.trades_by_time(symbol, window),
             after=lambda page: self.trades_from_id(symbol, int(trade_ids(page).max()) + 1),
+            newest=lambda: None if self._raw else self.trades_from_id(symbol, None),
             limit=PAGE,
             dense_ids=True,
         )

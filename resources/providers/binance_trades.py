@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from resources.errors import ProviderError
 from resources.intervals import Span, Spans, union
 from resources.kinds import Kind
 from resources.providers.base import Answer
@@ -59,9 +60,8 @@ class BinanceTrades:
     rest: Rest
     folder: Path
     now: Callable[[], int]
-    # The one monthly file that is unpacked: its period, its days and its source.
-    _month: tuple[Span, Spool, str] | None = None
-    _rest_from: int = 0
+    _months: dict[Span, tuple[Spool, str] | ProviderError] = field(default_factory=dict)
+    _rest_from: int = 0  # REST is known to refuse what is older
 
     def answers(self, span: Span) -> Iterator[Answer]:
         return each_part(utc_days(span), lambda part: [self._day(part, Span(part.start, span.end))])
@@ -96,12 +96,20 @@ class BinanceTrades:
             return file.tables, file.source
         if month.end > self.now():
             return (), ""
-        if not self._month or self._month[0] != month:
-            spool, file = Spool(self.folder), self.archive.get(self.symbol, month, self.folder)
-            for table in file.tables if file else ():
-                spool.add(within(table, wanted))
-            self._month = month, spool, file.source if file else ""
-        return self._month[1].take(span.start), self._month[2]
+        if month not in self._months:
+            try:
+                self._months[month] = self._unpack(month, wanted)
+            except ProviderError as error:  # it is too large to try again for each of its days
+                self._months[month] = error
+        if isinstance(unpacked := self._months[month], ProviderError):
+            raise unpacked
+        return unpacked[0].take(span.start), unpacked[1]
+
+    def _unpack(self, month: Span, wanted: Span) -> tuple[Spool, str]:
+        spool, file = Spool(self.folder), self.archive.get(self.symbol, month, self.folder)
+        for table in file.tables if file else ():
+            spool.add(within(table, wanted))
+        return spool, file.source if file else ""
 
     def _complete_from_rest(self, day: _Day) -> bool:
         """Add the trades that `day` lacks, and tell whether its ids are then unbroken."""

@@ -30,7 +30,7 @@ _BARS_KEPT = {"kraken": 720, "hyperliquid": 5000, "gate": 10_000}
 _ALL_BARS_KEPT = BINANCE | {"coinbase", "coinbaseexchange", "kucoin", "bitfinex", "okx", "bybit"}
 # Exchanges for which ccxt sends no start time, so that only the newest trades come back.
 _NO_OLD_TRADES = {"coinbaseexchange", "okx", "bybit"}
-_TRADES_PAGE = 1000
+_TRADES_PAGE, _LEAST_FULL_PAGE = 1000, 20
 
 
 class Ccxt:
@@ -61,10 +61,25 @@ class Ccxt:
             attributes["tick_size"] = _decimal(market["precision"].get("price"))
             attributes["lot_size"] = _decimal(market["precision"].get("amount"))
         listed, expiry = (int(market.get(key) or 0) * MILLISECOND or None for key in ("created", "expiry"))
-        if self._id in BINANCE:  # its first bar is its listing, and can come before the date that it gives
-            first = self._bars(market["symbol"], 0, 1)
-            listed = min(listed or FOREVER, int(times(first)[0])) if first.num_rows else listed
-        return Instrument({name: value for name, value in attributes.items() if value}, listed, expiry)
+        known = {name: value for name, value in attributes.items() if value}
+        return Instrument(known, self._listed_from(market["symbol"], listed), expiry)
+
+    def _listed_from(self, symbol: str, claimed: int | None) -> int | None:
+        """Exchanges have bars from before the dates that they give, so a date is checked against the bars."""
+        step = self._feed.step or MINUTE
+        try:
+            if self._id in BINANCE:  # it gives its oldest bar, wherever that is
+                return min(
+                    [*times(self._bars(symbol, 0, 1)).tolist(), *filter(None, [claimed])], default=None
+                )
+            if not claimed or not self._exchange.has.get("fetchOHLCV"):
+                return None
+            earlier = within(self._bars(symbol, claimed - 50 * step, 50), Span(0, claimed - step))
+        except Refused as error:
+            if error.status not in (400, 404):
+                raise
+            return None
+        return None if earlier.num_rows else claimed
 
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         symbol = self._market(symbol)["symbol"]
@@ -123,7 +138,7 @@ class Ccxt:
                 newest = int(times(page)[-1])
                 yield page
 
-        for answer in answers_by_page(Kind.CANDLES, noted(), span, source, complete=True):
+        for answer in answers_by_page(self._feed, noted(), span, source, complete=True):
             # Past the day of the last bar, the exchange may just be late.
             part = Span(answer.span.start, min(answer.span.end, newest // DAY * DAY + DAY))
             if not part.empty:
@@ -137,8 +152,8 @@ class Ccxt:
         horizon = (self._now() // step - kept + 2) * step
         try:
             page = self._bars(symbol, span.start, limit)
-        except Refused as error:  # gate's way of saying so
-            if error.status != 400 or span.start >= horizon:
+        except Refused as error:
+            if (self._id, error.status) != ("gate", 400) or span.start >= horizon:
                 raise
             return horizon
         if not page.num_rows:
@@ -150,6 +165,7 @@ class Ccxt:
         endpoint = TradeEndpoint(
             by_time=lambda window: self._trades_by_time(symbol, window),
             after=lambda page: self._trades_after(symbol, page),
+            newest=lambda: None if self._id == "kraken" else self._trade_page(symbol, None, {}),
             limit=_TRADES_PAGE,
             dense_ids=self._id in BINANCE,
         )
@@ -159,7 +175,7 @@ class Ccxt:
             oldest, newest = min(oldest, int(times(page)[0])), int(times(page)[-1])
         # Others may take no notice of the start time, so that a page is only their newest trades.
         honours_start = self._id in BINANCE | {"kraken"}
-        if not honours_start and oldest < FOREVER:
+        if not honours_start and span.start < oldest < span.end:
             self._refuse_if_start_is_ignored(symbol, span, oldest)
         complete = honours_start and newest >= span.end
         return Answer(span, spool.take(span.start), f"ccxt {self._id} fetch_trades", complete)
@@ -167,14 +183,15 @@ class Ccxt:
     def _refuse_if_start_is_ignored(self, symbol: str, span: Span, oldest: int) -> None:
         """A day made of whichever trades were newest at the time would pass for a whole one."""
         latest = self._trade_page(symbol, None, {})
-        if latest.num_rows >= 20 and span.start + MINUTE < oldest and times(latest)[0] <= oldest + MINUTE:
-            earlier = self._trades_by_time(symbol, Span(span.start - DAY, span.start - DAY + TRADE_WINDOW))
-            if earlier.num_rows and times(earlier)[0] >= oldest:
-                raise ProviderError(
-                    f"{self._id} gives only its newest trades, from {format_time(oldest)} on, whatever start it "
-                    "is sent. Use tardis or files for its past trades.",
-                    lasting=True,
-                )
+        if latest.num_rows < _LEAST_FULL_PAGE or times(latest)[0] < oldest:
+            return
+        earlier = self._trades_by_time(symbol, Span(span.start - DAY, span.start - DAY + TRADE_WINDOW))
+        if earlier.num_rows and times(earlier)[0] >= times(latest)[0]:
+            raise ProviderError(
+                f"{self._id} gives only its newest trades, from {format_time(oldest)} on, whatever start "
+                "it is sent. Use tardis or files for its past trades.",
+                lasting=True,
+            )
 
     def _trades_by_time(self, symbol: str, window: Span) -> pa.Table:
         until = {"until": window.end // MILLISECOND + 1000} if self._id == "coinbase" else {}

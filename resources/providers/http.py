@@ -1,4 +1,4 @@
-"""The one HTTP layer: time-outs, bounded retries, the shared rate budget, and keys that go to one host only."""
+"""The one HTTP layer: time-outs, bounded retries, the shared rate budget, and keys kept to one host."""
 
 import hashlib
 import json
@@ -80,7 +80,7 @@ class Http:
         content: str | None = None,
         parse_int: Callable[[str], Any] = str,
     ) -> T:
-        """`read` is given the body with its numbers as text. A body that it cannot read is asked for again."""
+        """`read` is given the body with its numbers as text. One that it cannot read is asked for again."""
 
         def attempt() -> T:
             with self._reply(method, url, cost, headers, params=params, content=content) as reply:
@@ -148,7 +148,8 @@ class Http:
             return retrying(attempt)
         except Passing as error:
             tries = retrying.statistics["attempt_number"]
-            raise ProviderError(f"{error} It was asked {tries} times; the next sync asks again.") from None
+            message = f"{error} It was asked {tries} times; the next sync asks again."
+            raise ProviderError(message, lasting=error.lasting) from None
 
     @contextmanager
     def _reply(

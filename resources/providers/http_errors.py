@@ -1,4 +1,4 @@
-"""What a vendor's reply means when it is not data: whether to ask again, how soon, and what to tell the user."""
+"""What a vendor's reply means when it is not data: whether to ask again, how soon, and what to say."""
 
 import json
 import math

@@ -104,18 +104,18 @@ def utc_days(span: Span) -> Iterator[Span]:
 
 def each_part(parts: Iterable[Span], answer: Callable[[Span], Iterable[Answer]]) -> Iterator[Answer]:
     """A part that fails does not hold up later ones, unless the host as a whole is at fault."""
-    failures = 0
+    failures: set[ProviderError] = set()  # one file's failure may fail several parts
     for part in parts:
         reached = part.start
         try:
             for given in answer(part):
                 reached = given.span.end
                 yield given
-            failures = 0
+            failures.clear()
         except ProviderError as error:
-            # A lasting fault costs no waiting, and must not cut off the history behind it for ever.
-            failures += not error.lasting
+            if not error.lasting:  # a lasting fault must not cut off the history behind it for ever
+                failures.add(error)
             denied = isinstance(error, Refused) and error.status in (401, 403)
-            if denied or isinstance(error, Barred) or failures >= _FAILURES_IN_A_ROW:
+            if denied or isinstance(error, Barred) or len(failures) >= _FAILURES_IN_A_ROW:
                 raise
             yield Answer(Span(reached, part.end), error=error)

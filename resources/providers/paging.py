@@ -50,6 +50,7 @@ class TradeEndpoint:
     limit: int
     # The page that follows a page, by id or by the vendor's cursor; None where there is no such way.
     after: Callable[[pa.Table], pa.Table | None] = lambda page: None
+    newest: Callable[[], pa.Table | None] = lambda: None
     dense_ids: bool = False
 
 
@@ -87,52 +88,59 @@ class _Frontier:
         return [tuple(row.values()) for row in table.drop_columns("executed_at").to_pylist()]
 
 
+class _PageSize:
+    """What is known of how many trades the server puts in a page, which may be fewer than asked for."""
+
+    def __init__(self, endpoint: TradeEndpoint) -> None:
+        self._endpoint, self._cap, self._largest = endpoint, endpoint.limit, 1
+        self._last = 0, 0  # the size of the last page with trades, and the end of its window
+
+    def note(self, window: Span, page: pa.Table, new: pa.Table) -> None:
+        size, end = self._last
+        if new.num_rows and size > 1 and times(new)[0] < end:
+            self._cap = min(self._cap, size)  # that page stopped short of this trade, so it was full
+        if page.num_rows:
+            self._last = page.num_rows, window.end
+
+    def fills_a_page(self, count: int, frontier: _Frontier) -> bool:
+        if self._largest < count < self._cap and (newest := self._endpoint.newest()) is not None:
+            self._largest = max(self._largest, newest.num_rows - 1)
+            return newest.num_rows <= count and frontier.unseen(newest).num_rows > 0
+        return count >= self._cap
+
+
 def trade_pages(endpoint: TradeEndpoint, span: Span) -> Iterator[pa.Table]:
     """Each trade from the start of `span` once, in time order. The last page may reach past its end."""
-    frontier, cursor = _Frontier(span.start), span.start
+    frontier, size, cursor = _Frontier(span.start), _PageSize(endpoint), span.start
     previous = None
-    # The size of the largest page that was seen to be cut short, and the page last asked for by time.
-    cap, last_size, last_window = endpoint.limit, 0, span
-    # A millisecond that filled a page by itself, and may hold more trades than were given.
-    crowded: tuple[int, int] | None = None
+    crowd = 0  # the trades of the frontier's millisecond, if a page had no others: there may be more
     while cursor < span.end:
         page = endpoint.after(previous) if previous is not None else None
         new = frontier.unseen(page) if page is not None else None
-        if page is None or new is None or not new.num_rows or not _follows(endpoint, frontier, new):
+        # A jump in dense ids is checked by time, in case the server took no notice of the id it was sent.
+        if new is None or not new.num_rows or (endpoint.dense_ids and not frontier.runs_on_to(new)):
             window = Span(cursor, min(cursor + TRADE_WINDOW, span.end))
             page = within(endpoint.by_time(window), Span(cursor // MILLISECOND * MILLISECOND, FOREVER))
             new = frontier.unseen(page)
-            if new.num_rows and last_size > 1 and times(new)[0] < last_window.end:
-                cap = min(cap, last_size)  # the last page stopped short of this trade, so it was full
-            if page.num_rows:
-                last_size, last_window = page.num_rows, window
+            size.note(window, page, new)
             if not new.num_rows:
-                previous = None
-                if page.num_rows:
-                    crowded = frontier.time, page.num_rows
-                    cursor = max(cursor, frontier.time) // MILLISECOND * MILLISECOND + MILLISECOND
-                else:
-                    cursor = window.end
+                previous, crowd = None, page.num_rows or crowd
+                cursor = (cursor // MILLISECOND + 1) * MILLISECOND if page.num_rows else window.end
                 continue
-            if crowded and crowded[1] >= cap and not frontier.runs_on_to(new):
-                raise _stuck(*crowded)
-        crowded, previous = None, page
+            if crowd and not frontier.runs_on_to(new) and size.fills_a_page(crowd, frontier):
+                raise _stuck(frontier.time, crowd)
+        previous, crowd = page, 0
         frontier.advance(new)
         cursor = frontier.time
         yield new
-    if crowded and crowded[1] >= cap:
-        raise _stuck(*crowded)
-
-
-def _follows(endpoint: TradeEndpoint, frontier: _Frontier, new: pa.Table) -> bool:
-    """A jump in dense ids is checked by time, in case the server took no notice of the id it was sent."""
-    return not endpoint.dense_ids or frontier.runs_on_to(new)
+    if crowd and size.fills_a_page(crowd, frontier):
+        raise _stuck(frontier.time, crowd)
 
 
 def _stuck(moment: int, count: int) -> ProviderError:
     return ProviderError(
         f"The load could not get past the millisecond {format_time(moment)}: its {count} trades fill a page, "
-        "there may be more, and this endpoint pages only by time. Load that day from another provider or from "
-        "files, or record the hole with `marketdata gaps accept`.",
+        "there may be more, and this endpoint pages only by time. Load that day from another provider or "
+        "from files, or record the hole with `marketdata gaps accept`.",
         lasting=True,
     )

@@ -11,6 +11,7 @@ from resources.intervals import Span, Spans
 from resources.kinds import Kind
 from resources.providers.base import Answer
 from resources.records import SCHEMAS, conform, pc
+from resources.settings.model import Feed
 from resources.times import DAY
 
 
@@ -56,16 +57,17 @@ def nonzero_or_null(column: pa.Array) -> pa.Array:
 
 
 def answers_by_page(
-    kind: Kind, pages: Iterable[pa.Table], span: Span, source: str, *, complete: bool
+    feed: Feed, pages: Iterable[pa.Table], span: Span, source: str, *, complete: bool
 ) -> Iterator[Answer]:
     """An answer for each page, then one for the rest of `span`. Pages are in time order.
 
-    A page may end inside one timestamp, so its last instant waits for the next page.
+    A page may end inside one timestamp, so its last instant waits for the next page. Daily bars are one
+    answer: each is moved to the start of its day, which a cut at its own time could leave outside.
     """
-    start, held = span.start, joined(kind, [])
+    start, held = span.start, joined(feed.kind, [])
     for page in pages:
-        held = joined(kind, [held, within(page, span)])
-        if held.num_rows and (edge := int(times(held).max())) > start:
+        held = joined(feed.kind, [held, within(page, span)])
+        if held.num_rows and not feed.daily and (edge := int(times(held).max())) > start:
             yield Answer(Span(start, edge), [within(held, Span(start, edge))], source, complete)
             start, held = edge, within(held, Span(edge, span.end))
     yield Answer(Span(start, span.end), [held], source, complete)

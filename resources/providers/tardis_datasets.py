@@ -23,12 +23,13 @@ from resources.settings.model import Feed
 from resources.times import DAY, FOREVER, day_number, parse_moment, to_datetime
 
 _ABOUT_KEYS = "Set TARDIS_API_KEY to a key whose plan covers this data. Only each month's first day is free."
-_OUT_OF_RANGE, _UNKNOWN_SYMBOL = "140", "300"
+_OUT_OF_RANGE = "140"
+_ALL_TIME = Span(0, FOREVER)
 
 
 @dataclass(frozen=True)
 class _Dataset:
-    available: Span = Span(0, FOREVER)
+    available: Span = _ALL_TIME
     entry: dict[str, Any] = field(default_factory=dict)
 
 
@@ -106,15 +107,14 @@ class _Files:
         # Exchanges' clocks differ from Tardis's, so a day's trades can be in the files on either side of it.
         trades = tardis.feed.kind is Kind.TRADES
         days = [midnight - DAY, midnight, midnight + DAY] if trades else [midnight]
-        own = self._read(midnight) if self._denied and not _free(midnight) else None
-        outcomes = {day: self._read(day) for day in days} if own is None else {midnight: own}
+        outcomes = {day: self._read(day) for day in days}
         own, records = outcomes[midnight], self._spool.has(midnight)
         tables = self._spool.take(midnight)
         if isinstance(own, Refused) and own.status in (401, 403) and tardis.keyless:
             yield Answer(span, error=own)  # the first of the next month is free again
             return
-        for day, outcome in outcomes.items():
-            if isinstance(outcome, ProviderError) and (day == midnight or not outcome.lasting):
+        for day, outcome in outcomes.items():  # a neighbour that the plan does not cover is done without
+            if isinstance(outcome, ProviderError) and (day == midnight or not isinstance(outcome, Refused)):
                 raise outcome
         if own is None:
             return
@@ -141,7 +141,7 @@ class _Files:
         exported = min(tardis.exchange.exported_until or FOREVER, tardis.now() - DAY)
         if midnight > exported or Span(midnight, midnight + DAY).within(self._available).empty:
             return None
-        if self._denied and not _free(midnight):
+        if self._denied and to_datetime(midnight).day != 1:  # with no key, it is no use asking again
             raise self._denied
         url = (
             f"https://datasets.tardis.dev/v1/{tardis.exchange_id}/{tardis.feed.kind}/"
@@ -178,10 +178,6 @@ def _save(http: Http, url: str, path: Path) -> bool:
     if header and b"timestamp" not in header:
         raise http.not_data(url, head, "a table")
     return bool(rest)
-
-
-def _free(midnight: int) -> bool:
-    return to_datetime(midnight).day == 1
 
 
 def _file_name(symbol: str) -> str:

@@ -1,0 +1,38 @@
+"""The command that checks a provider against the real service."""
+
+from contextlib import closing
+from datetime import date
+from typing import Annotated
+
+import typer
+
+from resources.errors import UsageError
+from resources.times import parse_moment
+
+
+def check_provider(
+    feed: Annotated[str, typer.Argument(metavar="FEED", help="The feed whose provider is checked.")],
+    symbol: Annotated[str | None, typer.Option(help="By default, the feed's first symbol.")] = None,
+    day: Annotated[str | None, typer.Option(help="A UTC day with data; by default, a recent one.")] = None,
+) -> None:
+    """Run the conformance suite against a feed's provider. It contacts the vendor, and stores nothing."""
+    from resources.postgres.database import Database
+    from resources.postgres.ledger import now_ns
+    from resources.providers.conformance import verdicts
+    from resources.providers.registry import open_provider
+    from resources.settings.load import load_settings
+
+    settings = load_settings()
+    chosen = settings.feed(feed)
+    if not (symbol := symbol or next(iter(chosen.symbols), None)):
+        raise UsageError(f"{feed} names no symbols. Choose one with --symbol.")
+    when = parse_moment(day) if day else None
+    if not isinstance(when, date | None):
+        raise UsageError(f"--day takes a date like 2024-01-31, not the time {day}.")
+    failed = False
+    with closing(open_provider(settings, Database.at(settings.home), chosen, now_ns)) as provider:
+        for verdict in verdicts(provider, symbol, when):
+            print(f"FAIL  {verdict.rule}: {verdict.problem}" if verdict.problem else f"ok    {verdict.rule}")
+            failed = failed or bool(verdict.problem)
+    if failed:
+        raise typer.Exit(1)

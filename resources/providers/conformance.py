@@ -1,0 +1,227 @@
+"""The suite that every provider must pass. It asks a provider for real data and compares its answers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import time_ns
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+from pydantic import ValidationError
+
+from resources.errors import MarketdataError, ProviderError, UsageError
+from resources.intervals import Span
+from resources.kinds import Kind
+from resources.providers.base import Answer, Provider, ProviderContext, Sourced
+from resources.providers.tables import joined, runs, times, trade_ids, within
+from resources.records import conform
+from resources.settings.model import Feed
+from resources.times import DAY, HOUR, day_number, format_time
+
+_DAYS_TRIED = 7
+_NO_SUCH_SYMBOL = "NOSUCHSYMBOL"
+
+
+class ConformanceError(MarketdataError):
+    """A provider broke the interface's rules."""
+
+    exit_status = 1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: str
+    problem: str | None = None
+
+
+def check_conformance(provider: type[Provider], /, **settings: Any) -> None:
+    """Run the suite on a class, for a feed with these settings. It raises one error with every broken rule.
+
+    It needs no database, so `context.connect` is not available; `marketdata check-provider` has one.
+    """
+    try:
+        feed = Feed.model_validate(
+            {"name": "check", "provider": provider.__name__, "venue": "check"} | settings
+        )
+    except ValidationError as error:
+        raise UsageError(f"These settings do not make a feed: {error}") from None
+    if mistakes := [f"{key}: {problem}" for key, problem in provider.check_settings(feed)]:
+        raise UsageError("\n".join(mistakes))
+    usual = vars(provider.defaults(feed))
+    feed = feed.model_copy(update={key: value for key, value in usual.items() if key not in settings})
+    with TemporaryDirectory() as scratch:
+        context = ProviderContext(Path.cwd(), Path(scratch), _no_database, time_ns)
+        with closing(provider(feed, context)) as instance:
+            broken = [verdict for verdict in verdicts(instance, feed.symbols[0]) if verdict.problem]
+    if broken:
+        raise ConformanceError("\n".join(f"{verdict.rule}: {verdict.problem}" for verdict in broken))
+
+
+def _no_database() -> NoReturn:
+    raise UsageError("This provider needs the database. Check it with `marketdata check-provider FEED`.")
+
+
+def verdicts(provider: Provider, symbol: str, day: date | None = None) -> Iterator[Verdict]:
+    """One for each rule, over `day` or the feed's latest day with data. A failure to fetch is raised."""
+    instrument = provider.instrument(symbol)
+    odd = [name for name, value in instrument.attributes.items() if not isinstance(value, str)]
+    yield Verdict("attributes are text", f"{', '.join(odd)} must be str." if odd else None)
+    for span in _days(provider, day, instrument.listed_until):
+        sample = _fetch(provider, symbol, span)
+        if sample.records.num_rows or sample.malformed:
+            break
+    else:
+        yield Verdict(
+            "there is data", f"{symbol} has no records on the days tried. Name a day that has some."
+        )
+        return
+    yield Verdict("records have the right columns", sample.malformed)
+    if sample.malformed:
+        return
+    first, last = times(sample.records).min(), times(sample.records).max()
+    listed = Span(instrument.listed_from or 0, instrument.listed_until or last + 1)
+    outside = first < listed.start - DAY or last >= listed.end
+    yield Verdict("records lie within the listing", "some are outside its times." if outside else None)
+    for rule, check in _RULES.items():
+        yield Verdict(rule, check(sample))
+    yield from _compare_requests(provider, symbol, sample)
+    yield Verdict("an unknown symbol is not a quiet one", _unknown_symbol(provider, sample.span))
+
+
+def _days(provider: Provider, day: date | None, listed_until: int | None) -> list[Span]:
+    feed, now = provider.feed, provider.context.now()
+    if day:
+        numbers = [day_number(day)]
+    else:
+        last = (min(now - feed.delay, listed_until or now) - 1) // DAY
+        last = min(last, day_number(feed.end or date.max))
+        # The last whole day first; a feed that began today has only today.
+        numbers = sorted(
+            range(last, max(last - _DAYS_TRIED, day_number(feed.start) - 1), -1),
+            key=lambda n: n == now // DAY,
+        )
+    return [Span(number * DAY, min(number * DAY + DAY, now - feed.delay)) for number in numbers]
+
+
+@dataclass
+class _Sample:
+    feed: Feed
+    span: Span
+    parts: list[tuple[Answer, pa.Table]] = field(default_factory=list)
+    floats: set[str] = field(default_factory=set)
+    malformed: str | None = None
+
+    @property
+    def records(self) -> pa.Table:
+        """What a load would keep."""
+        return joined(self.feed.kind, (within(table, a.span.within(self.span)) for a, table in self.parts))
+
+
+def _fetch(provider: Provider, symbol: str, span: Span) -> _Sample:
+    sample, kind = _Sample(provider.feed, span), provider.feed.kind
+    for answer in provider.fetch(symbol, span) if not span.empty else ():
+        if answer.error:
+            raise answer.error
+        given = [part.records if isinstance(part, Sourced) else part for part in answer.records]
+        sample.floats |= {f.name for table in given for f in table.schema if pa.types.is_floating(f.type)}
+        try:
+            sample.parts.append((answer, joined(kind, [conform(kind, table) for table in given])))
+        except ProviderError as error:
+            sample.malformed = str(error)
+    return sample
+
+
+def _in_order(sample: _Sample) -> str | None:
+    for (earlier, _), (later, _) in pairwise(sample.parts):
+        if later.span.start < earlier.span.end:
+            return f"the answer from {format_time(later.span.start)} begins before the last one ended."
+    return None
+
+
+def _exact(sample: _Sample) -> str | None:
+    return f"give {', '.join(sorted(sample.floats))} as text or Decimal." if sample.floats else None
+
+
+def _absent_is_empty(sample: _Sample) -> str | None:
+    for answer, table in sample.parts:
+        if answer.absent and within(table, answer.span).num_rows:
+            return f"an answer that says {answer.absent} has records."
+    return None
+
+
+def _ids_are_dense(sample: _Sample) -> str | None:
+    for answer, table in sample.parts:
+        if answer.dense_ids and table.num_rows:
+            try:
+                found = runs(trade_ids(table)) if not table["trade_id"].null_count else None
+            except (KeyError, ValueError):
+                found = None
+            if found is None:
+                return "dense_ids needs a whole number as every trade's id."
+            if answer.complete and len(found) > 1:
+                return f"a complete answer lacks the ids from {found[0].end}."
+    return None
+
+
+def _one_bar_per_time(sample: _Sample) -> str | None:
+    if sample.feed.kind is not Kind.CANDLES:
+        return None
+    distinct = sample.records.group_by(sample.records.column_names).aggregate([])
+    steps = np.diff(np.sort(times(distinct.select(["open_time"]))))
+    if len(steps) and steps.min() == 0:
+        return "two different bars open at the same time."
+    return (
+        "the bars are shorter than the timeframe."
+        if len(steps) and np.median(steps) < sample.feed.step / 2
+        else None
+    )
+
+
+_RULES: dict[str, Callable[[_Sample], str | None]] = {
+    "answers are in order and do not overlap": _in_order,
+    "no price or size is a float": _exact,
+    "an absent range is empty": _absent_is_empty,
+    "dense ids are dense": _ids_are_dense,
+    "bars fit the timeframe": _one_bar_per_time,
+}
+
+
+def _compare_requests(provider: Provider, symbol: str, sample: _Sample) -> Iterator[Verdict]:
+    """A cut at a record's own time shows an end that is taken wrongly, and a pager that stops early."""
+    span, at = sample.span, np.sort(times(sample.records))
+    cut = int(at[len(at) // 2])
+    if not provider.feed.step:  # a busy day of ticks is too much to fetch twice more
+        span = Span(cut - HOUR // 2, cut + HOUR // 2).within(span)
+    expected = within(sample.records, span)
+    again = _fetch(provider, symbol, span).records
+    yield Verdict("asking again gives the same records", _difference(expected, again))
+    halves = [_fetch(provider, symbol, half).records for half in (Span(span.start, cut), Span(cut, span.end))]
+    yield Verdict("two halves make the whole", _difference(expected, joined(provider.feed.kind, halves)))
+
+
+def _difference(expected: pa.Table, found: pa.Table) -> str | None:
+    def distinct(table: pa.Table) -> pa.Table:
+        names = table.column_names
+        return table.group_by(names).aggregate([]).select(names).sort_by([(n, "ascending") for n in names])
+
+    if distinct(expected).equals(distinct(found)):
+        return None
+    return (
+        f"{expected.num_rows:,} records were given at first, then {found.num_rows:,} that are not the same."
+    )
+
+
+def _unknown_symbol(provider: Provider, span: Span) -> str | None:
+    try:
+        provider.instrument(_NO_SUCH_SYMBOL)
+        sample = _fetch(provider, _NO_SUCH_SYMBOL, span)
+    except ProviderError:
+        return None
+    if not sample.records.num_rows and any(answer.complete or answer.absent for answer, _ in sample.parts):
+        return f"{_NO_SUCH_SYMBOL} is vouched for as empty, so a mistyped symbol would look whole."
+    return None

@@ -1,0 +1,71 @@
+import pytest
+import tomlkit
+
+from resources.providers import http
+from tests.providers.fake_binance import FakeBinance
+from tests.providers.fake_vendors import (
+    ALPACA_KEYS,
+    TARDIS_KEY,
+    FakeAlpaca,
+    FakeCoinbase,
+    FakeKraken,
+    FakeTardis,
+)
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(http, "FIRST_WAIT", 0.001)
+
+
+def serving(vendor, project, **usual):
+    """Gives the fake a `feed(**settings)`, which writes the feed `f` with the fake as its base_url."""
+
+    def feed(**settings):
+        table = {"kind": "candles", "start": "2024-01-01", "end": "2024-01-01", **usual, **settings}
+        if table["kind"] == "candles":
+            table.setdefault("timeframe", "1m")
+        table = {key: value for key, value in table.items() if value is not None} | {"base_url": vendor.url}
+        project.configure(tomlkit.dumps({"feeds": {"f": table}, "storage": {"min_free": "1MB"}}))
+
+    vendor.feed = feed
+    yield vendor
+    vendor.close()
+
+
+@pytest.fixture
+def binance(project):
+    yield from serving(FakeBinance(), project, provider="binance", market="spot", symbols=["BTCUSDT"])
+
+
+@pytest.fixture
+def ccxt_binance(project):
+    yield from serving(FakeBinance(), project, provider="ccxt", venue="binance", symbols=["BTC/USDT"])
+
+
+@pytest.fixture
+def kraken(project, monkeypatch):
+    monkeypatch.setattr("resources.providers.ccxt_client._BURST", 60)  # Kraken allows one request a second
+    yield from serving(FakeKraken(), project, provider="ccxt", venue="kraken", symbols=["BTC/USD"])
+
+
+@pytest.fixture
+def coinbase(project):
+    yield from serving(
+        FakeCoinbase(), project, provider="ccxt", venue="coinbaseexchange", symbols=["BTC/USD"]
+    )
+
+
+@pytest.fixture
+def alpaca(project, monkeypatch):
+    for name, value in ALPACA_KEYS.items():
+        monkeypatch.setenv(name, value)
+    days = {"start": "2024-01-02", "end": "2024-01-02"}
+    yield from serving(FakeAlpaca(), project, provider="alpaca", calendar="XNYS", symbols=["AAA"], **days)
+
+
+@pytest.fixture
+def tardis(project, monkeypatch):
+    monkeypatch.setenv("TARDIS_API_KEY", TARDIS_KEY)
+    usual = {"provider": "tardis", "venue": "binance-futures", "kind": "trades", "symbols": ["BTCUSDT"]}
+    yield from serving(FakeTardis(), project, **usual)

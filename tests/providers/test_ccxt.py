@@ -1,0 +1,107 @@
+from decimal import Decimal
+
+from tests.project import ns
+from tests.providers.fake_binance import bar, bars
+from tests.providers.server import Number, Reply, ms
+from tests.providers.stored import column, count, failure, gaps, ids, load, vouched
+
+
+def kraken_bars(start, end):
+    return [
+        [at // 1000, "1.0", "2.0", "0.5", "1.5", "1.2", "3.0", 4] for at in range(ms(start), ms(end), 60_000)
+    ]
+
+
+def test_a_page_cap_below_the_one_asked_for_gives_the_whole_day(project, ccxt_binance):
+    ccxt_binance.feed()
+    ccxt_binance.bars, ccxt_binance.page_cap = bars("2023-12-31T23:00", "2024-01-02T01:00"), 100
+    assert project.load("f").totals == (1440, 0, 0)
+    assert gaps(project) == []
+    attributes = project.value("SELECT attributes FROM ods.instruments")
+    assert (attributes["tick_size"], attributes["lot_size"]) == ("0.01", "0.001")
+
+
+def test_the_unfinished_candle_is_left_and_the_time_before_listing_is_settled(project, ccxt_binance):
+    ccxt_binance.feed(end=None, delay="0s", refresh="1s")
+    ccxt_binance.bars, now = bars("2024-01-01T10:00", "2024-01-01T10:03"), ns("2024-01-01T10:02:30")
+    load(project, now=now)
+    assert (count(project), gaps(project, now=now)) == (2, [("01-01T00:00", "01-01T10:00", "not_listed")])
+
+
+def test_bare_json_numbers_keep_every_digit(project, ccxt_binance):
+    ccxt_binance.feed()
+    ccxt_binance.bars = [bar("2024-01-01", close=Number("1.23e-08"), volume=Number("1234567890.123456789"))]
+    load(project)
+    assert project.sql("SELECT close, volume FROM ods.candles") == [
+        (Decimal("0.0000000123"), Decimal("1234567890.123456789"))
+    ]
+
+
+def test_silence_is_no_trades_beside_bars_but_never_alone(project, ccxt_binance):
+    ccxt_binance.feed(sparse=True, end="2024-01-04")
+    ccxt_binance.bars = [bar("2023-12-01"), bar("2024-01-01T05:00"), bar("2024-01-03T05:00")]
+    load(project)
+    assert (count(project), gaps(project)) == (2, [("01-04T00:00", "01-05T00:00", "provider_delay")])
+
+
+def test_a_mistyped_symbol_is_given_ccxts_name_for_it(project, ccxt_binance):
+    ccxt_binance.feed(symbols=["BTCUSDT", "BTC/USTD"])
+    causes = [failed.cause for failed in project.load("f").failures]
+    assert "ccxt calls it 'BTC/USDT'" in causes[0]
+    assert "Did you mean 'BTC/USDT'?" in causes[1]
+
+
+def test_bars_older_than_kraken_keeps_are_beyond_history(project, kraken):
+    kraken.feed(end="2024-01-02")
+    kraken.bars = kraken_bars("2024-01-01", "2024-01-03")
+    load(project)
+    assert (count(project), gaps(project)) == (720, [("01-01T00:00", "01-02T12:00", "beyond_history")])
+
+
+def test_a_download_ends_when_the_server_repeats_its_last_trade(project, kraken):
+    kraken.feed(kind="trades", start="2024-01-02", end="2024-01-02")
+    kraken.trades, kraken.repeats_last_trade = [(1704189600123456789, "42000.1", 77)], True
+    assert project.load("f").totals == (1, 0, 0)
+    assert "1704189600123456789" in [request.query["since"] for request in kraken.asked("Trades")]
+    assert vouched(project) == []
+
+
+def test_krakens_cursor_gets_past_a_crowded_second_and_ids_are_in_number_order(project, kraken):
+    kraken.feed(kind="trades")
+    kraken.trades = [(ns("2024-01-01T10:00") + number, "1.10", number) for number in range(8, 15)]
+    kraken.trades.append((ns("2024-01-02T00:00"), "1.10", 15))
+    kraken.page_cap = 3
+    load(project)
+    assert ids(project) == list(range(8, 15))
+    assert set(column(project, "price", "trades")) == {Decimal("1.10")}
+
+
+def test_an_error_sent_with_status_200_is_retried_or_reported(project, kraken):
+    kraken.feed()
+    kraken.bars = kraken_bars("2024-01-01T12:00", "2024-01-02")
+    kraken.fail("OHLC", Reply({"error": ["EService:Unavailable"]}))
+    assert "EService:Unavailable" in failure(project)
+    kraken.fail("OHLC", Reply({"error": ["EAPI:Rate limit exceeded"]}), times=1)
+    load(project)
+    assert count(project) == 720
+
+
+def test_a_timeframe_that_the_exchange_lacks_lists_those_it_has(project, kraken):
+    kraken.feed(timeframe="2m")
+    assert "Set timeframe to one of 1m, 5m" in failure(project)
+
+
+def test_a_sparse_exchange_that_answers_by_window_gives_every_bar(project, coinbase):
+    coinbase.feed()
+    coinbase.bar_times = [ms(f"2024-01-01T{at}") // 1000 for at in ("07:30", "07:31", "21:00")]
+    load(project)
+    assert (
+        project.sql("SELECT open, close, volume FROM ods.candles")
+        == [(Decimal("1.25"), Decimal("1.10"), Decimal("0.00000001"))] * 3
+    )
+    assert gaps(project) == []
+
+
+def test_an_exchange_that_cannot_be_asked_for_past_trades_says_so(project, coinbase):
+    coinbase.feed(kind="trades")
+    assert "cannot ask coinbaseexchange for past trades" in failure(project)
