@@ -3,37 +3,25 @@
 The order never depends on the range asked for, so loading again cannot flip a bar between two versions.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 
 import pyarrow as pa
 
 from resources.intervals import Span, Spans, clip, subtract, union
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.providers.binance_archive import Archive, day_of, month_of, utc_months
-from resources.providers.binance_rest import PAGE, Rest, unserved
+from resources.providers.binance_archive import day_of, month_of, utc_months
+from resources.providers.binance_fetch import Fetch
+from resources.providers.binance_rest import PAGE, unserved
 from resources.providers.http_errors import Refused
 from resources.providers.network import CLOSE_MARGIN, each_part, utc_days
 from resources.providers.paging import bar_pages
 from resources.providers.tables import inside, joined, runs, times, within
-from resources.settings.model import Feed
 from resources.times import MINUTE
 
 
-@dataclass
-class BinanceCandles:
-    """One fetch."""
-
-    feed: Feed
-    symbol: str
-    archive: Archive
-    rest: Rest
-    folder: Path
-    now: Callable[[], int]
-
+class BinanceCandles(Fetch):
     def answers(self, span: Span) -> Iterator[Answer]:
         closed = (self.now() - CLOSE_MARGIN) // self.feed.step * self.feed.step
         return each_part(utc_months(Span(span.start, min(span.end, closed))), self._month)

@@ -3,10 +3,9 @@
 A good checksum does not mean a whole day, so a day is vouched for only if its ids run on across both edges.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -15,13 +14,13 @@ from resources.intervals import Span, Spans, union
 from resources.kinds import Kind
 from resources.providers.base import Answer
 from resources.providers.binance import archive_only
-from resources.providers.binance_archive import Archive, day_of, month_of
-from resources.providers.binance_rest import Rest, unserved
+from resources.providers.binance_archive import day_of, month_of
+from resources.providers.binance_fetch import Fetch
+from resources.providers.binance_rest import unserved
 from resources.providers.http_errors import Refused
 from resources.providers.network import each_part, utc_days
 from resources.providers.paging import trade_pages
 from resources.providers.tables import Spool, inside, runs, times, trade_ids, within
-from resources.settings.model import Feed
 from resources.times import DAY, FOREVER
 
 # How far back USD-M's REST goes.
@@ -51,15 +50,7 @@ class _Day:
 
 
 @dataclass
-class BinanceTrades:
-    """One fetch."""
-
-    feed: Feed
-    symbol: str
-    archive: Archive
-    rest: Rest
-    folder: Path
-    now: Callable[[], int]
+class BinanceTrades(Fetch):
     _months: dict[Span, tuple[Spool, str] | ProviderError] = field(default_factory=dict)
     _rest_from: int = 0  # REST is known to refuse what is older
 

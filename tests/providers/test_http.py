@@ -92,9 +92,9 @@ def test_with_four_runs_at_once_nothing_reaches_the_host_during_a_retry_after(pr
     lock, limited, banned = threading.Lock(), [], []
 
     def limit_once(request):
-        time.sleep(0.01)
+        time.sleep(0.05)  # so that the runs have more than a second of work left
         with lock:
-            if not limited and len(binance.requests) > 30:
+            if not limited and len(binance.asked("/api/v3/klines")) > 8:
                 limited.append(time.monotonic())
                 return Reply({"code": -1003}, 429, {"Retry-After": 2})
         # Requests already on their way are forgiven.
