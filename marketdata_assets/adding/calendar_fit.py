@@ -61,13 +61,11 @@ def hinted_calendar(layout: str, symbol: str) -> str | None:
     return _BY_ENDING.get(symbol.rpartition(".")[2]) if "." in symbol else None
 
 
-def trades_on_saturdays(slots: np.ndarray) -> bool:
-    """Around noon in UTC, when Friday has ended everywhere; or on Saturdays' own dates."""
-    times = slots.astype(np.int64) * SLOT
-    saturday = (times // DAY + 3) % 7 == 5
-    daytime = (times % DAY >= 8 * HOUR) | ((times % DAY == 0) & (not (times % DAY).any()))
-    weeks = (int(times[-1]) - int(times[0])) // (7 * DAY)
-    return len(np.unique(times[saturday & daytime] // DAY)) > weeks // 4
+def trades_on_saturdays(slots: np.ndarray, step: int | None) -> bool:
+    """In more than a few of its weeks, and at an hour when Friday has ended everywhere."""
+    days, within = np.divmod(slots.astype(np.int64) * SLOT, DAY)
+    saturday = ((days + 3) % 7 == 5) & ((within >= 8 * HOUR) | (step == DAY))
+    return len(np.unique(days[saturday])) > len(np.unique((days + 3) // 7)) // 4
 
 
 def calendar_over(name: str, closed: tuple[str, ...], first: int, last: int) -> Calendar:

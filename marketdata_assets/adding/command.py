@@ -133,9 +133,7 @@ def _survey_all(paths: Mapping[Path, str | None], request: ReadRequest, symbol: 
         if number % 500 == 0:
             print(f"Read {number:,} of {len(paths):,} files.", file=sys.stderr)
     if faults:
-        raise MarketdataError(
-            "\n".join([*faults, "Nothing was added. Give a setting here as --set KEY=VALUE."])
-        )
+        raise MarketdataError("\n".join([*faults, "Nothing was added."]))
     _name_the_nameless(files, asked=bool(symbol) or any(paths.values()))
     return files
 

@@ -75,7 +75,11 @@ def _by_market(files: Sequence[Surveyed]) -> Iterator[tuple[list[Surveyed], str 
     for same in by_symbol(files):
         hints = {hinted_calendar(file.layout, symbol) for file in same for symbol in file.spans}
         hint = (
-            ALWAYS_OPEN if trades_on_saturdays(all_slots(same)) else hints.pop() if len(hints) == 1 else None
+            ALWAYS_OPEN
+            if trades_on_saturdays(all_slots(same), same[0].step)
+            else hints.pop()
+            if len(hints) == 1
+            else None
         )
         if not hint and max(file.last for file in same) - min(file.first for file in same) < 7 * DAY:
             brief += same

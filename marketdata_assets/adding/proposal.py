@@ -47,7 +47,7 @@ def choose_calendar(files: Sequence[Surveyed], hint: str | None) -> Fit:
     if fit is None:
         raise UsageError(
             f"{one.path}: its times have no zone, and its market's hours do not show which it is. "
-            "Give it, like --timezone America/New_York. Most MetaTrader brokers keep the time of Europe/Athens."
+            "Give it, like --timezone America/New_York. Many MetaTrader brokers use Europe/Athens."
         )
     return fit
 

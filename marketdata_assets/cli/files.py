@@ -1,13 +1,17 @@
 """The commands that start from files: `inspect` and `add`."""
 
+import re
+import shlex
 import sys
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from resources.errors import UsageError, suggestion
+from resources.errors import MarketdataError, UsageError, suggestion
 from resources.kinds import Kind
 
 if TYPE_CHECKING:
@@ -42,7 +46,7 @@ def inspect(
         raise UsageError(
             f"{file} is a folder. Give one file." if file.is_dir() else f"There is no file {file}."
         )
-    with open_records(file, request) as records:
+    with _pointing_to_set(), open_records(file, request) as records:
         if jsonl:
             sys.stdout.writelines(json_lines(records, file))
         else:
@@ -66,7 +70,23 @@ def add(
     given = _given(
         settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe, calendar=calendar
     )
-    print(add_feeds(paths, _request(given), given, name=name, symbol=symbol))
+    request = _request(given)
+    with _pointing_to_set():
+        print(add_feeds(paths, request, given, name=name, symbol=symbol))
+
+
+@contextmanager
+def _pointing_to_set() -> Iterator[None]:
+    """A file's error names a feed's setting, and there is no feed yet."""
+    try:
+        yield
+    except MarketdataError as error:
+        if isinstance(error, UsageError) or not (
+            setting := re.search(r'(\w+) = (?:"(.*?)"|(\{.*?\}))', str(error))
+        ):
+            raise
+        option = shlex.quote(f"{setting[1]}={setting[2] or setting[3]}")
+        raise MarketdataError(f"{error}\nOn this command, a setting is written like --set {option}") from None
 
 
 def _given(pairs: list[str] | None, **options: str | None) -> dict[str, Any]:

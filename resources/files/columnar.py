@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.ipc
 import pyarrow.parquet
 
-from resources.files import limits
-from resources.files.grid import BLOCK_ROWS, LINE, Grid, Row, as_text, check_width
+from resources.files.grid import BLOCK_ROWS, HEAD_ROWS, LINE, Grid, Row, as_text, check_width
 from resources.records import pc
 
 _Batches = Callable[[Sequence[int] | None, int], Iterator[pa.RecordBatch]]
@@ -44,7 +43,7 @@ def _grid(format: str, names: list[str], batches: _Batches) -> Grid:
     """Lines count records from 1 here."""
     check_width(len(names))
     head = [Row(0, [name.strip() for name in names])]
-    if (batch := next(filter(len, batches(None, limits.HEAD_ROWS)), None)) is not None:
+    if (batch := next(filter(len, batches(None, HEAD_ROWS)), None)) is not None:
         columns = [_shown(column) for column in batch.columns]
         head += [Row(line, list(cells)) for line, cells in enumerate(zip(*columns, strict=True), 1)]
 

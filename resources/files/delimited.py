@@ -17,7 +17,17 @@ import pyarrow.csv
 
 from resources.files import limits
 from resources.files.archives import Content
-from resources.files.grid import CELLS, LINE, UNTERMINATED, Grid, Row, Unreadable, block_of, head_of
+from resources.files.grid import (
+    CELLS,
+    HEAD_ROWS,
+    LINE,
+    UNTERMINATED,
+    Grid,
+    Row,
+    Unreadable,
+    block_of,
+    head_of,
+)
 from resources.records import pc
 
 CHUNK_BYTES = 6_000_000
@@ -49,16 +59,18 @@ def delimited_grid(content: Content, encoding: str, separator: str | None) -> Gr
     if first is None:
         return Grid("CSV", [], lambda *_: iter(()))
     separator = separator or _separator_of(first)
-    head = head_of(_rows(first, separator, strict=False))
+    # Some Chinese terminals part the names with tabs, and the values with commas.
+    rows = _rows(first, separator, strict=False)
+    head = head_of(Row(line, cells[0].split("\t") if len(cells) == 1 else cells) for line, cells in rows)
     description = f"CSV ({encoding.lower()}, separated by {separator!r})"
     return Grid(description, head, partial(_blocks, content, encoding, separator, head), separator)
 
 
 def _separator_of(chunk: _Chunk) -> str:
-    lines = islice(filter(bytes.strip, io.BytesIO(chunk.data)), limits.HEAD_ROWS)
+    lines = islice(filter(bytes.strip, io.BytesIO(chunk.data)), HEAD_ROWS)
     # The last of them are past any title. Quoted text tells nothing of what separates it.
     sample = b"".join(line[:500].rstrip(b"\n") + b"\n" for line in list(lines)[-20:]).decode(errors="replace")
-    sample = re.sub(r'"[^"\n]*"', "x", sample)
+    sample = re.sub(r'"[^"\n]*"|\0', "x", sample)
     present = [mark for mark in _SEPARATORS if mark in sample] or [" "]
     if len(present) == 1:
         return present[0]

@@ -12,6 +12,8 @@ from resources.files import limits
 from resources.records import pc
 
 BLOCK_ROWS = 100_000
+# The layout is told from this many rows.
+HEAD_ROWS = limits.TITLE_ROWS + 100
 # A block is a table with a column per wanted cell, named by its index, and these.
 LINE = "line"
 CELLS = "cells"  # only in text files: how many cells the row has
@@ -82,7 +84,7 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
         check_width(len(cells), line)
         if any(stripped := [cell.strip() for cell in cells]):
             head.append(Row(line, stripped))
-            if len(head) == limits.HEAD_ROWS:
+            if len(head) == HEAD_ROWS:
                 break
     return head
 

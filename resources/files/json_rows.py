@@ -81,6 +81,8 @@ def _records(content: Content, encoding: str) -> Iterator[tuple[int, Any]]:
                 line, value = values.take()
                 _check_depth(value, line)
                 alone = first and not values.peek()
+                if isinstance(value, dict) and isinstance(value.get("hd"), dict):  # Databento's common fields
+                    value = value.pop("hd") | value
                 yield from ((line, record) for record in (_unwrapped(value, line) if alone else [value]))
                 first = False
                 continue

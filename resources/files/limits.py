@@ -10,5 +10,4 @@ EXPANSION_RATIO = 250
 EXPANSION_ALLOWANCE = 32_000_000
 SHEET_CELLS = 30_000_000
 NUMBER_CHARACTERS = 100
-# The header and the layout are looked for in this many rows.
-HEAD_ROWS = 200
+TITLE_ROWS = 100

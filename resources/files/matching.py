@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from resources.errors import suggestion
+from resources.files import limits
 from resources.files.grid import Row, Unreadable
 from resources.files.headerless import headerless_layout, is_data
 from resources.files.layouts import LAYOUTS, SHAPES, Layout
@@ -43,7 +44,7 @@ def match_layout(head: Sequence[Row], kind: Kind | None, options: FileOptions, f
     given = options.columns or {}
     by_name = any(isinstance(column, str) and column for column in given.values())
     kinds = [kind] if kind else list(Kind)
-    for at, row in enumerate(head):
+    for at, row in enumerate(head[: limits.TITLE_ROWS + 1]):
         if at == 0 and row.cells == [str(number) for number in range(len(row.cells))]:
             continue  # pandas numbers columns that have no names
         if not is_data(row.cells):
@@ -74,7 +75,10 @@ def _by_position(
         return None
     fields = {field: at for at, (field, _) in enumerate(layout.positions) if field != "-"}
     fields = {field: at for field, at in fields.items() if field not in (options.columns or {})}
-    return Match(layout, (), len(layout.positions), first, fields | _own(layout.kind, given), {})
+    fields |= _own(layout.kind, given)
+    return (
+        None if _lacking(layout.kind, fields) else Match(layout, (), len(layout.positions), first, fields, {})
+    )
 
 
 def _own(kind: Kind, fields: Mapping[str, int]) -> dict[str, int]:
@@ -128,11 +132,12 @@ def _first_below(head: Sequence[Row], at: int) -> int:
     below = [n for n in range(at + 1, len(head)) if not re.match(r"#( |$)", head[n].cells[0])]
     for n in below[:3]:
         cells = head[n].cells
-        if any(re.match(r"\W*\d|\w{3,9}\.? \d", cell) for cell in cells):
+        one_ticker = not cells[0] and len(set(cells[1:])) == 1
+        if not one_ticker and any(re.match(r"\W*\d|\w{3,9}\.? \d", cell) for cell in cells):
             return n
         if len(cells) < len(head[at].cells):
             break
-    return below[0] if below else len(head)
+    return below[0] if below else at + 1
 
 
 def _named_layout(header: Sequence[str], kind: Kind, wanted: str) -> Layout:
@@ -175,6 +180,10 @@ def _fields(
                 # One-letter names differ by case alone at some vendors.
                 fields[field] = next((at for at in places if header[at] == name), places[0])
                 break
+    if "symbol" in fields and "symbol" not in given and names[fields["symbol"]] == "name":
+        tickers = (re.fullmatch(r"[\d^]*[A-Z][A-Z\d./-]*", cells[fields["symbol"]]) for cells in data[:1])
+        if not all(tickers):  # it is a company's name
+            del fields["symbol"]
     if layout.only and folded(layout.only[0]) in names:
         fields["only"] = names.index(folded(layout.only[0]))
     if layout.kind is Kind.CANDLES and "volume" not in fields and "volume" not in given:
@@ -198,7 +207,7 @@ def _volumes_by_currency(names: Sequence[str], symbol: str) -> dict[str, int]:
 def _settle_times(
     fields: dict[str, int], names: Sequence[str], data: Sequence[Sequence[str]], given: set[str]
 ) -> dict[str, int]:
-    """Keep `date` beside `time` only where `time` is a time of day. An index with no name may be either."""
+    """Keep `date` only beside a time of day. An index or a first column of any name may be the date."""
 
     def sample(at: int) -> str:
         return next((cells[at] for cells in data if cells[at]), "")
@@ -210,9 +219,9 @@ def _settle_times(
 
     if "date" not in fields and "date" not in given and ("time" not in fields or is_clock(fields["time"])):
         for at, name in enumerate(names):
-            if re.fullmatch(r"|index|unnamed0|indexlevel0", name) and re.fullmatch(
-                SHAPES["moment"], sample(at)
-            ):
+            leading = at == 0 and at not in fields.values() and not sample(at).isdigit()
+            index = leading or name in ("", "index", "unnamed0", "indexlevel0")
+            if index and re.fullmatch(SHAPES["moment"], sample(at)):
                 fields["date"] = at
                 break
     if "time" in fields and "date" in fields and not is_clock(fields["time"]):

@@ -5,13 +5,19 @@ import unicodedata
 
 from resources.kinds import Kind
 
+# As in "1. open", "AAPL.Open", "Close USD" and "price/价格".
+_AFFIXES = re.compile(
+    r"^\d\. |^(?!adj|pre)[\w^.]+\.(?=(open|high|low|close|volume|adjusted)$)|(?<=[a-z])/[^\x00-\x7f].*"
+    r"|(?<!volume)[ _](usdt?|eur)$"
+)
+
 
 def folded(name: str) -> str:
     """A header without its case, spaces, punctuation or unit: `Close (USD)` and `<CLOSE>` are `close`."""
     name = unicodedata.normalize("NFKC", name).casefold()
     # What is in brackets is dropped, unless it makes the column another one.
     name = re.sub(r"(?<=.)[(\[](?![^)\]]*(adj|prev|%|复权|수정))[^)\]]*[)\]]", "", name)
-    return re.sub(r"^\d\. |[\W_]", "", name.replace("%", "percent"))
+    return re.sub(r"[\W_]", "", _AFFIXES.sub("", name.strip()).replace("%", "percent"))
 
 
 def _table(**fields: str) -> dict[str, tuple[str, ...]]:
@@ -19,9 +25,9 @@ def _table(**fields: str) -> dict[str, tuple[str, ...]]:
 
 
 _TIME = """
+    timestamp_ns timestamp_us timestamp_ms time_ms ts_ms time_msc
     timestamp datetime date_and_time time_stamp unix unix_timestamp unix_time epoch ts gmt_time utc_time
-    time_utc timestamp_utc datetime_utc utc local_time timestamp_ms time_ms ts_ms timestamp_us timestamp_ns
-    time_msc time trade_time created_time created_at t
+    time_utc timestamp_utc datetime_utc utc local_time time trade_time created_time created_at t
     일시 시간 시각 체결시간 체결시각 时间 時間 日期时间 交易时间 成交时间 日時 時刻 время дата_и_время
     zeit uhrzeit zeitstempel heure hora
 """
@@ -66,9 +72,11 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
             volume tickvol tick_volume vol base_volume volume_traded total_volume shares_traded
             total_traded_quantity v 交易量 {_VOLUME}
         """,
-        adj_close="adj_close adjusted_close close_adj close_adjusted 수정종가 调整后收盘价 調整後終値",
+        adj_close="""
+            adj_close adjusted_close close_adj close_adjusted adjusted 수정종가 调整后收盘价 調整後終値
+        """,
         quote_volume="quote_volume quote_asset_volume",
-        trade_count="trade_count count number_of_trades num_trades trades transactions n",
+        trade_count="trade_count count number_of_trades num_trades no_of_trades trades transactions n",
         taker_buy_volume="taker_buy_volume taker_buy_base_volume taker_buy_base_asset_volume taker_buy_base",
     ),
     Kind.TRADES: _SHARED
@@ -79,7 +87,7 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
             size qty quantity trade_size base_amount volume vol amount shares sz q s
             체결량 수량 数量 количество menge {_VOLUME}
         """,
-        side="side taker_side aggressor_side aggressor direction",
+        side="side taker_side aggressor_side aggressor direction oper",
         buyer_is_maker="is_buyer_maker buyer_maker buyer_is_maker",
         trade_id="trade_id agg_trade_id aggregate_trade_id id tid trd_match_id tradeno i",
         first_trade_id="first_trade_id",

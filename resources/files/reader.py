@@ -143,7 +143,12 @@ class RecordFile:
     def _tables(self, match: Match) -> Iterator[pa.Table]:
         request, options = self._request, self._request.options
         timeline = Timeline(
-            match, options, lambda: self._blocks(match), step=self.step, exchange_hours=request.exchange_hours
+            match,
+            self._grid.head[match.first].cells,
+            options,
+            lambda: self._blocks(match),
+            step=self.step,
+            exchange_hours=request.exchange_hours,
         )
         values = Values(match, self._grid, options.decimal, lambda: self._blocks(match))
         bars = BarTimes(match, timeline, request.step or None)

@@ -40,7 +40,7 @@ _ZONE_HOURS |= {"jst": 9, "kst": 9, "hkt": 8}
 _ZONE = r"(?P<zone>(?:[a-z]{1,4} ?)?[-+]\d\d?(?::?\d\d)?|[a-z]{1,4})"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _AFTER_DATE = (
-    r"(?:[t ,_-]+(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:[.,:](?P<fraction>\d+))?)?"
+    r"(?:[td ,_-]+(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:[.,:](?P<fraction>\d+))?)?"
     rf" ?(?P<half>[ap]m)? ?{_ZONE}?)?$"
 )
 PARTED = (

@@ -52,6 +52,8 @@ def read_stamps(column: Any, time_format: str | None, date_order: Callable[[], s
     if re.fullmatch(GROUPED, column[0].as_py()):
         column = ungrouped(column)
     first = column[0].as_py()
+    if not time_format and re.fullmatch(r"\d\d?:\d\d[\d:.]*", first):
+        raise BadCell(0, "is a time of day, and the row has no date. Add a column of dates.")
     if time_format and "%" in time_format:
         stamps = _from_parts(
             parts_of(column, format_pattern(time_format), f"does not fit time_format {time_format!r}.")

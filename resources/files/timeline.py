@@ -1,9 +1,10 @@
 """The time of each row of one file. What one block cannot settle is looked for in the whole file."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
+from zoneinfo import available_timezones
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from resources.settings.file_options import FileOptions
 from resources.times import DAY
 
 _ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
+_zone_names = cache(available_timezones)
 _ZONES_IN_HEADERS = {"utc": "UTC", "gmt": "UTC", "eet": "EET", "cet": "CET", "et": "America/New_York"}
 
 
@@ -33,10 +35,25 @@ def cells(block: pa.Table, at: int) -> Any:
     return block[str(at)].combine_chunks()
 
 
+def _zone_named_in(text: str) -> str | None:
+    found = re.search(r"[A-Z][A-Za-z]+/[A-Z][\w/+-]+", text)
+    return found[0] if found and found[0] in _zone_names() else None
+
+
+def _zone_of_header(name: str) -> str | None:
+    if named := _zone_named_in(name):
+        return named
+    if hours := re.search(r"(?:UTC|GMT) ?([-+]\d\d?)(?::?00)?(?![\d:.])", name):
+        return _zone_named_in(f"Etc/GMT{-int(hours[1]):+}")  # these zones count westwards
+    short = re.search(r"(?<![a-z])(utc|gmt|eet|cet|et)(?![a-z]| ?[-+]\d)", name.lower())
+    return _ZONES_IN_HEADERS[short[1]] if short else None
+
+
 class Timeline:
     def __init__(
         self,
         match: Match,
+        first_row: Sequence[str],
         options: FileOptions,
         blocks: Callable[[], Iterator[pa.Table]],
         *,
@@ -47,9 +64,11 @@ class Timeline:
         self.step, self.exchange_hours = step, exchange_hours
         self.bars = match.layout.kind is Kind.CANDLES
         self.field = next(field for field in ("date", "time", "close_time") if field in match.fields)
-        name = match.column_name(match.fields.get("time", match.fields[self.field])).lower()
-        named = re.search(r"(?<![a-z])(utc|gmt|eet|cet|et)(?![a-z]| ?[-+]\d)", name)
-        self.zone = options.timezone or (_ZONES_IN_HEADERS[named[1]] if named else match.layout.zone)
+        at = match.fields.get("time", match.fields[self.field])
+        # Interactive Brokers writes the zone's name after each time.
+        self.suffix = _zone_named_in(next(iter(first_row[at:]), ""))
+        stated = options.timezone or _zone_of_header(match.column_name(at)) or match.layout.zone
+        self.zone = self.suffix or stated
         self.date_order = cache(self._date_order)
         self.clock_digits = cache(self._clock_digits)
         # What the blocks read so far have shown.
@@ -59,12 +78,16 @@ class Timeline:
 
     def text(self, block: pa.Table) -> Any:
         fields = self.match.fields
-        if "date" not in fields or "time" not in fields:
-            return cells(block, fields[self.field])
-        dates, clocks = cells(block, fields["date"]), as_text(cells(block, fields["time"]))
-        if self.options.time_format:
-            return pc.binary_join_element_wise(as_text(dates), clocks, " ")
-        return joined(dates, clocks, self.clock_digits)
+        column = cells(block, fields[self.field])
+        if self.field == "date" and not self.options.time_format and column.type == pa.string():
+            # Six digits are a date with a short year, in an order that is settled like any other's.
+            column = pc.replace_substring_regex(column, r"^(\d\d)(\d\d)(\d\d)$", r"\1/\2/\3")
+        if self.field == "date" and "time" in fields:
+            clocks = as_text(cells(block, fields["time"]))
+            if self.options.time_format:
+                return pc.binary_join_element_wise(as_text(column), clocks, " ")
+            column = joined(column, clocks, self.clock_digits)
+        return pc.replace_substring(column, f" {self.suffix}", "") if self.suffix else column
 
     def _date_order(self) -> str | None:
         columns = (self.text(block) for block in self.blocks())

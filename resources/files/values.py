@@ -65,6 +65,9 @@ class Values:
     def read(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
         text = {field: as_text(cells(block, at)) for field, at in fields.items() if field in _READ}
         plain = {field: numbers.is_plain(text[field]) for field in self.numeric if field in text}
+        for field in [field for field in plain if not plain[field]]:  # empty cells alone keep the quick path
+            text[field] = numbers.without_nothing(text[field])
+            plain[field] = numbers.is_plain(text[field])
         # Where commas do not part the cells, a plain 1.234 may still be over a thousand.
         clean = all(plain.values()) and self.grid.separator in (None, ",") and "mark" not in vars(self)
         mark = (self.given_mark or ".") if clean else self.mark

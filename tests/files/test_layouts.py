@@ -191,6 +191,44 @@ date,time,code,open,high,low,close,volume
 2024-01-02,20240102143000000,sh.600000,10,13,9,12,500
 = sh.600000 {MINUTE}
 
+finam_short_years.csv
+<TICKER>,<PER>,<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>
+SBER,1,240102,143000,10,13,9,12,500
+SBER,1,240103,143000,10,13,9,12,500
+SBER,1,240115,143000,10,13,9,12,500
+= SBER {MINUTE}
+= SBER 2024-01-03T14:30:00Z 10 13 9 12 500
+= SBER 2024-01-15T14:30:00Z 10 13 9 12 500
+
+tdx.txt
+600519 贵州茅台 日线
+  日期\t  开盘\t  最高\t  最低\t  收盘\t  成交量
+2024/01/02,10,13,9,12,500
+2024/01/03,10,13,9,12,500
+数据来源:通达信
+= {DAILY}
+= 2024-01-03 10 13 9 12 500
+
+quantmod.csv
+"Index","AAPL.Open","AAPL.High","AAPL.Low","AAPL.Close","AAPL.Volume","AAPL.Adjusted"
+2024-01-02,10,13,9,12,500,11.5
+= {DAILY} 11.5
+
+interactive_brokers.csv
+date,open,high,low,close,volume,name
+20240102 09:30:00 US/Eastern,10,13,9,12,500,Apple Inc.
+= {MINUTE}
+
+zone_in_header.csv
+Time (UTC+3),Open USD,High USD,Low USD,Close USD,Volume
+2024-01-02 17:30,10,13,9,12,500
+= {MINUTE}
+
+okx.csv
+trade_id/交易id,side/交易方向,size/数量,price/价格,created_time/成交时间
+5,buy,3,12.5,1704205800123
+= {T}.123Z 12.5 3 buy 5
+
 alpaca.json
 {{"bars": {{"A": [{{"t": "{T}Z", "o": 10, "h": 13, "l": 9, "c": 12, "v": 500, "n": 7}}]}}, "next": null}}
 = A {MINUTE} 7
@@ -240,7 +278,9 @@ def test_headers_in_other_languages_and_encodings(save, header, encodings):
         assert brief(path) == [DAILY] * 300, encoding
 
 
-@pytest.mark.parametrize("name", ["Adj Close", "Close (adj)", "Prev Close", "pre_close"])
+@pytest.mark.parametrize(
+    "name", ["Adj Close", "Close (adj)", "Adj.Close", "Prev.Close", "Prev Close", "pre_close"]
+)
 def test_another_close_never_stands_in_for_the_close(save, name):
     assert "a column for close" in str(refusal(save(f"Date,Open,High,Low,{name}\n2024-01-02,10,13,9,12\n")))
 
