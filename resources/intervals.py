@@ -68,3 +68,17 @@ def subtract(spans: Iterable[Span], removed: Spans) -> Spans:
             start = cut.end
         left.append(Span(start, span.end))
     return tuple(span for span in left if not span.empty)
+
+
+def batched(spans: Spans, longest: int, most: int) -> list[Span]:
+    """Pieces no longer than `longest`. Past `most` spans, those nearest each other are joined first."""
+    breaks = sorted(range(1, len(spans)), key=lambda at: spans[at - 1].end - spans[at].start)[: most - 1]
+    joined = union(
+        spans, ((spans[at - 1].end, spans[at].start) for at in set(range(1, len(spans))) - set(breaks))
+    )
+    pieces = (
+        Span(at, min(at + longest, span.end))
+        for span in joined
+        for at in range(span.start, span.end, longest)
+    )
+    return [Span(inside[0].start, inside[-1].end) for piece in pieces if (inside := clip(spans, piece))]

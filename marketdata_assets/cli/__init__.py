@@ -1,1 +1,48 @@
-"""The `marketdata` command."""
+"""The `marketdata` command. Each module here imports what is slow only inside its commands."""
+
+import os
+import sys
+
+import typer
+
+from marketdata_assets.cli import database, files, freshness, history, pipeline, providers, replay, upkeep
+from resources.errors import MarketdataError
+
+app = typer.Typer(
+    help="A provably complete history of candles, trades and quotes in PostgreSQL.",
+    epilog="Exit status: 0 done and fresh, 1 stale, 2 wrong usage or settings, 3 error.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync),
+    *(freshness.status, freshness.gaps, history.history, database.sql, database.url, files.inspect),
+    *(upkeep.drop, upkeep.prune, database.backup, database.restore, upkeep.doctor),
+    *(providers.check_provider, pipeline.worker),
+):
+    app.command()(_command)
+app.command("gaps accept")(freshness.accept)
+app.add_typer(replay.app, name="replay")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments[:2] == ["gaps", "accept"]:  # `gaps` takes feeds' names, so it cannot be a group
+        arguments[:2] = ["gaps accept"]
+    try:
+        app(arguments, prog_name="marketdata")
+    except MarketdataError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
+    except Exception as error:
+        if os.environ.get("MARKETDATA_DEBUG"):
+            raise
+        from resources.redact import redacted
+
+        # Python's own exit status would be 1, which means "stale".
+        print(
+            redacted(f"{type(error).__name__}: {error}"), "(MARKETDATA_DEBUG=1 shows where.)", file=sys.stderr
+        )
+        sys.exit(MarketdataError.exit_status)

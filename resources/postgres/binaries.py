@@ -31,6 +31,12 @@ def find_binaries(major: int | None = None) -> Path:
     return found.get(major or 0) or _install(major)
 
 
+def find_client(major: int) -> Path:
+    """A folder whose pg_dump can read a server of that major version: its own, or the nearest later one."""
+    later = {version: folder for version, folder in _installed() if version >= major}
+    return later[min(later)] if later else _install(major)
+
+
 def _installed() -> Iterator[tuple[int, Path]]:
     """The most preferred come last."""
     usual = [folder for pattern in _USUAL_PLACES for folder in glob(pattern)]

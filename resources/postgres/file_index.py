@@ -51,9 +51,7 @@ def file_versions(connection: Connection, feed: str) -> dict[str, str | None]:
 
 
 def file_errors(connection: Connection, feed: str) -> list[str]:
-    query = (
-        "SELECT DISTINCT error FROM marketdata.source_days WHERE feed = %s AND error IS NOT NULL ORDER BY 1"
-    )
+    query = "SELECT DISTINCT error FROM marketdata.source_days WHERE feed = %s AND error <> '' ORDER BY 1"
     return [error for (error,) in connection.execute(query, [feed])]
 
 

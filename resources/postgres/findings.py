@@ -88,3 +88,12 @@ def conflicts_as_of(connection: Connection, feed: str, span: Span, as_of: dateti
         [feed, [CONFLICT, WITHDRAWN], *span, as_of, as_of],
     )
     return [Finding(*row) for row in rows]
+
+
+def days_with_repeats(connection: Connection, feed: str, first: date, last: date) -> set[date]:
+    rows = connection.execute(
+        """SELECT DISTINCT trading_day FROM marketdata.findings
+        WHERE feed = %s AND finding = %s AND superseded_by IS NULL AND trading_day BETWEEN %s AND %s""",
+        [feed, REPEATED, first, last],
+    )
+    return {day for (day,) in rows}

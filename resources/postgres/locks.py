@@ -1,9 +1,10 @@
 """Advisory locks, held until the transaction ends.
 
-Everything takes them in this order, so nothing deadlocks: the schema, a feed, then one of that feed's
-symbols, its files or the partitions, and last the ledger's commit clock.
+Everything takes them in this order, so nothing deadlocks: the schema, feeds by name, then symbols by name, a
+DWD table or a feed's partitions, and last the ledger's commit clock.
 """
 
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import psycopg
@@ -28,3 +29,11 @@ def lock_feed(connection: Connection, feed: str, *, exclusive: bool = False) -> 
 def lock_symbol(connection: Connection, feed: str, symbol: str) -> None:
     lock_feed(connection, feed)
     lock(connection, "symbol", feed, symbol)
+
+
+def lock_symbols(connection: Connection, feed: str, symbols: Collection[str]) -> None:
+    """The whole feed in place of very many, which would not fit the server's table of locks."""
+    many = len(symbols) > 500
+    lock_feed(connection, feed, exclusive=many)
+    for symbol in [] if many else sorted(symbols):
+        lock(connection, "symbol", feed, symbol)

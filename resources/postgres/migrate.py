@@ -46,13 +46,17 @@ def migrate(connection: Connection, folder: Path = MIGRATIONS) -> None:
                 _apply(connection, number, file)
 
 
-def _claim(connection: Connection) -> None:
+def refuse_foreign_schemas(connection: Connection) -> None:
     taken = connection.execute("SELECT nspname FROM pg_namespace WHERE nspname = ANY(%s)", [list(SCHEMAS)])
     if names := sorted(name for (name,) in taken):
         raise DatabaseError(
             f"The database already has the schema {' and '.join(names)}, which marketdata did not create. "
             "Nothing was changed. Point MARKETDATA_DATABASE_URL at another database."
         )
+
+
+def _claim(connection: Connection) -> None:
+    refuse_foreign_schemas(connection)
     connection.execute(
         """CREATE SCHEMA marketdata;
         CREATE TABLE marketdata.schema_migrations (

@@ -24,8 +24,8 @@ def month_span(month: str) -> Span:
 
 def feed_partition(connection: Connection, table: str, feed: str) -> str:
     """The name of the feed's part of `table`, which is given as `schema.table`. It may not exist yet."""
-    [(feed_id,)] = connection.execute("SELECT id FROM marketdata.feeds WHERE name = %s", [feed]).fetchall()
-    return f"{table}_f{feed_id}"
+    row = connection.execute("SELECT id FROM marketdata.feeds WHERE name = %s", [feed]).fetchone()
+    return f"{table}_f{row[0] if row else 0}"
 
 
 def identifier(table: str) -> sql.Identifier:

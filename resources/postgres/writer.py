@@ -99,7 +99,7 @@ def write_new(connection: Connection, load: Load) -> bool:
 
 
 def write_merging(connection: Connection, load: Load) -> list[Finding]:
-    """Compare the rows with each other and with what is stored. By day: what was stored, and what is amiss."""
+    """Compare the rows with each other and with what is stored. By day: what was new, and what is amiss."""
     stage, columns = sql.Identifier(f"staged_{load.kind}"), stored_columns(load.kind)
     connection.execute(
         sql.SQL(

@@ -134,5 +134,9 @@ class WatchedProvider(Provider):
         """A quick fingerprint of the whole source."""
 
     @abstractmethod
+    def survey_is_quick(self) -> bool:
+        """Whether so little has changed that a sensor can survey it within its tick."""
+
+    @abstractmethod
     def survey(self) -> None:
         """Note in the ledger which symbols and days changed since the last survey."""

@@ -13,7 +13,7 @@ from resources.postgres.file_index import FileDays
 from resources.providers.base import Answer, ProviderContext, Sourced
 from resources.providers.file_cache import ANY_SYMBOL, FileCache
 from resources.providers.file_survey import survey_files
-from resources.providers.files import ListedFile, list_files
+from resources.providers.files import ListedFile, file_stamp, list_files
 from resources.settings.model import Feed
 from resources.times import day_from_number, day_number
 
@@ -31,6 +31,12 @@ class FileSource:
 
     def close(self) -> None:
         self._open.close()
+
+    def little_has_changed(self) -> bool:
+        known = file_index.file_versions(self._connection, self._feed.name)
+        listed = list_files(self._feed, self._context.folder).values()
+        sizes = [(file_stamp(file.path) or [0])[0] for file in listed if known.get(file.name) != file.version]
+        return len(sizes) <= 20 and sum(sizes) <= 5_000_000
 
     def survey(self) -> dict[str, ListedFile]:
         """One at a time for each feed. The lock is taken before any other, and outside any transaction."""

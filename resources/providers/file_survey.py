@@ -13,7 +13,7 @@ from resources.errors import ProviderError
 from resources.intervals import Span, union
 from resources.postgres import file_index, ledger
 from resources.postgres.file_index import FileDays, Survey
-from resources.postgres.locks import Connection, lock_feed
+from resources.postgres.locks import Connection, lock_symbols
 from resources.providers.file_cache import ANY_SYMBOL, Digests, FileCache, Scan
 from resources.providers.files import ListedFile, listing_version
 from resources.redact import redacted
@@ -124,7 +124,11 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
     extents: dict[str, list[int]] = defaultdict(list)
     sources: dict[str, list[str]] = defaultdict(list)
     with connection.transaction():
-        lock_feed(connection, feed.name, exclusive=True)
+        if any(update.had_errors for update in updates):  # days that failed on its account need not wait
+            for symbol, state in ledger.read_coverage(connection, feed.name).items():
+                if failed := [attempt.span for attempt in state.attempts if attempt.error]:
+                    changed[symbol].extend(failed)
+        lock_symbols(connection, feed.name, {*changed, *(s for update in updates for s in update.changed)})
         for update in updates:
             file_index.write_file(connection, feed.name, update.file, update.symbols)
             for symbol, days in update.changed.items():
@@ -132,10 +136,6 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
                 held = update.symbols[symbol].days
                 extents[symbol].extend(held[held[:, 1] > 0, 0][[0, -1]].tolist() if held[:, 1].any() else ())
                 sources[symbol].append(update.file.path)
-        if any(update.had_errors for update in updates):  # days that failed on its account need not wait
-            for symbol, state in ledger.read_coverage(connection, feed.name).items():
-                if failed := [attempt.span for attempt in state.attempts if attempt.error]:
-                    changed[symbol].extend(failed)
         at = now()
         for symbol, spans in changed.items():
             days = sorted(map(day_from_number, extents[symbol]))

@@ -67,6 +67,9 @@ class FilesProvider(WatchedProvider):
     def version(self) -> str:
         return listing_version(self.feed, list_files(self.feed, self.context.folder))
 
+    def survey_is_quick(self) -> bool:
+        return self._source.little_has_changed()
+
     def survey(self) -> None:
         self._source.survey()
 

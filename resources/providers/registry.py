@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from resources.errors import suggestion
 from resources.home import scratch_folder
-from resources.providers.base import Provider, ProviderContext
+from resources.providers.base import Provider, ProviderContext, WatchedProvider
 from resources.settings.model import Feed, Settings
 
 if TYPE_CHECKING:
@@ -50,3 +50,7 @@ def open_provider(settings: Settings, database: "Database", feed: Feed, now: Cal
         settings.folder, scratch_folder(settings.home, feed.name), database.connect, now
     )
     return provider_class(feed.provider, settings.folder)(feed, context)
+
+
+def is_watched(settings: Settings, feed: Feed) -> bool:
+    return issubclass(provider_class(feed.provider, settings.folder), WatchedProvider)

@@ -112,7 +112,8 @@ def with_faults(
     with context.connect() as connection:
         asked = connection.execute(
             """SELECT from_ns, to_ns FROM marketdata.ledger
-            WHERE feed = %s AND symbol = %s AND event IN ('load', 'failure') ORDER BY committed_at LIMIT 1000""",
+            WHERE feed = %s AND symbol = %s AND event IN ('load', 'failure')
+            ORDER BY committed_at LIMIT 1000""",
             [feed.name, symbol],
         ).fetchall()
     for answer in days:

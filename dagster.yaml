@@ -1,0 +1,1 @@
+marketdata_assets/templates/dagster.yaml

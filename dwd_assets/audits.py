@@ -1,0 +1,142 @@
+"""Checking DWD: each fact against ODS, and the bars built from trades against the venue's own."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from psycopg import sql
+
+from dwd_assets.mappings import Fact
+from dwd_assets.merge import SCOPE
+from dwd_assets.sources import feeds_of, reconciled_pairs
+from resources.calendars import feed_calendar
+from resources.intervals import clip, subtract
+from resources.postgres.ledger import multirange, read_coverage
+from resources.postgres.locks import Connection, lock_feed
+from resources.settings.model import Feed, Settings
+from resources.times import format_time
+
+MOST_LISTED = 2000  # of one day's differences; more than a day's minutes
+
+
+@dataclass
+class Audit:
+    """By day: how many things were compared, and how many differ, with the first of those."""
+
+    compared: Counter[date] = field(default_factory=Counter)
+    differing: Counter[date] = field(default_factory=Counter)
+    listed: dict[date, list[dict[str, str]]] = field(default_factory=lambda: defaultdict(list))
+
+
+def _read(
+    connection: Connection, feeds: list[Feed], query: sql.Composable, values: dict[str, Any]
+) -> list[Any]:
+    """Under the feeds' locks, since pruning takes the same tables in another order."""
+    with connection.transaction():
+        for name in sorted(feed.name for feed in feeds):
+            lock_feed(connection, name)
+        connection.execute("SET LOCAL jit = off")
+        return connection.execute(query.as_bytes(connection), values).fetchall()
+
+
+def compare_with_ods(
+    connection: Connection, settings: Settings, fact: Fact, first: date, last: date
+) -> Audit:
+    audit = Audit()
+    in_fact, in_ods = (sql.SQL(", ").join(map(sql.SQL, side)) for side in zip(*fact.totals, strict=True))
+    ods = sql.SQL("(SELECT * FROM {} WHERE feed = %(feed)s) AS ods").format(sql.Identifier("ods", fact.kind))
+    statement = sql.SQL(
+        """SELECT trading_day, coalesce(source.totals[1], 0), source.totals, fact.totals
+        FROM (SELECT trading_day, ARRAY[{in_ods}]::numeric[] AS totals FROM ({rows}) AS rows GROUP BY 1) AS source
+        FULL JOIN (
+            SELECT trading_day, ARRAY[{in_fact}]::numeric[] AS totals FROM {target}
+            WHERE feed = %(feed)s AND {scope} AND NOT time_ns <@ %(pruned)s::int8multirange GROUP BY 1
+        ) AS fact USING (trading_day)"""
+    ).format(
+        in_ods=in_ods,
+        in_fact=in_fact,
+        rows=sql.SQL(fact.all_rows).format(ods=ods, scope=SCOPE),
+        target=sql.Identifier("dwd", fact.name),
+        scope=SCOPE,
+    )
+    for feed in feeds_of(settings, fact.name):
+        span = feed_calendar(feed).span_of(first, last)
+        by_pruned: dict[str, list[str]] = defaultdict(
+            list
+        )  # symbols that were pruned alike are read together
+        for symbol, state in read_coverage(connection, feed.name).items():
+            by_pruned[multirange(clip(state.pruned, span) if fact.outlives_source else ())].append(symbol)
+        for pruned, symbols in by_pruned.items():
+            values = {"feed": feed.name, "symbols": symbols, "from_ns": span.start, "to_ns": span.end}
+            for day, count, source, merged in _read(
+                connection, [feed], statement, values | {"pruned": pruned}
+            ):
+                audit.compared[day] += int(count)
+                nothing = [None] * len(fact.totals)
+                for (total, _), one, other in zip(
+                    fact.totals, source or nothing, merged or nothing, strict=True
+                ):
+                    if one != other:
+                        audit.differing[day] += 1
+                        audit.listed[day].append(
+                            {"feed": feed.name, "total": total, "ods": str(one or 0), "dwd": str(other or 0)}
+                        )
+    return audit
+
+
+_RECONCILE = """
+    WITH compared AS (
+        SELECT venue.trading_day, venue.time_ns,
+            concat_ws(' ', venue.open, venue.high, venue.low, venue.close, venue.volume) AS theirs,
+            concat_ws(' ', built.open, built.high, built.low, built.close, built.volume) AS ours,
+            CASE WHEN built.open IS NULL THEN coalesce(venue.volume <> 0, venue.high <> venue.low)
+                ELSE (venue.open, venue.high, venue.low, venue.close, coalesce(venue.volume, built.volume))
+                    IS DISTINCT FROM (built.open, built.high, built.low, built.close, built.volume)
+            END AS differs
+        FROM (
+            SELECT DISTINCT ON (time_ns) * FROM ods.candles
+            WHERE feed = %(candles)s AND symbol = %(symbol)s AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s
+            ORDER BY time_ns, revision DESC
+        ) AS venue, LATERAL (
+            SELECT (array_agg(open ORDER BY time_ns))[1] AS open, max(high) AS high, min(low) AS low,
+                (array_agg(close ORDER BY time_ns DESC))[1] AS close, sum(volume) AS volume
+            FROM dwd.fact_bar
+            WHERE feed = %(trades)s AND symbol = %(symbol)s AND time_ns >= venue.time_ns AND time_ns < venue.close_ns
+        ) AS built
+        WHERE venue.close_ns - 1 <@ %(held)s::int8multirange
+    )
+    SELECT trading_day, count(*), count(*) FILTER (WHERE differs),
+        (array_agg(ARRAY[time_ns::text, theirs, ours] ORDER BY time_ns) FILTER (WHERE differs))[:%(most)s]
+    FROM compared GROUP BY trading_day"""
+
+
+def reconcile_bars(connection: Connection, settings: Settings, first: date, last: date) -> Audit:
+    """Only where the trades feed claims to be whole: its known gaps are reported elsewhere."""
+    audit = Audit()
+    for trades, candles in reconciled_pairs(settings):
+        span, with_candles = (
+            feed_calendar(candles).span_of(first, last),
+            read_coverage(connection, candles.name),
+        )
+        for symbol, state in read_coverage(connection, trades.name, with_candles).items():
+            if not (held := subtract(clip(state.held, span), state.pruned)):
+                continue
+            values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
+            values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}
+            for day, count, differing, bars in _read(
+                connection, [trades, candles], sql.SQL(_RECONCILE), values
+            ):
+                audit.compared[day] += count
+                audit.differing[day] += differing
+                audit.listed[day].extend(
+                    {
+                        "feeds": f"{trades.name}, {candles.name}",
+                        "symbol": symbol,
+                        "open_time": format_time(int(time)),
+                        "venue_ohlcv": theirs,
+                        "trades_ohlcv": ours or "no trades",
+                    }
+                    for time, theirs, ours in bars or ()
+                )
+    return audit

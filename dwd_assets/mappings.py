@@ -1,0 +1,154 @@
+"""Each fact, declared once: the ODS expression, cast and name of every column. `merge` derives the SQL.
+
+A new column is one line here, and a migration that adds it.
+"""
+
+from dataclasses import dataclass
+from typing import LiteralString, NamedTuple
+
+from resources.kinds import Kind
+
+
+class Column(NamedTuple):
+    name: str
+    cast: LiteralString
+    expression: LiteralString
+    meaning: str = ""
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    kind: Kind
+    description: str
+    # A query for the rows that the columns' expressions read, from the feed's ODS table {ods}.
+    # {scope} is the run's days, in whole minutes, and {window} is the test of fetched_at.
+    rows: LiteralString
+    key: tuple[str, ...]
+    columns: tuple[Column, ...]
+    # For the check against ODS: what is counted or summed in the fact, and the same in ODS.
+    totals: tuple[tuple[LiteralString, LiteralString], ...]
+    all_rows: LiteralString = "SELECT * FROM {ods} WHERE {scope}"
+    never_lower: str | None = None  # a column that an older window must not take back
+    partitioned: bool = False
+    outlives_source: bool = False  # its rows stay when retention removes their ticks
+
+
+def _common(time_column: str, time: LiteralString) -> tuple[Column, ...]:
+    return (
+        Column("feed", "text", "%(feed)s"),
+        Column("venue", "text", "%(venue)s"),
+        Column("symbol", "text", "symbol"),
+        Column("trading_day", "date", "trading_day", "The day in the feed's calendar."),
+        Column(time_column, "timestamptz", time),
+        Column("time_ns", "bigint", "time_ns", f"{time_column} in nanoseconds since 1970."),
+    )
+
+
+_LATEST_REVISION = "SELECT DISTINCT ON (symbol, time_ns) * FROM {ods} WHERE "
+_SEQUENCE = Column("replay_sequence", "bigint", "replay_sequence", "Orders the records of one time.")
+
+FACT_CANDLE = Fact(
+    name="fact_candle",
+    kind=Kind.CANDLES,
+    description="One row for each of the venue's bars, at its latest revision.",
+    rows=_LATEST_REVISION + "{scope} AND {window} ORDER BY symbol, time_ns, revision DESC",
+    all_rows=_LATEST_REVISION + "{scope} ORDER BY symbol, time_ns, revision DESC",
+    key=("feed", "symbol", "time_ns"),
+    columns=(
+        *_common("open_time", "open_time"),
+        Column("timeframe", "text", "%(timeframe)s"),
+        Column("open", "numeric", "open"),
+        Column("high", "numeric", "high"),
+        Column("low", "numeric", "low"),
+        Column("close", "numeric", "close"),
+        Column("volume", "numeric", "volume"),
+        Column("adj_close", "numeric", "adj_close"),
+        Column("quote_volume", "numeric", "quote_volume"),
+        Column("taker_buy_volume", "numeric", "taker_buy_volume"),
+        Column("trade_count", "bigint", "trade_count"),
+        Column("revision", "integer", "revision", "1, and one more for each correction."),
+    ),
+    totals=(("count(*)", "count(*)"), ("sum(close)", "sum(close)"), ("sum(volume)", "sum(volume)")),
+    never_lower="revision",
+)
+
+FACT_TRADE = Fact(
+    name="fact_trade",
+    kind=Kind.TRADES,
+    description="One row for each trade.",
+    rows="SELECT * FROM {ods} WHERE {scope} AND {window}",
+    key=("symbol", "time_ns", "replay_sequence", "feed"),
+    columns=(
+        *_common("executed_at", "executed_at"),
+        _SEQUENCE,
+        Column("price", "numeric", "price"),
+        Column("size", "numeric", "size"),
+        Column("side", "text", "side", "The taker's: buy or sell."),
+        Column("trade_id", "text", "trade_id"),
+        Column("notional", "numeric", "price * size", "Price times size."),
+    ),
+    totals=(("count(*)", "count(*)"), ("sum(price)", "sum(price)"), ("sum(size)", "sum(size)")),
+    partitioned=True,
+)
+
+FACT_QUOTE = Fact(
+    name="fact_quote",
+    kind=Kind.QUOTES,
+    description="One row for each change of the best bid and ask.",
+    rows="SELECT * FROM {ods} WHERE {scope} AND {window}",
+    key=("symbol", "time_ns", "replay_sequence", "feed"),
+    columns=(
+        *_common("received_at", "received_at"),
+        _SEQUENCE,
+        Column("bid", "numeric", "bid"),
+        Column("ask", "numeric", "ask"),
+        Column("bid_size", "numeric", "bid_size"),
+        Column("ask_size", "numeric", "ask_size"),
+        Column("mid", "numeric", "(bid + ask) * 0.5", "Halfway between bid and ask."),
+        Column("spread", "numeric", "ask - bid", "Ask less bid."),
+    ),
+    totals=(("count(*)", "count(*)"), ("sum(bid)", "sum(bid)"), ("sum(ask)", "sum(ask)")),
+    partitioned=True,
+)
+
+# The venue's order is time, then numeric trade id, then replay_sequence.
+_MINUTES = """
+    SELECT minutes.*, opening.price AS open, closing.price AS close
+    FROM (
+        SELECT symbol, min(trading_day) AS trading_day,
+            time_ns - (time_ns %% 60000000000 + 60000000000) %% 60000000000 AS time_ns,
+            min(time_ns) AS first_ns, max(time_ns) AS last_ns, max(price) AS high, min(price) AS low,
+            sum(size) AS volume, sum(price * size) AS notional, count(*) AS trades
+        FROM {ods} WHERE {scope} AND price IS NOT NULL
+        GROUP BY symbol, 3 HAVING bool_or({window})
+    ) AS minutes, LATERAL (
+        SELECT price FROM {ods} WHERE symbol = minutes.symbol AND time_ns = first_ns AND price IS NOT NULL
+        ORDER BY CASE WHEN trade_id ~ '^[0-9]+$' THEN trade_id::numeric END, replay_sequence LIMIT 1
+    ) AS opening, LATERAL (
+        SELECT price FROM {ods} WHERE symbol = minutes.symbol AND time_ns = last_ns AND price IS NOT NULL
+        ORDER BY CASE WHEN trade_id ~ '^[0-9]+$' THEN trade_id::numeric END DESC, replay_sequence DESC LIMIT 1
+    ) AS closing"""
+
+FACT_BAR = Fact(
+    name="fact_bar",
+    kind=Kind.TRADES,
+    description="One row for each minute with trades, built from all of them in the venue's order.",
+    rows=_MINUTES,
+    all_rows="SELECT * FROM {ods} WHERE {scope} AND price IS NOT NULL",
+    key=("feed", "symbol", "time_ns"),
+    columns=(
+        *_common("open_time", "marketdata.to_time(time_ns)"),
+        Column("open", "numeric", "open"),
+        Column("high", "numeric", "high"),
+        Column("low", "numeric", "low"),
+        Column("close", "numeric", "close"),
+        Column("volume", "numeric", "volume"),
+        Column("vwap", "numeric", "notional / nullif(volume, 0)", "The average price, weighted by size."),
+        Column("trade_count", "bigint", "trades"),
+    ),
+    totals=(("sum(trade_count)", "count(*)"), ("sum(volume)", "sum(size)"), ("max(high)", "max(price)")),
+    outlives_source=True,
+)
+
+FACTS = {fact.name: fact for fact in (FACT_CANDLE, FACT_TRADE, FACT_QUOTE, FACT_BAR)}

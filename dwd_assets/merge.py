@@ -1,0 +1,163 @@
+"""The one merge behind every fact: a window of ODS rows, upserted inside PostgreSQL."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from psycopg import sql
+
+from dwd_assets.backlog import Window, strike_off
+from dwd_assets.mappings import Fact
+from dwd_assets.sources import feeds_of, watched_feeds
+from resources.calendars import feed_calendar
+from resources.intervals import Span
+from resources.postgres.bulk import names
+from resources.postgres.locks import Connection, lock, lock_feed
+from resources.postgres.partitions import (
+    ensure_partitions,
+    feed_partition,
+    identifier,
+    month_partitions,
+    month_span,
+)
+from resources.settings.model import Feed, Settings
+from resources.times import MINUTE
+
+SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")
+WINDOW = sql.SQL("fetched_at >= %(start)s AND fetched_at < %(end)s")
+
+
+@dataclass
+class Merged:
+    inserted: Counter[date] = field(default_factory=Counter)
+    updated: Counter[date] = field(default_factory=Counter)
+
+
+class _MonthLacking(Exception):
+    """A load brought a new month after the partitions were made."""
+
+
+def merge_fact(
+    connection: Connection, settings: Settings, fact: Fact, window: Window, first: date, last: date
+) -> Merged:
+    """All of the table's feeds over these days, in one transaction."""
+    feeds = feeds_of(settings, fact.name)
+    while True:
+        for feed in feeds:
+            if months := _lacking_months(connection, fact, feed, first, last):
+                ensure_partitions(connection, f"dwd.{fact.name}", feed.name, months)
+        try:
+            with connection.transaction():
+                for feed in feeds:
+                    lock_feed(connection, feed.name)
+                lock(connection, "merge", fact.name)
+                strike_off(connection, fact.name, watched_feeds(settings, fact.name), window, first, last)
+                connection.execute("SET LOCAL jit = off; SET LOCAL work_mem = '128MB'")
+                merged = Merged()
+                for feed in feeds:
+                    _merge_feed(connection, fact, feed, window, first, last, merged)
+                return merged
+        except _MonthLacking:
+            continue
+
+
+def _lacking_months(connection: Connection, fact: Fact, feed: Feed, first: date, last: date) -> list[str]:
+    if not fact.partitioned:
+        return []
+    span = feed_calendar(feed).span_of(first, last)
+    made = month_partitions(connection, f"dwd.{fact.name}", feed.name)
+    stored = month_partitions(connection, f"ods.{fact.kind}", feed.name)
+    return [month for month in stored if month not in made and not month_span(month).within(span).empty]
+
+
+def _merge_feed(
+    connection: Connection, fact: Fact, feed: Feed, window: Window, first: date, last: date, merged: Merged
+) -> None:
+    # The ledger tells where the window's rows lie, so that the rest of history is never read.
+    days = feed_calendar(feed).span_of(first, last)
+    [(symbols, from_ns, to_ns)] = connection.execute(
+        """SELECT array_agg(DISTINCT symbol), min(lower(changed_ns)), max(upper(changed_ns)) FROM marketdata.ledger
+        WHERE feed = %s AND fetched_at >= %s AND fetched_at < %s AND changed_ns && int8range(%s, %s)""",
+        [feed.name, window.start, window.end, *days],
+    ).fetchall()
+    if not symbols or not month_partitions(connection, f"ods.{fact.kind}", feed.name):
+        return
+    if _lacking_months(connection, fact, feed, first, last):
+        raise _MonthLacking
+    scope = days.within(Span(from_ns - from_ns % MINUTE, to_ns + -to_ns % MINUTE))
+    values: dict[str, Any] = {
+        "feed": feed.name,
+        "venue": feed.venue,
+        "timeframe": feed.timeframe,
+        **vars(window),
+    }
+    values |= {"symbols": symbols, "from_ns": scope.start, "to_ns": scope.end}
+    target = sql.Identifier("dwd", fact.name)
+    there = sql.SQL("SELECT * FROM {} WHERE feed = %(feed)s AND {}").format(target, SCOPE)
+    untouched = not connection.execute(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), values).rowcount
+    rows = _typed_rows(fact, identifier(feed_partition(connection, f"ods.{fact.kind}", feed.name)))
+    statement = _insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there)
+    for day, inserted, updated in connection.execute(statement, values):
+        merged.inserted[day] += inserted
+        merged.updated[day] += updated
+
+
+def _typed_rows(fact: Fact, ods: sql.Identifier) -> sql.Composed:
+    columns = (
+        sql.SQL("CAST({} AS {}) AS {}").format(
+            sql.SQL(column.expression), sql.SQL(column.cast), sql.Identifier(column.name)
+        )
+        for column in fact.columns
+    )
+    rows = sql.SQL(fact.rows).format(ods=ods, scope=SCOPE, window=WINDOW)
+    return sql.SQL("SELECT {} FROM ({}) AS source").format(sql.SQL(", ").join(columns), rows)
+
+
+def _insert(fact: Fact, target: sql.Identifier, rows: sql.Composed) -> sql.Composed:
+    """Where the table has nothing yet, nothing can conflict, and a plain insert is about twice as quick."""
+    return sql.SQL(
+        """WITH written AS (INSERT INTO {target} ({columns}) {rows} RETURNING trading_day)
+        SELECT trading_day, count(*), 0 FROM written GROUP BY trading_day"""
+    ).format(target=target, columns=names(column.name for column in fact.columns), rows=rows)
+
+
+def _upsert(fact: Fact, target: sql.Identifier, rows: sql.Composed, there: sql.Composed) -> sql.Composed:
+    """The join tells inserts from updates, which RETURNING cannot on a partitioned table.
+
+    It is a full join because PostgreSQL never runs one as a nested loop, however wrong its statistics are.
+    """
+    columns = [column.name for column in fact.columns]
+    others = [name for name in columns if name not in fact.key]
+
+    def differs(new: str) -> sql.Composed:
+        test = sql.SQL("({}) IS DISTINCT FROM ({})").format(names(others, new), names(others, "fact"))
+        if fact.never_lower:
+            test += sql.SQL(" AND {} >= {}").format(
+                *(sql.Identifier(side, fact.never_lower) for side in (new, "fact"))
+            )
+        return test
+
+    return sql.SQL(
+        """WITH changed AS MATERIALIZED (
+            SELECT incoming.*, fact.time_ns IS NULL AS is_new
+            FROM ({rows}) AS incoming FULL JOIN ({there} OFFSET 0) AS fact USING ({joined})
+            WHERE incoming.time_ns IS NOT DISTINCT FROM time_ns AND (fact.time_ns IS NULL OR {incoming_differs})
+        ), written AS (
+            INSERT INTO {target} AS fact ({columns}) SELECT {columns} FROM changed
+            ON CONFLICT ({key}) DO UPDATE SET ({others}) = ({excluded}) WHERE {excluded_differs}
+        )
+        SELECT trading_day, count(*) FILTER (WHERE is_new), count(*) FILTER (WHERE NOT is_new)
+        FROM changed GROUP BY trading_day"""
+    ).format(
+        rows=rows,
+        there=there,
+        target=target,
+        key=names(fact.key),
+        joined=names(name for name in fact.key if name != "feed"),
+        columns=names(columns),
+        others=names(others),
+        excluded=names(others, "excluded"),
+        incoming_differs=differs("incoming"),
+        excluded_differs=differs("excluded"),
+    )

@@ -1,0 +1,36 @@
+"""Which feeds each DWD table follows."""
+
+from collections.abc import Iterator
+
+from resources.kinds import Kind
+from resources.settings.model import Feed, Settings
+from resources.times import MINUTE
+
+
+def is_enabled(settings: Settings, table: str) -> bool:
+    return not settings.dwd.only_tables or table in settings.dwd.only_tables
+
+
+def feeds_of(settings: Settings, fact: str) -> list[Feed]:
+    """By name, which is the order in which they are locked."""
+    return [feed for _, feed in sorted(settings.feeds.items()) if fact in feed.facts]
+
+
+def reconciled_pairs(settings: Settings) -> Iterator[tuple[Feed, Feed]]:
+    """Each trades feed that fills `fact_bar`, with each candles feed that may hold the same instruments."""
+    for trades in feeds_of(settings, "fact_bar"):
+        for candles in settings.feeds.values():
+            if (
+                candles.kind is Kind.CANDLES
+                and candles.venue == trades.venue
+                and not candles.step % MINUTE
+                and len({candles.market, trades.market} - {None}) < 2
+                and (not candles.symbols or not trades.symbols or set(candles.symbols) & set(trades.symbols))
+            ):
+                yield trades, candles
+
+
+def watched_feeds(settings: Settings, fact: str) -> list[str]:
+    """Those whose loads call for a run. New candles do for `fact_bar`, whose check compares with them."""
+    witnesses = [candles for _, candles in reconciled_pairs(settings)] if fact == "fact_bar" else []
+    return sorted({feed.name for feed in [*feeds_of(settings, fact), *witnesses]})

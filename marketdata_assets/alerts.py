@@ -1,0 +1,67 @@
+"""Telling a person, through a Slack-compatible webhook, once when a problem appears and once when it clears."""
+
+import html
+import os
+from collections.abc import Callable, Mapping
+
+from marketdata_assets.freshness.picture import Picture
+from resources.coverage.gaps import Reason, State
+from resources.postgres import reports
+from resources.postgres.locks import Connection, lock
+from resources.times import HOUR, MINUTE, format_time
+
+WEBHOOK_VARIABLE = "MARKETDATA_WEBHOOK_URL"
+LASTING_DELAY = HOUR  # beyond the feed's own delay
+_LINES = 10
+
+
+def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
+    """By a key that stays the same for as long as each lasts."""
+    found = {"error": f"error: {error}"} if (error := picture.observation.error) else {}
+    for gap in picture.owed:
+        start, end = map(format_time, gap.span)
+        if (
+            gap.reason is Reason.PROVIDER_DELAY
+            and picture.now - picture.feed.delay - gap.span.start > LASTING_DELAY
+        ):
+            found.setdefault("delay", f"provider delay: nothing for {gap.symbol} since {start}")
+        # A hole that is being asked for again has not cleared.
+        elif gap.state is State.EXHAUSTED or f"{gap.symbol} {start}" in told:
+            found[f"{gap.symbol} {start}"] = f"exhausted gap: {gap.symbol} from {start} to {end}"
+    return found
+
+
+def send_alerts(connection: Connection, picture: Picture, warn: Callable[[str], None]) -> None:
+    """What could not be delivered is tried again later."""
+    if not (url := os.environ.get(WEBHOOK_VARIABLE)):
+        return
+    import httpx
+
+    name = picture.feed.name
+    with connection.transaction():
+        lock(connection, "alerts")
+        told = reports.recall(connection, name, "webhook")
+        now = problems(picture, told)
+        new = [text for key, text in now.items() if key not in told]
+        cleared = {key: f"cleared, {text}" for key, text in told.items() if key not in now}
+        # A webhook that hangs must not slow every tick.
+        if not (new or cleared) or picture.now < reports.recall(connection, "", "webhook").get(
+            "not_before", 0
+        ):
+            return
+        lines = [*new, *cleared.values()]
+        lines[_LINES:] = [f"and {len(lines) - _LINES} more"] * (len(lines) > _LINES)
+        text = html.escape("\n".join(f"{name}: {line}" for line in lines), quote=False)
+        try:
+            httpx.post(url, json={"text": text, "mrkdwn": False}, timeout=10).raise_for_status()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:  # its message would hold the secret URL
+            answer = (
+                f"status {error.response.status_code}"
+                if isinstance(error, httpx.HTTPStatusError)
+                else type(error).__name__
+            )
+            warn(f"The webhook at {WEBHOOK_VARIABLE} did not take a message ({answer}).")
+            if isinstance(error, httpx.TimeoutException):
+                reports.remember(connection, "", "webhook", {"not_before": picture.now + 5 * MINUTE})
+        else:
+            reports.remember(connection, name, "webhook", now, cleared)

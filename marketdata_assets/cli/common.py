@@ -1,0 +1,46 @@
+"""The arguments and first steps that commands share."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from resources.errors import UsageError
+
+if TYPE_CHECKING:
+    from resources.postgres.database import Database
+    from resources.settings.model import Settings
+
+Feeds = Annotated[list[str] | None, typer.Argument(metavar="[FEED]...", help="All of them by default.")]
+Jsonl = Annotated[bool, typer.Option("--jsonl", help="Print JSON lines.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+
+
+def project() -> "tuple[Settings, Database]":
+    from resources.postgres.database import Database
+    from resources.settings.load import load_settings
+
+    settings = load_settings()
+    return settings, Database.at(settings.home)
+
+
+def database_only() -> "Database":
+    """For commands that must work while the settings have a mistake."""
+    from resources.postgres.database import Database
+    from resources.settings.load import home_of, load_settings, settings_file
+
+    database = Database.at(home_of(settings_file()))
+    if not database.exists and not settings_file().exists():
+        load_settings()  # which says that there are none, and what to do
+    return database
+
+
+def note(text: object) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UsageError("\nNothing was removed. Answer y, or pass --yes.")

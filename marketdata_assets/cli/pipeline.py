@@ -1,0 +1,107 @@
+"""Setting the pipeline up and running it: init, validate, up, down, sync and worker."""
+
+import json
+import os
+from typing import Annotated
+
+import typer
+
+from marketdata_assets.cli.common import Feeds, Jsonl, note, project
+from resources.errors import MarketdataError, SettingsError, UsageError
+
+
+def init() -> None:
+    """Write a commented starter settings file."""
+    from marketdata_assets.starters import write_starter
+    from resources.settings.load import settings_file
+
+    write_starter(file := settings_file())
+    print(file)
+    note("Edit it if you like, then run `marketdata up`.")
+
+
+def validate(jsonl: Jsonl = False) -> None:
+    """Dry run: show each feed with its partitions and provider, or every mistake in the settings."""
+    from marketdata_assets.validation import describe_feeds
+
+    try:
+        settings, database = project()
+        described = describe_feeds(settings, database)
+    except SettingsError as error:
+        for problem in error.problems if jsonl else ():
+            print(json.dumps({"error": problem}, ensure_ascii=False))
+        raise
+    for facts, warnings in described:
+        line = "{feed}: {kind} from {provider}, {partitions:,} partitions from {first_partition} to {last_partition}"
+        print(json.dumps(facts, ensure_ascii=False) if jsonl else line.format(**facts))
+        for warning in warnings:
+            note(warning)
+    if not described:
+        note(f"{settings.file} has no feed yet.")
+
+
+def up(
+    demo: Annotated[bool, typer.Option("--demo", help="Run simulated feeds, with no network.")] = False,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="3000, or the next that is free.")
+    ] = None,
+) -> None:
+    """Start the database, the daemon and the UI, with sensors on. Ctrl-C stops them."""
+    from marketdata_assets.operations.services import run_services
+    from marketdata_assets.starters import demo_file
+    from marketdata_assets.validation import describe_feeds
+    from resources.settings.load import settings_file
+
+    if demo and (file := demo_file(settings_file())) != settings_file():
+        note(f"The demo keeps apart from your settings. For other commands, set MARKETDATA_CONFIG={file}")
+        os.environ["MARKETDATA_CONFIG"] = str(file)
+        for name in ("MARKETDATA_HOME", "MARKETDATA_DATABASE_URL", "MARKETDATA_WEBHOOK_URL", "DAGSTER_HOME"):
+            os.environ.pop(name, None)
+    settings, database = project()
+    for _, warnings in describe_feeds(settings, database):
+        for warning in warnings:
+            note(warning)
+    run_services(settings, database, port)
+
+
+def down() -> None:
+    """Stop all that marketdata started for this project."""
+    from marketdata_assets.operations.services import stop_services
+    from resources.settings.load import home_of, settings_file
+
+    note("Stopped." if stop_services(home_of(settings_file())) else "Nothing was running.")
+
+
+def sync(
+    feeds: Feeds = None,
+    refetch: Annotated[bool, typer.Option("--refetch", help="Ask again for complete days too.")] = False,
+    start: Annotated[
+        str | None, typer.Option("--from", help="With --refetch: the first date or time.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", help="With --refetch: the end, not included.")] = None,
+    jsonl: Jsonl = False,
+) -> None:
+    """Load, check, repair and merge until nothing more can be done now, then print the status."""
+    from marketdata_assets.cli.freshness import print_status, read_range
+    from marketdata_assets.validation import refuse_changes_of_meaning
+
+    if (start or end) and not refetch:
+        raise UsageError("--from and --to go with --refetch. A plain sync asks for whatever is lacking.")
+    settings, database = project()
+    chosen = settings.select(feeds)
+    spans = {feed.name: read_range(feed, start, end) for feed in chosen} if refetch else {}
+    refuse_changes_of_meaning(settings, database, chosen)
+    from marketdata_assets.sync import sync
+
+    failures = sync(settings, database, chosen, spans)
+    worst = print_status(settings, database, chosen, jsonl=jsonl)
+    for failure in failures:
+        note(f"Failed: {failure}")
+    raise typer.Exit(MarketdataError.exit_status if failures else worst)
+
+
+def worker(concurrency: Annotated[int, typer.Option(min=1, help="Steps at once.")] = 1) -> None:
+    """Take loads and merges from the Celery broker at MARKETDATA_BROKER_URL."""
+    from marketdata_assets.wiring.celery import run_worker
+
+    run_worker(*project(), concurrency)

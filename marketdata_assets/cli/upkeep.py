@@ -1,0 +1,64 @@
+"""The commands that remove data or examine it: drop, prune and doctor."""
+
+from typing import Annotated
+
+import typer
+
+from marketdata_assets.cli.common import Feeds, Yes, confirm, note, project
+
+
+def drop(
+    feed: Annotated[str, typer.Argument(metavar="FEED", help="It may have left the settings already.")],
+    symbol: Annotated[list[str] | None, typer.Option(help="Only this symbol; may be repeated.")] = None,
+    yes: Yes = False,
+) -> None:
+    """Show what a feed has stored and, once confirmed, remove it. Existing plans stay."""
+    from marketdata_assets.operations.removal import drop_feed, rows_by_symbol, stored_feed
+
+    settings, database = project()
+    with database.connect() as connection:
+        stored = stored_feed(connection, feed, symbol or ())
+        _show(feed, rows_by_symbol(connection, stored, symbol or None))
+        confirm("Remove these rows, their DWD facts and their coverage?", yes)
+        drop_feed(connection, stored, symbol or None)
+    note("Removed." + " The next sync or sensor tick will load the feed afresh." * (feed in settings.feeds))
+
+
+def prune(feeds: Feeds = None, yes: Yes = False) -> None:
+    """Show the days that are older than each feed's retention and, once confirmed, remove them."""
+    from marketdata_assets.operations.removal import expired_span, prune_feed, rows_by_symbol
+    from marketdata_assets.validation import refuse_changes_of_meaning
+
+    settings, database = project()
+    chosen = settings.select(feeds)
+    refuse_changes_of_meaning(settings, database, chosen)
+    with database.connect() as connection:
+        expired = [(feed, span) for feed in chosen if (span := expired_span(connection, feed))]
+        if not expired:
+            note("Nothing is older than its feed's retention. A feed has none unless its settings give one.")
+            return
+        for feed, span in expired:
+            _show(
+                f"{feed.name} before {span.end_time:%Y-%m-%dT%H:%M}Z",
+                rows_by_symbol(connection, feed, None, span),
+            )
+        confirm("Remove these rows for good? fact_bar and existing plans stay.", yes)
+        for feed, span in expired:
+            prune_feed(connection, settings, feed, span)
+    note("Pruned.")
+
+
+def _show(what: str, rows: dict[str, int]) -> None:
+    symbols = ", ".join(list(rows)[:10]) + f" and {len(rows) - 10:,} more" * (len(rows) > 10)
+    print(f"{what}: {sum(rows.values()):,} rows" + f" of {symbols}" * bool(rows), flush=True)
+
+
+def doctor() -> None:
+    """Check the settings, database, disk, daemon and ledger, and say what to do about each finding."""
+    from marketdata_assets.operations.doctor import examine
+
+    worst = 0
+    for finding in examine():
+        print(f"{finding.level:<7} {finding.subject}: {finding.text}", flush=True)
+        worst = max(worst, finding.exit_status)
+    raise typer.Exit(worst)

@@ -1,0 +1,54 @@
+"""The product as Dagster definitions. A team's own project merges in `build_definitions()`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from dwd_assets.assets import build_dwd_assets
+from dwd_assets.sensor import build_dwd_sensor
+from marketdata_assets.wiring.assets import Progress, build_ods_asset
+from marketdata_assets.wiring.sensors import build_ods_sensors
+from marketdata_assets.wiring.upkeep import BROKER_VARIABLE, build_upkeep_sensor
+from replay.op import build_replay_definitions
+from resources.orchestration.internals import accepting_previews
+from resources.postgres.database import Database
+from resources.settings.load import load_settings
+from resources.settings.model import Settings
+
+
+def build_definitions(
+    settings: Settings | Path | str | None = None, progress: Progress = lambda share: None
+) -> dg.Definitions:
+    """From the usual settings file, or the given one. They name no executor and need no resource."""
+    if not isinstance(settings, Settings):
+        settings = load_settings(Path(settings) if settings else None)
+    database = Database.at(settings.home)
+    with accepting_previews():
+        ods = [build_ods_asset(settings, database, feed, progress) for feed in settings.feeds.values()]
+        dwd = build_dwd_assets(settings, database)
+        sensors = (
+            [*build_ods_sensors(settings, database, ods), build_dwd_sensor(settings, database, dwd)]
+            if ods
+            else []
+        )
+        pipeline = dg.Definitions(assets=[*ods, *dwd], sensors=[*sensors, build_upkeep_sensor(settings)])
+        return dg.Definitions.merge(pipeline, build_replay_definitions(settings, database))
+
+
+def _executor() -> dg.ExecutorDefinition:
+    if not os.environ.get(BROKER_VARIABLE):
+        return dg.in_process_executor
+    from marketdata_assets.wiring.celery import executor
+
+    return executor()
+
+
+def __getattr__(name: str) -> Any:
+    """`defs` is built when Dagster asks for it, so that importing this module needs no settings file."""
+    if name != "defs":
+        raise AttributeError(name)
+    # The default executor and IO manager would let a run's config name modules and paths.
+    closed = dg.Definitions(executor=_executor(), resources={"io_manager": dg.mem_io_manager})
+    return dg.Definitions.merge(build_definitions(), closed)

@@ -1,0 +1,168 @@
+"""Examining a project, with what to do about each finding. Unlike `status`, it reads the rows themselves."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from dwd_assets.backlog import read_backlog
+from dwd_assets.sources import is_enabled
+from marketdata_assets.freshness.decision import Status, as_line
+from marketdata_assets.freshness.report import read_picture
+from resources.calendars import feed_calendar
+from resources.errors import MarketdataError
+from resources.intervals import Span
+from resources.postgres import ledger
+from resources.postgres.database import Database
+from resources.postgres.feeds import meaning_problem, stored_feeds
+from resources.postgres.locks import Connection
+from resources.postgres.migrate import schema_version
+from resources.settings.load import load_settings
+from resources.settings.model import Feed, Settings
+from resources.times import DAY, day_from_number
+
+OK, NOTE, PROBLEM = "ok", "note", "problem"
+
+# The loads that have fewer or more rows than they recorded. One whose time was pruned or dropped since is
+# passed over, and so is one whose time was asked for again and gained rows: that is how it is mended.
+_MISCOUNTED = """
+    SELECT load.symbol, lower(changed_ns), upper(changed_ns), inserted + revised, coalesce(stored.count, 0)
+    FROM marketdata.ledger AS load
+    LEFT JOIN (SELECT load_id, count(*) FROM {table} WHERE feed = %(feed)s GROUP BY 1) AS stored ON load_id = id
+    WHERE feed = %(feed)s AND inserted + revised <> coalesce(stored.count, 0) AND NOT EXISTS (
+        SELECT FROM marketdata.ledger AS later
+        WHERE (later.feed, later.symbol) = (load.feed, load.symbol) AND later.committed_at > load.committed_at
+            AND later.event IN ('prune', 'drop') AND int8range(later.from_ns, later.to_ns) && load.changed_ns
+    ) AND NOT coalesce((
+        SELECT range_agg(int8range(later.from_ns, later.to_ns)) @> load.changed_ns AND sum(later.inserted) > 0
+        FROM marketdata.ledger AS later
+        WHERE (later.feed, later.symbol) = (load.feed, load.symbol) AND later.committed_at > load.committed_at
+            AND later.event = 'load' AND int8range(later.from_ns, later.to_ns) && load.changed_ns
+    ), false)
+    ORDER BY 1, 2"""
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str
+    subject: str
+    text: str
+    exit_status: int = 0
+
+
+def _problem(subject: str, text: object, exit_status: int = MarketdataError.exit_status) -> Finding:
+    return Finding(PROBLEM, subject, str(text), exit_status)
+
+
+def examine() -> Iterator[Finding]:
+    subject = "settings"
+    try:
+        settings = load_settings()
+        yield Finding(OK, subject, f"{settings.file} has {len(settings.feeds)} feeds")
+        subject, database = "database", Database.at(settings.home)
+        with database.connect() as connection:
+            where = f"private, in {database.server.data}" if database.server else "at MARKETDATA_DATABASE_URL"
+            yield Finding(OK, subject, f"PostgreSQL {connection.info.server_version // 10_000}, {where}")
+            yield Finding(OK, "migrations", f"format {schema_version(connection)}, the newest")
+            yield _disk(settings, database)
+            yield _daemon(connection)
+            for name, feed in stored_feeds(connection).items():
+                yield from _ledger(connection, feed)
+                if name not in settings.feeds and ledger.read_coverage(connection, name):
+                    yield Finding(
+                        NOTE,
+                        name,
+                        f"it has left the settings and keeps its data. `marketdata drop {name}` removes it",
+                    )
+            for feed in settings.feeds.values():
+                yield from _feed(connection, settings, feed)
+    except MarketdataError as error:
+        yield _problem(subject, error, error.exit_status)
+
+
+def _disk(settings: Settings, database: Database) -> Finding:
+    disk = database.server.data if database.server else settings.folder
+    free, least = shutil.disk_usage(disk).free, settings.storage.min_free
+    text = f"{free / 1e9:,.1f} GB is free at {disk}"
+    if free < least:
+        return _problem(
+            "disk",
+            f"{text}, under min_free, so loads have stopped. Free some space, or run `marketdata prune`",
+        )
+    return Finding(
+        OK, "disk", text + ". The database server's own disk cannot be seen from here" * (not database.server)
+    )
+
+
+def _daemon(connection: Connection) -> Finding:
+    if os.environ.get("DAGSTER_HOME"):
+        return Finding(
+            NOTE, "daemon", "DAGSTER_HOME is yours. `dagster-daemon liveness-check` tells whether it runs"
+        )
+    beat = None
+    if connection.execute("SELECT to_regclass('marketdata_dagster.daemon_heartbeats')").fetchone() != (None,):
+        query = "SELECT extract(epoch FROM timestamp) FROM marketdata_dagster.daemon_heartbeats WHERE daemon_type = 'SENSOR'"
+        beat = connection.execute(query).fetchone()
+    if beat and time.time() - float(beat[0]) < 90:
+        return Finding(OK, "daemon", "its sensors are ticking")
+    return Finding(
+        NOTE,
+        "daemon",
+        "it is not running, so nothing loads by itself. Run `marketdata up`, or `marketdata sync`",
+    )
+
+
+def _ledger(connection: Connection, feed: Feed) -> Iterator[Finding]:
+    subject = f"ledger of {feed.name}"
+    with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        query = sql.SQL(_MISCOUNTED).format(table=sql.Identifier("ods", feed.kind))
+        miscounted = connection.execute(query, {"feed": feed.name}).fetchall()
+        summary = ledger.read_coverage(connection, feed.name)
+        replayed = ledger.replay_ledger(connection, feed.name, summary, ledger.latest_commit(connection))
+    for symbol, start, end, recorded, stored in miscounted[:10]:
+        first, last = feed_calendar(feed).days_of(Span(start or 0, end or 1))
+        after = feed_calendar(feed).day_of(feed_calendar(feed).span_of(last).end)
+        yield _problem(
+            subject,
+            f"a load of {symbol} stored {recorded:,} rows, and {stored:,} are there. Something else changed the table. "
+            f"Run `marketdata sync {feed.name} --refetch --from {first} --to {after}`, or restore a backup",
+        )
+    if differing := [symbol for symbol in summary if summary[symbol] != replayed.get(symbol)]:
+        yield _problem(
+            subject, f"the coverage of {differing[0]} is not what its entries add up to. Restore a backup"
+        )
+    if not miscounted and not differing:
+        yield Finding(OK, subject, "it agrees with the rows")
+
+
+def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Finding]:
+    if problem := meaning_problem(connection, feed):
+        yield _problem("settings", problem, 2)
+        return
+    picture = read_picture(connection, settings, feed)
+    if picture.decision.status is Status.ERROR:
+        yield _problem(
+            feed.name, f"{picture.observation.error} Mend that, then run `marketdata sync {feed.name}`"
+        )
+    elif picture.decision.status is Status.STALE:
+        way_out = (
+            "`marketdata sync` asks again"
+            if picture.decision.retry
+            else "`marketdata gaps accept` records a real hole"
+        )
+        yield _problem(
+            feed.name, f"{as_line(picture.decision)}. `marketdata gaps` lists the holes; {way_out}", 1
+        )
+    if feed.end is None and picture.now < picture.calendar.known.end < picture.now + 30 * DAY:
+        ends = f"the {feed.calendar} calendar ends on {picture.calendar.known_until}"
+        yield Finding(NOTE, feed.name, f"{ends}. Upgrade exchange_calendars before then")
+    for fact in feed.facts:
+        if is_enabled(settings, fact) and (backlog := read_backlog(connection, fact, feed.name, 0)):
+            waiting = f"{fact} has loads to merge, from {day_from_number(backlog.days[0].start)} on"
+            yield Finding(
+                NOTE, feed.name, f"{waiting}. `marketdata sync` merges them, or shows why it cannot"
+            )

@@ -1,0 +1,52 @@
+"""How each day of ticks, or of sparse bars, is known to be whole."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from resources.calendars import Calendar, Ints
+from resources.coverage.gaps import feed_symbols
+from resources.coverage.state import Coverage
+from resources.intervals import Span, Spans, subtract, union
+from resources.settings.model import Feed
+
+# From the strongest: dense ids across both edges; the provider answered for all of it; it merely has rows.
+PROOFS = ("ids", "provider", "presence")
+
+
+def proofs_by_day(
+    feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], window: Span
+) -> tuple[Ints, dict[str, Ints]]:
+    """The trading days in `window`, and how many symbols have each proof on each. Dense bars need none."""
+    days = calendar.session_days
+    opens = np.maximum(calendar.hours.opens[np.searchsorted(calendar.stretch_days, days)], window.start)
+    closes = np.minimum(calendar.day_closes(days), window.end)
+    days, opens, closes = (values[opens < closes] for values in (days, opens, closes))
+    steps = {proof: np.zeros(len(days) + 1, np.int64) for proof in PROOFS}
+
+    def days_inside(spans: Spans) -> Spans:
+        return union(
+            (int(opens.searchsorted(s.start)), int(closes.searchsorted(s.end, "right"))) for s in spans
+        )
+
+    for symbol in feed_symbols(feed, coverage) if feed.sparse or not feed.step else ():
+        state = coverage.get(symbol, Coverage())
+        unproven = days_inside(
+            subtract(union(state.held, state.id_proven), union(state.id_breaks, state.pruned))
+        )
+        for proof, spans in zip(PROOFS, (state.id_proven, state.vouched, state.held), strict=True):
+            left = subtract(unproven, days_inside(spans))
+            for first, end in subtract(unproven, left):
+                steps[proof][[first, end]] += [1, -1]
+            unproven = left
+    return days, {proof: np.cumsum(step[:-1]) for proof, step in steps.items()}
+
+
+def proof_counts(
+    feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], window: Span
+) -> dict[str, int]:
+    """Symbol-days by proof."""
+    return {
+        proof: int(counts.sum())
+        for proof, counts in proofs_by_day(feed, calendar, coverage, window)[1].items()
+    }

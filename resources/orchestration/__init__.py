@@ -1,0 +1,1 @@
+"""What the Dagster wiring of every package shares. Nothing else in `resources` imports Dagster."""

@@ -1,0 +1,92 @@
+"""Running a user's query so that it can neither write nor run programs, even over a superuser's connection."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import psycopg
+from psycopg.pq import ExecStatus
+from psycopg.types.composite import RecordLoader
+
+from resources.errors import UsageError
+from resources.postgres.locks import Connection
+from resources.times import format_time, to_ns
+
+# Only one query can be opened as a cursor, and inside a SECURITY DEFINER function no role can be taken back.
+_RUNNER = """
+    CREATE FUNCTION pg_temp.rows_of(query text) RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER AS $$
+    DECLARE found_rows refcursor; found_row record;
+    BEGIN
+        OPEN found_rows NO SCROLL FOR EXECUTE query;
+        LOOP
+            FETCH found_rows INTO found_row;
+            EXIT WHEN NOT FOUND;
+            RETURN NEXT found_row::text;
+        END LOOP;
+    END $$"""
+
+
+def _time(text: str) -> str:
+    try:
+        return format_time(to_ns(datetime.fromisoformat(text)))
+    except ValueError:  # infinity, or before the year 1
+        return text
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("int2", "int4", "int8"), int),
+    **dict.fromkeys(("float4", "float8"), lambda text: float(text) if text[-1].isdigit() else None),
+    **dict.fromkeys(("json", "jsonb"), lambda text: json.loads(text, parse_float=str)),
+    "bool": lambda text: text == "t",
+    "timestamptz": _time,
+}
+
+
+@contextmanager
+def read_only_query(connection: Connection, query: str) -> Iterator[tuple[list[str], Iterator[list[Any]]]]:
+    """The columns' names, and rows of JSON values in which decimals are text. The connection is spent."""
+    connection.execute(_RUNNER)
+    if connection.info.parameter_status("is_superuser") == "on":
+        connection.execute("ALTER FUNCTION pg_temp.rows_of OWNER TO pg_read_all_data")
+    try:
+        with connection.transaction(force_rollback=True), connection.cursor("result") as cursor:
+            connection.execute("SET TRANSACTION READ ONLY; SET LOCAL search_path = dwd, ods, public")
+            names, readers = _describe(connection, query)
+            cursor.itersize = 10_000
+            cursor.execute("SELECT * FROM pg_temp.rows_of(%s)", [query])
+            split = RecordLoader(0, connection).load
+            yield (
+                names,
+                (
+                    [
+                        None if text is None else read(text)
+                        for read, text in zip(readers, split(row.encode()) or [None], strict=True)
+                    ]
+                    for (row,) in cursor
+                ),
+            )
+    except psycopg.Error as error:
+        if connection.broken:
+            raise
+        raise UsageError(
+            " ".join(filter(None, [f"{error.diag.message_primary}.", error.diag.message_hint]))
+        ) from None
+
+
+def _describe(connection: Connection, query: str) -> tuple[list[str], list[Callable[[str], Any]]]:
+    """It is only parsed here. Columns of one name are numbered, so that none is lost as a JSON key."""
+    parsed = connection.pgconn.prepare(b"", query.encode())
+    if parsed.status != ExecStatus.COMMAND_OK:
+        raise psycopg.errors.error_from_result(parsed)
+    shape = connection.pgconn.describe_prepared(b"")
+    if not shape.nfields:
+        raise UsageError(
+            "`sql` runs one read-only query, such as a SELECT. `marketdata url` gives full access."
+        )
+    given = [(shape.fname(at) or b"").decode() for at in range(shape.nfields)]
+    names = [f"{name}_{at + 1}" if name in given[:at] else name for at, name in enumerate(given)]
+    types = [psycopg.postgres.types.get(shape.ftype(at)) for at in range(shape.nfields)]
+    scalars = [kind.name if kind and kind.oid == shape.ftype(at) else "" for at, kind in enumerate(types)]
+    return names, [_READERS.get(name, str) for name in scalars]
