@@ -138,9 +138,10 @@ def fit_hours(
         calendar = calendar_over(name, closed, int(times[0]), int(times[-1]))
         return _overlap(calendar, _in_zone(times, zone), size)
 
+    daily_span = len(np.unique(times % DAY // size)) * size
     utc = "UTC" if zoneless else None
     unknown = Fit(ALWAYS_OPEN, "no exchange's hours fit; if the market does close, name its calendar here")
-    if len(np.unique(times % DAY // size)) * size > 20 * HOUR and not names:
+    if daily_span > 20 * HOUR and not names:
         if not closes:
             return Fit(ALWAYS_OPEN, "the records run round the clock")
         covered, inside = overlap(FOREX, utc)
@@ -161,7 +162,7 @@ def fit_hours(
                 best, best_score = fit, covered * inside + 0.01
             if name == NEW_YORK and days >= 3 and (covered > 0.9 or inside > 0.98):
                 loosely = fit  # with extended hours, or thinly traded
-        if best_score > 0.98 or days < 3:
+        if best_score > 0.98 or days < 3 or (loosely and daily_span > 12 * HOUR):
             break
     if best or not zoneless:
         return best or loosely or unknown

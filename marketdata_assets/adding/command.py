@@ -134,18 +134,16 @@ def _survey_all(paths: Mapping[Path, str | None], request: ReadRequest, symbol: 
             print(f"Read {number:,} of {len(paths):,} files.", file=sys.stderr)
     if faults:
         raise MarketdataError("\n".join([*faults, "Nothing was added."]))
-    _name_the_nameless(files, asked=bool(symbol) or any(paths.values()))
+    _name_the_nameless(files)
     return files
 
 
-def _name_the_nameless(files: Sequence[Surveyed], *, asked: bool) -> None:
+def _name_the_nameless(files: Sequence[Surveyed]) -> None:
     """A file that names no symbol is called after itself or, among several, after its folder."""
     nameless = [file for file in files if "" in file.spans]
     for file in nameless:
         called = stem_of(file.path.name) if len(nameless) == 1 else file.path.parent.name
         file.spans = {called or "UNNAMED": file.spans[""]}
-    if not asked and len(files) == 1 and files[0].named:
-        files[0].spans = {symbol.upper(): span for symbol, span in files[0].spans.items()}
 
 
 def _proposals(
@@ -153,6 +151,10 @@ def _proposals(
 ) -> Iterator[Proposal]:
     for group, hint in feeds_of(files):
         check_step(group[0])
+        if len(by_symbol(group)) == 1 and all(file.guessed for file in group):  # as tickers are written
+            group = [
+                replace(file, spans={s.upper(): span for s, span in file.spans.items()}) for file in group
+            ]
         named = given.get("calendar")
         fit = Fit(calendar_name(named), "") if named else choose_calendar(group, hint)
         if fit.timezone:  # the times move, and some may turn out never to have happened

@@ -164,13 +164,15 @@ def _choose_sparse(proposal: Proposal, files: Sequence[Surveyed], calendar: Cale
     thin = files[0].layout in _LEAVE_OUT_EMPTY_BARS or sum(file.thinness.flat for file in files) * 10 >= rows
     if len(holes) < 20 or not thin:
         return
-    if holes.max() <= 15 * holes.mean() and _has_every_day(files, calendar):
+    trading = calendar.hours.trim(calendar.span_of(proposal.settings["end"]))
+    tail = (trading.end - max(file.last for file in files)) // step if trading else 0
+    if max(holes.max(), tail) <= 15 * holes.mean() and _has_every_day(files, calendar):
         proposal.settings["sparse"] = True
         proposal.reasons["sparse"] = "the market is thin, and bars without trades are left out"
     else:
         proposal.notes.append(
-            "Bars without trades seem to be left out, but some holes are too long to be only that. "
-            "All will be gaps; sparse = true would excuse all."
+            "Bars without trades seem to be left out, but a hole, or the silence at the end, is too long "
+            "to be only that. All will be gaps; sparse = true would excuse all."
         )
 
 
@@ -186,7 +188,9 @@ def _has_every_day(files: Sequence[Surveyed], calendar: Calendar) -> bool:
 def _note_unfinished_day(proposal: Proposal, files: Sequence[Surveyed], calendar: Calendar) -> None:
     step, end = files[0].step, proposal.settings["end"]
     trading = calendar.hours.trim(calendar.span_of(end))
-    if step and step < DAY and trading and (stop := max(file.last for file in files) + step) < trading.end:
+    if "sparse" in proposal.settings or not step or step == DAY or not trading:
+        return
+    if (stop := max(file.last for file in files) + step) < trading.end:
         proposal.notes.append(
             f"The bars stop at {format_time(stop)}, before {end} is over, so the rest of it is missing. "
             "Make end a day earlier, or accept the gap with `marketdata gaps accept`."

@@ -38,6 +38,7 @@ class Surveyed:
     dated: bool = False  # its times below are the midnights, in UTC, of the dates that it wrote
     # Where the symbol stands in the path; None if the file has a symbol column, or the path does not tell.
     named: Named | None = None
+    guessed: bool = False  # the symbol is from the path, and the user did not give it
     has_symbols: bool = False
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # each symbol's first and last time
     slots: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))  # those with a record
@@ -58,6 +59,7 @@ def survey(path: Path, request: ReadRequest, symbol: str | None) -> Surveyed:
         found.has_symbols = bool(file.match and (file.match.symbols or "symbol" in file.match.fields))
         if not found.has_symbols:
             found.named = _named(path, symbol)
+            found.guessed = bool(found.named and not symbol)
         symbol = symbol or (found.named.symbol if found.named else "")
         slots = []
         for table in file.batches():

@@ -160,7 +160,7 @@ def _fields(
     given = {
         field: column for field, column in (options.columns or {}).items() if field in NAMES[layout.kind]
     }
-    fields = {}
+    fields: dict[str, int] = {}
     for field, column in given.items():
         if isinstance(column, int) and column <= len(header):
             fields[field] = column - 1

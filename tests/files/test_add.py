@@ -152,8 +152,11 @@ def test_a_real_file_loads_whole_with_just_its_known_gaps(project, add, samples,
     assert project.value(f"SELECT count(*) FROM ods.{feed['kind']}") == entry["rows"]
 
 
-def test_a_thin_market_is_sparse_but_not_across_an_outage(project, add, samples):
-    assert add(samples / "freqtrade-feather/XRP_ETH-1m.feather")["xrp_eth_1m"]["sparse"] is True
-    frame = pd.read_feather(samples / "freqtrade-feather/XRP_ETH-1m.feather")
-    frame.drop(range(1000, 1100)).to_csv(project.folder / "CUT-1m.csv", index=False)
-    assert "sparse" not in add("CUT-1m.csv")["cut_1m"]
+def test_a_thin_market_is_sparse_unless_that_would_hide_an_outage_or_an_unfinished_day(project, add, samples):
+    unfinished = pd.read_feather(samples / "freqtrade-feather/XRP_ETH-1m.feather")
+    whole = unfinished[unfinished["date"] < "2019-10-13"]
+    for name, frame in {"A": whole, "B": whole.drop(range(1000, 1100)), "C": unfinished}.items():
+        frame.to_csv(project.folder / f"{name}-1m.csv", index=False)
+        feeds = add(f"{name}-1m.csv")
+    assert [name for name, feed in feeds.items() if feed.get("sparse")] == ["a_1m"]
+    assert holes(project, "a_1m") == []
