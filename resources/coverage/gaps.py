@@ -156,7 +156,7 @@ class _SymbolRule:
     def _holes(self, window: Span) -> Spans:
         """A jump in the ids across a day with no data is put down to that day, until it is filled."""
         state = self.state
-        empty = subtract([window], union(state.held, state.id_proven))
+        empty = subtract([window], union(state.held, subtract(state.id_proven, state.pruned)))
         lone_breaks = [
             piece
             for span in state.id_breaks
