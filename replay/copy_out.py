@@ -15,7 +15,7 @@ BLOCK_BYTES = 8 * 2**20
 
 
 def csv_blocks(connection: Connection, query: sql.Composable) -> Generator[bytearray, None, None]:
-    """Whole rows in each. It asks libpq itself, since psycopg's iterator costs more per row than the server."""
+    """Whole rows in each. It asks libpq itself: psycopg's iterator costs more per row than the server."""
     link, block = connection.pgconn, bytearray()
     next_row = link.get_copy_data
     statement = sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(query)

@@ -37,6 +37,12 @@ class DamagedPlanError(PlanError):
     exit_status = 1
 
 
+class NewerPlanError(PlanError):
+    """A plan was written by a later release, in a format that this one does not know."""
+
+    exit_status = 1
+
+
 class ClockError(UsageError):
     """The clock was given a time that is not UTC, or is earlier than its own."""
 

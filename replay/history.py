@@ -5,8 +5,9 @@ from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
+from replay.arguments import Moment, Names
 from replay.rows import Rows
-from replay.selection import Moment, Names, select
+from replay.selection import select
 from replay.snapshot import snapshot
 from resources.kinds import Kind
 from resources.postgres.database import Database

@@ -1,4 +1,4 @@
-"""One consistent, read-only view of some feeds, and what the ledger says of their rows at an earlier commit."""
+"""One consistent, read-only view of some feeds, and what the ledger says of their rows as of a commit."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -49,9 +49,10 @@ def refuse_if_removed(connection: Connection, selection: Selection, as_of: datet
     if removal:
         event, symbol, at = removal
         raise HistoryRemovedError(
-            f"{selection.feed.name} can no longer be read as of {format_time(to_ns(as_of))}: rows of {symbol} in "
-            f"that range were {'pruned' if event == 'prune' else 'dropped'} at {format_time(to_ns(at))}. "
-            "Plans that were made earlier still replay. Read it as it is now, or choose another range."
+            f"{selection.feed.name} can no longer be read as of {format_time(to_ns(as_of))}: rows of "
+            f"{symbol} in that range were {'pruned' if event == 'prune' else 'dropped'} at "
+            f"{format_time(to_ns(at))}. Plans that were made earlier still replay. "
+            "Read it as it is now, or choose another range."
         )
 
 

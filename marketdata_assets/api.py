@@ -1,0 +1,112 @@
+"""The one import for programs: reading history, replaying plans, and writing a provider.
+
+Nothing here writes market data or imports Dagster.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from replay.errors import (
+    ClockError,
+    CorruptRowError,
+    CursorError,
+    DamagedPlanError,
+    HistoryRemovedError,
+    IncompletePlanError,
+    NewerPlanError,
+    PlanError,
+    PlanTooLargeError,
+    SessionError,
+)
+from replay.manifest import Manifest
+from replay.query import Timeline
+from resources.errors import (
+    DatabaseError,
+    FileError,
+    MarketdataError,
+    ProviderError,
+    SettingsError,
+    UsageError,
+)
+from resources.intervals import Span
+from resources.kinds import Kind
+from resources.providers.base import Answer, Defaults, Instrument, Provider
+from resources.settings.model import Feed
+
+if TYPE_CHECKING:
+    from replay.clock import ReplayClock
+    from replay.pages import HistoryReader, Page
+    from replay.plan import Plan, open_plan
+    from replay.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
+    from replay.store import Store, connect
+    from replay.values import Candle, Event, Quote, Trade
+    from resources.providers.conformance import check_conformance
+    from resources.records import Side
+
+# Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
+_HEAVY = {
+    "replay.clock": ("ReplayClock",),
+    "replay.pages": ("HistoryReader", "Page"),
+    "replay.plan": ("Plan", "open_plan"),
+    "replay.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
+    "replay.store": ("Store", "connect"),
+    "replay.values": ("Candle", "Event", "Quote", "Trade"),
+    "resources.providers.conformance": ("check_conformance",),
+    "resources.records": ("Side",),
+}
+
+__all__ = [
+    "Answer",
+    "Candle",
+    "ClockError",
+    "Consumer",
+    "CorruptRowError",
+    "CursorError",
+    "DamagedPlanError",
+    "DatabaseError",
+    "Defaults",
+    "Event",
+    "Feed",
+    "FileError",
+    "HistoryReader",
+    "HistoryRemovedError",
+    "IncompletePlanError",
+    "Instrument",
+    "Kind",
+    "Manifest",
+    "MarketdataError",
+    "NewerPlanError",
+    "Page",
+    "Plan",
+    "PlanError",
+    "PlanTooLargeError",
+    "Provider",
+    "ProviderError",
+    "Quote",
+    "ReplayClock",
+    "ReplaySession",
+    "ReplaySessionFactory",
+    "SessionError",
+    "SessionState",
+    "SettingsError",
+    "Side",
+    "Span",
+    "Store",
+    "Timeline",
+    "Trade",
+    "UsageError",
+    "check_conformance",
+    "connect",
+    "open_plan",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HEAVY.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

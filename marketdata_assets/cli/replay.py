@@ -1,0 +1,153 @@
+"""The `replay` commands."""
+
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from marketdata_assets.cli.history import Symbols, print_all
+from replay.errors import DamagedPlanError, NewerPlanError
+from replay.query import MAX_RECORDS, PlanQuery, Timeline
+
+if TYPE_CHECKING:
+    from replay.plan import Plan
+
+app = typer.Typer(help="Make immutable plans for backtests, and read them.", no_args_is_help=True)
+
+_Plan = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its folder or URL.")]
+
+
+@app.command()
+def plan(
+    feeds: Annotated[list[str], typer.Argument(metavar="FEED...", help="The feeds to replay together.")],
+    start: Annotated[str, typer.Option("--from", help="A date or a time, included.")],
+    end: Annotated[str, typer.Option("--to", help="A date or a time, left out.")],
+    symbols: Symbols = None,
+    timeline: Annotated[
+        Timeline,
+        typer.Option(
+            case_sensitive=False,
+            help="final: each bar once, at its close. observed: each revision, when it became known.",
+        ),
+    ] = Timeline.FINAL,
+    as_of: Annotated[str | None, typer.Option(help="Only what was known by this time.")] = None,
+    max_records: Annotated[int, typer.Option(help="Fail past this many events.")] = MAX_RECORDS,
+    allow_gaps: Annotated[
+        bool, typer.Option("--allow-gaps", help="Go on over gaps, marking the plan incomplete.")
+    ] = False,
+) -> None:
+    """Freeze a range of history into a plan, and print its id."""
+    from resources.postgres.database import Database
+    from resources.settings.load import load_settings
+
+    query = PlanQuery.read(
+        feeds,
+        start,
+        end,
+        symbols=symbols or None,
+        timeline=timeline,
+        as_of=as_of,
+        max_records=max_records,
+        allow_gaps=allow_gaps,
+    )
+    settings = load_settings()
+    database = Database.at(settings.home)
+
+    from marketdata_assets.instance import open_instance
+    from replay.op import run_plan_job
+    from replay.shelf import Shelf
+
+    with open_instance(settings, database) as instance:
+        made = Shelf(settings).open(run_plan_job(settings, database, instance, query))
+    print(f"{_summary(made)}, as of {made.as_of}, in {made.path}", file=sys.stderr)
+    print(made.id)
+
+
+@app.command("list")
+def list_plans(
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="One JSON object a line.")] = False,
+) -> None:
+    """List this project's plans, from the oldest as_of to the newest."""
+    from replay.shelf import Shelf
+    from resources.settings.load import load_settings
+    from resources.times import parse_moment
+
+    shelf, plans, sound = Shelf(load_settings()), [], True
+    for plan_id in shelf.ids():
+        try:
+            plans.append(shelf.open(plan_id))
+        except (DamagedPlanError, NewerPlanError) as error:
+            print(error, file=sys.stderr)
+            sound = False
+    plans.sort(key=lambda found: parse_moment(found.as_of))
+    print_all(f"{_listed(found, jsonl=jsonl)}\n".encode() for found in plans)
+    if not sound:
+        raise typer.Exit(DamagedPlanError.exit_status)
+
+
+@app.command()
+def show(name: _Plan) -> None:
+    """Print a plan's manifest as JSON."""
+    from replay.manifest import dump_manifest
+
+    print_all([dump_manifest(_open(name).manifest)])
+
+
+@app.command()
+def verify(name: _Plan) -> None:
+    """Check that a plan is as it was published, and holds the events that its id stands for."""
+    found = _open(name)
+    found.verify()
+    print(f"{found.id} is intact: {_summary(found)}")
+
+
+@app.command()
+def cat(name: _Plan) -> None:
+    """Print a plan's events as JSON lines."""
+    from contextlib import closing
+
+    from replay.output import EVENT_FIELDS, json_lines
+
+    found = _open(name)
+    if not found.complete:
+        print(f"{found.id}: {_summary(found)}", file=sys.stderr)
+    with closing(found.tables()) as tables:
+        print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS))
+
+
+def _open(name: str) -> "Plan":
+    from replay.plan import open_plan
+    from replay.shelf import Shelf
+    from resources.settings.load import load_settings
+
+    if "/" in name or os.path.exists(name):
+        return open_plan(name)
+    return Shelf(load_settings()).open(name.strip().lower())
+
+
+def _summary(found: "Plan") -> str:
+    manifest = found.manifest
+    counts = {"gap": len(manifest["gaps"]), "conflict": len(manifest["conflicts"])}
+    noted = " and ".join(f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count)
+    state = "complete" if found.complete else "INCOMPLETE"
+    return f"{found.records:,} records, {state}" + (f", with {noted} in its manifest" if noted else "")
+
+
+def _listed(found: "Plan", *, jsonl: bool) -> str:
+    query = found.manifest["query"]
+    fields = {
+        "id": found.id,
+        **query,
+        "records": found.records,
+        "complete": found.complete,
+        "as_of": found.as_of,
+    }
+    if jsonl:
+        return json.dumps(fields | {"path": found.path})
+    return (
+        f"{found.id} feeds={','.join(query['feeds'])} from={query['from']} to={query['to']} "
+        f"timeline={query['timeline']} records={found.records} complete={str(found.complete).lower()} "
+        f"as_of={found.as_of}"
+    )

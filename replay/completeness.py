@@ -1,0 +1,104 @@
+"""What a plan lacks. These are rules over the ledger's state, and never look at the present time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import cast
+
+from replay.errors import IncompletePlanError
+from replay.manifest import GapNote, Stretch, is_lacking
+from resources.calendars import Calendar, feed_calendar
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, find_gaps, join_gaps
+from resources.coverage.state import Coverage
+from resources.intervals import Span, subtract
+from resources.settings.model import BackfillSettings, Feed
+from resources.times import format_time, to_datetime
+
+OUTSIDE_SPAN, OUTSIDE_CALENDAR = "outside_span", "outside_calendar"
+_GAPS_NAMED = 10
+
+
+def calendar_over(feed: Feed, *moments: date | int) -> Calendar:
+    """The feed's calendar, reaching over these moments wherever the feed starts and ends."""
+    days = [moment if isinstance(moment, date) else to_datetime(moment).date() for moment in moments]
+    first, last = min(feed.start, *days), max(feed.end or feed.start, *days)
+    return feed_calendar(feed.model_copy(update={"start": first, "end": last}))
+
+
+def symbols_in(feed: Feed, coverage: Mapping[str, Coverage], span: Span) -> list[str]:
+    """A symbol that has left the settings counts only where it has rows."""
+    if not feed.symbols:
+        return sorted(coverage)
+    with_rows = (s for s, state in coverage.items() if state.records and not state.records.within(span).empty)
+    return sorted({*feed.symbols, *with_rows})
+
+
+def gaps_in(
+    feed: Feed,
+    calendar: Calendar,
+    coverage: Mapping[str, Coverage],
+    symbols: Sequence[str],
+    span: Span,
+    policy: BackfillSettings,
+) -> tuple[list[GapNote], list[Stretch]]:
+    """Every gap, and the stretches that those which are lacking add up to."""
+    hours, chosen = calendar.expected_hours(feed), set(symbols or [UNKNOWN_SYMBOL])
+    # Whether one symbol was delisted is judged by the others, so the rule sees them all.
+    everyone = feed.model_copy(update={"symbols": tuple({*coverage, *chosen})})
+    # A bar that opens in the range belongs to it, though it closes later.
+    window = Span(span.start, span.end + 2 * feed.step).within(feed_span(feed, calendar))
+    found = [
+        replace(gap, span=inside)
+        for gap in find_gaps(everyone, calendar, coverage, window, policy)
+        if gap.symbol in chosen and (inside := hours.trim(gap.span.within(span)))
+    ]
+    outside = [(symbol, *piece) for piece in _outside(feed, calendar, span) for symbol in chosen]
+    notes = [
+        _note(feed, gap.symbol, gap.span, gap.reason.value, gap.state, gap.attempts, gap.note)
+        for gap in join_gaps(found, hours)
+    ] + [_note(feed, symbol, piece, reason, State.OPEN) for symbol, piece, reason in outside]
+    lacking = [(gap.symbol, gap.span) for gap in found if gap.owed or gap.reason is Reason.PRUNED]
+    alike = (Gap(symbol, piece, Reason.NOT_FETCHED, State.OPEN) for symbol, piece, *_ in [*lacking, *outside])
+    return (
+        [note for *_, note in sorted(notes, key=lambda keyed: keyed[:2])],
+        [stretch(gap.symbol, gap.span) for gap in join_gaps(alike, hours)],
+    )
+
+
+def stretch(symbol: str, span: Span) -> Stretch:
+    return {"symbol": symbol, "from": format_time(span.start), "to": format_time(span.end)}
+
+
+def refuse_if_lacking(gaps: Sequence[GapNote]) -> None:
+    if not (lacking := [gap for gap in gaps if is_lacking(gap)]):
+        return
+    lines = [
+        "  {feed} {symbol} from {from} to {to}: {reason}, {state}".format_map(gap)
+        for gap in lacking[:_GAPS_NAMED]
+    ]
+    if len(lacking) > _GAPS_NAMED:
+        lines.append(f"  and {len(lacking) - _GAPS_NAMED:,} more")
+    count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
+    raise IncompletePlanError(
+        "\n".join([f"No plan was made, because the range has {count}:", *lines])
+        + "\nFill gaps with `marketdata sync`, record real ones with `marketdata gaps accept`, or narrow the "
+        "range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is marked incomplete."
+    )
+
+
+def _outside(feed: Feed, calendar: Calendar, span: Span) -> Iterator[tuple[Span, str]]:
+    known = () if calendar.known.empty else (calendar.known,)
+    for piece in subtract([span], known):
+        yield piece, OUTSIDE_CALENDAR
+    for piece in subtract([span.within(calendar.known)], (feed_span(feed, calendar),)):
+        if trading := calendar.expected_hours(feed).trim(piece):
+            yield trading, OUTSIDE_SPAN
+
+
+def _note(
+    feed: Feed, symbol: str, span: Span, reason: str, state: State, attempts: int = 0, note: str = ""
+) -> tuple[str, Span, GapNote]:
+    """After the keys that it is sorted by. A failure's text stays behind, since plans are passed around."""
+    why = {"reason": reason, "state": state.value, "attempts": attempts}
+    said = note if state is State.ACCEPTED else ""
+    return symbol, span, cast(GapNote, {"feed": feed.name, **stretch(symbol, span), **why, "note": said})

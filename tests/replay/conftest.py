@@ -1,0 +1,31 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.replay.market import Market, bar, quote, trade
+
+
+@pytest.fixture
+def market(project):
+    return Market(project)
+
+
+@pytest.fixture
+def mixed(market):
+    """Five events, in three feeds."""
+    market.add("bars", "candles", [bar("10:00:00"), bar("10:01:00", 102)])
+    market.add("trades", "trades", [trade("10:00:30", 1), trade("10:01:30", 2, price="101.5")])
+    market.add("quotes", "quotes", [quote("10:00:10")])
+    return market
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor(2) as pool:
+        yield pool.submit
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """So that a few rows cross the edges that millions would."""
+    monkeypatch.setattr("replay.copy_out.BLOCK_BYTES", 150)
