@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from psycopg.conninfo import conninfo_to_dict
 
 from resources.postgres.database import Database
 from tests.project import Project
@@ -55,7 +56,7 @@ def server():
 
 @pytest.fixture(scope="session")
 def new_database(server):
-    """Makes a database, empty or migrated, and gives its URL. They go with the server."""
+    """Makes a database, empty or migrated, and gives its URL."""
     admin, url = server
 
     def make(template="migrated"):
@@ -67,9 +68,10 @@ def new_database(server):
 
 
 @pytest.fixture
-def project(tmp_path, new_database, monkeypatch):
+def project(tmp_path, server, new_database, monkeypatch):
     """An empty project folder with a database of its own, which the environment points at."""
     made = Project(tmp_path, new_database())
     for name, value in made.variables.items():
         monkeypatch.setenv(name, value)
-    return made
+    yield made
+    server[0].execute(f"DROP DATABASE {conninfo_to_dict(made.database.url())['dbname']} WITH (FORCE)")

@@ -103,7 +103,9 @@ def _refresh(picture: Picture, state: Coverage, patience: Patience) -> Iterator[
     span, tonight = feed_span(feed, calendar), calendar.whole_days(Span(now, now + 1)).end
     start = _end_of_coverage(picture, state)
     recent = span.within(Span(now - feed.recheck, now))
-    rechecking = not recent.empty and bool(state.records) and now >= state.rechecked_at + feed.recheck // 4
+    # Bars are cheap enough for every sync to ask again. Ticks are not.
+    again = now >= state.rechecked_at + feed.recheck // 4 or (patience is Patience.ALL and feed.step)
+    rechecking = again and not recent.empty and state.records
     if clip(_waiting(picture, state, patience), Span(min(start, recent.start), FOREVER)):
         return
     failed = bool(state.attempts and state.attempts[-1].error and state.attempts[-1].to_present)

@@ -28,6 +28,7 @@ class Evidence:
     vouched: Spans = ()
     not_listed: Spans = ()
     beyond_history: Spans = ()
+    lacking: Spans = ()
     restates: Spans = ()
 
 
@@ -67,9 +68,9 @@ def claim(
         in_hours = seen.moments[grid.slots_of(seen.moments) >= 0]
     else:
         in_hours, present, findings = seen.moments[hours.contain(seen.moments)], (), ()
-    vouched = clip(evidence.vouched, settled.within(calendar.known))
+    vouched = clip(subtract(evidence.vouched, evidence.lacking), settled.within(calendar.known))
     presence = _presence(calendar, span, due, in_hours, seen.records)
-    presence = subtract(presence, union(entry.not_listed, entry.beyond_history))
+    presence = subtract(presence, union(entry.not_listed, entry.beyond_history, evidence.lacking))
     if not feed.step:
         present = clip(calendar.day_spans(np.unique(calendar.day_numbers(in_hours))), span)
         present, findings = (

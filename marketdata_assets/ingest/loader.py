@@ -158,6 +158,7 @@ class _Request:
             vouched=union(known.vouched, [span] * (answer.complete and not answer.absent)),
             not_listed=union(known.not_listed, [span] * (answer.absent == "not_listed")),
             beyond_history=union(known.beyond_history, [span] * (answer.absent == "beyond_history")),
+            lacking=union(known.lacking, answer.lacking),
             restates=union(known.restates, clip(answer.restates, span)),
         )
 

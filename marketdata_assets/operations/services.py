@@ -6,16 +6,17 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from shutil import copyfile
+from shutil import copyfile, rmtree
 
 import psutil
 from filelock import FileLock, Timeout
 
-from marketdata_assets.instance import dagster_environment, open_instance
+from marketdata_assets.instance import dagster_environment
 from marketdata_assets.validation import refuse_changes_of_meaning
 from resources.errors import MarketdataError, UsageError
 from resources.home import private_folder
@@ -26,9 +27,11 @@ from resources.settings.model import Settings
 
 # Every process that `up` starts inherits it, so `down` finds them all, even after `up` was killed.
 _MARK = "MARKETDATA_STARTED_FOR"
+_DEFINITIONS = ("--module-name", "marketdata_assets.definitions", "--attribute", "defs")
 _LOOPBACK = "127.0.0.1"
 _LOG_BYTES = 20_000_000
 _START_SECONDS = 300
+_RESTART_SECONDS = 15  # at the soonest, so that one which cannot start does not spin
 
 
 def run_services(settings: Settings, database: Database, port: int | None) -> None:
@@ -49,10 +52,10 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
         port = _free_port(port)
         address = f"http://{_LOOPBACK}:{port}"
         (home / "up.json").write_text(json.dumps({"pid": os.getpid(), "address": address}))
+        sockets = tempfile.mkdtemp(prefix="marketdata-", dir="/tmp")  # short, as a socket's path must be
         try:
-            with open_instance(settings, database):  # makes Dagster's tables
-                pass
-            services = _Services(settings, database, port)
+            database.open().close()
+            services = _Services(settings, database, port, Path(sockets))
             if services.wait_for_ui(stopping):
                 print(address, flush=True)
                 _say(f"The UI is at {address}, and the logs are in {home / 'logs'}. Ctrl-C stops it all.")
@@ -61,6 +64,7 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
         finally:
             _say("Stopping.")
             _stop_dagster(home)
+            rmtree(sockets)
             PrivateServer(home).stop()
     finally:
         only_one.release()
@@ -117,34 +121,42 @@ def _stop_dagster(home: Path) -> bool:
 
 
 class _Services:
-    def __init__(self, settings: Settings, database: Database, port: int) -> None:
-        self._settings, self._database, self._port = settings, database, port
+    """The daemon and the web server share one code server, which also starts the runs."""
+
+    def __init__(self, settings: Settings, database: Database, port: int, sockets: Path) -> None:
+        self._settings, self._database, self._port, self._sockets = settings, database, port, sockets
         self._text, self._complaint = settings.file.read_bytes(), ""
         self._logs = private_folder(settings.home, "logs")
         # It holds no module, so nothing of the user's can shadow ours in any process.
         self._folder = private_folder(settings.home, "dagster")
-        location = {
-            "module_name": "marketdata_assets.definitions",
-            "attribute": "defs",
-            "location_name": "marketdata",
-        }
-        workspace = {"load_from": [{"python_module": location | {"working_directory": str(self._folder)}}]}
-        (self._folder / "workspace.yaml").write_text(
-            json.dumps(workspace, ensure_ascii=False), encoding="utf-8"
-        )
-        self._running = {name: self._start(name) for name in ("webserver", "daemon")}
+        self._started: dict[str, float] = {}
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._retired: list[subprocess.Popen[bytes]] = []
+        self._start_all()
+
+    def _start_all(self) -> None:
+        self._socket = str(self._sockets / str(time.monotonic_ns()))
+        workspace = {"load_from": [{"grpc_server": {"socket": self._socket, "location_name": "marketdata"}}]}
+        (self._folder / "workspace.yaml").write_text(json.dumps(workspace))
+        self._running["code"] = self._start("code")
+        while not os.path.exists(self._socket) and self._running["code"].poll() is None:
+            time.sleep(0.1)
+        self._running |= {name: self._start(name) for name in ("webserver", "daemon")}
 
     def _start(self, name: str) -> subprocess.Popen[bytes]:
+        workspace = ["--workspace", "workspace.yaml"]
         command = {
-            "webserver": ["dagster_webserver", "--host", _LOOPBACK, "--port", str(self._port)],
-            "daemon": ["dagster.daemon", "run"],
+            "code": ["dagster", "api", "grpc", "--socket", self._socket, *_DEFINITIONS],
+            "webserver": ["dagster_webserver", "--host", _LOOPBACK, "--port", str(self._port), *workspace],
+            "daemon": ["dagster._daemon", "run", *workspace],
         }[name]
+        self._started[name] = time.monotonic()
         variables = dagster_environment(self._settings) | {_MARK: str(self._settings.home)}
         if paths := os.environ.get("PYTHONPATH"):
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
         with (self._logs / f"{name}.log").open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-m", *command, "--workspace", "workspace.yaml"],
+                [sys.executable, "-m", *command],
                 cwd=self._folder,
                 env=os.environ | variables,
                 stdin=subprocess.DEVNULL,
@@ -159,18 +171,19 @@ class _Services:
         while not stopping.wait(0.2):
             with suppress(OSError), socket.create_connection((_LOOPBACK, self._port), timeout=1):
                 return True
-            if self._running["webserver"].poll() is not None or time.monotonic() > deadline:
-                raise MarketdataError(f"The web server did not start. See {self._logs / 'webserver.log'}.")
+            if time.monotonic() > deadline or any(p.poll() is not None for p in self._running.values()):
+                raise MarketdataError(f"Dagster did not start. Its logs are in {self._logs}.")
         return False
 
     def tend(self) -> None:
         try:
             self._database.url()  # starts the private server again, should it have died
             self._take_up_edits()
+            self._retired = [process for process in self._retired if process.poll() is None]
             for name, process in self._running.items():
-                if process.poll() is not None:
+                if process.poll() is not None and time.monotonic() > self._started[name] + _RESTART_SECONDS:
                     self._running[name] = self._start(name)
-                    _say(f"Started the {name} again.")
+                    _say(f"Started the {name} again. Its log is {self._logs / name}.log.")
                 if (log := self._logs / f"{name}.log").exists() and log.stat().st_size > _LOG_BYTES:
                     copyfile(log, log.with_suffix(".old"))
                     os.truncate(log, 0)
@@ -189,3 +202,10 @@ class _Services:
         _say("The settings changed. Runs in flight go on while Dagster starts again.")
         for process in self._running.values():
             process.terminate()
+        self._retired.append(self._running.pop("code"))  # it ends when its runs have
+        for process in self._running.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            process.kill()
+            process.wait()
+        self._start_all()

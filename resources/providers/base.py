@@ -63,6 +63,8 @@ class Answer:
     dense_ids: bool = False
     # Positive evidence of why the span is empty.
     absent: Literal["not_listed", "beyond_history"] | None = None
+    # Time that the provider knows it did not record. It stays a gap, though its day has other ticks.
+    lacking: Spans = ()
     # This span failed, though later ones may not.
     error: ProviderError | None = None
     # Where the source restates all that it ever gave: a stored tick that is not among these was withdrawn.

@@ -1,0 +1,259 @@
+"""Checks and sensors on a real Dagster instance."""
+
+import time
+
+import dagster as dg
+
+from resources.orchestration import runs
+from tests import scripted
+from tests.builders import candles_csv, feed, times
+from tests.pipeline import days_of, pipeline, synced, values, verdict
+
+HOURLY = {"provider": scripted.NAME, "timeframe": "1h", "start": "2024-01-01", "end": "2024-01-05", "dwd": []}
+ODS = ("keep_up_to_date", "repair_gaps")
+
+
+def loads(requests):
+    return sorted(days_of(request) for request in requests if request.asset_selection)
+
+
+def test_cuts_in_a_real_file_are_named_and_the_sensors_alone_heal_just_those_days(project, samples):
+    whole = (samples / "binance-klines/BTCUSDT-1h-2021-01.csv").read_text().splitlines(keepends=True)
+    cuts = {
+        "gap": range(4 * 24 + 3, 4 * 24 + 6),
+        "missing": range(9 * 24, 10 * 24),
+        "provider_delay": range(29 * 24 + 12, 744),
+    }
+    days = {"gap": ("05", "05"), "missing": ("10", "10"), "provider_delay": ("30", "31")}
+    project.configure(
+        "".join(
+            feed(name, timeframe="1h", path=f"{name}.csv", start="2021-01-01", end="2021-01-31", dwd=[])
+            for name in cuts
+        )
+    )
+    for name, cut in cuts.items():
+        project.write(f"{name}.csv", "".join(line for at, line in enumerate(whole) if at not in cut))
+    with pipeline(project) as dagster:
+        dagster.settle(*ODS)
+        for name, (first, last) in days.items():
+            assert verdict(project, name).startswith(
+                f"status=stale reason={name} backfill_from=202101{first} backfill_to=202101{last}"
+            )
+            project.write(f"{name}.csv", "".join(whole))
+        assert loads(dagster.settle(*ODS)) == [
+            (f"2021-01-{first}", f"2021-01-{last}") for first, last in days.values()
+        ]
+        assert {verdict(project, name).split()[0] for name in cuts} == {"status=fresh"}
+        red, green = dagster.history("ods/gap", "completeness", "2021-01-05")
+        assert (red.passed, green.passed) == (False, True)
+        assert [values(result)["present"] for result in (red, green)] == [21, 24]
+        assert values(red)["expected"] == 24
+        assert [(gap["from"], gap["to"]) for gap in values(red)["gaps"]] == [
+            ("2021-01-05T03:00:00Z", "2021-01-05T06:00:00Z")
+        ]
+        assert (
+            dagster.materialized("ods/gap")["2021-01-05"].items()
+            >= {
+                "inserted": 3,
+                "duplicated": 21,
+                "revised": 0,
+                "first_time": "2021-01-05T00:00:00Z",
+                "last_time": "2021-01-05T23:00:00Z",
+            }.items()
+        )
+
+
+def test_a_hole_that_never_fills_takes_a_bounded_number_of_runs_and_is_green_once_accepted(project):
+    project.configure(feed(**HOURLY) + '[backfill]\nmax_attempts = 2\nfirst_wait = "1s"')
+    scripted.script(project, lacks=[["A", "2024-01-03T04:00Z", "2024-01-03T05:00Z", None]])
+    with pipeline(project) as dagster:
+        made = dagster.settle(*ODS)
+        time.sleep(1)
+        made += dagster.settle(*ODS)
+        assert [(*days_of(r), r.tags["marketdata/check"], r.tags["marketdata/reason"]) for r in made] == [
+            ("2024-01-01", "2024-01-05", "freshness", "missing"),
+            ("2024-01-03", "2024-01-03", "completeness", "gap"),
+        ]
+        assert project.run("status", expect=1).stdout.endswith(
+            "reason=gap backfill_from=20240103 backfill_to=20240103 retry=false\n"
+        )
+        assert project.run("gaps", expect=1).stdout == (
+            "feed=f symbol=A from=2024-01-03T04:00:00Z to=2024-01-03T05:00:00Z reason=not_delivered state=exhausted attempts=2\n"
+        )
+        note = "=maintenance, see [this](../x) 'quoted'"
+        project.run("gaps", "accept", "f", "--from", "2024-01-01", "--to", "2024-01-06", "--note", note)
+        assert project.jsonl("gaps") == []
+        assert [(gap["state"], gap["note"]) for gap in project.jsonl("gaps", "--all")] == [("accepted", note)]
+        assert [(*days_of(r), r.asset_selection) for r in dagster.settle(*ODS)] == [
+            ("2024-01-03", "2024-01-03", [])
+        ]
+        assert [result.passed for result in dagster.history("ods/f", "completeness", "2024-01-03")] == [
+            False,
+            False,
+            True,
+        ]
+        assert dagster.history("ods/f", "freshness")[-1].passed
+    assert scripted.asked(project).count(("A", "2024-01-03")) == 2
+    assert project.value("SELECT count(*) FROM ods.candles") == 119
+
+
+def test_a_failed_load_still_gives_each_day_its_result_and_materializes_only_the_sound_days(project):
+    project.configure(feed(**HOURLY))
+    scripted.script(project, fails=[["A", "2024-01-04", "2024-01-05", None]])
+    with pipeline(project) as dagster:
+        assert not dagster.backfill("ods/f", "2024-01-01", "2024-01-05").success
+        results = dagster.history("ods/f", "completeness")
+        assert [values(result)["status"] for result in results] == ["fresh"] * 3 + ["error"] * 2
+        assert values(results[3])["error"] == "A: the vendor answered 500"
+        assert [bool(result.target_materialization_data) for result in results] == [True] * 3 + [False] * 2
+        assert sorted(dagster.materialized("ods/f")) == ["2024-01-01", "2024-01-02", "2024-01-03"]
+
+
+def test_a_long_history_from_a_failing_provider_keeps_runs_bounded_and_follows_a_new_start(project):
+    decade = HOURLY | {"timeframe": "1m", "start": "2010-01-01", "end": "2019-12-29"}
+    project.configure(feed(**decade) + feed("healthy", **HOURLY))
+    scripted.script(project, fails=[["A", "2000-01-01", "2020-01-01", None]])
+    with pipeline(project) as dagster:
+        first = dagster.tick("repair_gaps")
+        assert [request.tags["marketdata/feed"] for request in first] == ["f", "healthy"]
+        queued = [dagster.enqueue(request) for request in first]
+        assert not any(dagster.tick(sensor) for sensor in ODS * 5)
+        dagster.instance.delete_run(queued[1].run_id)
+        dagster.run(first[1])
+        [second] = dagster.tick("repair_gaps")
+        assert days_of(second)[1] < days_of(first[0])[0]
+        dagster.instance.delete_run(queued[0].run_id)
+        dagster.run(first[0])
+        project.configure(feed(**decade | {"start": "2018-06-01"}))
+        [third] = dagster.tick("repair_gaps")  # the days that just failed must wait
+        assert days_of(third)[0] == "2018-06-01"
+        assert days_of(third)[1] < days_of(first[0])[0]
+
+
+def test_freshness_is_recorded_when_the_problems_change_with_no_run_at_all(project):
+    project.configure(
+        feed(path="data/{symbol}.csv", timeframe="1h", start="2024-01-01", end="2024-01-02", dwd=[])
+    )
+    hole = [("2024-01-01T04:00", "2024-01-01T05:00")]
+    project.write("data/A.csv", candles_csv(times("2024-01-01T00:00", "2024-01-02T23:00", 60, hole)))
+    project.load("f")
+    with pipeline(project) as dagster:
+        for _ in range(3):
+            dagster.tick("repair_gaps")
+        project.configure(project.file.read_text().replace('end = "2024-01-02"', 'end = "2024-01-03"'))
+        dagster.tick("repair_gaps")
+        old_hole, new_outage = dagster.history("ods/f", "freshness")
+        assert (
+            old_hole.description
+            == "schedule=f status=stale reason=gap backfill_from=20240101 backfill_to=20240101 retry=false"
+        )
+        assert (new_outage.passed, values(new_outage)["behind"], len(values(new_outage)["gaps"])) == (
+            False,
+            "1d",
+            2,
+        )
+        assert values(new_outage)["coverage"].startswith(
+            "![Coverage by symbol and day](data:image/png;base64,"
+        )
+        assert not dagster.instance.get_runs()
+
+
+def test_a_file_that_gains_one_row_reports_one_day_and_an_idle_pipeline_starts_no_run(project):
+    project.configure(feed(timeframe="1d", start="2024-01-01"))
+    project.write("data/a.csv", candles_csv(f"2024-01-{day:02d}" for day in range(1, 20)))
+    with pipeline(project) as dagster:
+        dagster.settle()
+        assert dagster.settle() == []
+        project.write("data/a.csv", candles_csv(f"2024-01-{day:02d}" for day in range(1, 21)))
+        assert loads(dagster.settle()) == [("2024-01-20", "2024-01-20")] * 2  # ODS, then DWD
+
+
+def test_a_large_change_of_files_is_read_by_a_run_and_not_by_the_tick(project):
+    project.configure(
+        feed(
+            symbols=None,
+            path="data/{symbol}.csv",
+            timeframe="1d",
+            start="2024-01-01",
+            end="2024-01-01",
+            dwd=[],
+        )
+    )
+    for number in range(25):
+        project.write(f"data/S{number}.csv", candles_csv(["2024-01-01"]))
+    with pipeline(project) as dagster:
+        assert [request.tags["marketdata/work"] for request in dagster.settle("keep_up_to_date")] == [
+            "survey",
+            "refresh",
+        ]
+    assert project.value("SELECT count(*) FROM ods.candles") == 25
+
+
+def test_a_dead_run_is_failed_and_a_strangers_run_is_left_alone(project, monkeypatch):
+    project.configure(feed(**HOURLY) + '[backfill]\nfirst_wait = "1s"')
+    monkeypatch.setattr(runs, "_SILENT_IN_A_STEP", 0)
+    with pipeline(project) as dagster, project.database.connect() as connection:
+        [request] = dagster.tick("repair_gaps")
+        ours, theirs = (
+            dagster.enqueue(request),
+            dagster.instance.create_run_for_job(dg.GraphDefinition("theirs").to_job()),
+        )
+        with project.database.connect() as worker:
+            runs.mark_alive(worker, ours.run_id)
+            assert runs.fail_dead_runs(dagster.instance, connection, [], [], 0) == []
+        time.sleep(1)
+        assert runs.fail_dead_runs(dagster.instance, connection, [], [], 0) == [ours.run_id]
+        assert not dagster.instance.get_run_by_id(theirs.run_id).is_finished
+        assert loads(dagster.tick("repair_gaps")) == [("2024-01-01", "2024-01-05")]
+
+
+def test_sync_mends_what_it_can_and_asks_for_a_day_at_most_max_attempts_times(project):
+    project.configure(feed(**HOURLY) + "[backfill]\nmax_attempts = 3")
+    lacks = [["A", "2024-01-01T04:00Z", "2024-01-01T06:00Z", 2], ["A", "2024-01-03", "2024-01-04", None]]
+    scripted.script(project, lacks=lacks, fails=[["A", "2024-01-05", "2024-01-06", 1]])
+    assert synced(project) == []
+    assert (
+        verdict(project)
+        == "status=stale reason=missing backfill_from=20240103 backfill_to=20240103 retry=false"
+    )
+    assert [scripted.asked(project).count(("A", f"2024-01-0{day}")) for day in range(1, 6)] == [3, 1, 3, 1, 2]
+    scripted.script(project)
+    synced(project)
+    assert verdict(project).startswith("status=fresh")
+
+
+def test_a_refetch_that_fails_is_not_reported_as_success(project):
+    project.configure(feed(**HOURLY))
+    project.load("f")
+    scripted.script(project, fails=[["A", "2024-01-01", "2024-01-06", None]])
+    done = project.run("sync", "--refetch", "--from", "2024-01-02", "--to", "2024-01-03", expect=3)
+    assert "A, 2024-01-02 to 2024-01-02: the vendor answered 500" in done.stderr
+
+
+def test_3650_days_of_a_daily_feed_take_one_run_and_each_gets_its_result(project):
+    project.configure(feed(timeframe="1d", start="2010-01-01", end="2019-12-29", dwd=[]))
+    project.write("data/a.csv", candles_csv(time[:10] for time in times("2010-01-01", "2019-12-29", 1440)))
+    with pipeline(project) as dagster:
+        assert loads(dagster.settle(*ODS)) == [("2010-01-01", "2019-12-29")]
+        key = dg.AssetKey(["ods", "f"])
+        assert (
+            dagster.definitions.resolve_asset_graph().get(key).backfill_policy.max_partitions_per_run >= 3650
+        )
+        assert len(dagster.instance.get_materialized_partitions(key)) == 3650
+    passed = "SELECT count(DISTINCT partition) FROM marketdata_dagster.asset_check_executions WHERE execution_status = 'SUCCEEDED'"
+    assert project.value(passed) == 3650
+
+
+def test_quality_shows_examples_and_the_longest_silence(project):
+    project.configure(feed(kind="quotes", start="2024-01-02", end="2024-01-02", dwd=[]))
+    project.write("data/a.csv", "time,bid,ask\n2024-01-02T01:00:00Z,2,1\n2024-01-02T20:00:00Z,1,2\n")
+    with pipeline(project) as dagster:
+        assert dagster.backfill("ods/f", "2024-01-02", "2024-01-02").success
+        [result], [day] = dagster.history("ods/f", "quality"), dagster.history("ods/f", "completeness")
+    assert (result.passed, result.description, values(result)["longest_silence_seconds"]) == (
+        False,
+        "1 crossed",
+        19 * 3600,
+    )
+    assert values(result)["examples"][0]["example"].startswith("2024-01-02T01:00:00Z bid=2 ask=1")
+    assert values(day).items() >= {"expected": 1, "present": 1, "proven_by_presence": 1}.items()

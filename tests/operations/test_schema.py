@@ -1,0 +1,95 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from resources.errors import DatabaseError
+from resources.postgres.migrate import MIGRATIONS, migrate, migration_files, schema_version
+from tests.builders import feed
+from tests.project import Project
+
+NEWEST = max(migration_files())
+
+
+@pytest.fixture
+def empty(tmp_path, new_database):
+    project = Project(tmp_path, new_database("template0"))
+    project.configure(feed(provider="simulated", start="2024-01-01", end="2024-01-01"))
+    return project
+
+
+def test_many_commands_can_set_up_one_database_at_once(empty):
+    with ThreadPoolExecutor(4) as pool:
+        counts = set(
+            pool.map(lambda _: empty.value("SELECT count(*) FROM marketdata.schema_migrations"), range(4))
+        )
+    assert counts == {NEWEST}
+
+
+def test_a_failed_migration_leaves_the_old_schema_whole(project, tmp_path):
+    folder = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    (folder / f"{NEWEST + 1:04d}_good.sql").write_text("DROP TABLE dwd.fact_bar")
+    (folder / f"{NEWEST + 2:04d}_bad.sql").write_text("SELECT 1 / 0")
+    with project.database.connect() as connection:
+        with pytest.raises(DatabaseError, match=r"_bad\.sql failed, and the schema is as it was"):
+            migrate(connection, folder)
+        assert schema_version(connection) == NEWEST
+    assert project.value("SELECT count(*) FROM dwd.fact_bar") == 0
+
+
+def test_a_newer_format_is_refused_untouched(empty):
+    empty.sql("INSERT INTO marketdata.schema_migrations VALUES (999, 'from the future')")
+    assert "format 999" in empty.run("sync", expect=3).stderr
+    with empty.database.connect(migrated=False) as connection:
+        assert not connection.execute(
+            "SELECT FROM pg_tables WHERE schemaname = 'marketdata_dagster'"
+        ).rowcount
+
+
+def test_a_strangers_schema_of_our_name_is_refused(empty):
+    with empty.database.connect(migrated=False) as connection:
+        connection.execute("CREATE SCHEMA dwd")
+        assert "already has the schema dwd" in empty.run("status", expect=3).stderr
+        assert not connection.execute("SELECT FROM pg_namespace WHERE nspname = 'marketdata'").rowcount
+
+
+def test_a_users_own_database_needs_no_superuser_and_gets_nothing_in_public(empty):
+    with empty.database.connect(migrated=False) as connection:
+        name = connection.info.dbname
+        connection.execute(f"CREATE ROLE {name} LOGIN; GRANT CREATE ON DATABASE {name} TO {name}")
+    url = empty.database.url().replace(
+        "postgresql://marketdata@", f"postgresql+psycopg2://{name}:s3cret-word@"
+    )
+    done = empty.run("sync", MARKETDATA_DATABASE_URL=url)
+    assert (
+        empty.run("sql", "SELECT count(*) FROM dwd.fact_candle", MARKETDATA_DATABASE_URL=url).stdout
+        == "count\n1440\n"
+    )
+    assert empty.sql("SELECT FROM pg_tables WHERE schemaname = 'public'") == []
+    written = [path.read_text() for path in empty.folder.rglob("*") if path.is_file()]
+    assert not any("s3cret-word" in text for text in [done.stderr, *written])
+
+
+@pytest.mark.parametrize(
+    ("url", "status"),
+    [
+        ("postgresql://me:s3cret@word@/db?host=/nowhere", 2),
+        ("mysql://me:s3cret@x/db", 2),
+        ("postgresql://me:s3cret@/db?host=/nowhere", 3),
+    ],
+)
+def test_a_url_that_will_not_do_is_named_without_its_password(empty, url, status):
+    message = empty.run("status", expect=status, MARKETDATA_DATABASE_URL=url).stderr
+    assert "MARKETDATA_DATABASE_URL" in message
+    assert "s3cret" not in message
+
+
+def test_every_partition_has_its_parents_indexes_and_trigger(project):
+    project.configure(feed(kind="trades", provider="simulated", start="2024-01-31", end="2024-02-01"))
+    project.load("f")
+    shapes = project.sql(
+        """SELECT (SELECT count(*) FROM pg_index WHERE indrelid = relid AND indisunique),
+            (SELECT count(*) FROM pg_trigger WHERE tgrelid = relid)
+        FROM pg_partition_tree('ods.trades') WHERE isleaf"""
+    )
+    assert shapes == [(2, 1)] * 3

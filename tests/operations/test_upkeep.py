@@ -1,0 +1,220 @@
+"""Years of running: edits to the settings, retention, dropping, backups, the doctor and alerts."""
+
+import json
+import threading
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import dagster as dg
+import pytest
+
+from marketdata_assets.alerts import WEBHOOK_VARIABLE, send_alerts
+from marketdata_assets.wiring.upkeep import forget_old_runs
+from resources.errors import UsageError
+from tests import scripted
+from tests.builders import candles_csv, feed
+from tests.pipeline import picture, pipeline, synced, verdict
+from tests.project import Project
+
+HOURLY = {"provider": scripted.NAME, "timeframe": "1h", "start": "2024-01-02", "end": "2024-01-03"}
+
+
+def day(ago):
+    return (datetime.now(UTC).date() - timedelta(days=ago)).isoformat()
+
+
+def test_a_new_symbol_and_an_earlier_start_become_gaps_and_are_filled(project):
+    project.configure(feed(**HOURLY))
+    project.load("f")
+    project.configure(feed(**HOURLY | {"symbols": ["A", "B"], "start": "2024-01-01"}))
+    assert [(gap[0], gap[2][:10], gap[3]) for gap in project.gaps("f")] == [
+        ("A", "2024-01-02", "not_fetched"),
+        ("B", "2024-01-04", "not_fetched"),
+    ]
+    synced(project)
+    assert verdict(project).startswith("status=fresh")
+    assert len(scripted.asked(project)) == 6
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *(
+            {"kind": "trades", "timeframe": None},
+            {"timeframe": "4h"},
+            {"venue": "y"},
+            {"market": "usdm"},
+            {"trades": "raw"},
+        ),
+        *({"calendar": "FX"}, {"timezone": "Asia/Seoul"}, {"columns": {"close": "x"}}, {"time_format": "%d"}),
+        *({"closed": []}, {"sparse": False}),
+    ],
+)
+def test_a_change_that_would_give_stored_rows_another_meaning_is_refused(project, change):
+    before = HOURLY | {"closed": ["01:00-02:00"], "sparse": True}
+    project.configure(feed(**before))
+    project.load("f")
+    project.configure(feed(**before | change))
+    with pytest.raises(UsageError, match=rf"feeds\.f: {next(iter(change))} .*`marketdata drop f`"):
+        project.load("f")
+    assert verdict(project).startswith("status=error")
+
+
+def test_a_feed_with_no_rows_may_change_freely(project):
+    project.configure(feed(**HOURLY))
+    scripted.script(project, fails=[["A", "2024-01-01", "2024-01-09", 1]])
+    project.load("f")
+    project.configure(feed(**HOURLY | {"timeframe": "1d"}))
+    assert project.load("f", "2024-01-02").totals == (1, 0, 0)
+
+
+def test_drop_shows_then_removes_and_is_the_way_out_of_a_wrong_import(project):
+    daily = {
+        "symbols": None,
+        "path": "data/{symbol}.csv",
+        "timeframe": "1d",
+        "start": "2024-01-01",
+        "end": "2024-01-01",
+    }
+    for symbol in "AB":
+        project.write(f"data/{symbol}.csv", candles_csv(["2024-01-01"]))
+    project.configure(feed(**daily) + feed("kept", **daily | {"venue": "other"}))
+    synced(project)
+    left = "SELECT feed, symbol FROM ods.candles JOIN dwd.fact_candle USING (feed, symbol) ORDER BY 1, 2"
+    assert project.run("drop", "f", expect=2).stdout == "f: 2 rows of A, B\n"
+    project.run("drop", "f", "--symbol", "A", stdin="y\n")
+    assert project.sql(left) == [("f", "B"), ("kept", "A"), ("kept", "B")]
+    project.configure(feed(**daily | {"venue": "right"}))
+    assert "`marketdata drop f`" in project.run("sync", expect=2).stderr
+    project.run("drop", "f", "--yes")
+    synced(project)
+    assert project.sql(left) == [("f", "A"), ("f", "B"), ("kept", "A"), ("kept", "B")]
+    assert project.sql("SELECT DISTINCT venue FROM dwd.dim_instrument ORDER BY 1") == [("other",), ("right",)]
+    assert "kept: it has left the settings and keeps its data" in project.run("doctor").stdout
+
+
+def test_pruned_days_give_back_disk_keep_their_bars_and_are_never_fetched_or_passed_off_as_whole(project):
+    project.configure(feed(kind="trades", provider="simulated", start=day(40), end=day(2), retention="4d"))
+    project.load("f")
+    old = ("replay", "plan", "f", "--from", day(40), "--to", day(39))
+    plan = project.run(*old).stdout.strip()
+    size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('ods.trades')"
+    before = project.value(size)
+    assert f"{36 * 5760:,} rows of A" in project.run("prune", expect=2).stdout
+    assert project.value(size) == before
+    project.run("prune", "--yes")
+    assert project.value(size) < before / 8
+    assert [gap[1:] for gap in project.gaps("f")] == [
+        (f"{day(40)}T00:00:00Z", f"{day(4)}T00:00:00Z", "pruned", "settled")
+    ]
+    with pipeline(project) as dagster:
+        dagster.settle()
+        assert all(result.passed for result in dagster.history("dwd/fact_bar", "matches_ods"))
+    counts = "SELECT (SELECT count(*) FROM ods.trades), (SELECT count(*) FROM dwd.fact_trade), count(*) FROM dwd.fact_bar"
+    assert project.sql(counts) == [(3 * 5760, 3 * 5760, 39 * 1440)]
+    assert "pruned" in project.run(*old, expect=1).stderr
+    assert len(project.run("replay", "cat", plan).stdout.splitlines()) == 5760
+    assert "Nothing is older" in project.run("prune").stderr
+    project.run("doctor")
+
+
+def test_a_backup_restores_to_the_same_plan_ids_and_goes_on_loading(project, tmp_path_factory, new_database):
+    project.configure(feed(**HOURLY))
+    synced(project)
+    query = ("replay", "plan", "f", "--from", "2024-01-02", "--to", "2024-01-04")
+    plan, file = project.run(*query).stdout, project.folder / "all.dump"
+    project.run("backup", file)
+    assert file.stat().st_mode & 0o077 == 0
+    assert "exists already" in project.run("backup", file, expect=2).stderr
+    assert "holds data already" in project.run("restore", file, expect=2).stderr
+    other = Project(tmp_path_factory.mktemp("other"), new_database())
+    other.configure(feed(**HOURLY | {"end": "2024-01-04"}))
+    other.write("cut.dump", "PGDMP")
+    assert "not a whole backup" in other.run("restore", "cut.dump", expect=2).stderr
+    other.run("restore", file)
+    assert other.run(*query).stdout == plan
+    other.run("sync")
+    assert other.sql(
+        "SELECT count(DISTINCT replay_sequence), (SELECT count(*) FROM dwd.fact_candle) FROM ods.candles"
+    ) == [(72, 72)]
+
+
+def test_the_doctor_finds_rows_that_the_ledger_counts_on_and_its_advice_mends_them(project):
+    project.configure(feed(**HOURLY))
+    project.load("f")
+    project.sql("DELETE FROM ods.candles WHERE open_time = '2024-01-02 05:00Z'")
+    [problem] = [
+        line for line in project.run("doctor", expect=3).stdout.splitlines() if line.startswith("problem")
+    ]
+    assert "stored 48 rows, and 47 are there" in problem
+    project.run(*problem.split("`")[1].split()[1:])
+    assert "problem" not in project.run("doctor").stdout
+
+
+def test_old_runs_go_but_each_day_keeps_its_latest_result(project):
+    project.configure(feed(**HOURLY) + "[storage]\nkeep_runs = 0")
+    with pipeline(project) as dagster:
+        theirs = dg.GraphDefinition("theirs").to_job().execute_in_process(instance=dagster.instance).run_id
+        ranges = [("2024-01-02", "2024-01-03"), *[("2024-01-03", "2024-01-03")] * 3]
+        ours = [dagster.backfill("ods/f", *days).run_id for days in ranges]
+        assert forget_old_runs(dagster.instance, project.settings) == 2
+        assert {run.run_id for run in dagster.instance.get_runs()} == {theirs, ours[0], ours[3]}
+        assert [len(dagster.history("ods/f", "completeness", day)) for day in ranges[0]] == [1, 2]
+        assert sorted(dagster.materialized("ods/f")) == list(ranges[0])
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"]
+            server.texts.extend([text] * (server.answer == 200))
+            self.send_response(server.answer)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.texts, server.answer = [], 200
+        monkeypatch.setenv(WEBHOOK_VARIABLE, f"http://127.0.0.1:{server.server_port}/secret-path")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(project, webhook):
+    project.configure(feed(**HOURLY | {"symbols": ["<!channel>"]}) + "[backfill]\nmax_attempts = 1")
+    warnings = []
+
+    def after(**script):
+        scripted.script(project, **script)
+        project.load("f")
+        with project.database.connect() as connection:
+            for _ in range(2):
+                send_alerts(connection, picture(project), warnings.append)
+        texts, webhook.texts = webhook.texts, []
+        return [line.replace("&lt;!channel&gt;", "S") for text in texts for line in text.splitlines()]
+
+    webhook.answer = 500
+    assert after(fails=[["<!channel>", "2024-01-02", "2024-01-04", None]]) == []
+    assert "status 500" in warnings[0]
+    assert "secret-path" not in warnings[0]
+    webhook.answer = 200
+    assert after(fails=[["<!channel>", "2024-01-02", "2024-01-04", None]]) == [
+        "f: error: S: the vendor answered 500"
+    ]
+    lacks = [
+        ["<!channel>", "2024-01-02T04:00Z", "2024-01-02T05:00Z", None],
+        ["<!channel>", "2024-01-03", "2024-01-04", None],
+    ]
+    problems = [
+        "exhausted gap: S from 2024-01-02T04:00:00Z to 2024-01-02T05:00:00Z",
+        "provider delay: nothing for S since 2024-01-03T00:00:00Z",
+    ]
+    assert after(lacks=lacks) == [
+        *(f"f: {problem}" for problem in problems),
+        "f: cleared, error: S: the vendor answered 500",
+    ]
+    assert after(lacks=lacks) == []
+    assert sorted(after()) == [f"f: cleared, {problem}" for problem in problems]

@@ -1,0 +1,121 @@
+"""The real definitions on a real instance, in the test's own process: ticks and runs without the daemon."""
+
+import json
+from contextlib import contextmanager
+
+import dagster as dg
+
+from marketdata_assets.definitions import build_definitions
+from marketdata_assets.freshness.decision import as_json, as_line
+from marketdata_assets.freshness.report import read_picture
+from marketdata_assets.instance import open_instance
+from marketdata_assets.sync import sync
+from resources.orchestration.internals import RANGE_END, RANGE_START, job_for
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd")
+
+
+def picture(project, name="f", now=None):
+    settings = project.settings
+    with project.database.connect() as connection:
+        return read_picture(connection, settings, settings.feed(name), now)
+
+
+def verdict(project, name="f", now=None):
+    """The status line, less the feed's name."""
+    return as_line(picture(project, name, now).decision).split(" ", 1)[1]
+
+
+def observed(project, name="f", now=None):
+    seen = picture(project, name, now)
+    return json.loads(as_json(seen.decision, seen.observation))
+
+
+def synced(project, **refetch):
+    """What `marketdata sync` does. Gives the failures that no status shows."""
+    settings = project.settings
+    return sync(settings, project.database, settings.select(None), refetch)
+
+
+def days_of(request):
+    return request.tags.get(RANGE_START), request.tags.get(RANGE_END)
+
+
+@contextmanager
+def pipeline(project):
+    with open_instance(project.settings, project.database) as instance:
+        yield Pipeline(project, instance)
+
+
+class Pipeline:
+    def __init__(self, project, instance):
+        self.project, self.instance = project, instance
+
+    @property
+    def definitions(self):
+        return build_definitions(self.project.settings)
+
+    def tick(self, sensor):
+        definitions = self.definitions
+        with dg.build_sensor_context(instance=self.instance, definitions=definitions) as context:
+            return list(definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests)
+
+    def run(self, request):
+        return job_for(self.definitions, request).execute_in_process(
+            run_config={**request.run_config, **QUIET},
+            instance=self.instance,
+            tags=request.tags,
+            raise_on_error=False,
+        )
+
+    def enqueue(self, request):
+        """A run that exists and has not started."""
+        job = job_for(self.definitions, request)
+        return self.instance.create_run_for_job(
+            job, tags=request.tags, asset_selection=set(request.asset_selection)
+        )
+
+    def backfill(self, asset, first, last, **window):
+        config = {"ops": {asset.replace("/", "__"): {"config": window}}} if window else {}
+        key = dg.AssetKey.from_user_string(asset)
+        return self.run(
+            dg.RunRequest(
+                asset_selection=[key], run_config=config, tags={RANGE_START: first, RANGE_END: last}
+            )
+        )
+
+    def settle(self, *sensors):
+        """Tick and run until no sensor asks for anything. Gives the requests."""
+        made = []
+        for _ in range(30):
+            before = len(made)
+            for sensor in sensors or SENSORS:
+                for request in self.tick(sensor):
+                    self.run(request)
+                    made.append(request)
+            if len(made) == before:
+                return made
+        raise AssertionError(f"the sensors never came to rest: {[r.tags for r in made[-4:]]}")
+
+    def history(self, asset, check, day=None):
+        """The check's evaluations, oldest first."""
+        key = dg.AssetCheckKey(dg.AssetKey.from_user_string(asset), check)
+        records = self.instance.event_log_storage.get_asset_check_execution_history(key, limit=100_000)
+        done = [r for r in reversed(records) if r.status.value != "PLANNED" and day in (None, r.partition)]
+        return [record.evaluation for record in done]
+
+    def materialized(self, asset):
+        """The latest metadata of each day."""
+        records = self.instance.fetch_materializations(
+            dg.AssetKey.from_user_string(asset), limit=10_000
+        ).records
+        return {r.partition_key: values(r.asset_materialization) for r in reversed(records)}
+
+
+def values(event):
+    """Its metadata as plain values, a table as a list of dicts."""
+    return {
+        name: [dict(record.data) for record in value.records] if hasattr(value, "records") else value.value
+        for name, value in event.metadata.items()
+    }
