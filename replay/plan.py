@@ -16,7 +16,7 @@ import pyarrow as pa
 from replay.columns import event_schema
 from replay.errors import PlanError
 from replay.events_file import Tally, read_tables
-from replay.frames import compact, to_frame
+from replay.frames import to_frame
 from replay.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
 from replay.values import Event, events_of
 from resources.errors import UsageError, suggestion
@@ -97,9 +97,8 @@ class Plan:
         with closing(self.tables(columns, encoded=True)) as tables:
             first = 0
             for table in tables:
-                frame = to_frame(compact(table, exact=exact))
-                frame.index = pd.RangeIndex(first, first := first + len(frame))
-                yield frame
+                yield to_frame(table, exact=exact, first_row=first)
+                first += len(table)
 
     def tables(
         self, columns: Sequence[str] | None = None, *, encoded: bool = False

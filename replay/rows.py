@@ -122,10 +122,11 @@ class Rows:
             yield sql.SQL("symbol IN ({})").format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))
         latest_only = selection.feed.kind is Kind.CANDLES and not self.revisions
         if latest_only and (revised := revised_spans(connection, selection, self.as_of)):
+            # Asking for the revisions in order leaves one index to use, with statistics or without.
             yield sql.SQL(
-                """(NOT time_ns <@ {}::int8multirange OR NOT EXISTS (
-                    SELECT FROM ods.candles WHERE {} AND symbol = stored.symbol AND time_ns = stored.time_ns
-                        AND revision > stored.revision))"""
+                """(NOT time_ns <@ {}::int8multirange OR revision = (
+                    SELECT revision FROM ods.candles WHERE {} AND symbol = stored.symbol
+                        AND time_ns = stored.time_ns ORDER BY revision DESC LIMIT 1))"""
             ).format(multirange(revised), known)
 
     def _table(self, block: bytearray) -> pa.Table:

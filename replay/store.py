@@ -66,7 +66,7 @@ class Store:
         ) as (kind, tables):
             parts = [table.select(record_fields(kind)) for table in tables]
         parts = parts or [prepare(event_schema([kind]).empty_table()).select(record_fields(kind))]
-        return to_frame(pa.concat_tables(parts))
+        return to_frame(pa.concat_tables(parts), exact=exact)
 
     def page(
         self,

@@ -68,6 +68,13 @@ def test_a_frame_has_floats_or_on_request_decimals(market):
     assert list(exact.columns) == list(frame.columns)
 
 
+def test_frames_can_be_assigned_to(mixed):
+    for frame in (mixed.store.frame("bars"), mixed.store.frame("trades"), *mixed.plan().frames()):
+        for name in frame.columns:
+            frame.loc[0, name] = frame.loc[1, name]
+        assert frame.duplicated().sum() == 1
+
+
 def test_a_frame_is_the_same_however_the_rows_arrive(market, request):
     market.add("trades", "trades", [trade(f"10:00:{n:02}", n, symbol="ABC"[n // 7]) for n in range(20)])
     whole = market.store.frame("trades")

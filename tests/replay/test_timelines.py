@@ -56,6 +56,15 @@ def test_a_bar_appears_at_its_close_after_the_ticks_inside_it(mixed):
     assert observed == ["quote", "trade", "trade", "candle", "candle"]
 
 
+def test_frames_hold_what_the_events_do_and_null_for_other_kinds(mixed):
+    plan = mixed.plan()
+    [frame] = plan.frames()
+    for row, event in zip(frame.to_dict("records"), plan.events(), strict=True):
+        assert row.pop("trading_day").date() == event.trading_day
+        for name, value in row.items():
+            assert (None if pd.isna(value) else value) == getattr(event, name, None), name
+
+
 def test_the_range_selects_a_bar_by_its_open(mixed):
     plan = mixed.plan("bars", start="2024-01-02T10:00:01Z", end="2024-01-02T10:01:01Z")
     assert shown(plan) == [("candle", "10:02:00")]
