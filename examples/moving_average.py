@@ -1,4 +1,4 @@
-"""A moving-average backtest over yesterday's simulated bars and quotes.
+"""A moving-average backtest over a day of simulated bars and quotes.
 
 Run it in the demo's folder (`marketdata up --demo`). To repeat a result, give it a plan's folder instead:
 that needs no settings and no database.
@@ -38,14 +38,14 @@ class Crossover:
         return self.cash + self.held * self.bid
 
 
-def yesterdays_plan() -> Plan:
-    today = datetime.now(UTC).date()
+def recent_plan() -> Plan:
+    day = datetime.now(UTC).date() - timedelta(days=2)  # just after midnight, yesterday is still arriving
     with connect() as store:
-        return store.plan(["sim_btc_1m", "sim_btc_quotes"], start=today - timedelta(days=1), end=today)
+        return store.plan(["sim_btc_1m", "sim_btc_quotes"], start=day, end=day + timedelta(days=1))
 
 
 def main() -> None:
-    plan = open_plan(sys.argv[1]) if len(sys.argv) > 1 else yesterdays_plan()
+    plan = open_plan(sys.argv[1]) if len(sys.argv) > 1 else recent_plan()
     strategy = Crossover()
     ReplaySessionFactory(lambda clock: strategy).create(plan).run()
     print(f"plan={plan.path}")

@@ -146,7 +146,7 @@ def test_the_example_agrees_with_pandas_and_repeats_from_the_plan_alone(project,
         assert done.returncode == 0, done.stderr
         return dict(pair.split("=") for pair in done.stdout.split())
 
-    simulate(project, datetime.now(UTC).date() - timedelta(days=1))
+    simulate(project, datetime.now(UTC).date() - timedelta(days=2))
     result = run()
     assert run(result["plan"], MARKETDATA_CONFIG=str(tmp_path / "none"), MARKETDATA_DATABASE_URL="") == result
 
