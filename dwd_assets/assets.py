@@ -1,11 +1,10 @@
 """The DWD tables as Dagster assets, with their checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import dagster as dg
-from pydantic import Field
 
 from dwd_assets.audits import MOST_LISTED, Audit, compare_with_ods, reconcile_bars
 from dwd_assets.backlog import Window
@@ -24,18 +23,16 @@ from resources.postgres.ledger import latest_commit
 from resources.postgres.locks import Connection
 from resources.postgres.reports import note_landing
 from resources.settings.model import Settings
-from resources.times import EPOCH, format_time, parse_moment, to_datetime, to_ns
+from resources.times import DAY, EPOCH, MICROSECOND, day_number, format_time, parse_moment, to_datetime, to_ns
 
 MATCHES_ODS, MATCHES_VENUE = "matches_ods", "matches_venue_candles"
 
 
-class WindowConfig(dg.Config):
-    """The ODS rows to merge, by when they were fetched. Left empty, it is all time up to now."""
-
-    start: str | None = Field(
-        None, description="Rows with fetched_at from this time on: 2024-01-31T00:00:00Z."
-    )
-    end: str | None = Field(None, description="Rows with fetched_at before this time.")
+# Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
+_WINDOW = {
+    "start": dg.Field(str, is_required=False, description="Rows fetched from this time on. All by default."),
+    "end": dg.Field(str, is_required=False, description="Rows fetched before this time. Now by default."),
+}
 
 
 def build_dwd_assets(settings: Settings, database: Database) -> list[dg.AssetsDefinition]:
@@ -81,9 +78,10 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
         specs=[spec],
         check_specs=[daily_check(name, key, partitions, text) for name, (text, _) in audits.items()],
         can_subset=True,
+        config_schema=_WINDOW,
         backfill_policy=days.backfill_policy(feeds),
     )
-    def merge(context: dg.AssetExecutionContext, config: WindowConfig) -> Iterator[Any]:
+    def merge(context: dg.AssetExecutionContext) -> Iterator[Any]:
         if not is_enabled(settings, fact.name):
             context.log.warning(
                 f"only_tables leaves {fact.name} out. It will catch up once it is let back in."
@@ -93,7 +91,7 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
         with reported_plainly(), database.connect() as connection:
             mark_alive(connection, context.run.run_id)
             if key in context.selected_asset_keys:
-                window = _window(config, latest_commit(connection))
+                window = _window(context.op_config, latest_commit(connection))
                 merged = merge_fact(connection, settings, fact, window, first, last)
                 note_landing(connection, f"dwd/{fact.name}")
                 for day in days.each_day(first, last):
@@ -112,19 +110,13 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
     return merge
 
 
-def _window(config: WindowConfig, latest: datetime) -> Window:
-    def moment(text: str) -> datetime:
-        parsed = parse_moment(text)
-        return (
-            to_datetime(parsed + -parsed % 1000)
-            if isinstance(parsed, int)
-            else datetime(*parsed.timetuple()[:3], tzinfo=UTC)
-        )
-
-    now = max(datetime.now(UTC), latest) + timedelta(microseconds=1)
-    window = Window(
-        moment(config.start) if config.start else EPOCH, moment(config.end) if config.end else now
-    )
+def _window(config: Mapping[str, str], latest: datetime) -> Window:
+    bounds = {"start": EPOCH, "end": max(datetime.now(UTC), latest) + timedelta(microseconds=1)}
+    for name, text in config.items():
+        moment = parse_moment(text)
+        ns = moment if isinstance(moment, int) else day_number(moment) * DAY
+        bounds[name] = to_datetime(ns + -ns % MICROSECOND)  # rounded up, as fetched_at has no nanoseconds
+    window = Window(**bounds)
     if window.end <= window.start:
         raise UsageError(f"The window's end, {window.end}, is not after its start, {window.start}.")
     return window

@@ -40,9 +40,19 @@ def build_definitions(
 def _executor() -> dg.ExecutorDefinition:
     if not os.environ.get(BROKER_VARIABLE):
         return dg.in_process_executor
-    from marketdata_assets.wiring.celery import executor
+    from marketdata_assets.wiring.celery import celery_executor
 
-    return executor()
+    return celery_executor
+
+
+class _NoOutputs(dg.IOManager):
+    """Rows go to PostgreSQL, so no step hands anything to another."""
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        pass
+
+    def load_input(self, context: dg.InputContext) -> None:
+        pass
 
 
 def __getattr__(name: str) -> Any:
@@ -50,5 +60,7 @@ def __getattr__(name: str) -> Any:
     if name != "defs":
         raise AttributeError(name)
     # The default executor and IO manager would let a run's config name modules and paths.
-    closed = dg.Definitions(executor=_executor(), resources={"io_manager": dg.mem_io_manager})
+    closed = dg.Definitions(
+        executor=_executor(), resources={"io_manager": dg.io_manager(config_schema={})(lambda: _NoOutputs())}
+    )
     return dg.Definitions.merge(build_definitions(), closed)

@@ -21,7 +21,7 @@ from marketdata_assets.wiring.sensors import record_freshness
 from marketdata_assets.wiring.upkeep import clear_dead_runs, forget_old_runs
 from resources.coverage.gaps import feed_span
 from resources.intervals import Span, Spans, subtract, union
-from resources.orchestration.internals import RANGE_END, RANGE_START, accepting_previews, job_for
+from resources.orchestration.internals import RANGE_END, RANGE_START, execute_request
 from resources.postgres.database import Database
 from resources.postgres.feeds import register_feed
 from resources.postgres.ledger import now_ns
@@ -109,7 +109,7 @@ class _Loop:
         task = self.bars.add_task(f"{feed.name}: reading new and changed files", total=None)
         with closing(open_provider(self.settings, self.database, feed, now_ns)) as provider:
             assert isinstance(provider, WatchedProvider)
-            provider.survey()
+            provider.survey(thorough=True)
         self.bars.remove_task(task)
 
     def _picture(self, feed: Feed) -> Picture:
@@ -130,16 +130,7 @@ class _Loop:
         )
         title = f"{', '.join(key.to_user_string() for key in keys)} {days}".strip()
         self._task = self.bars.add_task(title, total=1)
-        with accepting_previews():
-            result = job_for(self._definitions, request).execute_in_process(
-                run_config={
-                    **request.run_config,
-                    "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-                },
-                instance=self.instance,
-                tags=request.tags,
-                raise_on_error=False,
-            )
+        result = execute_request(self._definitions, request, self.instance)
         self.bars.remove_task(self._task)
         failures = [
             f"{event.step_key}: {_cause(event)}" for event in result.all_events if event.is_step_failure

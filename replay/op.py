@@ -11,7 +11,7 @@ from replay.build import build_plan
 from replay.output import EVENT_FIELDS, json_lines
 from replay.plan import Plan
 from replay.query import MAX_RECORDS, PlanQuery, Timeline, spelled
-from resources.errors import MarketdataError
+from resources.orchestration.runs import mark_alive, reported_plainly
 from resources.postgres.database import Database
 from resources.settings.model import Settings
 
@@ -62,7 +62,7 @@ def run_plan_job(
     try:
         return _job(settings, database).execute_in_process(run_config, instance).output_for_node(OP)
     except dg.Failure as failure:
-        raise failure.__cause__ or failure from None
+        raise failure.__context__ or failure from None
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
 
@@ -71,13 +71,11 @@ def _job(settings: Settings, database: Database) -> dg.JobDefinition:
     @dg.op(name=OP, config_schema=_CONFIG, description="Freeze a range of history into a plan. Gives its id.")
     def build(context: dg.OpExecutionContext) -> str:
         config = context.op_config
-        try:
-            plan = build_plan(
-                settings, database, PlanQuery.read(**config | {"symbols": config["symbols"] or None})
-            )
+        with reported_plainly(), database.connect() as connection:
+            mark_alive(connection, context.run_id)
+            query = PlanQuery.read(**config | {"symbols": config["symbols"] or None})
+            plan = build_plan(settings, database, query)
             context.log_event(dg.AssetMaterialization(ASSET, metadata=_metadata(plan)))
-        except MarketdataError as error:
-            raise dg.Failure(str(error), allow_retries=False) from error
         return plan.id
 
     @dg.job(

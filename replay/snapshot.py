@@ -8,7 +8,7 @@ from replay.errors import HistoryRemovedError
 from replay.selection import Selection
 from resources.intervals import Spans, union
 from resources.postgres.database import Database
-from resources.postgres.locks import Connection
+from resources.postgres.locks import Connection, lock_feed
 from resources.times import format_time, to_ns
 
 # A new partition has no statistics, and the planner would sort a whole range for each page of it.
@@ -27,14 +27,12 @@ _RANGE = "int8range(%(start)s, %(end)s)"
 def snapshot(database: Database, feeds: Iterable[str]) -> Iterator[Connection]:
     """A dropped partition vanishes even from an older snapshot, so the feeds are locked against removal.
 
-    The locks are those of `lock_feed`, but taken before the transaction: waiting inside it would leave a
+    The locks are taken before the transaction: waiting inside it would leave a
     snapshot from before the removal that was waited for. They go when the connection closes.
     """
     with database.connect() as connection:
-        for name in ["schema", *(f"feed\x1f{feed}" for feed in sorted(feeds))]:
-            connection.execute(
-                "SELECT pg_advisory_lock_shared(hashtextextended(%s, 0))", [f"marketdata\x1f{name}"]
-            )
+        for feed in sorted(feeds):
+            lock_feed(connection, feed, until_closed=True)
         connection.execute(_BEGIN)
         yield connection
 

@@ -50,9 +50,9 @@ def format_time(ns: int) -> str:
 
 def parse_moment(text: str) -> date | int:
     """A date, or a time as nanoseconds. A time with no zone is UTC."""
-    text = text.strip().upper()
+    text = text.strip()
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text.upper())
     except ValueError:
         raise UsageError(
             f"{text!r} is neither a date nor a time. Write 2024-01-31 or 2024-01-31T14:30:00Z."

@@ -31,8 +31,8 @@ def lines(*rows):
 def feed(name="f", **settings):
     """A `[feeds.NAME]` table; 1m candles of symbol A from files in data/, unless told otherwise."""
     given = {"kind": "candles", "provider": "files", "venue": "x", "symbols": ["A"]} | settings
-    usual = {"timeframe": "1m"} if given["kind"] == "candles" else {}
-    usual |= {"path": "data/*"} if given["provider"] == "files" else {}
+    usual = {"timeframe": "1m"} if given["kind"].lower() == "candles" else {}
+    usual |= {"path": "data/*"} if given["provider"].lower() == "files" else {}
     pairs = (f"{key} = {_toml(value)}" for key, value in (usual | given).items() if value is not None)
     return lines(f"[feeds.{name}]", *pairs)
 

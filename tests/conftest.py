@@ -1,7 +1,6 @@
 """Real PostgreSQL for every test: one private server for each test process, and a fresh database per test."""
 
 import json
-import os
 import shutil
 import tempfile
 import uuid
@@ -12,15 +11,11 @@ from hypothesis import settings
 from psycopg.conninfo import conninfo_to_dict
 
 from resources.postgres.database import Database
-from tests.project import Project
+from tests.project import Project, clear_environment
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
-for name in list(os.environ):
-    if name.startswith(("MARKETDATA_", "DAGSTER_", "DWD_", "APCA_", "TARDIS_", "PG")):
-        del os.environ[name]
-os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-
+clear_environment()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

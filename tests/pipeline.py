@@ -10,9 +10,8 @@ from marketdata_assets.freshness.decision import as_json, as_line
 from marketdata_assets.freshness.report import read_picture
 from marketdata_assets.instance import open_instance
 from marketdata_assets.sync import sync
-from resources.orchestration.internals import RANGE_END, RANGE_START, job_for
+from resources.orchestration.internals import RANGE_END, RANGE_START, execute_request
 
-QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd")
 
 
@@ -62,16 +61,11 @@ class Pipeline:
             return list(definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests)
 
     def run(self, request):
-        return job_for(self.definitions, request).execute_in_process(
-            run_config={**request.run_config, **QUIET},
-            instance=self.instance,
-            tags=request.tags,
-            raise_on_error=False,
-        )
+        return execute_request(self.definitions, request, self.instance)
 
     def enqueue(self, request):
         """A run that exists and has not started."""
-        job = job_for(self.definitions, request)
+        job = self.definitions.resolve_implicit_global_asset_job_def()
         return self.instance.create_run_for_job(
             job, tags=request.tags, asset_selection=set(request.asset_selection)
         )

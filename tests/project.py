@@ -19,6 +19,14 @@ from resources.times import format_time, parse_moment
 COMMAND = Path(sys.executable).with_name("marketdata")
 
 
+def clear_environment():
+    """So that no test reaches the user's own database, Dagster instance, keys or webhook."""
+    for name in list(os.environ):
+        if name.startswith(("MARKETDATA_", "DAGSTER_", "DWD_", "APCA_", "TARDIS_", "PG")):
+            del os.environ[name]
+    os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+
+
 def ns(text):
     """Nanoseconds for an ISO time, or for a date's UTC midnight."""
     return parse_moment(text if len(text) > 10 else f"{text}T00:00:00Z")

@@ -27,7 +27,10 @@ def repairs(picture: Picture, patience: Patience) -> Asks:
     spans: dict[str, list[Span]] = defaultdict(list)
     for gap in picture.pieces:
         if _is_wanted(gap, patience, picture.now) and not (gap.symbol == UNKNOWN_SYMBOL and picture.surveyed):
-            spans[gap.symbol].append(picture.calendar.whole_days(gap.span))
+            days, state = picture.calendar.whole_days(gap.span), picture.coverage.get(gap.symbol)
+            if state and state.held and gap.span.start >= state.held[-1].end and not picture.surveyed:
+                days = days.within(Span(min(_end_of_records(picture, state), gap.span.start), FOREVER))
+            spans[gap.symbol].append(days)
     return {symbol: _joined(picture, union(days)) for symbol, days in spans.items()}
 
 
@@ -120,15 +123,18 @@ def _refresh(picture: Picture, state: Coverage, patience: Patience) -> Iterator[
 
 def _end_of_coverage(picture: Picture, state: Coverage) -> int:
     """No further back than the trading day before the window's last: older time is a gap, to be repaired."""
-    feed, calendar = picture.feed, picture.calendar
+    calendar = picture.calendar
     last_day = calendar.day_of(picture.window.end)
     earlier = calendar.session_days[calendar.session_days < day_number(last_day)]
     floor = day_from_number(earlier[-1]) if len(earlier) and last_day <= calendar.known_until else last_day
-    known = [calendar.span_of(floor).start]
+    return max(calendar.span_of(floor).start, _end_of_records(picture, state))
+
+
+def _end_of_records(picture: Picture, state: Coverage) -> int:
     if state.vouched:
-        known.append(state.vouched[-1].end)
-    elif state.records and feed.daily:
-        known.append(calendar.whole_days(state.records).end)
-    elif state.records:  # the last tick's own time, since more may have come at that very time
-        known.append(state.records.end - 1 + feed.step)
-    return max(known)
+        return state.vouched[-1].end
+    if not state.records:
+        return -FOREVER
+    if picture.feed.daily:
+        return picture.calendar.whole_days(state.records).end
+    return state.records.end - 1 + picture.feed.step  # a tick's own time, as more may have come at it

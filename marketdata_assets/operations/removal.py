@@ -19,7 +19,7 @@ from resources.postgres.feeds import register_feed, stored_feeds
 from resources.postgres.locks import Connection, lock_feed
 from resources.postgres.partitions import identifier, month_partitions, month_span
 from resources.settings.model import Feed, Settings
-from resources.times import day_number
+from resources.times import FOREVER, day_number
 
 _CHOSEN = sql.SQL(
     """feed = %(feed)s AND time_ns >= %(start)s AND time_ns < %(end)s
@@ -97,7 +97,7 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
             raise DatabaseError(
                 f"{feed.name} is being loaded on those days. Nothing of it was pruned; try again later."
             )
-        thinned = [_remove(connection, table, feed, None, span) for table in tables]
+        thinned = [_remove(connection, table, feed, None, Span(-FOREVER, span.end)) for table in tables]
         connection.execute(
             "DELETE FROM marketdata.findings WHERE feed = %s AND trading_day <= %s", [feed.name, last]
         )

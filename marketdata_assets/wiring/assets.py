@@ -39,7 +39,7 @@ def build_ods_asset(
         kinds={"postgres"},
         partitions_def=partitions,
         metadata={
-            "dagster/table_name": f"ods.{feed.kind}",
+            "table": f"ods.{feed.kind}",
             "provider": feed.provider,
             "calendar": feed.calendar,
         },

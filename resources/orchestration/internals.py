@@ -16,6 +16,7 @@ import sqlalchemy
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
+from dagster._core.execution.retries import RetryMode
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
 from dagster._serdes import serialize_value
 from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage, PostgresScheduleStorage
@@ -77,13 +78,27 @@ def evaluation(
     )
 
 
-def job_for(definitions: dg.Definitions, request: dg.RunRequest) -> dg.JobDefinition:
-    """The job that the daemon would run for a sensor's request."""
-    checks = request.asset_check_keys
-    return definitions.resolve_implicit_global_asset_job_def().get_subset(
-        asset_selection=set(request.asset_selection or ()),
-        asset_check_selection=None if checks is None else set(checks),
-    )
+def execute_request(
+    definitions: dg.Definitions, request: dg.RunRequest, instance: dg.DagsterInstance
+) -> dg.ExecuteInProcessResult:
+    """In this process and with no log on the console, the run that the daemon would make of a request."""
+    with accepting_previews():
+        job = definitions.resolve_implicit_global_asset_job_def()
+        if not request.asset_selection:
+            job = job.get_subset(
+                asset_selection=set(), asset_check_selection=set(request.asset_check_keys or ())
+            )
+        return job.execute_in_process(
+            run_config={**request.run_config, "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+            instance=instance,
+            tags=request.tags,
+            asset_selection=request.asset_selection,
+            raise_on_error=False,
+        )
+
+
+def without_retries() -> RetryMode:
+    return RetryMode.DISABLED
 
 
 def latest_result_runs(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey]) -> set[str]:

@@ -11,13 +11,12 @@ import dagster as dg
 from resources.errors import MarketdataError
 from resources.intervals import Span
 from resources.orchestration.internals import ONE_PARTITION, RANGE_END, RANGE_START
-from resources.postgres.locks import Connection
+from resources.postgres.locks import Connection, is_locked, lock
 from resources.times import day_number
 
 Status = dg.DagsterRunStatus
 UNFINISHED = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
 WORK_TAG = "marketdata/work"
-_ALIVE = "hashtextextended('marketdata run ' || %s, 0)"
 _SILENT_IN_A_STEP = 15  # seconds
 
 
@@ -48,7 +47,7 @@ def runs_in_flight(instance: dg.DagsterInstance) -> list[RunInFlight]:
 
 def mark_alive(connection: Connection, run_id: str) -> None:
     """For as long as this connection is open. PostgreSQL closes it when the process dies, however it dies."""
-    connection.execute(f"SELECT pg_advisory_lock_shared({_ALIVE})", [run_id])
+    lock(connection, "run", run_id, shared=True, until_closed=True)
 
 
 def is_ours(run: dg.DagsterRun, assets: Collection[dg.AssetKey], jobs: Collection[str]) -> bool:
@@ -73,9 +72,7 @@ def fail_dead_runs(
         silence = time.time() - (newest[0].timestamp if newest else record.create_timestamp.timestamp())
         if silence < _SILENT_IN_A_STEP:
             continue
-        if connection.execute(f"SELECT pg_try_advisory_xact_lock({_ALIVE})", [run.run_id]).fetchone() == (
-            False,
-        ):
+        if is_locked(connection, "run", run.run_id):
             continue
         in_step = any(
             step.start_time and not step.end_time for step in instance.get_run_step_stats(run.run_id)

@@ -55,7 +55,7 @@ class Database:
     def open(self, *, migrated: bool = True) -> Connection:
         """An autocommit connection, which the caller closes."""
         url = self.url()
-        defaults = {"connect_timeout": 20, "application_name": "marketdata", "keepalives_idle": 60}
+        defaults = {"connect_timeout": 20, "fallback_application_name": "marketdata", "keepalives_idle": 60}
         unset = {key: value for key, value in defaults.items() if key not in conninfo_to_dict(url)}
         try:
             connection = psycopg.connect(

@@ -11,6 +11,7 @@ from resources.settings.model import MEANING, Feed
 
 # These may hold a password, and say nothing about stored rows.
 _NOT_STORED = {"base_url", "options"}
+_WORKED_OUT = {"layout", "date_order", "decimal", "sheet"}
 
 
 def stored_feeds(connection: Connection) -> dict[str, Feed]:
@@ -21,13 +22,19 @@ def stored_feeds(connection: Connection) -> dict[str, Feed]:
 
 def changes_of_meaning(stored: Feed, feed: Feed) -> Iterator[str]:
     for key in MEANING:
-        if getattr(stored, key) != getattr(feed, key):
+        if getattr(stored, key) != getattr(feed, key) and not _only_made_explicit(stored, feed, key):
             yield f"{key} was {_shown(stored, key)} and is now {_shown(feed, key)}"
     # Time that was put down as closed or quiet would pass for whole.
     if lifted := set(stored.closed) - set(feed.closed):
         yield f"closed had {', '.join(sorted(lifted))}"
     if stored.sparse and not feed.sparse:
         yield "sparse was true and is now false"
+
+
+def _only_made_explicit(stored: Feed, feed: Feed, key: str) -> bool:
+    """The files read so far left no doubt on these points, and a later one may need them settled."""
+    unset = getattr(stored, key) == Feed.model_fields[key].default
+    return unset and (key in _WORKED_OUT or (key, feed.timezone) == ("timezone", "UTC"))
 
 
 def meaning_problem(connection: Connection, feed: Feed) -> str | None:

@@ -44,10 +44,17 @@ def write_survey(connection: Connection, feed: str, survey: Survey) -> None:
     )
 
 
-def file_versions(connection: Connection, feed: str) -> dict[str, str | None]:
+def file_versions(
+    connection: Connection, feed: str, *, broken_as_unread: bool = False
+) -> dict[str, str | None]:
     """None for a file that has gone."""
-    query = "SELECT path, CASE WHEN NOT gone THEN version END FROM marketdata.source_files WHERE feed = %s"
-    return dict(connection.execute(query, [feed]).fetchall())
+    rows = connection.execute(
+        """SELECT path, CASE WHEN gone THEN NULL WHEN %(broken)s AND path IN (
+            SELECT path FROM marketdata.source_days WHERE feed = %(feed)s AND error <> '') THEN '' ELSE version END
+        FROM marketdata.source_files WHERE feed = %(feed)s""",
+        {"feed": feed, "broken": broken_as_unread},
+    )
+    return dict(rows.fetchall())
 
 
 def file_errors(connection: Connection, feed: str) -> list[str]:

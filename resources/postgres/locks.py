@@ -1,4 +1,4 @@
-"""Advisory locks, held until the transaction ends.
+"""Advisory locks, held until the transaction ends unless said otherwise.
 
 Everything takes them in this order, so nothing deadlocks: the schema, feeds by name, then symbols by name, a
 DWD table or a feed's partitions, and last the ledger's commit clock.
@@ -8,22 +8,36 @@ from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import psycopg
+from psycopg import sql
 
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 
 
-def lock(connection: Connection, *name: str, shared: bool = False) -> None:
-    key = "\x1f".join(("marketdata", *name))
-    if shared:
-        connection.execute("SELECT pg_advisory_xact_lock_shared(hashtextextended(%s, 0))", [key])
-    else:
-        connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [key])
+def lock(connection: Connection, *name: str, shared: bool = False, until_closed: bool = False) -> None:
+    function = sql.Identifier(f"pg_advisory{'' if until_closed else '_xact'}_lock{'_shared' * shared}")
+    connection.execute(sql.SQL("SELECT {}(hashtextextended(%s, 0))").format(function), [_key(name)])
 
 
-def lock_feed(connection: Connection, feed: str, *, exclusive: bool = False) -> None:
-    """Shared by all who write the feed's rows; exclusive for removing them."""
-    lock(connection, "schema", shared=True)
-    lock(connection, "feed", feed, shared=not exclusive)
+def unlock(connection: Connection, *name: str) -> None:
+    connection.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [_key(name)])
+
+
+def is_locked(connection: Connection, *name: str) -> bool:
+    """By another connection. Ask outside any transaction."""
+    free = connection.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [_key(name)])
+    return free.fetchone() == (False,)
+
+
+def _key(name: tuple[str, ...]) -> str:
+    return "\x1f".join(("marketdata", *name))
+
+
+def lock_feed(
+    connection: Connection, feed: str, *, exclusive: bool = False, until_closed: bool = False
+) -> None:
+    """Shared by all who write or read the feed's rows; exclusive for removing them."""
+    lock(connection, "schema", shared=True, until_closed=until_closed)
+    lock(connection, "feed", feed, shared=not exclusive, until_closed=until_closed)
 
 
 def lock_symbol(connection: Connection, feed: str, symbol: str) -> None:

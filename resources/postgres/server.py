@@ -164,12 +164,16 @@ class PrivateServer:
 
     def _is_ours(self, process: psutil.Process) -> bool:
         """The server's processes work in its data folder. A dead one's id may be anyone's by now."""
-        try:
-            return process.name().startswith("post") and os.path.samefile(process.cwd(), self.data)
-        except psutil.AccessDenied:  # root in a container may not look; the command line still tells
-            return str(self.data) in process.cmdline()
-        except (psutil.Error, OSError):
-            return False
+        with suppress(psutil.Error, OSError):
+            if process.name().startswith("post") and process.status() != psutil.STATUS_ZOMBIE:
+                with suppress(psutil.AccessDenied):
+                    return os.path.samefile(process.cwd(), self.data)
+                return self._user is not None and self._works_in_data(process.pid)
+        return False
+
+    def _works_in_data(self, pid: int) -> bool:
+        """Root in a container may not look into another user's process, but that user may."""
+        return not self._try("test", f"/proc/{pid}/cwd", "-ef", self.data).returncode
 
     def _pid_file(self) -> list[str]:
         """Its lines, if the server that wrote it is alive."""

@@ -140,5 +140,5 @@ class WatchedProvider(Provider):
         """Whether so little has changed that a sensor can survey it within its tick."""
 
     @abstractmethod
-    def survey(self) -> None:
-        """Note in the ledger which symbols and days changed since the last survey."""
+    def survey(self, *, thorough: bool = False) -> None:
+        """Note in the ledger which symbols and days changed. A thorough one retries what was unreadable."""

@@ -48,16 +48,19 @@ class FileCache:
     calendar: Calendar
     folder: Path
 
-    def scan(self, file: ListedFile) -> Scan:
-        """Read the file and cache it. Where only some symbols' rows are bad, the others are kept."""
+    def scan(self, file: ListedFile) -> Scan | None:
+        """Read the file and cache it; None if it changed meanwhile.
+
+        Where only some symbols' rows are bad, the others are kept.
+        """
         failed = Scan()
         while True:
             scan, stamp = Scan(), file_stamp(file.path)
             try:
                 self._read(file, frozenset(failed.errors), scan)
-            except (ProviderError, OSError) as error:
+            except (ProviderError, PermissionError) as error:  # a full disk is no fault of the file
                 if file_stamp(file.path) != stamp:
-                    raise ProviderError(f"{file.path} changed while it was being read.") from error
+                    return None
                 some = error.symbols - failed.errors.keys() if isinstance(error, FileError) else set()
                 whole_file = not some or len(failed.errors) >= _MOST_BAD_SYMBOLS
                 cause = str(error) if isinstance(error, FileError) else f"{file.path}: {error}"

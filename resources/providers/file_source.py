@@ -10,6 +10,7 @@ from resources.errors import ProviderError
 from resources.intervals import Span
 from resources.postgres import file_index
 from resources.postgres.file_index import FileDays
+from resources.postgres.locks import lock, unlock
 from resources.providers.base import Answer, ProviderContext, Sourced
 from resources.providers.file_cache import ANY_SYMBOL, FileCache
 from resources.providers.file_survey import survey_files
@@ -18,7 +19,6 @@ from resources.settings.model import Feed
 from resources.times import day_from_number, day_number
 
 _ROWS_PER_ANSWER = 1_000_000
-_SURVEY_LOCK = "hashtextextended('marketdata survey ' || %s, 0)"
 
 
 class FileSource:
@@ -38,16 +38,15 @@ class FileSource:
         sizes = [(file_stamp(file.path) or [0])[0] for file in listed if known.get(file.name) != file.version]
         return len(sizes) <= 20 and sum(sizes) <= 5_000_000
 
-    def survey(self) -> dict[str, ListedFile]:
+    def survey(self, *, thorough: bool = False) -> None:
         """One at a time for each feed. The lock is taken before any other, and outside any transaction."""
-        self._connection.execute(f"SELECT pg_advisory_lock({_SURVEY_LOCK})", [self._feed.name])
+        lock(self._connection, "survey", self._feed.name, until_closed=True)
         try:
             self._listed = list_files(self._feed, self._context.folder)
-            survey_files(self._connection, self._cache, self._listed, self._context.now)
+            survey_files(self._connection, self._cache, self._listed, self._context.now, thorough)
         finally:
             if not self._connection.broken:
-                self._connection.execute(f"SELECT pg_advisory_unlock({_SURVEY_LOCK})", [self._feed.name])
-        return self._listed
+                unlock(self._connection, "survey", self._feed.name)
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
         if self._listed is None:
@@ -101,8 +100,9 @@ class FileSource:
             raise ProviderError(f"{part.path} was removed while it was being loaded.")
         if not self._cache.has(file):
             self._cache.make_room()
-            errors = self._cache.scan(file).errors
-            if cause := errors.get(part.symbol) or errors.get(ANY_SYMBOL):
+            if not (scan := self._cache.scan(file)):
+                raise ProviderError(f"{part.path} changed while it was being read.")
+            if cause := scan.errors.get(part.symbol) or scan.errors.get(ANY_SYMBOL):
                 raise ProviderError(cause, lasting=True)
         return file
 

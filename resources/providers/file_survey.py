@@ -9,7 +9,6 @@ import numpy as np
 
 from resources.calendars import Ints
 from resources.coverage.entries import Entry, Event
-from resources.errors import ProviderError
 from resources.intervals import Span, union
 from resources.postgres import file_index, ledger
 from resources.postgres.file_index import FileDays, Survey
@@ -32,23 +31,27 @@ class _Update:
 
 
 def survey_files(
-    connection: Connection, cache: FileCache, listed: dict[str, ListedFile], now: Callable[[], int]
+    connection: Connection,
+    cache: FileCache,
+    listed: dict[str, ListedFile],
+    now: Callable[[], int],
+    thorough: bool,
 ) -> None:
+    """A `thorough` one tries the broken files again too, in case the fault lay outside them."""
     feed, version = cache.feed, listing_version(cache.feed, listed)
-    if (last := file_index.read_survey(connection, feed.name)) and last.version == version:
+    last = file_index.read_survey(connection, feed.name)
+    if last and last.version == version and not (thorough and last.problems):
         return
-    known = file_index.file_versions(connection, feed.name)
+    known = file_index.file_versions(connection, feed.name, broken_as_unread=thorough)
     updates: list[_Update] = []
     committed = time.monotonic()
     for name in _differing(known, listed):
         before = {part.symbol: part for part in file_index.days_in_file(connection, feed.name, name)}
-        try:
-            updates.append(
-                _rescanned(listed[name], cache.scan(listed[name]), before)
-                if name in listed
-                else _gone(name, before)
-            )
-        except ProviderError:  # it is still being written
+        if name not in listed:
+            updates.append(_gone(name, before))
+        elif scan := cache.scan(listed[name]):
+            updates.append(_rescanned(listed[name], scan, before))
+        else:
             version = ""
         if time.monotonic() - committed > _SECONDS_PER_COMMIT:
             _commit(connection, cache, updates, now)

@@ -70,8 +70,8 @@ class FilesProvider(WatchedProvider):
     def survey_is_quick(self) -> bool:
         return self._source.little_has_changed()
 
-    def survey(self) -> None:
-        self._source.survey()
+    def survey(self, *, thorough: bool = False) -> None:
+        self._source.survey(thorough=thorough)
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
         return self._source.fetch(symbol, span)

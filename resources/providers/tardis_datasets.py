@@ -125,7 +125,7 @@ class _Files:
             and not clip(exchange.incidents, span)
             and (ends_known or isinstance(outcomes[following], str))
         )
-        yield Answer(span, tables, str(own), complete)
+        yield Answer(span, tables, str(own), complete, lacking=clip(exchange.incidents, span))
 
     def _read(self, midnight: int) -> str | ProviderError | None:
         """The file's address once it is read, the reason why it was not, or None if there is no such file."""

@@ -131,7 +131,7 @@ def test_a_session_that_opens_the_evening_before_belongs_to_its_own_day(project)
 def test_todays_partition_exists_in_sydney_too(project):
     project.configure(feed(calendar="XASX", start="2024-01-01"))
     days = partitions_over(project.settings, [project.settings.feed("f")])
-    assert days.get_last_partition_key(moment("2024-01-14T23:30")) == "2024-01-15"
+    assert days.get_partition_keys(moment("2024-01-14T23:30"))[-1] == "2024-01-15"
 
 
 def test_a_one_off_closure_is_no_gap(project):

@@ -67,8 +67,11 @@ def test_a_hostile_symbol_and_venue_stay_text_everywhere(project):
 
 def text_fields(field, path=""):
     kind = field.config_type
+    assert "Source" not in kind.key, f"{path} could be read from the environment"
     if hasattr(kind, "fields"):
-        assert kind.kind.name != "PERMISSIVE_SHAPE", path
+        assert kind.kind.name != "PERMISSIVE_SHAPE" or path in ("resources", "ops"), (
+            path
+        )  # which ignore extras
         for name, inner in kind.fields.items():
             yield from text_fields(inner, f"{path}.{name}")
     else:

@@ -73,7 +73,7 @@ def test_a_users_own_database_needs_no_superuser_and_gets_nothing_in_public(empt
 @pytest.mark.parametrize(
     ("url", "status"),
     [
-        ("postgresql://me:s3cret@word@/db?host=/nowhere", 2),
+        ("postgresql://me:s3cret@word@%2Fnowhere/db", 2),
         ("mysql://me:s3cret@x/db", 2),
         ("postgresql://me:s3cret@/db?host=/nowhere", 3),
     ],

@@ -46,7 +46,7 @@ def test_a_new_symbol_and_an_earlier_start_become_gaps_and_are_filled(project):
             {"market": "usdm"},
             {"trades": "raw"},
         ),
-        *({"calendar": "FX"}, {"timezone": "Asia/Seoul"}, {"columns": {"close": "x"}}, {"time_format": "%d"}),
+        *({"calendar": "FX"}, {"timezone": "Asia/Seoul"}, {"columns": {"close": "x"}}, {"time_format": "ms"}),
         *({"closed": []}, {"sparse": False}),
     ],
 )

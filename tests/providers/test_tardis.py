@@ -50,6 +50,15 @@ def test_an_empty_file_is_no_trades_unless_an_incident_covers_it(project, tardis
     assert gaps(project) == [("01-02T00:00", "01-03T00:00", "not_delivered")]
 
 
+def test_an_incident_is_a_gap_though_its_day_has_other_trades(project, tardis):
+    tardis.feed(end="2024-01-01")
+    tardis.publish_trades("2024-01-01", noon("2024-01-01", 1))
+    tardis.publish_trades("2024-01-02", noon("2024-01-02", 2))
+    tardis.incidents = [{"from": "2024-01-01T03:00:00.000Z", "to": "2024-01-01T09:00:00.000Z"}]
+    load(project)
+    assert gaps(project) == [("01-01T03:00", "01-01T09:00", "not_delivered")]
+
+
 def test_with_no_key_each_first_of_the_month_loads_and_other_days_ask_for_one(project, tardis, monkeypatch):
     monkeypatch.delenv("TARDIS_API_KEY")
     tardis.feed(end="2024-02-01")
