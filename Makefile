@@ -20,8 +20,14 @@ lint: .venv/installed-dev
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.faults.soak --rounds 200
 
-bench: .venv/installed-bench
-	$(BIN)/python -m benchmarks
+# The peers pin libraries of their own, so they get an environment of their own.
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks
+
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --editable '.[bench]'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -30,6 +36,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@

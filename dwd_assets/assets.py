@@ -91,7 +91,7 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
         with reported_plainly(), database.connect() as connection:
             mark_alive(connection, context.run.run_id)
             if key in context.selected_asset_keys:
-                window = _window(context.op_config, latest_commit(connection))
+                window = _window(context.op_execution_context.op_config, latest_commit(connection))
                 merged = merge_fact(connection, settings, fact, window, first, last)
                 note_landing(connection, f"dwd/{fact.name}")
                 for day in days.each_day(first, last):

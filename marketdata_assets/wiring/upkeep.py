@@ -27,7 +27,7 @@ def _our_assets(settings: Settings) -> set[dg.AssetKey]:
 
 
 def clear_dead_runs(instance: dg.DagsterInstance, connection: Connection, settings: Settings) -> None:
-    between_steps = 3600 if os.environ.get(BROKER_VARIABLE) else 90  # a step may wait long for a free worker
+    between_steps = 3600 if os.environ.get(BROKER_VARIABLE) else 60  # a step may wait long for a free worker
     fail_dead_runs(instance, connection, _our_assets(settings), _OUR_JOBS, between_steps)
 
 
