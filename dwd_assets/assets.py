@@ -15,7 +15,7 @@ from dwd_assets.sources import feeds_of, is_enabled, reconciled_pairs
 from resources.errors import UsageError
 from resources.orchestration import days
 from resources.orchestration.days import dwd_key, ods_key
-from resources.orchestration.internals import daily_check, daily_results
+from resources.orchestration.internals import daily_check, daily_results, describe_days
 from resources.orchestration.metadata import table
 from resources.orchestration.runs import mark_alive, reported_plainly
 from resources.postgres.database import Database
@@ -94,9 +94,11 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
                 window = _window(context.op_execution_context.op_config, latest_commit(connection))
                 merged = merge_fact(connection, settings, fact, window, first, last)
                 note_landing(connection, f"dwd/{fact.name}")
-                for day in days.each_day(first, last):
-                    counts = {"inserted": merged.inserted[day], "updated": merged.updated[day]}
-                    context.add_asset_metadata(counts, key, partition_key=day.isoformat())
+                counts = {
+                    f"{day}": {"inserted": merged.inserted[day], "updated": merged.updated[day]}
+                    for day in days.each_day(first, last)
+                }
+                describe_days(context, key, counts)
                 context.log.info(f"{merged.inserted.total():,} inserted, {merged.updated.total():,} updated")
                 bounds = {
                     f"window_{name}": format_time(to_ns(moment)) for name, moment in vars(window).items()

@@ -1,16 +1,13 @@
 """Streaming a query's rows out of PostgreSQL as blocks of CSV."""
 
 import selectors
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Generator
 
 from psycopg import pq, sql
 
 from resources.errors import DatabaseError
 from resources.postgres.locks import Connection
 
-T = TypeVar("T")
 BLOCK_BYTES = 8 * 2**20
 
 
@@ -38,15 +35,3 @@ def csv_blocks(connection: Connection, query: sql.Composable) -> Generator[bytea
                 raise DatabaseError(f"PostgreSQL: {result.get_error_message()}")
     if block:
         yield block
-
-
-def overlapped(work: Callable[[bytearray], T], blocks: Iterable[bytearray]) -> Iterator[T]:
-    """`map`, in order, with each block worked on while the next arrives."""
-    with ThreadPoolExecutor(1) as worker:
-        pending: Future[T] | None = None
-        for block in blocks:
-            done = [pending.result()] if pending else []
-            pending = worker.submit(work, block)
-            yield from done
-        if pending:
-            yield pending.result()

@@ -10,6 +10,9 @@ from replay.columns import DECIMALS, LABELS
 from replay.values import python_values
 from resources.records import TIME
 
+# What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
+_TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)
+
 
 def compact(table: pa.Table, *, exact: bool) -> pa.Table:
     """Smaller, for keeping until all of a frame has arrived. `to_frame` gives the same with it or without."""
@@ -43,7 +46,7 @@ def _values(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
         return pd.arrays.IntegerArray(_owned(column.fill_null(0)), _owned(column.is_null()))
     if column.type == pa.date32():
         return _owned(column.cast(pa.timestamp("s")))
-    return column.to_pandas().array if column.type == pa.string() else _owned(column)
+    return _TEXT.__from_arrow__(column) if column.type == pa.string() else _owned(column)
 
 
 def _floats(column: pa.Array) -> np.ndarray:

@@ -14,11 +14,12 @@ import pyarrow.csv
 from psycopg import sql
 
 from replay.columns import DECIMALS, event_schema, own_columns
-from replay.copy_out import csv_blocks, overlapped
+from replay.copy_out import csv_blocks
 from replay.errors import CorruptRowError
 from replay.selection import Selection
 from replay.snapshot import later_loads, revised_spans
 from resources.kinds import Kind
+from resources.overlap import overlapped
 from resources.postgres.ledger import multirange
 from resources.postgres.locks import Connection
 from resources.records import TIME, Side, pc

@@ -88,6 +88,8 @@ def _conform_column(kind: Kind, field: pa.Field, given: Any) -> Any:
         finite = pc.is_finite(column.cast(pa.float64()))
         if not pc.all(finite, min_count=0).as_py():
             return pc.if_else(finite, column, None)
+    if field.name in ("trade_id", "quote_id") and pc.min(pc.binary_length(column)).as_py() == 0:
+        return pc.if_else(pc.equal(column, ""), None, column)
     if field.name == "side" and (odd := set(pc.unique(column).to_pylist()) - {*Side, None}):
         raise ValueError(f"{odd.pop()!r} is not 'buy', 'sell' or null.")
     return column

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 
 from resources.errors import UsageError
 
@@ -66,6 +67,7 @@ def parse_moment(text: str) -> date | int:
     return to_ns(moment if moment.tzinfo else moment.replace(tzinfo=UTC)) + extra
 
 
+@cache
 def parse_duration(text: str) -> int:
     """`90s`, `15m`, `1h30m`, `2d`, `1w` or `1y`."""
     compact = text.replace(" ", "").lower().replace("min", "m")

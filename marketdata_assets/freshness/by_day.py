@@ -15,7 +15,7 @@ from resources.grid import bar_grid
 from resources.intervals import Span, clip, union
 from resources.times import DAY, day_from_number, day_number
 
-MOST_GAPS_SHOWN = 50
+MOST_GAPS_SHOWN = 20
 _NOT_EXPECTED = (Reason.NOT_LISTED, Reason.BEYOND_HISTORY)
 
 

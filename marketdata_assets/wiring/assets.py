@@ -14,6 +14,7 @@ from marketdata_assets.wiring import checks
 from resources.coverage.gaps import UNKNOWN_SYMBOL
 from resources.intervals import Span, clip
 from resources.orchestration import days
+from resources.orchestration.internals import describe_days
 from resources.orchestration.metadata import plain, table
 from resources.orchestration.runs import mark_alive, reported_plainly
 from resources.postgres.database import Database
@@ -145,14 +146,17 @@ def _materializations(
     failed = {
         day for span in {(f.first_day, f.last_day) for f in outcome.failures} for day in days.each_day(*span)
     }
-    sound = [day for day in days.each_day(first, last) if day not in failed]
-    for day in sound:
-        metadata = _day_metadata(outcome.on(day)) | (extra if day == sound[-1] else {})
-        if failed:
-            yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=metadata)
-        else:
-            context.add_asset_metadata(metadata, key, partition_key=day.isoformat())
-    if not failed:
+    sound = {
+        f"{day}": _day_metadata(outcome.on(day)) for day in days.each_day(first, last) if day not in failed
+    }
+    if sound:
+        sound[max(sound)] |= extra
+    if failed:
+        yield from (
+            dg.AssetMaterialization(key, partition=day, metadata=facts) for day, facts in sound.items()
+        )
+    else:
+        describe_days(context, key, sound)
         yield dg.MaterializeResult(asset_key=key)
 
 

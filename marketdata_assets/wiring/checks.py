@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 import dagster as dg
+import numpy as np
 
 from marketdata_assets.freshness import heatmap
 from marketdata_assets.freshness.by_day import DayReport, day_decisions, day_reports, signature
@@ -96,11 +97,10 @@ def outdated_days(connection: Connection, picture: Picture, days: Span) -> Spans
     """Those whose recorded result no longer holds, as after `gaps accept`."""
     said = failing_days_on_record(connection, picture.feed.name)
     now = {day: signature(decision) for day, (decision, _) in day_decisions(picture, days).items()}
-    return union(
-        (day, day + 1)
-        for day in {*said, *now}
-        if said.get(day) != now.get(day) and days.start <= day < days.end
-    )
+    changed = [
+        day for day in sorted({*said, *now}) if said.get(day) != now.get(day) and days.start <= day < days.end
+    ]
+    return union(map(picture.day_numbers, picture.calendar.day_spans(np.array(changed, np.int64))))
 
 
 def _problems(picture: Picture) -> str:

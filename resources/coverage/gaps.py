@@ -207,12 +207,14 @@ class _SymbolRule:
         return max(self._held_until, feed_span(self.feed, self.calendar).start)
 
     def _extent(self) -> tuple[int | None, int | None]:
-        """The symbol's first and last record, counting what its source has outside the feed's span."""
+        """The symbol's first and last record, counting days that its source has and that are not loaded."""
         records, source = self.state.records, self.state.source_days
-        span = feed_span(self.feed, self.calendar)
         known = [records.start, records.end - 1] if records else []
         if source:
-            known.extend(time for time in (source.start, source.end - 1) if not span.start <= time < span.end)
+            loaded = self.calendar.whole_days(records) if records else Span(0, 0)
+            known.extend(
+                time for time in (source.start, source.end - 1) if not loaded.start <= time < loaded.end
+            )
         return (min(known), max(known)) if known else (None, None)
 
 

@@ -20,6 +20,7 @@ from resources.calendar_names import ALWAYS_OPEN
 from resources.calendars import Calendar, Ints
 from resources.errors import FileError, ProviderError
 from resources.files.reader import ReadRequest, open_records
+from resources.overlap import overlapped
 from resources.providers.files import ListedFile, file_stamp
 from resources.records import SCHEMAS, pc
 from resources.settings.model import Feed
@@ -109,14 +110,18 @@ class FileCache:
             open_records(file.path, request) as records,
         ):
             with pa.ipc.new_file(f"{drafts}/draft", schema) as cache:
-                for number, batch in enumerate(filter(len, records.batches())):
+
+                def keep(batch: pa.Table) -> list[tuple[str, list[int]]]:
                     rows, days, by_symbol = self._arranged(file, batch)
                     cache.write_batch(_one_batch(rows.append_column("day", pa.array(days.astype(np.int32)))))
                     _add_digests(scan, rows, days, by_symbol)
-                    for symbol, (start, end) in by_symbol.items():
-                        directory[symbol].append(
-                            [number, start, end - start, int(days[start]), int(days[end - 1])]
-                        )
+                    return [
+                        (s, [a, b - a, int(days[a]), int(days[b - 1])]) for s, (a, b) in by_symbol.items()
+                    ]
+
+                for number, places in enumerate(overlapped(keep, filter(len, records.batches()))):
+                    for symbol, place in places:
+                        directory[symbol].append([number, *place])
                 cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
             scan.dense_ids = records.dense_ids
             if file_stamp(file.path) != stamp:
