@@ -30,7 +30,7 @@ def _eight_places(units: np.ndarray, scale: int) -> pa.Array:
 
 
 def _market(rows: int, days: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """Each day's ids, times, prices in cents, sizes and sides: a random walk with bursts in one millisecond."""
+    """Each day's ids, times, prices in cents, sizes and sides: a random walk, two to a millisecond."""
     chance, count, cents = np.random.default_rng(7), rows // days, 4_200_000
     for day in range(days):
         times = np.sort(chance.integers(0, 86_400_000, count // 2 + 1).repeat(2)[:count])

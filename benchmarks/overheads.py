@@ -20,7 +20,8 @@ from resources.postgres.feeds import register_feed
 from resources.settings.load import load_settings
 
 DAYS, DAYS_ONE_BY_ONE = 3650, 30
-_RUNS = """SELECT count(*) FILTER (WHERE status = 'SUCCESS'), max(end_time) - min(extract(epoch FROM create_timestamp))::float
+_RUNS = """SELECT count(*) FILTER (WHERE status = 'SUCCESS'),
+    max(end_time) - min(extract(epoch FROM create_timestamp))::float
     FROM marketdata_dagster.runs JOIN marketdata_dagster.run_tags USING (run_id) WHERE key = '{}'"""
 _LAUNCH = "mutation ($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
 
@@ -59,7 +60,8 @@ def long_backfill(bench: Bench) -> None:
             try:
                 assert up.stdout and up.stdout.readline()
                 bench.results.add("backfill", _span_of_runs(store, "marketdata/load", 1))
-                results = "SELECT count(DISTINCT partition) FROM marketdata_dagster.asset_check_executions WHERE execution_status = 'SUCCEEDED'"
+                results = """SELECT count(DISTINCT partition) FROM marketdata_dagster.asset_check_executions
+                    WHERE execution_status = 'SUCCEEDED'"""
                 assert store.sql(results) == [(DAYS,)]
                 for day in days[:DAYS_ONE_BY_ONE]:
                     where = {
@@ -82,13 +84,14 @@ def long_backfill(bench: Bench) -> None:
 
 
 def wide_ledgers(bench: Bench, repeats: int) -> None:
-    """Their entries are written without rows, which neither `status` nor a tick reads. Each has five holes."""
+    """Entries with no rows, which neither `status` nor a tick reads. Each symbol has five holes."""
     chance = random.Random(7)
     for label, symbols, timeframe, first_year in (("minutes", 500, "1m", 2020), ("days", 3000, "1d", 2000)):
         with bench.store() as store:
             store.configure(
-                f'[feeds.f]\nkind = "candles"\nprovider = "simulated"\ncalendar = "XNYS"\ntimeframe = "{timeframe}"\n'
-                f"symbols = {[f'S{number}' for number in range(symbols)]}\nstart = {first_year}-01-01\nend = 2024-12-31\n"
+                f'[feeds.f]\nkind = "candles"\nprovider = "simulated"\ncalendar = "XNYS"\n'
+                f'timeframe = "{timeframe}"\nstart = {first_year}-01-01\nend = 2024-12-31\n'
+                f"symbols = {[f'S{number}' for number in range(symbols)]}\n"
                 "[backfill]\nmax_attempts = 1\n"
             )
             feed = load_settings(store.folder / "marketdata.toml").feed("f")

@@ -84,12 +84,13 @@ def read_trades() -> None:
 def read_mixed() -> None:
     """The same events in the same order, packed into as few columns as hold them."""
     read = _read_sql(
-        """SELECT executed_at AS replay_at, replay_sequence, feed, symbol, trading_day, price AS a, size AS b,
-            NULL::numeric AS c, NULL::numeric AS d, NULL::numeric AS e, side, trade_id FROM ods.trades
-        UNION ALL SELECT received_at, replay_sequence, feed, symbol, trading_day, bid, ask, bid_size, ask_size,
-            NULL, NULL, NULL FROM ods.quotes
-        UNION ALL SELECT open_time + '1 minute', replay_sequence, feed, symbol, trading_day, open, high, low, close,
-            volume, NULL, NULL FROM ods.candles
+        """SELECT executed_at AS replay_at, replay_sequence, feed, symbol, trading_day,
+            price AS a, size AS b, NULL::numeric AS c, NULL::numeric AS d, NULL::numeric AS e, side, trade_id
+        FROM ods.trades
+        UNION ALL SELECT received_at, replay_sequence, feed, symbol, trading_day,
+            bid, ask, bid_size, ask_size, NULL, NULL, NULL FROM ods.quotes
+        UNION ALL SELECT open_time + '1 minute', replay_sequence, feed, symbol, trading_day,
+            open, high, low, close, volume, NULL, NULL FROM ods.candles
         ORDER BY 1, 2"""
     )
     with timed() as result:

@@ -46,7 +46,8 @@ def report(results: Results, small: int, large: int) -> Iterator[str]:
         if ours in results.samples and peer in results.samples:
             ratio = results.seconds(peer) * scale / results.seconds(ours)
             verdict = f"{target:g}×" + ", **missed**" * (ratio < target)
-            yield f"| {what} | {_figure(results, ours)} | {peer_name} | {_figure(results, peer)} | {ratio:,.2f}× | {verdict} |"
+            cells = what, _figure(results, ours), peer_name, _figure(results, peer), f"{ratio:,.2f}×", verdict
+            yield f"| {' | '.join(cells)} |"
     yield f"\n| Work | {few} rows | {many} rows | Time | Memory |\n|---|---|---|---|---|"
     for work in ("load", "merge", "plan", "playback", "mixed frames", "one day", "status"):
         less, more = f"{work} small", f"{work} large"
@@ -61,4 +62,5 @@ def report(results: Results, small: int, large: int) -> Iterator[str]:
         ("days", "3,000 symbols, 25 years of days"),
     ):
         if f"tick {label}" in results.samples:
-            yield f"| {what} | {results.seconds(f'status {label}'):.2f} s | {results.seconds(f'tick {label}'):.2f} s |"
+            status, tick = (results.seconds(f"{work} {label}") for work in ("status", "tick"))
+            yield f"| {what} | {status:.2f} s | {tick:.2f} s |"

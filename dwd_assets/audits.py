@@ -48,7 +48,9 @@ def compare_with_ods(
     ods = sql.SQL("(SELECT * FROM {} WHERE feed = %(feed)s) AS ods").format(sql.Identifier("ods", fact.kind))
     statement = sql.SQL(
         """SELECT trading_day, coalesce(source.totals[1], 0), source.totals, fact.totals
-        FROM (SELECT trading_day, ARRAY[{in_ods}]::numeric[] AS totals FROM ({rows}) AS rows GROUP BY 1) AS source
+        FROM (
+            SELECT trading_day, ARRAY[{in_ods}]::numeric[] AS totals FROM ({rows}) AS rows GROUP BY 1
+        ) AS source
         FULL JOIN (
             SELECT trading_day, ARRAY[{in_fact}]::numeric[] AS totals FROM {target}
             WHERE feed = %(feed)s AND {scope} AND NOT time_ns <@ %(pruned)s::int8multirange GROUP BY 1
@@ -96,13 +98,15 @@ _RECONCILE = """
             END AS differs
         FROM (
             SELECT DISTINCT ON (time_ns) * FROM ods.candles
-            WHERE feed = %(candles)s AND symbol = %(symbol)s AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s
+            WHERE feed = %(candles)s AND symbol = %(symbol)s
+                AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s
             ORDER BY time_ns, revision DESC
         ) AS venue, LATERAL (
             SELECT (array_agg(open ORDER BY time_ns))[1] AS open, max(high) AS high, min(low) AS low,
                 (array_agg(close ORDER BY time_ns DESC))[1] AS close, sum(volume) AS volume
             FROM dwd.fact_bar
-            WHERE feed = %(trades)s AND symbol = %(symbol)s AND time_ns >= venue.time_ns AND time_ns < venue.close_ns
+            WHERE feed = %(trades)s AND symbol = %(symbol)s
+                AND time_ns >= venue.time_ns AND time_ns < venue.close_ns
         ) AS built
         WHERE venue.close_ns - 1 <@ %(held)s::int8multirange
     )

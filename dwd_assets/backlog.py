@@ -1,4 +1,4 @@
-"""Which loads each DWD table has still to merge. It follows `committed_at`, so a slow load is never missed."""
+"""Which loads each DWD table has still to merge. It follows `committed_at`, so no slow load is missed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -37,7 +37,8 @@ def read_backlog(connection: Connection, target: str, feed: str, overlap_seconds
     rows = connection.execute(
         f"""SELECT lower(piece), upper(piece), earliest, latest FROM (
             SELECT range_agg(days) AS days, min(fetched_at) AS earliest, max(fetched_at) AS latest FROM (
-                SELECT fetched_at, days FROM marketdata.dwd_backlog WHERE target = %(target)s AND feed = %(feed)s
+                SELECT fetched_at, days FROM marketdata.dwd_backlog
+                WHERE target = %(target)s AND feed = %(feed)s
                 UNION ALL {_UNSEEN}
             ) AS loads
         ) AS waiting, unnest(days) AS piece""",
@@ -52,7 +53,7 @@ def read_backlog(connection: Connection, target: str, feed: str, overlap_seconds
 def strike_off(
     connection: Connection, target: str, feeds: Iterable[str], window: Window, first: date, last: date
 ) -> None:
-    """Call it in the merge's transaction before any row is read, so that the merge sees all it strikes off."""
+    """Call it in the merge's transaction before any row is read, so the merge sees all it strikes off."""
     until = latest_commit(connection)
     for feed in feeds:
         values = {
@@ -71,7 +72,8 @@ def strike_off(
         )
         mark_seen(connection, target, feed, until)
         connection.execute(
-            f"""UPDATE marketdata.dwd_backlog SET days = days - datemultirange(daterange(%(first)s, %(last)s, '[]'))
+            f"""UPDATE marketdata.dwd_backlog
+            SET days = days - datemultirange(daterange(%(first)s, %(last)s, '[]'))
             WHERE {ours} AND fetched_at >= %(start)s AND fetched_at < %(end)s""",
             values,
         )

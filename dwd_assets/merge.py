@@ -77,7 +77,8 @@ def _merge_feed(
     # The ledger tells where the window's rows lie, so that the rest of history is never read.
     days = feed_calendar(feed).span_of(first, last)
     [(symbols, from_ns, to_ns)] = connection.execute(
-        """SELECT array_agg(DISTINCT symbol), min(lower(changed_ns)), max(upper(changed_ns)) FROM marketdata.ledger
+        """SELECT array_agg(DISTINCT symbol), min(lower(changed_ns)), max(upper(changed_ns))
+        FROM marketdata.ledger
         WHERE feed = %s AND fetched_at >= %s AND fetched_at < %s AND changed_ns && int8range(%s, %s)""",
         [feed.name, window.start, window.end, *days],
     ).fetchall()
@@ -142,7 +143,8 @@ def _upsert(fact: Fact, target: sql.Identifier, rows: sql.Composed, there: sql.C
         """WITH changed AS MATERIALIZED (
             SELECT incoming.*, fact.time_ns IS NULL AS is_new
             FROM ({rows}) AS incoming FULL JOIN ({there} OFFSET 0) AS fact USING ({joined})
-            WHERE incoming.time_ns IS NOT DISTINCT FROM time_ns AND (fact.time_ns IS NULL OR {incoming_differs})
+            WHERE incoming.time_ns IS NOT DISTINCT FROM time_ns
+                AND (fact.time_ns IS NULL OR {incoming_differs})
         ), written AS (
             INSERT INTO {target} AS fact ({columns}) SELECT {columns} FROM changed
             ON CONFLICT ({key}) DO UPDATE SET ({others}) = ({excluded}) WHERE {excluded_differs}

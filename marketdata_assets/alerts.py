@@ -1,4 +1,4 @@
-"""Telling a person, through a Slack-compatible webhook, once when a problem appears and once when it clears."""
+"""A Slack-compatible webhook, told once when a problem appears and once when it clears."""
 
 import html
 import os

@@ -20,6 +20,7 @@ from marketdata_assets.wiring import checks, requests
 from marketdata_assets.wiring.sensors import record_freshness
 from marketdata_assets.wiring.upkeep import clear_dead_runs, forget_old_runs
 from resources.coverage.gaps import feed_span
+from resources.errors import MarketdataError
 from resources.intervals import Span, Spans, subtract, union
 from resources.orchestration.internals import RANGE_END, RANGE_START, execute_request
 from resources.postgres.database import Database
@@ -53,7 +54,10 @@ def sync(
         loop = _Loop(settings, database, instance, connection, bars)
         clear_dead_runs(instance, connection, settings)
         for feed in feeds:
-            loop.load(feed, refetch.get(feed.name))
+            try:
+                loop.load(feed, refetch.get(feed.name))
+            except (MarketdataError, OSError) as error:  # one broken feed holds up no other
+                loop.unexplained.append(f"{feed.name}: {error}")
         for request in merge_requests(connection, settings, DWD_TABLES, {}):
             loop.unexplained.extend(loop.run(request))
         forget_old_runs(instance, settings)

@@ -17,17 +17,17 @@ from resources.settings.model import Feed, Settings
 
 
 def refuse_changes_of_meaning(settings: Settings, database: Database, feeds: Iterable[Feed]) -> None:
-    if database.exists:
+    if database.is_set_up():
         with database.connect() as connection:
             if problems := [problem for feed in feeds if (problem := meaning_problem(connection, feed))]:
                 raise SettingsError(settings.file, problems)
 
 
 def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[str, Any], list[str]]]:
-    """Each feed's facts, and warnings. No private database is created, and no provider is contacted."""
+    """Each feed's facts, and warnings. No database is set up, and no provider is contacted."""
     refuse_changes_of_meaning(settings, database, settings.feeds.values())
     with ExitStack() as stack:
-        connection = stack.enter_context(database.connect()) if database.exists else None
+        connection = stack.enter_context(database.connect()) if database.is_set_up() else None
         pictures = [
             read_picture(connection, settings, feed)
             if connection
@@ -56,6 +56,6 @@ def _warnings(settings: Settings, database: Database, picture: Picture) -> Itera
     feed = picture.feed
     if feed.provider == "files" and not list_files(feed, settings.folder):
         yield f"{feed.name}: path = {feed.path!r} matches no file under {settings.folder}."
-    if picture.calendar_problem:
-        yield f"{feed.name}: {picture.calendar_problem}"
+    if calendar := picture.calendar_problem or picture.calendar_notice:
+        yield f"{feed.name}: {calendar}"
     yield from filter(None, [size_warning(settings, database, picture)])

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
+from typing import SupportsInt
 
 from resources.errors import UsageError
 
@@ -37,7 +38,7 @@ def day_number(day: date) -> int:
     return day.toordinal() - EPOCH.toordinal()
 
 
-def day_from_number(number: int) -> date:
+def day_from_number(number: SupportsInt) -> date:
     return date.fromordinal(int(number) + EPOCH.toordinal())
 
 

@@ -37,12 +37,16 @@ def print_status(settings: "Settings", database: "Database", feeds: "Sequence[Fe
                 as_json(picture.decision, picture.observation) if jsonl else as_line(picture.decision),
                 flush=True,
             )
-            if picture.observation.error:
-                note(f"{feed.name}: {picture.observation.error}")
-            worst = max(worst, picture.decision.status.exit_status)
+            worst = max(worst, _conclude(picture))
     if not feeds:
         note(f"{settings.file} has no feed yet.")
     return worst
+
+
+def _conclude(picture: "Picture") -> int:
+    for text in filter(None, [picture.observation.error, picture.calendar_notice]):
+        note(f"{picture.feed.name}: {text}")
+    return picture.decision.status.exit_status
 
 
 def gaps(
@@ -66,9 +70,7 @@ def gaps(
             if sys.stdout.isatty() and not jsonl:
                 _draw(picture)
             _print_gaps(picture, sorted(found, key=lambda gap: (gap.symbol, gap.span)), jsonl=jsonl)
-            if picture.observation.error:
-                note(f"{feed.name}: {picture.observation.error}")
-            worst = max(worst, picture.decision.status.exit_status)
+            worst = max(worst, _conclude(picture))
     raise typer.Exit(worst)
 
 

@@ -32,7 +32,8 @@ def validate(jsonl: Jsonl = False) -> None:
             print(json.dumps({"error": problem}, ensure_ascii=False))
         raise
     for facts, warnings in described:
-        line = "{feed}: {kind} from {provider}, {partitions:,} partitions from {first_partition} to {last_partition}"
+        line = "{feed}: {kind} from {provider}, {partitions:,} partitions"
+        line += " from {first_partition} to {last_partition}"
         print(json.dumps(facts, ensure_ascii=False) if jsonl else line.format(**facts))
         for warning in warnings:
             note(warning)

@@ -87,8 +87,12 @@ def _waiting(picture: Picture, state: Coverage, patience: Patience) -> Spans:
 def _refresh_is_due(picture: Picture, state: Coverage, patience: Patience) -> bool:
     """A little early, since a run takes time to start and the feed must not turn stale meanwhile."""
     refresh = picture.feed.refresh
+    # Past the feed's end no request reaches the present, though its last day may not be due for a while.
+    last = (
+        state.asked_at if feed_span(picture.feed, picture.calendar).end <= picture.now else state.refreshed_at
+    )
     if patience is Patience.DUE:
-        return picture.now >= state.refreshed_at + refresh - min(refresh // 4, 2 * MINUTE)
+        return picture.now >= last + refresh - min(refresh // 4, 2 * MINUTE)
     return patience is Patience.ALL
 
 

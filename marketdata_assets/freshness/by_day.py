@@ -104,7 +104,7 @@ def day_reports(
 
 
 def _amount(picture: Picture, gaps: Sequence[Gap], edges: Ints) -> Ints:
-    """On each day between `edges`: the bars that the gaps take up, or for ticks the symbols that they touch."""
+    """On each day between `edges`: the bars that the gaps take up, or for ticks the symbols with one."""
     by_symbol: dict[str, list[Span]] = {}
     for gap in gaps:
         if picture.feed.step:

@@ -22,7 +22,7 @@ from resources.coverage.state import Coverage
 from resources.grid import Anchor
 from resources.intervals import Span, Spans, clip, union
 from resources.settings.model import BackfillSettings, Feed
-from resources.times import day_from_number, day_number
+from resources.times import DAY, day_from_number, day_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +103,21 @@ class Picture:
             )
         if not window.empty and window.end > calendar.known.end:
             return (
-                f"The {calendar.name} calendar ends on {calendar.known_until}, so later days cannot be checked. "
-                "Upgrade exchange_calendars, or set the feed's end."
+                f"The {calendar.name} calendar ends on {calendar.known_until}, "
+                "so later days cannot be checked. Upgrade exchange_calendars, or set the feed's end."
             )
         return None
+
+    @property
+    def calendar_notice(self) -> str | None:
+        """Of a problem that is still to come."""
+        calendar, end = self.calendar, self.feed.end
+        if self.calendar_problem or (end or calendar.day_of(self.now + 28 * DAY)) <= calendar.known_until:
+            return None
+        return (
+            f"The {calendar.name} calendar ends on {calendar.known_until}, and later days will be an error. "
+            "Upgrade exchange_calendars before then."
+        )
 
     @cached_property
     def observation(self) -> Observation:

@@ -62,10 +62,12 @@ def claim(
     )
     if feed.step:
         grid = bar_grid(calendar, feed.step, anchor)
-        present, findings = _slot_spans(grid, seen.moments, hours), _off_grid(grid, seen.moments)
+        # A day's last slot may reach past the close, but a bar that opens after the close does not fill it.
+        on_time = (grid.slots_of(seen.moments) >= 0) & (grid.slot_starts(seen.moments) == seen.moments)
+        in_hours = seen.moments[on_time | hours.contain(seen.moments)]
+        present, findings = _slot_spans(grid, in_hours, hours), _off_grid(grid, seen.moments)
         if not feed.sparse:
             return Claim(replace(entry, held=present), present, findings)
-        in_hours = seen.moments[grid.slots_of(seen.moments) >= 0]
     else:
         in_hours, present, findings = seen.moments[hours.contain(seen.moments)], (), ()
     vouched = clip(subtract(evidence.vouched, evidence.lacking), settled.within(calendar.known))

@@ -73,11 +73,11 @@ class Committer:
             )
             inserted, revised, changed, amiss = self._write(load, seen)
             claimed = claim(feed, calendar, span, evidence, seen, before.anchor)
-            seen_again = [*calendar.day_runs(seen.days), *map(calendar.days_of, restates)]
-            findings = [*seen.findings, *claimed.findings, *amiss]
-            replace_findings(
-                connection, feed.name, symbol, load.id, span, ledger.day_ranges(seen_again), findings
+            seen_again = map(
+                ledger.day_ranges, (calendar.day_runs(seen.days), map(calendar.days_of, restates))
             )
+            findings = [*seen.findings, *claimed.findings, *amiss]
+            replace_findings(connection, feed.name, symbol, load.id, span, *seen_again, findings=findings)
             self._note_instrument(load, instrument)
             provenance = ledger.Provenance(
                 source="\n".join(
@@ -94,10 +94,14 @@ class Committer:
             ledger.append(connection, feed, symbol, claimed.entry, provenance, load.id)
         return seen, inserted, revised
 
-    def failure(self, symbol: str, span: Span, at: int, cause: str, *, lasting: bool = False) -> None:
+    def failure(
+        self, symbol: str, span: Span, evidence: Evidence, cause: str, *, lasting: bool = False
+    ) -> None:
         with self.connection.transaction():
             lock_symbol(self.connection, self.feed.name, symbol)
-            entry = Entry(Event.FAILURE, span, at, note=cause, lasting=lasting)
+            entry = Entry(
+                Event.FAILURE, span, evidence.at, note=cause, lasting=lasting, rechecked=evidence.rechecked
+            )
             ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
 
     def _write(self, load: Load, seen: Tally) -> tuple[Ints, Ints, Span, list[Finding]]:

@@ -231,7 +231,7 @@ class _Request:
         if not isinstance(error, MarketdataError):
             log.debug("%s failed", self.symbol, exc_info=error)
         lasting = isinstance(error, ProviderError) and error.lasting
-        self.loader.committer.failure(self.symbol, span, self.evidence.at, cause, lasting=lasting)
+        self.loader.committer.failure(self.symbol, span, self.evidence, cause, lasting=lasting)
         self.loader.outcome.failures.append(Failure(self.symbol, *self.calendar.days_of(span), cause))
         self._move_past(span)
 

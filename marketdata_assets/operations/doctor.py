@@ -22,7 +22,7 @@ from resources.postgres.locks import Connection
 from resources.postgres.migrate import schema_version
 from resources.settings.load import load_settings
 from resources.settings.model import Feed, Settings
-from resources.times import DAY, day_from_number
+from resources.times import day_from_number
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 
@@ -31,7 +31,8 @@ OK, NOTE, PROBLEM = "ok", "note", "problem"
 _MISCOUNTED = """
     SELECT load.symbol, lower(changed_ns), upper(changed_ns), inserted + revised, coalesce(stored.count, 0)
     FROM marketdata.ledger AS load
-    LEFT JOIN (SELECT load_id, count(*) FROM {table} WHERE feed = %(feed)s GROUP BY 1) AS stored ON load_id = id
+    LEFT JOIN (SELECT load_id, count(*) FROM {table} WHERE feed = %(feed)s GROUP BY 1) AS stored
+        ON load_id = id
     WHERE feed = %(feed)s AND inserted + revised <> coalesce(stored.count, 0) AND NOT EXISTS (
         SELECT FROM marketdata.ledger AS later
         WHERE (later.feed, later.symbol) = (load.feed, load.symbol) AND later.committed_at > load.committed_at
@@ -104,7 +105,8 @@ def _daemon(connection: Connection) -> Finding:
         )
     beat = None
     if connection.execute("SELECT to_regclass('marketdata_dagster.daemon_heartbeats')").fetchone() != (None,):
-        query = "SELECT extract(epoch FROM timestamp) FROM marketdata_dagster.daemon_heartbeats WHERE daemon_type = 'SENSOR'"
+        query = """SELECT extract(epoch FROM timestamp) FROM marketdata_dagster.daemon_heartbeats
+            WHERE daemon_type = 'SENSOR'"""
         beat = connection.execute(query).fetchone()
     if beat and time.time() - float(beat[0]) < 90:
         return Finding(OK, "daemon", "its sensors are ticking")
@@ -128,7 +130,8 @@ def _ledger(connection: Connection, feed: Feed) -> Iterator[Finding]:
         after = feed_calendar(feed).day_of(feed_calendar(feed).span_of(last).end)
         yield _problem(
             subject,
-            f"a load of {symbol} stored {recorded:,} rows, and {stored:,} are there. Something else changed the table. "
+            f"a load of {symbol} stored {recorded:,} rows, and {stored:,} are there, so something else "
+            "changed the table. "
             f"Run `marketdata sync {feed.name} --refetch --from {first} --to {after}`, or restore a backup",
         )
     if differing := [symbol for symbol in summary if summary[symbol] != replayed.get(symbol)]:
@@ -157,9 +160,8 @@ def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Fi
         yield _problem(
             feed.name, f"{as_line(picture.decision)}. `marketdata gaps` lists the holes; {way_out}", 1
         )
-    if feed.end is None and picture.now < picture.calendar.known.end < picture.now + 30 * DAY:
-        ends = f"the {feed.calendar} calendar ends on {picture.calendar.known_until}"
-        yield Finding(NOTE, feed.name, f"{ends}. Upgrade exchange_calendars before then")
+    if picture.calendar_notice:
+        yield Finding(NOTE, feed.name, picture.calendar_notice)
     for fact in feed.facts:
         if is_enabled(settings, fact) and (backlog := read_backlog(connection, fact, feed.name, 0)):
             waiting = f"{fact} has loads to merge, from {day_from_number(backlog.days[0].start)} on"

@@ -98,9 +98,10 @@ def _description(feed: Feed) -> str:
     source = "**Simulated, not real.**" if feed.provider == "simulated" else f"From {plain(feed.provider)}."
     until = f"to {feed.end}" if feed.end else f"on, brought up to date every {format_duration(feed.refresh)}"
     return (
-        f"{what} of {plain(symbols) or 'every symbol in its files'} on {plain(feed.venue)}. {source}\n\n"
+        f"{what} of {plain(symbols) or 'every symbol in its files'} on {plain(feed.venue)}. "
+        f"{source}\n\n"
         f"A partition is one day of the {feed.calendar} calendar, from {feed.start} {until}. "
-        "Sensors load and repair it by themselves. Backfill asks the provider again, and stores nothing twice."
+        "Sensors load and repair it. Backfill asks the provider again, and stores nothing twice."
     )
 
 

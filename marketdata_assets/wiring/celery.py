@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +31,7 @@ def _addresses() -> dict[str, str]:
 
 
 class _Executor(CeleryExecutor):
-    def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
+    def execute(self, plan_context: Any, execution_plan: Any) -> Any:
         watched = plan_context.instance, plan_context.run_id
         threading.Thread(target=_leave_when_failed, args=watched, daemon=True).start()
         return super().execute(plan_context, execution_plan)
@@ -64,7 +63,8 @@ def run_worker(settings: Settings, database: Database, concurrency: int) -> None
     os.environ.update(dagster_environment(settings))
     os.chdir(private_folder(settings.home, "dagster"))
     app = make_app(_addresses())
-    # A task that a worker has reserved would wait out its death. A process for each step reads the settings afresh.
+    # A task that a worker has reserved would wait out its death.
+    # A process for each step reads the settings afresh.
     app.conf.update(worker_disable_prefetch=True, worker_prefetch_multiplier=1, worker_max_tasks_per_child=1)
     create_task(app)
     app.worker_main(

@@ -29,8 +29,11 @@ from resources.providers.base import WatchedProvider
 from resources.providers.registry import is_watched, open_provider
 from resources.redact import redacted
 from resources.settings.model import Feed, Settings
+from resources.times import SECOND
 
 _OLD_HISTORY_DAYS = 7
+_SURVEY_REST = 30 * SECOND
+_TURNS = "turns"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class _Tick:
         flights = self.flights_of(feed)
         if any(flight.work == SURVEY for flight in flights) or meaning_problem(self.connection, feed):
             return False
+        register_feed(self.connection, feed)
         return bool(flights) or reports.may_launch(
             self.connection, feed.name, self.now, self.settings.backfill
         )
@@ -73,11 +77,11 @@ class _Tick:
         return [request for request in chain.from_iterable(zip_longest(*by_feed)) if request]
 
     def _last_served(self, feed: Feed) -> tuple[int, int]:
-        return len(self.flights_of(feed)), reports.recall(self.connection, feed.name, "turns").get("at", 0)
+        return len(self.flights_of(feed)), reports.recall(self.connection, feed.name, _TURNS).get("at", 0)
 
     def result(self, chosen: list[dg.RunRequest], idle: str) -> dg.SensorResult:
         for name in {request.tags[requests.FEED_TAG] for request in chosen}:
-            reports.remember(self.connection, name, "turns", {"at": self.now})
+            reports.remember(self.connection, name, _TURNS, {"at": self.now})
             reports.note_launch(self.connection, name, self.now)
         return dg.SensorResult(chosen) if chosen else dg.SensorResult(skip_reason=idle)
 
@@ -125,13 +129,14 @@ def _keep_up(tick: _Tick) -> dg.SensorResult:
         if not tick.may_ask(feed):
             return
         watched = is_watched(settings, feed)
-        if watched and not tick.flights_of(feed) and not _survey_here(tick, feed):
-            yield requests.check_request(feed, None)
-            return
+        unread = watched and not tick.flights_of(feed) and not _survey_here(tick, feed)
         picture = read_picture(tick.connection, settings, feed)
-        for span in tick.free_ranges(
-            feed, days_asked(picture, updates(picture, Patience.DUE, watched=watched))
-        ):
+        spans = tick.free_ranges(feed, days_asked(picture, updates(picture, Patience.DUE, watched=watched)))
+        # A load surveys too. A file that never stops growing is not read again and again without rest.
+        rested = tick.now >= reports.recall(tick.connection, feed.name, _TURNS).get("at", 0) + _SURVEY_REST
+        if unread and not spans and rested:
+            yield requests.check_request(feed, None)
+        for span in spans:
             old = span.end - span.start > _OLD_HISTORY_DAYS
             yield requests.load_request(feed, span, REPAIR if old else REFRESH, Patience.DUE, reason="update")
 
@@ -149,7 +154,6 @@ def _survey_here(tick: _Tick, feed: Feed) -> bool:
         survey = read_survey(tick.connection, feed.name)
         if survey and survey.version == provider.version():
             return True
-        register_feed(tick.connection, feed)
         if quick := provider.survey_is_quick():
             provider.survey()
         return quick

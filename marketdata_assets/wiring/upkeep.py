@@ -10,7 +10,7 @@ from pathlib import Path
 import dagster as dg
 
 from resources.orchestration.days import dwd_key, ods_key
-from resources.orchestration.internals import forget_run, latest_result_runs
+from resources.orchestration.internals import forget_run, forget_runless_results, latest_result_runs
 from resources.orchestration.runs import fail_dead_runs, is_ours
 from resources.postgres.locks import Connection
 from resources.settings.model import DWD_TABLES, Settings
@@ -35,6 +35,7 @@ def forget_old_runs(instance: dg.DagsterInstance, settings: Settings) -> int:
     """Delete our runs older than `keep_runs`, but for those that hold some day's latest result."""
     before = datetime.now(UTC) - timedelta(seconds=settings.storage.keep_runs // SECOND)
     old = dg.RunsFilter(statuses=_FINISHED, created_before=before)
+    forget_runless_results(instance, _our_assets(settings), before)
     if not instance.get_run_ids(old, limit=1):
         return 0
     assets, deadline, deleted = _our_assets(settings), time.monotonic() + _SECONDS_PER_TICK, 0
@@ -64,7 +65,7 @@ def build_upkeep_sensor(settings: Settings) -> dg.SensorDefinition:
     @dg.sensor(
         minimum_interval_seconds=900,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Deletes old runs, keeping each day's latest result, and clears unused caches. It starts no run.",
+        description="Deletes old runs, keeping each day's latest result, and clears unused caches.",
     )
     def tidy_up(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         clear_scratch(settings.home, older_than=24 * 3600)

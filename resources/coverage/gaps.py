@@ -4,6 +4,10 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
 
 from resources.calendars import Calendar, Hours
 from resources.coverage.state import Attempt, Coverage
@@ -44,7 +48,7 @@ class Gap:
     attempts: int = 0
     note: str = ""  # the failure's cause, or the reason that a person accepted it
     retry_at: int | None = None  # when a sensor may ask again; None: not unless the source changes
-    lasting: bool = False
+    lasting: bool = False  # asking again at once cannot help
 
     @property
     def owed(self) -> bool:
@@ -83,6 +87,11 @@ def find_gaps(
         rule = _SymbolRule(feed, calendar, hours, policy, symbol, state, newest)
         gaps.extend(sorted(rule.gaps(due.within(window).within(calendar.known)), key=lambda gap: gap.span))
     return gaps
+
+
+def lost_trades(state: Coverage, hours: Hours) -> Spans:
+    """The jumps in the ids. One across a day with no data is put down to that day, until it is filled."""
+    return tuple(span for span in state.id_breaks if not _trimmed(subtract([span], state.held), hours))
 
 
 def quiet_gaps(symbol: str, state: Coverage, present: Spans, hours: Hours, window: Span) -> list[Gap]:
@@ -148,22 +157,16 @@ class _SymbolRule:
         # Stored days whose source changed are owed again, which shows once reloading them has failed.
         failed = union(attempt.span for attempt in attempts if attempt.error)
         stuck = subtract(intersect(intersect(clip(state.changed, window), failed), state.held), state.pruned)
-        for hole in union(holes, stuck):
+        ends = sorted(end for end in self._extent if end is not None)
+        for hole in _split(union(holes, stuck), ends):  # a record outside the hours may lie within one
             for attempt in _cut(attempts, hole):
                 if span := self.hours.trim(attempt.span):
                     yield self._explain(span, attempt)
 
     def _holes(self, window: Span) -> Spans:
-        """A jump in the ids across a day with no data is put down to that day, until it is filled."""
         state = self.state
         empty = subtract([window], union(state.held, subtract(state.id_proven, state.pruned)))
-        lone_breaks = [
-            piece
-            for span in state.id_breaks
-            if not _trimmed(subtract([span], state.held), self.hours)
-            for piece in clip((span,), window)
-        ]
-        return union(empty, lone_breaks)
+        return union(empty, clip(lost_trades(state, self.hours), window))
 
     def _attempts(self) -> tuple[Attempt, ...]:
         """What came of asking up to the present holds too for the time that has passed since."""
@@ -189,23 +192,33 @@ class _SymbolRule:
                 retry_at=retry_at,
                 lasting=attempt.lasting,
             )
-        first, last = self._extent()
+        first, last = self._extent
         tail = last is not None and span.start >= max(last, self._held_until)
         if self.feed.listed == "data":
             before = first is not None and span.end <= first
             if before or (tail and self.newest > self._tail_start()):
                 return Gap(self.symbol, span, Reason.NOT_LISTED, State.SETTLED)
         if tail and not clip(self.state.not_listed, Span(span.end, FOREVER)):
-            retry_at = None if attempt.final else attempt.at + wait_after(attempt.tries, self.policy)
-            return replace(gap, reason=Reason.PROVIDER_DELAY, retry_at=retry_at)
+            waited = attempt.at + wait_after(attempt.tries, self.policy)
+            retry_at = self._day_over(attempt) if attempt.final else waited
+            return replace(gap, reason=Reason.PROVIDER_DELAY, retry_at=retry_at, lasting=attempt.final)
         if attempt.final or attempt.answers >= self.policy.max_attempts:
             return replace(gap, reason=Reason.NOT_DELIVERED, state=State.EXHAUSTED, retry_at=None)
         retry_at = attempt.at + wait_after(attempt.answers, self.policy)
         return replace(gap, reason=Reason.NOT_DELIVERED, retry_at=retry_at)
 
+    def _day_over(self, attempt: Attempt) -> int | None:
+        """Ticks that were read before their day was over are read once more, to count for all of it."""
+        if not self.state.records or (self.feed.step and not self.feed.sparse):
+            return None
+        day = self.calendar.day_numbers(np.array([self.state.records.end - 1]))
+        over = int(self.calendar.day_closes(day)[0]) + self.feed.delay + self.feed.step
+        return over if attempt.at < over else None
+
     def _tail_start(self) -> int:
         return max(self._held_until, feed_span(self.feed, self.calendar).start)
 
+    @cached_property
     def _extent(self) -> tuple[int | None, int | None]:
         """The symbol's first and last record, counting days that its source has and that are not loaded."""
         records, source = self.state.records, self.state.source_days
@@ -216,6 +229,11 @@ class _SymbolRule:
                 time for time in (source.start, source.end - 1) if not loaded.start <= time < loaded.end
             )
         return (min(known), max(known)) if known else (None, None)
+
+
+def _split(spans: Spans, points: list[int]) -> Iterator[Span]:
+    for start, end in spans:
+        yield from (Span(*pair) for pair in pairwise([start, *(p for p in points if start < p < end), end]))
 
 
 def _cut(attempts: tuple[Attempt, ...], hole: Span) -> Iterator[Attempt]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from resources.calendars import Calendar, Ints
-from resources.coverage.gaps import feed_symbols
+from resources.coverage.gaps import feed_symbols, lost_trades
 from resources.coverage.state import Coverage
 from resources.intervals import Span, Spans, subtract, union
 from resources.settings.model import Feed
@@ -32,7 +32,9 @@ def proofs_by_day(
     for symbol in feed_symbols(feed, coverage) if feed.sparse or not feed.step else ():
         state = coverage.get(symbol, Coverage())
         unproven = days_inside(
-            subtract(union(state.held, state.id_proven), union(state.id_breaks, state.pruned))
+            subtract(
+                union(state.held, state.id_proven), union(lost_trades(state, calendar.hours), state.pruned)
+            )
         )
         for proof, spans in zip(PROOFS, (state.id_proven, state.vouched, state.held), strict=True):
             left = subtract(unproven, days_inside(spans))

@@ -129,6 +129,7 @@ def _with_load(state: Coverage, entry: Entry) -> Coverage:
     saw_change = entry.at >= state.changed_at and not reloaded.empty
     return replace(
         state,
+        attempts=_after_recovery(state, entry),
         held=union(state.held, entry.held),
         vouched=union(state.vouched, entry.vouched),
         not_listed=union(state.not_listed, entry.not_listed),
@@ -138,6 +139,18 @@ def _with_load(state: Coverage, entry: Entry) -> Coverage:
         records=_hull(state.records, entry.records),
         changed=subtract(state.changed, (reloaded,)) if saw_change else state.changed,
         anchor=entry.anchor or state.anchor,
+    )
+
+
+def _after_recovery(state: Coverage, entry: Entry) -> tuple[Attempt, ...]:
+    """Once a late provider has newer records, what it answered while it was late counts for nothing."""
+    if not (state.records and entry.records and entry.records.end > state.records.end and state.attempts):
+        return state.attempts
+    end, late = state.records.end, state.attempts[-1].to_present
+    return tuple(
+        attempt
+        for attempt in state.attempts
+        if attempt.span.end <= end or attempt.final or attempt.error or not (late or attempt.answers > 1)
     )
 
 

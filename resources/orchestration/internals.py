@@ -6,6 +6,7 @@ This module and `storage` hold all of them. tests/test_dagster_internals.py says
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import dagster as dg
@@ -141,3 +142,18 @@ def forget_run(instance: dg.DagsterInstance, run_id: str) -> None:
             AssetCheckExecutionsTable.delete().where(results.asset_key.in_(keys), results.run_id == run_id)
         )
     instance.delete_run(run_id)
+
+
+def forget_runless_results(
+    instance: dg.DagsterInstance, assets: Collection[dg.AssetKey], before: datetime
+) -> None:
+    """The check results that sensors recorded with no run, but for each check's latest."""
+    storage: Any = instance.event_log_storage
+    results, events = AssetCheckExecutionsTable.c, SqlEventLogStorageTable.c
+    ours = results.asset_key.in_([key.to_string() for key in assets]), results.run_id == ""
+    latest = sqlalchemy.select(sqlalchemy.func.max(results.id)).where(*ours).group_by(results.asset_key)
+    old = *ours, results.evaluation_event_timestamp < before.replace(tzinfo=None), results.id.not_in(latest)
+    with storage.index_connection() as connection:
+        stored_as = sqlalchemy.select(results.evaluation_event_storage_id).where(*old)
+        connection.execute(SqlEventLogStorageTable.delete().where(events.id.in_(stored_as)))
+        connection.execute(AssetCheckExecutionsTable.delete().where(*old))

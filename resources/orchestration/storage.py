@@ -43,9 +43,10 @@ class _InOurDatabase:
                 )
             return connection
 
-        storage: Any = cls(
+        make: Any = cls
+        storage = make(
             postgres_url="postgresql+psycopg2://", should_autocreate_tables=False, inst_data=inst_data
-        )  # pyright: ignore[reportCallIssue]
+        )
         storage._engine = sqlalchemy.create_engine(
             "postgresql+psycopg2://",
             creator=connect,

@@ -33,7 +33,7 @@ def copy_in(
 
 
 def _as_csv(batch: pa.RecordBatch) -> bytes:
-    """The server reads quoted text a good deal slower, so there are quotes only where some value needs them."""
+    """The server reads quoted text much slower, so there are quotes only where some value needs them."""
     text = pa.BufferOutputStream()
     try:
         pyarrow.csv.write_csv(

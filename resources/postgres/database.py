@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from resources.errors import DatabaseError, UsageError
 from resources.postgres.locks import Connection
-from resources.postgres.migrate import migrate
+from resources.postgres.migrate import migrate, schema_version
 from resources.postgres.server import PrivateServer
 
 URL_VARIABLE = "MARKETDATA_DATABASE_URL"
@@ -47,6 +47,13 @@ class Database:
     @property
     def exists(self) -> bool:
         return self.server is None or self.server.exists
+
+    def is_set_up(self) -> bool:
+        """Whether any command has used it. Asking sets nothing up."""
+        if not self.exists:
+            return False
+        with self.connect(migrated=False) as connection:
+            return schema_version(connection) > 0
 
     def url(self) -> str:
         """The owner's connection string. The private server is started if it is not running."""

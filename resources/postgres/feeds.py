@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from psycopg.types.json import Jsonb
 
+from resources.coverage.entries import Entry, Event
 from resources.errors import UsageError
-from resources.postgres.ledger import forget_symbols
+from resources.intervals import Span, union
+from resources.postgres.ledger import append, forget_symbols, now_ns, read_coverage
 from resources.postgres.locks import Connection, lock, lock_feed
 from resources.settings.model import MEANING, Feed
 
@@ -63,6 +65,8 @@ def register_feed(connection: Connection, feed: Feed) -> None:
             if problem := meaning_problem(connection, feed):
                 raise UsageError(problem)
             forget_symbols(connection, stored)
+        elif stored and stored.provider != feed.provider:
+            _ask_afresh(connection, feed)
         connection.execute(
             """INSERT INTO marketdata.feeds (name, kind, venue, timeframe, settings)
             VALUES (%s, %s, %s, %s, %s)
@@ -70,6 +74,14 @@ def register_feed(connection: Connection, feed: Feed) -> None:
                 = (excluded.kind, excluded.venue, excluded.timeframe, excluded.settings)""",
             [feed.name, feed.kind.value, feed.venue, feed.timeframe, Jsonb(settings)],
         )
+
+
+def _ask_afresh(connection: Connection, feed: Feed) -> None:
+    """Another provider may have what the last one lacked."""
+    lock_feed(connection, feed.name, exclusive=True)
+    for symbol, state in read_coverage(connection, feed.name).items():
+        if lacking := union(attempt.span for attempt in state.attempts):
+            append(connection, feed, symbol, Entry(Event.CHANGE, Span(0, 0), now_ns(), lacking))
 
 
 def _has_rows(connection: Connection, feed: str) -> bool:

@@ -50,7 +50,8 @@ def file_versions(
     """None for a file that has gone."""
     rows = connection.execute(
         """SELECT path, CASE WHEN gone THEN NULL WHEN %(broken)s AND path IN (
-            SELECT path FROM marketdata.source_days WHERE feed = %(feed)s AND error <> '') THEN '' ELSE version END
+            SELECT path FROM marketdata.source_days WHERE feed = %(feed)s AND error <> ''
+        ) THEN '' ELSE version END
         FROM marketdata.source_files WHERE feed = %(feed)s""",
         {"feed": feed, "broken": broken_as_unread},
     )
@@ -76,7 +77,8 @@ def _read(
     rows = connection.execute(
         """SELECT path, symbol, days, error, version, modified_ns, dense_ids, gone
         FROM marketdata.source_days JOIN marketdata.source_files USING (feed, path)
-        WHERE feed = %s AND (path = ANY(%s::text[]) OR symbol = ANY(%s::text[])) ORDER BY modified_ns, path""",
+        WHERE feed = %s AND (path = ANY(%s::text[]) OR symbol = ANY(%s::text[]))
+        ORDER BY modified_ns, path""",
         [feed, paths, symbols],
         binary=True,
     )
@@ -86,9 +88,12 @@ def _read(
     ]
 
 
-def write_file(connection: Connection, feed: str, file: FileDays, symbols: Mapping[str, FileDays]) -> None:
-    """`file` gives the facts of the file as a whole."""
-    connection.execute("DELETE FROM marketdata.source_files WHERE feed = %s AND path = %s", [feed, file.path])
+def write_file(
+    connection: Connection, feed: str, file: FileDays, symbols: Mapping[str, FileDays], replaces: str | None
+) -> None:
+    """`file` gives the facts of the file as a whole, and `replaces` its name before it was renamed."""
+    forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path IN (%s, %s)"
+    connection.execute(forget, [feed, file.path, replaces])
     connection.execute(
         "INSERT INTO marketdata.source_files VALUES (%s, %s, %s, %s, %s, %s)",
         [feed, file.path, file.version, file.modified_ns, file.dense_ids, file.gone],

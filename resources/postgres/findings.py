@@ -30,14 +30,16 @@ def replace_findings(
     load_id: int,
     span: Span,
     days_with_rows: str,
+    days_restated: str,
+    *,
     findings: Iterable[Finding],
 ) -> None:
-    """A load supersedes what was found in the time that it saw again. The days are a `datemultirange`."""
+    """A load supersedes what was found in the time that it saw again. The days are `datemultirange`s."""
     connection.execute(
         """UPDATE marketdata.findings SET superseded_by = %s
         WHERE feed = %s AND symbol = %s AND superseded_by IS NULL AND first_ns >= %s AND last_ns < %s
-            AND trading_day <@ %s::datemultirange""",
-        [load_id, feed, symbol, *span, days_with_rows],
+            AND trading_day <@ CASE finding WHEN %s THEN %s::datemultirange ELSE %s::datemultirange END""",
+        [load_id, feed, symbol, *span, WITHDRAWN, days_restated, days_with_rows],
     )
     with connection.cursor() as cursor:
         cursor.executemany(

@@ -1,4 +1,4 @@
-"""Running a user's query so that it can neither write nor run programs, even over a superuser's connection."""
+"""Running a user's query so that it can neither write nor run programs, even as a superuser."""
 
 import json
 from collections.abc import Callable, Iterator

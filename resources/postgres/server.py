@@ -23,6 +23,7 @@ from resources.postgres.binaries import SYSTEM_FOLDER, find_binaries
 
 SERVICE_USER = "marketdata"
 START_SECONDS = 600  # recovery after a crash replays the write-ahead log first
+_IN_A_HOME = {"dagster", "locks", "logs", "plans", "postgres", "postgres.json", "scratch", "up.json"}
 _CONFIGURATION = """
 listen_addresses = ''
 unix_socket_permissions = 0700
@@ -61,6 +62,7 @@ class PrivateServer:
 
     def start(self) -> str:
         """Create and start the server as far as that is still needed, and give its URL."""
+        self._refuse_if_copied()
         if not (socket := self._ready_socket()):
             with FileLock(private_folder(self.home, "locks") / "postgres"):
                 if not self.exists:
@@ -79,6 +81,15 @@ class PrivateServer:
             with suppress(OSError):
                 os.rmdir(self._recorded().get("socket", ""))
             return True
+
+    def _refuse_if_copied(self) -> None:
+        """A cluster outside the home is not copied with it, and two projects must not share one unawares."""
+        first = PrivateServer(Path(self._recorded().get("data_for", self.home)))
+        if first.home.exists() and not first.home.samefile(self.home) and first.data == self.data:
+            raise DatabaseError(
+                f"{self.home} is a copy of {first.home}, whose database is in {self.data.parent}. Delete "
+                f"{self.home / 'postgres.json'} to start an empty one, then restore a backup into it."
+            )
 
     def _recorded(self) -> dict[str, str]:
         try:
@@ -146,11 +157,14 @@ class PrivateServer:
                 f"or delete {self.home / 'postgres.json'} to start with an empty one."
             )
         if self._user and "data" not in self._recorded():
-            os.chown(self.home, -1, self._user.pw_gid)
-            self.home.chmod(self.home.stat().st_mode | 0o010)
+            if set(os.listdir(self.home)) <= _IN_A_HOME:  # a folder with other things in it is left as it is
+                os.chown(self.home, -1, self._user.pw_gid)
+                self.home.chmod(self.home.stat().st_mode | 0o010)
             if self._try("test", "-x", self.home).returncode:
                 SYSTEM_FOLDER.mkdir(parents=True, exist_ok=True)
-                self._record(data=tempfile.mkdtemp(prefix="cluster-", dir=SYSTEM_FOLDER))
+                self._record(
+                    data=tempfile.mkdtemp(prefix="cluster-", dir=SYSTEM_FOLDER), data_for=str(self.home)
+                )
         self.data.parent.mkdir(mode=0o700, exist_ok=True)
         draft = self._hand_over(self.data.parent) / "draft"  # a killed initdb leaves no half-made cluster
         shutil.rmtree(draft, ignore_errors=True)

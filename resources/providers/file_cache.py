@@ -8,7 +8,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
@@ -19,6 +19,7 @@ import pyarrow as pa
 from resources.calendar_names import ALWAYS_OPEN
 from resources.calendars import Calendar, Ints
 from resources.errors import FileError, ProviderError
+from resources.files.limits import LINE_BYTES
 from resources.files.reader import ReadRequest, open_records
 from resources.overlap import overlapped
 from resources.providers.files import ListedFile, file_stamp
@@ -50,10 +51,22 @@ class FileCache:
     folder: Path
 
     def scan(self, file: ListedFile) -> Scan | None:
-        """Read the file and cache it; None if it changed meanwhile.
+        """Read the file and cache it; None if it is being written and no sound part of it can be had."""
+        return self._scan_at_rest(file) or self._scan_whole_lines(file)
 
-        Where only some symbols' rows are bad, the others are kept.
-        """
+    def _scan_whole_lines(self, file: ListedFile) -> Scan | None:
+        """A recorder may never stop appending, so this reads a copy that ends at the last line end."""
+        if file.path.with_name(f"{file.path.name}.CHECKSUM").exists():
+            return None
+        with tempfile.TemporaryDirectory(dir=self.folder) as drafts, suppress(FileNotFoundError):
+            with Path(shutil.copyfile(file.path, Path(drafts, file.path.name))).open("r+b") as copy:
+                start = copy.seek(max(copy.seek(0, os.SEEK_END) - LINE_BYTES, 0))
+                copy.truncate(start + copy.read().rfind(b"\n") + 1)
+            scan = self._scan_at_rest(replace(file, path=Path(copy.name)))
+            return scan if scan and scan.digests and not scan.errors else None
+
+    def _scan_at_rest(self, file: ListedFile) -> Scan | None:
+        """None if it changed meanwhile. Where only some symbols' rows are bad, the others are kept."""
         failed = Scan()
         while True:
             scan, stamp = Scan(), file_stamp(file.path)
@@ -143,7 +156,8 @@ class FileCache:
         wanted = symbols[codes] != "" if symbols[0] == "" else np.ones(len(days), bool)
         if self.feed.step:  # the bar that was still forming when the file was written
             times = integers(rows["open_time"])
-            closes = finish_times(self.feed, self.calendar, times, days)
+            closes, bell = finish_times(self.feed, self.calendar, times, days), self.calendar.day_closes(days)
+            closes = np.where(times < bell, np.minimum(closes, bell), closes)
             wanted &= (times > file.modified_ns) | (closes <= file.modified_ns)
         keys = codes * 2**32 + days
         if not wanted.all() or (keys[1:] < keys[:-1]).any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -93,6 +94,8 @@ class FileSource:
     def _cached(self, part: FileDays) -> ListedFile:
         """The file as it is on record, read again if the cache has let it go."""
         file = (self._listed or {}).get(part.path)
+        if file and self._cache.has(surveyed := replace(file, version=part.version)):
+            return surveyed
         if not file or file.version != part.version:  # another run has surveyed since
             self._listed = list_files(self._feed, self._context.folder)
             file = self._listed.get(part.path)

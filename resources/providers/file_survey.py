@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class _Update:
     symbols: dict[str, FileDays]
     changed: dict[str, Ints]
     had_errors: bool
+    replaces: str | None = None
 
 
 def survey_files(
@@ -45,12 +46,17 @@ def survey_files(
     known = file_index.file_versions(connection, feed.name, broken_as_unread=thorough)
     updates: list[_Update] = []
     committed = time.monotonic()
+    vanished: dict[int, str] = {}  # by their content, to know them under a new name
     for name in _differing(known, listed):
-        before = {part.symbol: part for part in file_index.days_in_file(connection, feed.name, name)}
+        before = _on_record(connection, feed.name, name)
         if name not in listed:
             updates.append(_gone(name, before))
+            vanished[_content(before)] = name
         elif scan := cache.scan(listed[name]):
-            updates.append(_rescanned(listed[name], scan, before))
+            update = _rescanned(listed[name], scan, before)
+            if not before and (old_name := vanished.pop(_content(update.symbols), None)):
+                update = _renamed(listed[name], scan, old_name, _on_record(connection, feed.name, old_name))
+            updates.append(update)
         else:
             version = ""
         if time.monotonic() - committed > _SECONDS_PER_COMMIT:
@@ -71,8 +77,23 @@ def _differing(known: dict[str, str | None], listed: dict[str, ListedFile]) -> I
     yield from (name for name, file in listed.items() if known.get(name) != file.version)
 
 
+def _on_record(connection: Connection, feed: str, name: str) -> dict[str, FileDays]:
+    return {part.symbol: part for part in file_index.days_in_file(connection, feed, name)}
+
+
+def _content(parts: dict[str, FileDays]) -> int:
+    return hash(
+        frozenset((s, part.error, part.days[part.days[:, 1] > 0].tobytes()) for s, part in parts.items())
+    )
+
+
+def _renamed(file: ListedFile, scan: Scan, old_name: str, before: dict[str, FileDays]) -> _Update:
+    carried = {symbol: replace(part, gone=False) for symbol, part in before.items()}
+    return replace(_rescanned(file, scan, carried), replaces=old_name)
+
+
 def _gone(name: str, before: dict[str, FileDays]) -> _Update:
-    """Deleting a file after it was loaded changes nothing that is stored."""
+    """Deleting a file after it was loaded removes nothing that is stored."""
     kept = {symbol: part for symbol, part in before.items() if not part.error}
     return _Update(FileDays(name, "", _NO_DAYS, gone=True), kept, {}, len(kept) < len(before))
 
@@ -119,6 +140,17 @@ def _changed_days(old: Ints, new: Ints) -> Ints:
     return new[(was != new).any(axis=1), 0]
 
 
+def _disputed_days(parts: list[FileDays], reranked: set[str]) -> Ints:
+    """Where files differ, the bars of the one changed last win. So a change or a deletion can alter days that
+    it did not touch, and they are loaded now, not at some later reload."""
+    moved, present = (
+        np.concatenate([_NO_DAYS, *(part.days[part.days[:, 1] > 0] for part in parts if wanted(part))])
+        for wanted in (lambda part: part.path in reranked, lambda part: not (part.gone or part.error))
+    )
+    days, versions = np.unique(np.unique(np.concatenate([moved, present]), axis=0)[:, 0], return_counts=True)
+    return days[(versions > 1) & np.isin(days, moved[:, 0]) & np.isin(days, present[:, 0])]
+
+
 def _commit(connection: Connection, cache: FileCache, updates: list[_Update], now: Callable[[], int]) -> None:
     if not updates:
         return
@@ -131,14 +163,23 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
             for symbol, state in ledger.read_coverage(connection, feed.name).items():
                 if failed := [attempt.span for attempt in state.attempts if attempt.error]:
                     changed[symbol].extend(failed)
-        lock_symbols(connection, feed.name, {*changed, *(s for update in updates for s in update.changed)})
+        reranked = [u for u in updates if feed.step and (u.file.gone or u.changed)]
+        lock_symbols(
+            connection, feed.name, {*changed, *(s for u in updates for s in u.symbols if s != ANY_SYMBOL)}
+        )
         for update in updates:
-            file_index.write_file(connection, feed.name, update.file, update.symbols)
+            file_index.write_file(connection, feed.name, update.file, update.symbols, update.replaces)
             for symbol, days in update.changed.items():
                 changed[symbol].extend(calendar.day_spans(days))
                 held = update.symbols[symbol].days
                 extents[symbol].extend(held[held[:, 1] > 0, 0][[0, -1]].tolist() if held[:, 1].any() else ())
                 sources[symbol].append(update.file.path)
+        for symbol in {symbol for update in reranked for symbol in update.symbols}:
+            parts = file_index.days_of_symbols(connection, feed.name, [symbol])
+            if len(parts) > 1 and len(
+                days := _disputed_days(parts, {update.file.path for update in reranked})
+            ):
+                changed[symbol].extend(calendar.day_spans(days))
         at = now()
         for symbol, spans in changed.items():
             days = sorted(map(day_from_number, extents[symbol]))

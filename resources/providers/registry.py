@@ -1,14 +1,15 @@
 """From the `provider` setting to a class."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from resources.errors import suggestion
 from resources.home import scratch_folder
-from resources.providers.base import Provider, ProviderContext, WatchedProvider
+from resources.intervals import Span
+from resources.providers.base import Answer, Provider, ProviderContext, WatchedProvider
 from resources.settings.model import Feed, Settings
 
 if TYPE_CHECKING:
@@ -49,7 +50,21 @@ def open_provider(settings: Settings, database: "Database", feed: Feed, now: Cal
     context = ProviderContext(
         settings.folder, scratch_folder(settings.home, feed.name), database.connect, now
     )
-    return provider_class(feed.provider, settings.folder)(feed, context)
+    try:
+        return provider_class(feed.provider, settings.folder)(feed, context)
+    except Exception as error:
+        return _Unusable(feed, context, error)
+
+
+class _Unusable(Provider):
+    """Stands in for one that could not be made, so that its error reaches the ledger like any other."""
+
+    def __init__(self, feed: Feed, context: ProviderContext, error: Exception) -> None:
+        super().__init__(feed, context)
+        self._error = error
+
+    def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
+        raise self._error
 
 
 def is_watched(settings: Settings, feed: Feed) -> bool:

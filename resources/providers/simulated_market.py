@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -129,8 +130,7 @@ def with_faults(
             "outage": Span(midnight + 4 * HOUR, midnight + 5 * HOUR) if nth == 4 else None,
             "late_tail": Span(context.now() - 3 * HOUR, context.now()) if new else None,
         }
-        [records] = answer.records
-        assert isinstance(records, pa.Table)
+        records: Any = next(iter(answer.records))
         for span in filter(None, map(lost.get, faults)):
             times = integers(records.column(0))
             records = records.filter((times < span.start) | (times >= span.end))

@@ -21,6 +21,7 @@ from resources.settings.model import (
     StorageSettings,
 )
 from resources.settings.values import Section
+from resources.times import DAY
 
 S = TypeVar("S", bound=Section)
 MAX_BYTES = 10_000_000
@@ -140,6 +141,8 @@ def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed
 def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
     if feed.end and feed.end < feed.start:
         yield "end", f"{feed.end} is before start, {feed.start}."
+    if feed.recheck > 28 * DAY:
+        yield "recheck", 'the limit is "28d". For older days use `marketdata sync --refetch`.'
     if feed.retention is not None and feed.retention < max(feed.recheck, 1):
         yield "retention", "it must be longer than zero, and no shorter than recheck."
     if "kind" in wrong:

@@ -65,7 +65,7 @@ class Feed(FileOptions, VendorOptions):
     closed: Annotated[tuple[Annotated[str, AfterValidator(_pause)], ...], OneOrMany] = ()
     start: Day
     end: Day | None = None
-    refresh: Duration = Field(15 * MINUTE, ge=SECOND)
+    refresh: Duration = Field(default=15 * MINUTE, ge=SECOND)
     delay: Duration = 0
     recheck: Duration = 0
     retention: Duration | None = None
@@ -90,9 +90,9 @@ class Feed(FileOptions, VendorOptions):
 
 
 class BackfillSettings(Section):
-    max_attempts: int = Field(5, ge=1, le=100)
-    max_runs: int = Field(2, ge=1, le=1000)
-    first_wait: Duration = Field(20 * SECOND, ge=SECOND)
+    max_attempts: int = Field(default=5, ge=1, le=100)
+    max_runs: int = Field(default=2, ge=1, le=1000)
+    first_wait: Duration = Field(default=20 * SECOND, ge=SECOND)
 
 
 class StorageSettings(Section):
@@ -102,7 +102,7 @@ class StorageSettings(Section):
 
 
 class DwdSettings(Section):
-    overlap_seconds: int = Field(120, ge=0, le=10**9)
+    overlap_seconds: int = Field(default=120, ge=0, le=10**9)
     only_tables: _Tables = ()
 
 

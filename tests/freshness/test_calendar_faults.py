@@ -1,6 +1,7 @@
 """What is expected comes from the calendar, to the bar."""
 
-from datetime import date
+import os
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
@@ -93,6 +94,31 @@ def test_a_bar_after_an_early_close_is_kept_and_makes_up_for_nothing(project, la
     )
 
 
+def test_an_after_hours_bar_does_not_fill_the_days_last_hour(project):
+    bars = [*times("2024-01-03T14:30", "2024-01-03T19:30", 60), "2024-01-03T21:00:00Z"]
+    loaded(project, bars, "2024-01-03", calendar="XNYS", timeframe="1h")
+    assert [gap[1:4] for gap in project.gaps("f")] == [
+        ("2024-01-03T20:30:00Z", "2024-01-03T21:00:00Z", "not_delivered")
+    ]
+
+
+def test_a_file_saved_just_after_the_close_has_its_last_hour(project):
+    project.configure(feed(calendar="XNYS", timeframe="1h", start="2024-01-03", end="2024-01-03"))
+    file = project.write("data/a.csv", candles_csv(times("2024-01-03T14:30", "2024-01-03T20:30", 60)))
+    os.utime(file, ns=(ns("2024-01-03T21:10Z"),) * 2)
+    project.load("f")
+    assert verdict(project) == FRESH
+
+
+def test_a_first_record_before_the_open_ends_the_time_that_is_not_listed(project):
+    bars = ["2024-01-04T13:30:00Z", *times("2024-01-04T15:30", "2024-01-04T20:30", 60)]
+    loaded(project, bars, "2024-01-02", "2024-01-04", calendar="XNYS", timeframe="1h", listed="data")
+    assert [(gap[2], gap[3]) for gap in project.gaps("f")] == [
+        ("2024-01-03T21:00:00Z", "not_listed"),
+        ("2024-01-04T15:30:00Z", "not_delivered"),
+    ]
+
+
 def test_lunch_is_no_gap(project):
     bars = [*times("2024-01-03T01:30", "2024-01-03T03:59"), *times("2024-01-03T05:00", "2024-01-03T07:59")]
     loaded(project, bars, "2024-01-03", calendar="XHKG")
@@ -134,6 +160,15 @@ def test_todays_partition_exists_in_sydney_too(project):
     assert days.get_partition_keys(moment("2024-01-14T23:30"))[-1] == "2024-01-15"
 
 
+@pytest.mark.parametrize(("ahead", "last"), [(-1, -1), (0, 0), (5, 0)])
+def test_partitions_reach_today_and_never_pass_the_feeds_end(project, ahead, last):
+    today = datetime.now(UTC).date()
+    project.configure(feed(start="2024-01-01", end=f"{today + timedelta(ahead)}"))
+    days = partitions_over(project.settings, [project.settings.feed("f")])
+    assert days.get_last_partition_key() == f"{today + timedelta(last)}"
+    assert days.get_partition_keys(datetime.now(UTC) + timedelta(30))[-1] == f"{today + timedelta(ahead)}"
+
+
 def test_a_one_off_closure_is_no_gap(project):
     loaded(project, ["2025-01-08", "2025-01-10"], "2025-01-08", "2025-01-10", calendar="XNYS", timeframe="1d")
     assert verdict(project) == FRESH
@@ -149,6 +184,7 @@ def test_past_its_calendars_end_a_feed_says_so_and_the_others_go_on(project):
     project.configure(feed("f", calendar="XSHG", **span) + feed("other", **span))
     for name in ("f", "other"):
         project.load(name, now=ns("2099-02-01"))
+    assert "later days will be an error" in picture(project, now=ns("2024-01-01")).calendar_notice
     assert "The XSHG calendar ends on 20" in observed(project, now=ns("2099-02-01"))["error"]
     assert verdict(project, "other", now=ns("2099-02-01")) == FRESH
 
@@ -215,6 +251,17 @@ def test_dense_ids_prove_a_day_and_a_jump_is_a_gap_even_across_midnight(project)
     assert (
         verdict(project) == "status=stale reason=gap backfill_from=20240104 backfill_to=20240105 retry=false"
     )
+
+
+def test_the_days_around_a_missing_one_have_only_their_presence_as_proof(project):
+    project.configure(feed(kind="trades", start="2024-01-01", end="2024-01-03"))
+    project.write("data/a.csv", spot_trades((1, "01T01:00"), (2, "01T12:00"), (50, "03T01:00")))
+    project.load("f")
+    assert (
+        verdict(project)
+        == "status=stale reason=missing backfill_from=20240102 backfill_to=20240102 retry=false"
+    )
+    assert observed(project)["proof_days"] == {"ids": 0, "provider": 0, "presence": 2}
 
 
 def test_ids_in_a_plain_layout_prove_nothing_and_a_day_with_no_ticks_is_missing(project):

@@ -1,4 +1,4 @@
-"""The repair loop against a clock that the test moves: the ledger and the rules, with no Dagster."""
+"""The repair loop against a clock that the test moves."""
 
 import random
 
@@ -10,8 +10,8 @@ from resources.intervals import Span, subtract, union
 from resources.postgres import ledger
 from resources.times import DAY, HOUR, MINUTE, SECOND, format_time
 from tests import scripted
-from tests.builders import feed
-from tests.pipeline import picture, verdict
+from tests.builders import candles_csv, feed
+from tests.pipeline import picture, pipeline, verdict
 from tests.project import ns
 
 
@@ -112,6 +112,59 @@ def test_a_hole_in_today_is_exhausted_though_refreshes_go_on(project):
     for turn in range(5):
         ask_what_is_due(project, now := ns("2024-01-02T10:00Z") + turn * 10 * MINUTE)
     assert [(gap.state, gap.attempts) for gap in picture(project, now=now).gaps] == [("exhausted", 3)]
+
+
+def test_what_a_provider_answered_while_it_was_late_does_not_count_once_it_recovers(project):
+    project.configure(
+        feed(provider=scripted.NAME, timeframe="1d", start="2024-01-01") + "[backfill]\nmax_attempts = 2"
+    )
+    scripted.script(project, lacks=[["A", "2024-01-03", "2024-02-01", None]])
+    for _ in range(3):
+        project.load("f", now=ns("2024-01-09T12:00Z"))
+    scripted.script(project)
+    for hour in (13, 14):
+        ask_what_is_due(project, now := ns(f"2024-01-09T{hour}:00Z"))
+    assert verdict(project, now=now).startswith("status=fresh")
+
+
+@pytest.mark.parametrize(
+    ("settings", "script"),
+    [
+        ({"delay": "36h"}, {"lacks": [["A", "2024-01-02", "2024-01-03", None]]}),
+        ({"recheck": "2d"}, {"fails": [["A", "2024-01-01", "2024-01-03", None]]}),
+    ],
+)
+def test_just_past_its_end_a_feed_is_not_asked_for_on_every_tick(project, settings, script):
+    project.configure(
+        feed(provider=scripted.NAME, timeframe="1h", start="2024-01-01", end="2024-01-02", **settings)
+    )
+    scripted.script(project, lacks=script.get("lacks", []))
+    project.load("f", now=ns("2024-01-03T01:00Z"))
+    scripted.script(project, **script)
+    assert [
+        bool(ask_what_is_due(project, ns("2024-01-03T14:00Z") + tick * 5 * SECOND)) for tick in range(3)
+    ] == [True, False, False]
+
+
+def test_ticks_read_before_the_close_are_read_once_more_after_it(project):
+    project.configure(feed(kind="trades", calendar="XNYS", start="2024-01-05"))
+    project.write("data/a.csv", "time,price,size\n2024-01-05T20:20:00Z,1,1\n")
+    project.load("f", now=ns("2024-01-05T21:00Z"))
+    assert not repairs(picture(project, now=ns("2024-01-05T21:10Z")), Patience.DUE)
+    assert repairs(picture(project, now=ns("2024-01-05T21:20Z")), Patience.DUE)
+    project.load("f", now=ns("2024-01-05T21:20Z"))
+    assert verdict(project, now=ns("2024-01-07")).startswith("status=fresh")
+
+
+def test_another_provider_is_asked_for_what_the_files_lacked(project):
+    days = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-03"}
+    project.configure(feed(**days))
+    project.write("data/a.csv", candles_csv(["2024-01-01", "2024-01-03"]))
+    project.load("f")
+    project.configure(feed(provider=scripted.NAME, **days))
+    with pipeline(project) as dagster:
+        dagster.settle("repair_gaps")
+    assert (scripted.asked(project), project.gaps("f")) == ([("A", "2024-01-02")], [])
 
 
 def test_recent_days_are_asked_for_again_so_that_corrections_arrive(project):

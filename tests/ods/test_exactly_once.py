@@ -1,6 +1,7 @@
 """Loading anything twice, in any overlap, stores it once; and what changes is never lost."""
 
 import os
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -11,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.builders import CANDLE_HEADER, candles_csv, feed, lines, times
-from tests.pipeline import observed, picture, verdict
+from tests.pipeline import observed, picture, synced, verdict
 from tests.project import Project, ns
 
 DAY = {"start": "2024-01-02", "end": "2024-01-02"}
@@ -128,6 +129,55 @@ def test_where_files_disagree_the_one_changed_last_wins_and_reloading_never_flip
     (project.folder / "data/b.csv").touch()
     project.load("f")
     assert project.sql("SELECT revision, close FROM ods.candles") == [(1, 101)]
+
+
+@pytest.mark.parametrize("change", ["the other file gains a day", "the winner is deleted"])
+def test_a_change_of_winner_is_loaded_at_once_so_that_a_later_reload_flips_nothing(project, change):
+    project.configure(feed(timeframe="1d", start="2024-01-01", end="2024-01-03", dwd=[]))
+    os.utime(project.write("data/main.csv", candles_csv(["2024-01-01", "2024-01-02"])), (1_000, 1_000))
+    os.utime(fix := project.write("data/fix.csv", candles_csv(["2024-01-01"], close=101)), (2_000, 2_000))
+    project.load("f")
+    if change == "the winner is deleted":
+        fix.unlink()
+    else:
+        project.write("data/main.csv", candles_csv(["2024-01-01", "2024-01-02", "2024-01-03"]))
+    synced(project)
+    assert project.sql(
+        "SELECT close FROM ods.candles WHERE trading_day = '2024-01-01' ORDER BY revision"
+    ) == [(101,), (100,)]
+    assert project.load("f").totals[2] == 0
+
+
+def test_a_renamed_file_is_the_same_file(project):
+    project.configure(feed(kind="trades", **DAY))
+    for name, ids, withdrawn in [("x", [1, 2, 3], None), ("x", [1, 2], 1), ("y", [1, 2], 1), ("y", [1], 2)]:
+        (project.folder / "data/x.csv").unlink(missing_ok=True)
+        project.write(f"data/{name}.csv", lines(TRADES, *(trade(n, n) for n in ids)))
+        project.load("f")
+        assert picture(project).findings.get("withdrawn") == withdrawn
+
+
+def test_a_file_that_is_being_appended_to_loads_up_to_its_last_whole_line(project):
+    project.configure(feed(kind="trades", **DAY))
+    file, stop = (
+        project.write(
+            "data/a.csv", lines("time,price,size", "2024-01-02T10:00:00Z,1,5") + "2024-01-02T10:00:01Z,1,1"
+        ),
+        threading.Event(),
+    )
+
+    def append():
+        with file.open("ab", buffering=0) as recorder:
+            while not stop.wait(0.001):
+                recorder.write(b"0\n2024-01-02T10:00:01Z,1,1")
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(append)
+        try:
+            project.load("f")
+        finally:
+            stop.set()
+    assert project.sql("SELECT DISTINCT size FROM ods.trades ORDER BY 1") == [(5,), (10,)]
 
 
 def test_an_answer_fetched_earlier_never_replaces_a_later_one(project):

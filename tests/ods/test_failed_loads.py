@@ -119,6 +119,17 @@ def test_a_providers_own_exception_stores_nothing_and_leaks_no_secret(project, m
     )
 
 
+class CannotBeMade(DiesInMidDay):
+    def __init__(self, feed, context):
+        raise KeyError("VENDOR_KEY")
+
+
+def test_a_provider_that_cannot_be_made_is_an_error_too(project):
+    project.configure(feed(provider=f"{__name__}:CannotBeMade", start="2024-01-02", end="2024-01-02"))
+    project.load("f")
+    assert observed(project)["error"] == "A: KeyError: 'VENDOR_KEY'"
+
+
 def test_loads_stop_with_an_error_below_min_free(project):
     project.configure(
         feed(provider="simulated", start="2024-01-02", end="2024-01-02") + '[storage]\nmin_free = "9000TB"'

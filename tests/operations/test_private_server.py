@@ -87,6 +87,8 @@ def test_under_a_home_that_its_user_cannot_enter_roots_cluster_goes_elsewhere(pr
     project.folder.parent.chmod(0o700)
     project.load("f")
     assert project.database.server.data.is_relative_to("/var/lib/marketdata")
+    copy = Project(shutil.copytree(project.folder, project.folder.with_name("copy")))
+    assert "is a copy of" in copy.run("status", expect=3).stderr
     assert project.jsonl("sql", "SELECT count(*) FROM ods.candles") == [{"count": 1440}]
 
 

@@ -46,6 +46,11 @@ def test_a_newer_format_is_refused_untouched(empty):
         ).rowcount
 
 
+def test_validate_sets_nothing_up(empty):
+    empty.run("validate")
+    assert not empty.database.is_set_up()
+
+
 def test_a_strangers_schema_of_our_name_is_refused(empty):
     with empty.database.connect(migrated=False) as connection:
         connection.execute("CREATE SCHEMA dwd")

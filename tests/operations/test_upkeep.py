@@ -163,6 +163,19 @@ def test_old_runs_go_but_each_day_keeps_its_latest_result(project):
         assert sorted(dagster.materialized("ods/f")) == list(ranges[0])
 
 
+def test_old_results_with_no_run_go_but_for_the_latest(project):
+    for end in ("2024-01-03", "2024-01-04", "2024-01-05"):
+        project.configure(feed(**HOURLY | {"end": end}) + "[storage]\nkeep_runs = 0")
+        with pipeline(project) as dagster:
+            dagster.tick("repair_gaps")
+    with pipeline(project) as dagster:
+        assert len(dagster.history("ods/f", "freshness")) == 3
+        forget_old_runs(dagster.instance, project.settings)
+        assert ["backfill_to=20240105" in r.description for r in dagster.history("ods/f", "freshness")] == [
+            True
+        ]
+
+
 @pytest.fixture
 def webhook(monkeypatch):
     class Handler(BaseHTTPRequestHandler):

@@ -1,0 +1,108 @@
+"""The examples in the manual, run on the demo's feeds. Three pages have tests of their own beside their code."""
+
+import re
+import shlex
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+import yaml
+
+from marketdata_assets.cli import app
+from marketdata_assets.instance import TEMPLATES
+from resources.settings.load import parse_settings
+from resources.settings.model import BackfillSettings, DwdSettings, Feed, StorageSettings
+from tests.project import Project
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = pytest.mark.xdist_group("manual")
+
+
+def examples(language, *pages):
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
+    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    assert found
+    return found
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, new_database):
+    project = Project(tmp_path_factory.mktemp("manual"), new_database())
+    project.configure((TEMPLATES / "demo.toml").read_text().replace("$start", "2024-01-01\nend = 2024-01-05"))
+    project.run("sync", expect=1)
+    return project
+
+
+def test_the_commands_run(demo):
+    for line in "".join(examples("sh", "commands", "freshness", "operations")).splitlines():
+        assert demo.run(*shlex.split(line)[1:]).stdout
+
+
+def test_the_analysts_queries_give_what_the_demos_market_implies(demo):
+    vwap, spreads, quoted, hourly, ticks = (demo.jsonl("sql", query) for query in examples("sql", "dwd"))
+    trades = [
+        (Decimal(t["price"]), Decimal(t["size"]))
+        for t in demo.jsonl("history", "sim_btc_trades", "--to", "2024-01-02")
+    ]
+    assert Decimal(vwap[0]["vwap"]) == round(sum(p * s for p, s in trades) / sum(s for _, s in trades), 2)
+    assert [row["hour"] for row in spreads] == list(range(24))
+    assert len(quoted) == 5760
+    assert all(row["price"] == row["ask" if row["side"] == "buy" else "bid"] for row in quoted)
+    prices = [price for price, _ in trades[:240]]
+    assert [Decimal(hourly[0][name]) for name in ("open", "high", "low", "close")] == [
+        prices[0],
+        max(prices),
+        min(prices),
+        prices[-1],
+    ]
+    assert (len(ticks), Decimal(ticks[0]["ticks"])) == (5 * 1440, (max(prices[:4]) - min(prices[:4])) * 100)
+    [traced] = demo.jsonl("sql", *examples("sql", "architecture"))
+    assert (traced["provider"], bool(traced["run_id"])) == ("simulated", True)
+
+
+def test_the_python_and_the_run_config_are_valid(demo):
+    [program], [config] = examples("python", "operations"), examples("yaml", "dwd")
+    program += (
+        f"dg.validate_run_config(defs.resolve_implicit_global_asset_job_def(), {yaml.safe_load(config)!r})"
+    )
+    subprocess.run([sys.executable, "-c", program], env=demo.environment(), cwd=demo.folder, check=True)
+
+
+def test_the_readmes_program_replays_a_day(demo):
+    [program] = examples("python", "../README")
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], env=demo.environment(), cwd=demo.folder, text=True
+    )
+    assert (len(printed.splitlines()), printed[:25]) == (1440, "2024-01-02 00:01:00+00:00")
+
+
+def test_the_settings_example_is_valid_and_every_setting_and_command_is_in_the_manual():
+    assert list(parse_settings(*examples("toml", "settings"), ROOT / "marketdata.toml").feeds) == [
+        "btc_1m",
+        "es_trades",
+    ]
+    manual = "".join(page.read_text() for page in PAGES)
+    names = [
+        name
+        for model in (Feed, BackfillSettings, StorageSettings, DwdSettings)
+        for name in model.model_fields
+    ]
+    names += [
+        command.name or command.callback.__name__.replace("_", "-") for command in app.registered_commands
+    ]
+    assert [name for name in names if name != "name" and not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name} links to {target}"
+            if anchor:
+                assert anchor in [
+                    title.lower().replace(" ", "-")
+                    for title in re.findall(r"^#+ (.*)", file.read_text(), re.M)
+                ]
