@@ -16,7 +16,7 @@ from resources.providers.paging import TradeEndpoint
 from resources.providers.tables import from_columns, joined, trade_ids
 from resources.records import Side, pc
 from resources.settings.model import Feed
-from resources.times import MICROSECOND, MILLISECOND
+from resources.times import DAY, MICROSECOND, MILLISECOND
 
 T = TypeVar("T")
 
@@ -26,7 +26,8 @@ _WEIGHTS = {
     "spot": {"time": 1, "exchangeInfo": 20, "klines": 2, "aggTrades": 4, "historicalTrades": 25},
     "usdm": {"time": 1, "exchangeInfo": 1, "klines": 5, "aggTrades": 20},
 }
-UNKNOWN_SYMBOL, _BAD_CHARACTERS, _TOO_OLD = "-1121", "-1100", "-4166"
+UNKNOWN_SYMBOL, _BAD_CHARACTERS, TOO_OLD = "-1121", "-1100", "-4166"
+USDM_REACH = 2 * DAY  # older trades are TOO_OLD
 
 
 def manners(market: str) -> Manners:
@@ -41,7 +42,7 @@ def manners(market: str) -> Manners:
 
 def unserved(error: Refused) -> bool:
     """REST has nothing to say on the range. That is no evidence, and the archive may have it."""
-    return error.status == 404 or error.code in (_TOO_OLD, UNKNOWN_SYMBOL)
+    return error.status == 404 or error.code in (TOO_OLD, UNKNOWN_SYMBOL)
 
 
 class Rest:

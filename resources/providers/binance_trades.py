@@ -16,15 +16,12 @@ from resources.providers.base import Answer
 from resources.providers.binance import archive_only
 from resources.providers.binance_archive import day_of, month_of
 from resources.providers.binance_fetch import Fetch
-from resources.providers.binance_rest import unserved
+from resources.providers.binance_rest import USDM_REACH, unserved
 from resources.providers.http_errors import Refused
 from resources.providers.network import each_part, utc_days
 from resources.providers.paging import trade_pages
 from resources.providers.tables import Spool, inside, runs, times, trade_ids, within
 from resources.times import DAY, FOREVER
-
-# How far back USD-M's REST goes.
-_USDM_REACH = 2 * DAY
 
 
 @dataclass
@@ -71,7 +68,7 @@ class BinanceTrades(Fetch):
         except Refused as error:
             if not unserved(error):
                 raise
-            self._rest_from = self.now() - _USDM_REACH if self.feed.market == "usdm" and error.code else 0
+            self._rest_from = self.now() - USDM_REACH if self.feed.market == "usdm" and error.code else 0
         return Answer(
             span,
             spool.take(span.start),
@@ -104,29 +101,39 @@ class BinanceTrades(Fetch):
 
     def _complete_from_rest(self, day: _Day) -> bool:
         """Add the trades that `day` lacks, and tell whether its ids are then unbroken."""
-        span, endpoint = day.span, self.rest.trade_endpoint(self.symbol)
-        source = self.rest.source(Kind.TRADES)
+        span, source = day.span, self.rest.source(Kind.TRADES)
         if not day.ids:
-            day.add(trade_pages(endpoint, span), source)
+            self._fill(day, span)
             if not day.ids:
                 return self._nothing_traded(span)
         before = self._time_of(day.ids[0].start - 1)
         if before is not None and before >= span.start:
-            day.add(trade_pages(endpoint, Span(span.start, day.earliest + 1)), source)
+            self._fill(day, Span(span.start, day.earliest + 1))
             before = self._time_of(day.ids[0].start - 1)
         for earlier, later in list(pairwise(day.ids)):
             day.add(self._by_ids(Span(earlier.end, later.start)), source)
         after = self._time_of(day.ids[-1].end)
         if after is not None and after < span.end:
-            day.add(trade_pages(endpoint, Span(after, span.end)), source)
+            self._fill(day, Span(after, span.end))
             after = self._time_of(day.ids[-1].end)
         opens = day.ids[0].start == 0 or (before is not None and before < span.start)
         return len(day.ids) == 1 and opens and after is not None and after >= span.end
 
+    def _fill(self, day: _Day, span: Span) -> None:
+        try:
+            day.add(trade_pages(self.rest.trade_endpoint(self.symbol), span), self.rest.source(Kind.TRADES))
+        except Refused as error:
+            if day.ids and unserved(error):  # the part that it has would pass for the whole day
+                raise ProviderError(f"{error} Only part of the day could be had.", lasting=True) from None
+            raise
+
     def _nothing_traded(self, span: Span) -> bool:
         """Whether two trades with consecutive ids lie on either side of `span`."""
+        endpoint = self.rest.trade_endpoint(self.symbol)
+        if (newest := endpoint.newest()) is not None and (times(newest) < span.end).all():
+            return False  # the search below costs a request for each empty hour
         later = Span(span.end, min(span.end + 7 * DAY, self.now()))
-        page = next(trade_pages(self.rest.trade_endpoint(self.symbol), later), None)
+        page = next(trade_pages(endpoint, later), None)
         before = None if page is None else self._time_of(int(trade_ids(page)[0]) - 1)
         return before is not None and before < span.start
 

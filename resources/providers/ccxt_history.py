@@ -14,20 +14,21 @@ from resources.errors import ProviderError, suggestion
 from resources.intervals import Span
 from resources.kinds import Kind
 from resources.providers.base import Answer, Instrument, ProviderContext
+from resources.providers.binance_rest import TOO_OLD, USDM_REACH
 from resources.providers.ccxt_client import CcxtClient
 from resources.providers.ccxt_exchange import BINANCE
 from resources.providers.http_errors import Refused
 from resources.providers.network import CLOSE_MARGIN, each_part, utc_days
 from resources.providers.paging import TRADE_WINDOW, TradeEndpoint, bar_pages, trade_pages
-from resources.providers.tables import Spool, answers_by_page, from_columns, times, trade_ids, within
+from resources.providers.tables import Spool, answers_by_page, from_columns, joined, times, trade_ids, within
 from resources.records import Side
 from resources.settings.model import Feed
-from resources.times import DAY, FOREVER, MILLISECOND, MINUTE, format_time, parse_duration
+from resources.times import DAY, FOREVER, MILLISECOND, MINUTE, SECOND, format_time, parse_duration
 
 # Exchanges that keep only so many of their newest bars.
 _BARS_KEPT = {"kraken": 720, "hyperliquid": 5000, "gate": 10_000}
-# Exchanges that go back to a symbol's listing, so that silence before a bar is not the edge of their history.
-_ALL_BARS_KEPT = BINANCE | {"coinbase", "coinbaseexchange", "kucoin", "bitfinex", "okx", "bybit"}
+# Exchanges whose history is long, so that silence earlier on a bar's own day is not taken for its edge.
+_LONG_HISTORY = {"coinbase", "coinbaseexchange", "kucoin", "bitfinex", "okx", "bybit"}
 # Exchanges for which ccxt sends no start time, so that only the newest trades come back.
 _NO_OLD_TRADES = {"coinbaseexchange", "okx", "bybit"}
 _TRADES_PAGE, _LEAST_FULL_PAGE = 1000, 20
@@ -91,7 +92,7 @@ class Ccxt:
         if self._feed.kind is Kind.CANDLES:
             yield from self._candles(symbol, span)
         else:
-            yield from each_part(utc_days(span), lambda day: [self._trades(symbol, day, folder)])
+            yield from each_part(utc_days(span), lambda day: self._served_trades(symbol, day, folder))
 
     def _timeframe(self) -> str:
         offered = [name for name in self._exchange.timeframes or () if name[-1] in "smhd"]
@@ -127,10 +128,11 @@ class Ccxt:
         if (first_page := next(pages, None)) is None:
             return
         first = newest = int(times(first_page)[0])
-        if first >= span.start + step and self._id not in _ALL_BARS_KEPT | _BARS_KEPT.keys():
-            earlier = self._bars(symbol, span.start - limit * step, limit)
-            if not within(earlier, Span(0, span.start)).num_rows:  # its history may begin at that first bar
-                span = Span(first, span.end)
+        # Its history may begin at that first bar, unless it is known where it does.
+        begins = first // DAY * DAY if self._id in _LONG_HISTORY else first
+        edge_known = self._id in BINANCE | _BARS_KEPT.keys()
+        if begins >= span.start + step and not edge_known and not self._has_bar_before(symbol, span, limit):
+            span = Span(begins, span.end)
 
         def noted() -> Iterator[pa.Table]:
             nonlocal newest
@@ -143,6 +145,12 @@ class Ccxt:
             part = Span(answer.span.start, min(answer.span.end, newest // DAY * DAY + DAY))
             if not part.empty:
                 yield replace(answer, span=part)
+
+    def _has_bar_before(self, symbol: str, span: Span, limit: int) -> bool:
+        """It looks back a day, since coverage ends with the day of the last bar, or ten pages at most."""
+        page = limit * self._feed.step
+        starts = range(span.start - page, span.start - page - DAY, -page)[:10]
+        return any(within(self._bars(symbol, since, limit), Span(0, span.start)).num_rows for since in starts)
 
     def _oldest_kept(self, symbol: str, span: Span, limit: int) -> int:
         """Where the exchange's history begins, if it is known to keep only its newest bars."""
@@ -160,6 +168,17 @@ class Ccxt:
             return horizon
         first = int(times(page)[0])
         return first if page.num_rows >= kept - 1 else min(first, horizon)
+
+    def _served_trades(self, symbol: str, span: Span, folder: Path) -> Iterator[Answer]:
+        try:
+            yield self._trades(symbol, span, folder)
+        except Refused as error:
+            edge = self._now() - USDM_REACH + 10 * MINUTE  # it moves on while the pages are read
+            if self._id not in BINANCE or error.code != TOO_OLD or span.start >= edge:
+                raise
+            yield Answer(Span(span.start, min(edge, span.end)), absent="beyond_history")
+            if edge < span.end:
+                yield self._trades(symbol, Span(edge, span.end), folder)
 
     def _trades(self, symbol: str, span: Span, folder: Path) -> Answer:
         endpoint = TradeEndpoint(
@@ -194,8 +213,19 @@ class Ccxt:
             )
 
     def _trades_by_time(self, symbol: str, window: Span) -> pa.Table:
-        until = {"until": window.end // MILLISECOND + 1000} if self._id == "coinbase" else {}
-        return self._trade_page(symbol, window.start // MILLISECOND, until)
+        def ask(until: int | None) -> pa.Table:
+            params = {} if until is None else {"until": until // MILLISECOND}
+            return self._trade_page(symbol, window.start // MILLISECOND, params)
+
+        if self._id != "coinbase":  # ccxt would ask Binance for a whole hour, and USD-M takes only less
+            return ask(window.start + TRADE_WINDOW if self._id in BINANCE else None)
+        # Coinbase may cut a page at its older end, so it is asked again up to each page's first second.
+        end = window.end + SECOND
+        page, later = ask(end), []
+        while page.num_rows and (cut := (int(times(page)[0]) // SECOND + 1) * SECOND) < end:
+            later.insert(0, within(page, Span(cut, FOREVER)))
+            page, end = within(ask(cut), Span(0, cut)), cut
+        return joined(Kind.TRADES, [page, *later])
 
     def _trades_after(self, symbol: str, page: pa.Table) -> pa.Table | None:
         if self._id in BINANCE:

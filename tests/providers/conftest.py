@@ -8,6 +8,7 @@ from tests.providers.fake_vendors import (
     TARDIS_KEY,
     FakeAlpaca,
     FakeCoinbase,
+    FakeCoinbaseTrades,
     FakeKraken,
     FakeTardis,
 )
@@ -54,6 +55,12 @@ def coinbase(project):
     yield from serving(
         FakeCoinbase(), project, provider="ccxt", venue="coinbaseexchange", symbols=["BTC/USD"]
     )
+
+
+@pytest.fixture
+def coinbase_trades(project):
+    usual = {"provider": "ccxt", "venue": "coinbase", "kind": "trades", "symbols": ["BTC/USD"]}
+    yield from serving(FakeCoinbaseTrades(), project, **usual)
 
 
 @pytest.fixture

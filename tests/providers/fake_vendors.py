@@ -162,3 +162,27 @@ class FakeCoinbase(FakeVendor):
             return Reply({"message": "granularity too small for the requested time range"}, 400)
         values = [Number(text) for text in ("1.00", "2.00", "1.25", "1.10", "0.00000001")]
         return Reply([[at, *values] for at in reversed(self.bar_times) if start <= at <= end])
+
+
+class FakeCoinbaseTrades(FakeVendor):
+    """Coinbase's other API. It takes a window in whole seconds, and cuts a page at either end."""
+
+    def __init__(self):
+        super().__init__()
+        self.trade_times = []  # a trade's id is its place here
+        self.page = slice(None)
+
+    def reply(self, request):
+        if request.path.endswith("/products"):
+            names = {"product_id": "BTC-USD", "base_currency_id": "BTC", "quote_currency_id": "USD"}
+            spot = "product_type" not in request.query
+            return Reply({"products": [names | {"product_type": "SPOT", "status": "online"}] * spot})
+        if not request.path.endswith("/ticker"):
+            return Reply({"data": {} if "rates" in request.path else []})
+        start, end = int(request.query.get("start", 0)), int(request.query.get("end", 10**12))
+        found = [
+            {"trade_id": str(number), "product_id": "BTC-USD", "price": "1.10", "size": "2", "time": at}
+            for number, at in enumerate(self.trade_times)
+            if start <= pd.Timestamp(at).timestamp() <= end
+        ]
+        return Reply({"trades": found[self.page][::-1]})

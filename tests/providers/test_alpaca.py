@@ -152,3 +152,18 @@ def test_daily_bars_keep_their_dates_on_a_calendar_of_utc_days(project, alpaca):
     alpaca.rows["1Day"]["AAA"], alpaca.page_cap = daily(2, 3, 4, 5), 2
     load(project)
     assert column(project, "trading_day", "candles") == [date(2024, 1, day) for day in (2, 3, 4, 5)]
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply(b"", 403), Reply({"code": 40410000, "message": "asset not found"}, 404)]
+)
+def test_attributes_come_from_the_trading_api_and_data_loads_without_it(project, alpaca, reply):
+    alpaca.feed()
+    alpaca.rows["1Min"]["AAA"] = THREE_BARS
+    alpaca.assets = {"AAA": {"symbol": "AAA", "status": "active", "exchange": "NYSE"}}
+    alpaca.fail("/v2/assets", reply, times=1)
+    load(project)
+    assert (count(project), gaps(project)) == (3, [])
+    load(project)
+    newest = project.value("SELECT attributes FROM ods.instruments ORDER BY fetched_at DESC LIMIT 1")
+    assert newest == {"status": "active", "exchange": "NYSE"}

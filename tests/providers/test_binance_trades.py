@@ -4,7 +4,7 @@ import pytest
 
 from tests.project import ns
 from tests.providers.fake_binance import HOUR, trade
-from tests.providers.server import ms
+from tests.providers.server import Reply, ms
 from tests.providers.stored import column, count, failure, gaps, ids, load, vouched
 
 BEFORE, AFTER = trade(0, "2023-12-31T23:59:59.999"), "2024-01-02T00:00:00"
@@ -155,4 +155,23 @@ def test_an_archive_file_with_no_rows_is_no_error_and_no_evidence(project, binan
     binance.feed(kind="trades")
     binance.publish("2024-01-01", content, "aggTrades")
     load(project)
+    assert [gap[4] for gap in project.gaps("f")] == ["open"]
+
+
+@pytest.mark.parametrize("archived", [0, 2])
+def test_a_refusal_in_mid_day_fails_the_day_rather_than_cut_it_short(project, binance, archived):
+    binance.feed(kind="trades")
+    binance.trades, binance.page_cap = at_ten(1, 2, 3, 4, 5, 6), 2
+    if archived:
+        binance.publish("2024-01-01", binance.trades[:archived], "aggTrades")
+    binance.interfere = lambda request: Reply(b"", 404) if request.query.get("fromId") == "5" else None
+    assert "404" in failure(project)
+    assert gaps(project) == [("01-01T00:00", "01-02T00:00", "fetch_failed")]
+
+
+def test_an_empty_day_with_no_trade_since_does_not_search_the_week_after_it(project, binance):
+    binance.feed(kind="trades")
+    binance.trades = [BEFORE]
+    load(project)
+    assert max(int(request.query.get("startTime", 0)) for request in binance.requests) < ms(AFTER)
     assert [gap[4] for gap in project.gaps("f")] == ["open"]

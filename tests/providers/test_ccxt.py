@@ -1,7 +1,9 @@
 from decimal import Decimal
 
+import pytest
+
 from tests.project import ns
-from tests.providers.fake_binance import bar, bars
+from tests.providers.fake_binance import bar, bars, trade
 from tests.providers.server import Number, Reply, ms
 from tests.providers.stored import column, count, failure, gaps, ids, load, vouched
 
@@ -105,3 +107,31 @@ def test_a_sparse_exchange_that_answers_by_window_gives_every_bar(project, coinb
 def test_an_exchange_that_cannot_be_asked_for_past_trades_says_so(project, coinbase):
     coinbase.feed(kind="trades")
     assert "cannot ask coinbaseexchange for past trades" in failure(project)
+
+
+@pytest.mark.parametrize("seen_before", [True, False])
+def test_empty_days_before_the_first_bar_are_quiet_only_after_an_earlier_bar(project, coinbase, seen_before):
+    coinbase.feed(end="2024-01-02")
+    coinbase.bar_times = [ms(at) // 1000 for at in ["2023-12-31T01:00"] * seen_before + ["2024-01-02T07:30"]]
+    load(project)
+    assert gaps(project) == ([] if seen_before else [("01-01T00:00", "01-02T00:00", "not_delivered")])
+
+
+@pytest.mark.parametrize("page", [slice(3), slice(-3, None)], ids=["the oldest", "the newest"])
+def test_a_window_with_more_trades_than_a_page_loses_none(project, coinbase_trades, page):
+    coinbase_trades.feed()
+    coinbase_trades.trade_times = [f"2024-01-01T10:{minute}:00.500Z" for minute in range(10, 18)]
+    coinbase_trades.page = page
+    load(project)
+    assert ids(project) == list(range(8))
+
+
+def test_trades_that_usdm_no_longer_serves_are_beyond_history(project, ccxt_binance, monkeypatch):
+    monkeypatch.setattr("resources.providers.ccxt_client._BURST", 600)
+    ccxt_binance.feed(kind="trades", venue="binanceusdm", symbols=["BTC/USDT:USDT"], end="2024-01-02")
+    perpetual = {"contractType": "PERPETUAL", "marginAsset": "USDT", "onboardDate": ms("2023-01-01")}
+    ccxt_binance.entry |= perpetual
+    ccxt_binance.trades = [trade(number, f"2024-01-0{number}T12:00") for number in (1, 2, 3)]
+    ccxt_binance.oldest_trade = ms("2024-01-02T06:00")
+    load(project, now=ns("2024-01-04T06:00"))
+    assert (ids(project), gaps(project)) == ([2], [("01-01T00:00", "01-02T06:10", "beyond_history")])

@@ -179,3 +179,16 @@ def test_downloads_run_a_little_ahead_of_the_load_and_stop_with_it(project, bina
         answers.close()
     assert not binance.asked("2024-01-04")
     assert not list(project.folder.rglob("downloads/*"))
+
+
+@pytest.mark.parametrize(
+    ("vendor", "spent"),
+    [("binance", {"X-MBX-USED-WEIGHT-1M": 5990}), ("alpaca", {"X-RateLimit-Remaining": 0})],
+    indirect=["vendor"],
+)
+def test_a_good_reply_that_shows_the_limit_spent_stops_the_next_request(project, vendor, spent, monkeypatch):
+    monkeypatch.setattr(http, "LONGEST_WAIT", 0)
+    headers = spent | {"X-RateLimit-Reset": int(time.time()) + 60}
+    vendor.interfere = lambda request: Reply(vendor.reply(request).body, headers=headers)
+    assert "keep away" in failure(project)
+    assert len(vendor.requests) == 1
