@@ -25,6 +25,8 @@ from resources.settings.load import load_settings, parse_settings, settings_file
 from resources.settings.model import Feed
 
 _SHOWN_FAULTS = 10
+# The last four come with each Databento download.
+_NOT_DATA = ("readme", "license", "licence", "metadata", "manifest", "condition", "symbology")
 
 
 def add_feeds(
@@ -94,11 +96,7 @@ def _find(arguments: Sequence[str]) -> dict[Path, str | None]:
 
 def _is_data(file: Path) -> bool:
     stem = stem_of(file.name)
-    return (
-        stem != file.name
-        and stem.lower() not in ("readme", "license", "licence")
-        and not stem.startswith("~$")
-    )
+    return stem != file.name and stem.lower() not in _NOT_DATA and not stem.startswith("~$")
 
 
 def _not_yet_added(

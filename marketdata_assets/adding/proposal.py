@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
@@ -73,6 +73,12 @@ def propose(
     calendar = calendar_over(
         fit.calendar, fit.closed, min(f.first for f in files), max(f.last for f in files)
     )
+    at_close = "stamp" not in given and all(_is_stamped_at_close(file, calendar) for file in files)
+    if at_close and (step := one.step):
+        files = [
+            replace(file, spans={s: (first - step, last - step) for s, (first, last) in file.spans.items()})
+            for file in files
+        ]
     days = _days_by_symbol(files, calendar)
     start, end = min(first for first, _ in days.values()), max(last for _, last in days.values())
     timeframe = timeframe_name(one.step) if one.kind is Kind.CANDLES and one.step else None
@@ -101,12 +107,21 @@ def propose(
         proposal.reasons["timezone"] = "the times have no zone, and fit the trading hours in this one"
     elif one.zoneless:
         proposal.notes.append("The times have no zone and are read as UTC. If they are local, set timezone.")
+    if at_close:
+        proposal.settings["stamp"] = "close"
+        proposal.reasons["stamp"] = "the times run from one bar after the open to the close itself"
     _choose_listed(proposal, files, calendar, days)
     _choose_sparse(proposal, files, calendar)
     _note_unfinished_day(proposal, files, calendar)
     proposal.reasons = {key: why for key, why in proposal.reasons.items() if key not in given}
     proposal.settings |= given
     return proposal
+
+
+def _is_stamped_at_close(file: Surveyed, calendar: Calendar) -> bool:
+    if not file.step or file.step == DAY or not file.spans or calendar.name == ALWAYS_OPEN:
+        return False
+    return file.first - file.step in calendar.hours.opens and file.last in calendar.hours.closes
 
 
 def _days_by_symbol(files: Sequence[Surveyed], calendar: Calendar) -> dict[str, tuple[date, date]]:

@@ -64,7 +64,9 @@ def survey(path: Path, request: ReadRequest, symbol: str | None) -> Surveyed:
         slots = []
         for table in file.batches():
             times = table.column(0).cast(pa.int64()).to_numpy()
-            if file.step == DAY and not table["date"].null_count:
+            # A whole market's daily file has one bar for each symbol, and all at midnight.
+            one_each = file.kind is Kind.CANDLES and not file.step and len(table) > 1
+            if (file.step == DAY or one_each) and not table["date"].null_count:
                 found.dated = True
                 times = table["date"].cast(pa.int32()).to_numpy().astype(np.int64) * DAY
             found.rows += len(table)
@@ -76,7 +78,8 @@ def survey(path: Path, request: ReadRequest, symbol: str | None) -> Surveyed:
                 _note_thinness(found.thinness, table, times, file.step)
         if slots:
             found.slots = np.unique(np.concatenate(slots))
-        found.step, found.zoneless = file.step, file.naive and not file.zone and not found.dated
+        found.step = file.step or (DAY if found.dated else None)
+        found.zoneless = file.naive and not file.zone and not found.dated
     hinted = step_in(path.name) if found.kind is Kind.CANDLES and not request.step else None
     if hinted and found.rows < FEW_BARS and not file.dates_only and (found.step or hinted) % hinted == 0:
         found.step, found.dated = hinted, found.dated and hinted == DAY

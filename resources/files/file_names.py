@@ -14,6 +14,12 @@ _VENDORS = (
     r"^DAT_[A-Z]+_(?P<symbol>[A-Z]+)_",  # HistData
     r"^(?P<symbol>\w+ \d\d-\d\d)\.(Last|Bid|Ask)",  # a futures contract from NinjaTrader
     r"^(?P<symbol>[A-Z0-9_]+)-(\d+(s|m|h|d|w|mo)|trades|aggTrades|bookTicker)\b",  # Binance, freqtrade
+    r"^(?P<symbol>[A-Z0-9]+)_(1440|10080)$",  # Kraken, with the minutes of a bar
+    r"^(?P<symbol>[A-Z]{6})(1|5|15|30|60|240|1440|[MH]\d\d?|Daily)$",  # MetaTrader
+    r"^(?P<symbol>[A-Z0-9]+?)20\d\d-\d\d-\d\d",  # Bybit
+    r"^(?P<symbol>[a-z0-9^-]+)(_us)?_d$",  # Stooq
+    # Asian codes, some of which look like years
+    r"^(?P<symbol>\d{1,6}\.[A-Z]{1,2}(?![A-Za-z])|(?!\d{4}(0[1-9]|1[0-2]))\d{6}$)",
 )
 _NOISE = re.compile(
     r"""(data|dataset|prices?|bars?|candles?|candlesticks?|klines?|ohlcv?t?|(agg)?trades?|quotes?|ticks?|book

@@ -65,7 +65,7 @@ def _fits(layout: Layout, data: Sequence[Sequence[str]]) -> bool:
 def _sense(layout: Layout, data: Sequence[Sequence[str]]) -> float:
     """The share of rows whose prices make sense when read this way."""
     names = [name for name, _ in layout.positions]
-    if layout.kind is Kind.TRADES or len(names) > 7:
+    if layout.kind is Kind.TRADES or len(names) > 8:
         return 1
     verdicts = []
     for cells in data:
@@ -75,6 +75,7 @@ def _sense(layout: Layout, data: Sequence[Sequence[str]]) -> float:
             if bid is not None and ask is not None:
                 verdicts.append(abs(ask - bid) <= 0.1 * abs(ask))
         elif len(bar := [row[n] for n in ("low", "open", "close", "high") if row.get(n) is not None]) == 4:
+            bar.insert(1, row.get("vwap") or bar[0])  # a volume in its place would not lie within the bar
             verdicts.append(bar[0] == min(bar) and bar[-1] == max(bar))  # pyright: ignore[reportArgumentType]
     share = sum(verdicts) / len(verdicts) if verdicts else 1
     return round(share) if layout.kind is Kind.QUOTES else share

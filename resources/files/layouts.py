@@ -16,7 +16,7 @@ SHAPES = {
     "any": r".*",
     "number": r"[-+$]?[\d.,][\d.,\s']*([eE][-+]?\d+)?|null|NaN|",
     "whole": rf"-?\d+([.,]0*)?|\d([.,]\d+)?[eE]\+?\d+|{GROUPED}",
-    "count": r"\d[\d,.\s]{0,8}",
+    "count": r"(\d{1,9}|[1-9]\d{0,2}([,.\s]\d{3}){1,2})([.,]0*)?",
     "zero": r"0([.,]0*)?",
     "flag": r"(?i:true|false)",
     "side": r"(?i:buy|sell|b|s)",
@@ -69,7 +69,7 @@ _DATABENTO = Layout(
 )
 _NINJATRADER = Layout("ninjatrader", TRADES, zone="UTC", file_name=r"\.(Last|Bid|Ask)\b")
 # HistData keeps New York's winter time all year.
-_HISTDATA = Layout("histdata", CANDLES, zone="Etc/GMT+5", file_name=r"DAT_(ASCII|MT)_|HISTDATA")
+_HISTDATA = Layout("histdata", CANDLES, zone="Etc/GMT+5", file_name=r"DAT_(ASCII|MT|NT)_|HISTDATA")
 
 LAYOUTS = (
     Layout(
@@ -118,13 +118,16 @@ LAYOUTS = (
     Layout("polygon", QUOTES, "ticker bid_exchange"),
     Layout("alpaca", TRADES, "t x p s i", {"exchange": "x"}),
     Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
+    Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} vwap volume trade_count:count"),
     Layout("kraken", TRADES, cells="time:seconds price size"),
+    Layout("kraken", TRADES, cells="price size time:seconds side:side -:any -:any trade_id:whole"),
     Layout("kraken", TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
     Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
     Layout("metatrader", CANDLES, "date tickvol", cells=f"date:date time:clock {_OHLC} volume - -"),
     Layout("metatrader", CANDLES, cells=f"date:date time:clock {_OHLC} volume"),
     Layout("metatrader", CANDLES, cells=f"time:moment {_OHLC} volume:count -:count", fallback=True),
     Layout("metatrader", QUOTES, "date time bid ask last volume"),
+    Layout("metatrader", QUOTES, "time_msc bid ask flags"),
     Layout("truefx", QUOTES, cells="symbol:pair time:moment bid ask", zone="UTC"),
     *(Layout("dukascopy", kind, "gmt_time", date_order="dmy") for kind in (CANDLES, QUOTES)),
     replace(_NINJATRADER, kind=CANDLES, cells=f"time:packed {_OHLC} volume", stamped_at_close=True),
@@ -135,6 +138,8 @@ LAYOUTS = (
     replace(_HISTDATA, cells=f"time:packed {_OHLC} volume:zero"),
     replace(_HISTDATA, cells=f"date:date time:clock {_OHLC} volume:zero", fallback=True),
     replace(_HISTDATA, kind=QUOTES, cells="time:packed bid ask -:zero"),
+    replace(_HISTDATA, kind=TRADES, cells="time:packed price size:zero"),
+    Layout("baostock", CANDLES, "date time code adjustflag", zone="Asia/Shanghai", stamped_at_close=True),
     Layout("nasdaq", CANDLES, "date close/last", date_order="mdy"),
     Layout("yahoo", CANDLES, "date adj_close"),
     Layout("tushare", CANDLES, "ts_code trade_date"),

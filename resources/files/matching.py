@@ -73,7 +73,7 @@ def _by_position(
         return None  # a header that was not understood may say that the order is another
     if not (layout := headerless_layout(head[first:], kinds, options.layout, file_name)):
         return None
-    fields = {field: at for at, (field, _) in enumerate(layout.positions) if field != "-"}
+    fields = {field: at for at, (field, _) in enumerate(layout.positions) if field in NAMES[layout.kind]}
     fields = {field: at for field, at in fields.items() if field not in (options.columns or {})}
     fields |= _own(layout.kind, given)
     return (
@@ -94,10 +94,7 @@ def _by_header(head: Sequence[Row], at: int, kinds: list[Kind], options: FileOpt
     header = head[at].cells
     first = _first_below(head, at)
     data = [row.cells + [""] * (len(header) - len(row.cells)) for row in head[first:]]
-    # yfinance puts the tickers in a row of their own, above or below the names.
-    beside = [head[n].cells for n in (at - 1, at + 1) if 0 <= n < len(head)]
-    tickers = next((cells for cells in beside if folded(cells[0]) == "ticker"), None)
-    if tickers and folded(header[0]) == "price" and len(tickers) == len(header):
+    if tickers := _tickers_beside(head, at):
         return _wide(head, at, tickers, options) if Kind.CANDLES in kinds else None
     found = []
     for kind in kinds:
@@ -117,6 +114,21 @@ def _by_header(head: Sequence[Row], at: int, kinds: list[Kind], options: FileOpt
         found.reverse()
     _refuse_twins(found[0], data, options, head[at].line)
     return found[0]
+
+
+def _tickers_beside(head: Sequence[Row], at: int) -> Sequence[str] | None:
+    """yfinance puts the tickers in a row of their own, above or below the names. It may have no label."""
+    names = [folded(name) for name in head[at].cells]
+    for cells in (head[n].cells for n in (at - 1, at + 1) if 0 <= n < len(head)):
+        if len(cells) != len(names) or "close" not in names:
+            continue
+        if folded(cells[0]) == "ticker" and names[0] == "price":
+            return cells
+        # A row of units differs from it in that no two closes stand under different words.
+        closes = {cell for cell, name in zip(cells, names, strict=True) if name == "close"}
+        if not cells[0] and len(closes) > 1 and all(cells.count(ticker) >= 4 for ticker in closes):
+            return cells
+    return None
 
 
 def _named_width(header: Sequence[str], data: Sequence[Sequence[str]]) -> int:
@@ -224,6 +236,10 @@ def _settle_times(
             if index and re.fullmatch(SHAPES["moment"], sample(at)):
                 fields["date"] = at
                 break
+    if "time" in fields and "date" in fields and "time" not in given and is_clock(fields["time"]):
+        clocks = {clock for cells in data for clock in re.findall(r"\d\d?:\d\d", cells[fields["date"]])[:1]}
+        if len(clocks) > 2:  # the dates have times of their own, and this column only repeats a part
+            del fields["time"]
     if "time" in fields and "date" in fields and not is_clock(fields["time"]):
         del fields[
             "time" if "time" not in given and ("date" in given or not sample(fields["time"])) else "date"
@@ -247,10 +263,11 @@ def _refuse_twins(match: Match, data: Sequence[Sequence[str]], options: FileOpti
 
 def _wide(head: Sequence[Row], at: int, tickers: Sequence[str], options: FileOptions) -> Match | None:
     layout, header = Layout("yfinance", Kind.CANDLES), ["Date", *head[at].cells[1:]]
+    dates = int(folded(header[1]) in _WIDE_LABELS)  # row numbers may stand before them
     places: dict[str, list[int]] = {}
     for column, ticker in enumerate(tickers):
         if column and ticker:
-            places.setdefault(ticker, [0]).append(column)
+            places.setdefault(ticker, [dates]).append(column)
     symbols = {}
     for ticker, columns in places.items():
         fields = _fields([header[column] for column in columns], [], layout, options)
@@ -259,9 +276,8 @@ def _wide(head: Sequence[Row], at: int, tickers: Sequence[str], options: FileOpt
         symbols[ticker] = {field: columns[place] for field, place in fields.items()}
     if not symbols:
         return None
-    first = next(
-        (n for n in range(at + 1, len(head)) if folded(head[n].cells[0]) not in _WIDE_LABELS), len(head)
-    )
+    below = (n for n in range(at + 1, len(head)) if head[n].cells is not tickers)
+    first = next((n for n in below if folded(head[n].cells[0]) not in _WIDE_LABELS), len(head))
     return Match(layout, tuple(header), len(header), first, next(iter(symbols.values())), symbols)
 
 

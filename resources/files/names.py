@@ -16,7 +16,7 @@ def folded(name: str) -> str:
     """A header without its case, spaces, punctuation or unit: `Close (USD)` and `<CLOSE>` are `close`."""
     name = unicodedata.normalize("NFKC", name).casefold()
     # What is in brackets is dropped, unless it makes the column another one.
-    name = re.sub(r"(?<=.)[(\[](?![^)\]]*(adj|prev|%|复权|수정))[^)\]]*[)\]]", "", name)
+    name = re.sub(r"(?<=.)[(\[](?![^)\]]*(adj|prev|%|复权|수정)|currency\))[^)\]]*[)\]]", "", name)
     return re.sub(r"[\W_]", "", _AFFIXES.sub("", name.strip()).replace("%", "percent"))
 
 
@@ -29,7 +29,7 @@ _TIME = """
     timestamp datetime date_and_time time_stamp unix unix_timestamp unix_time epoch ts gmt_time utc_time
     time_utc timestamp_utc datetime_utc utc local_time time trade_time created_time created_at t
     일시 시간 시각 체결시간 체결시각 时间 時間 日期时间 交易时间 成交时间 日時 時刻 время дата_и_время
-    zeit uhrzeit zeitstempel heure hora
+    zeit uhrzeit zeitstempel heure hora czas rate_date_time minute hour
 """
 _SHARED = _table(
     date="""
@@ -41,7 +41,7 @@ _SHARED = _table(
         stock_code contract 종목코드 티커 股票代码 证券代码 代码 證券代號 銘柄コード コード тикер код name
     """,
 )
-_VOLUME = "거래량 成交量 成交股數 出来高 объём объем volumen"
+_VOLUME = "거래량 成交量 成交股數 出来高 объём объем volumen wolumen"
 
 NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
     Kind.CANDLES: _SHARED
@@ -53,29 +53,31 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         close_time="close_time time_close end_time time_period_end",
         open="""
             open open_price opening_price price_open px_open o 시가 开盘 开盘价 開盤 開盤價 始値
-            откр открытие цена_открытия eröffnung eröffnungskurs erster ouverture apertura abertura
+            откр открытие цена_открытия eröffnung eröffnungskurs erster ouverture apertura abertura otwarcie
+            오픈
         """,
         high="""
             high high_price highest_price price_high px_high h 고가 最高 最高价 最高價 高 高値
-            макс максимум максимальная_цена hoch höchstkurs plus_haut máximo máxima
+            макс максимум максимальная_цена hoch höchstkurs plus_haut máximo máxima najwyzszy
         """,
         low="""
             low low_price lowest_price price_low px_low l 저가 最低 最低价 最低價 低 安値
-            мин минимум минимальная_цена tief tiefstkurs plus_bas mínimo mínima
+            мин минимум минимальная_цена tief tiefstkurs plus_bas mínimo mínima najnizszy
         """,
         close="""
             close close_price closing_price price_close close/last px_last c 종가 收盘 收盘价 收盤 收盤價 終値
             закр закрытие цена_закрытия schluss schlusskurs clôture cierre fechamento
-            last last_price latest trade_price price 현재가 цена zuletzt dernier último
+            zamkniecie last last_price latest trade_price price 현재가 цена zuletzt dernier último
         """,
         volume=f"""
             volume tickvol tick_volume vol base_volume volume_traded total_volume shares_traded
-            total_traded_quantity v 交易量 {_VOLUME}
+            total_traded_quantity tottrdqty ttl_trd_qnty no_of_shares volume_from candle_acc_trade_volume
+            v 交易量 总手 {_VOLUME}
         """,
         adj_close="""
             adj_close adjusted_close close_adj close_adjusted adjusted 수정종가 调整后收盘价 調整後終値
         """,
-        quote_volume="quote_volume quote_asset_volume",
+        quote_volume="quote_volume quote_asset_volume volume_currency volume_to",
         trade_count="trade_count count number_of_trades num_trades no_of_trades trades transactions n",
         taker_buy_volume="taker_buy_volume taker_buy_base_volume taker_buy_base_asset_volume taker_buy_base",
     ),
@@ -98,9 +100,13 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         time=f"""
             received_at local_timestamp event_time ts_recv sip_timestamp {_TIME} ts_event transaction_time
         """,
-        bid="bid bid_price best_bid_price best_bid bid_px bid_px_00 bid1 bp 매수호가 买价 买一价 покупка",
+        bid="""
+            bid bid_price best_bid_price best_bid bid_px bid_px_00 bid1 bp rate_bid
+            매수호가 买价 买一价 покупка
+        """,
         ask="""
-            ask ask_price best_ask_price best_ask ask_px ask_px_00 ask1 offer ap 매도호가 卖价 卖一价 продажа
+            ask ask_price best_ask_price best_ask ask_px ask_px_00 ask1 offer ap rate_ask
+            매도호가 卖价 卖一价 продажа
         """,
         bid_size="""
             bid_size bid_qty best_bid_qty best_bid_size bid_quantity bid_amount bid_volume bid_vol bid_sz

@@ -155,6 +155,7 @@ def _from_parts(parts: dict[str, Any]) -> Stamps:
 
 
 def _parted(column: Any, date_order: Callable[[], str | None]) -> Stamps:
+    column = pc.replace_substring_regex(column, r" (\d\d?)[- ]?([AP]M)$", r" \1:00\2")  # as in 08-PM
     parts = parts_of(column, PARTED)
     unsettled = ~np.logical_or.reduce(evident_places(parts))
     order = date_order() if unsettled.any() else "ymd"

@@ -24,6 +24,12 @@ from resources.times import DAY
 _ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
 _zone_names = cache(available_timezones)
 _ZONES_IN_HEADERS = {"utc": "UTC", "gmt": "UTC", "eet": "EET", "cet": "CET", "et": "America/New_York"}
+_ZONES_IN_HEADERS |= {
+    "jst": "Asia/Tokyo",
+    "kst": "Asia/Seoul",
+    "hkt": "Asia/Hong_Kong",
+    "msk": "Europe/Moscow",
+}
 
 
 class Times(NamedTuple):
@@ -45,7 +51,7 @@ def _zone_of_header(name: str) -> str | None:
         return named
     if hours := re.search(r"(?:UTC|GMT) ?([-+]\d\d?)(?::?00)?(?![\d:.])", name):
         return _zone_named_in(f"Etc/GMT{-int(hours[1]):+}")  # these zones count westwards
-    short = re.search(r"(?<![a-z])(utc|gmt|eet|cet|et)(?![a-z]| ?[-+]\d)", name.lower())
+    short = re.search(rf"(?<![a-z])({'|'.join(_ZONES_IN_HEADERS)})(?![a-z]| ?[-+]\d)", name.lower())
     return _ZONES_IN_HEADERS[short[1]] if short else None
 
 

@@ -21,6 +21,8 @@ _SIDES = {
     **dict.fromkeys(("sell", "s", "seller", "sold", "-1", "매도", "卖", "卖出", "卖盘", "продажа"), "sell"),
     **dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *numbers.NOTHING.to_pylist())),
 }
+# '000001 and ="000001" keep a spreadsheet from dropping the zeros.
+_KEPT_AS_TEXT = r"""^(?:'|=")(\d+)"?$"""
 # The side is the taker's, so a buyer who made the market met a seller.
 _BUYER_IS_MAKER = {
     **dict.fromkeys(("true", "t", "1", "yes", "wahr", "vrai", "истина"), "sell"),
@@ -97,7 +99,9 @@ class Values:
         if field not in PRICES or not self.match.layout.fixed_point or column.null_count == len(column):
             return column
         if self.fixed_point is None:
-            self.fixed_point = pc.all(pc.match_substring_regex(column, r"^(-?\d{6,}|0)$")).as_py()
+            # A real price may be whole and have six digits, and an option's billionths may have fewer.
+            whole, long = (pc.match_substring_regex(column, p) for p in (r"^-?\d+$", r"\d{7}|^0$"))
+            self.fixed_point = pc.all(whole).as_py() and pc.any(long).as_py()
         return numbers.shifted(column, self.match.layout.fixed_point) if self.fixed_point else column
 
 
@@ -151,6 +155,8 @@ def _symbols(column: Any) -> Any:
     if not pc.all(pc.match_substring_regex(distinct, r"^[^\x00-\x1f\x{fffd}]{1,200}$")).as_py():
         refuse_any(pc.equal(column, ""), "is empty, but a record needs a symbol. Mend the line.")
         _refuse_garbled(column)
+    if pc.any(pc.match_substring_regex(distinct, _KEPT_AS_TEXT)).as_py():
+        return pc.replace_substring_regex(column, _KEPT_AS_TEXT, r"\1")
     return column
 
 

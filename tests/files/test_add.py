@@ -43,6 +43,13 @@ def minutes(day, first, last):
         *(("1000SHIBUSDT-1m-2024-01.zip", "1000SHIBUSDT"), ("2024-01-02_BTC-USD_trades.csv", "BTC-USD")),
         *(("BINANCE_BTCUSDT, 60.csv", "BTCUSDT"), ("EURUSD_H1_201901020000.csv", "EURUSD")),
         *(("my_AAPL (1).csv", "AAPL"), ("trades.csv", None), ("2024-01-02.csv", None), ("part2.csv", None)),
+        *(("XBTUSD_1440.csv", "XBTUSD"), ("EURUSD60.csv", "EURUSD"), ("BTCUSDT2024-01-02.csv", "BTCUSDT")),
+        *(
+            ("2020.HK.csv", "2020.HK"),
+            ("207940.csv", "207940"),
+            ("202401.csv", None),
+            ("spy_us_d.csv", "spy"),
+        ),
     ],
 )
 def test_the_symbol_in_a_name(name, symbol):
@@ -77,6 +84,23 @@ def test_a_symbol_that_only_stops_early_is_not_taken_for_delisted(project, add):
     project.write("d/B.csv", bars(*DAYS[:-2]))
     add("d")
     assert holes(project, "d_1d") == [("B", "2024-01-25T05:00:00Z")]
+
+
+def test_bars_that_end_at_the_close_itself_are_stamped_at_the_close(project, add):
+    project.write("A.csv", bars(*(time for day in DAYS[:3] for time in minutes(day, "09:35", "16:00"))))
+    feed = add("A.csv")["a_5m"]
+    assert (feed["stamp"], feed["timezone"], feed.get("listed")) == ("close", "America/New_York", None)
+    assert holes(project, "a_5m") == []
+
+
+def test_a_whole_markets_file_for_each_day_beside_a_vendors_notes(project, add):
+    for day in DAYS:
+        midnight = pd.Timestamp(day, tz="America/New_York").value
+        rows = "".join(f"{symbol},2,4,1,3,{midnight}\n" for symbol in "AB")
+        project.write(f"d/{day}.csv", f"ticker,open,high,low,close,window_start\n{rows}")
+    project.write("d/metadata.json", '{"version": 1}')
+    assert add("d")["d_1d"]["calendar"] == "XNYS"
+    assert holes(project, "d_1d") == []
 
 
 def test_only_the_given_files_are_matched(project, add):

@@ -229,6 +229,95 @@ trade_id/交易id,side/交易方向,size/数量,price/价格,created_time/成交
 5,buy,3,12.5,1704205800123
 = {T}.123Z 12.5 3 buy 5
 
+yfinance_unlabelled.csv
+,Close,Close,High,High,Low,Low,Open,Open
+,A,B,A,B,A,B,A,B
+Date,,,,,,,,
+2024-01-02,12,22,13,23,9,19,10,20
+= A 2024-01-02 10 13 9 12
+= B 2024-01-02 20 23 19 22
+
+yfinance_numbered.csv
+Price,Date,Close,High,Low,Open,Volume
+Ticker,,A,A,A,A,A
+0,2024-01-02,12,13,9,10,500
+= A {DAILY}
+
+databento_whole_prices.csv
+ts_event,rtype,instrument_id,open,high,low,close,volume,symbol
+{T}Z,33,17,101000,101300,100900,101200,5,BTCH4
+= BTCH4 {T}Z 101000 101300 100900 101200 5
+
+databento_tiny_prices.csv
+ts_event,rtype,instrument_id,price,size
+{T}Z,0,17,5000,1
+{T}Z,0,18,7000000,1
+= 17 {T}Z 0.000005000 1
+= 18 {T}Z 0.007000000 1
+
+kraken_bars.json
+{{"error": [], "result": {{"XY": [[1704205800, "10", "13", "9", "12", "11", "500", 7]], "last": 1}}}}
+= {MINUTE} 7
+
+kraken_trades.json
+{{"error": [], "result": {{"XY": [["12.5", "3", 1704205800.25, "s", "m", "", 5]], "last": "1"}}}}
+= {T}.250Z 12.5 3 sell 5
+
+mt5_saved_ticks.csv
+time,bid,ask,last,volume,time_msc,flags
+1704205800,1.1,1.2,0,0,1704205800123,6
+= {T}.123Z 1.1 1.2
+
+DAT_NT_EURUSD_T_LAST_202401.csv
+20240102 093000;1.10351;0
+= EURUSD {T}Z 1.10351 0
+
+baostock_minutes.csv
+date,time,code,open,high,low,close,volume,adjustflag
+2024-01-02,20240102093500000,sh.600000,10,13,9,12,500,3
+2024-01-02,20240102094000000,sh.600000,12,14,11,13,400,3
+= sh.600000 2024-01-02T01:30:00Z 10 13 9 12 500
+= sh.600000 2024-01-02T01:35:00Z 12 14 11 13 400
+
+netease.csv
+日期,股票代码,收盘价,最高价,最低价,开盘价,成交量
+2024-01-02,'000001,12,13,9,10,500
+= 000001 {DAILY}
+
+stooq.csv
+Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen
+2024-01-02,10,13,9,12,500
+= {DAILY}
+
+bitstamp.csv
+Timestamp,Open,High,Low,Close,Volume_(BTC),Volume_(Currency)
+1704205800,10,13,9,12,500,6000
+= {MINUTE} 6000
+
+bare_hours.csv
+Date,Open,High,Low,Close,Volume From,Volume To
+2024-01-02 02-PM,10,13,9,12,500,6000
+= 2024-01-02T14:00:00Z 10 13 9 12 500 6000
+
+seoul.csv
+Time (KST),Open,High,Low,Close,Volume
+2024-01-02 23:30,10,13,9,12,500
+= {MINUTE}
+
+minute_column.csv
+date,minute,open,high,low,close,volume
+2024-01-02,14:30,10,13,9,12,500
+= {MINUTE}
+
+derived_hour.csv
+date,hour,price,size
+2024-01-02 14:30,14,1,1
+2024-01-02 14:31,14,2,1
+2024-01-02 14:32,14,3,1
+= {T}Z 1 1
+= 2024-01-02T14:31:00Z 2 1
+= 2024-01-02T14:32:00Z 3 1
+
 alpaca.json
 {{"bars": {{"A": [{{"t": "{T}Z", "o": 10, "h": 13, "l": 9, "c": 12, "v": 500, "n": 7}}]}}, "next": null}}
 = A {MINUTE} 7
@@ -300,6 +389,11 @@ def test_no_header_and_two_layouts_that_fit(save):
     assert 'layout = "ninjatrader"' in str(refusal(path))
     assert brief(path, layout="ninjatrader")[0].startswith(f"{T}Z")
     assert brief(path, layout="histdata")[0].startswith("2024-01-02T19:31:00Z")
+
+
+@pytest.mark.parametrize("line", ["2024-01-02,10,13,9,12,11.5,500", "1704205800,10,13,9,12,500,6000,7"])
+def test_with_no_header_another_number_is_not_taken_for_the_volume(save, line):
+    assert "do not fit any known layout" in str(refusal(save(f"{line}\n")))
 
 
 def test_a_header_that_is_not_understood_is_not_taken_for_a_title(save):
