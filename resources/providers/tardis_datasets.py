@@ -101,6 +101,7 @@ class _Files:
         self._folder, self._spool = folder, Spool(folder)
         self._outcomes: dict[int, str | ProviderError | None] = {}
         self._denied: Refused | None = None
+        self._out_of_range: set[int] = set()
 
     def day(self, span: Span) -> Iterator[Answer]:
         tardis, midnight = self._tardis, span.start // DAY * DAY
@@ -117,6 +118,9 @@ class _Files:
             if isinstance(outcome, ProviderError) and (day == midnight or not isinstance(outcome, Refused)):
                 raise outcome
         if own is None:
+            # availableTo may name the first day without data. Later days are exported, so it is not late.
+            if midnight in self._out_of_range and midnight + DAY == self._available.end:
+                yield Answer(span, absent="not_listed")
             return
         exchange, following = tardis.exchange, midnight + DAY
         ends_known = not trades or not records or following >= self._available.end
@@ -151,6 +155,8 @@ class _Files:
         try:
             has_rows = http.retrying(lambda: _save(http, url, path))
         except Refused as error:
+            if error.code == _OUT_OF_RANGE:
+                self._out_of_range.add(midnight)
             if error.status == 404 or error.code == _OUT_OF_RANGE:  # either may mean "not yet"
                 return None
             if error.status in (401, 403) and tardis.keyless and self._span.start <= midnight:

@@ -109,3 +109,12 @@ def test_time_before_tardis_covered_the_exchange_is_beyond_history(project, tard
 def test_a_mistyped_name_is_an_error(project, tardis, settings, message):
     tardis.feed(**settings)
     assert message in failure(project)
+
+
+def test_the_day_that_a_symbols_range_ends_on_is_settled_if_tardis_says_it_is_outside(project, tardis):
+    tardis.feed(end="2024-01-03")
+    tardis.symbols[0] = tardis.symbol("BTCUSDT", "2019-11-17", "2024-01-02")
+    tardis.publish_trades("2024-01-01", noon("2024-01-01", 1))
+    tardis.fail("2024/01/02", Reply({"code": 140, "message": "Requested dataset is not available."}, 400))
+    load(project)
+    assert (ids(project), gaps(project)) == ([1], [("01-02T00:00", "01-04T00:00", "not_listed")])

@@ -163,3 +163,18 @@ def test_a_tick_that_its_source_changed_stays_and_is_noted(mixed):
 def test_the_manifest_counts_days_that_rest_on_presence_alone(mixed):
     feeds = mixed.store.plan(["trades", "bars"], **DAY).manifest["feeds"]
     assert (feeds["trades"]["proof"]["presence"], feeds["trades"]["records"]) == (1, 2)
+
+
+def test_a_missing_daily_bar_counts_though_the_range_ends_before_its_session_opens(market):
+    tokyo = {"timeframe": '"1d"', "sparse": "false", "calendar": '"XTKS"'}
+    market.add(
+        "bars",
+        "candles",
+        [bar("2024-01-10"), bar("2024-01-12")],
+        start="2024-01-10",
+        end="2024-01-12",
+        **tokyo,
+    )
+    assert market.plan(start="2024-01-12", end="2024-01-12T00:00:00Z").records == 1
+    with pytest.raises(IncompletePlanError, match="from 2024-01-10T15:00:00Z"):
+        market.plan(start="2024-01-10", end="2024-01-11T00:00:00Z")
