@@ -80,10 +80,10 @@ def write_new(connection: Connection, load: Load) -> bool:
         "feed": load.feed,
         "symbol": load.symbol,
         "load_id": load.id,
-        "fetched_at": format_time(load.fetched_at),
+        "fetched_at": to_datetime(load.fetched_at),
     }
     if load.kind is Kind.CANDLES:
-        same["observed_at"] = format_time(load.observed_at)
+        same["observed_at"] = to_datetime(load.observed_at)
 
     def completed(rows: pa.Table) -> pa.Table:
         for name, value in same.items():
@@ -92,7 +92,8 @@ def write_new(connection: Connection, load: Load) -> bool:
 
     try:
         with connection.transaction():
-            copy_in(connection, load.table, [*stored_columns(load.kind), *same], map(completed, load.rows()))
+            columns = [*stored_columns(load.kind), *same]
+            copy_in(connection, load.table, columns, map(completed, load.rows()), load.kind.decimals)
     except psycopg.errors.UniqueViolation:
         return False
     return True
@@ -104,11 +105,17 @@ def write_merging(connection: Connection, load: Load) -> list[Finding]:
     connection.execute(
         sql.SQL(
             """CREATE TEMP TABLE IF NOT EXISTS {} ON COMMIT DELETE ROWS AS
-            SELECT 0::bigint AS position, 0 AS source, 0::bigint AS rank, {} FROM {} WITH NO DATA;
+            SELECT 0::bigint AS position, 0::bigint AS source, 0::bigint AS rank, {} FROM {} WITH NO DATA;
             SET LOCAL enable_nestloop = off; SET LOCAL jit = off; SET LOCAL work_mem = '128MB'"""
         ).format(stage, names(columns), sql.Identifier("ods", f"{load.kind}_default"))
     )
-    copy_in(connection, stage, ["position", "source", "rank", *columns], _positioned(load.rows()))
+    copy_in(
+        connection,
+        stage,
+        ["position", "source", "rank", *columns],
+        _positioned(load.rows()),
+        load.kind.decimals,
+    )
     outcomes = connection.execute(
         _merge_statement(load, stage),
         {
