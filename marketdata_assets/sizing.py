@@ -14,7 +14,7 @@ from resources.settings.model import Settings
 from resources.times import DAY
 
 # In ODS and DWD together, with their indexes.
-_BYTES_PER_ROW = {Kind.CANDLES: 580, Kind.TRADES: 470, Kind.QUOTES: 480}
+_BYTES_PER_ROW = {Kind.CANDLES: 500, Kind.TRADES: 410, Kind.QUOTES: 420}
 _LARGE = 100_000_000
 
 

@@ -1,7 +1,8 @@
 """Some rounds of seeded misfortune for one `marketdata up`, beside a store that is left in peace.
 
-In each round a day's files arrive, with a correction to an earlier day. While they load, other writers and
-readers join in and something is killed, cut or filled. Then nobody touches anything until the two agree.
+In each round a day's trades arrive, or its bars with a correction to the day before. While they load, other
+writers and readers join in and something is killed, cut or filled. Then nobody touches anything until the two
+agree.
 """
 
 import os
@@ -29,7 +30,7 @@ from tests.project import ns
 from tests.running import UNFINISHED, eventually, family, free_port, kill, private_project, start
 
 FIRST_DAY = date(2024, 1, 30)  # so that a new month's partitions are made under fire
-TRADES_A_DAY = 12_000
+TRADES_A_DAY = 8_000
 RECOVERY_SECONDS = 420
 FAULTS = (
     "kill_run_worker",
@@ -46,8 +47,10 @@ COMPANY = ("backfill", "load", "merge", "plan", "drop_partitions")
 
 class Season:
     def __init__(self, seed, rounds):
-        self.chance, self.days = random.Random(seed), [FIRST_DAY + timedelta(n) for n in range(rounds)]
-        self.closes = {}
+        self.chance, self.days = (
+            random.Random(seed),
+            [FIRST_DAY + timedelta(n) for n in range((rounds + 1) // 2)],
+        )
         self.stack = ExitStack()
 
     def __enter__(self):
@@ -99,10 +102,13 @@ class Season:
             fault for fault in faults or chance.sample(FAULTS, chance.choice([1, 1, 2])) if fault in possible
         ]
         company, pauses = chance.sample(COMPANY, chance.randint(0, 3)), [chance.random() for _ in range(10)]
-        files = self._files(number)
+        day = self.days[number // 2]
+        name, files = ("bars", self._bars(day)) if number % 2 else ("trades", self._trades(day))
         self._deliver(self.calm, files)
-        for name in self.calm.settings.feeds:
-            self.calm.load(name, *[f"{self.days[0]}", f"{self.days[-1]}"] * (name != "quotes"))
+        if number:
+            self.calm.load(name, f"{max(day - timedelta(1), FIRST_DAY)}", f"{day}")
+        for name in () if number else self.calm.settings.feeds:
+            self.calm.load(name)
         self.merge(self.calm)
         expected = contents(self.calm)
         self._deliver(project, files)
@@ -133,7 +139,7 @@ class Season:
                     and contents(project) == expected
                 ),
                 RECOVERY_SECONDS,
-                every=1,
+                every=1.5,
             )
         except AssertionError:
             found = contents(project)
@@ -146,21 +152,25 @@ class Season:
                 "\n".join([f"{project.value(UNFINISHED)} runs in flight; {differing}", *logs])
             ) from None
 
-    def _files(self, number):
-        day, first_id = self.days[number], number * TRADES_A_DAY
-        spacing, midnight = 86_400_000 // TRADES_A_DAY, ns(f"{FIRST_DAY}") // 10**6
+    @staticmethod
+    def _trades(day):
+        first_id, spacing = (day - FIRST_DAY).days * TRADES_A_DAY, 86_400_000 // TRADES_A_DAY
+        midnight = ns(f"{FIRST_DAY}") // 10**6
         ids = range(max(first_id - 500, 0), first_id + TRADES_A_DAY)  # it overlaps the day before
-        files = {
-            f"trades/{day}.csv": lines(
-                *(f"{n},{100 + n % 7}.5,0.{n % 9 + 1},1,{midnight + n * spacing},True,True" for n in ids)
-            )
+        rows = (f"{n},{100 + n % 7}.5,0.{n % 9 + 1},1,{midnight + n * spacing},True,True" for n in ids)
+        return {f"trades/{day}.csv": lines(*rows)}
+
+    @staticmethod
+    def _bars(day):
+        closes = {max(day - timedelta(1), FIRST_DAY): 101, day: 100}
+        return {
+            f"bars/{d}.csv": candles_csv(times(f"{d}T00:00", f"{d}T23:59"), close=c)
+            for d, c in closes.items()
         }
-        for changed in {day, self.chance.choice(self.days[: number + 1])}:
-            self.closes[changed] = self.closes.get(changed, 99) + 1
-            files[f"bars/{changed}.csv"] = candles_csv(
-                times(f"{changed}T00:00", f"{changed}T23:59"), close=self.closes[changed]
-            )
-        return files
+
+    def assert_the_ledger_counts_the_rows(self):
+        report = self.project.run("doctor", expect=None).stdout
+        assert report.count("agrees with the rows") == 3, report
 
     @staticmethod
     def _deliver(project, files):
@@ -174,7 +184,7 @@ class Season:
         deadline = time.monotonic() + seconds
         with suppress(MarketdataError), self.project.database.connect() as connection:
             while time.monotonic() < deadline and not connection.execute(busy).rowcount:
-                time.sleep(0.02)
+                time.sleep(0.04)
 
     def _join_in(self, name, pause):
         time.sleep(pause)

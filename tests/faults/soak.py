@@ -1,7 +1,6 @@
 """`make soak`: many rounds of `season`, a few seasons at a time."""
 
 import argparse
-import os
 import sys
 import time
 import traceback
@@ -11,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from tests.faults.season import Season
 from tests.project import clear_environment
 
-ROUNDS_A_SEASON = 10
+ROUNDS_A_SEASON = 20
 
 
 def play_season(seed, rounds):
@@ -25,7 +24,7 @@ def play_season(seed, rounds):
                     f"seed {seed} round {number}: {', '.join(befell[-1])} ({time.monotonic() - began:.0f} s)",
                     flush=True,
                 )
-            assert "agrees with the rows" in (report := season.project.run("doctor").stdout), report
+            season.assert_the_ledger_counts_the_rows()
     except Exception:
         print(f"seed {seed} round {len(befell)} FAILED\n{traceback.format_exc()}", flush=True)
         del befell[rounds - 1 :]
@@ -36,7 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1, help="of the first season; the next ones count on")
-    parser.add_argument("--at-once", type=int, default=2 * (os.cpu_count() or 1))
+    parser.add_argument("--at-once", type=int, default=5)
     given = parser.parse_args()
     clear_environment()
     sizes = [min(ROUNDS_A_SEASON, given.rounds - done) for done in range(0, given.rounds, ROUNDS_A_SEASON)]

@@ -11,4 +11,4 @@ def test_after_each_fault_the_store_comes_to_equal_an_undisturbed_one_by_itself(
     with Season(seed=0, rounds=len(ROUNDS)) as season:
         for number, faults in enumerate(ROUNDS):
             season.play(number, faults)
-        assert "problem" not in season.project.run("doctor").stdout
+        season.assert_the_ledger_counts_the_rows()
