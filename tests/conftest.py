@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import tempfile
 import uuid
 from pathlib import Path
@@ -16,6 +17,8 @@ from tests.project import Project, clear_environment
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
 clear_environment()
+# Under `make test &` it is ignored, and the servers that tests start would inherit that and not stop.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

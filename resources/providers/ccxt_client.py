@@ -51,8 +51,9 @@ class CcxtClient:
                 lasting=isinstance(error, ccxt.ExchangeError),
             ) from error
 
-    def _note_cost(self, cost: float | None = None) -> None:
-        self._cost = self.exchange.rateLimit * (1 if cost is None else cost) / 1000
+    def _note_cost(self, cost: float | str | None = None) -> None:
+        """Some versions pass it through `number`, which makes it text."""
+        self._cost = self.exchange.rateLimit * (1 if cost is None else float(cost)) / 1000
 
     def _fetch(self, url: str, method: str = "GET", headers: Any = None, body: str | None = None) -> Any:
         def read(reply: Any) -> Any:
