@@ -129,12 +129,20 @@ class Season:
         )
         return [*faults, *company]
 
+    def _is_up(self):
+        """Struck while it starts, `up` exits with the error, and a service manager would start it again."""
+        if self.up.poll() == MarketdataError.exit_status:
+            print("up could not start, and is started again", flush=True)
+            self.up = start(self.project, "up", "--port", self.port)
+        return self.up.poll() is None
+
     def _await_agreement(self, expected):
         project, ledger = self.project, {key: value for key, value in expected.items() if "." not in key}
         try:
             eventually(
                 lambda: (
-                    project.value(UNFINISHED) == 0
+                    self._is_up()
+                    and project.value(UNFINISHED) == 0
                     and ledger_state(project) == ledger
                     and contents(project) == expected
                 ),
