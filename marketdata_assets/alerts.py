@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 from collections.abc import Callable, Mapping
 
 from marketdata_assets.freshness.picture import Picture
@@ -17,7 +18,7 @@ _LINES = 10
 
 def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
     """By a key that stays the same for as long as each lasts."""
-    found = {"error": f"error: {error}"} if (error := picture.observation.error) else {}
+    found = _errors(picture, told)
     for gap in picture.owed:
         start, end = map(format_time, gap.span)
         if (
@@ -29,6 +30,29 @@ def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
         elif gap.state is State.EXHAUSTED or f"{gap.symbol} {start}" in told:
             found[f"{gap.symbol} {start}"] = f"exhausted gap: {gap.symbol} from {start} to {end}"
     return found
+
+
+def _errors(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
+    """One for each kind of cause, so that an old error hides no new one, and an outage is told once.
+
+    A failure that was told lasts while its symbol fails at all, or any symbol fails in that way.
+    """
+    texts = [*picture.problems, *filter(None, [picture.calendar_problem])]
+    found = {_kind_of(text): f"error: {text}" for text in texts}
+    failures = [gap for gap in picture.owed if gap.reason is Reason.FETCH_FAILED and gap.note not in texts]
+    told_of = {
+        text.partition(": ")[2].partition(": ")[0]: key
+        for key, text in told.items()
+        if key.startswith("error ")
+    }
+    for gap in failures:
+        key = told_of.get(gap.symbol) or _kind_of(gap.note.replace(gap.symbol, ""))
+        found.setdefault(key, told.get(key, f"error: {gap.symbol}: {gap.note}"))
+    return found
+
+
+def _kind_of(cause: str) -> str:
+    return "error " + re.sub(r"\d+", "", cause)
 
 
 def send_alerts(connection: Connection, picture: Picture, warn: Callable[[str], None]) -> None:

@@ -8,13 +8,14 @@ import dagster as dg
 
 from dwd_assets.assets import build_dwd_assets
 from dwd_assets.sensor import build_dwd_sensor
+from marketdata_assets.instance import SOUND_SETTINGS_VARIABLE
 from marketdata_assets.wiring.assets import Progress, build_ods_asset
 from marketdata_assets.wiring.sensors import build_ods_sensors
 from marketdata_assets.wiring.upkeep import BROKER_VARIABLE, build_upkeep_sensor
 from replay.op import build_replay_definitions
 from resources.orchestration.internals import accepting_previews
 from resources.postgres.database import Database
-from resources.settings.load import load_settings
+from resources.settings.load import load_settings, parse_settings, settings_file, settings_text
 from resources.settings.model import Settings
 
 
@@ -63,4 +64,5 @@ def __getattr__(name: str) -> Any:
     closed = dg.Definitions(
         executor=_executor(), resources={"io_manager": dg.io_manager(config_schema={})(lambda: _NoOutputs())}
     )
-    return dg.Definitions.merge(build_definitions(), closed)
+    text = settings_text(Path(os.environ.get(SOUND_SETTINGS_VARIABLE) or settings_file()))
+    return dg.Definitions.merge(build_definitions(parse_settings(text, settings_file())), closed)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import dagster as dg
 
 TEMPLATES = Path(__file__).with_name("templates")
+# Under `up`, a copy of the settings file as it last was with no mistake.
+SOUND_SETTINGS_VARIABLE = "MARKETDATA_SOUND_SETTINGS"
 
 
 def dagster_environment(settings: Settings) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """The `replay_plan` job, which makes a plan from the Launchpad or the command line."""
 
 import json
-from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -11,6 +10,8 @@ from replay.build import build_plan
 from replay.output import EVENT_FIELDS, json_lines
 from replay.plan import Plan
 from replay.query import MAX_RECORDS, PlanQuery, Timeline, spelled
+from resources.orchestration.internals import NO_CONSOLE_LOG
+from resources.orchestration.metadata import table
 from resources.orchestration.runs import mark_alive, reported_plainly
 from resources.postgres.database import Database
 from resources.settings.model import Settings
@@ -55,10 +56,7 @@ def run_plan_job(
         "max_records": query.max_records,
         "allow_gaps": query.allow_gaps,
     }
-    run_config = {
-        "ops": {OP: {"config": config}},
-        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-    }
+    run_config = {"ops": {OP: {"config": config}}, **NO_CONSOLE_LOG}
     try:
         return _job(settings, database).execute_in_process(run_config, instance).output_for_node(OP)
     except dg.Failure as failure:
@@ -115,10 +113,4 @@ def _metadata(plan: Plan) -> dict[str, Any]:
         "revised_bars": manifest["revised_bars"],
         "timeline": manifest["query"]["timeline"],
         "as_of": plan.as_of,
-    } | {name: _table(rows) for name, rows in tables.items() if rows}
-
-
-def _table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    records = [dg.TableRecord({name: row.get(name) for name in names}) for row in rows]
-    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+    } | {name: table(rows) for name, rows in tables.items() if rows}

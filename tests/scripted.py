@@ -3,6 +3,7 @@
 It has a flat bar for every slot around the clock. `script.json`, beside the settings, may hold:
   lacks:      [symbol, from, to, asks] - left out of that many answers; null for all of them
   fails:      [symbol, from, to, asks] - asking for any of it fails, that many times
+  causes:     by symbol, what such a failure says
   close:      the price of every bar
   attributes: the instrument's
 """
@@ -55,7 +56,7 @@ class Scripted(Provider):
                 for kind in ("lacks", "fails")
             )
             if any(not failing.within(day).empty for failing in fails):
-                raise ProviderError("the vendor answered 500")
+                raise ProviderError(plan.get("causes", {}).get(symbol, "the vendor answered 500"))
             opens = np.arange(start, start + DAY, self.feed.step)
             for hole in lacks:
                 opens = opens[(opens < hole.start) | (opens >= hole.end)]

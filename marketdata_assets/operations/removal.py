@@ -1,8 +1,9 @@
 """The two ways in which rows ever go: dropping a wrong import, and pruning days past their retention."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
-from psycopg import sql
+from psycopg import errors, sql
 
 from dwd_assets.backlog import read_backlog
 from dwd_assets.instruments import merge_instruments
@@ -26,6 +27,7 @@ _CHOSEN = sql.SQL(
     AND (%(symbols)s::text[] IS NULL OR symbol = ANY(%(symbols)s))"""
 )
 _SMALL_ENOUGH_TO_REWRITE = 2**30
+WAIT_SECONDS = 120
 
 
 def stored_feed(connection: Connection, name: str, symbols: Collection[str]) -> Feed:
@@ -48,9 +50,32 @@ def rows_by_symbol(
     )
 
 
+@contextmanager
+def _alone_with(connection: Connection, feed: Feed) -> Iterator[None]:
+    """The feed's loads queue behind this wait, so a reader that is left open must not make it endless."""
+    try:
+        with _limited_wait(connection), connection.transaction():
+            lock_feed(connection, feed.name, exclusive=True)
+            yield
+    except errors.LockNotAvailable:
+        raise DatabaseError(
+            f"{feed.name} was still in use after {WAIT_SECONDS} s, and nothing of it was removed. Close what "
+            "reads it, such as `history | less` or an open transaction in psql, and try again."
+        ) from None
+
+
+@contextmanager
+def _limited_wait(connection: Connection) -> Iterator[None]:
+    connection.execute("SELECT set_config('lock_timeout', %s, false)", [f"{WAIT_SECONDS}s"])
+    try:
+        yield
+    finally:
+        if not connection.broken:
+            connection.execute("RESET lock_timeout")
+
+
 def drop_feed(connection: Connection, feed: Feed, symbols: list[str] | None) -> None:
-    with connection.transaction():
-        lock_feed(connection, feed.name, exclusive=True)
+    with _alone_with(connection, feed):
         for table in [
             f"ods.{feed.kind}",
             *(f"dwd.{fact.name}" for fact in FACTS.values() if fact.kind is feed.kind),
@@ -87,8 +112,7 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
         merge_fact(connection, settings, FACT_BAR, backlog.window, first, last)
     facts = [fact for fact in FACTS.values() if fact.kind is feed.kind and not fact.outlives_source]
     tables = [f"ods.{feed.kind}", *(f"dwd.{fact.name}" for fact in facts)]
-    with connection.transaction():
-        lock_feed(connection, feed.name, exclusive=True)
+    with _alone_with(connection, feed):
         if (
             with_bars
             and (backlog := read_backlog(connection, FACT_BAR.name, feed.name, 0))
@@ -133,8 +157,9 @@ def _remove(
 
 
 def _give_back_space(connection: Connection, table: str) -> None:
-    """A large month is not rewritten: it gives its space back when the whole of it expires."""
-    [(size,)] = connection.execute("SELECT pg_total_relation_size(%s)", [table]).fetchall()
-    connection.execute(
-        sql.SQL("VACUUM (FULL {}) {}").format(size < _SMALL_ENOUGH_TO_REWRITE, identifier(table))
-    )
+    """A month that is large or in use is not rewritten: it gives its space back when all of it expires."""
+    with suppress(errors.LockNotAvailable), _limited_wait(connection):
+        [(size,)] = connection.execute("SELECT pg_total_relation_size(%s)", [table]).fetchall()
+        connection.execute(
+            sql.SQL("VACUUM (FULL {}) {}").format(size < _SMALL_ENOUGH_TO_REWRITE, identifier(table))
+        )

@@ -20,6 +20,7 @@ from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, Sq
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 ONE_PARTITION, PRIORITY = "dagster/partition", "dagster/priority"
+NO_CONSOLE_LOG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @contextmanager
@@ -94,7 +95,7 @@ def execute_request(
                 asset_selection=set(), asset_check_selection=set(request.asset_check_keys or ())
             )
         return job.execute_in_process(
-            run_config={**request.run_config, "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+            run_config={**request.run_config, **NO_CONSOLE_LOG},
             instance=instance,
             tags=request.tags,
             asset_selection=request.asset_selection,

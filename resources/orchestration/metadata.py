@@ -13,10 +13,12 @@ def plain(text: str) -> str:
     return re.sub(r"([\\`*_{}\[\]()<>#+!|~&:@])", r"\\\1", " ".join(text.split()))
 
 
-def table(rows: Sequence[Mapping[str, str | int]]) -> dg.MetadataValue:
-    """Of at least one row. Its cells are never read as Markdown."""
+def table(rows: Sequence[Mapping[str, str | int | None]]) -> dg.MetadataValue:
+    """Its cells are never read as Markdown. A row may lack some of the columns."""
+    samples = {name: value for row in rows for name, value in row.items()}
     columns = [
-        dg.TableColumn(name, "int" if isinstance(value, int) else "string") for name, value in rows[0].items()
+        dg.TableColumn(name, "int" if isinstance(value, int) else "string") for name, value in samples.items()
     ]
+    records = [dg.TableRecord({name: row.get(name) for name in samples}) for row in rows]
     with accepting_previews():
-        return dg.MetadataValue.table([dg.TableRecord(row) for row in rows], dg.TableSchema(columns))
+        return dg.MetadataValue.table(records, dg.TableSchema(columns))

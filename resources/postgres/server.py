@@ -219,7 +219,7 @@ class PrivateServer:
         deadline = time.monotonic() + START_SECONDS
         while not (socket := self._ready_socket()):
             if time.monotonic() > deadline:
-                raise DatabaseError(f"PostgreSQL did not start in {START_SECONDS} s. See {self._log}.")
+                raise DatabaseError(f"PostgreSQL did not start in {START_SECONDS} s. See {self.log}.")
             # After kill -9, backends outlive the server until their queries end.
             if any(map(self._is_ours, psutil.process_iter())):
                 time.sleep(0.1)
@@ -228,7 +228,7 @@ class PrivateServer:
         return socket
 
     @property
-    def _log(self) -> Path:
+    def log(self) -> Path:
         return self.data.parent / "server.log"
 
     def _launch(self) -> None:
@@ -243,5 +243,5 @@ class PrivateServer:
         script = 'cd "$1" && exec "$2" start -D data -l server.log -o "-k $3" -t "$4"'
         done = self._try("sh", "-c", script, "sh", self.data.parent, pg_ctl, socket, START_SECONDS)
         if done.returncode:
-            log = self._log.read_text(errors="replace").splitlines()[-5:] if self._log.exists() else []
+            log = self.log.read_text(errors="replace").splitlines()[-5:] if self.log.exists() else []
             raise DatabaseError("\n".join([f"PostgreSQL did not start: {done.stderr.strip()}", *log]))

@@ -40,10 +40,14 @@ def home_of(file: Path) -> Path:
 
 def load_settings(file: Path | None = None) -> Settings:
     file = (file or settings_file()).absolute()
+    return parse_settings(settings_text(file), file)
+
+
+def settings_text(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_BYTES:
             raise SettingsError(file, [f"it is larger than the limit of {MAX_BYTES:,} bytes."])
-        text = file.read_text(encoding="utf-8-sig")
+        return file.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         way_out = "Run `marketdata init` or `marketdata add FILE`, or set MARKETDATA_CONFIG."
         raise SettingsError(file, [f"there is no such file. {way_out}"]) from None
@@ -51,7 +55,6 @@ def load_settings(file: Path | None = None) -> Settings:
         raise SettingsError(file, ["it is not UTF-8 text, as TOML must be. Save it as UTF-8."]) from None
     except OSError as error:
         raise SettingsError(file, [f"it cannot be read: {error.strerror}."]) from None
-    return parse_settings(text, file)
 
 
 def parse_settings(text: str, file: Path) -> Settings:

@@ -1,19 +1,17 @@
-"""Years of running: edits to the settings, retention, dropping, backups, the doctor and alerts."""
+"""Years of running: edits to the settings, retention, dropping, backups and the doctor."""
 
-import json
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import dagster as dg
 import pytest
 
-from marketdata_assets.alerts import WEBHOOK_VARIABLE, send_alerts
+from marketdata_assets.operations import removal
 from marketdata_assets.wiring.upkeep import forget_old_runs
-from resources.errors import UsageError
+from resources.errors import DatabaseError, UsageError
+from resources.postgres.locks import lock_feed
 from tests import scripted
 from tests.builders import candles_csv, feed
-from tests.pipeline import picture, pipeline, synced, verdict
+from tests.pipeline import pipeline, synced, verdict
 from tests.project import Project
 
 HOURLY = {"provider": scripted.NAME, "timeframe": "1h", "start": "2024-01-02", "end": "2024-01-03"}
@@ -118,6 +116,23 @@ def test_pruned_days_give_back_disk_keep_their_bars_and_are_never_fetched_or_pas
     project.run("doctor")
 
 
+@pytest.mark.parametrize("reader", ["ours", "psql"])
+def test_a_reader_left_open_makes_removal_give_up_and_not_hold_up_loads_for_ever(
+    project, monkeypatch, reader
+):
+    project.configure(feed(**HOURLY))
+    project.load("f")
+    monkeypatch.setattr(removal, "WAIT_SECONDS", 0.1)
+    with project.database.connect() as reading, project.database.connect() as connection:
+        with reading.transaction():
+            lock_feed(reading, "f") if reader == "ours" else reading.execute("SELECT FROM ods.candles")
+            with pytest.raises(DatabaseError, match=r"f was still in use .* nothing of it was removed"):
+                removal.drop_feed(connection, project.settings.feed("f"), None)
+            assert project.load("f").totals == (0, 48, 0)
+        removal.drop_feed(connection, project.settings.feed("f"), None)
+    assert project.value("SELECT count(*) FROM ods.candles") == 0
+
+
 def test_a_backup_restores_to_the_same_plan_ids_and_goes_on_loading(project, tmp_path_factory, new_database):
     project.configure(feed(**HOURLY))
     synced(project)
@@ -174,60 +189,3 @@ def test_old_results_with_no_run_go_but_for_the_latest(project):
         assert ["backfill_to=20240105" in r.description for r in dagster.history("ods/f", "freshness")] == [
             True
         ]
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"]
-            server.texts.extend([text] * (server.answer == 200))
-            self.send_response(server.answer)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.texts, server.answer = [], 200
-        monkeypatch.setenv(WEBHOOK_VARIABLE, f"http://127.0.0.1:{server.server_port}/secret-path")
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
-
-
-def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(project, webhook):
-    project.configure(feed(**HOURLY | {"symbols": ["<!channel>"]}) + "[backfill]\nmax_attempts = 1")
-    warnings = []
-
-    def after(**script):
-        scripted.script(project, **script)
-        project.load("f")
-        with project.database.connect() as connection:
-            for _ in range(2):
-                send_alerts(connection, picture(project), warnings.append)
-        texts, webhook.texts = webhook.texts, []
-        return [line.replace("&lt;!channel&gt;", "S") for text in texts for line in text.splitlines()]
-
-    webhook.answer = 500
-    assert after(fails=[["<!channel>", "2024-01-02", "2024-01-04", None]]) == []
-    assert "status 500" in warnings[0]
-    assert "secret-path" not in warnings[0]
-    webhook.answer = 200
-    assert after(fails=[["<!channel>", "2024-01-02", "2024-01-04", None]]) == [
-        "f: error: S: the vendor answered 500"
-    ]
-    lacks = [
-        ["<!channel>", "2024-01-02T04:00Z", "2024-01-02T05:00Z", None],
-        ["<!channel>", "2024-01-03", "2024-01-04", None],
-    ]
-    problems = [
-        "exhausted gap: S from 2024-01-02T04:00:00Z to 2024-01-02T05:00:00Z",
-        "provider delay: nothing for S since 2024-01-03T00:00:00Z",
-    ]
-    assert after(lacks=lacks) == [
-        *(f"f: {problem}" for problem in problems),
-        "f: cleared, error: S: the vendor answered 500",
-    ]
-    assert after(lacks=lacks) == []
-    assert sorted(after()) == [f"f: cleared, {problem}" for problem in problems]

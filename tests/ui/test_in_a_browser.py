@@ -127,6 +127,8 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
             and page.get_by_text(days[3]).first.wait_for(timeout=5000) is None
         )
     )
+    demo.configure(demo.file.read_text() + "a_mistake =")  # which must stop nothing
+    eventually(lambda: "The earlier settings stay in use" in (demo.folder / "up.log").read_text())
     page.get_by_role("button", name="Materialize").first.click()
     launch_backfill(page, days[1], days[2])
     loaded = "SELECT trading_day::text, count(*) FROM ods.candles WHERE feed = 'added' GROUP BY 1 ORDER BY 1"

@@ -1,0 +1,153 @@
+"""Keeping Dagster's processes alive under `up`, on the latest settings that had no mistake."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from shutil import copyfile
+
+from marketdata_assets.instance import SOUND_SETTINGS_VARIABLE, dagster_environment
+from marketdata_assets.validation import refuse_changes_of_meaning
+from resources.errors import MarketdataError, SettingsError
+from resources.home import private_folder
+from resources.postgres.database import Database
+from resources.settings.load import parse_settings, settings_text
+from resources.settings.model import Settings
+
+# Every process that `up` starts inherits it, so `down` finds them all, even after `up` was killed.
+MARK = "MARKETDATA_STARTED_FOR"
+LOOPBACK = "127.0.0.1"
+_DEFINITIONS = ("--module-name", "marketdata_assets.definitions", "--attribute", "defs")
+_LOG_BYTES = 20_000_000
+_START_SECONDS = 300
+_RESTART_SECONDS = 15  # at the soonest, so that one which cannot start does not spin
+
+
+def say(text: object) -> None:
+    with suppress(OSError):  # the terminal may have gone
+        print(text, file=sys.stderr, flush=True)
+
+
+class Supervisor:
+    """The daemon and the web server share one code server, which also starts the runs."""
+
+    def __init__(self, settings: Settings, database: Database, port: int, sockets: Path) -> None:
+        self._settings, self._database, self._port, self._sockets = settings, database, port, sockets
+        self._complaints: dict[str, str] = {}
+        self._logs = private_folder(settings.home, "logs")
+        # It holds no module, so nothing of the user's can shadow ours in any process.
+        self._folder = private_folder(settings.home, "dagster")
+        self._started: dict[str, float] = {}
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._retired: list[subprocess.Popen[bytes]] = []
+        self._sound_copy = self._folder / "settings.toml"
+        self._adopt(settings_text(settings.file))
+        self._start_all()
+
+    def _adopt(self, text: str) -> None:
+        """Each run reads the settings anew, so it is given a copy that no later mistake can reach."""
+        settings = parse_settings(text, self._settings.file)
+        draft = self._sound_copy.with_suffix(".new")
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(self._sound_copy)
+        self._settings, self._text = settings, text
+
+    def _start_all(self) -> None:
+        self._socket = str(self._sockets / str(time.monotonic_ns()))
+        self._running["code"] = self._start("code")
+        while not os.path.exists(self._socket) and self._running["code"].poll() is None:
+            time.sleep(0.1)
+        self._running |= {name: self._start(name) for name in ("webserver", "daemon")}
+
+    def _start(self, name: str) -> subprocess.Popen[bytes]:
+        # Written for each start, so that one which a full disk spoils is mended by the next.
+        location = {"grpc_server": {"socket": self._socket, "location_name": "marketdata"}}
+        (self._folder / f"{name}.yaml").write_text(json.dumps({"load_from": [location]}))
+        workspace = ["--workspace", f"{name}.yaml"]
+        command = {
+            "code": ["dagster", "api", "grpc", "--socket", self._socket, *_DEFINITIONS],
+            "webserver": ["dagster_webserver", "--host", LOOPBACK, "--port", str(self._port), *workspace],
+            "daemon": ["dagster._daemon", "run", *workspace],
+        }[name]
+        self._started[name] = time.monotonic()
+        variables = dagster_environment(self._settings) | {
+            MARK: str(self._settings.home),
+            SOUND_SETTINGS_VARIABLE: str(self._sound_copy),
+        }
+        if paths := os.environ.get("PYTHONPATH"):
+            variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+        with (self._logs / f"{name}.log").open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", *command],
+                cwd=self._folder,
+                env=os.environ | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                umask=0o077,
+            )
+
+    def wait_for_ui(self, stopping: threading.Event) -> bool:
+        deadline = time.monotonic() + _START_SECONDS
+        while not stopping.wait(0.2):
+            with suppress(OSError), socket.create_connection((LOOPBACK, self._port), timeout=1):
+                return True
+            if time.monotonic() > deadline or any(p.poll() is not None for p in self._running.values()):
+                raise MarketdataError(f"Dagster did not start. Its logs are in {self._logs}.")
+        return False
+
+    def tend(self) -> None:
+        """A chore that fails holds up no other, and says so once."""
+        # Asking for its URL starts the private server again, should it have died.
+        for chore in (self._database.url, self._take_up_edits, self._revive, self._cut_logs):
+            try:
+                chore()
+            except (MarketdataError, OSError) as error:
+                if str(error) != self._complaints.get(chore.__name__):
+                    say(
+                        f"{error}\nThe earlier settings stay in use."
+                        if isinstance(error, SettingsError)
+                        else error
+                    )
+                self._complaints[chore.__name__] = str(error)
+            else:
+                self._complaints.pop(chore.__name__, None)
+
+    def _revive(self) -> None:
+        self._retired = [process for process in self._retired if process.poll() is None]
+        for name, process in self._running.items():
+            if process.poll() is not None and time.monotonic() > self._started[name] + _RESTART_SECONDS:
+                self._running[name] = self._start(name)
+                say(f"Started the {name} again. Its log is {self._logs / name}.log.")
+
+    def _cut_logs(self) -> None:
+        server = self._database.server
+        for log in [*self._logs.glob("*.log"), *([server.log] if server else [])]:
+            if log.exists() and log.stat().st_size > _LOG_BYTES:
+                copyfile(log, log.with_suffix(".old"))
+                os.truncate(log, 0)
+
+    def _take_up_edits(self) -> None:
+        if (text := settings_text(self._settings.file)) == self._text:
+            return
+        self._adopt(text)
+        try:
+            refuse_changes_of_meaning(self._settings, self._database, self._settings.feeds.values())
+        except MarketdataError as error:  # such a feed stands still, as an error, and the others go on
+            say(error)
+        say("The settings changed. Runs in flight go on while Dagster starts again.")
+        for process in self._running.values():
+            process.terminate()
+        self._retired.append(self._running["code"])  # it ends when its runs have
+        for process in (self._running["webserver"], self._running["daemon"]):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            process.kill()
+            process.wait()
+        self._start_all()

@@ -1,0 +1,108 @@
+"""The webhook, against a server on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from marketdata_assets.alerts import WEBHOOK_VARIABLE, send_alerts
+from tests import scripted
+from tests.builders import candles_csv, feed
+from tests.operations.test_upkeep import HOURLY
+from tests.pipeline import picture
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"]
+            server.texts.extend([text] * (server.answer == 200))
+            self.send_response(server.answer)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.texts, server.answer = [], 200
+        monkeypatch.setenv(WEBHOOK_VARIABLE, f"http://127.0.0.1:{server.server_port}/secret-path")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(project, webhook):
+    project.configure(feed(**HOURLY | {"symbols": ["<!channel>"]}) + "[backfill]\nmax_attempts = 1")
+    warnings = []
+
+    def after(**script):
+        scripted.script(project, **script)
+        project.load("f")
+        with project.database.connect() as connection:
+            for _ in range(2):
+                send_alerts(connection, picture(project), warnings.append)
+        texts, webhook.texts = webhook.texts, []
+        return [line.replace("&lt;!channel&gt;", "S") for text in texts for line in text.splitlines()]
+
+    webhook.answer = 500
+    assert after(fails=[["<!channel>", "2024-01-02", "2024-01-04", None]]) == []
+    assert "status 500" in warnings[0]
+    assert "secret-path" not in warnings[0]
+    webhook.answer = 200
+    assert after(fails=[["<!channel>", "2024-01-02", "2024-01-04", None]]) == [
+        "f: error: S: the vendor answered 500"
+    ]
+    lacks = [
+        ["<!channel>", "2024-01-02T04:00Z", "2024-01-02T05:00Z", None],
+        ["<!channel>", "2024-01-03", "2024-01-04", None],
+    ]
+    problems = [
+        "exhausted gap: S from 2024-01-02T04:00:00Z to 2024-01-02T05:00:00Z",
+        "provider delay: nothing for S since 2024-01-03T00:00:00Z",
+    ]
+    assert after(lacks=lacks) == [
+        *(f"f: {problem}" for problem in problems),
+        "f: cleared, error: S: the vendor answered 500",
+    ]
+    assert after(lacks=lacks) == []
+    assert sorted(after()) == [f"f: cleared, {problem}" for problem in problems]
+
+
+def told_after_loading(project, webhook):
+    project.load("f")
+    with project.database.connect() as connection:
+        send_alerts(connection, picture(project), pytest.fail)
+    texts, webhook.texts = webhook.texts, []
+    return [line for text in texts for line in text.splitlines()]
+
+
+def test_an_outage_is_told_once_however_it_spreads_and_hides_no_other_error(project, webhook):
+    project.configure(feed(**HOURLY | {"symbols": ["A", "B", "C"]}))
+
+    def failing(causes):
+        scripted.script(project, fails=[[s, "2024-01-02", "2024-01-04", None] for s in causes], causes=causes)
+        return told_after_loading(project, webhook)
+
+    assert failing({"A": "A: status 500", "B": "B: status 500", "C": "C is unknown"}) == [
+        "f: error: A: A: status 500",
+        "f: error: C: C is unknown",
+    ]
+    assert failing({"A": "A timed out", "B": "B: status 503", "C": "C is unknown"}) == []
+    assert failing({"B": "B: status 502", "C": "C is unknown"}) == []
+    assert failing({"C": "C is unknown"}) == ["f: cleared, error: A: A: status 500"]
+    assert failing({}) == ["f: cleared, error: C: C is unknown"]
+
+
+def test_each_bad_file_is_told_once(project, webhook):
+    days = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-01"}
+    project.configure(feed(symbols=None, path="data/{symbol}.csv", **days))
+    for symbol in ("AAPL", "MSFT"):
+        project.write(f"data/{symbol}.csv", candles_csv(["2024-01-01"], close="oops"))
+        [line] = told_after_loading(project, webhook)
+        assert f"{symbol}.csv, line 2" in line
+    project.write("data/AAPL.csv", candles_csv(["2024-01-01"]))
+    [line] = told_after_loading(project, webhook)
+    assert line.startswith("f: cleared, error:")
+    assert "AAPL.csv" in line
