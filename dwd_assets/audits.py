@@ -9,7 +9,7 @@ from psycopg import sql
 
 from dwd_assets.mappings import Fact
 from dwd_assets.merge import SCOPE
-from dwd_assets.sources import feeds_of, reconciled_pairs
+from dwd_assets.sources import feeds_of, reconciled_pairs, without_refused
 from resources.calendars import feed_calendar
 from resources.intervals import clip, subtract
 from resources.postgres.ledger import multirange, read_coverage
@@ -62,11 +62,10 @@ def compare_with_ods(
         target=sql.Identifier("dwd", fact.name),
         scope=SCOPE,
     )
-    for feed in feeds_of(settings, fact.name):
+    for feed in feeds_of(without_refused(connection, settings), fact.name):
         span = feed_calendar(feed).span_of(first, last)
-        by_pruned: dict[str, list[str]] = defaultdict(
-            list
-        )  # symbols that were pruned alike are read together
+        # Symbols that were pruned alike are read together.
+        by_pruned: dict[str, list[str]] = defaultdict(list)
         for symbol, state in read_coverage(connection, feed.name).items():
             by_pruned[multirange(clip(state.pruned, span) if fact.outlives_source else ())].append(symbol)
         for pruned, symbols in by_pruned.items():
@@ -118,7 +117,7 @@ _RECONCILE = """
 def reconcile_bars(connection: Connection, settings: Settings, first: date, last: date) -> Audit:
     """Only where the trades feed claims to be whole: its known gaps are reported elsewhere."""
     audit = Audit()
-    for trades, candles in reconciled_pairs(settings):
+    for trades, candles in reconciled_pairs(without_refused(connection, settings)):
         span, with_candles = (
             feed_calendar(candles).span_of(first, last),
             read_coverage(connection, candles.name),

@@ -9,7 +9,7 @@ from psycopg import sql
 
 from dwd_assets.backlog import Window, strike_off
 from dwd_assets.mappings import Fact
-from dwd_assets.sources import feeds_of, watched_feeds
+from dwd_assets.sources import feeds_of, watched_feeds, without_refused
 from resources.calendars import feed_calendar
 from resources.intervals import Span
 from resources.postgres.bulk import names
@@ -42,6 +42,7 @@ def merge_fact(
     connection: Connection, settings: Settings, fact: Fact, window: Window, first: date, last: date
 ) -> Merged:
     """All of the table's feeds over these days, in one transaction."""
+    settings = without_refused(connection, settings)
     feeds = feeds_of(settings, fact.name)
     while True:
         for feed in feeds:

@@ -9,7 +9,7 @@ from dwd_assets.assets import op_name
 from dwd_assets.backlog import Window, read_backlog
 from dwd_assets.instruments import DIM_INSTRUMENT, instruments_are_behind
 from dwd_assets.mappings import FACTS
-from dwd_assets.sources import feeds_of, is_enabled, watched_feeds
+from dwd_assets.sources import feeds_of, is_enabled, watched_feeds, without_refused
 from resources.intervals import Span, Spans, batched, clip, subtract, union
 from resources.orchestration import days
 from resources.orchestration.days import dwd_key, ods_key
@@ -27,6 +27,7 @@ def merge_requests(
     connection: Connection, settings: Settings, tables: Collection[str], loading: Mapping[str, Spans]
 ) -> list[dg.RunRequest]:
     """Newest days first. `loading` gives each feed's days that can wait because a run is still at them."""
+    settings = without_refused(connection, settings)
     windows: dict[Span, dict[str, Window]] = defaultdict(dict)
     for fact in FACTS:
         if fact not in tables or not is_enabled(settings, fact) or not (feeds := feeds_of(settings, fact)):

@@ -1,14 +1,23 @@
 """Which feeds each DWD table follows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from resources.kinds import Kind
+from resources.postgres.feeds import meaning_problem
+from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.times import MINUTE
 
 
 def is_enabled(settings: Settings, table: str) -> bool:
     return not settings.dwd.only_tables or table in settings.dwd.only_tables
+
+
+def without_refused(connection: Connection, settings: Settings) -> Settings:
+    """A feed whose edit was refused waits, or its facts would take the venue or timeframe of that edit."""
+    sound = {name: feed for name, feed in settings.feeds.items() if not meaning_problem(connection, feed)}
+    return replace(settings, feeds=sound)
 
 
 def feeds_of(settings: Settings, fact: str) -> list[Feed]:

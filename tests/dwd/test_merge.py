@@ -52,6 +52,20 @@ def test_a_window_takes_its_start_and_not_its_end_and_a_second_run_writes_nothin
     assert merge(project) == (24, 0)
 
 
+def test_a_refused_edit_reaches_no_fact_and_the_feed_catches_up_once_it_is_undone(project):
+    project.configure(feed(**BARS) + feed("other", **BARS))
+    project.load("f")
+    project.load("other")
+    project.configure(feed(**BARS | {"venue": "typo", "timeframe": "4h"}) + feed("other", **BARS))
+    facts = "SELECT feed, venue, timeframe, count(*) FROM dwd.fact_candle GROUP BY 1, 2, 3 ORDER BY 1"
+    with pipeline(project) as dagster:
+        dagster.settle("merge_dwd")
+        assert project.sql(facts) == [("other", "x", "1h", 120)]
+        project.configure(feed(**BARS) + feed("other", **BARS))
+        dagster.settle("merge_dwd")
+    assert project.sql(facts) == [("f", "x", "1h", 120), ("other", "x", "1h", 120)]
+
+
 def test_a_correction_from_years_ago_is_exactly_one_update_by_the_sensors_alone(project):
     project.configure(feed(timeframe="1d", **DAYS))
     days = [f"2019-01-0{day}" for day in range(1, 6)]
@@ -135,6 +149,7 @@ def test_a_table_left_out_catches_up_when_it_is_let_back_in(project, monkeypatch
     monkeypatch.delenv("DWD_ONLY_TABLES")
     synced(project)
     assert project.sql("SELECT feed, count(*) FROM dwd.fact_bar GROUP BY 1") == [("f", 1440)]
+    assert_equals_a_rebuild(project, "fact_bar", "fact_trade")
 
 
 def test_a_bar_is_rebuilt_from_all_its_trades_in_the_venues_order(project):
