@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from replay.output import _json_objects
 from resources.files.file_names import symbol_in
 from resources.files.reader import RecordFile
 from resources.files.spacing import timeframe_name
@@ -28,7 +29,7 @@ def json_lines(file: RecordFile, path: Path) -> Iterator[str]:
     for table in _tables(file):
         for start in range(0, len(table), 10_000):
             records = _records(file, table.slice(start, 10_000), _named_symbol(path))
-            yield "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+            yield "".join(_json_objects(records).to_pylist())
 
 
 def summary(file: RecordFile, path: Path) -> str:
@@ -38,7 +39,9 @@ def summary(file: RecordFile, path: Path) -> str:
         bounds += pc.min_max(table.column(0).cast(pa.int64())).as_py().values()
         if "symbol" in table.column_names:
             symbols.update(pc.unique(table["symbol"]).to_pylist())
-        shown = shown or _records(file, table.slice(0, _SHOWN_ROWS), None)
+        if not shown:
+            lines = _json_objects(_records(file, table.slice(0, _SHOWN_ROWS), None))
+            shown = [json.loads(line) for line in lines.to_pylist()]
     facts = {"file": str(path), "format": file.format}
     if match := file.match:
         used = {at: field for field, at in match.fields.items() if field != "only"}
@@ -80,21 +83,31 @@ def _time(file: RecordFile, ns: int) -> str:
     return format_time(ns)[: len("2024-01-31")] if file.dates_only else format_time(ns)
 
 
-def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> list[dict[str, Any]]:
-    def column(name: str, absent: str | None = None) -> list[Any]:
-        return table[name].to_pylist() if name in table.column_names else [absent] * len(table)
+def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.RecordBatch:
+    def column(name: str, absent: str | None = None) -> Any:
+        if name in table.column_names:
+            return table[name].combine_chunks()
+        return pa.repeat(pa.scalar(absent, pa.string()), len(table))
 
+    times = column(file.kind.time_field)
     columns = {
-        "kind": [file.kind.singular] * len(table),
+        "kind": column("kind", file.kind.singular),
         "symbol": column("symbol", symbol),
-        file.kind.time_field: [_time(file, ns) for ns in table.column(0).cast(pa.int64()).to_pylist()],
+        file.kind.time_field: times.cast(pa.date32()) if file.dates_only else times,
     }
     for name in _FIELDS[file.kind]:
-        values = column(name)
-        columns[name] = (
-            [text and f"{Decimal(text):f}" for text in values] if name in file.kind.decimals else values
-        )
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        columns[name] = _written_out(column(name)) if name in file.kind.decimals else column(name)
+    return pa.record_batch(columns)
+
+
+def _written_out(numbers: Any) -> Any:
+    """With no exponent, plus sign or spare zero in front, as PostgreSQL will give them back."""
+    odd = pc.invert(pc.match_substring_regex(numbers, r"^-?(0|[1-9]\d*)(\.\d+)?$")).fill_null(False)
+    if not odd.true_count:
+        return numbers
+    coded = numbers.filter(odd).dictionary_encode()
+    distinct = pa.array([f"{Decimal(text):f}" for text in coded.dictionary.to_pylist()])
+    return pc.replace_with_mask(numbers, odd, distinct.take(coded.indices))
 
 
 def _zone(file: RecordFile) -> str:

@@ -39,7 +39,18 @@ _EXCHANGES = {
     "XSTO": ("Europe/Stockholm", "ST"),
 }
 _BY_ENDING = {ending: name for name, (_, endings) in _EXCHANGES.items() for ending in endings.split()}
-_CRYPTO_LAYOUTS = ("binance", "kraken", "freqtrade", "tardis", "coinbase", "bitfinex")
+_CRYPTO_LAYOUTS = (
+    "binance",
+    "kraken",
+    "freqtrade",
+    "tardis",
+    "coinbase",
+    "bitfinex",
+    "bitmex",
+    "bybit",
+    "okx",
+    "kucoin",
+)
 _HOLIDAYS_AS_EVIDENCE = 5
 _FUTURES_PAUSE = ("16:00-17:00",)
 

@@ -73,12 +73,12 @@ def propose(
     calendar = calendar_over(
         fit.calendar, fit.closed, min(f.first for f in files), max(f.last for f in files)
     )
-    at_close = "stamp" not in given and all(_is_stamped_at_close(file, calendar) for file in files)
-    if at_close and (step := one.step):
-        files = [
-            replace(file, spans={s: (first - step, last - step) for s, (first, last) in file.spans.items()})
-            for file in files
-        ]
+    # It is written down, so that a file too short to show it is read like the others.
+    at_close = "stamp" not in given and {_is_stamped_at_close(file, calendar) for file in files} - {None} == {
+        True
+    }
+    if at_close:
+        files = [file if file.at_close else _a_bar_earlier(file) for file in files]
     days = _days_by_symbol(files, calendar)
     start, end = min(first for first, _ in days.values()), max(last for _, last in days.values())
     timeframe = timeframe_name(one.step) if one.kind is Kind.CANDLES and one.step else None
@@ -109,7 +109,7 @@ def propose(
         proposal.notes.append("The times have no zone and are read as UTC. If they are local, set timezone.")
     if at_close:
         proposal.settings["stamp"] = "close"
-        proposal.reasons["stamp"] = "the times run from one bar after the open to the close itself"
+        proposal.reasons["stamp"] = "the columns, or the first and last bars of a session, show this"
     _choose_listed(proposal, files, calendar, days)
     _choose_sparse(proposal, files, calendar)
     _note_unfinished_day(proposal, files, calendar)
@@ -118,10 +118,25 @@ def propose(
     return proposal
 
 
-def _is_stamped_at_close(file: Surveyed, calendar: Calendar) -> bool:
-    if not file.step or file.step == DAY or not file.spans or calendar.name == ALWAYS_OPEN:
+def _is_stamped_at_close(file: Surveyed, calendar: Calendar) -> bool | None:
+    """None where the file holds too little of a session to tell."""
+    step, opens, closes = file.step, calendar.hours.opens, calendar.hours.closes
+    if file.at_close or not step or step == DAY or calendar.name == ALWAYS_OPEN:
+        return file.at_close
+    if file.first - step in opens and file.last in closes:
+        return True
+    inside = (opens >= file.first - step) & (closes <= file.last + step)
+    at_open, after_open, at_close = (
+        np.isin(times[inside] // SLOT, file.slots) for times in (opens, opens + step, closes)
+    )
+    if at_open.any() or file.first in opens or file.last + step in closes:
         return False
-    return file.first - file.step in calendar.hours.opens and file.last in calendar.hours.closes
+    return bool((after_open & at_close).mean() > 0.8) if inside.any() else None
+
+
+def _a_bar_earlier(file: Surveyed) -> Surveyed:
+    step = file.step or 0
+    return replace(file, spans={s: (first - step, last - step) for s, (first, last) in file.spans.items()})
 
 
 def _days_by_symbol(files: Sequence[Surveyed], calendar: Calendar) -> dict[str, tuple[date, date]]:

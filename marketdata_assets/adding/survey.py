@@ -36,6 +36,9 @@ class Surveyed:
     rows: int = 0
     zoneless: bool = False  # it has times of day, and nothing says in which zone
     dated: bool = False  # its times below are the midnights, in UTC, of the dates that it wrote
+    at_close: bool = (
+        False  # the reader found its bars stamped at the close, and its times below are their opens
+    )
     # Where the symbol stands in the path; None if the file has a symbol column, or the path does not tell.
     named: Named | None = None
     guessed: bool = False  # the symbol is from the path, and the user did not give it
@@ -79,6 +82,7 @@ def survey(path: Path, request: ReadRequest, symbol: str | None) -> Surveyed:
         if slots:
             found.slots = np.unique(np.concatenate(slots))
         found.step = file.step or (DAY if found.dated else None)
+        found.at_close = file.stamped_at_close and not found.dated
         found.zoneless = file.naive and not file.zone and not found.dated
     hinted = step_in(path.name) if found.kind is Kind.CANDLES and not request.step else None
     if hinted and found.rows < FEW_BARS and not file.dates_only and (found.step or hinted) % hinted == 0:

@@ -1,17 +1,18 @@
 """What is particular to candles: when each opens, the date that it belongs to, and how long they are."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from resources.files import spacing
-from resources.files.grid import BadCell, Unreadable, as_text
+from resources.files.grid import BadCell, Unreadable, as_mask, as_text
 from resources.files.matching import Match
 from resources.files.names import REQUIRED
 from resources.files.timeline import Timeline, Times, cells
 from resources.kinds import Kind
-from resources.records import TIME
+from resources.records import TIME, pc
 from resources.times import DAY, MILLISECOND, SECOND
 
 
@@ -19,28 +20,64 @@ class BarTimes:
     def __init__(self, match: Match, timeline: Timeline, expected_step: int | None) -> None:
         self.match, self.timeline, self.expected_step = match, timeline, expected_step
         self.step = expected_step
-        usually = match.layout.stamped_at_close or timeline.field == "close_time"
-        self.at_close = timeline.options.stamp == "close" if timeline.options.stamp else usually
+        self.at_close: bool | None = None  # settled by the first block
+        self.said_close = timeline.options.stamp == "close" or (
+            not timeline.options.stamp and match.fields.get("close_time") == timeline.column
+        )
 
     def columns(self, block: pa.Table, times: Times) -> dict[str, Any]:
         instants, wall = times
-        at_close = self.at_close and not self.timeline.dates_only
-        if at_close:  # some write the last instant within the bar
+        if self.said_close:  # some write the last instant within the bar
             short = np.where(-wall % SECOND <= MILLISECOND, -wall % SECOND, 0)
             instants, wall = instants + short, wall + short
         at = self.match.fields.get("symbol")
         symbols = None if at is None else as_text(cells(block, at))
+        if self.at_close is None and symbols is None:
+            self._refuse_mixed_series(block, instants)
         self._settle_step(spacing.bar_spacing(instants, symbols), self._stated_step(block))
+        if self.at_close is None:
+            self.at_close = self.said_close or self._shows_close(wall)
         dated = wall % DAY == 0
-        if at_close:
+        if self.at_close and not self.timeline.dates_only:
             if self.step is None:
                 raise Unreadable(
                     'its bars are stamped at the close. Give their length, like timeframe = "1m".'
                 )
             dated = ((wall - self.step) % DAY == 0) | (self.step == DAY)
-            instants, wall = instants - self.step, wall - 1
+            instants, wall = spacing.opens_of(instants, symbols, self.step), wall - 1
         dates = pa.array((wall // DAY).astype(np.int32), pa.date32(), mask=~dated)
         return {"open_time": pa.array(instants, TIME), "date": dates}
+
+    def _shows_close(self, wall: np.ndarray) -> bool:
+        """By its vendor's habit or, where the vendor is unknown, by how its sessions begin and end."""
+        timeline, layout = self.timeline, self.match.layout
+        daily = self.step >= DAY if self.step else timeline.at_midnight
+        if timeline.options.stamp or (daily and timeline.naive):
+            return False
+        # Others copy MetaTrader's order of cells, but not its dotted dates.
+        borrowed = layout.name == "metatrader" and not re.match(r"\d{4}\.", timeline.first_cells[0])
+        unknown = layout.name in ("plain", "columns", "yahoo") or (borrowed and not self.match.header)
+        says_open = re.search("open|start|begin", self.match.column_name(timeline.column).lower())
+        if unknown and self.step and not daily and not says_open:
+            return spacing.sessions_end_on_stamps(wall, self.step)
+        return layout.stamped_at_close
+
+    def _refuse_mixed_series(self, block: pa.Table, instants: np.ndarray) -> None:
+        """Where most times have rival bars, a column that is not read tells them apart."""
+        match = self.match
+        unused = [at for at in range(match.width) if at not in match.used]
+        if not unused or match.symbols or len(distinct := np.unique(instants)) * 3 > len(instants) * 2:
+            return
+        bars = pa.table({"time": instants, "open": cells(block, match.fields["open"])})
+        counts = (
+            bars.group_by("time").aggregate([("open", "count_distinct")])["open_count_distinct"].to_numpy()
+        )
+        if counts.sum() >= 10 and np.count_nonzero(counts > 1) * 2 > len(distinct):
+            raise Unreadable(
+                "it has several different bars for each time. Say which column tells them apart, like "
+                f"columns = {{ symbol = {unused[0] + 1} }}, or holds the time of day, like "
+                f"columns = {{ time = {unused[0] + 1} }}."
+            )
 
     def _settle_step(self, apart: np.ndarray, stated: int | None) -> None:
         dates_only, expected = self.timeline.dates_only, self.expected_step
@@ -73,7 +110,15 @@ class BarTimes:
 
 
 def without_absent_bars(table: pa.Table) -> pa.Table:
-    if not table["close"].null_count:
+    """Where nothing traded, vendors write a bar with no prices, or with nothing but zeros."""
+
+    def nonzero(name: str) -> np.ndarray:
+        return as_mask(pc.not_equal(table[name].cast(pa.float64()), 0))
+
+    if nonzero("close").all():
         return table
     priced = [table[name].is_valid().to_numpy() for name in REQUIRED[Kind.CANDLES]]
-    return table.filter(np.logical_or.reduce(priced))
+    figures = [
+        nonzero(n) for n in (*REQUIRED[Kind.CANDLES], "volume", "trade_count") if n in table.column_names
+    ]
+    return table.filter(np.logical_or.reduce(priced) & np.logical_or.reduce(figures))

@@ -52,6 +52,7 @@ class Grid:
     # Given the place in `head` of the first row of data, and the wanted columns. It can be called again.
     blocks: Callable[[int, Sequence[int]], Iterator[pa.Table]]
     separator: str | None = None  # only for delimited text, whose lines can differ in length
+    notes: str = ""  # what the container says about its rows
 
 
 def refuse_any(wrong: Any, problem: str) -> None:

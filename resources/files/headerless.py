@@ -8,6 +8,7 @@ from resources.files.layouts import LAYOUTS, SHAPES, Layout
 from resources.kinds import Kind
 
 _FIGURE = re.compile(r"[-+$€£]?[.,]?\d[-+\d.,:/\sTZeE']*")
+_ONE_SIDE = re.compile(r"\.(Bid|Ask)\.|_T_(BID|ASK)")  # as NinjaTrader and HistData name them
 _SAMPLE = 50
 
 
@@ -26,6 +27,13 @@ def headerless_layout(
         for layout in LAYOUTS
         if layout.cells and layout.kind in kinds and wanted in ("auto", layout.name) and _fits(layout, data)
     ]
+    if len(kinds) > 1 and _ONE_SIDE.search(file_name) and any(each.kind is Kind.TRADES for each in fitting):
+        fitting = [layout for layout in fitting if layout.kind is Kind.QUOTES and len(layout.positions) > 3]
+        if not fitting:
+            raise Unreadable(
+                "its name says that it holds only bids or only asks, but quotes need both. "
+                'To store its prices as trades, set kind = "trades".'
+            )
     named = [layout for layout in fitting if layout.file_name and re.search(layout.file_name, file_name)]
     if len(named or fitting) == 1 and (named or wanted != "auto"):
         return (named or fitting)[0]
@@ -75,7 +83,10 @@ def _sense(layout: Layout, data: Sequence[Sequence[str]]) -> float:
             if bid is not None and ask is not None:
                 verdicts.append(abs(ask - bid) <= 0.1 * abs(ask))
         elif len(bar := [row[n] for n in ("low", "open", "close", "high") if row.get(n) is not None]) == 4:
-            bar.insert(1, row.get("vwap") or bar[0])  # a volume in its place would not lie within the bar
+            # The mean price lies within the bar, and would not if these columns were others.
+            turnover, volume = row.get("quote_volume"), row.get("volume")
+            mean = float(f"{turnover / volume:.9g}") if turnover and volume else row.get("vwap")
+            bar.insert(1, mean or bar[0])
             verdicts.append(bar[0] == min(bar) and bar[-1] == max(bar))  # pyright: ignore[reportArgumentType]
     share = sum(verdicts) / len(verdicts) if verdicts else 1
     return round(share) if layout.kind is Kind.QUOTES else share

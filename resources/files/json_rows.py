@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -73,7 +74,8 @@ def _invalid(reason: str, line: int) -> Unreadable:
     return Unreadable(f"it is not valid JSON ({reason}). If it is cut off, copy it again.", line=line)
 
 
-def _records(content: Content, encoding: str) -> Iterator[tuple[int, Any]]:
+def _records(content: Content, encoding: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
+    """What an envelope says beside its records is added to `notes`."""
     with content.open() as stream, io.TextIOWrapper(stream, encoding, errors="replace") as text:
         values, first = _Values(text), True
         while values.peek():
@@ -83,7 +85,10 @@ def _records(content: Content, encoding: str) -> Iterator[tuple[int, Any]]:
                 alone = first and not values.peek()
                 if isinstance(value, dict) and isinstance(value.get("hd"), dict):  # Databento's common fields
                     value = value.pop("hd") | value
-                yield from ((line, record) for record in (_unwrapped(value, line) if alone else [value]))
+                records = _unwrapped(value, line) if alone else [value]
+                if records and records[0] is not value:
+                    notes += _notes(value)
+                yield from ((line, record) for record in records)
                 first = False
                 continue
             values.skip("[")
@@ -123,6 +128,12 @@ def _unwrapped(value: Any, line: int) -> list[Any]:
     return _unwrapped(envelopes[0], line) if len(envelopes) == 1 else [value]
 
 
+def _notes(envelope: dict[str, Any]) -> list[str]:
+    parts = (envelope, *(part for part in envelope.values() if isinstance(part, dict)))
+    facts = (fact for part in parts for fact in islice(part.items(), 50))
+    return [f"{key}: {text}" for key, text in islice(facts, 200) if isinstance(text, str)]
+
+
 def _holds_records(part: dict[str, Any]) -> bool:
     return any(map(_is_table, part.values())) or all(isinstance(record, dict) for record in part.values())
 
@@ -154,8 +165,8 @@ def _cell(value: Any) -> str:
 def json_grid(content: Content, encoding: str) -> Grid:
     # A key may first appear in any record, so all are looked at before the columns are fixed.
     names: dict[str, None] = {}
-    shape = None
-    for line, record in _records(content, encoding):
+    shape, notes = None, []
+    for line, record in _records(content, encoding, notes):
         _check_depth(record, line)
         if not isinstance(record, list | dict):
             raise Unreadable(f"{_cell(record)[:40]!r} is not a record. {_SHAPES}", line=line)
@@ -169,8 +180,8 @@ def json_grid(content: Content, encoding: str) -> Grid:
     def rows() -> Iterator[Row]:
         body = (
             Row(line, [_cell(value) for value in (map(record.get, names) if names else record)])
-            for line, record in _records(content, encoding)
+            for line, record in _records(content, encoding, [])
         )
         return chain([Row(0, [_cell(name) for name in names])], body)
 
-    return grid_of_rows("JSON", rows)
+    return replace(grid_of_rows("JSON", rows), notes="\n".join(notes))

@@ -153,16 +153,18 @@ def _first_below(head: Sequence[Row], at: int) -> int:
 
 
 def _named_layout(header: Sequence[str], kind: Kind, wanted: str) -> Layout:
-    names = set(map(folded, header))
+    names = {*header, *map(folded, header)}
     of_kind = [layout for layout in LAYOUTS if layout.kind is kind]
     signed = [
-        layout
-        for layout in of_kind
-        if layout.signature and names.issuperset(map(folded, layout.signature.split()))
+        layout for layout in of_kind if layout.signature and names.issuperset(_spelled(layout.signature))
     ]
     if wanted == "auto":
         return signed[0] if signed else Layout("plain", kind)
     return next((layout for layout in signed + of_kind if layout.name == wanted), Layout(wanted, kind))
+
+
+def _spelled(names: str) -> list[str]:
+    return [name if len(name) == 1 else folded(name) for name in names.split()]
 
 
 def _fields(
@@ -186,8 +188,8 @@ def _fields(
     for field, usual in NAMES[layout.kind].items():
         if field in given:
             continue
-        for name in map(folded, layout.columns[field].split()) if field in layout.columns else usual:
-            places = [at for at, other in enumerate(names) if other == name and at not in taken]
+        for name in (*_spelled(layout.columns.get(field, "")), *usual):
+            places = [at for at, other in enumerate(names) if name in (other, header[at]) and at not in taken]
             if places:
                 # One-letter names differ by case alone at some vendors.
                 fields[field] = next((at for at in places if header[at] == name), places[0])
@@ -229,6 +231,8 @@ def _settle_times(
             re.fullmatch(r"\d{5}", sample(at)) and "date" not in fields
         )
 
+    if "time" not in fields and {"date", "close_time"} <= fields.keys() and is_clock(fields["close_time"]):
+        fields["time"] = fields["close_time"]
     if "date" not in fields and "date" not in given and ("time" not in fields or is_clock(fields["time"])):
         for at, name in enumerate(names):
             leading = at == 0 and at not in fields.values() and not sample(at).isdigit()

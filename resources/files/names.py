@@ -38,7 +38,8 @@ _SHARED = _table(
     """,
     symbol="""
         symbol ticker ts_code instrument instrument_name pair currency_pair sym secid product_id inst_id code
-        stock_code contract 종목코드 티커 股票代码 证券代码 代码 證券代號 銘柄コード コード тикер код name
+        stock_code contract ric tic order_book_id
+        종목코드 티커 股票代码 证券代码 代码 證券代號 銘柄コード コード тикер код name
     """,
 )
 _VOLUME = "거래량 成交量 成交股數 出来高 объём объем volumen wolumen"
@@ -50,11 +51,11 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
             open_time time_open opened_at start_time time_period_start window_start ts_event period_start
             candle_begin_time candle_date_time_utc begin {_TIME} start
         """,
-        close_time="close_time time_close end_time time_period_end",
+        close_time="close_time time_close end_time time_period_end period_end bar_end bar_ending_time",
         open="""
             open open_price opening_price price_open px_open o 시가 开盘 开盘价 開盤 開盤價 始値
             откр открытие цена_открытия eröffnung eröffnungskurs erster ouverture apertura abertura otwarcie
-            오픈
+            eröffn 오픈
         """,
         high="""
             high high_price highest_price price_high px_high h 고가 最高 最高价 最高價 高 高値
@@ -77,19 +78,24 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         adj_close="""
             adj_close adjusted_close close_adj close_adjusted adjusted 수정종가 调整后收盘价 調整後終値
         """,
-        quote_volume="quote_volume quote_asset_volume volume_currency volume_to",
+        quote_volume="quote_volume quote_asset_volume volume_currency volume_to vol_quote vol_ccy_quote",
         trade_count="trade_count count number_of_trades num_trades no_of_trades trades transactions n",
         taker_buy_volume="taker_buy_volume taker_buy_base_volume taker_buy_base_asset_volume taker_buy_base",
+        up_volume="",
+        down_volume="",
     ),
     Kind.TRADES: _SHARED
     | _table(
-        time=f"executed_at transact_time participant_timestamp ts_event time_exchange sip_timestamp {_TIME}",
+        time=f"""
+            executed_at transact_time participant_timestamp ts_event time_exchange sip_timestamp {_TIME}
+            ts_recv
+        """,
         price="price trade_price px last last_price p 체결가 가격 价格 成交价 成交价格 价 цена preis",
         size=f"""
             size qty quantity trade_size base_amount volume vol amount shares sz q s
             체결량 수량 数量 количество menge {_VOLUME}
         """,
-        side="side taker_side aggressor_side aggressor direction oper",
+        side="side taker_side aggressor_side aggressor direction buy_sell oper",
         buyer_is_maker="is_buyer_maker buyer_maker buyer_is_maker",
         trade_id="trade_id agg_trade_id aggregate_trade_id id tid trd_match_id tradeno i",
         first_trade_id="first_trade_id",
@@ -99,6 +105,7 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
     | _table(
         time=f"""
             received_at local_timestamp event_time ts_recv sip_timestamp {_TIME} ts_event transaction_time
+            participant_timestamp
         """,
         bid="""
             bid bid_price best_bid_price best_bid bid_px bid_px_00 bid1 bp rate_bid

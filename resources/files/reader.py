@@ -84,7 +84,7 @@ def _choose_table(grids: Mapping[str, Grid], request: ReadRequest, name: str) ->
 
 
 class RecordFile:
-    """An open file. `step`, `zone` and `dates_only` are known once the first batch has been read."""
+    """An open file. What it says of steps, stamps and zones is known once the first batch has been read."""
 
     def __init__(
         self, content: Content, grid: Grid, match: Match | None, request: ReadRequest, stack: ExitStack
@@ -144,15 +144,14 @@ class RecordFile:
         request, options = self._request, self._request.options
         timeline = Timeline(
             match,
-            self._grid.head[match.first].cells,
+            self._grid,
             options,
             lambda: self._blocks(match),
             step=self.step,
             exchange_hours=request.exchange_hours,
         )
-        values = Values(match, self._grid, options.decimal, lambda: self._blocks(match))
+        values = Values(match, self._grid, options, lambda: self._blocks(match))
         bars = BarTimes(match, timeline, request.step or None)
-        self.stamped_at_close = bars.at_close
         parts = {s: f for s, f in match.symbols.items() if s not in request.skip_symbols}
         for block in self._blocks(match):
             if UNTERMINATED in block.column_names and block[UNTERMINATED][-1].as_py():
@@ -163,7 +162,7 @@ class RecordFile:
             self.naive, self.zone = timeline.naive, timeline.zone
             if self.kind is Kind.CANDLES:
                 columns = bars.columns(block, times)
-                self.step = bars.step
+                self.step, self.stamped_at_close = bars.step, bool(bars.at_close)
             else:
                 columns = {self.kind.time_field: pa.array(times.instants, TIME)}
             for symbol, fields in parts.items() if match.symbols else [(None, match.fields)]:

@@ -7,6 +7,8 @@ import numpy as np
 from resources.records import pc
 from resources.times import DAY, HOUR, MINUTE, SECOND
 
+_HALF_HOUR = 30 * MINUTE
+
 
 def steps_between(times: np.ndarray, symbols: Any | None) -> np.ndarray:
     """From each record to the same symbol's next one in the file, where the time changes."""
@@ -54,6 +56,37 @@ def contradicts(spacing: np.ndarray, step: int) -> bool:
     least = int(spacing.min())
     regular = np.count_nonzero(spacing == least) >= 0.6 * len(spacing) or least >= max(23 * HOUR, 3 * step)
     return len(spacing) >= 10 and least >= 2 * step and bool(regular)
+
+
+def sessions_end_on_stamps(wall: np.ndarray, step: int) -> bool:
+    """Whether sessions run from one bar after their open to the close itself, as 09:35 to 16:00 does."""
+    times = np.unique(wall)
+    pauses = np.flatnonzero(np.diff(times) > max(step, _HALF_HOUR))
+    opens, closes = (times[np.append(0, pauses + 1)] - step) % DAY, times[np.append(pauses, -1)] % DAY
+
+    def sessions(first: float, last: float) -> np.ndarray:
+        return (opens == first * HOUR) & (closes == last * HOUR)
+
+    # Longer bars have round times at both ends, and a lone stretch may have by chance.
+    telling = (opens % _HALF_HOUR == 0) & (closes % _HALF_HOUR == 0) & (step <= 10 * MINUTE)
+    telling &= telling.sum() > 1
+    if step <= 15 * MINUTE:
+        telling |= sessions(9.5, 16)  # New York
+    if (closes == 11.5 * HOUR).any():
+        telling |= sessions(13, 15)  # Shanghai's afternoon; its morning may begin with a bar for the auction
+    return bool(telling.sum() * 3 >= len(telling))
+
+
+def opens_of(closes: np.ndarray, symbols: Any | None, step: int) -> np.ndarray:
+    """When bars open that end at these times. A session's last one may be short, and opens no earlier than
+    the one before it ends."""
+    codes = np.zeros_like(closes) if symbols is None else pc.dictionary_encode(symbols).indices.to_numpy()
+    order = np.lexsort((closes, codes))
+    ends = closes[order]
+    follows = np.append(False, (np.diff(codes[order]) == 0) & (np.diff(ends) > 0))
+    opens = np.empty_like(closes)
+    opens[order] = np.where(follows, np.maximum(ends - step, np.roll(ends, 1)), ends - step)
+    return opens
 
 
 def timeframe_name(step: int) -> str:

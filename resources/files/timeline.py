@@ -1,7 +1,7 @@
 """The time of each row of one file. What one block cannot settle is looked for in the whole file."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 from zoneinfo import available_timezones
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.files import zones
-from resources.files.grid import BadCell, as_text, refuse_any
+from resources.files.grid import BadCell, Grid, as_text, refuse_any
 from resources.files.matching import Match
 from resources.files.spacing import is_newest_first, steps_between
 from resources.files.spellings import evident_date_order, joined
@@ -55,11 +55,18 @@ def _zone_of_header(name: str) -> str | None:
     return _ZONES_IN_HEADERS[short[1]] if short else None
 
 
+def _zone_in_notes(grid: Grid, match: Match) -> str | None:
+    """As in a title above the header, or in Alpha Vantage's `"6. Time Zone": "US/Eastern"`."""
+    titles = (" ".join(row.cells) for row in grid.head[: max(0, match.first - bool(match.header))])
+    found = re.search(r"time[ _]?zone[ :=]+(.{1,40})", "\n".join([grid.notes, *titles]), re.IGNORECASE)
+    return _zone_of_header(found[1]) if found else None
+
+
 class Timeline:
     def __init__(
         self,
         match: Match,
-        first_row: Sequence[str],
+        grid: Grid,
         options: FileOptions,
         blocks: Callable[[], Iterator[pa.Table]],
         *,
@@ -70,11 +77,14 @@ class Timeline:
         self.step, self.exchange_hours = step, exchange_hours
         self.bars = match.layout.kind is Kind.CANDLES
         self.field = next(field for field in ("date", "time", "close_time") if field in match.fields)
-        at = match.fields.get("time", match.fields[self.field])
+        self.column = at = match.fields.get("time", match.fields[self.field])
+        self.first_cells = grid.head[match.first].cells
         # Interactive Brokers writes the zone's name after each time.
-        self.suffix = _zone_named_in(next(iter(first_row[at:]), ""))
-        stated = options.timezone or _zone_of_header(match.column_name(at)) or match.layout.zone
-        self.zone = self.suffix or stated
+        self.suffix = _zone_named_in(next(iter(self.first_cells[at:]), ""))
+        stated = options.timezone or _zone_of_header(match.column_name(at)) or _zone_in_notes(grid, match)
+        self.zone = self.suffix or stated or match.layout.zone
+        histdata = match.layout.name == "histdata" and not stated
+        self.readings = zones.histdata_readings if histdata else zones.readings
         self.date_order = cache(self._date_order)
         self.clock_digits = cache(self._clock_digits)
         # What the blocks read so far have shown.
@@ -104,7 +114,9 @@ class Timeline:
         return max(pc.max(pc.binary_length(c.filter(pc.ascii_is_decimal(c)))).as_py() or 0 for c in columns)
 
     def stamps(self, column: Any) -> Stamps:
-        return read_stamps(column, self.options.time_format, self.date_order)
+        stamps = read_stamps(column, self.options.time_format, self.date_order)
+        local = self.match.layout.local_counts and stamps.counted and column.type == pa.string()
+        return Stamps(stamps.wall, 0, True) if local else stamps
 
     def times(self, block: pa.Table) -> Times:
         stamps = self.stamps(self.text(block))
@@ -130,7 +142,7 @@ class Timeline:
             if self.exchange_hours:
                 refuse_any(naive, f"has no zone, and trading hours depend on one. {_ZONE_EXAMPLE}")
             return Times(instants, wall)
-        early, late = zones.readings(wall, self.zone)
+        early, late = self.readings(wall, self.zone)
         refuse_any(
             naive & (early == zones.NEVER),
             f"never happened in {self.zone}, where the clocks skipped it. Mend it, or check timezone.",
@@ -158,7 +170,7 @@ class Timeline:
             except BadCell as bad:
                 bad.block = block
                 raise
-            early, late = zones.readings(stamps.wall, self.zone or "UTC")
+            early, late = self.readings(stamps.wall, self.zone or "UTC")
             repeated = (early != late) & stamps.naive
             at = self.match.fields.get("symbol")
             symbols = pa.repeat("", len(block)) if at is None else as_text(cells(block, at))

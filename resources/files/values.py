@@ -10,10 +10,13 @@ import pyarrow as pa
 from resources.files import numbers
 from resources.files.grid import BadCell, Grid, as_mask, as_text, refuse_any
 from resources.files.matching import Match
+from resources.files.names import folded
 from resources.files.timeline import cells
 from resources.records import pc
+from resources.settings.file_options import FileOptions
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
+_COUNTS = ("trade_count", "up_volume", "down_volume")
 _SIDES = {
     **dict.fromkeys(
         ("buy", "b", "buyer", "bought", "1", "+1", "매수", "买", "买入", "买盘", "покупка"), "buy"
@@ -33,10 +36,14 @@ _BUYER_IS_MAKER = {
 
 class Values:
     def __init__(
-        self, match: Match, grid: Grid, mark: str | None, blocks: Callable[[], Iterator[pa.Table]]
+        self, match: Match, grid: Grid, options: FileOptions, blocks: Callable[[], Iterator[pa.Table]]
     ) -> None:
-        self.match, self.grid, self.given_mark, self.blocks = match, grid, mark, blocks
-        self.numeric = (*match.layout.kind.decimals, "trade_count")
+        self.match, self.grid, self.given_mark, self.blocks = match, grid, options.decimal, blocks
+        self.numeric = (*match.layout.kind.decimals, *_COUNTS)
+        # Others use Databento's names for times, but not these.
+        self.surely_fixed = options.layout != "auto" or bool(
+            {"rtype", "publisherid"} & {*map(folded, match.header)}
+        )
         self.fixed_point: bool | None = None
 
     @cached_property
@@ -91,22 +98,34 @@ class Values:
             except BadCell as bad:
                 bad.field = field
                 raise
+        if "volume" not in values and values.keys() >= {"up_volume", "down_volume"}:
+            values["volume"] = pc.add(values["up_volume"], values["down_volume"]).cast(pa.string())
         return values
 
     def _scaled(self, field: str, column: Any) -> Any:
-        if field == "trade_count":
+        if field in _COUNTS:
             return numbers.whole_numbers(column)
         if field not in PRICES or not self.match.layout.fixed_point or column.null_count == len(column):
             return column
         if self.fixed_point is None:
-            # A real price may be whole and have six digits, and an option's billionths may have fewer.
-            whole, long = (pc.match_substring_regex(column, p) for p in (r"^-?\d+$", r"\d{7}|^0$"))
-            self.fixed_point = pc.all(whole).as_py() and pc.any(long).as_py()
+            self.fixed_point = self._is_fixed_point(column)
         return numbers.shifted(column, self.match.layout.fixed_point) if self.fixed_point else column
+
+    def _is_fixed_point(self, prices: Any) -> bool:
+        """A real price may be whole and have six digits, and an option's billionths may have fewer."""
+        if not pc.all(pc.match_substring_regex(prices, r"^-?\d+$")).as_py():
+            return False
+        if pc.any(pc.match_substring_regex(prices, r"\d{7}|^0$" if self.surely_fixed else r"\d{10}")).as_py():
+            return True
+        refuse_any(
+            pc.match_substring_regex(prices, r"\d{7}"),
+            'could be whole units or billionths. Set layout = "databento" for billionths, or "plain".',
+        )
+        return False
 
 
 _READ = {
-    *(*PRICES, "volume", "adj_close", "quote_volume", "taker_buy_volume", "trade_count"),
+    *(*PRICES, "volume", "adj_close", "quote_volume", "taker_buy_volume", *_COUNTS),
     *("size", "bid_size", "ask_size", "side", "buyer_is_maker"),
     *("trade_id", "quote_id", "exchange", "first_trade_id", "symbol"),
 }

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from resources.times import DAY
+from resources.times import DAY, HOUR
 
 NEVER = np.iinfo(np.int64).min
+_YEAR_2019 = 17_897 * DAY
 
 
 def readings(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
@@ -20,6 +21,17 @@ def readings(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
         for summer in (True, False)
     )
     return np.minimum(one, other), np.maximum(one, other)
+
+
+def histdata_readings(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """HistData says that it keeps New York's winter time all year, but its weeks open at 17:00 in summer too.
+
+    Its clock was New York's until 2018. Since then it changes on Europe's dates.
+    """
+    early, late = np.where(
+        wall < _YEAR_2019, readings(wall, zone), readings(wall + 5 * HOUR, "Europe/London")
+    )
+    return early, late
 
 
 def midnights(wall: np.ndarray, zone: str) -> np.ndarray:

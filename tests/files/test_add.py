@@ -20,8 +20,8 @@ DAYS = [f"2024-01-{day:02}" for day in (8, 9, 10, 11, 12, 16, 17, 18, 19, 22, 23
 def add(project, monkeypatch):
     monkeypatch.chdir(project.folder)
 
-    def run(*paths, name=None, symbol=None):
-        add_feeds(list(map(str, paths)), ReadRequest(), {}, name=name, symbol=symbol)
+    def run(*paths, name=None, symbol=None, **given):
+        add_feeds(list(map(str, paths)), ReadRequest(), given, name=name, symbol=symbol)
         return tomllib.loads(project.file.read_text())["feeds"]
 
     return run
@@ -91,6 +91,14 @@ def test_bars_that_end_at_the_close_itself_are_stamped_at_the_close(project, add
     feed = add("A.csv")["a_5m"]
     assert (feed["stamp"], feed["timezone"], feed.get("listed")) == ("close", "America/New_York", None)
     assert holes(project, "a_5m") == []
+
+
+def test_a_file_too_short_to_show_its_stamps_is_read_like_the_others(project, add):
+    halves = [time for day in DAYS[:4] for time in minutes(day, "10:00-05:00", "16:00-05:00")[::6]]
+    project.write("d/A-1.csv", bars(*halves[:-5]))
+    project.write("d/A-2.csv", bars(*halves[-5:]))
+    assert add("d", calendar="XNYS")["a_30m"]["stamp"] == "close"
+    assert holes(project, "a_30m") == []
 
 
 def test_a_whole_markets_file_for_each_day_beside_a_vendors_notes(project, add):

@@ -131,6 +131,28 @@ def test_the_sheet_with_records_is_found_and_its_rows_are_named(save):
     assert brief(two, sheet="b") == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("row", "column"),
+    [
+        (["2024-01-02 11:00", "#DIV/0!", 3], "price"),
+        (["2024-01-02 11:00", "=B2*2", 3], "price"),
+        (["#N/A", 12.5, 3], "time"),
+        (["#REF!", "#REF!", "#REF!"], "time"),
+    ],
+)
+def test_an_error_cell_is_refused_in_a_sheet_as_in_text(save, row, column):
+    rows = [["time", "price", "size"], ["2024-01-02 10:00", 12.5, 3], row]
+    for content in workbook(A=rows), "".join(",".join(map(str, cells)) + "\n" for cells in rows):
+        error = refusal(save(content))
+        assert (error.line, error.column) == (3, column)
+        assert row[rows[0].index(column)] in str(error)
+
+
+def test_not_available_is_null_and_errors_in_other_columns_do_no_harm(save):
+    rows = [["time", "price", "size", "gain"], ["2024-01-02 10:00", 12.5, "#N/A", "#DIV/0!"]]
+    assert brief(save(workbook(A=rows))) == ["2024-01-02T10:00:00Z 12.5"]
+
+
 def test_a_stray_cell_far_away_is_refused_before_the_sheet_is_held(save):
     book, buffer = openpyxl.Workbook(), io.BytesIO()
     book.active["A1"] = book.active["XFD1048576"] = 1

@@ -281,8 +281,141 @@ date,time,code,open,high,low,close,volume,adjustflag
 
 netease.csv
 日期,股票代码,收盘价,最高价,最低价,开盘价,成交量
+2024-01-03,'000001,0.0,0.0,0.0,0.0,0
 2024-01-02,'000001,12,13,9,10,500
 = 000001 {DAILY}
+
+spread_at_zero.csv
+date,open,high,low,close,volume,trades
+2024-01-02,0,0,0,0,5,
+2024-01-03,0,0,0,0,0,12
+2024-01-04,0,1,0,0,0,0
+= 2024-01-02 0 0 0 0 5
+= 2024-01-03 0 0 0 0 0 12
+= 2024-01-04 0 1 0 0 0 0
+
+tradestation.txt
+"Date","Time","Open","High","Low","Close","Up","Down"
+01/02/2024,14:30,10,13,9,12,300,200
+01/02/2024,15:30,10,13,9,12,1,0
+01/02/2024,16:00,10,13,9,12,0,2
+01/03/2024,10:30,10,13,9,12,1,2
+01/03/2024,11:30,10,13,9,12,2,2
+01/03/2024,12:30,10,13,9,12,2,3
+01/03/2024,13:30,10,13,9,12,3,3
+= 2024-01-02T13:30:00Z 10 13 9 12 500
+= {T}Z 10 13 9 12 1
+= 2024-01-02T15:30:00Z 10 13 9 12 2
+= 2024-01-03T09:30:00Z 10 13 9 12 3
+= 2024-01-03T10:30:00Z 10 13 9 12 4
+= 2024-01-03T11:30:00Z 10 13 9 12 5
+= 2024-01-03T12:30:00Z 10 13 9 12 6
+
+akshare.csv
+,时间,开盘,收盘,最高,最低,成交量,成交额,均价
+0,2024-01-02 09:31:00,10,12,13,9,500,6000,11
+1,2024-01-02 09:32:00,10,12,13,9,400,6000,11
+= 2024-01-02T01:30:00Z 10 13 9 12 500
+= 2024-01-02T01:31:00Z 10 13 9 12 400
+
+akshare_daily.csv
+时间,开盘,收盘,最高,最低,成交量,成交额,换手率
+2024-01-02 00:00:00,10,12,13,9,500,6000,1
+2024-01-03 00:00:00,10,12,13,9,400,6000,1
+= 2024-01-01T16:00:00Z 10 13 9 12 500
+= 2024-01-02T16:00:00Z 10 13 9 12 400
+
+tushare_minutes.csv
+ts_code,trade_time,close,open,high,low,vol
+600000.SH,2024-01-02 15:00:00,12,10,13,9,500
+600000.SH,2024-01-02 14:55:00,12,10,13,9,400
+= 600000.SH 2024-01-02T06:55:00Z 10 13 9 12 500
+= 600000.SH 2024-01-02T06:50:00Z 10 13 9 12 400
+
+bitmex.csv
+timestamp,symbol,open,high,low,close,volume,homeNotional,foreignNotional
+2024-01-03T00:00:00.000Z,XBTUSD,10,13,9,12,500,1,500
+2024-01-04T00:00:00.000Z,XBTUSD,10,13,9,12,400,1,400
+= XBTUSD 2024-01-02T00:00:00Z 10 13 9 12 500
+= XBTUSD 2024-01-03T00:00:00Z 10 13 9 12 400
+
+ending_clock.csv
+Date,End Time,Open,High,Low,Close,Volume
+2024-01-02,14:31,10,13,9,12,500
+2024-01-02,14:32,10,13,9,12,400
+= {MINUTE}
+= 2024-01-02T14:31:00Z 10 13 9 12 400
+
+databento_fewer_columns.csv
+ts_event,open,high,low,close,volume,symbol
+1704205800000000000,4750250000000,4751000000000,4750000000000,4750500000000,500,ESH4
+= ESH4 {T}Z 4750.250000000 4751.000000000 4750.000000000 4750.500000000 500
+
+databento_fewer_columns_of_trades.csv
+ts_recv,action,side,price,size
+1704205800000000000,T,A,4750250000000,3
+1704205800000000001,C,A,4750250000000,3
+= {T}Z 4750.250000000 3 sell
+
+alpha_vantage.json
+{{"Meta Data": {{"2. Symbol": "IBM", "6. Time Zone": "US/Eastern"}}, "Time Series (5min)": {{
+"2024-01-02 09:30:00": {{"1. open": "10", "2. high": "13", "3. low": "9", "4. close": "12", "5. volume": 500}}
+}}}}
+= {MINUTE}
+
+zone_in_title.csv
+Minute bars. Time zone: Asia/Tokyo
+time,open,high,low,close,volume
+2024-01-02 23:30,10,13,9,12,500
+= {MINUTE}
+
+DAT_MS_EURUSD_M1.csv
+EURUSD,201803141700,10,13,9,12,0
+EURUSD,202103171300,10,13,9,12,0
+EURUSD,202104281400,10,13,9,12,0
+EURUSD,202111050730,10,13,9,12,0
+= EURUSD 2018-03-14T21:00:00Z 10 13 9 12 0
+= EURUSD 2021-03-17T18:00:00Z 10 13 9 12 0
+= EURUSD 2021-04-28T18:00:00Z 10 13 9 12 0
+= EURUSD 2021-11-05T12:30:00Z 10 13 9 12 0
+
+DAT_XLSX_EURUSD_M1_2024.csv
+2024-01-02 09:30,10,13,9,12,0
+= EURUSD {T}Z 10 13 9 12 0
+
+NQ 03-24.Bid.txt
+20240102 143000 1230000;12.25;12.25;12.5;3
+= NQ 03-24 {T}.123Z 12.25 12.5
+
+binance_stream.jsonl
+{{"e":"trade","E":1704205800200,"s":"AB","t":3350000000,"p":"12.5","q":"3","T":1704205800123,"m":true}}
+= AB {T}.123Z 12.5 3 sell 3350000000
+
+coinbase_matches.csv
+trade_id,maker_order_id,taker_order_id,side,size,price,product_id,time
+5,a,b,sell,3,12.5,BTC-USD,{T}Z
+= BTC-USD {T}Z 12.5 3 buy 5
+
+polygon_grouped.json
+{{"results": [{{"T": "A", "v": 500, "vw": 11, "o": 10, "c": 12, "h": 13, "l": 9, "t": 1704205800000}}]}}
+= A {MINUTE}
+
+polygon_currencies.csv
+ticker,ask_exchange,ask_price,bid_exchange,bid_price,participant_timestamp
+C:EUR-USD,48,1.2,48,1.1,1704205800000000000
+= C:EUR-USD {T}Z 1.1 1.2
+
+bybit.json
+{{"retCode": 0, "result": {{"list": [["1704205800000", "10", "13", "9", "12", "500", "5500.5"]]}}}}
+= {MINUTE} 5500.5
+
+okx.json
+{{"code": "0", "data": [["1704205800000", "10", "13", "9", "12", "500", "5", "5500.5", "1"]]}}
+= {MINUTE} 5500.5
+
+kucoin.json
+{{"code": "200000", "data": [["1704205800", "10", "12", "13", "9", "500", "5500.5"]]}}
+= {MINUTE} 5500.5
 
 stooq.csv
 Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen
@@ -394,6 +527,35 @@ def test_no_header_and_two_layouts_that_fit(save):
 @pytest.mark.parametrize("line", ["2024-01-02,10,13,9,12,11.5,500", "1704205800,10,13,9,12,500,6000,7"])
 def test_with_no_header_another_number_is_not_taken_for_the_volume(save, line):
     assert "do not fit any known layout" in str(refusal(save(f"{line}\n")))
+
+
+def test_whole_prices_that_may_or_may_not_be_billionths(save):
+    path = save(f"ts_event,price,size\n{T}Z,50000000,1\n")
+    assert 'layout = "databento"' in str(refusal(path))
+    assert brief(path, layout="databento") == [f"{T}Z 0.050000000 1"]
+    assert brief(path, layout="plain") == [f"{T}Z 50000000 1"]
+
+
+def test_bids_alone_are_not_taken_for_trades(save):
+    path = save("20240102 093000;1.10351;0\n", "DAT_NT_EURUSD_T_BID_202401.csv")
+    assert "only bids or only asks" in str(refusal(path))
+    assert brief(path, kind="trades") == [f"EURUSD {T}Z 1.10351 0"]
+
+
+def test_metatraders_counts_from_1970_are_by_the_brokers_clock(save):
+    path = save("time,open,high,low,close,tick_volume,spread,real_volume\n1704213000,10,13,9,12,500,1,0\n")
+    assert "timezone" in str(refusal(path, exchange_hours=True))
+    assert brief(path, timezone="Europe/Athens") == [MINUTE]
+
+
+def test_symbols_under_an_unknown_name_are_not_merged(save):
+    def table(other_open):
+        rows = (f"2024-01-1{day},A,10,13,9,12\n2024-01-1{day},B,{other_open},13,9,12\n" for day in range(5))
+        return save("date,share,open,high,low,close\n" + "".join(rows))
+
+    assert "columns = { symbol = 2 }" in str(refusal(table(11)))
+    assert brief(table(11), columns={"symbol": 2})[1] == "B 2024-01-10 11 13 9 12"
+    assert len(brief(table(10))) == 10  # only repeated
 
 
 def test_a_header_that_is_not_understood_is_not_taken_for_a_title(save):

@@ -1,5 +1,6 @@
 from datetime import date
 
+import pandas as pd
 import pytest
 
 from resources.files import delimited
@@ -115,6 +116,35 @@ def test_a_daily_bar_keeps_the_date_that_was_written(save, written, opens):
     with open_records(save(bars(written)), request) as file:
         [bar] = next(file.batches()).to_pylist()
     assert (f"{bar['open_time']:%Y-%m-%d %H:%M}", bar["date"]) == (opens, date(2018, 11, 4))
+
+
+@pytest.mark.parametrize(
+    ("minutes", "days", "sessions", "opens"),
+    [
+        (5, 1, "09:35-16:00", "09:30"),
+        (15, 1, "09:45-16:00", "09:30"),
+        (5, 2, "04:05-20:00", "04:00"),
+        (1, 1, "09:30-11:30 13:01-15:00", "09:29"),  # Shanghai, with a bar for the auction
+        (60, 2, "10:30-11:30 14:00-15:00", "09:30"),
+        # The rest are stamped at the open.
+        (5, 2, "09:30-15:55", "09:30"),
+        (5, 2, "09:30-16:00", "09:30"),  # with a bar for the closing auction
+        (5, 2, "09:35-15:55", "09:35"),
+        (1, 1, "10:01-11:00", "10:01"),
+        (30, 2, "10:00-16:00", "10:00"),  # Sydney
+        (15, 2, "08:45-13:30", "08:45"),  # Taipei's futures
+        (30, 2, "09:00-11:30 12:30-15:00", "09:00"),  # Tokyo
+    ],
+)
+def test_the_ends_of_sessions_show_how_bars_are_stamped(save, minutes, days, sessions, opens):
+    stamps = [
+        stamp
+        for day in range(2, 2 + days)
+        for hours in sessions.split()
+        for stamp in pd.date_range(*(f"2024-01-0{day} {at}" for at in hours.split("-")), freq=f"{minutes}min")
+    ]
+    assert times(save(bars(*stamps)))[0] == times(save(bars(*stamps[::-1])))[-1] == f"2024-01-02T{opens}:00Z"
+    assert times(save(bars(*stamps)), stamp="open")[0] == f"2024-01-02T{sessions[:5]}:00Z"
 
 
 def test_bars_stamped_at_the_close(save):
