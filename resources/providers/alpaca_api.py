@@ -35,6 +35,7 @@ _FIELDS = {
     Kind.QUOTES: {"bid": "bp", "ask": "ap", "bid_size": "bs", "ask_size": "as"},
 }
 _PAGE = 10_000
+_ASSET_COST = share_of_minute(1, 200)  # the trading API's limit, on every plan
 _FREE_PLAN_DELAY = 15 * MINUTE + 30 * SECOND
 # Alpaca's data begins in 2016. A first bar in that year's first days shows the data's start, not a listing.
 _HISTORY_BEGINS = Span(*(to_ns(datetime(2016, 1, day, tzinfo=_NEW_YORK)) for day in (1, 5)))
@@ -148,38 +149,39 @@ class Alpaca:
                 raise
             raise self._unknown(symbol) from None
         asset = self._asset(symbol)
-        if first is None and not asset.get("symbol"):
+        if first is None and not asset:
             raise self._unknown(symbol)
         attributes = {name: str(asset[name]) for name in ("status", "exchange", "name") if asset.get(name)}
         listed = _midnight(first) if first and first >= max(_HISTORY_BEGINS.end, self._start) else None
-        gone = first is not None and asset.get("status") != "active"
-        return Instrument(attributes, listed, self._listed_until(symbol, asset) if gone else None)
+        # A stock that left its exchange stays "active" while it trades over the counter.
+        left = asset.get("exchange") == "OTC" and self._feed.data_feed != "otc"
+        delisted = left or asset.get("status") == "inactive"
+        may_have_ended = first is not None and (delisted or not asset)
+        return Instrument(
+            attributes, listed, self._listed_until(symbol, delisted) if may_have_ended else None
+        )
 
     def _asset(self, symbol: str) -> dict[str, Any]:
-        """Empty where the trading API does not answer these keys, which is no reason to go without data."""
+        """Empty after a 404, or where the trading API does not take these keys. Neither proves anything."""
         try:
-            asset = self.http.json(
-                f"{self._assets}/{quote(symbol, safe='')}", dict, cost=share_of_minute(1, 200)
-            )
-        except Refused as error:
-            return {"missing": True} if "asset not found" in str(error) else {}
+            asset = self.http.json(f"{self._assets}/{quote(symbol, safe='')}", dict, cost=_ASSET_COST)
+        except Refused:
+            return {}
         return asset if asset.get("symbol") == symbol else {}
 
-    def _listed_until(self, symbol: str, asset: Mapping[str, Any]) -> int | None:
-        """The end of the last day with a bar, if the symbol is inactive, unknown or renamed since."""
-        since = self._history(self._start - 366 * DAY)
-        pages = self._pages(Kind.CANDLES, DAY, symbol, since) if asset or self._feed.daily else ()
+    def _listed_until(self, symbol: str, delisted: bool) -> int | None:
+        """The end of the last day with a bar, if the symbol was delisted or renamed then."""
+        pages = self._pages(Kind.CANDLES, DAY, symbol, self._history(self._start - 366 * DAY))
         last = max((int(times(page).max()) for page in pages if page.num_rows), default=None)
         if last is None or last > self._now() - 7 * DAY:
             return None
         end = _midnight(_midnight(last) + 36 * HOUR)
-        if asset:
-            return end
+        since = self._history(end)
+        if not self._feed.daily and self._first(self._feed.kind, self._feed.step, symbol, since):
+            return None  # quotes and odd lots make no daily bar
         # Asked as of its last day, a renamed symbol gives its successor's bars.
-        later = self._first(
-            Kind.CANDLES, DAY, symbol, self._history(end), asof=f"{to_datetime(end - DAY):%F}"
-        )
-        return end if later is not None and later >= end else None
+        asof = f"{to_datetime(end - DAY):%F}"
+        return end if delisted or self._first(Kind.CANDLES, DAY, symbol, since, asof=asof) else None
 
     def _unknown(self, symbol: str) -> ProviderError:
         try:
@@ -187,8 +189,9 @@ class Alpaca:
                 self._assets,
                 lambda assets: [asset["symbol"] for asset in assets] if isinstance(assets, list) else [],
                 {"status": "active", "asset_class": "us_equity"},
+                cost=_ASSET_COST,
             )
-        except Refused:
+        except ProviderError:  # the suggestion is not worth hiding the cause for
             known = []
         return ProviderError(
             f"Alpaca's {self._feed.data_feed} feed has no {self._feed.kind} at all of the symbol {symbol!r}."

@@ -47,6 +47,9 @@ class Archive:
     def __init__(self, http: Http, feed: Feed) -> None:
         self._http, self._feed = http, feed
 
+    def of(self, feed: Feed) -> "Archive":
+        return Archive(self._http, feed)
+
     def _url(self, symbol: str, period: Span) -> str:
         feed, daily = self._feed, period.end - period.start == DAY
         symbol = quote(symbol, safe="")

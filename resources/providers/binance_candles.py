@@ -5,7 +5,9 @@ The order never depends on the range asked for, so loading again cannot flip a b
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
+import numpy as np
 import pyarrow as pa
 
 from resources.intervals import Span, Spans, clip, subtract, union
@@ -37,7 +39,7 @@ class BinanceCandles(Fetch):
             yield from each_part(utc_days(span), lambda day: [self._day(day, within(bars, day), source)])
 
     def _day(self, span: Span, bars: pa.Table, source: str) -> Answer:
-        sources, answered = [source] if bars.num_rows else [], True
+        sources, unanswered = [source] if bars.num_rows else [], ()
         if holes := self._holes(bars, span):
             daily, source = self._from_archive(day_of(span.start), span)
             bars = self._filled(bars, holes, daily)
@@ -48,12 +50,18 @@ class BinanceCandles(Fetch):
             except Refused as error:
                 if not unserved(error):
                     raise
-                answered = False
+                unanswered = holes
             else:
                 span = Span(span.start, min(span.end, max(closed, span.start)))
                 bars = within(self._filled(bars, holes, recent), span)
                 sources.append(self.rest.source(Kind.CANDLES))
-        return Answer(span, [bars], "; ".join(filter(None, sources)), complete=answered and bars.num_rows > 0)
+        source = "; ".join(filter(None, sources))
+        return Answer(span, [bars], source, complete=bars.num_rows > 0, lacking=unanswered)
+
+    def traded(self, span: Span) -> np.ndarray:
+        """When the bars that have volume open, within one UTC day."""
+        bars = joined(Kind.CANDLES, cast(list[pa.Table], self._day(span, *_NOTHING).records))
+        return times(bars)[bars["volume"].cast(pa.float64()).to_numpy() > 0]
 
     def _holes(self, bars: pa.Table, span: Span) -> Spans:
         """The slots in which no bar opens."""

@@ -1,37 +1,45 @@
 """Binance's trades, a UTC day at a time: the archive's file, and from REST whatever ids it lacks.
 
 A good checksum does not mean a whole day, so a day is vouched for only if its ids run on across both edges.
+Where they cannot show that, the file's silences are checked against Binance's own minute bars.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from resources.errors import ProviderError
-from resources.intervals import Span, Spans, union
+from resources.intervals import Span, Spans, clip, union
 from resources.kinds import Kind
 from resources.providers.base import Answer
 from resources.providers.binance import archive_only
 from resources.providers.binance_archive import day_of, month_of
+from resources.providers.binance_candles import BinanceCandles
 from resources.providers.binance_fetch import Fetch
 from resources.providers.binance_rest import USDM_REACH, unserved
 from resources.providers.http_errors import Refused
 from resources.providers.network import each_part, utc_days
 from resources.providers.paging import trade_pages
 from resources.providers.tables import Spool, inside, runs, times, trade_ids, within
-from resources.times import DAY, FOREVER
+from resources.times import DAY, MINUTE, SECOND
+
+# An aggregate may hold trades from a moment after its own time.
+_SLACK = SECOND
 
 
 @dataclass
 class _Day:
-    """The trades gathered for `span`, and their ids."""
+    """The trades gathered for `span`, their ids, and the first and last time in each second."""
 
     span: Span
     spool: Spool
+    dense: bool  # raw USD-M ids skip, so they prove nothing
     ids: Spans = ()
-    earliest: int = FOREVER
+    moments: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     sources: list[str] = field(default_factory=list)
 
     def add(self, tables: Iterable[pa.Table], source: str, *, repeats: bool = False) -> None:
@@ -41,8 +49,10 @@ class _Day:
                 table = table.filter(~inside(trade_ids(table), self.ids))
             if table.num_rows:
                 self.spool.add(table)
-                self.ids = union(self.ids, runs(trade_ids(table)))
-                self.earliest = min(self.earliest, int(times(table).min()))
+                self.ids = union(self.ids, runs(trade_ids(table))) if self.dense else ()
+                at = np.sort(times(table))
+                turns = np.diff(at // SECOND) > 0
+                self.moments = np.union1d(self.moments, at[np.append(True, turns) | np.append(turns, True)])
                 self.sources += [source] * (source not in self.sources)
 
 
@@ -56,26 +66,39 @@ class BinanceTrades(Fetch):
 
     def _day(self, span: Span, wanted: Span) -> Answer:
         tables, source = self._from_archive(span, wanted)
-        spool = Spool(self.folder)
-        if archive_only(self.feed):  # these ids skip, so they prove nothing
-            for table in tables:
-                spool.add(within(table, span))
-            return Answer(span, spool.take(span.start), source)
-        day, complete = _Day(span, spool), False
+        day, complete = _Day(span, Spool(self.folder), dense=not archive_only(self.feed)), False
         day.add(tables, source, repeats=True)
+        archived = len(day.moments) > 0
         try:
-            complete = span.end > self._rest_from and self._complete_from_rest(day)
+            complete = day.dense and span.end > self._rest_from and self._complete_from_rest(day)
         except Refused as error:
             if not unserved(error):
                 raise
             self._rest_from = self.now() - USDM_REACH if self.feed.market == "usdm" and error.code else 0
-        return Answer(
-            span,
-            spool.take(span.start),
-            "; ".join(day.sources) or self.rest.source(Kind.TRADES),
-            complete=complete,
-            dense_ids=self.feed.market == "spot",
-        )
+        if complete:
+            lacking = ()
+        elif archived:
+            lacking = self._cut_out(day)
+        else:
+            lacking = () if day.ids else (span,)
+        source = "; ".join(day.sources) or source or self.rest.source(Kind.TRADES)
+        return Answer(span, day.spool.take(span.start), source, complete, day.dense, lacking=lacking)
+
+    def _cut_out(self, day: _Day) -> Spans:
+        """Each silence that holds a whole minute in which Binance's bars show trades."""
+        edges = np.concatenate([[day.span.start - _SLACK], day.moments, [day.span.end]])
+        if np.diff(edges).max() < MINUTE + _SLACK:
+            return ()
+        opens = self._minutes.traded(day.span)
+        after = np.searchsorted(edges, opens - _SLACK, "right")
+        after = after[opens + MINUTE <= edges[after]]
+        starts, ends = edges[after - 1] + 1, edges[after]
+        return clip(union(zip(starts.tolist(), ends.tolist(), strict=True)), day.span)
+
+    @cached_property
+    def _minutes(self) -> BinanceCandles:
+        feed = self.feed.model_copy(update={"kind": Kind.CANDLES, "timeframe": "1m"})
+        return BinanceCandles(feed, self.symbol, self.archive.of(feed), self.rest, self.folder, self.now)
 
     def _from_archive(self, span: Span, wanted: Span) -> tuple[Iterable[pa.Table], str]:
         """The daily file, since a monthly one can be tens of gigabytes; failing that, the monthly one."""
@@ -108,7 +131,7 @@ class BinanceTrades(Fetch):
                 return self._nothing_traded(span)
         before = self._time_of(day.ids[0].start - 1)
         if before is not None and before >= span.start:
-            self._fill(day, Span(span.start, day.earliest + 1))
+            self._fill(day, Span(span.start, int(day.moments[0]) + 1))
             before = self._time_of(day.ids[0].start - 1)
         for earlier, later in list(pairwise(day.ids)):
             day.add(self._by_ids(Span(earlier.end, later.start)), source)

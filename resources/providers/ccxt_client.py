@@ -5,10 +5,11 @@ JSON numbers into floats, and limits the rate per object rather than per address
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import ccxt
+import pyarrow as pa
 
 from resources.errors import ProviderError
 from resources.providers.base import ProviderContext
@@ -31,6 +32,8 @@ class CcxtClient:
             options = {"fetchMarkets": {"types": ["spot", "linear", "inverse"] if futures else ["spot"]}}
         self.exchange: Any = getattr(ccxt, self.id)({"options": options})
         self.exchange.fetch, self.exchange.throttle = self._fetch, self._note_cost
+        # ccxt drops trades from before `since`, which would make a full page look short or empty.
+        self.exchange.filter_by_symbol_since_limit = lambda rows, *_, **__: rows
         self.http = Http(context, feed.base_url, Manners(burst=_BURST))
         self.last_reply: Any = None
         self._cost = 0.0
@@ -77,3 +80,7 @@ class CcxtClient:
             url, read, cost=self._cost, method=method, headers=headers, content=body, parse_int=int
         )
         return self.last_reply
+
+
+def texts(values: Iterable[Any]) -> pa.Array:
+    return pa.array([None if value is None else str(value) for value in values], pa.string())

@@ -58,9 +58,9 @@ class NetworkProvider(Provider):
         vendor = self._vendor
         with (
             TemporaryDirectory(dir=self._downloads()) as folder,
-            closing(vendor.answers(symbol, span, Path(folder))) as answers,
+            closing(vendor.answers(symbol, span, Path(folder))) as given,
         ):
-            worker = ThreadPoolExecutor(1, "download")
+            worker, answers = ThreadPoolExecutor(1, "download"), _tiled(given, span)
             try:
                 coming = deque(worker.submit(next, answers, None) for _ in range(_ANSWERS_AHEAD))
                 while answer := coming.popleft().result():
@@ -86,6 +86,18 @@ class NetworkProvider(Provider):
                 if time.time() - folder.stat().st_mtime > DAY / SECOND:
                     shutil.rmtree(folder)
         return root
+
+
+def _tiled(answers: Iterable[Answer], span: Span) -> Iterator[Answer]:
+    """Time that no answer covers is lacking. Else other records of its day would make that day look whole."""
+    reached = span.start
+    for answer in answers:
+        if not (skipped := Span(reached, answer.span.start).within(span)).empty:
+            yield Answer(skipped, lacking=(skipped,))
+        reached = max(reached, answer.span.end)
+        yield answer
+    if not (skipped := Span(reached, span.end)).empty:
+        yield Answer(skipped, lacking=(skipped,))
 
 
 def key_from_environment(name: str) -> str | None:

@@ -45,7 +45,8 @@ def bar_pages(
 class TradeEndpoint:
     """Each call gives a page sorted by time and id."""
 
-    # The oldest trades from the millisecond that the window starts in. It may look past the window's end.
+    # The oldest trades from the millisecond, or the second, that the window starts in. It may look past
+    # the window's end.
     by_time: Callable[[Span], pa.Table]
     limit: int
     # The page that follows a page, by id or by the vendor's cursor; None where there is no such way.
@@ -113,34 +114,39 @@ def trade_pages(endpoint: TradeEndpoint, span: Span) -> Iterator[pa.Table]:
     """Each trade from the start of `span` once, in time order. The last page may reach past its end."""
     frontier, size, cursor = _Frontier(span.start), _PageSize(endpoint), span.start
     previous = None
-    crowd = 0  # the trades of the frontier's millisecond, if a page had no others: there may be more
+    crowd, unit = 0, MILLISECOND  # the trades of one instant, if a page had no others: there may be more
     while cursor < span.end:
         page = endpoint.after(previous) if previous is not None else None
         new = frontier.unseen(page) if page is not None else None
         # A jump in dense ids is checked by time, in case the server took no notice of the id it was sent.
         if new is None or not new.num_rows or (endpoint.dense_ids and not frontier.runs_on_to(new)):
             window = Span(cursor, min(cursor + TRADE_WINDOW, span.end))
-            page = within(endpoint.by_time(window), Span(cursor // MILLISECOND * MILLISECOND, FOREVER))
+            page = within(endpoint.by_time(window), Span(cursor // SECOND * SECOND, FOREVER))
             new = frontier.unseen(page)
             size.note(window, page, new)
             if not new.num_rows:
-                previous, crowd = None, page.num_rows or crowd
-                cursor = (cursor // MILLISECOND + 1) * MILLISECOND if page.num_rows else window.end
+                previous = None
+                if page.num_rows:
+                    # A server that takes whole seconds gives the same page until the next one.
+                    coarse = times(page)[0] < cursor // MILLISECOND * MILLISECOND
+                    crowd, unit = page.num_rows, SECOND if coarse else MILLISECOND
+                cursor = (cursor // unit + 1) * unit if page.num_rows else window.end
                 continue
             if crowd and not frontier.runs_on_to(new) and size.fills_a_page(crowd, frontier):
-                raise _stuck(frontier.time, crowd)
+                raise stuck(frontier.time, crowd, unit)
         previous, crowd = page, 0
         frontier.advance(new)
         cursor = frontier.time
         yield new
     if crowd and size.fills_a_page(crowd, frontier):
-        raise _stuck(frontier.time, crowd)
+        raise stuck(frontier.time, crowd, unit)
 
 
-def _stuck(moment: int, count: int) -> ProviderError:
+def stuck(moment: int, count: int, unit: int) -> ProviderError:
+    instant = f"{'second' if unit == SECOND else 'millisecond'} {format_time(moment // unit * unit)}"
     return ProviderError(
-        f"The load could not get past the millisecond {format_time(moment)}: its {count} trades fill a page, "
-        "there may be more, and this endpoint pages only by time. Load that day from another provider or "
-        "from files, or record the hole with `marketdata gaps accept`.",
+        f"The load could not get past the {instant}: its {count} trades fill a page, there may be more, and "
+        "this endpoint pages only by time. Load that day from another provider or from files, or record the "
+        "hole with `marketdata gaps accept`.",
         lasting=True,
     )

@@ -7,9 +7,11 @@ from tests.providers.fake_vendors import (
     ALPACA_KEYS,
     TARDIS_KEY,
     FakeAlpaca,
+    FakeBlofin,
     FakeCoinbase,
     FakeCoinbaseTrades,
     FakeKraken,
+    FakeMercado,
     FakeTardis,
 )
 
@@ -17,6 +19,7 @@ from tests.providers.fake_vendors import (
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(http, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr("resources.providers.ccxt_client._BURST", 600)  # some allow one request a second
 
 
 def serving(vendor, project, **usual):
@@ -45,8 +48,7 @@ def ccxt_binance(project):
 
 
 @pytest.fixture
-def kraken(project, monkeypatch):
-    monkeypatch.setattr("resources.providers.ccxt_client._BURST", 60)  # Kraken allows one request a second
+def kraken(project):
     yield from serving(FakeKraken(), project, provider="ccxt", venue="kraken", symbols=["BTC/USD"])
 
 
@@ -61,6 +63,17 @@ def coinbase(project):
 def coinbase_trades(project):
     usual = {"provider": "ccxt", "venue": "coinbase", "kind": "trades", "symbols": ["BTC/USD"]}
     yield from serving(FakeCoinbaseTrades(), project, **usual)
+
+
+@pytest.fixture
+def blofin(project):
+    yield from serving(FakeBlofin(), project, provider="ccxt", venue="blofin", symbols=["BTC/USDT:USDT"])
+
+
+@pytest.fixture
+def mercado(project):
+    usual = {"provider": "ccxt", "venue": "mercado", "kind": "trades", "symbols": ["BTC/BRL"]}
+    yield from serving(FakeMercado(), project, **usual)
 
 
 @pytest.fixture

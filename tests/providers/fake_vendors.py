@@ -1,4 +1,4 @@
-"""Alpaca, Tardis, Kraken and Coinbase Exchange, each as its documentation describes it."""
+"""Alpaca, Tardis and the exchanges behind ccxt, each as its documentation describes it."""
 
 import gzip
 from collections import defaultdict
@@ -41,8 +41,9 @@ class FakeAlpaca(FakeVendor):
         if request.path == "/v2/assets":
             return Reply(list(self.assets.values()))
         if request.path.startswith("/v2/assets/"):
-            asset = self.assets.get(request.path.rpartition("/")[2])
-            return Reply(asset) if asset else Reply(b"Not Found", 404)
+            name = request.path.rpartition("/")[2]
+            missing = Reply({"code": 40410000, "message": f"asset not found for {name}"}, 404)
+            return Reply(self.assets[name]) if name in self.assets else missing
         kind, query = request.path.removeprefix("/v2/stocks/"), request.query
         start, end = (pd.Timestamp(query[name]) for name in ("start", "end"))
         if self.newest_allowed and end.value > self.newest_allowed:
@@ -182,7 +183,46 @@ class FakeCoinbaseTrades(FakeVendor):
         start, end = int(request.query.get("start", 0)), int(request.query.get("end", 10**12))
         found = [
             {"trade_id": str(number), "product_id": "BTC-USD", "price": "1.10", "size": "2", "time": at}
+            | {"side": "BUY"}  # the maker's
             for number, at in enumerate(self.trade_times)
             if start <= pd.Timestamp(at).timestamp() <= end
         ]
         return Reply({"trades": found[self.page][::-1]})
+
+
+class FakeBlofin(FakeVendor):
+    """It takes no start time: it gives its newest bars and trades, newest first. Times are milliseconds."""
+
+    def __init__(self):
+        super().__init__()
+        self.bar_times, self.trade_times = defaultdict(list), []
+        self.listed, self.page_cap = "", 100
+
+    def reply(self, request):
+        most = min(int(request.query.get("limit", 100)), self.page_cap)
+        if request.path.endswith("/instruments"):
+            names = {"instId": "BTC-USDT", "baseCurrency": "BTC", "quoteCurrency": "USDT"}
+            rows = [names | {"instType": "SWAP", "state": "live", "listTime": str(self.listed)}]
+        elif request.path.endswith("/candles"):
+            rows = [[str(at), *"1211333", "1"] for at in self.bar_times[request.query["bar"]]]
+        else:
+            values = {"instId": "BTC-USDT", "price": "1.10", "size": "2", "side": "buy"}
+            rows = [values | {"tradeId": str(n), "ts": str(at)} for n, at in enumerate(self.trade_times)]
+        return Reply({"code": "0", "msg": "success", "data": rows[::-1][:most]})
+
+
+class FakeMercado(FakeVendor):
+    """It gives the oldest trades from a whole second on, whatever limit is wanted."""
+
+    def __init__(self):
+        super().__init__()
+        self.trade_times, self.page_cap = [], 1000  # in seconds
+
+    def reply(self, request):
+        if "coins" in request.path:
+            return Reply(["BTC"])
+        values = {"price": Number("1.10"), "amount": 2, "type": "buy"}
+        rows = [values | {"tid": 2 * number, "date": at} for number, at in enumerate(self.trade_times)]
+        if not (start := request.path.strip("/").rpartition("/")[2]).isdecimal():
+            return Reply(rows[-self.page_cap :])
+        return Reply([row for row in rows if row["date"] >= int(start)][: self.page_cap])

@@ -114,14 +114,41 @@ def test_a_rename_joins_no_series_and_ends_the_old_symbol(project, alpaca):
 
 
 @pytest.mark.parametrize(
-    ("status", "reason"), [("inactive", "not_listed"), ("active", "provider_delay"), (None, "provider_delay")]
+    ("asset", "reason"),
+    [
+        ({"status": "inactive", "exchange": "NYSE"}, "not_listed"),
+        ({"status": "active", "exchange": "OTC"}, "not_listed"),
+        ({"status": "active", "exchange": "NYSE"}, "provider_delay"),
+        (None, "provider_delay"),
+    ],
+    ids=["inactive", "over the counter", "active", "404"],
 )
-def test_silence_after_the_last_daily_bar_is_a_delisting_only_on_evidence(project, alpaca, status, reason):
+def test_silence_after_the_last_daily_bar_is_a_delisting_only_on_evidence(project, alpaca, asset, reason):
     alpaca.feed(timeframe="1d", end="2024-01-05")
     alpaca.rows["1Day"]["AAA"] = daily(3, 4)
-    alpaca.assets = {"AAA": {"symbol": "AAA", "status": status}} if status else {}
+    alpaca.assets = {"AAA": {"symbol": "AAA"} | asset} if asset else {}
     load(project)
     assert [gap[2] for gap in gaps(project)] == ["not_listed", reason]
+
+
+def test_trades_after_a_delisted_stocks_last_daily_bar_are_loaded(project, alpaca):
+    alpaca.feed(kind="trades", end="2024-01-03")
+    alpaca.rows["1Day"]["AAA"] = daily(2)
+    alpaca.rows["trades"]["AAA"] = [
+        stock_trade("15:00:00"),
+        stock_trade("", 2, t="2024-01-03T15:00:00Z", s=5),
+    ]
+    alpaca.assets = {"AAA": {"symbol": "AAA", "status": "inactive"}}
+    load(project)
+    assert (count(project, "trades"), gaps(project)) == (2, [])
+
+
+def test_time_that_the_free_plan_held_back_is_not_covered_by_its_days_other_bars(project, alpaca):
+    alpaca.feed(end=None, delay="0s", refresh="1s")
+    alpaca.rows["1Min"]["AAA"], now = [EARLIER, *THREE_BARS], ns("2024-01-02T21:05:30")
+    alpaca.newest_allowed = ns("2024-01-02T20:50:30")
+    load(project, now=now)
+    assert [gap[:2] for gap in gaps(project, now=now)] == [("01-02T20:50", "01-02T21:00")]
 
 
 def test_the_years_before_alpacas_data_are_beyond_history(project, alpaca):

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from tests.project import ns
-from tests.providers.fake_binance import HOUR, trade
+from tests.providers.fake_binance import HOUR, bar, bars, trade
 from tests.providers.server import Reply, ms
 from tests.providers.stored import column, count, failure, gaps, ids, load, vouched
 
@@ -134,6 +134,50 @@ def test_what_usdm_rest_no_longer_serves_waits_for_the_archive(project, binance)
     load(project, now=ns("2024-01-05T06:00"))
     assert ids(project) == [2, 4]
     assert [(gap[3], gap[4]) for gap in project.gaps("f")] == [("not_delivered", "open")] * 2
+
+
+def publish_usdm(binance, day, trades, label="aggTrades"):
+    raw = [[row["a"], row["p"], row["q"], "1", row["T"], "true"] for row in trades]
+    rows = raw if label == "trades" else [list(row.values())[:7] for row in trades]
+    binance.oldest_trade = ms("2025-01-01")
+    binance.publish(day, rows, label, "futures/um")
+
+
+@pytest.mark.parametrize(("trades", "label"), [("raw", "trades"), ("aggregate", "aggTrades")])
+def test_what_binances_bars_show_an_old_usdm_file_to_lack_is_a_gap(project, binance, trades, label):
+    binance.feed(kind="trades", market="usdm", trades=trades)
+    moments = ["00:00", "03:00", "06:00", "09:00", "12:00", "20:14", "23:59"]
+    day = [trade(number, f"2024-01-01T{at}:17.838") for number, at in enumerate(moments, 1)]
+    traded = {row["T"] // 60_000 * 60_000 for row in day}
+    quiet = bars("2024-01-01", "2024-01-02", volume="0")
+    binance.bars = [bar(row[0]) if row[0] in traded else row for row in quiet]
+    publish_usdm(binance, "2024-01-01", day[1:3] + day[4:6], label)
+    load(project)
+    assert [gap[:2] for gap in gaps(project)] == [
+        ("01-01T00:00", "01-01T03:00"),
+        ("01-01T06:00", "01-01T12:00"),
+        ("01-01T20:14", "01-02T00:00"),
+    ]
+    publish_usdm(binance, "2024-01-01", day, label)
+    load(project)
+    assert (ids(project), gaps(project)) == ([*range(1, 8)], [])
+
+
+def test_the_next_days_ids_show_that_a_usdm_file_was_cut(project, binance):
+    binance.feed(kind="trades", market="usdm", end="2024-01-02")
+    publish_usdm(binance, "2024-01-01", [trade(1, "2024-01-01T23:59:10")])
+    publish_usdm(binance, "2024-01-02", [trade(90, "2024-01-02T00:00:01")])
+    load(project)
+    assert gaps(project) == [("01-01T23:59", "01-02T00:00", "not_delivered")]
+
+
+def test_a_missing_file_is_a_gap_though_its_trading_day_has_trades_from_another(project, binance):
+    binance.feed(
+        kind="trades", market="usdm", trades="raw", calendar="FX", start="2024-01-03", end="2024-01-03"
+    )
+    publish_usdm(binance, "2024-01-02", [trade(1, "2024-01-02T23:00")], "trades")
+    load(project)
+    assert [gap[:2] for gap in gaps(project)] == [("01-03T00:00", "01-03T22:00")]
 
 
 def test_a_monthly_file_is_downloaded_once_for_the_days_that_have_none(project, binance):

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from tests.project import ns
-from tests.providers.fake_binance import bar, bars, trade
+from tests.providers.fake_binance import HOUR, bar, bars, trade
 from tests.providers.server import Number, Reply, ms
 from tests.providers.stored import column, count, failure, gaps, ids, load, vouched
 
@@ -124,10 +124,82 @@ def test_a_window_with_more_trades_than_a_page_loses_none(project, coinbase_trad
     coinbase_trades.page = page
     load(project)
     assert ids(project) == list(range(8))
+    assert set(column(project, "side", "trades")) == {"sell"}
 
 
-def test_trades_that_usdm_no_longer_serves_are_beyond_history(project, ccxt_binance, monkeypatch):
-    monkeypatch.setattr("resources.providers.ccxt_client._BURST", 600)
+@pytest.mark.parametrize("page", [slice(3), slice(-3, None)], ids=["the oldest", "the newest"])
+@pytest.mark.parametrize("others", [[], ["10:00:00", "10:30:00"]], ids=["alone", "among others"])
+def test_a_second_that_overflows_coinbases_page_is_an_error(project, coinbase_trades, page, others):
+    coinbase_trades.feed()
+    moments = sorted([*others, *(f"10:15:07.{tenth}" for tenth in range(1, 6))])
+    coinbase_trades.trade_times, coinbase_trades.page = [f"2024-01-01T{at}Z" for at in moments], page
+    assert "could not get past the second 2024-01-01T10:15:07Z" in failure(project)
+    assert gaps(project) == [("01-01T00:00", "01-02T00:00", "fetch_failed")]
+
+
+def test_an_exchange_that_takes_whole_seconds_loses_no_trade_in_silence(project, mercado):
+    mercado.feed()
+    ten = ms("2024-01-01T10:00") // 1000
+    mercado.trade_times, mercado.page_cap = [ten - 86_400, *[ten] * 4, ten + 5, ten + 9], 3
+    assert "could not get past the second 2024-01-01T10:00:00Z" in failure(project)
+    mercado.page_cap = 5
+    load(project)
+    assert (ids(project), gaps(project)) == ([2, 4, 6, 8, 10, 12], [])
+
+
+def test_time_before_the_oldest_trade_that_an_exchange_shows_is_a_gap(project, mercado):
+    mercado.feed()
+    mercado.trade_times = [ms(f"2024-01-01T{at}") // 1000 for at in ("10:00", "11:00")]
+    load(project)
+    assert (ids(project), gaps(project)) == ([0, 2], [("01-01T00:00", "01-01T10:00", "not_delivered")])
+
+
+def test_only_the_newest_trades_make_a_day_only_if_they_reach_back_before_it(project, blofin):
+    blofin.feed(kind="trades", start="2023-12-31")
+    blofin.trade_times, blofin.page_cap = [ms("2023-12-31T23:00") + n * HOUR for n in range(8)], 5
+    causes = [failed.cause for failed in project.load("f").failures]
+    assert ["gives only its newest trades" in cause for cause in causes] == [True, True]
+    assert gaps(project) == [("12-31T00:00", "01-02T00:00", "fetch_failed")]
+    blofin.page_cap = 8
+    load(project, "2024-01-01")
+    assert (ids(project), gaps(project)) == ([*range(1, 8)], [("12-31T00:00", "01-01T00:00", "fetch_failed")])
+
+
+def test_only_the_newest_bars_leave_all_earlier_time_a_gap_whatever_the_listing_date(project, blofin):
+    blofin.feed(end="2024-01-03")
+    blofin.listed = ms("2024-01-02")
+    blofin.bar_times["1m"] = range(ms("2024-01-01"), ms("2024-01-04"), 60_000)
+    blofin.bar_times["1D"] = range(ms("2024-01-01"), ms("2025-01-01"), 24 * HOUR)
+    load(project)
+    assert (count(project), gaps(project)) == (100, [("01-01T00:00", "01-03T22:20", "not_delivered")])
+
+
+@pytest.mark.parametrize(
+    ("first_bar", "found"),
+    [
+        ("2024-01-03T12:00", [("01-01T00:00", "01-03T12:00", "not_listed")]),
+        ("2024-01-03T05:00", [("01-01T00:00", "01-03T05:00", "not_listed")]),
+        ("2024-01-01T00:00", []),
+    ],
+    ids=["as listed", "earlier that day", "before a relaunch"],
+)
+def test_a_listing_date_counts_only_as_far_as_the_bars_bear_it_out(project, blofin, first_bar, found):
+    blofin.feed(end="2024-01-03")
+    blofin.listed = ms("2024-01-03T12:00")
+    blofin.bar_times["1m"] = sorted({ms(first_bar), blofin.listed})
+    blofin.bar_times["1D"] = sorted({ms(first_bar[:10]), ms("2024-01-03")})
+    load(project)
+    assert (count(project), gaps(project)) == (len(blofin.bar_times["1m"]), found)
+
+
+def test_a_daily_bar_that_opens_in_the_afternoon_belongs_to_the_day_that_it_closes_on(project, blofin):
+    blofin.feed(timeframe="1d", end=None)
+    blofin.bar_times["1D"] = [ms(f"{day}T16:00") for day in ("2023-12-31", "2024-01-01", "2024-01-02")]
+    load(project, now=ns("2024-01-03T06:00"))  # the third is still forming
+    assert column(project, "close_ns", "candles") == [ns("2024-01-02"), ns("2024-01-03")]
+
+
+def test_trades_that_usdm_no_longer_serves_are_beyond_history(project, ccxt_binance):
     ccxt_binance.feed(kind="trades", venue="binanceusdm", symbols=["BTC/USDT:USDT"], end="2024-01-02")
     perpetual = {"contractType": "PERPETUAL", "marginAsset": "USDT", "onboardDate": ms("2023-01-01")}
     ccxt_binance.entry |= perpetual
