@@ -4,6 +4,7 @@ Among dozens of calendars, one has a holiday wherever a day is missing. So a cal
 evidence that chance would not give, and the choice otherwise falls on one that expects more.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -145,9 +146,15 @@ def fit_hours(
     size = max(step or 30 * MINUTE, SLOT)
     days = len(np.unique(times // DAY))
 
-    def overlap(name: str, zone: str | None, closed: tuple[str, ...] = ()) -> tuple[float, float]:
+    def overlap(
+        name: str, zone: str | None, closed: tuple[str, ...] = (), early: int = 0
+    ) -> tuple[float, float]:
         calendar = calendar_over(name, closed, int(times[0]), int(times[-1]))
-        return _overlap(calendar, _in_zone(times, zone), size)
+        opens = _in_zone(times, zone) - early
+        shares = [_overlap(calendar, opens, size)]
+        if size == HOUR:  # such bars may count from an open at half past
+            shares.append(_overlap(calendar, np.union1d(opens, opens + HOUR // 2), HOUR // 2))
+        return max(shares, key=math.prod)
 
     daily_span = len(np.unique(times % DAY // size)) * size
     utc = "UTC" if zoneless else None
@@ -163,11 +170,18 @@ def fit_hours(
         return Fit(FOREX, "the records run from Sunday evening to Friday evening", timezone=utc)
     if days == 1 and times[-1] - times[0] < 3 * HOUR and not names:
         return Fit(ALWAYS_OPEN, "the records span too little time to show any trading hours")
+    if step and step >= 30 * MINUTE and days >= 3 and not names:
+        # Stamped at the close, New York's 10:00 to 16:00 reads just like Sydney's day.
+        zone = _EXCHANGES[NEW_YORK][0] if zoneless else None
+        if math.prod(overlap(NEW_YORK, zone, early=step)) > max(0.95, math.prod(overlap(NEW_YORK, zone))):
+            return None if zoneless else Fit(NEW_YORK, "the records follow its trading hours")
     best, best_score, loosely = None, 0.85, None
     for name in names or _EXCHANGES:
         for zone in (_EXCHANGES[name][0], "UTC") if zoneless else (None,):
             covered, inside = overlap(name, zone)
             fit = Fit(name, "the records follow its trading hours", timezone=zone)
+            if zoneless and not names and name != NEW_YORK and covered < 0.95:
+                continue  # a near miss may be another market in another zone, as Chicago's clock is of Seoul
             # One day's hours could be chance, unless they are exactly the likeliest exchange's.
             if covered * inside > best_score and (days >= 3 or names or (name == NEW_YORK and inside == 1)):
                 best, best_score = fit, covered * inside + 0.01

@@ -26,7 +26,7 @@ class BarTimes:
         )
 
     def columns(self, block: pa.Table, times: Times) -> dict[str, Any]:
-        instants, wall = times
+        instants, wall = times.instants, times.wall
         if self.said_close:  # some write the last instant within the bar
             short = np.where(-wall % SECOND <= MILLISECOND, -wall % SECOND, 0)
             instants, wall = instants + short, wall + short
@@ -37,7 +37,7 @@ class BarTimes:
         self._settle_step(spacing.bar_spacing(instants, symbols), self._stated_step(block))
         if self.at_close is None:
             self.at_close = self.said_close or self._shows_close(wall)
-        dated = wall % DAY == 0
+        dated = (wall % DAY == 0) | times.dated
         if self.at_close and not self.timeline.dates_only:
             if self.step is None:
                 raise Unreadable(

@@ -41,6 +41,7 @@ def grids_of(content: Content, options: FileOptions, stack: ExitStack) -> dict[s
         raise Unreadable(f"it is not text, nor any other format that can be read. {_KNOWN}")
     if re.match(r"<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise Unreadable(f"it is a web page or XML, as a failed download leaves. {_KNOWN}")
-    if re.match(r'\{\s*["}]|\[\s*([-\d"\[\]{]|$)', text):
+    # A comment above it is named as a fault of the JSON, not read as the title of a CSV.
+    if re.match(r'((```|//|#).*\n)*(\{\s*["}]|\[\s*([-\d"\[\]{]|$))', text):
         return {"": json_grid(content, encoding)}
     return {"": delimited_grid(content, encoding, options.separator)}

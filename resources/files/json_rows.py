@@ -71,7 +71,9 @@ class _Values:
 
 
 def _invalid(reason: str, line: int) -> Unreadable:
-    return Unreadable(f"it is not valid JSON ({reason}). If it is cut off, copy it again.", line=line)
+    return Unreadable(
+        f"it is not valid JSON ({reason}). Mend it or, if it is cut off, copy it again.", line=line
+    )
 
 
 def _records(content: Content, encoding: str, notes: list[str]) -> Iterator[tuple[int, Any]]:

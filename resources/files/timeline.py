@@ -19,7 +19,7 @@ from resources.files.tidy import ORDINAL
 from resources.kinds import Kind
 from resources.records import pc
 from resources.settings.file_options import FileOptions
-from resources.times import DAY
+from resources.times import DAY, HOUR
 
 _ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
 _zone_names = cache(available_timezones)
@@ -35,6 +35,7 @@ _ZONES_IN_HEADERS |= {
 class Times(NamedTuple):
     instants: np.ndarray
     wall: np.ndarray  # by the source's own clock
+    dated: bool = False  # daily bars that belong to the dates written, whatever their zone
 
 
 def cells(block: pa.Table, at: int) -> Any:
@@ -60,6 +61,14 @@ def _zone_in_notes(grid: Grid, match: Match) -> str | None:
     titles = (" ".join(row.cells) for row in grid.head[: max(0, match.first - bool(match.header))])
     found = re.search(r"time[ _]?zone[ :=]+(.{1,40})", "\n".join([grid.notes, *titles]), re.IGNORECASE)
     return _zone_of_header(found[1]) if found else None
+
+
+def _within_their_weekdays(wall: np.ndarray) -> bool:
+    """Daily bars stamped like Google's 16:00. Those stamped on the day before have Sundays and no Fridays."""
+    times = np.unique(wall)
+    weekdays = (times // DAY + 3) % 7
+    daily = len(times) > 1 and np.diff(times).min() >= 20 * HOUR
+    return bool(daily and weekdays.max() == 4)
 
 
 class Timeline:
@@ -139,6 +148,8 @@ class Timeline:
         if self.zone is None:
             if self.absolute:
                 refuse_any(naive, f"has no UTC offset, though other times in the file do. {_ZONE_EXAMPLE}")
+            if self.bars and self.step in (None, DAY) and _within_their_weekdays(wall):
+                return Times(instants, wall, dated=True)
             if self.exchange_hours:
                 refuse_any(naive, f"has no zone, and trading hours depend on one. {_ZONE_EXAMPLE}")
             return Times(instants, wall)

@@ -20,8 +20,8 @@ DAYS = [f"2024-01-{day:02}" for day in (8, 9, 10, 11, 12, 16, 17, 18, 19, 22, 23
 def add(project, monkeypatch):
     monkeypatch.chdir(project.folder)
 
-    def run(*paths, name=None, symbol=None, **given):
-        add_feeds(list(map(str, paths)), ReadRequest(), given, name=name, symbol=symbol)
+    def run(*paths, name=None, symbol=None):
+        add_feeds(list(map(str, paths)), ReadRequest(), {}, name=name, symbol=symbol)
         return tomllib.loads(project.file.read_text())["feeds"]
 
     return run
@@ -97,7 +97,8 @@ def test_a_file_too_short_to_show_its_stamps_is_read_like_the_others(project, ad
     halves = [time for day in DAYS[:4] for time in minutes(day, "10:00-05:00", "16:00-05:00")[::6]]
     project.write("d/A-1.csv", bars(*halves[:-5]))
     project.write("d/A-2.csv", bars(*halves[-5:]))
-    assert add("d", calendar="XNYS")["a_30m"]["stamp"] == "close"
+    feed = add("d")["a_30m"]
+    assert (feed["calendar"], feed["stamp"]) == ("XNYS", "close")
     assert holes(project, "a_30m") == []
 
 
@@ -148,6 +149,24 @@ def test_local_times_whose_zone_is_unclear_add_nothing(project, add, hours):
     with pytest.raises(MarketdataError, match="--timezone"):
         add("X.csv")
     assert not project.file.exists()
+
+
+@pytest.mark.parametrize(("hours", "every"), [(("10:00", "16:00"), 6), (("08:30", "14:55"), 1)])
+def test_new_yorks_hours_are_not_taken_for_another_exchanges(project, add, hours, every):
+    """Stamped at the close they are like Sydney's, and by Chicago's clock like Seoul's."""
+    project.write("X.csv", bars(*(at for day in DAYS[5:] for at in minutes(day, *hours)[::every])))
+    with pytest.raises(MarketdataError, match="--timezone"):
+        add("X.csv")
+
+
+def test_daily_bars_with_a_time_of_day_keep_their_dates(project, add):
+    project.write("A.csv", bars(*(f"{day} 16:00:00" for day in DAYS)))
+    feed = add("A.csv")["a_1d"]
+    assert (feed["calendar"], str(feed["start"]), holes(project, "a_1d")) == ("XNYS", DAYS[0], [])
+    # Shanghai's midnights in UTC fall on the day before.
+    project.write("B.csv", bars(*(pd.Timestamp(day) - pd.Timedelta(hours=8) for day in DAYS)))
+    with pytest.raises(MarketdataError, match="--timezone"):
+        add("B.csv")
 
 
 def test_the_users_text_is_kept_and_nothing_is_added_twice(project, add):

@@ -153,6 +153,11 @@ def test_not_available_is_null_and_errors_in_other_columns_do_no_harm(save):
     assert brief(save(workbook(A=rows))) == ["2024-01-02T10:00:00Z 12.5"]
 
 
+def test_a_comment_above_json_is_named_as_the_fault(save):
+    error = refusal(save('// mine\n[{"time": 1704189600, "price": 12.5, "size": 3}]'))
+    assert (error.line, "not valid JSON" in str(error)) == (1, True)
+
+
 def test_a_stray_cell_far_away_is_refused_before_the_sheet_is_held(save):
     book, buffer = openpyxl.Workbook(), io.BytesIO()
     book.active["A1"] = book.active["XFD1048576"] = 1
