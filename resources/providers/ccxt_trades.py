@@ -22,9 +22,7 @@ from resources.records import Side
 from resources.times import DAY, FOREVER, MILLISECOND, MINUTE, SECOND, format_time
 
 _PAGE = 1000
-_TAKERS = {"buy": Side.BUY.value, "sell": Side.SELL.value}
-# Coinbase names the maker's side, and ccxt passes it on.
-_MAKERS = {"buy": Side.SELL.value, "sell": Side.BUY.value}
+_OTHER_SIDE = {"BUY": Side.SELL.value, "SELL": Side.BUY.value}
 
 
 @dataclass
@@ -136,7 +134,11 @@ class CcxtTrades:
     def _page(self, start: int | None = None, limit: int = _PAGE, **params: Any) -> pa.Table:
         """All that the exchange sent, which may begin before `start`. With no start, its newest trades."""
         name, since = self.client.id, None if start is None else start // MILLISECOND
-        sides = _MAKERS if name == "coinbase" else _TAKERS
+
+        def side(row: dict[str, Any]) -> str | None:
+            if name == "coinbase":  # it names the maker's side, which only newer ccxt turns round
+                return _OTHER_SIDE.get(row["info"].get("side"))
+            return row["side"] if row["side"] in set(Side) else None
 
         def read() -> pa.Table:
             rows = self.client.exchange.fetch_trades(self.symbol, since, limit, params)
@@ -147,7 +149,7 @@ class CcxtTrades:
                 executed_at=[int(row["timestamp"]) * MILLISECOND for row in rows],
                 price=texts(row["price"] for row in rows),
                 size=texts(row["amount"] for row in rows),
-                side=texts(sides.get(row["side"]) for row in rows),
+                side=texts(map(side, rows)),
                 trade_id=texts(row["id"] for row in rows),
                 void=[name in BINANCE and str(row["info"].get("f")) == "-1" for row in rows],
             )

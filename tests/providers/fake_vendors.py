@@ -191,7 +191,10 @@ class FakeCoinbaseTrades(FakeVendor):
 
 
 class FakeBlofin(FakeVendor):
-    """It takes no start time: it gives its newest bars and trades, newest first. Times are milliseconds."""
+    """It takes no start time: it gives its newest bars and trades, newest first. Times are milliseconds.
+
+    A bar's prices are its time, to tell it by.
+    """
 
     def __init__(self):
         super().__init__()
@@ -204,7 +207,7 @@ class FakeBlofin(FakeVendor):
             names = {"instId": "BTC-USDT", "baseCurrency": "BTC", "quoteCurrency": "USDT"}
             rows = [names | {"instType": "SWAP", "state": "live", "listTime": str(self.listed)}]
         elif request.path.endswith("/candles"):
-            rows = [[str(at), *"1211333", "1"] for at in self.bar_times[request.query["bar"]]]
+            rows = [[*[str(at)] * 5, "3", "3", "3", "1"] for at in self.bar_times[request.query["bar"]]]
         else:
             values = {"instId": "BTC-USDT", "price": "1.10", "size": "2", "side": "buy"}
             rows = [values | {"tradeId": str(n), "ts": str(at)} for n, at in enumerate(self.trade_times)]

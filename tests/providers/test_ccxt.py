@@ -196,7 +196,10 @@ def test_a_daily_bar_that_opens_in_the_afternoon_belongs_to_the_day_that_it_clos
     blofin.feed(timeframe="1d", end=None)
     blofin.bar_times["1D"] = [ms(f"{day}T16:00") for day in ("2023-12-31", "2024-01-01", "2024-01-02")]
     load(project, now=ns("2024-01-03T06:00"))  # the third is still forming
-    assert column(project, "close_ns", "candles") == [ns("2024-01-02"), ns("2024-01-03")]
+    assert project.sql("SELECT open, close_ns FROM ods.candles ORDER BY 1") == [
+        (ms("2023-12-31T16:00"), ns("2024-01-02")),
+        (ms("2024-01-01T16:00"), ns("2024-01-03")),
+    ]
 
 
 def test_trades_that_usdm_no_longer_serves_are_beyond_history(project, ccxt_binance):
