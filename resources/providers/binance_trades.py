@@ -82,7 +82,9 @@ class BinanceTrades(Fetch):
         else:
             lacking = () if day.ids else (span,)
         source = "; ".join(day.sources) or source or self.rest.source(Kind.TRADES)
-        return Answer(span, day.spool.take(span.start), source, complete, day.dense, lacking=lacking)
+        # Binance does not promise that USD-M's ids never skip, so a jump that REST cannot fill is no gap.
+        dense_ids = self.feed.market == "spot"
+        return Answer(span, day.spool.take(span.start), source, complete, dense_ids, lacking=lacking)
 
     def _cut_out(self, day: _Day) -> Spans:
         """Each silence that holds a whole minute in which Binance's bars show trades."""

@@ -163,12 +163,12 @@ def test_what_binances_bars_show_an_old_usdm_file_to_lack_is_a_gap(project, bina
     assert (ids(project), gaps(project)) == ([*range(1, 8)], [])
 
 
-def test_the_next_days_ids_show_that_a_usdm_file_was_cut(project, binance):
+def test_a_jump_in_usdm_ids_is_no_gap_by_itself(project, binance):
     binance.feed(kind="trades", market="usdm", end="2024-01-02")
     publish_usdm(binance, "2024-01-01", [trade(1, "2024-01-01T23:59:10")])
     publish_usdm(binance, "2024-01-02", [trade(90, "2024-01-02T00:00:01")])
     load(project)
-    assert gaps(project) == [("01-01T23:59", "01-02T00:00", "not_delivered")]
+    assert (ids(project), gaps(project)) == ([1, 90], [])
 
 
 def test_a_missing_file_is_a_gap_though_its_trading_day_has_trades_from_another(project, binance):
