@@ -1,5 +1,7 @@
 """The Dagster instance that commands use: the user's at DAGSTER_HOME, or else our own in the database."""
 
+import glob
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -29,8 +31,16 @@ def dagster_environment(settings: Settings) -> dict[str, str]:
     }
 
 
+def _config_folder(home: Path) -> Path:
+    """Dagster reads the path of dagster.yaml as a glob, and where that misses it runs on its defaults."""
+    if not glob.has_magic(str(home)):
+        return private_folder(home, "dagster")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return private_folder(cache / "marketdata", hashlib.sha256(bytes(home)).hexdigest()[:16])
+
+
 def _own_home(settings: Settings) -> Path:
-    folder, most = private_folder(settings.home, "dagster"), settings.backfill.max_runs
+    folder, most = _config_folder(settings.home), settings.backfill.max_runs
     # One more than the loads, so that merges and plans never wait for a long backfill.
     queue = {"max_concurrent_runs": most + 1, "tag_concurrency_limits": [
         {"key": "marketdata/load", "limit": most},

@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -76,7 +77,7 @@ class PrivateServer:
             return False
         with FileLock(private_folder(self.home, "locks") / "postgres"):
             if not self._pid_file():
-                return False
+                return self._end_orphans()
             self._run(self.binaries() / "pg_ctl", "stop", "-D", self.data, "-m", "fast", "-t", START_SECONDS)
             with suppress(OSError):
                 os.rmdir(self._recorded().get("socket", ""))
@@ -215,13 +216,23 @@ class PrivateServer:
         self._record(socket=str(folder), socket_for=str(self.data))
         return folder
 
+    def _end_orphans(self) -> bool:
+        """After kill -9 of the server, its backends run on until their queries end, and no new one can start.
+
+        They get the signal that the server would have sent them. Whether there were any.
+        """
+        orphans = list(filter(self._is_ours, psutil.process_iter()))
+        for process in [] if self._pid_file() else orphans:
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGQUIT)
+        return bool(orphans)
+
     def _wait_until_ready(self) -> str:
         deadline = time.monotonic() + START_SECONDS
         while not (socket := self._ready_socket()):
             if time.monotonic() > deadline:
                 raise DatabaseError(f"PostgreSQL did not start in {START_SECONDS} s. See {self.log}.")
-            # After kill -9, backends outlive the server until their queries end.
-            if any(map(self._is_ours, psutil.process_iter())):
+            if self._pid_file() or self._end_orphans():
                 time.sleep(0.1)
             else:
                 self._launch()

@@ -17,6 +17,7 @@ from resources.errors import DatabaseError
 from resources.postgres import binaries
 from tests.builders import feed
 from tests.project import Project
+from tests.running import eventually
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 AWKWARD = "données de marché 시장 $HOME 'a' \"b\" " + "long" * 30
@@ -57,6 +58,22 @@ def test_it_starts_from_several_commands_at_once_in_an_awkward_folder_and_again_
     assert project.run("down").stderr == "Stopped.\n"
     assert not server.is_running() or server.status() == psutil.STATUS_ZOMBIE
     assert project.run("down").stderr == "Nothing was running.\n"
+
+
+def test_a_query_that_outlives_the_killed_server_holds_up_no_start(private):
+    project = private("plain")
+    endless = b"SELECT count(*) FROM generate_series(1, 1000000) AS a, generate_series(1, 1000000) AS b"
+    with project.database.connect() as connection:
+        connection.pgconn.send_query(endless)
+        eventually(lambda: project.sql("SELECT FROM pg_stat_activity WHERE query = %s", endless.decode()))
+        postmaster(project).kill()
+        assert project.jsonl("sql", "SELECT 1 AS one") == [{"one": 1}]
+
+
+def test_dagster_takes_our_settings_in_a_folder_whose_name_reads_as_a_glob(private, tmp_path):
+    project = private("data [2024]")
+    project.run("sync", XDG_CACHE_HOME=str(tmp_path))
+    assert project.value("SELECT count(*) FROM marketdata_dagster.runs") > 0
 
 
 def test_a_copy_of_a_running_project_gets_a_server_of_its_own(private):
