@@ -3,10 +3,12 @@
 import html
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from marketdata_assets.freshness.picture import Picture
 from resources.coverage.gaps import Reason, State
+from resources.intervals import Span, subtract, union
 from resources.postgres import reports
 from resources.postgres.locks import Connection, lock
 from resources.times import HOUR, MINUTE, format_time
@@ -19,6 +21,11 @@ _LINES = 10
 def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
     """By a key that stays the same for as long as each lasts."""
     found = _errors(picture, told)
+    told_gaps: dict[str, dict[str, Span]] = defaultdict(dict)
+    for key in told:
+        if key.startswith("gap "):
+            _, first, last, symbol = key.split(" ", 3)
+            told_gaps[symbol][key] = Span(int(first), int(last))
     for gap in picture.owed:
         start, end = map(format_time, gap.span)
         if (
@@ -26,9 +33,14 @@ def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
             and picture.now - picture.feed.delay - gap.span.start > LASTING_DELAY
         ):
             found.setdefault("delay", f"provider delay: nothing for {gap.symbol} since {start}")
-        # A hole that is being asked for again has not cleared.
-        elif gap.state is State.EXHAUSTED or f"{gap.symbol} {start}" in told:
-            found[f"{gap.symbol} {start}"] = f"exhausted gap: {gap.symbol} from {start} to {end}"
+            continue
+        # A hole that is being asked for again, or is partly filled, has not cleared and is not new.
+        known = {key: span for key, span in told_gaps[gap.symbol].items() if not span.within(gap.span).empty}
+        found |= {key: told[key] for key in known}
+        if gap.state is State.EXHAUSTED and subtract([gap.span], union(known.values())):
+            found[f"gap {gap.span.start} {gap.span.end} {gap.symbol}"] = (
+                f"exhausted gap: {gap.symbol} from {start} to {end}"
+            )
     return found
 
 

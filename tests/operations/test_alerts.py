@@ -95,6 +95,16 @@ def test_an_outage_is_told_once_however_it_spreads_and_hides_no_other_error(proj
     assert failing({}) == ["f: cleared, error: C: C is unknown"]
 
 
+def test_a_gap_that_is_partly_filled_has_not_cleared_and_is_not_new(project, webhook):
+    project.configure(feed(**HOURLY) + "[backfill]\nmax_attempts = 1")
+    scripted.script(project, lacks=[["A", "2024-01-02T04:00Z", "2024-01-02T06:00Z", None]])
+    [told] = told_after_loading(project, webhook)
+    scripted.script(project, lacks=[["A", "2024-01-02T05:00Z", "2024-01-02T06:00Z", None]])
+    assert told_after_loading(project, webhook) == []
+    scripted.script(project)
+    assert told_after_loading(project, webhook) == [told.replace("f: ", "f: cleared, ")]
+
+
 def test_each_bad_file_is_told_once(project, webhook):
     days = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-01"}
     project.configure(feed(symbols=None, path="data/{symbol}.csv", **days))
