@@ -62,6 +62,9 @@ def parse_settings(text: str, file: Path) -> Settings:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = "Text goes in straight quotes, and a path with backslashes in single ones."
+        if pasted := re.search(r"[^\S \t\r\n]|[\u200b\ufeff]", text):
+            line = text.count("\n", 0, pasted.start()) + 1
+            hint += f" Line {line} has a no-break or invisible space, as pasted text may. Type it again."
         raise SettingsError(file, [f"it is not valid TOML: {error}. {hint}"]) from None
     problems: list[str] = []
     tables: dict[str, dict[str, Any]] = {name: {} for name in ("feeds", "backfill", "storage", "dwd")}

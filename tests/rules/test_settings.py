@@ -88,3 +88,8 @@ def test_validate_sizes_a_large_backfill_beside_the_free_disk(tmp_path):
     project = Project(tmp_path)
     project.configure(feed(provider="simulated", start="2020-01-01", end="2020-12-31"))
     assert "about 527,040 rows to load, roughly 0.3 GB; " in project.run("validate").stderr
+
+
+def test_a_pasted_no_break_space_is_named():
+    with pytest.raises(SettingsError, match="Line 2 has a no-break or invisible space"):
+        parse_settings('[feeds.f]\nkind =\u00a0"trades"', Path("marketdata.toml"))
