@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from replay.output import _json_objects
+from replay.output import json_objects
 from resources.files.file_names import symbol_in
 from resources.files.reader import RecordFile
 from resources.files.spacing import timeframe_name
@@ -29,7 +29,7 @@ def json_lines(file: RecordFile, path: Path) -> Iterator[str]:
     for table in _tables(file):
         for start in range(0, len(table), 10_000):
             records = _records(file, table.slice(start, 10_000), _named_symbol(path))
-            yield "".join(_json_objects(records).to_pylist())
+            yield "".join(json_objects(records).to_pylist())
 
 
 def summary(file: RecordFile, path: Path) -> str:
@@ -40,7 +40,7 @@ def summary(file: RecordFile, path: Path) -> str:
         if "symbol" in table.column_names:
             symbols.update(pc.unique(table["symbol"]).to_pylist())
         if not shown:
-            lines = _json_objects(_records(file, table.slice(0, _SHOWN_ROWS), None))
+            lines = json_objects(_records(file, table.slice(0, _SHOWN_ROWS), None))
             shown = [json.loads(line) for line in lines.to_pylist()]
     facts = {"file": str(path), "format": file.format}
     if match := file.match:

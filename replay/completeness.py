@@ -16,6 +16,12 @@ from resources.times import format_time, to_datetime
 
 OUTSIDE_SPAN, OUTSIDE_CALENDAR = "outside_span", "outside_calendar"
 _GAPS_NAMED = 10
+_USUAL_ADVICE = "Fill gaps with `marketdata sync`, or record real ones with `marketdata gaps accept`."
+_ADVICE = {
+    Reason.PRUNED.value: "`marketdata sync FEED --refetch --from DAY --to DAY` loads pruned days again.",
+    OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
+    OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
+}
 
 
 def calendar_over(feed: Feed, *moments: date | int) -> Calendar:
@@ -79,10 +85,13 @@ def refuse_if_lacking(gaps: Sequence[GapNote]) -> None:
     if len(lacking) > _GAPS_NAMED:
         lines.append(f"  and {len(lacking) - _GAPS_NAMED:,} more")
     count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
+    advice = dict.fromkeys(_ADVICE.get(gap["reason"], _USUAL_ADVICE) for gap in lacking)
+    otherwise = (
+        "Or narrow the range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is "
+        "marked incomplete."
+    )
     raise IncompletePlanError(
-        "\n".join([f"No plan was made, because the range has {count}:", *lines])
-        + "\nFill gaps with `marketdata sync`, record real ones with `marketdata gaps accept`, or narrow the "
-        "range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is marked incomplete."
+        "\n".join([f"No plan was made, because the range has {count}:", *lines, *advice, otherwise])
     )
 
 

@@ -26,7 +26,7 @@ def json_lines(table: pa.Table, extra: Iterable[str] = ()) -> Iterator[bytes]:
         for kind in Kind:
             of_kind = pc.equal(batch["kind"], kind.singular)
             if of_kind.true_count:
-                objects = _json_objects(batch.select(["kind", *record_fields(kind), *extra]).filter(of_kind))
+                objects = json_objects(batch.select(["kind", *record_fields(kind), *extra]).filter(of_kind))
                 lines = pc.replace_with_mask(lines, of_kind, objects)
         yield "".join(lines.to_pylist()).encode()
 
@@ -87,7 +87,7 @@ def _text(column: Any) -> Any:
     return pc.binary_join_element_wise(short, "Z", "")
 
 
-def _json_objects(batch: pa.RecordBatch) -> Any:
+def json_objects(batch: pa.RecordBatch) -> Any:
     pieces = []
     for index, name in enumerate(batch.schema.names):
         pieces += [f'{", " if index else "{"}"{name}": ', _json_values(name, batch[name]).fill_null("null")]

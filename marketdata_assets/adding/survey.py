@@ -36,9 +36,7 @@ class Surveyed:
     rows: int = 0
     zoneless: bool = False  # it has times of day, and nothing says in which zone
     dated: bool = False  # its times below are the midnights, in UTC, of the dates that it wrote
-    at_close: bool = (
-        False  # the reader found its bars stamped at the close, and its times below are their opens
-    )
+    at_close: bool = False  # its bars are stamped at the close, and its times below are their opens
     # Where the symbol stands in the path; None if the file has a symbol column, or the path does not tell.
     named: Named | None = None
     guessed: bool = False  # the symbol is from the path, and the user did not give it

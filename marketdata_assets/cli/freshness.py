@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from resources.coverage.gaps import Gap
     from resources.intervals import Span
     from resources.postgres.database import Database
+    from resources.postgres.locks import Connection
     from resources.settings.model import Feed, Settings
 
 
@@ -37,16 +38,19 @@ def print_status(settings: "Settings", database: "Database", feeds: "Sequence[Fe
                 as_json(picture.decision, picture.observation) if jsonl else as_line(picture.decision),
                 flush=True,
             )
-            worst = max(worst, _conclude(picture))
+            worst = max(worst, _conclude(connection, picture))
     if not feeds:
         note(f"{settings.file} has no feed yet.")
     return worst
 
 
-def _conclude(picture: "Picture") -> int:
+def _conclude(connection: "Connection", picture: "Picture") -> int:
+    from resources.postgres.feeds import meaning_problem
+
     for text in filter(None, [picture.observation.error, picture.calendar_notice]):
         note(f"{picture.feed.name}: {text}")
-    return picture.decision.status.exit_status
+    refused = picture.problems and meaning_problem(connection, picture.feed)
+    return UsageError.exit_status if refused else picture.decision.status.exit_status
 
 
 def gaps(
@@ -70,7 +74,7 @@ def gaps(
             if sys.stdout.isatty() and not jsonl:
                 _draw(picture)
             _print_gaps(picture, sorted(found, key=lambda gap: (gap.symbol, gap.span)), jsonl=jsonl)
-            worst = max(worst, _conclude(picture))
+            worst = max(worst, _conclude(connection, picture))
     raise typer.Exit(worst)
 
 

@@ -13,12 +13,22 @@ def drop(
     yes: Yes = False,
 ) -> None:
     """Show what a feed has stored and, once confirmed, remove it. Existing plans stay."""
-    from marketdata_assets.operations.removal import drop_feed, rows_by_symbol, stored_feed
+    from marketdata_assets.operations.removal import (
+        bars_without_trades,
+        drop_feed,
+        rows_by_symbol,
+        stored_feed,
+    )
 
     settings, database = project()
     with database.connect() as connection:
         stored = stored_feed(connection, feed, symbol or ())
         _show(feed, rows_by_symbol(connection, stored, symbol or None))
+        if bars := bars_without_trades(connection, stored, symbol or None):
+            print(
+                f"{feed}: {bars:,} bars in fact_bar, which are all that is left of its pruned days",
+                flush=True,
+            )
         confirm("Remove these rows, their DWD facts and their coverage?", yes)
         drop_feed(connection, stored, symbol or None)
     note("Removed." + " The next sync or sensor tick will load the feed afresh." * (feed in settings.feeds))

@@ -5,6 +5,8 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from psycopg import sql
 
@@ -13,8 +15,9 @@ from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.decision import Status, as_line
 from marketdata_assets.freshness.report import read_picture
 from resources.calendars import feed_calendar
+from resources.coverage.gaps import feed_span
 from resources.errors import MarketdataError
-from resources.intervals import Span
+from resources.intervals import Span, clip, union
 from resources.postgres import ledger
 from resources.postgres.database import Database
 from resources.postgres.feeds import meaning_problem, stored_feeds
@@ -22,28 +25,10 @@ from resources.postgres.locks import Connection
 from resources.postgres.migrate import schema_version
 from resources.settings.load import load_settings
 from resources.settings.model import Feed, Settings
-from resources.times import day_from_number
+from resources.times import DAY, FOREVER, day_from_number
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
-
-# The loads that have fewer or more rows than they recorded. One whose time was pruned or dropped since is
-# passed over, and so is one whose time was asked for again and gained rows: that is how it is mended.
-_MISCOUNTED = """
-    SELECT load.symbol, lower(changed_ns), upper(changed_ns), inserted + revised, coalesce(stored.count, 0)
-    FROM marketdata.ledger AS load
-    LEFT JOIN (SELECT load_id, count(*) FROM {table} WHERE feed = %(feed)s GROUP BY 1) AS stored
-        ON load_id = id
-    WHERE feed = %(feed)s AND inserted + revised <> coalesce(stored.count, 0) AND NOT EXISTS (
-        SELECT FROM marketdata.ledger AS later
-        WHERE (later.feed, later.symbol) = (load.feed, load.symbol) AND later.committed_at > load.committed_at
-            AND later.event IN ('prune', 'drop') AND int8range(later.from_ns, later.to_ns) && load.changed_ns
-    ) AND NOT coalesce((
-        SELECT range_agg(int8range(later.from_ns, later.to_ns)) @> load.changed_ns AND sum(later.inserted) > 0
-        FROM marketdata.ledger AS later
-        WHERE (later.feed, later.symbol) = (load.feed, load.symbol) AND later.committed_at > load.committed_at
-            AND later.event = 'load' AND int8range(later.from_ns, later.to_ns) && load.changed_ns
-    ), false)
-    ORDER BY 1, 2"""
+_MISCOUNTED: Any = Path(__file__).with_name("miscounted.sql").read_text()
 
 
 @dataclass(frozen=True)
@@ -121,8 +106,13 @@ def _ledger(connection: Connection, feed: Feed) -> Iterator[Finding]:
     subject = f"ledger of {feed.name}"
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        query = sql.SQL(_MISCOUNTED).format(table=sql.Identifier("ods", feed.kind))
-        miscounted = connection.execute(query, {"feed": feed.name}).fetchall()
+        query = sql.SQL(_MISCOUNTED).format(
+            table=sql.Identifier("ods", feed.kind),
+            first_version=sql.SQL("revision = 1" if feed.step else "true"),
+        )
+        hours = feed_calendar(feed).expected_hours(feed)
+        trading = ledger.multirange(union(zip(hours.opens.tolist(), hours.closes.tolist(), strict=True)))
+        miscounted = connection.execute(query, {"feed": feed.name, "trading": trading}).fetchall()
         summary = ledger.read_coverage(connection, feed.name)
         replayed = ledger.replay_ledger(connection, feed.name, summary, ledger.latest_commit(connection))
     for symbol, start, end, recorded, stored in miscounted[:10]:
@@ -149,7 +139,7 @@ def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Fi
     picture = read_picture(connection, settings, feed)
     if picture.decision.status is Status.ERROR:
         yield _problem(
-            feed.name, f"{picture.observation.error} Mend that, then run `marketdata sync {feed.name}`"
+            feed.name, f"{picture.observation.error} When that is mended, run `marketdata sync {feed.name}`"
         )
     elif picture.decision.status is Status.STALE:
         way_out = (
@@ -162,9 +152,11 @@ def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Fi
         )
     if picture.calendar_notice:
         yield Finding(NOTE, feed.name, picture.calendar_notice)
+    days = picture.day_numbers(feed_span(feed, picture.calendar).within(Span(-FOREVER, picture.now + DAY)))
     for fact in feed.facts:
-        if is_enabled(settings, fact) and (backlog := read_backlog(connection, fact, feed.name, 0)):
-            waiting = f"{fact} has loads to merge, from {day_from_number(backlog.days[0].start)} on"
+        backlog = read_backlog(connection, fact, feed.name, 0) if is_enabled(settings, fact) else None
+        if backlog and (unmerged := clip(backlog.days, days)):
+            waiting = f"{fact} has loads to merge, from {day_from_number(unmerged[0].start)} on"
             yield Finding(
                 NOTE, feed.name, f"{waiting}. `marketdata sync` merges them, or shows why it cannot"
             )

@@ -50,6 +50,17 @@ def rows_by_symbol(
     )
 
 
+def bars_without_trades(connection: Connection, feed: Feed, symbols: list[str] | None) -> int:
+    """Those of pruned days, of which `fact_bar` holds the only trace."""
+    query = """SELECT count(*) FROM dwd.fact_bar
+        WHERE feed = %s AND symbol = %s AND time_ns <@ %s::int8multirange"""
+    return sum(
+        connection.execute(query, [feed.name, symbol, ledger.multirange(state.pruned)]).fetchall()[0][0]
+        for symbol, state in ledger.read_coverage(connection, feed.name, symbols).items()
+        if state.pruned
+    )
+
+
 @contextmanager
 def _alone_with(connection: Connection, feed: Feed) -> Iterator[None]:
     """The feed's loads queue behind this wait, so a reader that is left open must not make it endless."""
@@ -121,6 +132,7 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
             raise DatabaseError(
                 f"{feed.name} is being loaded on those days. Nothing of it was pruned; try again later."
             )
+        _note_thinned_loads(connection, feed, span.end)
         thinned = [_remove(connection, table, feed, None, Span(-FOREVER, span.end)) for table in tables]
         connection.execute(
             "DELETE FROM marketdata.findings WHERE feed = %s AND trading_day <= %s", [feed.name, last]
@@ -136,6 +148,21 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
                 )
     for table in filter(None, thinned):
         _give_back_space(connection, table)
+
+
+def _note_thinned_loads(connection: Connection, feed: Feed, cutoff: int) -> None:
+    query = """WITH cut AS (
+            SELECT id, lower(changed_ns) AS first_ns FROM marketdata.ledger
+            WHERE feed = %(feed)s AND lower(changed_ns) < %(cutoff)s AND upper(changed_ns) > %(cutoff)s)
+        INSERT INTO marketdata.thinned_loads AS thinned
+        SELECT load_id, count(*) FROM {}
+        WHERE feed = %(feed)s AND time_ns >= (SELECT min(first_ns) FROM cut) AND time_ns < %(cutoff)s
+            AND load_id IN (SELECT id FROM cut)
+        GROUP BY load_id
+        ON CONFLICT (load_id) DO UPDATE SET removed = thinned.removed + excluded.removed"""
+    connection.execute(
+        sql.SQL(query).format(sql.Identifier("ods", feed.kind)), {"feed": feed.name, "cutoff": cutoff}
+    )
 
 
 def _remove(

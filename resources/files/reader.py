@@ -42,8 +42,12 @@ def open_records(path: Path, request: ReadRequest) -> Iterator["RecordFile"]:
     with ExitStack() as stack:
         with _as_file_errors(path):
             content = content_of(path)
-            grid, match = _choose_table(grids_of(content, request.options, stack), request, content.name)
-        yield RecordFile(content, grid, match, request, stack)
+            sheet, grid, match = _choose_table(
+                grids_of(content, request.options, stack), request, content.name
+            )
+        file = RecordFile(content, grid, match, request, stack)
+        file.readings |= {("sheet", sheet)} if sheet else set()
+        yield file
 
 
 @contextmanager
@@ -62,7 +66,9 @@ def _as_file_errors(path: Path) -> Iterator[None]:
         raise FileError(path, f"it cannot be unpacked here ({error}). Unpack it first.") from error
 
 
-def _choose_table(grids: Mapping[str, Grid], request: ReadRequest, name: str) -> tuple[Grid, Match | None]:
+def _choose_table(
+    grids: Mapping[str, Grid], request: ReadRequest, name: str
+) -> tuple[str, Grid, Match | None]:
     found, faults = {}, []
     for sheet, grid in grids.items():
         try:
@@ -77,10 +83,10 @@ def _choose_table(grids: Mapping[str, Grid], request: ReadRequest, name: str) ->
         )
     if found:
         sheet, match = found.popitem()
-        return grids[sheet], match
+        return sheet, grids[sheet], match
     if faults:
         raise max(faults, key=lambda fault: fault[0])[1]
-    return Grid("empty", [], lambda *_: iter(())), None
+    return "", Grid("empty", [], lambda *_: iter(())), None
 
 
 class RecordFile:
@@ -102,6 +108,8 @@ class RecordFile:
         self.naive = False
         self.zone: str | None = None
         self.stamped_at_close = False
+        # Each setting that its reading has depended on so far, with the value that was given or worked out.
+        self.readings: set[tuple[str, str]] = set()
 
     def batches(self) -> Iterator[pa.Table]:
         """Tables in the columns of `SCHEMAS[kind]` that the file has, and `symbol` if it has that."""
@@ -168,10 +176,21 @@ class RecordFile:
             for symbol, fields in parts.items() if match.symbols else [(None, match.fields)]:
                 with self._naming_cells(block, match, fields, timeline, symbol):
                     read = columns | values.read(block, fields)
+                self._note_readings(timeline, values)
                 if symbol:
                     read["symbol"] = pa.repeat(symbol, len(block))
                 table = pa.table({n: read[n] for n in (*SCHEMAS[self.kind].names, "symbol") if n in read})
                 yield without_absent_bars(table) if self.kind is Kind.CANDLES else table
+
+    def _note_readings(self, timeline: Timeline, values: Values) -> None:
+        used = {
+            "layout": self.layout,
+            "timezone": self.naive and (self.zone or "UTC"),
+            "stamp": self.kind is Kind.CANDLES and ("close" if self.stamped_at_close else "open"),
+            "date_order": timeline.date_order.cache_info().currsize and timeline.date_order(),
+            "decimal": values.last_mark,
+        }
+        self.readings |= {(setting, value) for setting, value in used.items() if value}
 
     @contextmanager
     def _naming_cells(

@@ -45,6 +45,7 @@ class Values:
             {"rtype", "publisherid"} & {*map(folded, match.header)}
         )
         self.fixed_point: bool | None = None
+        self.last_mark: str | None = None
 
     @cached_property
     def mark(self) -> str | None:
@@ -79,7 +80,7 @@ class Values:
             plain[field] = numbers.is_plain(text[field])
         # Where commas do not part the cells, a plain 1.234 may still be over a thousand.
         clean = all(plain.values()) and self.grid.separator in (None, ",") and "mark" not in vars(self)
-        mark = (self.given_mark or ".") if clean else self.mark
+        mark = self.last_mark = (self.given_mark or ".") if clean else self.mark
         values = {}
         for field, column in text.items():
             try:

@@ -15,10 +15,17 @@ from resources.postgres.database import Database
 from resources.postgres.locks import Connection, lock
 from resources.postgres.migrate import SCHEMAS, migration_files, refuse_foreign_schemas, schema_version
 
+_WAY_OUT = (
+    "so nothing was changed. Restore into an empty database: "
+    "set MARKETDATA_HOME to a new folder, or MARKETDATA_DATABASE_URL to a new database."
+)
+
 
 def write_backup(database: Database, file: Path) -> None:
-    if file.exists() or not file.absolute().parent.is_dir():
-        raise UsageError(f"{file} exists already, or its folder does not. Name a new file.")
+    if file.exists():
+        raise UsageError(f"{file} exists already. Name a new file.")
+    if not os.access(folder := file.absolute().parent, os.W_OK) or not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder that you can write to. Name a file in another.")
     with (
         database.connect() as connection,
         tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as drafts,
@@ -51,8 +58,11 @@ def restore_backup(database: Database, file: Path) -> None:
         )
         try:
             versions = re.findall(r"^(\d+)\t", _run(None, connection, "pg_restore", *listing), re.MULTILINE)
+            _run(None, connection, "pg_restore", f"--file={os.devnull}", str(file.absolute()))
         except DatabaseError as error:
-            raise UsageError(f"{file} is not a whole backup: {error}") from None
+            raise UsageError(
+                f"{file} is not a whole backup, and nothing was changed. Copy it again. {error}"
+            ) from None
         if not versions:
             raise UsageError(f"{file} was not written by `marketdata backup`.")
         if (version := max(map(int, versions))) > max(migration_files()):
@@ -84,14 +94,30 @@ def _make_way(connection: Connection) -> None:
         if not schema_version(connection):
             refuse_foreign_schemas(connection)
         elif connection.execute("SELECT FROM marketdata.ledger LIMIT 1").rowcount:
-            raise UsageError(
-                "This database holds data already, and nothing was changed. Restore into an empty one: "
-                "set MARKETDATA_HOME to a new folder, or MARKETDATA_DATABASE_URL to a new database."
-            )
+            raise UsageError(f"This database holds data already, {_WAY_OUT}")
+        elif theirs := _others_objects(connection):
+            raise UsageError(f"Restoring here would remove your {', '.join(theirs[:5])}, {_WAY_OUT}")
         else:
             connection.execute(
                 sql.SQL("DROP SCHEMA {} CASCADE").format(sql.SQL(", ").join(map(sql.Identifier, SCHEMAS)))
             )
+
+
+def _others_objects(connection: Connection) -> list[str]:
+    """What no migration made and would go with our schemas: in them, or elsewhere and built on them."""
+    rows = connection.execute(
+        """SELECT DISTINCT (pg_identify_object_as_address(classid, objid, 0)).object_names[1:2]
+        FROM pg_depend, pg_identify_object(refclassid, refobjid, 0) AS needed
+        WHERE deptype = 'n' AND coalesce(needed.schema, needed.name) = ANY(%s)
+            AND objid NOT IN (  -- partitions and sequences, which belong to their table
+                SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype IN ('a', 'i'))
+        ORDER BY 1""",
+        [list(SCHEMAS)],
+    )
+    made = " ".join(file.read_text() for file in migration_files().values())
+    ours = {"marketdata.schema_migrations", *re.findall(r"CREATE \w+ (\w+\.\w+)", made)}
+    names = (".".join(parts) for (parts,) in rows if parts[0] != "marketdata_dagster")
+    return [name for name in names if name not in ours]
 
 
 def _run(database: Database | None, connection: Connection, program: str, *arguments: str) -> str:

@@ -7,13 +7,14 @@ from psycopg.types.json import Jsonb
 from resources.coverage.entries import Entry, Event
 from resources.errors import UsageError
 from resources.intervals import Span, union
+from resources.postgres.file_index import read_readings
 from resources.postgres.ledger import append, forget_symbols, now_ns, read_coverage
 from resources.postgres.locks import Connection, lock, lock_feed
 from resources.settings.model import MEANING, Feed
 
 # These may hold a password, and say nothing about stored rows.
 _NOT_STORED = {"base_url", "options"}
-_WORKED_OUT = {"layout", "date_order", "decimal", "sheet"}
+_WORKED_OUT = {"layout", "date_order", "decimal", "sheet", "stamp"}
 
 
 def stored_feeds(connection: Connection) -> dict[str, Feed]:
@@ -22,10 +23,18 @@ def stored_feeds(connection: Connection) -> dict[str, Feed]:
     return {name: Feed.model_validate(settings) for name, settings in rows}
 
 
-def changes_of_meaning(stored: Feed, feed: Feed) -> Iterator[str]:
+def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iterator[str]:
     for key in MEANING:
-        if getattr(stored, key) != getattr(feed, key) and not _only_made_explicit(stored, feed, key):
+        if getattr(stored, key) == getattr(feed, key):
+            continue
+        if not _may_be_made_explicit(stored, feed, key):
             yield f"{key} was {_shown(stored, key)} and is now {_shown(feed, key)}"
+            continue
+        wanted = getattr(feed, key).casefold()
+        if others := [
+            used for used in read_readings(connection, feed.name, key) if used.casefold() != wanted
+        ]:
+            yield f"{key} was worked out to be {others[0]!r} and is now {_shown(feed, key)}"
     # Time that was put down as closed or quiet would pass for whole.
     if lifted := set(stored.closed) - set(feed.closed):
         yield f"closed had {', '.join(sorted(lifted))}"
@@ -33,8 +42,8 @@ def changes_of_meaning(stored: Feed, feed: Feed) -> Iterator[str]:
         yield "sparse was true and is now false"
 
 
-def _only_made_explicit(stored: Feed, feed: Feed, key: str) -> bool:
-    """The files read so far left no doubt on these points, and a later one may need them settled."""
+def _may_be_made_explicit(stored: Feed, feed: Feed, key: str) -> bool:
+    """A later file may need settling what the earlier ones left no doubt about."""
     unset = getattr(stored, key) == Feed.model_fields[key].default
     return unset and (key in _WORKED_OUT or (key, feed.timezone) == ("timezone", "UTC"))
 
@@ -42,7 +51,7 @@ def _only_made_explicit(stored: Feed, feed: Feed, key: str) -> bool:
 def meaning_problem(connection: Connection, feed: Feed) -> str | None:
     """Why `feed` may not be used under its name, if so. A feed with no rows may change freely."""
     row = connection.execute("SELECT settings FROM marketdata.feeds WHERE name = %s", [feed.name]).fetchone()
-    changes = list(changes_of_meaning(Feed.model_validate(row[0]), feed)) if row else []
+    changes = list(changes_of_meaning(connection, Feed.model_validate(row[0]), feed)) if row else []
     if not changes or not _has_rows(connection, feed.name):
         return None
     return (
@@ -60,7 +69,7 @@ def register_feed(connection: Connection, feed: Feed) -> None:
     with connection.transaction():
         lock(connection, "register", feed.name)
         stored = stored_feeds(connection).get(feed.name)
-        if stored and any(changes_of_meaning(stored, feed)):
+        if stored and any(changes_of_meaning(connection, stored, feed)):
             lock_feed(connection, feed.name, exclusive=True)
             if problem := meaning_problem(connection, feed):
                 raise UsageError(problem)

@@ -63,6 +63,18 @@ def file_errors(connection: Connection, feed: str) -> list[str]:
     return [error for (error,) in connection.execute(query, [feed])]
 
 
+def write_readings(connection: Connection, feed: str, readings: Collection[tuple[str, str]]) -> None:
+    for reading in sorted(readings):
+        query = "INSERT INTO marketdata.readings VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+        connection.execute(query, [feed, *reading])
+
+
+def read_readings(connection: Connection, feed: str, setting: str) -> list[str]:
+    """The values of the setting by which the feed's files have been read, given or worked out."""
+    query = "SELECT value FROM marketdata.readings WHERE feed = %s AND setting = %s ORDER BY 1"
+    return [value for (value,) in connection.execute(query, [feed, setting])]
+
+
 def days_in_file(connection: Connection, feed: str, path: str) -> list[FileDays]:
     return _read(connection, feed, paths=[path])
 

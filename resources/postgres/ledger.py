@@ -109,6 +109,8 @@ def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] 
         chosen,
     )
     connection.execute("DELETE FROM marketdata.surveys WHERE feed = %s", [feed.name])
+    if symbols is None:
+        connection.execute("DELETE FROM marketdata.readings WHERE feed = %s", [feed.name])
     for symbol in read_coverage(connection, feed.name, symbols):
         append(connection, feed, symbol, Entry(Event.DROP, ALL_TIME, now_ns()))
 

@@ -42,6 +42,7 @@ class Scan:
     digests: dict[str, Digests] = field(default_factory=lambda: defaultdict(dict))
     errors: dict[str, str] = field(default_factory=dict)
     dense_ids: bool = False
+    readings: set[tuple[str, str]] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class FileCache:
                 if whole_file:
                     return failed
             else:
-                return Scan(scan.digests | failed.digests, failed.errors, scan.dense_ids)
+                return replace(scan, digests=scan.digests | failed.digests, errors=failed.errors)
 
     def has(self, file: ListedFile) -> bool:
         return self._path(file).exists()
@@ -136,7 +137,7 @@ class FileCache:
                     for symbol, place in places:
                         directory[symbol].append([number, *place])
                 cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
-            scan.dense_ids = records.dense_ids
+            scan.dense_ids, scan.readings = records.dense_ids, records.readings
             if file_stamp(file.path) != stamp:
                 raise ProviderError("it changed")
             os.replace(f"{drafts}/draft", self._path(file))

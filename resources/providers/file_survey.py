@@ -28,6 +28,7 @@ class _Update:
     symbols: dict[str, FileDays]
     changed: dict[str, Ints]
     had_errors: bool
+    readings: frozenset[tuple[str, str]] = frozenset()
     replaces: str | None = None
 
 
@@ -121,7 +122,8 @@ def _rescanned(file: ListedFile, scan: Scan, before: dict[str, FileDays]) -> _Up
         for symbol, days in changed.items()
         if symbol != ANY_SYMBOL and (len(days) or symbol not in before)
     }
-    return _Update(facts, symbols, changed, any(part.error for part in before.values()))
+    had_errors = any(part.error for part in before.values())
+    return _Update(facts, symbols, changed, had_errors, frozenset(scan.readings if scan.digests else ()))
 
 
 def _with_lost_days(digests: Digests, old: Ints) -> Ints:
@@ -167,6 +169,7 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
         lock_symbols(
             connection, feed.name, {*changed, *(s for u in updates for s in u.symbols if s != ANY_SYMBOL)}
         )
+        file_index.write_readings(connection, feed.name, {each for u in updates for each in u.readings})
         for update in updates:
             file_index.write_file(connection, feed.name, update.file, update.symbols, update.replaces)
             for symbol, days in update.changed.items():

@@ -37,6 +37,17 @@ def test_a_failed_migration_leaves_the_old_schema_whole(project, tmp_path):
     assert project.value("SELECT count(*) FROM dwd.fact_bar") == 0
 
 
+def test_a_database_of_an_earlier_format_is_brought_up_to_date_with_its_rows(empty, tmp_path):
+    folder = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    migration_files(folder)[NEWEST].unlink()
+    with empty.database.connect(migrated=False) as connection:
+        migrate(connection, folder)
+        connection.execute("INSERT INTO marketdata.reports VALUES ('f', 'webhook', '{}')")
+        assert schema_version(connection) == NEWEST - 1
+        assert empty.value("SELECT count(*) FROM marketdata.reports") == 1
+        assert schema_version(connection) == NEWEST
+
+
 def test_a_newer_format_is_refused_untouched(empty):
     empty.sql("INSERT INTO marketdata.schema_migrations VALUES (999, 'from the future')")
     assert "format 999" in empty.run("sync", expect=3).stderr

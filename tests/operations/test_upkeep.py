@@ -6,8 +6,10 @@ import dagster as dg
 import pytest
 
 from marketdata_assets.operations import removal
+from marketdata_assets.operations.doctor import examine
 from marketdata_assets.wiring.upkeep import forget_old_runs
 from resources.errors import DatabaseError, UsageError
+from resources.postgres.backup import restore_backup
 from resources.postgres.locks import lock_feed
 from tests import scripted
 from tests.builders import candles_csv, feed
@@ -56,6 +58,35 @@ def test_a_change_that_would_give_stored_rows_another_meaning_is_refused(project
     with pytest.raises(UsageError, match=rf"feeds\.f: {next(iter(change))} .*`marketdata drop f`"):
         project.load("f")
     assert verdict(project).startswith("status=error")
+
+
+@pytest.mark.parametrize(
+    ("key", "as_read", "other"),
+    [
+        ("date_order", "dmy", "mdy"),
+        ("decimal", ",", "."),
+        ("layout", "plain", "metatrader"),
+        ("stamp", "open", "close"),
+    ],
+)
+def test_a_setting_may_be_added_only_as_the_files_were_read(project, key, as_read, other):
+    daily = {"timeframe": "1d", "start": "2024-01-02", "end": "2024-03-01"}
+    project.write("data/a.csv", "date;open;high;low;close\n01.02.2024;1,5;2;1;2\n01.03.2024;1,5;2;1;2\n")
+    project.configure(feed(**daily))
+    assert project.load("f").totals == (2, 0, 0)
+    project.configure(feed(**daily | {key: other}))
+    with pytest.raises(UsageError, match=f"{key} was worked out to be '{as_read}' and is now '{other}'"):
+        project.load("f")
+    project.configure(feed(**daily | {key: as_read}))
+    assert project.load("f").totals == (0, 2, 0)
+
+
+def test_utc_may_not_be_set_over_files_that_named_another_zone(project):
+    project.write("data/a.csv", "time (America/New_York),open,high,low,close\n2024-01-02 10:00,1,1,1,1\n")
+    project.configure(feed(start="2024-01-02", end="2024-01-02"))
+    project.load("f")
+    project.configure(feed(start="2024-01-02", end="2024-01-02", timezone="UTC"))
+    assert "timezone was worked out to be 'America/New_York'" in project.run("status", expect=2).stderr
 
 
 def test_a_feed_with_no_rows_may_change_freely(project):
@@ -110,10 +141,20 @@ def test_pruned_days_give_back_disk_keep_their_bars_and_are_never_fetched_or_pas
         assert all(result.passed for result in dagster.history("dwd/fact_bar", "matches_ods"))
     counts = "SELECT (SELECT count(*) FROM ods.trades), (SELECT count(*) FROM dwd.fact_trade), count(*) FROM dwd.fact_bar"
     assert project.sql(counts) == [(3 * 5760, 3 * 5760, 39 * 1440)]
-    assert "pruned" in project.run(*old, expect=1).stderr
+    assert "--refetch --from DAY --to DAY` loads pruned days" in project.run(*old, expect=1).stderr
     assert len(project.run("replay", "cat", plan).stdout.splitlines()) == 5760
     assert "Nothing is older" in project.run("prune").stderr
     project.run("doctor")
+    project.sql(
+        "DELETE FROM ods.trades WHERE replay_sequence = (SELECT max(replay_sequence) FROM ods.trades)"
+    )
+    found = project.run("doctor", expect=3).stdout
+    assert f"stored {3 * 5760:,} rows, and {3 * 5760 - 1:,} are there" in found
+    assert f"--refetch --from {day(4)} " in found
+    assert (
+        f"{36 * 1440:,} bars in fact_bar, which are all that is left"
+        in project.run("drop", "f", expect=2).stdout
+    )
 
 
 @pytest.mark.parametrize("reader", ["ours", "psql"])
@@ -146,6 +187,18 @@ def test_a_backup_restores_to_the_same_plan_ids_and_goes_on_loading(project, tmp
     other.configure(feed(**HOURLY | {"end": "2024-01-04"}))
     other.write("cut.dump", "PGDMP")
     assert "not a whole backup" in other.run("restore", "cut.dump", expect=2).stderr
+    (other.folder / "cut.dump").write_bytes(file.read_bytes()[:-200])
+    with pytest.raises(UsageError, match="not a whole backup"):
+        restore_backup(other.database, other.folder / "cut.dump")
+    other.sql("CREATE TABLE dwd.notes (note text); CREATE VIEW public.bars AS TABLE dwd.fact_bar")
+    with pytest.raises(
+        UsageError, match=r"would remove your dwd\.notes, public\.bars, so nothing was changed"
+    ):
+        restore_backup(other.database, file)
+    other.sql("DROP TABLE dwd.notes; DROP VIEW public.bars")
+    other.run(
+        "replay", "plan", "f", "--from", "2024-01-02", "--to", "2024-01-03", expect=1
+    )  # Dagster's tables
     other.run("restore", file)
     assert other.run(*query).stdout == plan
     other.run("sync")
@@ -164,6 +217,34 @@ def test_the_doctor_finds_rows_that_the_ledger_counts_on_and_its_advice_mends_th
     assert "stored 48 rows, and 47 are there" in problem
     project.run(*problem.split("`")[1].split()[1:])
     assert "problem" not in project.run("doctor").stdout
+
+
+def test_rows_that_fill_a_hole_or_bring_back_only_some_hide_no_loss(project):
+    def findings():
+        return [f.text for f in examine() if f.subject == "ledger of f"]
+
+    project.configure(feed(**HOURLY))
+    scripted.script(project, lacks=[["A", "2024-01-02T10:00Z", "2024-01-02T20:00Z", 1]])
+    project.load("f")
+    project.load("f")
+    project.sql("DELETE FROM ods.candles WHERE open_time < '2024-01-02 03:00Z'")
+    scripted.script(project, lacks=[["A", "2024-01-02T00:00Z", "2024-01-02T02:00Z", None]])
+    assert project.load("f").totals[0] == 1
+    assert "stored 38 rows, and 36 are there" in findings()[0]
+    scripted.script(project)
+    project.load("f")
+    assert findings() == ["it agrees with the rows"]
+
+
+def test_the_doctor_promises_no_merge_of_days_that_have_left_the_feeds_span(project):
+    def waiting():
+        return [f.text for f in examine() if "loads to merge" in f.text]
+
+    project.configure(feed(**HOURLY))
+    project.load("f", "2024-01-03")
+    assert "from 2024-01-03 on" in waiting()[0]
+    project.configure(feed(**HOURLY | {"end": "2024-01-02"}))
+    assert waiting() == []
 
 
 def test_old_runs_go_but_each_day_keeps_its_latest_result(project):
