@@ -148,6 +148,7 @@ FACT_BAR = Fact(
         Column("trade_count", "bigint", "trades"),
     ),
     totals=(("sum(trade_count)", "count(*)"), ("sum(volume)", "sum(size)"), ("max(high)", "max(price)")),
+    never_lower="trade_count",  # pruned trades that are loaded again may come back fewer
     outlives_source=True,
 )
 

@@ -139,15 +139,26 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
         )
         coverage = ledger.read_coverage(connection, feed.name)
         for symbol in sorted({*coverage, *feed_symbols(feed, coverage)}):
-            if fresh := subtract([span], coverage.get(symbol, Coverage()).pruned):
-                ledger.append(
-                    connection,
-                    feed,
-                    symbol,
-                    Entry(Event.PRUNE, Span(fresh[0].start, fresh[-1].end), ledger.now_ns(), fresh),
+            state = coverage.get(symbol, Coverage())
+            if fresh := subtract([span], state.pruned):
+                cut = fresh[-1].end
+                first_id = _first_id_from(connection, feed, symbol, cut) if state.id_runs else 0
+                entry = Entry(
+                    Event.PRUNE, Span(fresh[0].start, cut), ledger.now_ns(), fresh, first_id_kept=first_id
                 )
+                ledger.append(connection, feed, symbol, entry)
     for table in filter(None, thinned):
         _give_back_space(connection, table)
+
+
+def _first_id_from(connection: Connection, feed: Feed, symbol: str, moment: int) -> int:
+    row = connection.execute(
+        """SELECT trade_id::numeric FROM ods.trades
+        WHERE feed = %s AND symbol = %s AND time_ns >= %s AND trade_id ~ '^[0-9]+$'
+        ORDER BY time_ns, 1 LIMIT 1""",
+        [feed.name, symbol, moment],
+    ).fetchone()
+    return int(row[0]) if row else 0
 
 
 def _note_thinned_loads(connection: Connection, feed: Feed, cutoff: int) -> None:

@@ -34,6 +34,7 @@ class Entry:
     spans: Spans = ()
     note: str = ""  # a failure's cause, or a person's reason
     lasting: bool = False  # a failure that a quick retry cannot mend
+    first_id_kept: int = 0  # of a prune: the id of the first trade after it
 
     due: int = 0  # the provider's delay had passed for the time before this
     final: bool = False  # the source answers the same until it changes

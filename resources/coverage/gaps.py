@@ -80,7 +80,7 @@ def find_gaps(
     """By symbol and time, without `no_trades`. Time outside `calendar.known` is the caller's to report."""
     hours = calendar.expected_hours(feed)
     states = {s: coverage.get(s, Coverage()) for s in feed_symbols(feed, coverage) or [UNKNOWN_SYMBOL]}
-    newest = max((state.records.end for state in states.values() if state.records), default=-FOREVER)
+    newest = max((state.records.end for state in coverage.values() if state.records), default=-FOREVER)
     gaps: list[Gap] = []
     for symbol, state in states.items():
         due = Span(window.start, due_until(feed, calendar, window.end, state.anchor))
@@ -136,7 +136,7 @@ class _SymbolRule:
     policy: BackfillSettings
     symbol: str
     state: Coverage
-    newest: int  # just past the latest record of any of the feed's symbols
+    newest: int  # just past the latest record of any symbol that the feed has stored
 
     def gaps(self, window: Span) -> Iterator[Gap]:
         state = self.state

@@ -95,6 +95,9 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
                 state,
                 pruned=union(state.pruned, entry.spans),
                 held=subtract(state.held, entry.spans),
+                vouched=subtract(state.vouched, entry.spans),
+                id_runs=_ids_kept(state, entry),
+                attempts=tuple(_only(state.attempts, subtract([ALL_TIME], entry.spans))),
                 changed=subtract(state.changed, entry.spans),
             )
         case Event.LOAD:
@@ -123,6 +126,20 @@ def merge_id_runs(runs: Iterable[IdRun]) -> tuple[IdRun, ...]:
     return tuple(merged)
 
 
+def _ids_kept(state: Coverage, prune: Entry) -> tuple[IdRun, ...]:
+    """Pruned ids must not vouch for a later reload, yet a loss that reaches past the cut stays known."""
+    cut = prune.span.end
+    gone = [run for run in state.id_runs if run.last_ns < cut]
+    if not (kept := tuple(run for run in state.id_runs if run.last_ns >= cut)):
+        return ()
+    if (run := kept[0]).first_ns < cut:
+        first_id = min(max(prune.first_id_kept, run.first_id), run.last_id)
+        return (run._replace(first_id=first_id, first_ns=cut - 1), *kept[1:])
+    if gone and not subtract([Span(gone[-1].last_ns, cut)], state.held):
+        return (IdRun(gone[-1].last_id, gone[-1].last_id, cut, cut), *kept)
+    return kept
+
+
 def _with_load(state: Coverage, entry: Entry) -> Coverage:
     reloaded = entry.span.within(Span(-FOREVER, entry.at)) if entry.deferred else entry.span
     # A load that began before the latest change may have read the source as it was.
@@ -134,7 +151,7 @@ def _with_load(state: Coverage, entry: Entry) -> Coverage:
         vouched=union(state.vouched, entry.vouched),
         not_listed=union(state.not_listed, entry.not_listed),
         beyond_history=union(state.beyond_history, entry.beyond_history),
-        pruned=subtract(state.pruned, clip(entry.held, entry.span)),
+        pruned=subtract(state.pruned, (entry.span,)),
         id_runs=merge_id_runs([*state.id_runs, *entry.id_runs]),
         records=_hull(state.records, entry.records),
         changed=subtract(state.changed, (reloaded,)) if saw_change else state.changed,
