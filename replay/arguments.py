@@ -15,7 +15,7 @@ Names: TypeAlias = str | Iterable[str]
 def read_moment(moment: Moment) -> date | int:
     if isinstance(moment, int) and not isinstance(moment, bool) and abs(moment) < FOREVER:
         return parse_moment(format_time(moment))
-    if isinstance(moment, datetime) and moment.tzinfo is None:
+    if isinstance(moment, datetime) and moment.tzinfo is None and moment == moment:  # pandas' NaT is not
         return to_ns(moment)  # which refuses it
     if isinstance(moment, str | date):
         return parse_moment(moment if isinstance(moment, str) else moment.isoformat())
@@ -24,8 +24,12 @@ def read_moment(moment: Moment) -> date | int:
     )
 
 
-def read_names(names: Names | None) -> tuple[str, ...]:
-    return tuple(sorted({names} if isinstance(names, str) else set(names or ())))
+def read_names(names: Names) -> tuple[str, ...]:
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in given:
+        if not isinstance(name, str):
+            raise UsageError(f"{name!r} is not a name. Give it as text, with any leading zeros.")
+    return tuple(sorted(set(map(str, given))))
 
 
 def read_symbols(symbols: Names | None) -> tuple[str, ...] | None:

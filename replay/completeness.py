@@ -5,11 +5,14 @@ from dataclasses import replace
 from datetime import date
 from typing import cast
 
+import numpy as np
+
 from replay.errors import IncompletePlanError
 from replay.manifest import GapNote, Stretch, is_lacking
 from resources.calendars import Calendar, feed_calendar
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, find_gaps, join_gaps
 from resources.coverage.state import Coverage
+from resources.grid import bar_grid
 from resources.intervals import Span, subtract
 from resources.settings.model import BackfillSettings, Feed
 from resources.times import format_time, to_datetime
@@ -49,14 +52,13 @@ def gaps_in(
 ) -> tuple[list[GapNote], list[Stretch]]:
     """Every gap, and the stretches that those which are lacking add up to."""
     hours, chosen = calendar.expected_hours(feed), set(symbols or [UNKNOWN_SYMBOL])
-    # Whether one symbol was delisted is judged by the others, so the rule sees them all.
-    everyone = feed.model_copy(update={"symbols": tuple({*coverage, *chosen})})
+    only_chosen = feed.model_copy(update={"symbols": tuple(chosen)})
     # A bar that opens in the range belongs to it, though it closes later.
     window = Span(span.start, span.end + 2 * feed.step).within(feed_span(feed, calendar))
     found = [
         replace(gap, span=inside)
-        for gap in find_gaps(everyone, calendar, coverage, window, policy)
-        if gap.symbol in chosen and (inside := hours.trim(gap.span.within(span)))
+        for gap in find_gaps(only_chosen, calendar, coverage, window, policy)
+        if (inside := hours.trim(gap.span.within(span)) or _early_bar(feed, calendar, coverage, gap, span))
     ]
     outside = [(symbol, *piece) for piece in _outside(feed, calendar, span) for symbol in chosen]
     notes = [
@@ -69,6 +71,17 @@ def gaps_in(
         [note for *_, note in sorted(notes, key=lambda keyed: keyed[:2])],
         [stretch(gap.symbol, gap.span) for gap in join_gaps(alike, hours)],
     )
+
+
+def _early_bar(
+    feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], gap: Gap, span: Span
+) -> Span | None:
+    """A bar that counts from the clock hour may open within a range that ends before the market opens."""
+    if not feed.step or gap.span.start < span.end:
+        return None
+    grid = bar_grid(calendar, feed.step, coverage.get(gap.symbol, Coverage()).anchor)
+    opens = int(grid.slot_starts(np.array([gap.span.start]))[0])
+    return Span(opens, span.end) if span.start <= opens < span.end else None
 
 
 def stretch(symbol: str, span: Span) -> Stretch:

@@ -105,6 +105,7 @@ class Plan:
     ) -> Generator[pa.Table, None, None]:
         """Consecutive Arrow tables, with prices and sizes as decimal text."""
         names = event_schema([Kind(feed["kind"]) for feed in self._manifest["feeds"].values()]).names
+        columns = [columns] if isinstance(columns, str) else columns
         for name in columns or ():
             if name not in names:
                 raise UsageError(f"The plan has no column {name!r}.{suggestion(name, names)}")

@@ -39,8 +39,11 @@ def snapshot(database: Database, feeds: Iterable[str]) -> Iterator[Connection]:
 
 def refuse_if_removed(connection: Connection, selection: Selection, as_of: datetime) -> None:
     removal = connection.execute(
-        f"""SELECT event, symbol, committed_at FROM {_ENTRIES} AND committed_at > %(as_of)s
-            AND event IN ('prune', 'drop') AND to_ns > %(start)s AND from_ns < %(end)s
+        f"""SELECT event, symbol, committed_at FROM (SELECT * FROM {_ENTRIES}) AS removal
+        WHERE committed_at > %(as_of)s AND event IN ('prune', 'drop') AND EXISTS (
+            SELECT FROM marketdata.ledger AS load
+            WHERE (load.feed, load.symbol) = (removal.feed, removal.symbol) AND load.committed_at <= %(as_of)s
+                AND load.changed_ns && {_RANGE} * int8range(removal.from_ns, removal.to_ns))
         ORDER BY committed_at LIMIT 1""",
         _parameters(selection, as_of),
     ).fetchone()

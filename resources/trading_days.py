@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from resources.calendar_names import ALWAYS_OPEN, FOREX
 from resources.calendars import Calendar, Ints
 from resources.kinds import Kind
-from resources.records import TIME, conform, pc
+from resources.records import conform, pc
 from resources.settings.model import Feed
-from resources.times import DAY
+from resources.times import DAY, MINUTE
 
 
 def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
@@ -17,11 +18,7 @@ def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
 
 
 def dated(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> tuple[pa.Table, Ints]:
-    """The conformed records, and the number of each one's trading day.
-
-    A daily bar is moved to the start of the date that its source wrote, so that sources which stamp it at
-    different midnights agree on which bar it is.
-    """
+    """The conformed records, and the number of each one's trading day: for a daily bar, the date written."""
     table = conform(feed.kind, records)
     times = integers(table[feed.kind.time_field])
     days = calendar.day_numbers(times)
@@ -29,13 +26,26 @@ def dated(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) ->
         implied = pa.array(np.where(times % DAY == 0, times // DAY, days).astype(np.int32), pa.date32())
         dates = pc.coalesce(table["date"], implied)
         days = integers(dates)
-        table = table.set_column(0, "open_time", pa.array(calendar.day_starts(days), TIME))
         table = table.set_column(table.column_names.index("date"), "date", dates)
     return table, days
 
 
-def finish_times(feed: Feed, calendar: Calendar, times: Ints, days: Ints) -> Ints:
+def stored_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:
+    """A daily bar moves to the start of its day, so that sources with different midnights agree on it."""
+    return calendar.day_starts(days) if feed.daily else stamps
+
+
+def finish_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:
     """When each record can first be known: a bar's close, or a tick's own time."""
     if feed.kind is not Kind.CANDLES:
-        return times
-    return calendar.day_closes(days) if feed.daily else times + feed.step
+        return stamps
+    if not feed.daily:
+        return stamps + feed.step
+    closes = calendar.day_closes(days)
+    if calendar.name not in (ALWAYS_OPEN, FOREX):
+        return closes
+    # With no bell, a source may cut its days later than the calendar does. A stamp at the close is no open.
+    at_close = (closes - MINUTE <= stamps) & (stamps <= closes)
+    return np.where(
+        at_close | (stamps == calendar.day_starts(days)), closes, np.maximum(closes, stamps + DAY)
+    )

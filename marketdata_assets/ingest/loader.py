@@ -30,7 +30,7 @@ from resources.records import pc
 from resources.redact import redacted
 from resources.settings.model import Feed, Settings
 from resources.times import FOREVER, day_from_number, day_number
-from resources.trading_days import dated, finish_times, integers
+from resources.trading_days import dated, finish_times, integers, stored_times
 
 ROWS_PER_LOAD = 1_000_000
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
@@ -165,8 +165,9 @@ class _Request:
     def _add(self, records: pa.Table | pa.RecordBatch | Sourced, answer: Answer, span: Span) -> None:
         given = records if isinstance(records, Sourced) else Sourced(records, "", 0, answer.dense_ids)
         table, days = dated(self.feed, self.calendar, given.records)
-        times = integers(table[self.feed.kind.time_field])
-        finished = finish_times(self.feed, self.calendar, times, days)
+        stamps = integers(table[self.feed.kind.time_field])
+        times = stored_times(self.feed, self.calendar, stamps, days)
+        finished = finish_times(self.feed, self.calendar, stamps, days)
         wanted = (times >= span.start) & (times < span.end)
         table = table.drop_columns([self.feed.kind.time_field]).append_column("time_ns", pa.array(times))
         table = table.append_column("trading_day", pa.array(days.astype(np.int32), pa.date32()))

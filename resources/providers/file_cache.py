@@ -23,7 +23,7 @@ from resources.files.limits import LINE_BYTES
 from resources.files.reader import ReadRequest, open_records
 from resources.overlap import overlapped
 from resources.providers.files import ListedFile, file_stamp
-from resources.records import SCHEMAS, pc
+from resources.records import SCHEMAS, TIME, pc
 from resources.settings.model import Feed
 from resources.trading_days import dated, finish_times, integers
 
@@ -126,7 +126,7 @@ class FileCache:
             with pa.ipc.new_file(f"{drafts}/draft", schema) as cache:
 
                 def keep(batch: pa.Table) -> list[tuple[str, list[int]]]:
-                    rows, days, by_symbol = self._arranged(file, batch)
+                    rows, days, by_symbol = self._arranged(file, batch, dates_only=records.dates_only)
                     cache.write_batch(_one_batch(rows.append_column("day", pa.array(days.astype(np.int32)))))
                     _add_digests(scan, rows, days, by_symbol)
                     return [
@@ -143,10 +143,12 @@ class FileCache:
             os.replace(f"{drafts}/draft", self._path(file))
 
     def _arranged(
-        self, file: ListedFile, batch: pa.Table
+        self, file: ListedFile, batch: pa.Table, *, dates_only: bool
     ) -> tuple[pa.Table, Ints, dict[str, tuple[int, int]]]:
         """The rows that the feed wants, their days, and where each symbol's lie."""
         rows, days = dated(self.feed, self.calendar, batch)
+        if dates_only and self.feed.daily:  # such a bar is the calendar's own day
+            rows = rows.set_column(0, "open_time", pa.array(self.calendar.day_starts(days), TIME))
         if "symbol" in batch.column_names:
             encoded = batch["symbol"].combine_chunks().dictionary_encode(null_encoding="encode")
             written, codes = encoded.dictionary.to_pylist(), integers(encoded.indices)
@@ -158,7 +160,7 @@ class FileCache:
         if self.feed.step:  # the bar that was still forming when the file was written
             times = integers(rows["open_time"])
             closes, bell = finish_times(self.feed, self.calendar, times, days), self.calendar.day_closes(days)
-            closes = np.where(times < bell, np.minimum(closes, bell), closes)
+            closes = np.where((times < bell) & (not self.feed.daily), np.minimum(closes, bell), closes)
             wanted &= (times > file.modified_ns) | (closes <= file.modified_ns)
         keys = codes * 2**32 + days
         if not wanted.all() or (keys[1:] < keys[:-1]).any():
