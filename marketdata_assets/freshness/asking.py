@@ -10,7 +10,8 @@ from marketdata_assets.freshness.picture import Picture
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, State, due_until, feed_span, wait_after
 from resources.coverage.state import Coverage
 from resources.intervals import Span, Spans, clip, subtract, union
-from resources.times import FOREVER, MINUTE, day_from_number, day_number
+from resources.settings.model import Feed
+from resources.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
 
 Asks: TypeAlias = dict[str, Spans]  # by symbol
 
@@ -43,6 +44,11 @@ def updates(picture: Picture, patience: Patience, *, watched: bool) -> Asks:
         if spans := clip(union(wanted), feed_span(picture.feed, picture.calendar)):
             asks[symbol] = spans
     return asks
+
+
+def rest_after_changes(feed: Feed, changes: int) -> int:
+    """How long a source that keeps changing is left alone. The first few changes are taken up at once."""
+    return min(5 * SECOND * 2 ** min(changes - 3, 20), _early(feed.refresh)) if changes > 3 else 0
 
 
 def combined(*asks: Mapping[str, Spans]) -> Asks:
@@ -84,15 +90,18 @@ def _waiting(picture: Picture, state: Coverage, patience: Patience) -> Spans:
     )
 
 
+def _early(refresh: int) -> int:
+    """A run takes time to start, and the feed must not turn stale meanwhile."""
+    return refresh - min(refresh // 4, 2 * MINUTE)
+
+
 def _refresh_is_due(picture: Picture, state: Coverage, patience: Patience) -> bool:
-    """A little early, since a run takes time to start and the feed must not turn stale meanwhile."""
-    refresh = picture.feed.refresh
     # Past the feed's end no request reaches the present, though its last day may not be due for a while.
     last = (
         state.asked_at if feed_span(picture.feed, picture.calendar).end <= picture.now else state.refreshed_at
     )
     if patience is Patience.DUE:
-        return picture.now >= last + refresh - min(refresh // 4, 2 * MINUTE)
+        return picture.now >= last + _early(picture.feed.refresh)
     return patience is Patience.ALL
 
 

@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 import dagster as dg
 
 from marketdata_assets.alerts import send_alerts
-from marketdata_assets.freshness.asking import Patience, days_asked, repairs, updates
+from marketdata_assets.freshness.asking import Patience, days_asked, repairs, rest_after_changes, updates
 from marketdata_assets.freshness.picture import Picture
 from marketdata_assets.freshness.report import read_picture
 from marketdata_assets.wiring import checks, requests
@@ -29,11 +29,9 @@ from resources.providers.base import WatchedProvider
 from resources.providers.registry import is_watched, open_provider
 from resources.redact import redacted
 from resources.settings.model import Feed, Settings
-from resources.times import SECOND
 
 _OLD_HISTORY_DAYS = 7
-_SURVEY_REST = 30 * SECOND
-_TURNS = "turns"
+_TURNS, _CHANGES = "turns", "changes"
 
 
 @dataclass(frozen=True)
@@ -129,12 +127,10 @@ def _keep_up(tick: _Tick) -> dg.SensorResult:
         if not tick.may_ask(feed):
             return
         watched = is_watched(settings, feed)
-        unread = watched and not tick.flights_of(feed) and not _survey_here(tick, feed)
+        unread = watched and not tick.flights_of(feed) and _needs_a_run_to_survey(tick, feed)
         picture = read_picture(tick.connection, settings, feed)
         spans = tick.free_ranges(feed, days_asked(picture, updates(picture, Patience.DUE, watched=watched)))
-        # A load surveys too. A file that never stops growing is not read again and again without rest.
-        rested = tick.now >= reports.recall(tick.connection, feed.name, _TURNS).get("at", 0) + _SURVEY_REST
-        if unread and not spans and rested:
+        if unread and not spans:  # a load surveys too
             yield requests.check_request(feed, None)
         for span in spans:
             old = span.end - span.start > _OLD_HISTORY_DAYS
@@ -147,16 +143,23 @@ def _keep_up(tick: _Tick) -> dg.SensorResult:
     return tick.result(current + history, "Every feed is up to date, or is being brought up to date.")
 
 
-def _survey_here(tick: _Tick, feed: Feed) -> bool:
-    """Whether the source is now on record as it is. A large change is left to a run."""
+def _needs_a_run_to_survey(tick: _Tick, feed: Feed) -> bool:
+    """A small change is put on record here. A large one is left to a run."""
+    changes = reports.recall(tick.connection, feed.name, _CHANGES)
+    count, since = changes.get("count", 0), tick.now - changes.get("at", 0)
+    if since < rest_after_changes(feed, count):
+        return False
     with closing(open_provider(tick.settings, tick.database, feed, now_ns)) as provider:
         assert isinstance(provider, WatchedProvider)
         survey = read_survey(tick.connection, feed.name)
         if survey and survey.version == provider.version():
-            return True
+            if count and (feed.end or since > feed.refresh):
+                reports.remember(tick.connection, feed.name, _CHANGES, {"count": 0})
+            return False
+        reports.remember(tick.connection, feed.name, _CHANGES, {"count": count + 1, "at": tick.now})
         if quick := provider.survey_is_quick():
             provider.survey()
-        return quick
+        return not quick
 
 
 def _repair(tick: _Tick) -> dg.SensorResult:

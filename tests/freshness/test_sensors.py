@@ -1,10 +1,13 @@
 """Checks and sensors on a real Dagster instance."""
 
 import time
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
 from resources.orchestration import runs
+from resources.postgres.ledger import now_ns
+from resources.times import MINUTE
 from tests import scripted
 from tests.builders import candles_csv, feed, times
 from tests.pipeline import days_of, pipeline, synced, values, verdict
@@ -257,3 +260,21 @@ def test_quality_shows_examples_and_the_longest_silence(project):
     )
     assert values(result)["examples"][0]["example"].startswith("2024-01-02T01:00:00Z bid=2 ask=1")
     assert values(day).items() >= {"expected": 1, "present": 1, "proven_by_presence": 1}.items()
+
+
+def test_a_file_that_never_stops_growing_comes_to_be_loaded_once_a_refresh(project, monkeypatch):
+    began = datetime.now(UTC) - timedelta(minutes=5)
+    project.configure(feed(kind="trades", start=f"{began:%F}", refresh="15m"))
+    file, clock, surveyed = project.write("data/a.csv", "time,price,size\n"), [now_ns()], []
+    monkeypatch.setattr("marketdata_assets.wiring.sensors.now_ns", lambda: clock[0])
+    with pipeline(project) as dagster:
+        for minute in range(45):
+            with file.open("a") as recorder:
+                recorder.write(f"{began + timedelta(seconds=minute):%FT%TZ},1,1\n")
+            clock[0] += MINUTE
+            dagster.tick("keep_up_to_date")
+            project.sql("DELETE FROM marketdata.reports WHERE audience = 'launches'")  # as a run would
+            surveyed.append(project.value("SELECT count(*) FROM marketdata.ledger WHERE event = 'change'"))
+    minutes = [surveyed.index(count) for count in sorted(set(surveyed))]
+    assert minutes[:4] == [0, 1, 2, 3]
+    assert minutes[-1] - minutes[-2] == 13  # two minutes early, so that the feed stays green
