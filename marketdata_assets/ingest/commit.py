@@ -16,6 +16,7 @@ from resources.coverage.entries import Entry, Event
 from resources.coverage.state import Coverage
 from resources.intervals import Span, clip
 from resources.postgres import ledger
+from resources.postgres.feeds import refuse_if_superseded
 from resources.postgres.findings import Finding, replace_findings
 from resources.postgres.locks import Connection, lock_symbol
 from resources.postgres.partitions import ensure_partitions
@@ -55,6 +56,7 @@ class Committer:
         restates = () if feed.step else clip(evidence.restates, span)
         with connection.transaction():
             lock_symbol(connection, feed.name, symbol)
+            refuse_if_superseded(connection, feed)
             before = ledger.read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage())
             load = Load(
                 id=ledger.next_load_id(connection),
@@ -99,6 +101,7 @@ class Committer:
     ) -> None:
         with self.connection.transaction():
             lock_symbol(self.connection, self.feed.name, symbol)
+            refuse_if_superseded(self.connection, self.feed)
             entry = Entry(
                 Event.FAILURE, span, evidence.at, note=cause, lasting=lasting, rechecked=evidence.rechecked
             )

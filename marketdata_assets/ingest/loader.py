@@ -16,6 +16,7 @@ from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer
 from marketdata_assets.ingest.outcome import Failure, Outcome
 from marketdata_assets.ingest.spool import Origin, Spool
+from marketdata_assets.ingest.watchdog import Silent, watchdog
 from resources.calendars import feed_calendar
 from resources.coverage.gaps import feed_span
 from resources.errors import DatabaseError, MarketdataError, ProviderError
@@ -25,7 +26,7 @@ from resources.postgres.database import Database
 from resources.postgres.feeds import register_feed
 from resources.postgres.ledger import now_ns
 from resources.providers.base import Answer, Instrument, Provider, Sourced, WatchedProvider
-from resources.providers.registry import open_provider
+from resources.providers.registry import BUILT_IN, open_provider
 from resources.records import pc
 from resources.redact import redacted
 from resources.settings.model import Feed, Settings
@@ -60,7 +61,7 @@ class Loader:
     def __init__(self, provider: Provider, committer: Committer, disks: list[Path], min_free: int) -> None:
         self.provider, self.committer = provider, committer
         self.feed, self.calendar, self.connection = committer.feed, committer.calendar, committer.connection
-        self.outcome = Outcome()
+        self.outcome, self.went_silent = Outcome(), False
         self.on_progress: Callable[[Span], None] = lambda span: None
         self._disks, self._min_free = disks, min_free
         self._instruments: dict[str, Instrument] = {}
@@ -108,13 +109,19 @@ class _Request:
         self.recorded = span.start  # all before it is in the ledger
         self.answered = span.start
         self.last_commit = time.monotonic()
+        self.sign_of_life: Callable[[], object] = lambda: None
 
     def run(self) -> None:
         try:
             self.loader.require_space()
-            if not (asked := self._listed_part()).empty:
-                for answer in self.loader.provider.fetch(self.symbol, asked):
-                    self._take(answer)
+            if self.loader.went_silent:  # waiting again for each symbol could take days
+                raise Silent
+            # The built-in providers have time-outs of their own, and one download may take hours.
+            with watchdog(wanted=self.feed.provider not in BUILT_IN) as self.sign_of_life:
+                if not (asked := self._listed_part()).empty:
+                    for answer in self.loader.provider.fetch(self.symbol, asked):
+                        self._take(answer)
+                        self.sign_of_life()
         except Exception as error:
             self._fail(Span(self.answered, self.span.end), error)
         else:
@@ -142,6 +149,9 @@ class _Request:
                 raise answer.error
             for records in answer.records:
                 self._add(records, answer, span)
+                self.sign_of_life()
+        except Silent:
+            raise
         except Exception as error:
             self._fail(span, error)
         else:
@@ -231,6 +241,7 @@ class _Request:
         )
         if not isinstance(error, MarketdataError):
             log.debug("%s failed", self.symbol, exc_info=error)
+        self.loader.went_silent |= isinstance(error, Silent)
         lasting = isinstance(error, ProviderError) and error.lasting
         self.loader.committer.failure(self.symbol, span, self.evidence, cause, lasting=lasting)
         self.loader.outcome.failures.append(Failure(self.symbol, *self.calendar.days_of(span), cause))

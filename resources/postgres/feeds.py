@@ -85,6 +85,19 @@ def register_feed(connection: Connection, feed: Feed) -> None:
         )
 
 
+def refuse_if_superseded(connection: Connection, feed: Feed) -> None:
+    """Call it under the feed's lock. A load may outlast the settings that it began under."""
+    keys = {*MEANING, "closed", "sparse"}
+    query = "SELECT settings - 'symbols' FROM marketdata.feeds WHERE name = %s"
+    [(stored,)] = connection.execute(query, [feed.name]).fetchall()
+    own = feed.model_dump(mode="json", include=keys, exclude_defaults=True)
+    if changed := sorted(key for key in keys if stored.get(key) != own.get(key)):
+        raise UsageError(
+            f"feeds.{feed.name}: {' and '.join(changed)} changed while it was being loaded, "
+            "so this run stopped. The next one uses the new settings."
+        )
+
+
 def _ask_afresh(connection: Connection, feed: Feed) -> None:
     """Another provider may have what the last one lacked."""
     lock_feed(connection, feed.name, exclusive=True)

@@ -154,3 +154,27 @@ def test_a_long_range_is_cut_into_loads_of_whole_days_through_the_disk(project, 
     ]
     assert project.value("SELECT jsonb_array_length(state->'held') FROM marketdata.coverage") == 1
     assert verdict(project).startswith("status=fresh")
+
+
+def test_a_provider_that_hangs_is_interrupted_and_not_waited_for_again(project, monkeypatch):
+    project.write(
+        "hanging.py",
+        """
+        import socket
+        from resources.providers.base import Provider
+
+        class Hanging(Provider):
+            def fetch(self, symbol, span):
+                (self.context.folder / symbol).touch()
+                one, other = socket.socketpair()
+                with one, other:
+                    yield one.recv(1)
+        """,
+    )
+    project.configure(
+        feed(provider="hanging:Hanging", symbols=["A", "B"], start="2024-01-01", end="2024-01-01")
+    )
+    monkeypatch.setattr("marketdata_assets.ingest.watchdog.SILENT_SECONDS", 0.5)
+    assert ["was interrupted" in failure.cause for failure in project.load("f").failures] == [True, True]
+    assert [gap[3] for gap in project.gaps("f")] == ["fetch_failed"] * 2
+    assert not (project.folder / "B").exists()

@@ -1,10 +1,11 @@
 """Years of running: edits to the settings, retention, dropping, backups and the doctor."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import dagster as dg
 import pytest
 
+from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.operations import removal
 from marketdata_assets.operations.doctor import examine
 from marketdata_assets.wiring.upkeep import forget_old_runs
@@ -87,6 +88,18 @@ def test_utc_may_not_be_set_over_files_that_named_another_zone(project):
     project.load("f")
     project.configure(feed(start="2024-01-02", end="2024-01-02", timezone="UTC"))
     assert "timezone was worked out to be 'America/New_York'" in project.run("status", expect=2).stderr
+
+
+def test_a_load_that_began_under_the_old_meaning_stores_nothing_under_the_new(project):
+    project.configure(feed(**HOURLY))
+    settings = project.settings
+    with open_loader(settings, project.database, settings.feed("f")) as old:
+        project.configure(feed(**HOURLY | {"timeframe": "4h"}))
+        project.load("f", "2024-01-02")
+        with pytest.raises(UsageError, match="timeframe changed while it was being loaded"):
+            old.load("A", old.calendar.span_of(date(2024, 1, 3)))
+    assert project.value("SELECT count(*) FROM ods.candles") == 6
+    assert [gap[3] for gap in project.gaps("f")] == ["not_fetched"]
 
 
 def test_a_feed_with_no_rows_may_change_freely(project):
