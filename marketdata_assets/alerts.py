@@ -16,6 +16,7 @@ from resources.times import HOUR, MINUTE, format_time
 WEBHOOK_VARIABLE = "MARKETDATA_WEBHOOK_URL"
 LASTING_DELAY = HOUR  # beyond the feed's own delay
 _LINES = 10
+_WAITING = "waiting"
 
 
 def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
@@ -64,7 +65,23 @@ def _errors(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
 
 
 def _kind_of(cause: str) -> str:
-    return "error " + re.sub(r"\d+", "", cause)
+    """Numbers are mostly times and places, but a status from 400 to 499 names the cause."""
+    return "error " + re.sub(r"( 4\d\d\b)|\d+", r"\1", cause)
+
+
+def _standstill(connection: Connection, picture: Picture) -> dict[str, str]:
+    """Runs that die early or never start leave no failure in the ledger, and the feed only falls behind."""
+    due = [
+        gap for gap in picture.pieces if gap.owed and gap.retry_at is not None and gap.retry_at <= picture.now
+    ]
+    since = reports.recall(connection, picture.feed.name, _WAITING).get("since")
+    if bool(due) != bool(since):
+        since = picture.now if due else None
+        reports.remember(connection, picture.feed.name, _WAITING, {"since": since})
+    latest = max([since or picture.now, *(state.asked_at for state in picture.coverage.values())])
+    if picture.problems or picture.now - latest <= LASTING_DELAY:
+        return {}
+    return {"standstill": "it is behind, and no run has asked for it in an hour. See its runs in the UI"}
 
 
 def send_alerts(connection: Connection, picture: Picture, warn: Callable[[str], None]) -> None:
@@ -77,7 +94,7 @@ def send_alerts(connection: Connection, picture: Picture, warn: Callable[[str], 
     with connection.transaction():
         lock(connection, "alerts")
         told = reports.recall(connection, name, "webhook")
-        now = problems(picture, told)
+        now = problems(picture, told) | _standstill(connection, picture)
         new = [text for key, text in now.items() if key not in told]
         cleared = {key: f"cleared, {text}" for key, text in told.items() if key not in now}
         # A webhook that hangs must not slow every tick.

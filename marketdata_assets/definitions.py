@@ -1,6 +1,7 @@
 """The product as Dagster definitions. A team's own project merges in `build_definitions()`."""
 
 import os
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from marketdata_assets.wiring.upkeep import BROKER_VARIABLE, build_upkeep_sensor
 from replay.op import build_replay_definitions
 from resources.orchestration.internals import accepting_previews
 from resources.postgres.database import Database
-from resources.settings.load import load_settings, parse_settings, settings_file, settings_text
+from resources.settings.load import load_settings
 from resources.settings.model import Settings
 
 
@@ -64,5 +65,6 @@ def __getattr__(name: str) -> Any:
     closed = dg.Definitions(
         executor=_executor(), resources={"io_manager": dg.io_manager(config_schema={})(lambda: _NoOutputs())}
     )
-    text = settings_text(Path(os.environ.get(SOUND_SETTINGS_VARIABLE) or settings_file()))
-    return dg.Definitions.merge(build_definitions(parse_settings(text, settings_file())), closed)
+    sound = os.environ.get(SOUND_SETTINGS_VARIABLE)
+    settings = pickle.loads(Path(sound).read_bytes()) if sound else load_settings()
+    return dg.Definitions.merge(build_definitions(settings), closed)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import dagster as dg
 
 TEMPLATES = Path(__file__).with_name("templates")
-# Under `up`, a copy of the settings file as it last was with no mistake.
+# Under `up`, a private file that holds the latest settings that had no mistake.
 SOUND_SETTINGS_VARIABLE = "MARKETDATA_SOUND_SETTINGS"
 
 

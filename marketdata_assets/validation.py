@@ -25,7 +25,6 @@ def refuse_changes_of_meaning(settings: Settings, database: Database, feeds: Ite
 
 def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[str, Any], list[str]]]:
     """Each feed's facts, and warnings. No database is set up, and no provider is contacted."""
-    refuse_changes_of_meaning(settings, database, settings.feeds.values())
     with ExitStack() as stack:
         connection = stack.enter_context(database.connect()) if database.is_set_up() else None
         pictures = [

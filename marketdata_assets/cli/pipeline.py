@@ -22,10 +22,11 @@ def init() -> None:
 
 def validate(jsonl: Jsonl = False) -> None:
     """Dry run: show each feed with its partitions and provider, or every mistake in the settings."""
-    from marketdata_assets.validation import describe_feeds
+    from marketdata_assets.validation import describe_feeds, refuse_changes_of_meaning
 
     try:
         settings, database = project()
+        refuse_changes_of_meaning(settings, database, settings.feeds.values())
         described = describe_feeds(settings, database)
     except SettingsError as error:
         for problem in error.problems if jsonl else ():
@@ -50,7 +51,7 @@ def up(
     """Start the database, the daemon and the UI, with sensors on. Ctrl-C stops them."""
     from marketdata_assets.operations.services import run_services
     from marketdata_assets.starters import demo_file
-    from marketdata_assets.validation import describe_feeds
+    from marketdata_assets.validation import describe_feeds, refuse_changes_of_meaning
     from resources.settings.load import settings_file
 
     if demo and (file := demo_file(settings_file())) != settings_file():
@@ -59,6 +60,12 @@ def up(
         for name in ("MARKETDATA_HOME", "MARKETDATA_DATABASE_URL", "MARKETDATA_WEBHOOK_URL", "DAGSTER_HOME"):
             os.environ.pop(name, None)
     settings, database = project()
+    try:
+        refuse_changes_of_meaning(settings, database, settings.feeds.values())
+    except SettingsError as refused:
+        if len(refused.problems) == len(settings.feeds):
+            raise
+        note(f"{refused}\nThe other feeds go on.")
     for _, warnings in describe_feeds(settings, database):
         for warning in warnings:
             note(warning)

@@ -40,7 +40,7 @@ def prune(feeds: Feeds = None, yes: Yes = False) -> None:
     from marketdata_assets.validation import refuse_changes_of_meaning
 
     settings, database = project()
-    chosen = settings.select(feeds)
+    chosen = [feed for feed in settings.select(feeds) if feed.retention]
     refuse_changes_of_meaning(settings, database, chosen)
     with database.connect() as connection:
         expired = [(feed, span) for feed in chosen if (span := expired_span(connection, feed))]

@@ -47,7 +47,9 @@ def examine() -> Iterator[Finding]:
     subject = "settings"
     try:
         settings = load_settings()
-        yield Finding(OK, subject, f"{settings.file} has {len(settings.feeds)} feeds")
+        yield Finding(
+            OK, subject, f"{settings.file} has {len(settings.feeds)} feed{'s' * (len(settings.feeds) != 1)}"
+        )
         subject, database = "database", Database.at(settings.home)
         with database.connect() as connection:
             where = f"private, in {database.server.data}" if database.server else "at MARKETDATA_DATABASE_URL"
@@ -137,10 +139,9 @@ def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Fi
         yield _problem("settings", problem, 2)
         return
     picture = read_picture(connection, settings, feed)
-    if picture.decision.status is Status.ERROR:
-        yield _problem(
-            feed.name, f"{picture.observation.error} When that is mended, run `marketdata sync {feed.name}`"
-        )
+    if error := picture.observation.error:
+        way_out = f"When that is mended, run `marketdata sync {feed.name}`"
+        yield _problem(feed.name, f"{error.rstrip('.')}. {way_out}")
     elif picture.decision.status is Status.STALE:
         way_out = (
             "`marketdata sync` asks again"

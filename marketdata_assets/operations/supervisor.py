@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -45,15 +46,15 @@ class Supervisor:
         self._started: dict[str, float] = {}
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._retired: list[subprocess.Popen[bytes]] = []
-        self._sound_copy = self._folder / "settings.toml"
+        self._sound_copy = self._folder / "settings.pickle"
         self._adopt(settings_text(settings.file))
         self._start_all()
 
     def _adopt(self, text: str) -> None:
-        """Each run reads the settings anew, so it is given a copy that no later mistake can reach."""
+        """Runs get them ready-made, so a later mistake in the file or in a provider cannot stop all."""
         settings = parse_settings(text, self._settings.file)
         draft = self._sound_copy.with_suffix(".new")
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(pickle.dumps(settings))
         draft.replace(self._sound_copy)
         self._settings, self._text = settings, text
 

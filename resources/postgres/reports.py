@@ -8,6 +8,7 @@ from psycopg.types.json import Jsonb
 from resources.coverage.gaps import wait_after
 from resources.postgres.locks import Connection
 from resources.settings.model import BackfillSettings
+from resources.times import HOUR
 
 LAUNCHES = "launches"
 
@@ -32,7 +33,7 @@ def remember(
 def may_launch(connection: Connection, subject: str, now: int, policy: BackfillSettings) -> bool:
     """A run that dies records nothing, so the waits between such runs are kept here."""
     launches = recall(connection, subject, LAUNCHES)
-    return not launches or now >= launches["at"] + wait_after(launches["count"], policy)
+    return not launches or now >= launches["at"] + min(wait_after(launches["count"], policy), HOUR)
 
 
 def note_launch(connection: Connection, subject: str, now: int) -> None:

@@ -7,10 +7,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from marketdata_assets.alerts import WEBHOOK_VARIABLE, send_alerts
+from resources.times import MINUTE
 from tests import scripted
 from tests.builders import candles_csv, feed
 from tests.operations.test_upkeep import HOURLY
 from tests.pipeline import picture
+from tests.project import ns
 
 
 @pytest.fixture
@@ -79,18 +81,25 @@ def told_after_loading(project, webhook):
 
 
 def test_an_outage_is_told_once_however_it_spreads_and_hides_no_other_error(project, webhook):
-    project.configure(feed(**HOURLY | {"symbols": ["A", "B", "C"]}))
+    project.configure(feed(**HOURLY | {"symbols": ["A", "B", "C", "D"]}))
 
     def failing(causes):
         scripted.script(project, fails=[[s, "2024-01-02", "2024-01-04", None] for s in causes], causes=causes)
         return told_after_loading(project, webhook)
 
-    assert failing({"A": "A: status 500", "B": "B: status 500", "C": "C is unknown"}) == [
+    assert failing(
+        {"A": "A: status 500", "B": "B: status 500", "C": "C is unknown", "D": "D: status 500"}
+    ) == [
         "f: error: A: A: status 500",
         "f: error: C: C is unknown",
     ]
-    assert failing({"A": "A timed out", "B": "B: status 503", "C": "C is unknown"}) == []
-    assert failing({"B": "B: status 502", "C": "C is unknown"}) == []
+    assert (
+        failing({"A": "A timed out", "B": "B: status 503", "C": "C is unknown", "D": "D: status 503"}) == []
+    )
+    assert failing({"B": "B: status 502", "C": "C is unknown", "D": "D: status 401"}) == [
+        "f: error: D: D: status 401"
+    ]
+    assert failing({"B": "B: status 502", "C": "C is unknown"}) == ["f: cleared, error: D: D: status 401"]
     assert failing({"C": "C is unknown"}) == ["f: cleared, error: A: A: status 500"]
     assert failing({}) == ["f: cleared, error: C: C is unknown"]
 
@@ -103,6 +112,17 @@ def test_a_gap_that_is_partly_filled_has_not_cleared_and_is_not_new(project, web
     assert told_after_loading(project, webhook) == []
     scripted.script(project)
     assert told_after_loading(project, webhook) == [told.replace("f: ", "f: cleared, ")]
+
+
+def test_a_feed_that_no_run_gets_to_is_told_after_an_hour(project, webhook):
+    project.configure(feed(**HOURLY))
+    for minutes, messages in ((0, 0), (59, 0), (61, 1), (200, 1)):
+        with project.database.connect() as connection:
+            send_alerts(connection, picture(project, now=ns("2024-02-01") + minutes * MINUTE), pytest.fail)
+        assert len(webhook.texts) == messages
+    told, cleared = told_after_loading(project, webhook)
+    assert "no run has asked for it in an hour" in told
+    assert cleared == told.replace("f: ", "f: cleared, ")
 
 
 def test_each_bad_file_is_told_once(project, webhook):
