@@ -76,7 +76,7 @@ def test_the_readmes_program_replays_a_day(demo):
     printed = subprocess.check_output(
         [sys.executable, "-c", program], env=demo.environment(), cwd=demo.folder, text=True
     )
-    assert (len(printed.splitlines()), printed[:25]) == (1440, "2024-01-02 00:01:00+00:00")
+    assert (len(printed.splitlines()), printed[:25]) == (1440, "2024-01-01 00:01:00+00:00")
 
 
 def test_the_settings_example_is_valid_and_every_setting_and_command_is_in_the_manual():
