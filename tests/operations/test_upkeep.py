@@ -143,7 +143,7 @@ def test_pruned_days_give_back_disk_keep_their_bars_and_are_never_fetched_or_pas
     size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('ods.trades')"
     before = project.value(size)
     assert f"{36 * 5760:,} rows of A" in project.run("prune", expect=2).stdout
-    assert project.value(size) == before
+    assert project.value("SELECT count(*) FROM ods.trades") == 39 * 5760
     project.run("prune", "--yes")
     assert project.value(size) < before / 8
     assert [gap[1:] for gap in project.gaps("f")] == [
