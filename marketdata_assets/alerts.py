@@ -4,11 +4,12 @@ import html
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+from marketdata_assets.freshness.asking import Patience, is_wanted
 from marketdata_assets.freshness.picture import Picture
 from resources.coverage.gaps import Reason, State
-from resources.intervals import Span, subtract, union
+from resources.intervals import Span, Spans, clip, union
 from resources.postgres import reports
 from resources.postgres.locks import Connection, lock
 from resources.times import HOUR, MINUTE, format_time
@@ -21,12 +22,8 @@ _WAITING = "waiting"
 
 def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
     """By a key that stays the same for as long as each lasts."""
-    found = _errors(picture, told)
-    told_gaps: dict[str, dict[str, Span]] = defaultdict(dict)
-    for key in told:
-        if key.startswith("gap "):
-            _, first, last, symbol = key.split(" ", 3)
-            told_gaps[symbol][key] = Span(int(first), int(last))
+    found, told_holes = _errors(picture, told), _holes_in(told)
+    known, holes = _by_symbol(told_holes.values()), []
     for gap in picture.owed:
         start, end = map(format_time, gap.span)
         if (
@@ -35,14 +32,27 @@ def problems(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
         ):
             found.setdefault("delay", f"provider delay: nothing for {gap.symbol} since {start}")
             continue
-        # A hole that is being asked for again, or is partly filled, has not cleared and is not new.
-        known = {key: span for key, span in told_gaps[gap.symbol].items() if not span.within(gap.span).empty}
-        found |= {key: told[key] for key in known}
-        if gap.state is State.EXHAUSTED and subtract([gap.span], union(known.values())):
-            found[f"gap {gap.span.start} {gap.span.end} {gap.symbol}"] = (
-                f"exhausted gap: {gap.symbol} from {start} to {end}"
-            )
-    return found
+        holes.append((gap.symbol, gap.span))
+        if gap.state is State.EXHAUSTED and clip(known.get(gap.symbol, ()), gap.span) != (gap.span,):
+            key = f"gap {gap.span.start} {gap.span.end} {gap.symbol}"
+            found[key] = f"exhausted gap: {gap.symbol} from {start} to {end}"
+    # A hole that is being asked for again, or is partly filled, has not cleared.
+    lacking = _by_symbol(holes)
+    return found | {
+        key: told[key] for key, (symbol, span) in told_holes.items() if clip(lacking.get(symbol, ()), span)
+    }
+
+
+def _holes_in(told: Mapping[str, str]) -> dict[str, tuple[str, Span]]:
+    parts = {key: key.split(" ", 3) for key in told if key.startswith("gap ")}
+    return {key: (symbol, Span(int(start), int(end))) for key, (_, start, end, symbol) in parts.items()}
+
+
+def _by_symbol(pieces: Iterable[tuple[str, Span]]) -> dict[str, Spans]:
+    spans: dict[str, list[Span]] = defaultdict(list)
+    for symbol, span in pieces:
+        spans[symbol].append(span)
+    return {symbol: union(each) for symbol, each in spans.items()}
 
 
 def _errors(picture: Picture, told: Mapping[str, str]) -> dict[str, str]:
@@ -71,11 +81,9 @@ def _kind_of(cause: str) -> str:
 
 def _standstill(connection: Connection, picture: Picture) -> dict[str, str]:
     """Runs that die early or never start leave no failure in the ledger, and the feed only falls behind."""
-    due = [
-        gap for gap in picture.pieces if gap.owed and gap.retry_at is not None and gap.retry_at <= picture.now
-    ]
+    due = any(is_wanted(gap, Patience.DUE, picture.now) for gap in picture.pieces)
     since = reports.recall(connection, picture.feed.name, _WAITING).get("since")
-    if bool(due) != bool(since):
+    if due != bool(since):
         since = picture.now if due else None
         reports.remember(connection, picture.feed.name, _WAITING, {"since": since})
     latest = max([since or picture.now, *(state.asked_at for state in picture.coverage.values())])

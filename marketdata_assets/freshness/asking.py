@@ -27,7 +27,7 @@ class Patience(StrEnum):
 def repairs(picture: Picture, patience: Patience) -> Asks:
     spans: dict[str, list[Span]] = defaultdict(list)
     for gap in picture.pieces:
-        if _is_wanted(gap, patience, picture.now) and not (gap.symbol == UNKNOWN_SYMBOL and picture.surveyed):
+        if is_wanted(gap, patience, picture.now) and not (gap.symbol == UNKNOWN_SYMBOL and picture.surveyed):
             days, state = picture.calendar.whole_days(gap.span), picture.coverage.get(gap.symbol)
             if state and state.held and gap.span.start >= state.held[-1].end and not picture.surveyed:
                 days = days.within(Span(min(_end_of_records(picture, state), gap.span.start), FOREVER))
@@ -61,7 +61,7 @@ def days_asked(picture: Picture, asks: Mapping[str, Spans]) -> Spans:
     return union(map(picture.day_numbers, _joined(picture, union(*asks.values()))))
 
 
-def _is_wanted(gap: Gap, patience: Patience, now: int) -> bool:
+def is_wanted(gap: Gap, patience: Patience, now: int) -> bool:
     if patience is Patience.ALL:
         return gap.owed
     if gap.state is not State.OPEN or gap.retry_at is None:
