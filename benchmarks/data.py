@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from resources.records import pc
+from resources.records.tables import pc
 
 FIRST_DAY, FIRST_MS = date(2024, 1, 1), 1_704_067_200_000
 TRADES_A_DAY = 1_000_000

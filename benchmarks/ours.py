@@ -12,9 +12,9 @@ def merge(first: str, last: str) -> None:
     from dwd_assets.backlog import Window
     from dwd_assets.mappings import FACT_TRADE
     from dwd_assets.merge import merge_fact
+    from resources.core.times import EPOCH
     from resources.postgres.database import Database
-    from resources.settings.load import load_settings
-    from resources.times import EPOCH
+    from resources.project.settings_file import load_settings
 
     settings, days = load_settings(), map(date.fromisoformat, (first, last))
     with Database.at(settings.home).connect() as connection, timed():
@@ -65,9 +65,9 @@ def tick(sensor: str) -> None:
     import dagster as dg
 
     from marketdata_assets.definitions import build_definitions
-    from marketdata_assets.instance import open_instance
+    from marketdata_assets.operations.instance import open_instance
     from resources.postgres.database import Database
-    from resources.settings.load import load_settings
+    from resources.project.settings_file import load_settings
 
     settings = load_settings()
     definitions = build_definitions(settings)

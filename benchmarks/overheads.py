@@ -11,13 +11,13 @@ import httpx
 
 from benchmarks import ours
 from benchmarks.measure import COMMAND, Bench, Sample, Store
-from resources.calendars import feed_calendar
+from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import Span, subtract, union
 from resources.coverage.entries import Entry, Event
-from resources.intervals import Span, subtract, union
-from resources.postgres import ledger
 from resources.postgres.database import Database
-from resources.postgres.feeds import register_feed
-from resources.settings.load import load_settings
+from resources.project.settings_file import load_settings
+from resources.store import ledger
+from resources.store.feeds import register_feed
 
 DAYS, DAYS_ONE_BY_ONE = 3650, 30
 _RUNS = """SELECT count(*) FILTER (WHERE status = 'SUCCESS'),

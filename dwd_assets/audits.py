@@ -10,12 +10,12 @@ from psycopg import sql
 from dwd_assets.mappings import Fact
 from dwd_assets.merge import SCOPE
 from dwd_assets.sources import feeds_of, reconciled_pairs, without_refused
-from resources.calendars import feed_calendar
-from resources.intervals import clip, subtract
-from resources.postgres.ledger import multirange, read_coverage
+from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import clip, subtract
+from resources.core.times import format_time
 from resources.postgres.locks import Connection, lock_feed
 from resources.settings.model import Feed, Settings
-from resources.times import format_time
+from resources.store.ledger import multirange, read_coverage
 
 MOST_LISTED = 2000  # of one day's differences; more than a day's minutes
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
-from resources.intervals import Span, Spans, union
-from resources.postgres.ledger import latest_commit
+from resources.core.intervals import DayRange, DayRanges, union
+from resources.core.times import day_number
 from resources.postgres.locks import Connection
-from resources.times import day_number
+from resources.store.ledger import latest_commit
 
 _UNSEEN = """
     SELECT fetched_at, changed_days AS days FROM marketdata.ledger
@@ -29,7 +29,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Backlog:
-    days: Spans  # of day numbers
+    days: DayRanges
     window: Window
 
 
@@ -47,7 +47,7 @@ def read_backlog(connection: Connection, target: str, feed: str, overlap_seconds
     if not rows:
         return None
     window = Window(rows[0][2] - timedelta(seconds=overlap_seconds), rows[0][3] + timedelta(microseconds=1))
-    return Backlog(union(Span(day_number(first), day_number(end)) for first, end, *_ in rows), window)
+    return Backlog(union(DayRange(day_number(first), day_number(end)) for first, end, *_ in rows), window)
 
 
 def strike_off(

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from dwd_assets.backlog import mark_seen
-from resources.postgres.ledger import latest_commit
 from resources.postgres.locks import Connection, lock
+from resources.store.ledger import latest_commit
 
 DIM_INSTRUMENT = "dim_instrument"
 _ALL_FEEDS = ""
@@ -17,7 +17,7 @@ def merge_instruments(connection: Connection) -> tuple[int, int]:
         lock(connection, "schema", shared=True)
         lock(connection, "merge", DIM_INSTRUMENT)
         mark_seen(connection, DIM_INSTRUMENT, _ALL_FEEDS, latest_commit(connection))
-        statement = Path(__file__).with_suffix(".sql").read_bytes()
+        statement = (Path(__file__).with_name("sql") / "instruments.sql").read_bytes()
         [(inserted, updated)] = connection.execute(statement, {"number": _NUMBER}).fetchall()
         return inserted, updated
 

@@ -10,9 +10,10 @@ from psycopg import sql
 from dwd_assets.backlog import Window, strike_off
 from dwd_assets.mappings import Fact
 from dwd_assets.sources import feeds_of, watched_feeds, without_refused
-from resources.calendars import feed_calendar
-from resources.intervals import Span
-from resources.postgres.bulk import names
+from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import Span
+from resources.core.times import MINUTE
+from resources.postgres.copy_in import names
 from resources.postgres.locks import Connection, lock, lock_feed
 from resources.postgres.partitions import (
     ensure_partitions,
@@ -22,7 +23,6 @@ from resources.postgres.partitions import (
     month_span,
 )
 from resources.settings.model import Feed, Settings
-from resources.times import MINUTE
 
 SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")
 WINDOW = sql.SQL("fetched_at >= %(start)s AND fetched_at < %(end)s")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from resources.core.times import MINUTE
 from resources.kinds import Kind
-from resources.postgres.feeds import meaning_problem
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
-from resources.times import MINUTE
+from resources.store.feeds import meaning_problem
 
 
 def is_enabled(settings: Settings, table: str) -> bool:

@@ -18,9 +18,9 @@ from replay.errors import (
     PlanTooLargeError,
     SessionError,
 )
-from replay.manifest import Manifest
-from replay.query import Timeline
-from resources.errors import (
+from replay.plans.manifest import Manifest
+from replay.plans.query import Timeline
+from resources.core.errors import (
     DatabaseError,
     FileError,
     MarketdataError,
@@ -28,31 +28,31 @@ from resources.errors import (
     SettingsError,
     UsageError,
 )
-from resources.intervals import Span
+from resources.core.intervals import Span
 from resources.kinds import Kind
 from resources.providers.base import Answer, Defaults, Instrument, Provider
 from resources.settings.model import Feed
 
 if TYPE_CHECKING:
-    from replay.clock import ReplayClock
-    from replay.pages import HistoryReader, Page
-    from replay.plan import Plan, open_plan
-    from replay.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
+    from replay.history.pages import HistoryReader, Page
+    from replay.plans.plan import Plan, open_plan
+    from replay.playback.clock import ReplayClock
+    from replay.playback.events import Candle, Event, Quote, Trade
+    from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
     from replay.store import Store, connect
-    from replay.values import Candle, Event, Quote, Trade
     from resources.providers.conformance import check_conformance
-    from resources.records import Side
+    from resources.records.tables import Side
 
 # Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
 _HEAVY = {
-    "replay.clock": ("ReplayClock",),
-    "replay.pages": ("HistoryReader", "Page"),
-    "replay.plan": ("Plan", "open_plan"),
-    "replay.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
+    "replay.playback.clock": ("ReplayClock",),
+    "replay.history.pages": ("HistoryReader", "Page"),
+    "replay.plans.plan": ("Plan", "open_plan"),
+    "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "replay.store": ("Store", "connect"),
-    "replay.values": ("Candle", "Event", "Quote", "Trade"),
+    "replay.playback.events": ("Candle", "Event", "Quote", "Trade"),
     "resources.providers.conformance": ("check_conformance",),
-    "resources.records": ("Side",),
+    "resources.records.tables": ("Side",),
 }
 
 __all__ = [

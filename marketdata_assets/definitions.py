@@ -7,16 +7,16 @@ from typing import Any
 
 import dagster as dg
 
-from dwd_assets.assets import build_dwd_assets
-from dwd_assets.sensor import build_dwd_sensor
-from marketdata_assets.instance import SOUND_SETTINGS_VARIABLE
-from marketdata_assets.wiring.assets import Progress, build_ods_asset
-from marketdata_assets.wiring.sensors import build_ods_sensors
-from marketdata_assets.wiring.upkeep import BROKER_VARIABLE, build_upkeep_sensor
-from replay.op import build_replay_definitions
-from resources.orchestration.internals import accepting_previews
+from dwd_assets.defs.assets import build_dwd_assets
+from dwd_assets.defs.sensor import build_dwd_sensor
+from marketdata_assets.defs.assets import Progress, build_ods_asset
+from marketdata_assets.defs.sensors import build_ods_sensors
+from marketdata_assets.defs.upkeep import BROKER_VARIABLE, build_upkeep_sensor
+from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE
+from replay.defs import build_replay_definitions
+from resources.dagster.internals import accepting_previews
 from resources.postgres.database import Database
-from resources.settings.load import load_settings
+from resources.project.settings_file import load_settings
 from resources.settings.model import Settings
 
 
@@ -42,7 +42,7 @@ def build_definitions(
 def _executor() -> dg.ExecutorDefinition:
     if not os.environ.get(BROKER_VARIABLE):
         return dg.in_process_executor
-    from marketdata_assets.wiring.celery import celery_executor
+    from marketdata_assets.defs.celery import celery_executor
 
     return celery_executor
 

@@ -1,6 +1,6 @@
 """What can go wrong in reading history, and in making or playing a plan."""
 
-from resources.errors import MarketdataError, UsageError
+from resources.core.errors import MarketdataError, UsageError
 
 
 class CorruptRowError(MarketdataError):

@@ -8,26 +8,26 @@ from typing import Self
 import pandas as pd
 import pyarrow as pa
 
-from replay.arguments import Moment, Names
-from replay.build import build_plan
-from replay.columns import event_schema, record_fields
 from replay.errors import CursorError
-from replay.frames import compact, to_frame
-from replay.history import open_history
-from replay.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
-from replay.plan import Plan
-from replay.query import MAX_RECORDS, PlanQuery, Timeline
-from replay.rows import Rows
-from replay.selection import select
-from replay.shelf import Shelf
-from replay.snapshot import refuse_if_removed, snapshot
-from replay.values import Candle, Event, events_of
-from resources.errors import UsageError
+from replay.history.arguments import Moment, Names
+from replay.history.columns import event_schema, record_fields
+from replay.history.frames import compact, to_frame
+from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
+from replay.history.rows import Rows
+from replay.history.selection import select
+from replay.history.snapshot import refuse_if_removed, snapshot
+from replay.history.stream import open_history
+from replay.plans.build import build_plan
+from replay.plans.plan import Plan
+from replay.plans.plan_store import PlanStore
+from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
+from replay.playback.events import Candle, Event, events_of
+from resources.core.errors import UsageError
+from resources.core.times import to_datetime, to_ns
 from resources.postgres.database import Database
-from resources.postgres.ledger import latest_commit
-from resources.settings.load import load_settings
+from resources.project.settings_file import load_settings
 from resources.settings.model import Settings
-from resources.times import to_datetime, to_ns
+from resources.store.ledger import latest_commit
 
 
 class Store:
@@ -129,7 +129,7 @@ class Store:
 
     def open_plan(self, plan_id: str) -> Plan:
         """One of this project's plans, by its id."""
-        return Shelf(self._settings).open(plan_id)
+        return PlanStore(self._settings).open(plan_id)
 
 
 def connect(settings: str | os.PathLike[str] | None = None) -> Store:

@@ -7,27 +7,27 @@ import dagster as dg
 
 from marketdata_assets.definitions import build_definitions
 from marketdata_assets.freshness.decision import as_json, as_line
-from marketdata_assets.freshness.report import read_picture
-from marketdata_assets.instance import open_instance
-from marketdata_assets.sync import sync
-from resources.orchestration.internals import RANGE_END, RANGE_START, execute_request
+from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.operations.instance import open_instance
+from marketdata_assets.scheduling.sync import sync
+from resources.dagster.internals import RANGE_END, RANGE_START, execute_request
 
 SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd")
 
 
-def picture(project, name="f", now=None):
+def feed_state(project, name="f", now=None):
     settings = project.settings
     with project.database.connect() as connection:
-        return read_picture(connection, settings, settings.feed(name), now)
+        return read_feed_state(connection, settings, settings.feed(name), now)
 
 
 def verdict(project, name="f", now=None):
     """The status line, less the feed's name."""
-    return as_line(picture(project, name, now).decision).split(" ", 1)[1]
+    return as_line(feed_state(project, name, now).decision).split(" ", 1)[1]
 
 
 def observed(project, name="f", now=None):
-    seen = picture(project, name, now)
+    seen = feed_state(project, name, now)
     return json.loads(as_json(seen.decision, seen.observation))
 
 

@@ -8,13 +8,13 @@ import textwrap
 from pathlib import Path
 
 from marketdata_assets.ingest.loader import open_loader
-from resources.calendars import feed_calendar
+from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import Span
+from resources.core.times import format_time, parse_moment
 from resources.coverage.gaps import expected_window, feed_symbols, find_gaps, join_gaps
-from resources.intervals import Span
 from resources.postgres.database import Database
-from resources.postgres.ledger import now_ns, read_coverage
-from resources.settings.load import load_settings
-from resources.times import format_time, parse_moment
+from resources.project.settings_file import load_settings
+from resources.store.ledger import now_ns, read_coverage
 
 COMMAND = Path(sys.executable).with_name("marketdata")
 

@@ -13,10 +13,10 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from resources.errors import ProviderError
-from resources.intervals import Span
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span
+from resources.core.times import DAY, format_time
 from resources.providers.base import Answer, Instrument, Provider
-from resources.times import DAY, format_time
 from tests.project import ns
 
 NAME = "tests.scripted:Scripted"

@@ -1,4 +1,4 @@
-"""What `resources.orchestration.internals` relies on. A Dagster upgrade that breaks it fails here."""
+"""What `resources.dagster.internals` relies on. A Dagster upgrade that breaks it fails here."""
 
 import subprocess
 import sys

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from marketdata_assets.cli import app
-from marketdata_assets.instance import TEMPLATES
-from resources.settings.load import parse_settings
+from marketdata_assets.operations.instance import TEMPLATES
+from resources.project.settings_file import parse_settings
 from resources.settings.model import BackfillSettings, DwdSettings, Feed, StorageSettings
 from tests.project import Project
 

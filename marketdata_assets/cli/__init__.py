@@ -6,7 +6,7 @@ import sys
 import typer
 
 from marketdata_assets.cli import database, files, freshness, history, pipeline, providers, replay, upkeep
-from resources.errors import MarketdataError
+from resources.core.errors import MarketdataError
 
 app = typer.Typer(
     help="A provably complete history of candles, trades and quotes in PostgreSQL.",
@@ -39,7 +39,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("MARKETDATA_DEBUG"):
             raise
-        from resources.redact import redacted
+        from resources.core.redaction import redacted
 
         # Python's own exit status would be 1, which means "stale".
         print(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resources.errors import UsageError
+from resources.core.errors import UsageError
 
 if TYPE_CHECKING:
     from resources.postgres.database import Database
@@ -18,7 +18,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.
 
 def project() -> "tuple[Settings, Database]":
     from resources.postgres.database import Database
-    from resources.settings.load import load_settings
+    from resources.project.settings_file import load_settings
 
     settings = load_settings()
     return settings, Database.at(settings.home)
@@ -27,7 +27,7 @@ def project() -> "tuple[Settings, Database]":
 def database_only() -> "Database":
     """For commands that must work while the settings have a mistake."""
     from resources.postgres.database import Database
-    from resources.settings.load import home_of, load_settings, settings_file
+    from resources.project.settings_file import home_of, load_settings, settings_file
 
     database = Database.at(home_of(settings_file()))
     if not database.exists and not settings_file().exists():

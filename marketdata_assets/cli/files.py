@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from resources.errors import MarketdataError, UsageError, suggestion
+from resources.core.errors import MarketdataError, UsageError, suggestion
 from resources.kinds import Kind
 
 if TYPE_CHECKING:
-    from resources.files.reader import ReadRequest
+    from resources.readers.reader import ReadRequest
 
 _Kind = Annotated[Kind | None, typer.Option(case_sensitive=False, help="Where the columns do not tell.")]
 _Layout = Annotated[str | None, typer.Option(help="A layout's name, where several fit.")]
@@ -37,8 +37,8 @@ def inspect(
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print every record.")] = False,
 ) -> None:
     """Show how a file is read. It needs no settings and no database."""
-    from marketdata_assets.inspection import json_lines, summary
-    from resources.files.reader import open_records
+    from marketdata_assets.onboarding.inspection import json_lines, summary
+    from resources.readers.reader import open_records
 
     given = _given(settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe)
     request = _request(given)
@@ -65,7 +65,7 @@ def add(
     settings: _Settings = None,
 ) -> None:
     """Add a feed for these files to the settings, and print what was chosen."""
-    from marketdata_assets.adding.command import add_feeds
+    from marketdata_assets.onboarding.add.command import add_feeds
 
     given = _given(
         settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe, calendar=calendar
@@ -108,8 +108,8 @@ def _given(pairs: list[str] | None, **options: str | None) -> dict[str, Any]:
 def _request(given: dict[str, Any]) -> "ReadRequest":
     from pydantic import ValidationError
 
-    from resources.calendar_names import ALWAYS_OPEN
-    from resources.files.reader import ReadRequest
+    from resources.calendars.names import ALWAYS_OPEN
+    from resources.readers.reader import ReadRequest
     from resources.settings.model import Feed
 
     if unknown := next((key for key in given if key not in Feed.model_fields), None):

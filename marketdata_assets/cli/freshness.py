@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from marketdata_assets.cli.common import Feeds, Jsonl, note, project
-from resources.errors import UsageError
+from resources.core.errors import UsageError
+from resources.core.intervals import Span
 
 if TYPE_CHECKING:
-    from marketdata_assets.freshness.picture import Picture
+    from marketdata_assets.freshness.feed_state import FeedState
+    from resources.core.intervals import Span
     from resources.coverage.gaps import Gap
-    from resources.intervals import Span
     from resources.postgres.database import Database
     from resources.postgres.locks import Connection
     from resources.settings.model import Feed, Settings
@@ -28,29 +29,29 @@ def status(feeds: Feeds = None, jsonl: Jsonl = False) -> None:
 def print_status(settings: "Settings", database: "Database", feeds: "Sequence[Feed]", *, jsonl: bool) -> int:
     """Gives the exit status of the worst."""
     from marketdata_assets.freshness.decision import as_json, as_line
-    from marketdata_assets.freshness.report import read_picture
+    from marketdata_assets.freshness.reading import read_feed_state
 
     worst = 0
     with database.connect() as connection:
         for feed in feeds:
-            picture = read_picture(connection, settings, feed)
+            state = read_feed_state(connection, settings, feed)
             print(
-                as_json(picture.decision, picture.observation) if jsonl else as_line(picture.decision),
+                as_json(state.decision, state.observation) if jsonl else as_line(state.decision),
                 flush=True,
             )
-            worst = max(worst, _conclude(connection, picture))
+            worst = max(worst, _conclude(connection, state))
     if not feeds:
         note(f"{settings.file} has no feed yet.")
     return worst
 
 
-def _conclude(connection: "Connection", picture: "Picture") -> int:
-    from resources.postgres.feeds import meaning_problem
+def _conclude(connection: "Connection", state: "FeedState") -> int:
+    from resources.store.feeds import meaning_problem
 
-    for text in filter(None, [picture.observation.error, picture.calendar_notice]):
-        note(f"{picture.feed.name}: {text}")
-    refused = picture.problems and meaning_problem(connection, picture.feed)
-    return UsageError.exit_status if refused else picture.decision.status.exit_status
+    for text in filter(None, [state.observation.error, state.calendar_notice]):
+        note(f"{state.feed.name}: {text}")
+    refused = state.problems and meaning_problem(connection, state.feed)
+    return UsageError.exit_status if refused else state.decision.status.exit_status
 
 
 def gaps(
@@ -59,31 +60,27 @@ def gaps(
     jsonl: Jsonl = False,
 ) -> None:
     """List every interval without data, with its reason."""
-    from marketdata_assets.freshness.report import read_picture, read_quiet
+    from marketdata_assets.freshness.reading import read_feed_state, read_quiet
 
     settings, database = project()
     chosen, worst = settings.select(feeds), 0
     with database.connect() as connection:
         for feed in chosen:
-            picture = read_picture(connection, settings, feed)
-            found = (
-                [*picture.gaps, *read_quiet(connection, picture, picture.window)]
-                if everything
-                else picture.owed
-            )
+            state = read_feed_state(connection, settings, feed)
+            found = [*state.gaps, *read_quiet(connection, state, state.window)] if everything else state.owed
             if sys.stdout.isatty() and not jsonl:
-                _draw(picture)
-            _print_gaps(picture, sorted(found, key=lambda gap: (gap.symbol, gap.span)), jsonl=jsonl)
-            worst = max(worst, _conclude(connection, picture))
+                _draw(state)
+            _print_gaps(state, sorted(found, key=lambda gap: (gap.symbol, gap.span)), jsonl=jsonl)
+            worst = max(worst, _conclude(connection, state))
     raise typer.Exit(worst)
 
 
-def _print_gaps(picture: "Picture", found: "Sequence[Gap]", *, jsonl: bool) -> None:
+def _print_gaps(state: "FeedState", found: "Sequence[Gap]", *, jsonl: bool) -> None:
     from marketdata_assets.freshness.decision import gap_fields
 
     for gap in found:
-        fields = {"feed": picture.feed.name} | gap_fields(gap)
-        first, last = picture.calendar.days_of(gap.span)
+        fields = {"feed": state.feed.name} | gap_fields(gap)
+        first, last = state.calendar.days_of(gap.span)
         if jsonl:
             more = {"first_day": first.isoformat(), "last_day": last.isoformat(), "note": gap.note or None}
             print(json.dumps(fields | more, ensure_ascii=False))
@@ -98,17 +95,17 @@ def _word(value: object) -> str:
     return text if text.isprintable() and not set(text) & set(' "=') else json.dumps(text, ensure_ascii=False)
 
 
-def _draw(picture: "Picture") -> None:
+def _draw(state: "FeedState") -> None:
     from rich.console import Console
     from rich.text import Text
 
     from marketdata_assets.freshness.heatmap import SHADES, heatmap
 
     console = Console(highlight=False)
-    if not (grid := heatmap(picture, rows=12, columns=max(console.width - 20, 10))):
+    if not (grid := heatmap(state, rows=12, columns=max(console.width - 20, 10))):
         return
     wide = max(1, min(4, (console.width - 20) // len(grid.days)))
-    console.print(Text(f"{picture.feed.name}, {grid.days[0]} to {grid.last_day}", "bold"))
+    console.print(Text(f"{state.feed.name}, {grid.days[0]} to {grid.last_day}", "bold"))
     for label, row in zip(grid.labels, grid.cells.tolist(), strict=True):
         cells = ((SHADES[level].mark * wide, f"black on {SHADES[level].colour}") for level in row)
         console.print(Text.assemble(f"{label[:17]:>17} ", *cells))
@@ -141,9 +138,9 @@ def accept(
 
 def read_range(feed: "Feed", start: str | None, end: str | None) -> "Span":
     """A date is the start of that trading day. An end that is left out is open."""
-    from resources.calendars import feed_calendar
-    from resources.intervals import Span
-    from resources.times import FOREVER, parse_moment
+    from resources.calendars.calendar import feed_calendar
+    from resources.core.intervals import Span
+    from resources.core.times import FOREVER, parse_moment
 
     instant = feed_calendar(feed).instant
     span = Span(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from resources.errors import UsageError
+from resources.core.errors import UsageError
 
 Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol. It can be repeated.")]
 
@@ -25,11 +25,11 @@ def history(
     """Print or save a feed's stored records, in time order."""
     import pyarrow as pa
 
-    from replay import output
-    from replay.columns import event_schema, record_fields
-    from replay.history import open_history
+    from replay.history import output
+    from replay.history.columns import event_schema, record_fields
+    from replay.history.stream import open_history
     from resources.postgres.database import Database
-    from resources.settings.load import load_settings
+    from resources.project.settings_file import load_settings
 
     if jsonl and out:
         raise UsageError("Give --jsonl or --out, not both.")

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from marketdata_assets.cli.common import Feeds, Jsonl, note, project
-from resources.errors import MarketdataError, SettingsError, UsageError
+from resources.core.errors import MarketdataError, SettingsError, UsageError
 
 
 def init() -> None:
     """Write a commented starter settings file."""
-    from marketdata_assets.starters import write_starter
-    from resources.settings.load import settings_file
+    from marketdata_assets.onboarding.starters import write_starter
+    from resources.project.settings_file import settings_file
 
     write_starter(file := settings_file())
     print(file)
@@ -22,7 +22,7 @@ def init() -> None:
 
 def validate(jsonl: Jsonl = False) -> None:
     """Dry run: show each feed with its partitions and provider, or every mistake in the settings."""
-    from marketdata_assets.validation import describe_feeds, refuse_changes_of_meaning
+    from marketdata_assets.onboarding.validation import describe_feeds, refuse_changes_of_meaning
 
     try:
         settings, database = project()
@@ -49,10 +49,10 @@ def up(
     ] = None,
 ) -> None:
     """Start the database, the daemon and the UI, with sensors on. Ctrl-C stops them."""
+    from marketdata_assets.onboarding.starters import demo_file
+    from marketdata_assets.onboarding.validation import describe_feeds, refuse_changes_of_meaning
     from marketdata_assets.operations.services import run_services
-    from marketdata_assets.starters import demo_file
-    from marketdata_assets.validation import describe_feeds, refuse_changes_of_meaning
-    from resources.settings.load import settings_file
+    from resources.project.settings_file import settings_file
 
     if demo and (file := demo_file(settings_file())) != settings_file():
         note(f"The demo keeps apart from your settings. For other commands, set MARKETDATA_CONFIG={file}")
@@ -75,7 +75,7 @@ def up(
 def down() -> None:
     """Stop all that marketdata started for this project."""
     from marketdata_assets.operations.services import stop_services
-    from resources.settings.load import home_of, settings_file
+    from resources.project.settings_file import home_of, settings_file
 
     note("Stopped." if stop_services(home_of(settings_file())) else "Nothing was running.")
 
@@ -91,7 +91,7 @@ def sync(
 ) -> None:
     """Load, check, repair and merge until nothing more can be done now, then print the status."""
     from marketdata_assets.cli.freshness import print_status, read_range
-    from marketdata_assets.validation import refuse_changes_of_meaning
+    from marketdata_assets.onboarding.validation import refuse_changes_of_meaning
 
     if (start or end) and not refetch:
         raise UsageError("--from and --to go with --refetch. A plain sync asks for whatever is lacking.")
@@ -99,7 +99,7 @@ def sync(
     chosen = settings.select(feeds)
     spans = {feed.name: read_range(feed, start, end) for feed in chosen} if refetch else {}
     refuse_changes_of_meaning(settings, database, chosen)
-    from marketdata_assets.sync import sync
+    from marketdata_assets.scheduling.sync import sync
 
     failures = sync(settings, database, chosen, spans)
     worst = print_status(settings, database, chosen, jsonl=jsonl)
@@ -110,6 +110,6 @@ def sync(
 
 def worker(concurrency: Annotated[int, typer.Option(min=1, help="Steps at once.")] = 1) -> None:
     """Take loads and merges from the Celery broker at MARKETDATA_BROKER_URL."""
-    from marketdata_assets.wiring.celery import run_worker
+    from marketdata_assets.defs.celery import run_worker
 
     run_worker(*project(), concurrency)

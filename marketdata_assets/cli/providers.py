@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from resources.errors import UsageError
-from resources.times import parse_moment
+from resources.core.errors import UsageError
+from resources.core.times import parse_moment
 
 
 def check_provider(
@@ -17,10 +17,10 @@ def check_provider(
 ) -> None:
     """Run the conformance suite against a feed's provider. It contacts the vendor, and stores nothing."""
     from resources.postgres.database import Database
-    from resources.postgres.ledger import now_ns
+    from resources.project.settings_file import load_settings
     from resources.providers.conformance import verdicts
     from resources.providers.registry import open_provider
-    from resources.settings.load import load_settings
+    from resources.store.ledger import now_ns
 
     settings = load_settings()
     chosen = settings.feed(feed)

@@ -9,10 +9,10 @@ import typer
 
 from marketdata_assets.cli.history import Symbols, print_all
 from replay.errors import DamagedPlanError, NewerPlanError
-from replay.query import MAX_RECORDS, PlanQuery, Timeline
+from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
 
 if TYPE_CHECKING:
-    from replay.plan import Plan
+    from replay.plans.plan import Plan
 
 app = typer.Typer(help="Make immutable plans for backtests, and read them.", no_args_is_help=True)
 
@@ -40,7 +40,7 @@ def plan(
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
     from resources.postgres.database import Database
-    from resources.settings.load import load_settings
+    from resources.project.settings_file import load_settings
 
     query = PlanQuery.read(
         feeds,
@@ -55,12 +55,12 @@ def plan(
     settings = load_settings()
     database = Database.at(settings.home)
 
-    from marketdata_assets.instance import open_instance
-    from replay.op import run_plan_job
-    from replay.shelf import Shelf
+    from marketdata_assets.operations.instance import open_instance
+    from replay.defs import run_plan_job
+    from replay.plans.plan_store import PlanStore
 
     with open_instance(settings, database) as instance:
-        made = Shelf(settings).open(run_plan_job(settings, database, instance, query))
+        made = PlanStore(settings).open(run_plan_job(settings, database, instance, query))
     print(f"{_summary(made)}, as of {made.as_of}, in {made.path}", file=sys.stderr)
     print(made.id)
 
@@ -70,14 +70,14 @@ def list_plans(
     jsonl: Annotated[bool, typer.Option("--jsonl", help="One JSON object a line.")] = False,
 ) -> None:
     """List this project's plans, from the oldest as_of to the newest."""
-    from replay.shelf import Shelf
-    from resources.settings.load import load_settings
-    from resources.times import parse_moment
+    from replay.plans.plan_store import PlanStore
+    from resources.core.times import parse_moment
+    from resources.project.settings_file import load_settings
 
-    shelf, plans, sound = Shelf(load_settings()), [], True
-    for plan_id in shelf.ids():
+    plan_store, plans, sound = PlanStore(load_settings()), [], True
+    for plan_id in plan_store.ids():
         try:
-            plans.append(shelf.open(plan_id))
+            plans.append(plan_store.open(plan_id))
         except (DamagedPlanError, NewerPlanError) as error:
             print(error, file=sys.stderr)
             sound = False
@@ -90,7 +90,7 @@ def list_plans(
 @app.command()
 def show(name: _Plan) -> None:
     """Print a plan's manifest as JSON."""
-    from replay.manifest import dump_manifest
+    from replay.plans.manifest import dump_manifest
 
     print_all([dump_manifest(_open(name).manifest)])
 
@@ -108,7 +108,7 @@ def cat(name: _Plan) -> None:
     """Print a plan's events as JSON lines."""
     from contextlib import closing
 
-    from replay.output import EVENT_FIELDS, json_lines
+    from replay.history.output import EVENT_FIELDS, json_lines
 
     found = _open(name)
     if not found.complete:
@@ -118,13 +118,13 @@ def cat(name: _Plan) -> None:
 
 
 def _open(name: str) -> "Plan":
-    from replay.plan import open_plan
-    from replay.shelf import Shelf
-    from resources.settings.load import load_settings
+    from replay.plans.plan import open_plan
+    from replay.plans.plan_store import PlanStore
+    from resources.project.settings_file import load_settings
 
     if "/" in name or os.path.exists(name):
         return open_plan(name)
-    return Shelf(load_settings()).open(name.strip().lower())
+    return PlanStore(load_settings()).open(name.strip().lower())
 
 
 def _summary(found: "Plan") -> str:

@@ -7,13 +7,13 @@ from datetime import date
 import numpy as np
 
 from marketdata_assets.freshness.decision import Bucket, Days, Decision, Observation, Status, decide
-from marketdata_assets.freshness.picture import Picture
-from resources.calendars import Ints
+from marketdata_assets.freshness.feed_state import FeedState
+from resources.calendars.calendar import Ints
+from resources.calendars.grid import bar_grid
+from resources.core.intervals import DayRange, Span, clip, union
+from resources.core.times import DAY, day_from_number
 from resources.coverage.gaps import Gap, Reason, State
 from resources.coverage.proof import proofs_by_day
-from resources.grid import bar_grid
-from resources.intervals import Span, clip, union
-from resources.times import DAY, day_from_number, day_number
 
 MOST_GAPS_SHOWN = 20
 _NOT_EXPECTED = (Reason.NOT_LISTED, Reason.BEYOND_HISTORY)
@@ -34,66 +34,64 @@ def signature(decision: Decision) -> str:
     return f"{decision.status} {decision.reason} {decision.retry}"
 
 
-def day_decisions(picture: Picture, days: Span) -> dict[int, tuple[Decision, str | None]]:
+def day_decisions(state: FeedState, days: DayRange) -> dict[int, tuple[Decision, str | None]]:
     """Of the days that are not fresh, by number, each with its error."""
-    calendar, name = picture.calendar, picture.feed.name
+    calendar, name = state.calendar, state.feed.name
     alike: dict[tuple[str, str], list[Gap]] = {}
-    for gap in picture.owed:
+    for gap in state.owed:
         alike.setdefault((gap.reason, gap.state), []).append(gap)
     examples: dict[int, list[Gap]] = {}  # one gap of each reason and state is enough to decide a day
     for gaps in alike.values():
         example = np.full(days.end - days.start, -1)
         for index, gap in enumerate(gaps):
-            first, end = picture.day_numbers(gap.span).within(days)
+            first, end = state.calendar.day_range(gap.span).within(days)
             example[first - days.start : max(first, end) - days.start] = index
-        for number in picture.sessions_in((days,)).tolist():
+        for number in state.sessions_in((days,)).tolist():
             if (index := example[number - days.start]) >= 0:
                 examples.setdefault(number, []).append(gaps[index])
     decided = {}
     for number, gaps in examples.items():
         day = day_from_number(number)
         error = next((f"{gap.symbol}: {gap.note}" for gap in gaps if gap.reason is Reason.FETCH_FAILED), None)
-        missing = (day,) if clip(picture.missing_days, Span(number, number + 1)) else ()
+        missing = (day,) if clip(state.missing_days, DayRange(number, number + 1)) else ()
         buckets = tuple(Bucket(gap, Days(day, day)) for gap in gaps)
         seen = Observation(name, missing_dates=missing, gap_buckets=buckets, error=error)
         decided[number] = decide(seen, Days(day, day)), error
-    if picture.calendar_problem:
-        due = picture.day_numbers(picture.window).within(days)
+    if state.calendar_problem:
+        due = state.calendar.day_range(state.window).within(days)
         for number in range(*due):
             if not calendar.known_from <= day_from_number(number) <= calendar.known_until:
-                decided[number] = Decision(name, Status.ERROR, "error"), picture.calendar_problem
+                decided[number] = Decision(name, Status.ERROR, "error"), state.calendar_problem
     return decided
 
 
 def day_reports(
-    picture: Picture, first: date, last: date, quiet: Sequence[Gap], repeats: set[date]
+    state: FeedState, first: date, last: date, quiet: Sequence[Gap], repeats: set[date]
 ) -> Iterator[DayReport]:
-    days = Span(day_number(first), day_number(last) + 1)
-    edges = picture.calendar.day_starts(np.arange(days.start, days.end + 1))
+    days = DayRange.of(first, last)
+    edges = state.calendar.day_starts(np.arange(days.start, days.end + 1))
     span = Span(int(edges[0]), int(edges[-1]))
-    gaps = sorted((g for g in picture.gaps if not g.span.within(span).empty), key=lambda gap: not gap.owed)
-    everything = [Gap("", picture.window, Reason.NOT_FETCHED, State.OPEN)]
-    expected = _amount(picture, everything, edges) * max(len(picture.symbols), 1)
-    present = np.maximum(expected - _amount(picture, [*gaps, *quiet], edges), 0)
+    gaps = sorted((g for g in state.gaps if not g.span.within(span).empty), key=lambda gap: not gap.owed)
+    everything = [Gap("", state.window, Reason.NOT_FETCHED, State.OPEN)]
+    expected = _amount(state, everything, edges) * max(len(state.symbols), 1)
+    present = np.maximum(expected - _amount(state, [*gaps, *quiet], edges), 0)
     expected = np.maximum(
-        expected - _amount(picture, [g for g in gaps if g.reason in _NOT_EXPECTED], edges), present
+        expected - _amount(state, [g for g in gaps if g.reason in _NOT_EXPECTED], edges), present
     )
     shown = [gap for gap in gaps if gap.reason not in _NOT_EXPECTED]
     starts, ends = np.array([gap.span for gap in shown], np.int64).reshape(-1, 2).T
-    proof_days, proofs = proofs_by_day(
-        picture.feed, picture.calendar, picture.coverage, span.within(picture.window)
-    )
+    proof_days, proofs = proofs_by_day(state.feed, state.calendar, state.coverage, span.within(state.window))
     proof_at = {number: at for at, number in enumerate(proof_days.tolist())}
-    decided = day_decisions(picture, days)
+    decided = day_decisions(state, days)
     for at, number in enumerate(range(*days)):
         day, bounds = day_from_number(number), Span(int(edges[at]), int(edges[at + 1]))
-        fresh = decide(Observation(picture.feed.name, duplicate_count=day in repeats), Days(day, day))
+        fresh = decide(Observation(state.feed.name, duplicate_count=day in repeats), Days(day, day))
         decision, error = decided.get(number, (fresh, None))
         touching = (
             shown[i] for i in np.flatnonzero((starts < bounds.end) & (ends > bounds.start))[:MOST_GAPS_SHOWN]
         )
         cut = tuple(
-            replace(g, span=piece) for g in touching if (piece := picture.hours.trim(g.span.within(bounds)))
+            replace(g, span=piece) for g in touching if (piece := state.hours.trim(g.span.within(bounds)))
         )
         proven = {
             p: int(n[proof_at[number]])
@@ -103,18 +101,18 @@ def day_reports(
         yield DayReport(day, decision, int(expected[at]), int(present[at]), cut, proven, error)
 
 
-def _amount(picture: Picture, gaps: Sequence[Gap], edges: Ints) -> Ints:
+def _amount(state: FeedState, gaps: Sequence[Gap], edges: Ints) -> Ints:
     """On each day between `edges`: the bars that the gaps take up, or for ticks the symbols with one."""
     by_symbol: dict[str, list[Span]] = {}
     for gap in gaps:
-        if picture.feed.step:
+        if state.feed.step:
             by_symbol.setdefault(gap.symbol, []).append(gap.span)
-        elif trading := picture.hours.trim(gap.span):
-            by_symbol.setdefault(gap.symbol, []).append(picture.calendar.whole_days(trading))
+        elif trading := state.hours.trim(gap.span):
+            by_symbol.setdefault(gap.symbol, []).append(state.calendar.whole_days(trading))
     starts, ends = (
         np.array([span for spans in by_symbol.values() for span in union(spans)], np.int64).reshape(-1, 2).T
     )
-    grid = bar_grid(picture.calendar, picture.feed.step or DAY, picture.anchor)
+    grid = bar_grid(state.calendar, state.feed.step or DAY, state.anchor)
     points = grid.slots_before(edges)
     return np.diff(
         _reach(grid.slots_before(grid.slot_starts(starts)), points) - _reach(grid.slots_before(ends), points)

@@ -6,8 +6,8 @@ from datetime import date
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from resources.core.times import format_time
 from resources.coverage.gaps import Gap, Reason, State
-from resources.times import format_time
 
 
 class Status(StrEnum):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marketdata_assets.freshness.picture import Picture
-from resources.calendars import Ints
+from marketdata_assets.freshness.feed_state import FeedState
+from resources.calendars.calendar import Ints
+from resources.core.times import day_from_number
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
-from resources.times import day_from_number
 
 
 class Shade(NamedTuple):
@@ -54,22 +54,22 @@ def _level(gap: Gap) -> int:
     return _LEVEL[gap.state if gap.state is State.EXHAUSTED else gap.reason]
 
 
-def heatmap(picture: Picture, rows: int, columns: int) -> Heatmap | None:
+def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
     """With more symbols than rows, the worst get rows of their own and the others share."""
-    if picture.window.empty:
+    if state.window.empty:
         return None
-    days = picture.day_numbers(picture.window)
-    symbols = list(picture.symbols or [UNKNOWN_SYMBOL])
-    trading = np.isin(np.arange(*days), picture.calendar.session_days)
+    days = state.calendar.day_range(state.window)
+    symbols = list(state.symbols or [UNKNOWN_SYMBOL])
+    trading = np.isin(np.arange(*days), state.calendar.session_days)
     firsts = np.arange(0, len(trading), -(-len(trading) // columns))
     gaps: dict[str, list[Gap]] = {}
-    for gap in sorted(picture.gaps, key=_level):
+    for gap in sorted(state.gaps, key=_level):
         gaps.setdefault(gap.symbol, []).append(gap)
     cells = np.zeros((len(symbols), len(firsts)), np.int64)
     for row, symbol in enumerate(symbols):
         levels = np.full(len(trading), _LEVEL["whole"], np.int8)
         for gap in gaps.get(symbol, ()):
-            first, end = picture.day_numbers(gap.span)
+            first, end = state.calendar.day_range(gap.span)
             levels[first - days.start : end - days.start] = _level(gap)
         cells[row] = np.maximum.reduceat(levels * trading, firsts)
     if len(symbols) > rows:
@@ -91,11 +91,11 @@ def _pooled(symbols: list[str], cells: Ints, rows: int) -> tuple[list[str], Ints
     return labels, np.array([cells[group].max(axis=0) for group in groups])
 
 
-def as_markdown(picture: Picture) -> str | None:
+def as_markdown(state: FeedState) -> str | None:
     """A PNG inside the text, so the UI needs no file. Names are drawn, so none can act as Markdown."""
     from PIL import Image, ImageDraw, ImageFont
 
-    if not (grid := heatmap(picture, rows=48, columns=244)):
+    if not (grid := heatmap(state, rows=48, columns=244)):
         return None
     font, left, row_height = ImageFont.load_default(12), 130, 16 if len(grid.labels) > 12 else 24
     width = 732 // len(grid.days)

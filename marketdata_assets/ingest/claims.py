@@ -6,15 +6,21 @@ import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.oddities import findings_by_day
-from marketdata_assets.ingest.tally import Tally
-from resources.calendars import Calendar, Hours, Ints
+from marketdata_assets.ingest.summary import LoadSummary
+from resources.calendars.calendar import Calendar, Hours, Ints
+from resources.calendars.grid import Anchor, BarGrid, bar_grid, best_anchor
+from resources.core.intervals import (
+    Span,
+    Spans,
+    clip,
+    subtract,
+    union,
+)
+from resources.core.times import FOREVER, SECOND, format_time
 from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import due_until
-from resources.grid import Anchor, Grid, bar_grid, best_anchor
-from resources.intervals import Span, Spans, clip, subtract, union
-from resources.postgres.findings import SILENCE, Finding
 from resources.settings.model import Feed
-from resources.times import FOREVER, SECOND, format_time
+from resources.store.findings import SILENCE, Finding
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Claim:
 
 
 def claim(
-    feed: Feed, calendar: Calendar, span: Span, evidence: Evidence, seen: Tally, usual: Anchor
+    feed: Feed, calendar: Calendar, span: Span, evidence: Evidence, seen: LoadSummary, usual: Anchor
 ) -> Claim:
     hours = calendar.expected_hours(feed)
     anchor = best_anchor(calendar, feed.step, seen.moments, usual) if feed.step else usual
@@ -86,10 +92,10 @@ def claim(
 def _bridged(spans: Spans, hours: Hours) -> Spans:
     """Each span reaches on to the next open, so that nights and weekends are no holes in the ledger."""
     ends = hours.next_open(np.array([span.end for span in spans], np.int64))
-    return union(zip((span.start for span in spans), ends.tolist(), strict=True))
+    return union(map(Span, (span.start for span in spans), ends.tolist()))
 
 
-def _slot_spans(grid: Grid, times: Ints, hours: Hours) -> Spans:
+def _slot_spans(grid: BarGrid, times: Ints, hours: Hours) -> Spans:
     slots = grid.slots_of(times)
     if not len(slots := slots[slots >= 0]):
         return ()
@@ -98,10 +104,10 @@ def _slot_spans(grid: Grid, times: Ints, hours: Hours) -> Spans:
         grid.bounds_of(slots[np.append(0, jumps + 1)])[0],
         grid.bounds_of(slots[np.append(jumps, -1)])[1],
     )
-    return union(zip(starts.tolist(), hours.next_open(ends).tolist(), strict=True))
+    return union(map(Span, starts.tolist(), hours.next_open(ends).tolist()))
 
 
-def _off_grid(grid: Grid, times: Ints) -> tuple[Finding, ...]:
+def _off_grid(grid: BarGrid, times: Ints) -> tuple[Finding, ...]:
     bars = pa.table({"time_ns": times, "trading_day": grid.calendar.day_numbers(times)})
     return tuple(findings_by_day("off_grid", bars, grid.off_grid(times)))
 

@@ -7,23 +7,23 @@ import numpy as np
 import pyarrow as pa
 from psycopg.types.json import Jsonb
 
+from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
 from marketdata_assets.ingest.outcome import stored_by_day
-from marketdata_assets.ingest.spool import Origin, Spool
-from marketdata_assets.ingest.tally import Tally, real_rows, tally
-from resources.calendars import Calendar, Ints
+from marketdata_assets.ingest.summary import LoadSummary, real_rows, summarize
+from resources.calendars.calendar import Calendar, Ints
+from resources.core.intervals import Span, clip
+from resources.core.times import day_number, to_datetime
 from resources.coverage.entries import Entry, Event
 from resources.coverage.state import Coverage
-from resources.intervals import Span, clip
-from resources.postgres import ledger
-from resources.postgres.feeds import refuse_if_superseded
-from resources.postgres.findings import Finding, replace_findings
 from resources.postgres.locks import Connection, lock_symbol
 from resources.postgres.partitions import ensure_partitions
-from resources.postgres.writer import INSERTED, REVISED, Load, write_merging, write_new
 from resources.providers.base import Instrument
 from resources.settings.model import Feed
-from resources.times import day_number, to_datetime
+from resources.store import ledger
+from resources.store.feeds import refuse_if_superseded
+from resources.store.findings import Finding, replace_findings
+from resources.store.postgres.write import INSERTED, REVISED, Load, write_merging, write_new
 
 _SOURCES_NAMED = 1000
 
@@ -40,15 +40,15 @@ class Committer:
         self,
         symbol: str,
         span: Span,
-        spool: Spool,
+        buffer: LoadBuffer,
         evidence: Evidence,
         instrument: Instrument,
         requests: list[str],
-    ) -> tuple[Tally, Ints, Ints]:
+    ) -> tuple[LoadSummary, Ints, Ints]:
         """What the records were, and how many were inserted and revised on each of their days."""
         connection, feed, calendar = self.connection, self.feed, self.calendar
         first_day, last_day = map(day_number, calendar.days_of(span))
-        seen = tally(feed, spool.read(first_day, last_day))
+        seen = summarize(feed, buffer.read(first_day, last_day))
         months = np.concatenate([seen.firsts, seen.lasts]).astype("datetime64[ns]").astype("datetime64[M]")
         table = ensure_partitions(
             connection, f"ods.{feed.kind}", feed.name, np.unique(months).astype(str).tolist()
@@ -67,7 +67,7 @@ class Committer:
                 span=span if restates else seen.records or span,
                 fetched_at=evidence.at,
                 observed_at=max(self.now(), evidence.at),
-                rows=lambda: _numbered(spool.read(first_day, last_day)),
+                rows=lambda: _numbered(buffer.read(first_day, last_day)),
                 maybe_stored=bool(before.records and not before.records.within(span).empty),
                 sources_overlap=seen.sources_overlap,
                 may_repeat=seen.may_repeat,
@@ -107,7 +107,7 @@ class Committer:
             )
             ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
 
-    def _write(self, load: Load, seen: Tally) -> tuple[Ints, Ints, Span, list[Finding]]:
+    def _write(self, load: Load, seen: LoadSummary) -> tuple[Ints, Ints, Span, list[Finding]]:
         nothing = Span(0, 0)
         if not (seen.records or load.restates) or write_new(self.connection, load):
             return seen.counts, np.zeros_like(seen.counts), seen.records or nothing, []

@@ -12,26 +12,26 @@ import numpy as np
 import psycopg
 import pyarrow as pa
 
+from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer
 from marketdata_assets.ingest.outcome import Failure, Outcome
-from marketdata_assets.ingest.spool import Origin, Spool
-from marketdata_assets.ingest.watchdog import Silent, watchdog
-from resources.calendars import feed_calendar
+from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
+from resources.calendars.calendar import feed_calendar
+from resources.core.errors import DatabaseError, MarketdataError, ProviderError
+from resources.core.intervals import Span, clip, subtract, union
+from resources.core.redaction import redacted
+from resources.core.times import FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span
-from resources.errors import DatabaseError, MarketdataError, ProviderError
-from resources.intervals import Span, clip, subtract, union
 from resources.kinds import Kind
 from resources.postgres.database import Database
-from resources.postgres.feeds import register_feed
-from resources.postgres.ledger import now_ns
 from resources.providers.base import Answer, Instrument, Provider, Sourced, WatchedProvider
 from resources.providers.registry import BUILT_IN, open_provider
-from resources.records import pc
-from resources.redact import redacted
+from resources.records.tables import pc
+from resources.records.trading_days import dated, finish_times, integers, stored_times
 from resources.settings.model import Feed, Settings
-from resources.times import FOREVER, day_from_number, day_number
-from resources.trading_days import dated, finish_times, integers, stored_times
+from resources.store.feeds import register_feed
+from resources.store.ledger import now_ns
 
 ROWS_PER_LOAD = 1_000_000
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
@@ -74,8 +74,8 @@ class Loader:
     def load(self, symbol: str, span: Span) -> None:
         """`span` ends at the end of a day, and starts at the start of one or at the end of coverage."""
         if span.start < self.committer.now():
-            with closing(Spool(self.provider.context.scratch)) as spool:
-                _Request(self, symbol, span, spool).run()
+            with closing(LoadBuffer(self.provider.context.scratch)) as buffer:
+                _Request(self, symbol, span, buffer).run()
 
     def instrument(self, symbol: str) -> Instrument:
         if symbol not in self._instruments:
@@ -94,9 +94,9 @@ class Loader:
 class _Request:
     """The answers to one fetch, from the first to the last."""
 
-    def __init__(self, loader: Loader, symbol: str, span: Span, spool: Spool) -> None:
+    def __init__(self, loader: Loader, symbol: str, span: Span, buffer: LoadBuffer) -> None:
         self.loader, self.feed, self.calendar = loader, loader.feed, loader.calendar
-        self.symbol, self.span, self.spool = symbol, span, spool
+        self.symbol, self.span, self.buffer = symbol, span, buffer
         at = loader.committer.now()
         recent = feed_span(self.feed, self.calendar).within(Span(at - self.feed.recheck, at))
         self.evidence = Evidence(
@@ -115,7 +115,7 @@ class _Request:
         try:
             self.loader.require_space()
             if self.loader.went_silent:  # waiting again for each symbol could take days
-                raise Silent
+                raise ProviderTimeout
             # The built-in providers have time-outs of their own, and one download may take hours.
             with watchdog(wanted=self.feed.provider not in BUILT_IN) as self.sign_of_life:
                 if not (asked := self._listed_part()).empty:
@@ -150,14 +150,14 @@ class _Request:
             for records in answer.records:
                 self._add(records, answer, span)
                 self.sign_of_life()
-        except Silent:
+        except ProviderTimeout:
             raise
         except Exception as error:
             self._fail(span, error)
         else:
             self._believe(answer, span)
         self.answered = max(self.answered, min(answer.span.end, self.span.end))
-        if len(self.spool) >= ROWS_PER_LOAD * 0.5 or time.monotonic() - self.last_commit > SECONDS_PER_LOAD:
+        if len(self.buffer) >= ROWS_PER_LOAD * 0.5 or time.monotonic() - self.last_commit > SECONDS_PER_LOAD:
             self._commit_until(self._day_start(min(self.answered, self.span.end - 1)))
 
     def _believe(self, answer: Answer, span: Span) -> None:
@@ -193,7 +193,7 @@ class _Request:
             self.evidence = replace(self.evidence, deferred=True)
         if (wanted := wanted & (finished <= self.evidence.at)).any():
             origin = Origin(given.source, given.rank, given.dense_ids or answer.dense_ids)
-            self.spool.add(origin, table if wanted.all() else table.filter(wanted))
+            self.buffer.add(origin, table if wanted.all() else table.filter(wanted))
 
     def _day_start(self, moment: int) -> int:
         return self.calendar.span_of(self.calendar.day_of(moment)).start
@@ -205,7 +205,7 @@ class _Request:
             try:
                 self.loader.require_space()
                 done = self.loader.committer.load(
-                    self.symbol, span, self.spool, self.evidence, self.instrument, requests
+                    self.symbol, span, self.buffer, self.evidence, self.instrument, requests
                 )
             except (psycopg.Error, MarketdataError) as error:
                 self._record_failure(span, error)
@@ -214,7 +214,7 @@ class _Request:
                 self._move_past(span)
 
     def _end_of_next_load(self) -> int:
-        days, counts = self.spool.day_counts()
+        days, counts = self.buffer.day_counts()
         waiting = days >= day_number(self.calendar.day_of(self.recorded))
         fit = max(1, int(np.searchsorted(np.cumsum(counts[waiting]), ROWS_PER_LOAD, "right")))
         return (
@@ -241,7 +241,7 @@ class _Request:
         )
         if not isinstance(error, MarketdataError):
             log.debug("%s failed", self.symbol, exc_info=error)
-        self.loader.went_silent |= isinstance(error, Silent)
+        self.loader.went_silent |= isinstance(error, ProviderTimeout)
         lasting = isinstance(error, ProviderError) and error.lasting
         self.loader.committer.failure(self.symbol, span, self.evidence, cause, lasting=lasting)
         self.loader.outcome.failures.append(Failure(self.symbol, *self.calendar.days_of(span), cause))
@@ -249,6 +249,6 @@ class _Request:
 
     def _move_past(self, span: Span) -> None:
         self.recorded, self.last_commit = span.end, time.monotonic()
-        self.spool.release(day_number(self.calendar.day_of(span.end)))
+        self.buffer.release(day_number(self.calendar.day_of(span.end)))
         self.sources = [source for source in self.sources if source[0].end > span.end]
         self.loader.on_progress(span)

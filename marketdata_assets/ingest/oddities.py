@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from resources.core.times import day_from_number, format_time
 from resources.kinds import Kind
-from resources.postgres.findings import Finding
-from resources.times import day_from_number, format_time
-from resources.trading_days import integers
+from resources.records.trading_days import integers
+from resources.store.findings import Finding
 
 _SHOWN = {
     Kind.CANDLES: ("open", "high", "low", "close", "volume"),

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marketdata_assets.ingest.tally import Tally
-from resources.calendars import Ints
-from resources.postgres.findings import Finding
-from resources.postgres.writer import INSERTED, REVISED
-from resources.times import FOREVER, day_number
+from marketdata_assets.ingest.summary import LoadSummary
+from resources.calendars.calendar import Ints
+from resources.core.times import FOREVER, day_number
+from resources.store.findings import Finding
+from resources.store.postgres.write import INSERTED, REVISED
 
 _FIRST_DAY, _DAYS = day_number(date(1800, 1, 1)), 147_000
 
@@ -30,8 +30,8 @@ class Failure(NamedTuple):
     cause: str
 
 
-def stored_by_day(seen: Tally, outcomes: Iterable[Finding]) -> tuple[Ints, Ints]:
-    """The rows inserted and revised on each of the tally's days."""
+def stored_by_day(seen: LoadSummary, outcomes: Iterable[Finding]) -> tuple[Ints, Ints]:
+    """The rows inserted and revised on each of the summary's days."""
     counts = {INSERTED: np.zeros_like(seen.counts), REVISED: np.zeros_like(seen.counts)}
     for outcome in outcomes:
         counts[outcome.finding][seen.days.searchsorted(day_number(outcome.trading_day))] = outcome.count
@@ -44,7 +44,7 @@ class Outcome:
         self._counts = np.zeros((3, _DAYS), np.int64)
         self._firsts, self._lasts = np.full(_DAYS, FOREVER), np.full(_DAYS, -FOREVER)
 
-    def add(self, seen: Tally, inserted: Ints, revised: Ints) -> None:
+    def add(self, seen: LoadSummary, inserted: Ints, revised: Ints) -> None:
         at = seen.days - _FIRST_DAY
         self._counts[:, at] += [inserted, seen.counts - inserted - revised, revised]
         self._firsts[at] = np.minimum(self._firsts[at], seen.firsts)

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from resources.errors import ProviderError
-from resources.times import SECOND, format_duration
+from resources.core.errors import ProviderError
+from resources.core.times import SECOND, format_duration
 
 SILENT_SECONDS = 3600
 
 
-class Silent(ProviderError):
+class ProviderTimeout(ProviderError):
     def __init__(self) -> None:
         super().__init__(
             f"The provider gave nothing for {format_duration(int(SILENT_SECONDS * SECOND))}, and was "
@@ -29,7 +29,7 @@ def watchdog(*, wanted: bool) -> Iterator[Callable[[], object]]:
         return
 
     def interrupt(*_: object) -> None:
-        raise Silent
+        raise ProviderTimeout
 
     def wind_up() -> object:
         return signal.setitimer(signal.ITIMER_REAL, SILENT_SECONDS)

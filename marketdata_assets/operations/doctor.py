@@ -13,54 +13,54 @@ from psycopg import sql
 from dwd_assets.backlog import read_backlog
 from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.decision import Status, as_line
-from marketdata_assets.freshness.report import read_picture
-from resources.calendars import feed_calendar
+from marketdata_assets.freshness.reading import read_feed_state
+from resources.calendars.calendar import feed_calendar
+from resources.core.errors import MarketdataError
+from resources.core.intervals import Span, clip, union
+from resources.core.times import DAY, FOREVER, day_from_number
 from resources.coverage.gaps import feed_span
-from resources.errors import MarketdataError
-from resources.intervals import Span, clip, union
-from resources.postgres import ledger
 from resources.postgres.database import Database
-from resources.postgres.feeds import meaning_problem, stored_feeds
 from resources.postgres.locks import Connection
 from resources.postgres.migrate import schema_version
-from resources.settings.load import load_settings
+from resources.project.settings_file import load_settings
 from resources.settings.model import Feed, Settings
-from resources.times import DAY, FOREVER, day_from_number
+from resources.store import ledger
+from resources.store.feeds import meaning_problem, stored_feeds
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 _MISCOUNTED: Any = Path(__file__).with_name("miscounted.sql").read_text()
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     level: str
     subject: str
     text: str
     exit_status: int = 0
 
 
-def _problem(subject: str, text: object, exit_status: int = MarketdataError.exit_status) -> Finding:
-    return Finding(PROBLEM, subject, str(text), exit_status)
+def _problem(subject: str, text: object, exit_status: int = MarketdataError.exit_status) -> Diagnosis:
+    return Diagnosis(PROBLEM, subject, str(text), exit_status)
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[Diagnosis]:
     subject = "settings"
     try:
         settings = load_settings()
-        yield Finding(
+        yield Diagnosis(
             OK, subject, f"{settings.file} has {len(settings.feeds)} feed{'s' * (len(settings.feeds) != 1)}"
         )
         subject, database = "database", Database.at(settings.home)
         with database.connect() as connection:
             where = f"private, in {database.server.data}" if database.server else "at MARKETDATA_DATABASE_URL"
-            yield Finding(OK, subject, f"PostgreSQL {connection.info.server_version // 10_000}, {where}")
-            yield Finding(OK, "migrations", f"format {schema_version(connection)}, the newest")
+            yield Diagnosis(OK, subject, f"PostgreSQL {connection.info.server_version // 10_000}, {where}")
+            yield Diagnosis(OK, "migrations", f"format {schema_version(connection)}, the newest")
             yield _disk(settings, database)
             yield _daemon(connection)
             for name, feed in stored_feeds(connection).items():
                 yield from _ledger(connection, feed)
                 if name not in settings.feeds and ledger.read_coverage(connection, name):
-                    yield Finding(
+                    yield Diagnosis(
                         NOTE,
                         name,
                         f"it has left the settings and keeps its data. `marketdata drop {name}` removes it",
@@ -71,7 +71,7 @@ def examine() -> Iterator[Finding]:
         yield _problem(subject, error, error.exit_status)
 
 
-def _disk(settings: Settings, database: Database) -> Finding:
+def _disk(settings: Settings, database: Database) -> Diagnosis:
     disk = database.server.data if database.server else settings.folder
     free, least = shutil.disk_usage(disk).free, settings.storage.min_free
     text = f"{free / 1e9:,.1f} GB is free at {disk}"
@@ -80,14 +80,14 @@ def _disk(settings: Settings, database: Database) -> Finding:
             "disk",
             f"{text}, under min_free, so loads have stopped. Free some space, or run `marketdata prune`",
         )
-    return Finding(
+    return Diagnosis(
         OK, "disk", text + ". The database server's own disk cannot be seen from here" * (not database.server)
     )
 
 
-def _daemon(connection: Connection) -> Finding:
+def _daemon(connection: Connection) -> Diagnosis:
     if os.environ.get("DAGSTER_HOME"):
-        return Finding(
+        return Diagnosis(
             NOTE, "daemon", "DAGSTER_HOME is yours. `dagster-daemon liveness-check` tells whether it runs"
         )
     beat = None
@@ -96,15 +96,15 @@ def _daemon(connection: Connection) -> Finding:
             WHERE daemon_type = 'SENSOR'"""
         beat = connection.execute(query).fetchone()
     if beat and time.time() - float(beat[0]) < 90:
-        return Finding(OK, "daemon", "its sensors are ticking")
-    return Finding(
+        return Diagnosis(OK, "daemon", "its sensors are ticking")
+    return Diagnosis(
         NOTE,
         "daemon",
         "it is not running, so nothing loads by itself. Run `marketdata up`, or `marketdata sync`",
     )
 
 
-def _ledger(connection: Connection, feed: Feed) -> Iterator[Finding]:
+def _ledger(connection: Connection, feed: Feed) -> Iterator[Diagnosis]:
     subject = f"ledger of {feed.name}"
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -113,7 +113,7 @@ def _ledger(connection: Connection, feed: Feed) -> Iterator[Finding]:
             first_version=sql.SQL("revision = 1" if feed.step else "true"),
         )
         hours = feed_calendar(feed).expected_hours(feed)
-        trading = ledger.multirange(union(zip(hours.opens.tolist(), hours.closes.tolist(), strict=True)))
+        trading = ledger.multirange(union(map(Span, hours.opens.tolist(), hours.closes.tolist())))
         miscounted = connection.execute(query, {"feed": feed.name, "trading": trading}).fetchall()
         summary = ledger.read_coverage(connection, feed.name)
         replayed = ledger.replay_ledger(connection, feed.name, summary, ledger.latest_commit(connection))
@@ -131,33 +131,33 @@ def _ledger(connection: Connection, feed: Feed) -> Iterator[Finding]:
             subject, f"the coverage of {differing[0]} is not what its entries add up to. Restore a backup"
         )
     if not miscounted and not differing:
-        yield Finding(OK, subject, "it agrees with the rows")
+        yield Diagnosis(OK, subject, "it agrees with the rows")
 
 
-def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Finding]:
+def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Diagnosis]:
     if problem := meaning_problem(connection, feed):
         yield _problem("settings", problem, 2)
         return
-    picture = read_picture(connection, settings, feed)
-    if error := picture.observation.error:
+    state = read_feed_state(connection, settings, feed)
+    if error := state.observation.error:
         way_out = f"When that is mended, run `marketdata sync {feed.name}`"
         yield _problem(feed.name, f"{error.rstrip('.')}. {way_out}")
-    elif picture.decision.status is Status.STALE:
+    elif state.decision.status is Status.STALE:
         way_out = (
             "`marketdata sync` asks again"
-            if picture.decision.retry
+            if state.decision.retry
             else "`marketdata gaps accept` records a real hole"
         )
         yield _problem(
-            feed.name, f"{as_line(picture.decision)}. `marketdata gaps` lists the holes; {way_out}", 1
+            feed.name, f"{as_line(state.decision)}. `marketdata gaps` lists the holes; {way_out}", 1
         )
-    if picture.calendar_notice:
-        yield Finding(NOTE, feed.name, picture.calendar_notice)
-    days = picture.day_numbers(feed_span(feed, picture.calendar).within(Span(-FOREVER, picture.now + DAY)))
+    if state.calendar_notice:
+        yield Diagnosis(NOTE, feed.name, state.calendar_notice)
+    days = state.calendar.day_range(feed_span(feed, state.calendar).within(Span(-FOREVER, state.now + DAY)))
     for fact in feed.facts:
         backlog = read_backlog(connection, fact, feed.name, 0) if is_enabled(settings, fact) else None
         if backlog and (unmerged := clip(backlog.days, days)):
             waiting = f"{fact} has loads to merge, from {day_from_number(unmerged[0].start)} on"
-            yield Finding(
+            yield Diagnosis(
                 NOTE, feed.name, f"{waiting}. `marketdata sync` merges them, or shows why it cannot"
             )

@@ -9,18 +9,18 @@ from dwd_assets.backlog import read_backlog
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACT_BAR, FACTS
 from dwd_assets.merge import merge_fact
-from resources.calendars import feed_calendar
+from resources.calendars.calendar import feed_calendar
+from resources.core.errors import DatabaseError, UsageError, suggestion
+from resources.core.intervals import DayRange, Span, clip, subtract, union
+from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import feed_span, feed_symbols
 from resources.coverage.state import ALL_TIME, Coverage
-from resources.errors import DatabaseError, UsageError, suggestion
-from resources.intervals import Span, clip, subtract, union
-from resources.postgres import ledger
-from resources.postgres.feeds import register_feed, stored_feeds
 from resources.postgres.locks import Connection, lock_feed
 from resources.postgres.partitions import identifier, month_partitions, month_span
 from resources.settings.model import Feed, Settings
-from resources.times import FOREVER, day_number
+from resources.store import ledger
+from resources.store.feeds import register_feed, stored_feeds
 
 _CHOSEN = sql.SQL(
     """feed = %(feed)s AND time_ns >= %(start)s AND time_ns < %(end)s
@@ -113,7 +113,7 @@ def expired_span(connection: Connection, feed: Feed) -> Span | None:
 def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Span) -> None:
     register_feed(connection, feed)
     first, last = feed_calendar(feed).days_of(span)
-    days, with_bars = Span(day_number(first), day_number(last) + 1), FACT_BAR.name in feed.facts
+    days, with_bars = DayRange.of(first, last), FACT_BAR.name in feed.facts
     # The bars outlive their trades, so they must be built first.
     if (
         with_bars

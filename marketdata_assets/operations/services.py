@@ -15,10 +15,10 @@ import psutil
 from filelock import FileLock, Timeout
 
 from marketdata_assets.operations.supervisor import LOOPBACK, MARK, Supervisor, say
-from resources.errors import UsageError
-from resources.home import private_folder
+from resources.core.errors import UsageError
+from resources.core.home import private_folder
 from resources.postgres.database import Database
-from resources.postgres.server import PrivateServer
+from resources.postgres.server.private import PrivateServer
 from resources.settings.model import Settings
 
 

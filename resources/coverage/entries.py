@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from resources.grid import Anchor
-from resources.intervals import Span, Spans
+from resources.calendars.grid import Anchor
+from resources.core.intervals import Span, Spans
 
 
 class Event(StrEnum):

@@ -9,12 +9,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from resources.calendars import Calendar, Hours
+from resources.calendars.calendar import Calendar, Hours
+from resources.calendars.grid import Anchor, bar_grid
+from resources.core.intervals import (
+    Span,
+    Spans,
+    clip,
+    intersect,
+    subtract,
+    union,
+)
+from resources.core.times import DAY, FOREVER, MINUTE
 from resources.coverage.state import Attempt, Coverage
-from resources.grid import Anchor, bar_grid
-from resources.intervals import Span, Spans, clip, intersect, subtract, union
 from resources.settings.model import BackfillSettings, Feed
-from resources.times import DAY, FOREVER, MINUTE
 
 # Stands for the symbols of a feed that names none, until its files have been read.
 UNKNOWN_SYMBOL = "*"

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from resources.calendars import Calendar, Ints
+from resources.calendars.calendar import Calendar, Ints
+from resources.core.intervals import Interval, Span, Spans, subtract, union
 from resources.coverage.gaps import feed_symbols, lost_trades
 from resources.coverage.state import Coverage
-from resources.intervals import Span, Spans, subtract, union
 from resources.settings.model import Feed
 
 # From the strongest: dense ids across both edges; the provider answered for all of it; it merely has rows.
@@ -24,9 +24,11 @@ def proofs_by_day(
     days, opens, closes = (values[opens < closes] for values in (days, opens, closes))
     steps = {proof: np.zeros(len(days) + 1, np.int64) for proof in PROOFS}
 
-    def days_inside(spans: Spans) -> Spans:
+    def days_inside(spans: Spans) -> tuple[Interval, ...]:
+        """As places in `days`."""
         return union(
-            (int(opens.searchsorted(s.start)), int(closes.searchsorted(s.end, "right"))) for s in spans
+            Interval(int(opens.searchsorted(s.start)), int(closes.searchsorted(s.end, "right")))
+            for s in spans
         )
 
     for symbol in feed_symbols(feed, coverage) if feed.sparse or not feed.step else ():

@@ -5,10 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from resources.calendars.grid import Anchor
+from resources.core.intervals import (
+    Span,
+    Spans,
+    clip,
+    subtract,
+    union,
+)
+from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, IdRun
-from resources.grid import Anchor
-from resources.intervals import Span, Spans, clip, subtract, union
-from resources.times import FOREVER
 
 ALL_TIME = Span(-FOREVER, FOREVER)
 
@@ -57,14 +63,14 @@ class Coverage:
     def id_breaks(self) -> Spans:
         """From the last trade before each jump in the ids to the first one after it."""
         return union(
-            (min(before.last_ns, after.first_ns), max(after.first_ns, before.last_ns + 1))
+            Span(min(before.last_ns, after.first_ns), max(after.first_ns, before.last_ns + 1))
             for before, after in pairwise(self.id_runs)
         )
 
     @property
     def id_proven(self) -> Spans:
         """The time strictly inside each run of ids, where no trade can be lacking."""
-        return union((run.first_ns + 1, run.last_ns) for run in self.id_runs)
+        return union(Span(run.first_ns + 1, run.last_ns) for run in self.id_runs)
 
 
 def fold(entries: Iterable[Entry]) -> Coverage:

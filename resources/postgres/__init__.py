@@ -1,1 +1,1 @@
-"""PostgreSQL: the private server, connections, the schema, the ledger and the bulk writer."""
+"""PostgreSQL itself: connections, locks, migrations, partitions and COPY. Our tables are in `store`."""

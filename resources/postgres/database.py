@@ -10,10 +10,10 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from resources.errors import DatabaseError, UsageError
+from resources.core.errors import DatabaseError, UsageError
 from resources.postgres.locks import Connection
 from resources.postgres.migrate import migrate, schema_version
-from resources.postgres.server import PrivateServer
+from resources.postgres.server.private import PrivateServer
 
 URL_VARIABLE = "MARKETDATA_DATABASE_URL"
 # A user's server may have other defaults, and text that it prints is parsed.

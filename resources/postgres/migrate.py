@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psycopg
 
-from resources.errors import DatabaseError
+from resources.core.errors import DatabaseError
 from resources.postgres.locks import Connection, lock
 
 MIGRATIONS = Path(__file__).with_name("migrations")

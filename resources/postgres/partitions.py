@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from psycopg import sql
 
-from resources.intervals import Span
+from resources.core.intervals import Span
 from resources.postgres.locks import Connection, lock, lock_feed
 
 _MONTHS_PER_TRANSACTION = 24

@@ -10,9 +10,9 @@ import psycopg
 from psycopg.pq import ExecStatus
 from psycopg.types.composite import RecordLoader
 
-from resources.errors import UsageError
+from resources.core.errors import UsageError
+from resources.core.times import format_time, to_ns
 from resources.postgres.locks import Connection
-from resources.times import format_time, to_ns
 
 # Only one query can be opened as a cursor, and inside a SECURITY DEFINER function no role can be taken back.
 _RUNNER = """

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from resources.errors import ProviderError
-from resources.intervals import Span, Spans
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span, Spans
+from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.settings.model import Feed
-from resources.times import MINUTE
 
 if TYPE_CHECKING:  # reading the settings imports providers, and must stay quick
     import psycopg
@@ -51,7 +51,7 @@ class Answer:
     """All that a provider has for `span`, and what that proves."""
 
     span: Span
-    # Tables in the columns of `resources.records.SCHEMAS`, in the source's order. It may be a generator: if
+    # Tables in the columns of the feed's kind, in the source's order. It may be a generator: if
     # that raises, this answer's days fail and the provider is asked for its next answer.
     records: Iterable[pa.Table | pa.RecordBatch | Sourced] = ()
     # The file or request, for tracing a row back. Never put a secret in it.

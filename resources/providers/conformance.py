@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from resources.errors import MarketdataError, ProviderError, UsageError
-from resources.intervals import Span
+from resources.core.errors import MarketdataError, ProviderError, UsageError
+from resources.core.intervals import Span
+from resources.core.times import DAY, HOUR, day_number, format_time
 from resources.kinds import Kind
 from resources.providers.base import Answer, Provider, ProviderContext, Sourced
 from resources.providers.tables import joined, runs, times, trade_ids, within
-from resources.records import conform
+from resources.records.tables import conform
 from resources.settings.model import Feed
-from resources.times import DAY, HOUR, day_number, format_time
 
 _DAYS_TRIED = 7
 _NO_SUCH_SYMBOL = "NOSUCHSYMBOL"

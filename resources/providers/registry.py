@@ -6,9 +6,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from resources.errors import suggestion
-from resources.home import scratch_folder
-from resources.intervals import Span
+from resources.core.errors import suggestion
+from resources.core.home import scratch_folder
+from resources.core.intervals import Span
 from resources.providers.base import Answer, Provider, ProviderContext, WatchedProvider
 from resources.settings.model import Feed, Settings
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from resources.postgres.database import Database
 
 BUILT_IN = {
-    "files": "resources.providers.files:FilesProvider",
-    "binance": "resources.providers.binance:BinanceProvider",
-    "ccxt": "resources.providers.ccxt_exchange:CcxtProvider",
-    "alpaca": "resources.providers.alpaca:AlpacaProvider",
-    "tardis": "resources.providers.tardis:TardisProvider",
-    "simulated": "resources.providers.simulated:SimulatedProvider",
+    "files": "resources.providers.files.provider:FilesProvider",
+    "binance": "resources.providers.binance.provider:BinanceProvider",
+    "ccxt": "resources.providers.ccxt.provider:CcxtProvider",
+    "alpaca": "resources.providers.alpaca.provider:AlpacaProvider",
+    "tardis": "resources.providers.tardis.provider:TardisProvider",
+    "simulated": "resources.providers.simulated.provider:SimulatedProvider",
 }
 
 

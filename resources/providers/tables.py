@@ -7,12 +7,12 @@ from uuid import uuid4
 import numpy as np
 import pyarrow as pa
 
-from resources.intervals import Span, Spans
+from resources.core.intervals import Interval, Span, Spans
+from resources.core.times import DAY
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.records import SCHEMAS, conform, pc
+from resources.records.tables import SCHEMAS, conform, pc
 from resources.settings.model import Feed
-from resources.times import DAY
 
 
 def times(table: pa.Table) -> np.ndarray:
@@ -44,7 +44,7 @@ def runs(numbers: np.ndarray) -> Spans:
     return tuple(Span(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece))
 
 
-def inside(numbers: np.ndarray, spans: Spans) -> np.ndarray:
+def inside(numbers: np.ndarray, spans: tuple[Interval, ...]) -> np.ndarray:
     return np.searchsorted(np.array(spans, np.int64).ravel(), numbers, side="right") % 2 == 1
 
 

@@ -1,1 +1,1 @@
-"""The settings file: its frozen values (`model`), and reading it with every mistake reported (`load`)."""
+"""The settings as frozen values. `resources.project` reads them from their file."""

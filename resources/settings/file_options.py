@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
-from resources.errors import suggestion
-from resources.files.layouts import LAYOUT_NAMES
-from resources.files.names import FIELDS
+from resources.core.errors import suggestion
 from resources.kinds import Kind
+from resources.readers.layouts.catalog import LAYOUT_NAMES
+from resources.readers.layouts.column_names import FIELDS
 from resources.settings.values import Section, Word, ZoneName
 
 TIME_UNITS = ("s", "ms", "us", "ns", "excel")

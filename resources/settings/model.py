@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from resources.calendar_names import calendar_name, pause_minutes
-from resources.errors import UsageError, suggestion
+from resources.calendars.names import calendar_name, pause_minutes
+from resources.core.errors import UsageError, suggestion
+from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
 from resources.settings.file_options import FILE_MEANING, FileOptions
 from resources.settings.values import ByteSize, Day, Duration, OneOrMany, Section, Timeframe, Word
 from resources.settings.vendor_options import VENDOR_MEANING, VendorOptions
-from resources.times import DAY, MINUTE, SECOND, parse_duration
 
 FACTS_BY_KIND = {
     Kind.CANDLES: ("fact_candle",),

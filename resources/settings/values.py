@@ -7,8 +7,8 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
-from resources.errors import suggestion
-from resources.times import DAY, SECOND, parse_duration
+from resources.core.errors import suggestion
+from resources.core.times import DAY, SECOND, parse_duration
 
 
 class Section(BaseModel):

@@ -1,6 +1,6 @@
 """What must be the same in two stores that were given the same data, whatever befell one of them."""
 
-from tests.pipeline import picture
+from tests.pipeline import feed_state
 
 TABLES = (
     *("ods.candles", "ods.trades", "ods.quotes"),
@@ -27,7 +27,7 @@ def contents(project):
 def ledger_state(project):
     found = {}
     for name in project.settings.feeds:
-        seen = picture(project, name)
+        seen = feed_state(project, name)
         found[f"coverage of {name}"] = {
             s: (c.held, c.id_runs, c.records, c.changed) for s, c in seen.coverage.items()
         }

@@ -22,8 +22,8 @@ from dwd_assets.mappings import FACTS
 from dwd_assets.merge import merge_fact
 from marketdata_assets.api import connect
 from marketdata_assets.operations.removal import drop_feed
-from resources.errors import MarketdataError
-from resources.times import EPOCH
+from resources.core.errors import MarketdataError
+from resources.core.times import EPOCH
 from tests.builders import candles_csv, feed, lines, times
 from tests.faults.comparison import contents, ledger_state, sequences
 from tests.project import ns

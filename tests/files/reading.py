@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from marketdata_assets.inspection import json_lines
-from resources.errors import FileError
-from resources.files.reader import ReadRequest, open_records
+from marketdata_assets.onboarding.inspection import json_lines
+from resources.core.errors import FileError
 from resources.kinds import Kind
+from resources.readers.reader import ReadRequest, open_records
 from resources.settings.file_options import FileOptions
 
 

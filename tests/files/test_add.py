@@ -6,10 +6,10 @@ from datetime import date, timedelta
 import pandas as pd
 import pytest
 
-from marketdata_assets.adding.command import add_feeds
-from resources.errors import MarketdataError
-from resources.files.file_names import symbol_in
-from resources.files.reader import ReadRequest
+from marketdata_assets.onboarding.add.command import add_feeds
+from resources.core.errors import MarketdataError
+from resources.readers.file_names import symbol_in
+from resources.readers.reader import ReadRequest
 from tests.files.reading import bars, trades
 
 # New York's trading days from 2024-01-08 to 2024-01-26. The 15th was a holiday.

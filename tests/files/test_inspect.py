@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from resources.errors import SettingsError
-from resources.files import limits
-from resources.files.layouts import LAYOUT_NAMES
+from resources.core.errors import SettingsError
+from resources.project.settings_file import parse_settings
+from resources.readers import limits
+from resources.readers.layouts.catalog import LAYOUT_NAMES
 from resources.settings.file_options import FileOptions
-from resources.settings.load import parse_settings
 from tests.files.reading import brief
 from tests.project import Project
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from resources.files.reader import ReadRequest, open_records
+from resources.readers.reader import ReadRequest, open_records
 from tests.files.reading import brief, refusal
 
 DAILY = "2024-01-02 10 13 9 12 500"

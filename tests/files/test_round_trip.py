@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from resources.files import delimited
+from resources.readers.formats import delimited
 from tests.files.reading import records
 
 HEADERS = {

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pandas as pd
 
-from resources.files.reader import ReadRequest, open_records
+from resources.readers.reader import ReadRequest, open_records
 from tests.files.reading import records
 
 

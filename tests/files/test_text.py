@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from resources.files import last_line, reader
+from resources.readers import reader
+from resources.readers.parsing import last_line
 from tests.files.reading import brief, records, refusal
 
 HEADER, ONE, TWO = "time,price,size", "2024-01-02T10:00:00Z,1234.5,3", "2024-01-02T10:00:01Z,1235.25,4"

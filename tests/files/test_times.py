@@ -3,10 +3,10 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from resources.files import delimited
-from resources.files.reader import ReadRequest, open_records
+from resources.core.times import DAY, HOUR, MINUTE
+from resources.readers.formats import delimited
+from resources.readers.reader import ReadRequest, open_records
 from resources.settings.file_options import FileOptions
-from resources.times import DAY, HOUR, MINUTE
 from tests.files.reading import bars, brief, refusal, times, trades
 
 NEW_YORK = {"timezone": "America/New_York"}

@@ -5,11 +5,11 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from marketdata_assets.freshness.report import read_quiet
-from resources.orchestration.days import partitions_over
+from marketdata_assets.freshness.reading import read_quiet
+from resources.dagster.partitions import partitions_over
 from tests import scripted
 from tests.builders import candles_csv, feed, lines, moment, times
-from tests.pipeline import observed, picture, verdict
+from tests.pipeline import feed_state, observed, verdict
 from tests.project import ns
 
 FRESH = "status=fresh reason=none backfill_from=- backfill_to=- retry=false"
@@ -22,7 +22,7 @@ def loaded(project, bars, start, end=None, **settings):
 
 
 def quiet(project):
-    seen = picture(project)
+    seen = feed_state(project)
     with project.database.connect() as connection:
         return [tuple(gap.span) for gap in read_quiet(connection, seen, seen.window)]
 
@@ -73,7 +73,7 @@ def test_a_bar_off_the_grid_keeps_its_time_and_covers_the_minute_it_opens_in(pro
     assert project.gaps("f") == [
         ("A", "2024-01-02T10:03:00Z", "2024-01-02T10:04:00Z", "not_delivered", "exhausted")
     ]
-    assert picture(project).findings == {"off_grid": 2}
+    assert feed_state(project).findings == {"off_grid": 2}
     assert project.value("SELECT close_ns FROM ods.candles WHERE time_ns = %s", ns(odd[0])) == ns(odd[1])
 
 
@@ -139,7 +139,7 @@ def test_hour_bars_count_from_the_open_or_from_the_clock(project, first, cut, la
     bars = [bar for bar in list(times(f"2024-01-03T{first}", "2024-01-03T20:59", 60)) if cut not in bar]
     loaded(project, bars, "2024-01-03", calendar="XNYS", timeframe="1h")
     assert [gap[1:3] for gap in project.gaps("f")] == [(f"2024-01-03T{cut}:00Z", f"2024-01-03T{lacking}:00Z")]
-    assert picture(project).findings == {}
+    assert feed_state(project).findings == {}
 
 
 def test_a_session_that_opens_the_evening_before_belongs_to_its_own_day(project):
@@ -184,7 +184,7 @@ def test_past_its_calendars_end_a_feed_says_so_and_the_others_go_on(project):
     project.configure(feed("f", calendar="XSHG", **span) + feed("other", **span))
     for name in ("f", "other"):
         project.load(name, now=ns("2099-02-01"))
-    assert "later days will be an error" in picture(project, now=ns("2024-01-01")).calendar_notice
+    assert "later days will be an error" in feed_state(project, now=ns("2024-01-01")).calendar_notice
     assert "The XSHG calendar ends on 20" in observed(project, now=ns("2099-02-01"))["error"]
     assert verdict(project, "other", now=ns("2099-02-01")) == FRESH
 

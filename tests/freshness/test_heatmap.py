@@ -3,13 +3,13 @@ import pty
 import subprocess
 from datetime import date
 
+from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.heatmap import SHADES, heatmap
-from marketdata_assets.freshness.picture import Picture
-from resources.calendars import feed_calendar
+from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import Span, subtract
+from resources.core.times import MINUTE
 from resources.coverage.state import Coverage
-from resources.intervals import Span, subtract
 from resources.settings.model import Feed
-from resources.times import MINUTE
 from tests.builders import candles_csv, feed
 from tests.project import COMMAND, ns
 
@@ -30,7 +30,7 @@ def test_one_missing_minute_shows_among_500_symbols_and_ten_years():
     coverage = dict.fromkeys(symbols, Coverage(held=(whole,))) | {
         "S321": Coverage(held=subtract([whole], (hole,)))
     }
-    grid = heatmap(Picture(many, feed_calendar(many), coverage, ns("2025-01-01")), rows=48, columns=244)
+    grid = heatmap(FeedState(many, feed_calendar(many), coverage, ns("2025-01-01")), rows=48, columns=244)
     assert grid.cells.shape[0] == 48
     assert grid.cells.shape[1] <= 244
     [(row, column)] = zip(*(grid.cells > 2).nonzero(), strict=True)

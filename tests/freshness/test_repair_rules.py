@@ -4,21 +4,21 @@ import random
 
 import pytest
 
-from marketdata_assets.freshness.asking import Patience, combined, repairs, updates
 from marketdata_assets.ingest.loader import open_loader
-from resources.intervals import Span, subtract, union
-from resources.postgres import ledger
-from resources.times import DAY, HOUR, MINUTE, SECOND, format_time
+from marketdata_assets.scheduling.work import RetryMode, combined, repairs, updates
+from resources.core.intervals import Span, subtract, union
+from resources.core.times import DAY, HOUR, MINUTE, SECOND, format_time
+from resources.store import ledger
 from tests import scripted
 from tests.builders import candles_csv, feed
-from tests.pipeline import picture, pipeline, verdict
+from tests.pipeline import feed_state, pipeline, verdict
 from tests.project import ns
 
 
 def ask_what_is_due(project, now):
     """One sensor's turn. Gives what it asked for."""
-    seen = picture(project, now=now)
-    asks = combined(repairs(seen, Patience.DUE), updates(seen, Patience.DUE, watched=False))
+    seen = feed_state(project, now=now)
+    asks = combined(repairs(seen, RetryMode.DUE), updates(seen, RetryMode.DUE, watched=False))
     with open_loader(project.settings, project.database, seen.feed, now=lambda: now) as loader:
         for symbol, spans in asks.items():
             for span in spans:
@@ -47,14 +47,17 @@ def test_the_loop_ends_and_every_bar_is_then_stored_or_explained(project, seed):
     )
     for turn in range(12):
         asks = ask_what_is_due(project, now := ns("2024-02-01") + turn * DAY)
-    seen = picture(project, now=now)
+    seen = feed_state(project, now=now)
     for symbol in "AB":
         stored = union(
-            (t, t + HOUR) for (t,) in project.sql("SELECT time_ns FROM ods.candles WHERE symbol = %s", symbol)
+            Span(t, t + HOUR)
+            for (t,) in project.sql("SELECT time_ns FROM ods.candles WHERE symbol = %s", symbol)
         )
         reported = union(gap.span for gap in seen.gaps if gap.symbol == symbol)
         never_there = union(
-            (ns(a), min(ns(b), start + 6 * DAY)) for name, a, b, n in lacks if name == symbol and n is None
+            Span(ns(a), min(ns(b), start + 6 * DAY))
+            for name, a, b, n in lacks
+            if name == symbol and n is None
         )
         assert reported == subtract([Span(start, start + 6 * DAY)], stored) == never_there
     assert {(gap.reason, gap.state) for gap in seen.gaps} <= {
@@ -94,7 +97,7 @@ def test_a_late_tail_stays_one_stretch_in_the_ledger_and_heals(project):
     scripted.script(project, lacks=[["A", "2024-01-02T09:00Z", "2024-01-03", None]])
     for turn in range(12):
         ask_what_is_due(project, now := ns("2024-01-02T10:00Z") + turn * 10 * MINUTE)
-    assert len(picture(project).coverage["A"].attempts) == 1
+    assert len(feed_state(project).coverage["A"].attempts) == 1
     assert (
         verdict(project, now=now + HOUR)
         == "status=stale reason=provider_delay backfill_from=20240102 backfill_to=20240102 retry=true"
@@ -111,7 +114,7 @@ def test_a_hole_in_today_is_exhausted_though_refreshes_go_on(project):
     scripted.script(project, lacks=[["A", "2024-01-02T04:00Z", "2024-01-02T05:00Z", None]])
     for turn in range(5):
         ask_what_is_due(project, now := ns("2024-01-02T10:00Z") + turn * 10 * MINUTE)
-    assert [(gap.state, gap.attempts) for gap in picture(project, now=now).gaps] == [("exhausted", 3)]
+    assert [(gap.state, gap.attempts) for gap in feed_state(project, now=now).gaps] == [("exhausted", 3)]
 
 
 def test_what_a_provider_answered_while_it_was_late_does_not_count_once_it_recovers(project):
@@ -150,8 +153,8 @@ def test_ticks_read_before_the_close_are_read_once_more_after_it(project):
     project.configure(feed(kind="trades", calendar="XNYS", start="2024-01-05"))
     project.write("data/a.csv", "time,price,size\n2024-01-05T20:20:00Z,1,1\n")
     project.load("f", now=ns("2024-01-05T21:00Z"))
-    assert not repairs(picture(project, now=ns("2024-01-05T21:10Z")), Patience.DUE)
-    assert repairs(picture(project, now=ns("2024-01-05T21:20Z")), Patience.DUE)
+    assert not repairs(feed_state(project, now=ns("2024-01-05T21:10Z")), RetryMode.DUE)
+    assert repairs(feed_state(project, now=ns("2024-01-05T21:20Z")), RetryMode.DUE)
     project.load("f", now=ns("2024-01-05T21:20Z"))
     assert verdict(project, now=ns("2024-01-07")).startswith("status=fresh")
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from resources.orchestration import runs
-from resources.postgres.ledger import now_ns
-from resources.times import MINUTE
+from resources.core.times import MINUTE
+from resources.dagster import runs
+from resources.store.ledger import now_ns
 from tests import scripted
 from tests.builders import candles_csv, feed, times
 from tests.pipeline import days_of, pipeline, synced, values, verdict
@@ -266,7 +266,7 @@ def test_a_file_that_never_stops_growing_comes_to_be_loaded_once_a_refresh(proje
     began = datetime.now(UTC) - timedelta(minutes=5)
     project.configure(feed(kind="trades", start=f"{began:%F}", refresh="15m"))
     file, clock, surveyed = project.write("data/a.csv", "time,price,size\n"), [now_ns()], []
-    monkeypatch.setattr("marketdata_assets.wiring.sensors.now_ns", lambda: clock[0])
+    monkeypatch.setattr("marketdata_assets.defs.sensors.now_ns", lambda: clock[0])
     with pipeline(project) as dagster:
         for minute in range(45):
             with file.open("a") as recorder:

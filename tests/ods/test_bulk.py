@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from psycopg import sql
 
 from resources.postgres.binary_rows import binary_rows
-from resources.postgres.bulk import copy_in
+from resources.postgres.copy_in import copy_in
 
 plain = st.from_regex(r"-?([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,18}|0\.0{1,30}[0-9]{1,9})", fullmatch=True)
 awkward = st.from_regex(r"[+-]?[0-9]{1,25}(\.[0-9]{0,25})?([eE][+-]?[0-9]{1,2})?", fullmatch=True)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.builders import CANDLE_HEADER, candles_csv, feed, lines, times
-from tests.pipeline import observed, picture, synced, verdict
+from tests.pipeline import feed_state, observed, synced, verdict
 from tests.project import Project, ns
 
 DAY = {"start": "2024-01-02", "end": "2024-01-02"}
@@ -36,7 +36,7 @@ def test_a_second_load_and_an_overlapping_file_rewrite_no_row(project):
     project.write("data/b.csv", lines(TRADES, trade(3, 3, "100.00"), trade(4, 4)))
     assert project.load("f").totals == (1, 4, 0)
     assert everything(project, "trades")[:3] == before
-    assert picture(project).findings == {}
+    assert feed_state(project).findings == {}
 
 
 @pytest.mark.parametrize("kind", ["candles", "trades", "quotes"])
@@ -154,7 +154,7 @@ def test_a_renamed_file_is_the_same_file(project):
         (project.folder / "data/x.csv").unlink(missing_ok=True)
         project.write(f"data/{name}.csv", lines(TRADES, *(trade(n, n) for n in ids)))
         project.load("f")
-        assert picture(project).findings.get("withdrawn") == withdrawn
+        assert feed_state(project).findings.get("withdrawn") == withdrawn
 
 
 def test_a_file_that_is_being_appended_to_loads_up_to_its_last_whole_line(project):
@@ -208,10 +208,10 @@ def test_a_tick_that_changes_or_vanishes_stays_as_first_stored_and_is_reported(p
     project.write("data/a.csv", lines(TRADES, trade(1, 1, "999"), trade(3, 3)))
     project.load("f")
     assert everything(project, "trades") == before
-    assert picture(project).findings == {"conflict": 1, "withdrawn": 1}
+    assert feed_state(project).findings == {"conflict": 1, "withdrawn": 1}
     project.write("data/a.csv", lines(TRADES, trade(1, 1), trade(2, 2), trade(3, 3)))
     project.load("f")
-    assert picture(project).findings == {}
+    assert feed_state(project).findings == {}
 
 
 def test_deleting_a_loaded_file_opens_no_gap_and_withdraws_nothing(project):
@@ -221,7 +221,7 @@ def test_deleting_a_loaded_file_opens_no_gap_and_withdraws_nothing(project):
     project.load("f")
     (project.folder / "data/a.csv").unlink()
     project.load("f")
-    assert (picture(project).findings, verdict(project).split()[0]) == ({}, "status=fresh")
+    assert (feed_state(project).findings, verdict(project).split()[0]) == ({}, "status=fresh")
 
 
 def test_rows_that_a_source_repeats_are_stored_once_and_counted(project):
@@ -240,12 +240,12 @@ def test_odd_values_are_kept_and_counted_and_negative_prices_are_not_odd(project
     project.write("c.csv", lines(CANDLE_HEADER, *(f"2024-01-02T{bar}" for bar in bars)))
     project.write("q.csv", lines("time,bid,ask", "2024-01-02T10:00:00Z,2,1", "2024-01-02T10:00:01Z,1,1"))
     assert (project.load("c").totals[0], project.load("q").totals[0]) == (3, 2)
-    assert picture(project, "c").findings == {
+    assert feed_state(project, "c").findings == {
         "high_below_low": 1,
         "negative_volume": 1,
         "outside_high_low": 1,
     }
-    assert picture(project, "q").findings == {"crossed": 1}
+    assert feed_state(project, "q").findings == {"crossed": 1}
 
 
 def test_a_bar_that_has_not_closed_waits_until_it_has(project):

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from marketdata_assets.ingest import loader, spool
+from marketdata_assets.ingest import buffer, loader
 from resources.providers.base import Answer, Provider
 from tests import scripted
 from tests.builders import candles_csv, feed, lines, times
@@ -142,7 +142,7 @@ def test_loads_stop_with_an_error_below_min_free(project):
 @pytest.mark.parametrize("provider", ["simulated", "files"])
 def test_a_long_range_is_cut_into_loads_of_whole_days_through_the_disk(project, monkeypatch, provider):
     monkeypatch.setattr(loader, "ROWS_PER_LOAD", 3000)
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 1000)
+    monkeypatch.setattr(buffer, "MEMORY_BYTES", 1000)
     project.configure(feed(provider=provider, start="2024-01-01", end="2024-01-05"))
     stamps = list(times("2024-01-01T00:00", "2024-01-05T23:59"))
     project.write("data/interleaved.csv", candles_csv(stamps[0::2], stamps[1::2]))

@@ -6,7 +6,7 @@ import pytest
 
 from marketdata_assets.operations.acceptance import accept_gaps
 from marketdata_assets.operations.removal import prune_feed
-from resources.intervals import Span
+from resources.core.intervals import Span
 from tests.builders import candles_csv, feed, lines, times
 from tests.dwd.test_merge import merge
 from tests.pipeline import observed

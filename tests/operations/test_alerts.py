@@ -6,12 +6,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from marketdata_assets.alerts import WEBHOOK_VARIABLE, send_alerts
-from resources.times import MINUTE
+from marketdata_assets.operations.alerts import WEBHOOK_VARIABLE, send_alerts
+from resources.core.times import MINUTE
 from tests import scripted
 from tests.builders import candles_csv, feed
 from tests.operations.test_upkeep import HOURLY
-from tests.pipeline import picture
+from tests.pipeline import feed_state
 from tests.project import ns
 
 
@@ -44,7 +44,7 @@ def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(proje
         project.load("f")
         with project.database.connect() as connection:
             for _ in range(2):
-                send_alerts(connection, picture(project), warnings.append)
+                send_alerts(connection, feed_state(project), warnings.append)
         texts, webhook.texts = webhook.texts, []
         return [line.replace("&lt;!channel&gt;", "S") for text in texts for line in text.splitlines()]
 
@@ -75,7 +75,7 @@ def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(proje
 def told_after_loading(project, webhook):
     project.load("f")
     with project.database.connect() as connection:
-        send_alerts(connection, picture(project), pytest.fail)
+        send_alerts(connection, feed_state(project), pytest.fail)
     texts, webhook.texts = webhook.texts, []
     return [line for text in texts for line in text.splitlines()]
 
@@ -118,7 +118,7 @@ def test_a_feed_that_no_run_gets_to_is_told_after_an_hour(project, webhook):
     project.configure(feed(**HOURLY))
     for minutes, messages in ((0, 0), (59, 0), (61, 1), (200, 1)):
         with project.database.connect() as connection:
-            send_alerts(connection, picture(project, now=ns("2024-02-01") + minutes * MINUTE), pytest.fail)
+            send_alerts(connection, feed_state(project, now=ns("2024-02-01") + minutes * MINUTE), pytest.fail)
         assert len(webhook.texts) == messages
     told, cleared = told_after_loading(project, webhook)
     assert "no run has asked for it in an hour" in told

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from resources.errors import DatabaseError
-from resources.postgres import binaries
+from resources.core.errors import DatabaseError
+from resources.postgres.server import binaries
 from tests.builders import feed
 from tests.project import Project
 from tests.running import eventually

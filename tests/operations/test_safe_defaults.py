@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from marketdata_assets import definitions
-from resources.errors import UsageError
+from resources.core.errors import UsageError
 from resources.postgres.read_only import read_only_query
 from tests.builders import candles_csv, feed
 from tests.pipeline import synced

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from resources.errors import DatabaseError
+from resources.core.errors import DatabaseError
 from resources.postgres.migrate import MIGRATIONS, migrate, migration_files, schema_version
 from tests.builders import feed
 from tests.project import Project

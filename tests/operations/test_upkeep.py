@@ -5,13 +5,13 @@ from datetime import UTC, date, datetime, timedelta
 import dagster as dg
 import pytest
 
+from marketdata_assets.defs.upkeep import forget_old_runs
 from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.operations import removal
 from marketdata_assets.operations.doctor import examine
-from marketdata_assets.wiring.upkeep import forget_old_runs
-from resources.errors import DatabaseError, UsageError
-from resources.postgres.backup import restore_backup
+from resources.core.errors import DatabaseError, UsageError
 from resources.postgres.locks import lock_feed
+from resources.postgres.server.backup import restore_backup
 from tests import scripted
 from tests.builders import candles_csv, feed
 from tests.pipeline import pipeline, synced, verdict

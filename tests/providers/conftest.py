@@ -1,7 +1,7 @@
 import pytest
 import tomlkit
 
-from resources.providers import http
+from resources.providers.http import client
 from tests.providers.fake_binance import FakeBinance
 from tests.providers.fake_vendors import (
     ALPACA_KEYS,
@@ -18,8 +18,8 @@ from tests.providers.fake_vendors import (
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(http, "FIRST_WAIT", 0.001)
-    monkeypatch.setattr("resources.providers.ccxt_client._BURST", 600)  # some allow one request a second
+    monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr("resources.providers.ccxt.client._BURST", 600)  # some allow one request a second
 
 
 def serving(vendor, project, **usual):

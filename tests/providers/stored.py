@@ -1,7 +1,7 @@
 """Short ways to load the feed `f` and to read back what was stored."""
 
-from resources.postgres.ledger import read_coverage
-from resources.times import format_time
+from resources.core.times import format_time
+from resources.store.ledger import read_coverage
 
 
 def load(project, *days, **options):

@@ -7,14 +7,14 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from resources.errors import SettingsError
-from resources.intervals import Span
-from resources.postgres.ledger import now_ns
+from resources.core.errors import SettingsError
+from resources.core.intervals import Span
+from resources.core.times import HOUR
+from resources.project.settings_file import parse_settings
 from resources.providers.base import Answer, Instrument, Provider
 from resources.providers.conformance import ConformanceError, check_conformance, verdicts
 from resources.providers.registry import open_provider
-from resources.settings.load import parse_settings
-from resources.times import HOUR
+from resources.store.ledger import now_ns
 from tests.project import ns
 from tests.providers.fake_binance import bars, trade
 from tests.providers.fake_vendors import stock_bar
@@ -122,7 +122,7 @@ def test_the_provider_in_the_docs_conforms_and_loads(project):
 def test_the_feeds_in_the_docs_are_read_without_the_heavy_libraries(tmp_path):
     (tmp_path / "marketdata.toml").write_text("\n".join(blocks("toml")[:-1]).replace('calendar = "XNYS"', ""))
     program = (
-        "import sys, pathlib; from resources.settings.load import load_settings;"
+        "import sys, pathlib; from resources.project.settings_file import load_settings;"
         "print(len(load_settings(pathlib.Path('marketdata.toml')).feeds),"
         "sorted({'ccxt', 'httpx', 'pandas', 'pyarrow'} & set(sys.modules)))"
     )

@@ -9,12 +9,12 @@ from contextlib import closing
 import httpx
 import pytest
 
-from resources.intervals import Span
-from resources.postgres.ledger import now_ns
-from resources.providers import http
-from resources.providers.budget import MINUTE_BURST, HostBudgets, share_of_minute
-from resources.providers.http_errors import asked_pause
+from resources.core.intervals import Span
+from resources.providers.http import client
+from resources.providers.http.budget import MINUTE_BURST, HostBudgets, share_of_minute
+from resources.providers.http.errors import asked_pause
 from resources.providers.registry import open_provider
+from resources.store.ledger import now_ns
 from tests.project import ns
 from tests.providers.fake_binance import HOUR, bars, error, trade
 from tests.providers.fake_vendors import ALPACA_KEYS, TARDIS_KEY, FakeTardis, stock_bar
@@ -72,7 +72,7 @@ def test_a_lasting_refusal_is_not_retried_and_says_the_way_out(project, vendor):
 
 
 def test_a_server_that_never_answers_times_out(project, binance, monkeypatch):
-    monkeypatch.setattr(http, "TIMEOUT", httpx.Timeout(0.03))
+    monkeypatch.setattr(client, "TIMEOUT", httpx.Timeout(0.03))
     binance.feed()
     binance.interfere = lambda request: time.sleep(0.3)
     assert "timed out" in failure(project)
@@ -187,7 +187,7 @@ def test_downloads_run_a_little_ahead_of_the_load_and_stop_with_it(project, bina
     indirect=["vendor"],
 )
 def test_a_good_reply_that_shows_the_limit_spent_stops_the_next_request(project, vendor, spent, monkeypatch):
-    monkeypatch.setattr(http, "LONGEST_WAIT", 0)
+    monkeypatch.setattr(client, "LONGEST_WAIT", 0)
     headers = spent | {"X-RateLimit-Reset": int(time.time()) + 60}
     vendor.interfere = lambda request: Reply(vendor.reply(request).body, headers=headers)
     assert "keep away" in failure(project)

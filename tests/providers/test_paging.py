@@ -6,11 +6,11 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resources.errors import ProviderError
-from resources.intervals import Span
-from resources.providers.paging import TradeEndpoint, bar_pages, trade_pages
-from resources.records import TIME
-from resources.times import HOUR, MILLISECOND, MINUTE
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span
+from resources.core.times import HOUR, MILLISECOND, MINUTE
+from resources.providers.http.paging import TradeEndpoint, bar_pages, trade_pages
+from resources.records.tables import TIME
 
 
 @settings(max_examples=60)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from marketdata_assets.ingest import loader
-from resources.intervals import Span
-from resources.times import to_ns
+from resources.core.intervals import Span
+from resources.core.times import to_ns
 from tests.project import ns
 from tests.providers.fake_binance import HOUR, bars
 from tests.providers.fake_vendors import ALPACA_KEYS, stock_bar

@@ -28,4 +28,4 @@ def background():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few rows cross the edges that millions would."""
-    monkeypatch.setattr("replay.copy_out.BLOCK_BYTES", 150)
+    monkeypatch.setattr("resources.postgres.copy_out.BLOCK_BYTES", 150)

@@ -4,11 +4,11 @@ import time
 from contextlib import contextmanager
 
 from marketdata_assets.api import connect
+from resources.core.intervals import Span
 from resources.coverage.entries import Entry, Event
-from resources.intervals import Span
-from resources.postgres.ledger import append, forget_symbols, now_ns
 from resources.postgres.locks import lock_feed
 from resources.postgres.partitions import identifier, month_partitions
+from resources.store.ledger import append, forget_symbols, now_ns
 from tests.project import ns
 
 DAY = {"start": "2024-01-02", "end": "2024-01-03"}

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from marketdata_assets import api
 from marketdata_assets.cli import app
-from replay.op import build_replay_definitions
+from replay.defs import build_replay_definitions
 from tests.project import Project
 from tests.replay.market import DAY, trade
 
@@ -105,7 +105,7 @@ def test_a_plan_from_the_command_line_to_another_machine(mixed, tmp_path_factory
         ("trades", "10:01:30Z", "101.5"),
         ("bars", "10:02:00Z", "102"),
     ]
-    assert " replay.output" in done.stderr
+    assert " replay.history.output" in done.stderr
     assert not re.search(r" (dagster|psycopg)", done.stderr)
     assert list(elsewhere.folder.iterdir()) == [copy]
 

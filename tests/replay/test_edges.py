@@ -5,7 +5,7 @@ import pytest
 
 from marketdata_assets.api import IncompletePlanError, connect
 from marketdata_assets.operations.removal import drop_feed
-from resources.errors import UsageError
+from resources.core.errors import UsageError
 from tests.builders import candles_csv, feed, times
 
 DAY = {"start": "2024-01-09", "end": "2024-01-09"}

@@ -22,8 +22,8 @@ from marketdata_assets.api import (
     UsageError,
     open_plan,
 )
-from replay.manifest import dump_manifest
-from replay.shelf import Shelf
+from replay.plans.manifest import dump_manifest
+from replay.plans.plan_store import PlanStore
 from tests.replay.market import trade
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -31,7 +31,7 @@ BOTH = ["events.parquet", "manifest.json"]
 
 
 def listed(market):
-    return Shelf(market.project.settings).ids()
+    return PlanStore(market.project.settings).ids()
 
 
 def overwrite(file, data):

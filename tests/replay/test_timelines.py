@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from marketdata_assets.api import HistoryRemovedError, UsageError
+from resources.core.times import format_time
 from resources.coverage.entries import Event
-from resources.times import format_time
 from tests.project import ns
 from tests.replay.market import DAY, bar, quote, trade
 

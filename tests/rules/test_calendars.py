@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resources.calendars import load_calendar
-from resources.grid import Anchor, bar_grid
-from resources.times import HOUR, MINUTE, format_time
+from resources.calendars.calendar import load_calendar
+from resources.calendars.grid import Anchor, bar_grid
+from resources.core.times import HOUR, MINUTE, format_time
 from tests.project import ns
 
 

@@ -4,8 +4,8 @@ from datetime import date
 import pytest
 
 from marketdata_assets.freshness.decision import Bucket, Days, Observation, as_json, as_line, decide
+from resources.core.intervals import Span
 from resources.coverage.gaps import Gap, Reason, State, wait_after
-from resources.intervals import Span
 from resources.settings.model import BackfillSettings
 
 JANUARY = Days(date(2024, 1, 1), date(2024, 1, 31))

@@ -1,9 +1,16 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resources.intervals import Span, batched, clip, intersect, subtract, union
+from resources.core.intervals import (
+    Span,
+    batched,
+    clip,
+    intersect,
+    subtract,
+    union,
+)
 
-pairs = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 60)), max_size=8)
+pairs = st.lists(st.builds(Span, st.integers(0, 60), st.integers(0, 60)), max_size=8)
 
 
 def points(spans):
@@ -37,6 +44,6 @@ def test_batches_cover_everything_once_and_start_and_end_on_something_wanted(wan
 
 
 def test_only_the_nearest_spans_are_joined_when_there_are_too_many():
-    spans = union([(0, 1), (2, 3), (50, 51)])
+    spans = union([Span(0, 1), Span(2, 3), Span(50, 51)])
     assert batched(spans, 100, 3) == [(0, 1), (2, 3), (50, 51)]
     assert batched(spans, 100, 2) == [(0, 3), (50, 51)]

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from resources.errors import SettingsError
-from resources.settings.load import parse_settings
+from resources.core.errors import SettingsError
+from resources.project.settings_file import parse_settings
 from tests.builders import feed
 from tests.project import Project
 

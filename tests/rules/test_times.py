@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resources.errors import UsageError
-from resources.times import format_time, parse_duration, parse_moment
+from resources.core.errors import UsageError
+from resources.core.times import format_time, parse_duration, parse_moment
 
 
 @given(st.integers(-(10**18), 4 * 10**18))

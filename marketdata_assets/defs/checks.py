@@ -1,0 +1,172 @@
+"""What the three checks on every ODS asset show, and remembering what they last showed."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+import dagster as dg
+import numpy as np
+
+from marketdata_assets.freshness import heatmap
+from marketdata_assets.freshness.by_day import DayReport, day_decisions, day_reports, signature
+from marketdata_assets.freshness.decision import Decision, Status, as_line, gap_fields
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.reading import read_quiet
+from resources.core.intervals import DayRange, DayRanges, union
+from resources.core.times import MINUTE, day_number, format_duration, format_time
+from resources.coverage.gaps import Gap, feed_span
+from resources.dagster.internals import daily_check, daily_results
+from resources.dagster.metadata import table
+from resources.dagster.partitions import each_day, ods_key
+from resources.postgres.locks import Connection
+from resources.store import findings, scheduler_state
+
+COMPLETENESS, FRESHNESS, QUALITY = "completeness", "freshness", "quality"
+_GAPS_SHOWN = 100
+
+
+def check_key(feed: str, name: str) -> dg.AssetCheckKey:
+    return dg.AssetCheckKey(ods_key(feed), name)
+
+
+def check_specs(feed: str, days: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    key = ods_key(feed)
+    return [
+        daily_check(
+            COMPLETENESS, key, days, "For each day: is all that the calendar expects there, and if not, why?"
+        ),
+        dg.AssetCheckSpec(
+            FRESHNESS, asset=key, description="The whole feed's verdict, recorded whenever it changes."
+        ),
+        dg.AssetCheckSpec(
+            QUALITY, asset=key, description="Odd values, repeats and conflicts. The rows are kept."
+        ),
+    ]
+
+
+def _verdict(decision: Decision, error: str | None, gaps: list[Gap]) -> dict[str, Any]:
+    shown: dict[str, Any] = {
+        "status": decision.status.value,
+        "reason": decision.reason,
+        "retry": decision.retry,
+    }
+    if decision.backfill:
+        shown |= {"backfill_from": f"{decision.backfill.first}", "backfill_to": f"{decision.backfill.last}"}
+    if error:
+        shown["error"] = error
+    if gaps:
+        shown["gaps"] = table([gap_fields(gap) | {"note": gap.note} for gap in gaps[:_GAPS_SHOWN]])
+    return shown
+
+
+def completeness(
+    instance: dg.DagsterInstance, connection: Connection, state: FeedState, first: date, last: date
+) -> Iterator[dg.AssetCheckEvaluation]:
+    name = state.feed.name
+    quiet = read_quiet(connection, state, state.calendar.span_of(first, last))
+    days = list(
+        day_reports(state, first, last, quiet, findings.days_with_repeats(connection, name, first, last))
+    )
+    results = {report.day.isoformat(): _day_result(report, bars=bool(state.feed.step)) for report in days}
+    yield from daily_results(instance, check_key(name, COMPLETENESS), results)
+    failing = {
+        f"{day_number(r.day)}": signature(r.decision) for r in days if r.decision.status is not Status.FRESH
+    }
+    scheduler_state.remember(
+        connection, name, COMPLETENESS, failing, [f"{day_number(day)}" for day in each_day(first, last)]
+    )
+
+
+def _day_result(report: DayReport, *, bars: bool) -> dg.AssetCheckResult:
+    passed = report.decision.status is Status.FRESH
+    metadata = {"expected": report.expected, "present": report.present}
+    metadata |= _verdict(report.decision, report.error, list(report.gaps))
+    metadata |= {f"proven_by_{proof}": count for proof, count in report.proofs.items()}
+    counts = f"{report.present:,} of {report.expected:,} {'bars' if bars else 'symbols whole'}"
+    verdict = "fresh" if passed else f"{report.decision.status}, {report.decision.reason}"
+    description = f"{verdict}: {counts}" if report.expected or not passed else "Nothing is expected"
+    return dg.AssetCheckResult(passed=passed, metadata=metadata, description=description)
+
+
+def failing_days_on_record(connection: Connection, feed: str) -> dict[int, str]:
+    return {int(day): said for day, said in scheduler_state.recall(connection, feed, COMPLETENESS).items()}
+
+
+def outdated_days(connection: Connection, state: FeedState, days: DayRange) -> DayRanges:
+    """Those whose recorded result no longer holds, as after `gaps accept`."""
+    said = failing_days_on_record(connection, state.feed.name)
+    now = {day: signature(decision) for day, (decision, _) in day_decisions(state, days).items()}
+    changed = [
+        day for day in sorted({*said, *now}) if said.get(day) != now.get(day) and days.start <= day < days.end
+    ]
+    return union(map(state.calendar.day_range, state.calendar.day_spans(np.array(changed, np.int64))))
+
+
+def _problems(state: FeedState) -> str:
+    """The same while a gap only grows or is only asked for again."""
+    gaps = [(gap.symbol, gap.span.start, gap.reason.value, gap.state.value) for gap in state.owed]
+    return hashlib.sha256(repr((as_line(state.decision), state.problems, gaps)).encode()).hexdigest()
+
+
+def freshness_changed(connection: Connection, state: FeedState) -> bool:
+    return scheduler_state.recall(connection, state.feed.name, FRESHNESS).get("problems") != _problems(state)
+
+
+def note_freshness(connection: Connection, state: FeedState) -> None:
+    scheduler_state.remember(connection, state.feed.name, FRESHNESS, {"problems": _problems(state)})
+
+
+def heatmap_metadata(state: FeedState) -> dict[str, dg.MetadataValue]:
+    markdown = heatmap.as_markdown(state)
+    return {"coverage": dg.MetadataValue.md(markdown)} if markdown else {}
+
+
+def freshness(state: FeedState) -> dg.AssetCheckResult:
+    seen, decision = state.observation, state.decision
+    newest_first = sorted(state.owed, key=lambda gap: -gap.span.end)
+    metadata = _verdict(decision, seen.error, newest_first) | {
+        "line": as_line(decision),
+        "latest": "none" if seen.latest is None else format_time(seen.latest),
+        "behind": format_duration(state.behind),
+        "minutes_behind": state.behind // MINUTE,
+        "open_or_exhausted_gaps": len(state.owed),
+    }
+    metadata |= {f"days_proven_by_{proof}": count for proof, count in seen.proof_days.items() if count}
+    return dg.AssetCheckResult(
+        check_name=FRESHNESS,
+        passed=decision.status is Status.FRESH,
+        description=as_line(decision),
+        metadata=metadata | heatmap_metadata(state),
+    )
+
+
+def quality(connection: Connection, state: FeedState) -> dg.AssetCheckResult:
+    span = feed_span(state.feed, state.calendar)
+    largest = findings.largest_findings(connection, state.feed.name, state.symbols, span, most=10)
+    silences = [found for found in largest if found.finding == findings.SILENCE]
+    metadata: dict[str, Any] = {"findings": sum(state.findings.values()), **state.findings}
+    if examples := [found for found in largest if found.finding != findings.SILENCE]:
+        metadata["examples"] = table(
+            [
+                {
+                    "finding": f.finding,
+                    "symbol": f.symbol,
+                    "day": f"{f.trading_day}",
+                    "count": f.count,
+                    "example": f.example,
+                }
+                for f in examples
+            ]
+        )
+    if silences:
+        metadata["longest_silence_seconds"] = silences[0].count
+        metadata["longest_silence"] = f"{silences[0].symbol}: {silences[0].example}"
+    lost = state.findings.keys() & {findings.CONFLICT, findings.WITHDRAWN}
+    return dg.AssetCheckResult(
+        check_name=QUALITY,
+        passed=not state.findings,
+        severity=dg.AssetCheckSeverity.ERROR if lost else dg.AssetCheckSeverity.WARN,
+        description=", ".join(f"{count:,} {name}" for name, count in state.findings.items()) or "Nothing odd",
+        metadata=metadata,
+    )

@@ -1,0 +1,155 @@
+"""All that is known of one feed at one moment, and what follows from it. Pure: `report` reads one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from marketdata_assets.freshness.decision import Bucket, Days, Decision, Observation, decide
+from resources.calendars.calendar import Calendar, Hours, Ints
+from resources.calendars.grid import Anchor
+from resources.core.intervals import DayRange, DayRanges, Span, clip, union
+from resources.core.times import DAY, day_from_number, day_number
+from resources.coverage.gaps import (
+    Gap,
+    Reason,
+    due_until,
+    expected_window,
+    feed_symbols,
+    find_gaps,
+    join_gaps,
+)
+from resources.coverage.proof import proof_counts
+from resources.coverage.state import Coverage
+from resources.settings.model import BackfillSettings, Feed
+
+
+@dataclass(frozen=True, eq=False)
+class FeedState:
+    feed: Feed
+    calendar: Calendar
+    coverage: Mapping[str, Coverage]
+    now: int
+    policy: BackfillSettings = field(default_factory=BackfillSettings)
+    findings: Mapping[str, int] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()  # that belong to no one day, such as a file that cannot be read
+    surveyed: bool = False
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        return feed_symbols(self.feed, self.coverage)
+
+    @property
+    def hours(self) -> Hours:
+        return self.calendar.expected_hours(self.feed)
+
+    @cached_property
+    def anchor(self) -> Anchor:
+        anchors = [covered.anchor for covered in self.coverage.values()]
+        return max(Anchor, key=anchors.count)
+
+    @cached_property
+    def window(self) -> Span:
+        """The time in which every record should be there by now."""
+        window = expected_window(self.feed, self.calendar, self.now)
+        return window.within(Span(window.start, due_until(self.feed, self.calendar, window.end, self.anchor)))
+
+    @cached_property
+    def pieces(self) -> list[Gap]:
+        """The gaps, cut wherever their history of attempts differs."""
+        window = expected_window(self.feed, self.calendar, self.now)
+        return find_gaps(self.feed, self.calendar, self.coverage, window, self.policy)
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        return join_gaps(self.pieces, self.hours)
+
+    @cached_property
+    def owed(self) -> list[Gap]:
+        return [gap for gap in self.gaps if gap.owed]
+
+    @cached_property
+    def missing_days(self) -> DayRanges:
+        """The numbers of the days on which a symbol has no data, closed days between them included."""
+        found = []
+        for gap in self.owed:
+            if gap.reason is not Reason.PROVIDER_DELAY:
+                first, last = self.calendar.days_of(gap.span)
+                covered = self.coverage.get(gap.symbol, Coverage())
+                has_first, has_last = (
+                    any(map(self.hours.trim, clip(covered.held, self.calendar.span_of(day))))
+                    for day in (first, last)
+                )
+                found.append(DayRange(day_number(first) + has_first, day_number(last) + 1 - has_last))
+        return union(found)
+
+    def sessions_in(self, days: DayRanges) -> Ints:
+        sessions = self.calendar.session_days
+        return np.concatenate(
+            [sessions[:0], *(sessions[slice(*sessions.searchsorted(span))] for span in days)]
+        )
+
+    @cached_property
+    def calendar_problem(self) -> str | None:
+        calendar, window = self.calendar, expected_window(self.feed, self.calendar, self.now)
+        if not window.empty and window.start < calendar.known.start:
+            return (
+                f"The {calendar.name} calendar begins on {calendar.known_from}. Move the feed's start there."
+            )
+        if not window.empty and window.end > calendar.known.end:
+            return (
+                f"The {calendar.name} calendar ends on {calendar.known_until}, "
+                "so later days cannot be checked. Upgrade exchange_calendars, or set the feed's end."
+            )
+        return None
+
+    @property
+    def calendar_notice(self) -> str | None:
+        """Of a problem that is still to come."""
+        calendar, end = self.calendar, self.feed.end
+        if self.calendar_problem or (end or calendar.day_of(self.now + 28 * DAY)) <= calendar.known_until:
+            return None
+        return (
+            f"The {calendar.name} calendar ends on {calendar.known_until}, and later days will be an error. "
+            "Upgrade exchange_calendars before then."
+        )
+
+    @cached_property
+    def observation(self) -> Observation:
+        failures = [f"{gap.symbol}: {gap.note}" for gap in self.owed if gap.reason is Reason.FETCH_FAILED]
+        errors = [*(failures[:1] or self.problems[:1]), *filter(None, [self.calendar_problem])]
+        late = union(
+            self.calendar.day_range(gap.span) for gap in self.owed if gap.reason is Reason.PROVIDER_DELAY
+        )
+        ends = [
+            covered.records.end - 1
+            for s in self.symbols
+            if (covered := self.coverage.get(s)) and covered.records
+        ]
+        return Observation(
+            schedule=self.feed.name,
+            provider=self.feed.provider,
+            selector=self.symbols,
+            timeframe=self.feed.timeframe,
+            expected_from=None if self.window.empty else self.window.start,
+            expected_to=None if self.window.empty else self.window.end,
+            latest=max(ends, default=None),
+            missing_dates=tuple(map(day_from_number, self.sessions_in(self.missing_days).tolist())),
+            gap_buckets=tuple(Bucket(gap, Days(*self.calendar.days_of(gap.span))) for gap in self.owed),
+            duplicate_count=self.findings.get("repeated", 0),
+            provider_delay_days=len(self.sessions_in(late)),
+            error=" ".join(errors) or None,
+            proof_days=proof_counts(self.feed, self.calendar, self.coverage, self.window),
+        )
+
+    @cached_property
+    def decision(self) -> Decision:
+        window = expected_window(self.feed, self.calendar, self.now)
+        return decide(self.observation, Days(*self.calendar.days_of(window)))
+
+    @property
+    def behind(self) -> int:
+        """The longest time that a symbol lacks at the end of the window."""
+        tails = [gap.span for gap in self.owed if not self.hours.trim(Span(gap.span.end, self.window.end))]
+        return max((span.end - span.start for span in tails), default=0)

@@ -1,0 +1,40 @@
+"""Reading a feed's state from the ledger. Nothing here looks at the records themselves."""
+
+from marketdata_assets.freshness.feed_state import FeedState
+from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import Span
+from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps
+from resources.postgres.locks import Connection
+from resources.settings.model import Feed, Settings
+from resources.store.feeds import meaning_problem
+from resources.store.file_index import read_survey
+from resources.store.findings import finding_totals
+from resources.store.ledger import now_ns, read_coverage, read_present
+
+
+def read_feed_state(
+    connection: Connection, settings: Settings, feed: Feed, now: int | None = None
+) -> FeedState:
+    calendar, coverage = feed_calendar(feed), read_coverage(connection, feed.name)
+    findings = finding_totals(connection, feed.name, feed_symbols(feed, coverage), feed_span(feed, calendar))
+    survey = read_survey(connection, feed.name) if feed.provider == "files" else None
+    problems = (*filter(None, [meaning_problem(connection, feed)]), *(survey.problems if survey else ()))
+    return FeedState(
+        feed, calendar, coverage, now or now_ns(), settings.backfill, findings, problems, bool(survey)
+    )
+
+
+def read_quiet(connection: Connection, state: FeedState, span: Span) -> list[Gap]:
+    """The `no_trades` gaps, which can be so many that they are read only when wanted."""
+    feed, span = state.feed, span.within(state.window)
+    if span.empty or (feed.step and not feed.sparse):
+        return []
+    return [
+        gap
+        for symbol in state.symbols
+        if (covered := state.coverage.get(symbol))
+        for gap in join_gaps(
+            quiet_gaps(symbol, covered, read_present(connection, feed.name, symbol, span), state.hours, span),
+            state.hours,
+        )
+    ]

@@ -1,0 +1,118 @@
+"""One pass over a load's records, which gathers all that the ledger and the checks need to know of them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.buffer import Origin
+from marketdata_assets.ingest.oddities import odd_values
+from resources.calendars.calendar import Ints
+from resources.core.intervals import Span, union
+from resources.core.times import SECOND
+from resources.coverage.entries import IdRun
+from resources.coverage.state import merge_id_runs
+from resources.kinds import Kind
+from resources.records.trading_days import integers
+from resources.settings.model import Feed
+from resources.store.findings import Finding
+
+_ID = {Kind.TRADES: "trade_id", Kind.QUOTES: "quote_id"}
+
+
+@dataclass(frozen=True)
+class LoadSummary:
+    days: Ints  # that have records, in order; the next three run alongside
+    counts: Ints
+    firsts: Ints
+    lasts: Ints
+    moments: Ints  # each bar's time, or each second that has a tick; once each, in order
+    id_runs: tuple[IdRun, ...]
+    findings: tuple[Finding, ...]
+    sources: tuple[str, ...]
+    sources_overlap: bool
+    may_repeat: bool
+
+    @property
+    def records(self) -> Span | None:
+        return Span(int(self.firsts[0]), int(self.lasts[-1]) + 1) if len(self.days) else None
+
+
+def real_rows(rows: pa.Table) -> pa.Table:
+    """Without those that only hold a place in a run of ids."""
+    if "void" not in rows.column_names or rows["void"].null_count == len(rows):
+        return rows
+    return rows.filter(~rows["void"].fill_null(False).to_numpy())
+
+
+def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSummary:
+    by_day, moments = [np.empty((4, 0), np.int64)], [np.empty(0, np.int64)]
+    runs: list[IdRun] = []
+    findings: list[Finding] = []
+    extents: dict[str, Span] = {}
+    highest_id, may_repeat = -1, feed.kind is Kind.CANDLES
+    for origin, rows in parts:
+        if feed.kind in _ID and (origin.dense_ids or not may_repeat):
+            ids = _numeric(rows[_ID[feed.kind]])
+            may_repeat = may_repeat or ids is None or bool((np.diff(ids, prepend=highest_id) <= 0).any())
+            if ids is not None:
+                highest_id = int(ids[-1])
+                runs.extend(_id_runs(ids, integers(rows["time_ns"])) if origin.dense_ids else ())
+        if not len(rows := real_rows(rows)):
+            continue
+        times, days = integers(rows["time_ns"]), integers(rows["trading_day"])
+        by_day.append(_per_day(days, np.ones_like(days), times, times))
+        moments.append(_distinct(times if feed.step else times - times % SECOND))
+        findings.extend(odd_values(feed.kind, rows))
+        seen = extents.get(origin.name, Span(int(times[0]), int(times[0])))
+        extents[origin.name] = Span(min(seen.start, int(times.min())), max(seen.end, int(times.max()) + 1))
+    merged = np.concatenate(by_day, axis=1)
+    days, counts, firsts, lasts = _per_day(*merged[:, np.argsort(merged[0])])
+    together = sum(span.end - span.start for span in union(extents.values()))
+    return LoadSummary(
+        days=days,
+        counts=counts,
+        firsts=firsts,
+        lasts=lasts,
+        moments=_distinct(np.concatenate(moments)),
+        id_runs=merge_id_runs(runs),
+        findings=tuple(findings),
+        sources=tuple(extents),
+        sources_overlap=together < sum(span.end - span.start for span in extents.values()),
+        may_repeat=may_repeat,
+    )
+
+
+def _distinct(values: Ints) -> Ints:
+    """As `np.unique`, and quick on values that are nearly in order already."""
+    ordered = np.sort(values, kind="stable")
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+
+
+def _per_day(days: Ints, counts: Ints, firsts: Ints, lasts: Ints) -> Ints:
+    starts = np.flatnonzero(np.diff(days, prepend=days[:1] - 1))
+    return np.stack(
+        [
+            days[starts],
+            np.add.reduceat(counts, starts),
+            np.minimum.reduceat(firsts, starts),
+            np.maximum.reduceat(lasts, starts),
+        ]
+    )
+
+
+def _numeric(ids: pa.ChunkedArray) -> Ints | None:
+    try:
+        return None if ids.null_count else integers(ids)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _id_runs(ids: Ints, times: Ints) -> Iterable[IdRun]:
+    order = np.argsort(ids, kind="stable")
+    jumps = np.flatnonzero(np.diff(ids[order]) > 1)
+    firsts, lasts = order[np.append(0, jumps + 1)], order[np.append(jumps, -1)]
+    return map(
+        IdRun, ids[firsts].tolist(), ids[lasts].tolist(), times[firsts].tolist(), times[lasts].tolist()
+    )

@@ -1,0 +1,1 @@
+"""Setting a project up: `init`, `add`, `inspect` and `validate`."""

@@ -1,0 +1,87 @@
+"""The shortest `path` that matches exactly some files, and gives each its symbol."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from marketdata_assets.onboarding.add.survey import Surveyed
+from resources.providers.files.patterns import matching_files
+
+_SYMBOL = "{symbol}"
+# Dates and serial numbers, but not a timeframe such as 1m or M15.
+_SERIAL = re.compile(r"(?<![\dMHD])\d+(?:[-_.]\d+)*(?![\dsmhd]|[-_.]\d)")
+
+
+def path_and_symbols(
+    files: Sequence[Surveyed], empty: set[Path], folder: Path
+) -> tuple[list[str], list[str]] | None:
+    """The patterns, and the symbols that must be listed beside them. None where no patterns can do it.
+
+    They may match `empty` files too, whose symbols then show as missing.
+    """
+    symbols = sorted({symbol for file in files if not file.has_symbols for symbol in file.spans})
+    if symbols and any(file.has_symbols for file in files):
+        symbols = sorted({symbol for file in files for symbol in file.spans})
+    capture = len(symbols) > 1
+    if capture and not all(file.named or file.has_symbols for file in files):
+        return None
+    wanted = {file.path: file.named.symbol if capture and file.named else None for file in files}
+    for patterns in _candidates([_pattern(file, folder, capture) for file in files]):
+        for listed in ([], symbols) if capture else (symbols,):
+            found = matched(patterns, folder, listed)
+            if {path: symbol for path, symbol in found.items() if path not in empty} == wanted:
+                return patterns, listed
+    return None
+
+
+def matched(patterns: Iterable[str], folder: Path, symbols: Sequence[str] = ()) -> dict[Path, str | None]:
+    found = (pair for pattern in patterns for pair in matching_files(pattern, folder, symbols))
+    return {Path(os.path.abspath(path)): symbol for path, symbol in found}
+
+
+def _pattern(file: Surveyed, folder: Path, capture: bool) -> str:
+    """Relative to the settings where the file is below them, so that the folder can be moved."""
+    below = file.path.is_relative_to(folder)
+    skip = len(folder.as_posix().rstrip("/")) + 1 if below else 0
+    if capture and file.named and len(file.named.before) >= skip:
+        return _literal(file.named.before[skip:]) + _SYMBOL + _literal(file.named.after)
+    return _literal(file.path.as_posix()[skip:])
+
+
+def _literal(text: str) -> str:
+    return glob.escape(text).replace(_SYMBOL, "[{]symbol}")
+
+
+def _candidates(exact: Sequence[str]) -> Iterator[list[str]]:
+    """From the most general to the files one by one."""
+    distinct = sorted(set(exact))
+    if len(distinct) > 1 and not any(_SYMBOL in pattern for pattern in distinct):
+        folders, endings = ({part(p) for p in distinct} for part in (posixpath.dirname, _ending))
+        if len(folders) == len(endings) == 1 and len({_SERIAL.sub("*", p) for p in distinct}) > 1:
+            yield [posixpath.join(folders.pop(), f"*{endings.pop()}")]
+    alike: dict[str, list[str]] = {}
+    for pattern in distinct:
+        alike.setdefault(_SERIAL.sub("*", pattern), []).append(pattern)
+    yield [_with_wildcards(patterns) for patterns in alike.values()]
+    yield distinct
+
+
+def _ending(pattern: str) -> str:
+    return os.path.splitext(pattern)[1]
+
+
+def _with_wildcards(patterns: Sequence[str]) -> str:
+    """The patterns as one, with a star for each number that differs among them."""
+    numbers = iter(zip(*(_SERIAL.findall(pattern) for pattern in patterns), strict=True))
+    return _SERIAL.sub(lambda found: "*" if len(set(next(numbers))) > 1 else found[0], patterns[0])
+
+
+def skeleton(file: Surveyed) -> str:
+    """The path less its symbol, numbers and extensions: the same for the parts of one history."""
+    text = f"{file.named.before}*{file.named.after}" if file.named else file.path.as_posix()
+    for symbol in file.spans if len(file.spans) == 1 else ():
+        text = text.replace(symbol, "*") if len(symbol) > 2 else text
+    return re.sub(r"(\.\w+)+$", "", _SERIAL.sub("", text))

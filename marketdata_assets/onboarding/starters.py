@@ -1,0 +1,33 @@
+"""The settings files that `init` and `up --demo` write."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from marketdata_assets.operations.instance import TEMPLATES
+from resources.core.errors import UsageError
+
+
+def write_starter(file: Path) -> None:
+    _write(file, "starter.toml", days=30)
+
+
+def demo_file(usual: Path) -> Path:
+    """The usual settings file, so that every command finds the demo, unless the user has one of their own."""
+    heading = (TEMPLATES / "demo.toml").read_bytes().splitlines()[0]
+    if usual.exists() and not usual.read_bytes().startswith(heading):
+        usual = usual.parent / "marketdata-demo" / usual.name
+    if not usual.exists():
+        _write(usual, "demo.toml", days=7)
+    return usual
+
+
+def _write(file: Path, template: str, days: int) -> None:
+    start = datetime.now(UTC).date() - timedelta(days=days)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as settings:
+            settings.write((TEMPLATES / template).read_text("utf-8").replace("$start", start.isoformat()))
+    except FileExistsError:
+        raise UsageError(f"{file} exists already. Edit it, or run this in another folder.") from None
+    except OSError as error:
+        raise UsageError(f"{file} cannot be written: {error.strerror}.") from None

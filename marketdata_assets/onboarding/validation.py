@@ -1,0 +1,60 @@
+"""Checking sound settings against the world: the files that they name, and what is stored already."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.onboarding.sizing import size_warning
+from resources.calendars.calendar import feed_calendar
+from resources.core.errors import SettingsError
+from resources.postgres.database import Database
+from resources.providers.files.provider import list_files
+from resources.settings.model import Feed, Settings
+from resources.store.feeds import meaning_problem
+from resources.store.ledger import now_ns
+
+
+def refuse_changes_of_meaning(settings: Settings, database: Database, feeds: Iterable[Feed]) -> None:
+    if database.is_set_up():
+        with database.connect() as connection:
+            if problems := [problem for feed in feeds if (problem := meaning_problem(connection, feed))]:
+                raise SettingsError(settings.file, problems)
+
+
+def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[str, Any], list[str]]]:
+    """Each feed's facts, and warnings. No database is set up, and no provider is contacted."""
+    with ExitStack() as stack:
+        connection = stack.enter_context(database.connect()) if database.is_set_up() else None
+        states = [
+            read_feed_state(connection, settings, feed)
+            if connection
+            else FeedState(feed, feed_calendar(feed), {}, now_ns())
+            for feed in settings.feeds.values()
+        ]
+    return [(_facts(state), list(_warnings(settings, database, state))) for state in states]
+
+
+def _facts(state: FeedState) -> dict[str, Any]:
+    feed = state.feed
+    last = feed.end or max(state.calendar.day_of(state.now), feed.start)
+    return {
+        "feed": feed.name,
+        "asset": f"ods/{feed.name}",
+        **feed.model_dump(
+            mode="json", include={"kind", "provider", "venue", "symbols", "timeframe", "calendar"}
+        ),
+        "partitions": (last - feed.start).days + 1,
+        "first_partition": feed.start.isoformat(),
+        "last_partition": last.isoformat(),
+    }
+
+
+def _warnings(settings: Settings, database: Database, state: FeedState) -> Iterator[str]:
+    feed = state.feed
+    if feed.provider == "files" and not list_files(feed, settings.folder):
+        yield f"{feed.name}: path = {feed.path!r} matches no file under {settings.folder}."
+    if calendar := state.calendar_problem or state.calendar_notice:
+        yield f"{feed.name}: {calendar}"
+    yield from filter(None, [size_warning(settings, database, state)])

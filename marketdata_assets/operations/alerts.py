@@ -1,0 +1,128 @@
+"""A Slack-compatible webhook, told once when a problem appears and once when it clears."""
+
+import html
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.scheduling.work import RetryMode, is_wanted
+from resources.core.intervals import Span, Spans, clip, union
+from resources.core.times import HOUR, MINUTE, format_time
+from resources.coverage.gaps import Reason, State
+from resources.postgres.locks import Connection, lock
+from resources.store import scheduler_state
+
+WEBHOOK_VARIABLE = "MARKETDATA_WEBHOOK_URL"
+LASTING_DELAY = HOUR  # beyond the feed's own delay
+_LINES = 10
+_WAITING = "waiting"
+
+
+def problems(state: FeedState, told: Mapping[str, str]) -> dict[str, str]:
+    """By a key that stays the same for as long as each lasts."""
+    found, told_holes = _errors(state, told), _holes_in(told)
+    known, holes = _by_symbol(told_holes.values()), []
+    for gap in state.owed:
+        start, end = map(format_time, gap.span)
+        if (
+            gap.reason is Reason.PROVIDER_DELAY
+            and state.now - state.feed.delay - gap.span.start > LASTING_DELAY
+        ):
+            found.setdefault("delay", f"provider delay: nothing for {gap.symbol} since {start}")
+            continue
+        holes.append((gap.symbol, gap.span))
+        if gap.state is State.EXHAUSTED and clip(known.get(gap.symbol, ()), gap.span) != (gap.span,):
+            key = f"gap {gap.span.start} {gap.span.end} {gap.symbol}"
+            found[key] = f"exhausted gap: {gap.symbol} from {start} to {end}"
+    # A hole that is being asked for again, or is partly filled, has not cleared.
+    lacking = _by_symbol(holes)
+    return found | {
+        key: told[key] for key, (symbol, span) in told_holes.items() if clip(lacking.get(symbol, ()), span)
+    }
+
+
+def _holes_in(told: Mapping[str, str]) -> dict[str, tuple[str, Span]]:
+    parts = {key: key.split(" ", 3) for key in told if key.startswith("gap ")}
+    return {key: (symbol, Span(int(start), int(end))) for key, (_, start, end, symbol) in parts.items()}
+
+
+def _by_symbol(pieces: Iterable[tuple[str, Span]]) -> dict[str, Spans]:
+    spans: dict[str, list[Span]] = defaultdict(list)
+    for symbol, span in pieces:
+        spans[symbol].append(span)
+    return {symbol: union(each) for symbol, each in spans.items()}
+
+
+def _errors(state: FeedState, told: Mapping[str, str]) -> dict[str, str]:
+    """One for each kind of cause, so that an old error hides no new one, and an outage is told once.
+
+    A failure that was told lasts while its symbol fails at all, or any symbol fails in that way.
+    """
+    texts = [*state.problems, *filter(None, [state.calendar_problem])]
+    found = {_kind_of(text): f"error: {text}" for text in texts}
+    failures = [gap for gap in state.owed if gap.reason is Reason.FETCH_FAILED and gap.note not in texts]
+    told_of = {
+        text.partition(": ")[2].partition(": ")[0]: key
+        for key, text in told.items()
+        if key.startswith("error ")
+    }
+    for gap in failures:
+        key = told_of.get(gap.symbol) or _kind_of(gap.note.replace(gap.symbol, ""))
+        found.setdefault(key, told.get(key, f"error: {gap.symbol}: {gap.note}"))
+    return found
+
+
+def _kind_of(cause: str) -> str:
+    """Numbers are mostly times and places, but a status from 400 to 499 names the cause."""
+    return "error " + re.sub(r"( 4\d\d\b)|\d+", r"\1", cause)
+
+
+def _standstill(connection: Connection, state: FeedState) -> dict[str, str]:
+    """Runs that die early or never start leave no failure in the ledger, and the feed only falls behind."""
+    due = any(is_wanted(gap, RetryMode.DUE, state.now) for gap in state.pieces)
+    since = scheduler_state.recall(connection, state.feed.name, _WAITING).get("since")
+    if due != bool(since):
+        since = state.now if due else None
+        scheduler_state.remember(connection, state.feed.name, _WAITING, {"since": since})
+    latest = max([since or state.now, *(covered.asked_at for covered in state.coverage.values())])
+    if state.problems or state.now - latest <= LASTING_DELAY:
+        return {}
+    return {"standstill": "it is behind, and no run has asked for it in an hour. See its runs in the UI"}
+
+
+def send_alerts(connection: Connection, state: FeedState, warn: Callable[[str], None]) -> None:
+    """What could not be delivered is tried again later."""
+    if not (url := os.environ.get(WEBHOOK_VARIABLE)):
+        return
+    import httpx
+
+    name = state.feed.name
+    with connection.transaction():
+        lock(connection, "alerts")
+        told = scheduler_state.recall(connection, name, "webhook")
+        now = problems(state, told) | _standstill(connection, state)
+        new = [text for key, text in now.items() if key not in told]
+        cleared = {key: f"cleared, {text}" for key, text in told.items() if key not in now}
+        # A webhook that hangs must not slow every tick.
+        if not (new or cleared) or state.now < scheduler_state.recall(connection, "", "webhook").get(
+            "not_before", 0
+        ):
+            return
+        lines = [*new, *cleared.values()]
+        lines[_LINES:] = [f"and {len(lines) - _LINES} more"] * (len(lines) > _LINES)
+        text = html.escape("\n".join(f"{name}: {line}" for line in lines), quote=False)
+        try:
+            httpx.post(url, json={"text": text, "mrkdwn": False}, timeout=10).raise_for_status()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:  # its message would hold the secret URL
+            answer = (
+                f"status {error.response.status_code}"
+                if isinstance(error, httpx.HTTPStatusError)
+                else type(error).__name__
+            )
+            warn(f"The webhook at {WEBHOOK_VARIABLE} did not take a message ({answer}).")
+            if isinstance(error, httpx.TimeoutException):
+                scheduler_state.remember(connection, "", "webhook", {"not_before": state.now + 5 * MINUTE})
+        else:
+            scheduler_state.remember(connection, name, "webhook", now, cleared)

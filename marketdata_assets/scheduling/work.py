@@ -1,0 +1,158 @@
+"""What to ask a provider for now: the repairs of gaps, and the updates that keep a feed current. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from itertools import pairwise
+from typing import TypeAlias
+
+from marketdata_assets.freshness.feed_state import FeedState
+from resources.core.intervals import (
+    DayRanges,
+    Span,
+    Spans,
+    clip,
+    subtract,
+    union,
+)
+from resources.core.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, State, due_until, feed_span, wait_after
+from resources.coverage.state import Coverage
+from resources.settings.model import Feed
+
+Asks: TypeAlias = dict[str, Spans]  # by symbol
+
+
+class RetryMode(StrEnum):
+    """Which of the things that are lacking a run asks for."""
+
+    DUE = "due"  # those whose wait is over: a sensor's run
+    ALL = "all"  # every one, exhausted or not: the first round of a sync
+    TRANSIENT = "transient"  # those that asking again at once might bring: its later rounds
+
+
+def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
+    spans: dict[str, list[Span]] = defaultdict(list)
+    for gap in state.pieces:
+        if is_wanted(gap, retry_mode, state.now) and not (gap.symbol == UNKNOWN_SYMBOL and state.surveyed):
+            days, covered = state.calendar.whole_days(gap.span), state.coverage.get(gap.symbol)
+            if covered and covered.held and gap.span.start >= covered.held[-1].end and not state.surveyed:
+                days = days.within(Span(min(_end_of_records(state, covered), gap.span.start), FOREVER))
+            spans[gap.symbol].append(days)
+    return {symbol: _joined(state, union(days)) for symbol, days in spans.items()}
+
+
+def updates(state: FeedState, retry_mode: RetryMode, *, watched: bool) -> Asks:
+    """A watched source is asked for the days that changed; any other from the end of its coverage."""
+    asks = {}
+    for symbol in state.symbols:
+        covered = state.coverage.get(symbol, Coverage())
+        wanted = _changed(state, covered, retry_mode) if watched else _refresh(state, covered, retry_mode)
+        if spans := clip(union(wanted), feed_span(state.feed, state.calendar)):
+            asks[symbol] = spans
+    return asks
+
+
+def rest_after_changes(feed: Feed, changes: int) -> int:
+    """How long a source that keeps changing is left alone. The first few changes are taken up at once."""
+    return min(5 * SECOND * 2 ** min(changes - 3, 20), _early(feed.refresh)) if changes > 3 else 0
+
+
+def combined(*asks: Mapping[str, Spans]) -> Asks:
+    symbols = dict.fromkeys(symbol for ask in asks for symbol in ask)
+    return {symbol: union(*(ask.get(symbol, ()) for ask in asks)) for symbol in symbols}
+
+
+def days_asked(state: FeedState, asks: Mapping[str, Spans]) -> DayRanges:
+    return union(map(state.calendar.day_range, _joined(state, union(*asks.values()))))
+
+
+def is_wanted(gap: Gap, retry_mode: RetryMode, now: int) -> bool:
+    if retry_mode is RetryMode.ALL:
+        return gap.owed
+    if gap.state is not State.OPEN or gap.retry_at is None:
+        return False
+    return gap.retry_at <= now if retry_mode is RetryMode.DUE else not gap.lasting
+
+
+def _joined(state: FeedState, spans: Spans) -> Spans:
+    between = (Span(before.end, after.start) for before, after in pairwise(spans))
+    return union(spans, (span for span in between if not state.hours.trim(span)))
+
+
+def _waiting(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Spans:
+    """The time that failed too lately to be asked for again."""
+    return union(
+        attempt.span
+        for attempt in covered.attempts
+        if attempt.error
+        and retry_mode is not RetryMode.ALL
+        and (
+            attempt.lasting
+            if retry_mode is RetryMode.TRANSIENT
+            else state.now < attempt.at + wait_after(attempt.failures, state.policy, lasting=attempt.lasting)
+        )
+    )
+
+
+def _early(refresh: int) -> int:
+    """A run takes time to start, and the feed must not turn stale meanwhile."""
+    return refresh - min(refresh // 4, 2 * MINUTE)
+
+
+def _refresh_is_due(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> bool:
+    # Past the feed's end no request reaches the present, though its last day may not be due for a while.
+    last = (
+        covered.asked_at if feed_span(state.feed, state.calendar).end <= state.now else covered.refreshed_at
+    )
+    if retry_mode is RetryMode.DUE:
+        return state.now >= last + _early(state.feed.refresh)
+    return retry_mode is RetryMode.ALL
+
+
+def _changed(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Iterator[Span]:
+    until = state.now
+    if covered.refreshed_at >= covered.changed_at and not _refresh_is_due(state, covered, retry_mode):
+        until = covered.refreshed_at  # what is left beyond that was unfinished when it was read
+    waiting = union(map(state.calendar.whole_days, _waiting(state, covered, retry_mode)))
+    for span in subtract(clip(covered.changed, Span(-FOREVER, until)), union(covered.pruned, waiting)):
+        yield state.calendar.whole_days(span)
+
+
+def _refresh(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Iterator[Span]:
+    feed, calendar, now = state.feed, state.calendar, state.now
+    span, tonight = feed_span(feed, calendar), calendar.whole_days(Span(now, now + 1)).end
+    start = _end_of_coverage(state, covered)
+    recent = span.within(Span(now - feed.recheck, now))
+    # Bars are cheap enough for every sync to ask again. Ticks are not.
+    again = now >= covered.rechecked_at + feed.recheck // 4 or (retry_mode is RetryMode.ALL and feed.step)
+    rechecking = again and not recent.empty and covered.records
+    if clip(_waiting(state, covered, retry_mode), Span(min(start, recent.start), FOREVER)):
+        return
+    failed = bool(covered.attempts and covered.attempts[-1].error and covered.attempts[-1].to_present)
+    if rechecking:
+        yield Span(calendar.whole_days(recent).start, tonight)
+    if span.end > state.window.end and (failed or _refresh_is_due(state, covered, retry_mode)):
+        whole_until = max(start, covered.held[-1].end) if covered.held else start
+        finished = span.within(Span(whole_until, due_until(feed, calendar, now, covered.anchor)))
+        if state.hours.trim(finished) or finished.end > calendar.known.end:  # or else the market is closed
+            yield Span(start, tonight)
+
+
+def _end_of_coverage(state: FeedState, covered: Coverage) -> int:
+    """No further back than the trading day before the window's last: older time is a gap, to be repaired."""
+    calendar = state.calendar
+    last_day = calendar.day_of(state.window.end)
+    earlier = calendar.session_days[calendar.session_days < day_number(last_day)]
+    floor = day_from_number(earlier[-1]) if len(earlier) and last_day <= calendar.known_until else last_day
+    return max(calendar.span_of(floor).start, _end_of_records(state, covered))
+
+
+def _end_of_records(state: FeedState, covered: Coverage) -> int:
+    if covered.vouched:
+        return covered.vouched[-1].end
+    if not covered.records:
+        return -FOREVER
+    if state.feed.daily:
+        return state.calendar.whole_days(covered.records).end
+    return covered.records.end - 1 + state.feed.step  # a tick's own time, as more may have come at it

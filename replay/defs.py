@@ -1,0 +1,116 @@
+"""The `replay_plan` job, which makes a plan from the Launchpad or the command line."""
+
+import json
+from contextlib import closing
+from typing import Any
+
+import dagster as dg
+
+from replay.history.output import EVENT_FIELDS, json_lines
+from replay.plans.build import build_plan
+from replay.plans.plan import Plan
+from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, spelled
+from resources.dagster.internals import NO_CONSOLE_LOG
+from resources.dagster.metadata import table
+from resources.dagster.runs import mark_alive, reported_plainly
+from resources.postgres.database import Database
+from resources.settings.model import Settings
+
+JOB, OP, ASSET = "replay_plan", "build_replay_plan", ("replay", "plan")
+_ROWS_SHOWN = 20
+
+# Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
+_CONFIG = {
+    "feeds": dg.Field([str], description="The names of the feeds."),
+    "start": dg.Field(str, description="A date or a time, included."),
+    "end": dg.Field(str, description="A date or a time, left out."),
+    "symbols": dg.Field([str], default_value=[], description="Only these. All of them if it is empty."),
+    "timeline": dg.Field(
+        dg.Enum("Timeline", [dg.EnumValue(timeline.value) for timeline in Timeline]),
+        default_value=Timeline.FINAL.value,
+        description="final: each bar once, at its close. observed: each revision, when it became known.",
+    ),
+    "as_of": dg.Field(dg.Noneable(str), default_value=None, description="Only what was known by this time."),
+    "max_records": dg.Field(int, default_value=MAX_RECORDS, description="Fail past this many events."),
+    "allow_gaps": dg.Field(
+        bool, default_value=False, description="Go on over gaps, marking the plan incomplete."
+    ),
+}
+
+
+def build_replay_definitions(settings: Settings, database: Database) -> dg.Definitions:
+    return dg.Definitions(jobs=[_job(settings, database)])
+
+
+def run_plan_job(
+    settings: Settings, database: Database, instance: dg.DagsterInstance, query: PlanQuery
+) -> str:
+    """Run the job in this process, and give the plan's id. An error of ours is raised as it was."""
+    config = {
+        "feeds": list(query.feeds),
+        "start": spelled(query.start),
+        "end": spelled(query.end),
+        "symbols": list(query.symbols or ()),
+        "timeline": query.timeline.value,
+        "as_of": None if query.as_of is None else spelled(query.as_of),
+        "max_records": query.max_records,
+        "allow_gaps": query.allow_gaps,
+    }
+    run_config = {"ops": {OP: {"config": config}}, **NO_CONSOLE_LOG}
+    try:
+        return _job(settings, database).execute_in_process(run_config, instance).output_for_node(OP)
+    except dg.Failure as failure:
+        raise failure.__context__ or failure from None
+    except dg.DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
+
+
+def _job(settings: Settings, database: Database) -> dg.JobDefinition:
+    @dg.op(name=OP, config_schema=_CONFIG, description="Freeze a range of history into a plan. Gives its id.")
+    def build(context: dg.OpExecutionContext) -> str:
+        config = context.op_config
+        with reported_plainly(), database.connect() as connection:
+            mark_alive(connection, context.run_id)
+            query = PlanQuery.read(**config | {"symbols": config["symbols"] or None})
+            plan = build_plan(settings, database, query)
+            context.log_event(dg.AssetMaterialization(ASSET, metadata=_metadata(plan)))
+        return plan.id
+
+    @dg.job(
+        name=JOB,
+        description="Make an immutable plan of some feeds over a range, for a backtest to replay.",
+        executor_def=dg.in_process_executor,
+        resource_defs={"io_manager": dg.mem_io_manager},
+    )
+    def job() -> None:
+        build()
+
+    return job
+
+
+def _metadata(plan: Plan) -> dict[str, Any]:
+    """Tables, whose cells the UI shows as plain text."""
+    manifest = plan.manifest
+    with closing(plan.tables()) as tables:
+        first = next(tables, None)
+    lines = b"".join(json_lines(first.slice(0, _ROWS_SHOWN), EVENT_FIELDS)) if first else b""
+    feeds = (
+        {"feed": name, "kind": feed["kind"], "records": feed["records"], "symbols": len(feed["symbols"])}
+        for name, feed in manifest["feeds"].items()
+    )
+    tables = {
+        "feeds": list(feeds),
+        "preview": [json.loads(line) for line in lines.splitlines()],
+        "first_gaps": manifest["gaps"][:_ROWS_SHOWN],
+        "first_conflicts": manifest["conflicts"][:_ROWS_SHOWN],
+    }
+    return {
+        "id": plan.id,
+        "path": dg.MetadataValue.path(plan.path),
+        "records": plan.records,
+        "complete": plan.complete,
+        "gaps": len(manifest["gaps"]),
+        "revised_bars": manifest["revised_bars"],
+        "timeline": manifest["query"]["timeline"],
+        "as_of": plan.as_of,
+    } | {name: table(rows) for name, rows in tables.items() if rows}

@@ -1,0 +1,1 @@
+"""Reading stored records: streams, pages, frames and files."""

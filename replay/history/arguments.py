@@ -1,0 +1,41 @@
+"""Bounds and names as callers give them, each read into one form."""
+
+from collections.abc import Iterable
+from datetime import date, datetime
+from typing import TypeAlias
+
+from resources.core.errors import UsageError
+from resources.core.times import FOREVER, format_time, parse_moment, to_ns
+
+# A date or a time, as text or as a value. An integer is nanoseconds since 1970.
+Moment: TypeAlias = str | date | datetime | int
+Names: TypeAlias = str | Iterable[str]
+
+
+def read_moment(moment: Moment) -> date | int:
+    if isinstance(moment, int) and not isinstance(moment, bool) and abs(moment) < FOREVER:
+        return parse_moment(format_time(moment))
+    if isinstance(moment, datetime) and moment.tzinfo is None and moment == moment:  # pandas' NaT is not
+        return to_ns(moment)  # which refuses it
+    if isinstance(moment, str | date):
+        return parse_moment(moment if isinstance(moment, str) else moment.isoformat())
+    raise UsageError(
+        f"{moment!r} is neither a date nor a time. Write '2024-01-31' or '2024-01-31T14:30:00Z'."
+    )
+
+
+def read_names(names: Names) -> tuple[str, ...]:
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in given:
+        if not isinstance(name, str):
+            raise UsageError(f"{name!r} is not a name. Give it as text, with any leading zeros.")
+    return tuple(sorted(set(map(str, given))))
+
+
+def read_symbols(symbols: Names | None) -> tuple[str, ...] | None:
+    """None stands for all. An empty list, as from a filter that matched nothing, must not."""
+    if symbols is None:
+        return None
+    if not (names := read_names(symbols)):
+        raise UsageError("The list of symbols is empty. Name at least one, or leave it out for all.")
+    return names

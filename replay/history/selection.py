@@ -1,0 +1,72 @@
+"""From the names and bounds that a user gives to the feed, symbols and time that they mean."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from replay.history.arguments import Moment, Names, read_moment, read_symbols
+from resources.calendars.calendar import Calendar, feed_calendar
+from resources.core.errors import UsageError, suggestion
+from resources.core.intervals import Span
+from resources.core.times import FOREVER
+from resources.postgres.locks import Connection
+from resources.settings.model import Feed, Settings
+from resources.store.feeds import meaning_problem, stored_feeds
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of one feed's rows, by `executed_at`, `received_at` or `open_time`."""
+
+    feed: Feed
+    span: Span
+    symbols: tuple[str, ...] | None = None  # None: all that are stored
+
+
+def span_between(calendar: Calendar, start: Moment | None, end: Moment | None) -> Span:
+    span = Span(
+        -FOREVER if start is None else calendar.instant(read_moment(start)),
+        FOREVER if end is None else calendar.instant(read_moment(end)),
+    )
+    if span.empty:
+        raise UsageError(
+            f"The range from {start} to {end} is empty. Its end is left out: for one day, end on the next."
+        )
+    return span
+
+
+def find_feed(connection: Connection, settings: Settings, name: str) -> Feed:
+    """As the settings have it or, if it has left them, as it was last loaded."""
+    if name not in settings.feeds:
+        return stored_feeds(connection).get(name) or settings.feed(name)
+    if problem := meaning_problem(connection, settings.feeds[name]):
+        raise UsageError(problem)
+    return settings.feeds[name]
+
+
+def known_symbols(connection: Connection, feed: Feed) -> set[str]:
+    stored = connection.execute("SELECT symbol FROM marketdata.coverage WHERE feed = %s", [feed.name])
+    return {*feed.symbols, *(symbol for (symbol,) in stored)}
+
+
+def refuse_unknown(symbols: Iterable[str], known: set[str], feeds: Iterable[str]) -> None:
+    for symbol in symbols:
+        if symbol not in known:
+            listed = ", ".join(sorted(known)[:10]) + (", ..." if len(known) > 10 else "")
+            hint = suggestion(symbol, known, most=3) or f" Known symbols: {listed or 'none yet'}."
+            raise UsageError(f"There is no symbol {symbol!r} in {' or '.join(feeds)}.{hint}")
+
+
+def select(
+    connection: Connection,
+    settings: Settings,
+    name: str,
+    start: Moment | None,
+    end: Moment | None,
+    symbols: Names | None,
+) -> Selection:
+    feed, chosen = find_feed(connection, settings, name), read_symbols(symbols)
+    if chosen:
+        refuse_unknown(chosen, known_symbols(connection, feed), [name])
+    if start is None and end is None:  # an exchange's calendar takes a second to build
+        return Selection(feed, Span(-FOREVER, FOREVER), chosen)
+    return Selection(feed, span_between(feed_calendar(feed), start, end), chosen)

@@ -1,0 +1,1 @@
+"""Making, publishing and reading immutable plans."""

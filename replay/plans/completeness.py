@@ -1,0 +1,126 @@
+"""What a plan lacks. These are rules over the ledger's state, and never look at the present time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import cast
+
+import numpy as np
+
+from replay.errors import IncompletePlanError
+from replay.plans.manifest import GapNote, Stretch, is_lacking
+from resources.calendars.calendar import Calendar, feed_calendar
+from resources.calendars.grid import bar_grid
+from resources.core.intervals import Span, subtract
+from resources.core.times import format_time, to_datetime
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, find_gaps, join_gaps
+from resources.coverage.state import Coverage
+from resources.settings.model import BackfillSettings, Feed
+
+OUTSIDE_SPAN, OUTSIDE_CALENDAR = "outside_span", "outside_calendar"
+_GAPS_NAMED = 10
+_USUAL_ADVICE = "Fill gaps with `marketdata sync`, or record real ones with `marketdata gaps accept`."
+_ADVICE = {
+    Reason.PRUNED.value: "`marketdata sync FEED --refetch --from DAY --to DAY` loads pruned days again.",
+    OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
+    OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
+}
+
+
+def calendar_over(feed: Feed, *moments: date | int) -> Calendar:
+    """The feed's calendar, reaching over these moments wherever the feed starts and ends."""
+    days = [moment if isinstance(moment, date) else to_datetime(moment).date() for moment in moments]
+    first, last = min(feed.start, *days), max(feed.end or feed.start, *days)
+    return feed_calendar(feed.model_copy(update={"start": first, "end": last}))
+
+
+def symbols_in(feed: Feed, coverage: Mapping[str, Coverage], span: Span) -> list[str]:
+    """A symbol that has left the settings counts only where it has rows."""
+    if not feed.symbols:
+        return sorted(coverage)
+    with_rows = (s for s, state in coverage.items() if state.records and not state.records.within(span).empty)
+    return sorted({*feed.symbols, *with_rows})
+
+
+def gaps_in(
+    feed: Feed,
+    calendar: Calendar,
+    coverage: Mapping[str, Coverage],
+    symbols: Sequence[str],
+    span: Span,
+    policy: BackfillSettings,
+) -> tuple[list[GapNote], list[Stretch]]:
+    """Every gap, and the stretches that those which are lacking add up to."""
+    hours, chosen = calendar.expected_hours(feed), set(symbols or [UNKNOWN_SYMBOL])
+    only_chosen = feed.model_copy(update={"symbols": tuple(chosen)})
+    # A bar that opens in the range belongs to it, though it closes later.
+    window = Span(span.start, span.end + 2 * feed.step).within(feed_span(feed, calendar))
+    found = [
+        replace(gap, span=inside)
+        for gap in find_gaps(only_chosen, calendar, coverage, window, policy)
+        if (inside := hours.trim(gap.span.within(span)) or _early_bar(feed, calendar, coverage, gap, span))
+    ]
+    outside = [(symbol, *piece) for piece in _outside(feed, calendar, span) for symbol in chosen]
+    notes = [
+        _note(feed, gap.symbol, gap.span, gap.reason.value, gap.state, gap.attempts, gap.note)
+        for gap in join_gaps(found, hours)
+    ] + [_note(feed, symbol, piece, reason, State.OPEN) for symbol, piece, reason in outside]
+    lacking = [(gap.symbol, gap.span) for gap in found if gap.owed or gap.reason is Reason.PRUNED]
+    alike = (Gap(symbol, piece, Reason.NOT_FETCHED, State.OPEN) for symbol, piece, *_ in [*lacking, *outside])
+    return (
+        [note for *_, note in sorted(notes, key=lambda keyed: keyed[:2])],
+        [stretch(gap.symbol, gap.span) for gap in join_gaps(alike, hours)],
+    )
+
+
+def _early_bar(
+    feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], gap: Gap, span: Span
+) -> Span | None:
+    """A bar that counts from the clock hour may open within a range that ends before the market opens."""
+    if not feed.step or gap.span.start < span.end:
+        return None
+    grid = bar_grid(calendar, feed.step, coverage.get(gap.symbol, Coverage()).anchor)
+    opens = int(grid.slot_starts(np.array([gap.span.start]))[0])
+    return Span(opens, span.end) if span.start <= opens < span.end else None
+
+
+def stretch(symbol: str, span: Span) -> Stretch:
+    return {"symbol": symbol, "from": format_time(span.start), "to": format_time(span.end)}
+
+
+def refuse_if_lacking(gaps: Sequence[GapNote]) -> None:
+    if not (lacking := [gap for gap in gaps if is_lacking(gap)]):
+        return
+    lines = [
+        "  {feed} {symbol} from {from} to {to}: {reason}, {state}".format_map(gap)
+        for gap in lacking[:_GAPS_NAMED]
+    ]
+    if len(lacking) > _GAPS_NAMED:
+        lines.append(f"  and {len(lacking) - _GAPS_NAMED:,} more")
+    count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
+    advice = dict.fromkeys(_ADVICE.get(gap["reason"], _USUAL_ADVICE) for gap in lacking)
+    otherwise = (
+        "Or narrow the range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is "
+        "marked incomplete."
+    )
+    raise IncompletePlanError(
+        "\n".join([f"No plan was made, because the range has {count}:", *lines, *advice, otherwise])
+    )
+
+
+def _outside(feed: Feed, calendar: Calendar, span: Span) -> Iterator[tuple[Span, str]]:
+    known = () if calendar.known.empty else (calendar.known,)
+    for piece in subtract([span], known):
+        yield piece, OUTSIDE_CALENDAR
+    for piece in subtract([span.within(calendar.known)], (feed_span(feed, calendar),)):
+        if trading := calendar.expected_hours(feed).trim(piece):
+            yield trading, OUTSIDE_SPAN
+
+
+def _note(
+    feed: Feed, symbol: str, span: Span, reason: str, state: State, attempts: int = 0, note: str = ""
+) -> tuple[str, Span, GapNote]:
+    """After the keys that it is sorted by. A failure's text stays behind, since plans are passed around."""
+    why = {"reason": reason, "state": state.value, "attempts": attempts}
+    said = note if state is State.ACCEPTED else ""
+    return symbol, span, cast(GapNote, {"feed": feed.name, **stretch(symbol, span), **why, "note": said})

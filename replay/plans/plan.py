@@ -1,0 +1,161 @@
+"""A published plan. Reading one takes no settings and no database."""
+
+import copy
+import hashlib
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import pandas as pd
+import pyarrow as pa
+
+from replay.errors import PlanError
+from replay.history.columns import event_schema
+from replay.history.frames import to_frame
+from replay.plans.events_file import EventDigest, read_tables
+from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
+from replay.playback.events import Event, events_of
+from resources.core.errors import UsageError, suggestion
+from resources.core.redaction import redacted
+from resources.core.times import parse_moment
+from resources.kinds import Kind
+
+
+class Plan:
+    """Events in the order `(replay_at, replay_sequence)`. Each reading checks the file first."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._files, self._folder = locate(location)
+        try:
+            text = self._files.cat_file(f"{self._folder}/{MANIFEST_FILE}")
+        except (FileNotFoundError, NotADirectoryError):
+            if self._files.exists(f"{self._folder}/{EVENTS_FILE}"):
+                raise damaged(self.path, f"it has no {MANIFEST_FILE}") from None
+            raise UsageError(
+                f"There is no plan at {self.path}. Give the folder that holds {MANIFEST_FILE}."
+            ) from None
+        except OSError as error:
+            raise PlanError(f"The plan at {self.path} cannot be read: {redacted(str(error))}") from None
+        self._manifest = load_manifest(text, self.path)
+
+    def __repr__(self) -> str:
+        return f"Plan(id={self.id!r}, records={self.records}, complete={self.complete})"
+
+    @property
+    def path(self) -> str:
+        """Its folder, or its URL with no password."""
+        return redacted(self._location) if "://" in self._location else self._location
+
+    @property
+    def manifest(self) -> Manifest:
+        """A copy."""
+        return copy.deepcopy(self._manifest)
+
+    @property
+    def id(self) -> str:
+        return self._manifest["id"]
+
+    @property
+    def records(self) -> int:
+        return self._manifest["records"]
+
+    @property
+    def complete(self) -> bool:
+        return self._manifest["complete"]
+
+    @property
+    def as_of(self) -> str:
+        return self._manifest["as_of"]
+
+    @property
+    def gaps(self) -> list[GapNote]:
+        return copy.deepcopy(self._manifest["gaps"])
+
+    @property
+    def start_ns(self) -> int:
+        """No event is earlier."""
+        starts: list[Any] = [parse_moment(feed["from"]) for feed in self._manifest["feeds"].values()]
+        return min(starts)
+
+    def reopened(self) -> "Plan":
+        """The same plan, read afresh."""
+        plan = Plan(self._location)
+        if plan.id != self.id:
+            raise damaged(self.path, f"it was plan {self.id} and is now {plan.id}")
+        return plan
+
+    def events(self) -> Iterator[Event]:
+        return chain.from_iterable(map(events_of, self.tables(encoded=True)))
+
+    def frames(self, *, exact: bool = False, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
+        """Consecutive frames. Prices and sizes are floats, or with `exact` Decimals."""
+        with closing(self.tables(columns, encoded=True)) as tables:
+            first = 0
+            for table in tables:
+                yield to_frame(table, exact=exact, first_row=first)
+                first += len(table)
+
+    def tables(
+        self, columns: Sequence[str] | None = None, *, encoded: bool = False
+    ) -> Generator[pa.Table, None, None]:
+        """Consecutive Arrow tables, with prices and sizes as decimal text."""
+        names = event_schema([Kind(feed["kind"]) for feed in self._manifest["feeds"].values()]).names
+        columns = [columns] if isinstance(columns, str) else columns
+        for name in columns or ():
+            if name not in names:
+                raise UsageError(f"The plan has no column {name!r}.{suggestion(name, names)}")
+        with self._checked_file() as file:
+            yield from read_tables(file, columns, encoded=encoded)
+
+    def verify(self) -> None:
+        """Read every event, and refuse unless they are the ones that the id stands for."""
+        digest = EventDigest()
+        for table in self.reopened().tables():
+            digest.add(table)
+        if digest.hex != self._manifest["events"]["digest"] or digest.by_feed.total() != self.records:
+            raise damaged(self.path, "its events are not the ones that its id stands for")
+
+    def check_file(self) -> None:
+        """The quick half of `verify`: whether the bytes are those that were published."""
+        with self._checked_file():
+            pass
+
+    @contextmanager
+    def _checked_file(self) -> Iterator[Any]:
+        try:
+            with self._files.open(f"{self._folder}/{EVENTS_FILE}", "rb") as file:
+                if sha256_of(file) != self._manifest["events"]["file_sha256"]:
+                    raise damaged(self.path, f"{EVENTS_FILE} has changed")
+                yield file
+        except FileNotFoundError:
+            raise damaged(self.path, f"it has no {EVENTS_FILE}") from None
+        except (OSError, pa.ArrowInvalid) as error:
+            raise PlanError(f"The plan at {self.path} cannot be read: {redacted(str(error))}") from None
+
+
+def open_plan(path: str | os.PathLike[str]) -> Plan:
+    """The plan in this folder, or at this fsspec URL."""
+    location = os.fspath(path)
+    return Plan(location.rstrip("/") if "://" in location else str(Path(location).expanduser().absolute()))
+
+
+def locate(location: str) -> tuple[Any, str]:
+    """The file system of a folder or URL, and the path within it."""
+    if "://" not in location:  # a folder's name may hold `::`, which fsspec would read as a chain
+        return fsspec.filesystem("file"), location
+    try:
+        return fsspec.url_to_fs(location)
+    except (ValueError, ImportError, OSError) as error:
+        raise UsageError(redacted(f"{location} cannot be used for plans: {error}")) from None
+
+
+def sha256_of(file: Any) -> str:
+    digest = hashlib.sha256()
+    while block := file.read(2**20):
+        digest.update(block)
+    return digest.hexdigest()

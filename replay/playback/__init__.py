@@ -1,0 +1,1 @@
+"""Playing a plan: its events, the clock and the session."""

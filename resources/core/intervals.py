@@ -1,0 +1,117 @@
+"""Half-open ranges of times, days and ids, and the arithmetic that they share.
+
+A tuple of ranges is always sorted, disjoint and not touching.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from datetime import date, datetime
+from itertools import chain
+from typing import NamedTuple, Self, TypeAlias, TypeVar
+
+from resources.core.times import day_from_number, day_number, to_datetime
+
+
+class Interval(NamedTuple):
+    """From `start` up to but not including `end`. Each subclass says what they count."""
+
+    start: int
+    end: int
+
+    @property
+    def empty(self) -> bool:
+        return self.end <= self.start
+
+    def within(self, other: Self) -> Self:
+        return type(self)(max(self.start, other.start), min(self.end, other.end))
+
+
+class Span(Interval):
+    """Of nanoseconds since 1970 in UTC."""
+
+    __slots__ = ()
+
+    @property
+    def start_time(self) -> datetime:
+        return to_datetime(self.start)
+
+    @property
+    def end_time(self) -> datetime:
+        return to_datetime(self.end)
+
+
+class DayRange(Interval):
+    """Of days since 1970-01-01."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, first: date, last: date) -> Self:
+        return cls(day_number(first), day_number(last) + 1)
+
+    @property
+    def first(self) -> date:
+        return day_from_number(self.start)
+
+    @property
+    def last(self) -> date:
+        return day_from_number(self.end - 1)
+
+
+class IdRange(Interval):
+    """Of trade ids."""
+
+    __slots__ = ()
+
+
+Spans: TypeAlias = tuple[Span, ...]
+DayRanges: TypeAlias = tuple[DayRange, ...]
+R = TypeVar("R", bound=Interval)
+
+
+def union(*groups: Iterable[R]) -> tuple[R, ...]:
+    """Takes ranges in any order, and drops the empty ones."""
+    merged: list[R] = []
+    for each in sorted(chain(*groups)):
+        if each.empty:
+            continue
+        if not merged or each.start > merged[-1].end:
+            merged.append(each)
+        elif each.end > merged[-1].end:
+            merged[-1] = type(each)(merged[-1].start, each.end)
+    return tuple(merged)
+
+
+def clip(ranges: tuple[R, ...], bounds: R) -> tuple[R, ...]:
+    if bounds.empty:
+        return ()
+    first = bisect_right(ranges, bounds.start, key=lambda each: each.end)
+    last = bisect_left(ranges, bounds.end, key=lambda each: each.start)
+    return tuple(each.within(bounds) for each in ranges[first:last])
+
+
+def intersect(ranges: tuple[R, ...], others: tuple[R, ...]) -> tuple[R, ...]:
+    return tuple(piece for each in ranges for piece in clip(others, each))
+
+
+def subtract(ranges: Iterable[R], removed: tuple[R, ...]) -> tuple[R, ...]:
+    left: list[R] = []
+    for each in ranges:
+        start = each.start
+        for cut in clip(removed, each):
+            left.append(type(each)(start, cut.start))
+            start = cut.end
+        left.append(type(each)(start, each.end))
+    return tuple(each for each in left if not each.empty)
+
+
+def batched(days: DayRanges, longest: int, most: int) -> list[DayRange]:
+    """Pieces no longer than `longest`. Past `most` ranges, those nearest each other are joined first."""
+    breaks = sorted(range(1, len(days)), key=lambda at: days[at - 1].end - days[at].start)[: most - 1]
+    bridges = (DayRange(days[at - 1].end, days[at].start) for at in set(range(1, len(days))) - set(breaks))
+    pieces = (
+        DayRange(at, min(at + longest, each.end))
+        for each in union(days, bridges)
+        for at in range(each.start, each.end, longest)
+    )
+    return [DayRange(inside[0].start, inside[-1].end) for piece in pieces if (inside := clip(days, piece))]

@@ -1,0 +1,37 @@
+"""Streaming a query's rows out of PostgreSQL as blocks of CSV."""
+
+import selectors
+from collections.abc import Generator
+
+from psycopg import pq, sql
+
+from resources.core.errors import DatabaseError
+from resources.postgres.locks import Connection
+
+BLOCK_BYTES = 8 * 2**20
+
+
+def csv_blocks(connection: Connection, query: sql.Composable) -> Generator[bytearray, None, None]:
+    """Whole rows in each. It asks libpq itself: psycopg's iterator costs more per row than the server."""
+    link, block = connection.pgconn, bytearray()
+    next_row = link.get_copy_data
+    statement = sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(query)
+    with connection.cursor() as cursor, cursor.copy(statement), selectors.DefaultSelector() as arrival:
+        arrival.register(link.socket, selectors.EVENT_READ)
+        while True:
+            size, row = next_row(1)
+            if size > 0:
+                block += row
+                if len(block) >= BLOCK_BYTES:
+                    yield block
+                    block = bytearray()
+            elif size == 0:
+                arrival.select()
+                link.consume_input()
+            else:
+                break
+        for result in list(iter(link.get_result, None)):
+            if result.status != pq.ExecStatus.COMMAND_OK:
+                raise DatabaseError(f"PostgreSQL: {result.get_error_message()}")
+    if block:
+        yield block

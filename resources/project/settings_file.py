@@ -1,0 +1,169 @@
+"""Finding and reading the settings file. Every mistake in it is reported at once."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from resources.core.errors import SettingsError, suggestion
+from resources.core.times import DAY
+from resources.kinds import Kind
+from resources.providers.registry import BUILT_IN, provider_class
+from resources.settings.model import (
+    FACTS_BY_KIND,
+    BackfillSettings,
+    DwdSettings,
+    Feed,
+    Settings,
+    StorageSettings,
+)
+from resources.settings.values import Section
+
+S = TypeVar("S", bound=Section)
+MAX_BYTES = 10_000_000
+FEED_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
+# They stand in for wrong or absent values, so that the rest of a feed can still be checked.
+_STAND_INS = {"kind": "candles", "provider": "files", "venue": "-", "start": "1900-01-01"}
+
+
+def settings_file() -> Path:
+    return Path(os.environ.get("MARKETDATA_CONFIG") or "marketdata.toml").expanduser().absolute()
+
+
+def home_of(file: Path) -> Path:
+    return Path(os.environ.get("MARKETDATA_HOME") or file.parent / ".marketdata").expanduser().absolute()
+
+
+def load_settings(file: Path | None = None) -> Settings:
+    file = (file or settings_file()).absolute()
+    return parse_settings(settings_text(file), file)
+
+
+def settings_text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise SettingsError(file, [f"it is larger than the limit of {MAX_BYTES:,} bytes."])
+        return file.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        way_out = "Run `marketdata init` or `marketdata add FILE`, or set MARKETDATA_CONFIG."
+        raise SettingsError(file, [f"there is no such file. {way_out}"]) from None
+    except UnicodeDecodeError:
+        raise SettingsError(file, ["it is not UTF-8 text, as TOML must be. Save it as UTF-8."]) from None
+    except OSError as error:
+        raise SettingsError(file, [f"it cannot be read: {error.strerror}."]) from None
+
+
+def parse_settings(text: str, file: Path) -> Settings:
+    try:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "Text goes in straight quotes, and a path with backslashes in single ones."
+        if pasted := re.search(r"[^\S \t\r\n]|[\u200b\ufeff]", text):
+            line = text.count("\n", 0, pasted.start()) + 1
+            hint += f" Line {line} has a no-break or invisible space, as pasted text may. Type it again."
+        raise SettingsError(file, [f"it is not valid TOML: {error}. {hint}"]) from None
+    problems: list[str] = []
+    tables: dict[str, dict[str, Any]] = {name: {} for name in ("feeds", "backfill", "storage", "dwd")}
+    for name, table in document.items():
+        if name not in tables:
+            problems.append(f"{name}: unknown key.{suggestion(name, tables)}")
+        elif not isinstance(table, dict):
+            problems.append(f"{name}: it must be a table, headed [{name}{'.NAME' * (name == 'feeds')}].")
+        else:
+            tables[name] = table
+    feeds = {name: _read_feed(name, table, file.parent, problems) for name, table in tables["feeds"].items()}
+    problems.extend(_clashing_names(feeds))
+    backfill, _ = _read(BackfillSettings, tables["backfill"], "backfill", problems)
+    storage, _ = _read(StorageSettings, tables["storage"], "storage", problems)
+    dwd, _ = _read(DwdSettings, tables["dwd"], "dwd", problems)
+    if only := os.environ.get("DWD_ONLY_TABLES", "").replace(",", " ").split():
+        dwd, _ = _read(DwdSettings, dwd.model_dump() | {"only_tables": only}, "DWD_ONLY_TABLES", problems)
+    if problems:
+        raise SettingsError(file, problems)
+    return Settings(file, home_of(file), {n: f for n, f in feeds.items() if f}, backfill, storage, dwd)
+
+
+def _read(model: type[S], table: Mapping[str, Any], where: str, problems: list[str]) -> tuple[S, set[str]]:
+    """The table's sound values, and the keys that were wrong."""
+    try:
+        return model.model_validate(table), set()
+    except ValidationError as failure:
+        errors = failure.errors()
+    wrong = {str(error["loc"][0]) for error in errors}
+    for error in errors:
+        key = str(error["loc"][0])
+        if error["type"] == "extra_forbidden":
+            problem = f"unknown key.{suggestion(key, set(model.model_fields) - {'name'})}"
+        elif error["type"] == "missing":
+            problem = "this setting is required."
+        elif error["type"] == "value_error":
+            problem = error["msg"].removeprefix("Value error, ")
+        else:
+            problem = f"{error['input']!r} will not do. {error['msg'].replace('tuple', 'list')}."
+        problems.append(f"{where}.{key}: {problem}")
+    sound = {key: value for key, value in table.items() if key not in wrong}
+    return model.model_validate(sound | {key: _STAND_INS[key] for key in wrong & _required(model)}), wrong
+
+
+def _required(model: type[Section]) -> set[str]:
+    return {name for name, field in model.model_fields.items() if field.is_required()}
+
+
+def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed | None:
+    where = f"feeds.{name}"
+    if not isinstance(table, dict):
+        problems.append(f"{where}: a feed is a table of its own, headed [feeds.NAME].")
+        return None
+    if not FEED_NAME.fullmatch(name):
+        problems.append(f"{where}: a feed's name has up to 63 ASCII letters, digits, _ and -, like btc_1m.")
+    if "name" in table:
+        problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
+    provider = str(table.get("provider", "files")).strip()
+    defaults = {"venue": provider.lower().rpartition(":")[2]}
+    fixed = {"name": name} | ({"provider": provider.lower()} if provider.lower() in BUILT_IN else {})
+    if "provider" not in table:
+        del fixed["provider"]
+    feed, wrong = _read(Feed, defaults | table | fixed, where, problems)
+    found = list(_contradictions(feed, wrong))
+    if "provider" not in wrong:
+        try:
+            source = provider_class(feed.provider, folder)
+        except ValueError as error:
+            found.append(("provider", str(error)))
+        else:
+            if "kind" not in wrong:
+                found.extend(source.check_settings(feed))
+            left_out = {"delay", "sparse", "recheck"} - feed.model_fields_set
+            usual = source.defaults(feed)
+            feed = feed.model_copy(update={key: getattr(usual, key) for key in left_out})
+    problems.extend(f"{where}.{key}: {problem}" for key, problem in found if key not in wrong)
+    return feed
+
+
+def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
+    if feed.end and feed.end < feed.start:
+        yield "end", f"{feed.end} is before start, {feed.start}."
+    if feed.recheck > 28 * DAY:
+        yield "recheck", 'the limit is "28d". For older days use `marketdata sync --refetch`.'
+    if feed.retention is not None and feed.retention < max(feed.recheck, 1):
+        yield "retention", "it must be longer than zero, and no shorter than recheck."
+    if "kind" in wrong:
+        return
+    if feed.kind is Kind.CANDLES and not feed.timeframe:
+        yield "timeframe", 'candles need one, such as "1m", "1h" or "1d".'
+    if feed.kind is not Kind.CANDLES and feed.timeframe:
+        yield "timeframe", f"{feed.kind} have none. Remove it."
+    for table in set(feed.dwd or ()) - {*FACTS_BY_KIND[feed.kind], "dim_instrument"}:
+        yield "dwd", f"{feed.kind} cannot fill {table}, only {' and '.join(FACTS_BY_KIND[feed.kind])}."
+
+
+def _clashing_names(names: Mapping[str, object]) -> Iterator[str]:
+    """Dagster's step names cannot tell - from _."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.replace("-", "_"), name)) != name:
+            yield f"feeds.{name}: it differs from {other} only in - and _. Rename one of them."

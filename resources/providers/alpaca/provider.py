@@ -1,0 +1,48 @@
+"""Alpaca's US stock data: unadjusted, and under the symbol that traded on the day."""
+
+from collections.abc import Iterator
+
+from resources.core.times import DAY, HOUR, MINUTE
+from resources.kinds import Kind
+from resources.providers.base import Defaults
+from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.settings.model import Feed
+
+
+def timeframe_name(step: int) -> str | None:
+    if step == DAY:
+        return "1Day"
+    if step % HOUR == 0:
+        return f"{step // HOUR}Hour"
+    return f"{step // MINUTE}Min" if step < HOUR and step % MINUTE == 0 else None
+
+
+class AlpacaProvider(NetworkProvider):
+    def open_vendor(self) -> Vendor:
+        from resources.providers.alpaca.api import Alpaca
+
+        return Alpaca(self.feed, self.context)
+
+    def rows_per_day(self, symbol: str) -> int:
+        rows = 1_000_000 if self.feed.kind is Kind.QUOTES else 200_000
+        return rows if self.feed.data_feed == "sip" else rows // 20
+
+    @classmethod
+    def defaults(cls, feed: Feed) -> Defaults:
+        if feed.daily:  # its volume grows until 20:00, which on a half day is seven hours after the close
+            return Defaults(delay=8 * HOUR, sparse=feed.data_feed != "sip", recheck=3 * DAY)
+        # The free plan has nothing from the last 15 minutes.
+        bars = feed.kind is Kind.CANDLES
+        return Defaults(delay=16 * MINUTE, sparse=bars, recheck=DAY if bars else 0)
+
+    @classmethod
+    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+        yield from super().check_settings(feed)
+        if feed.step and not timeframe_name(feed.step):
+            yield (
+                "timeframe",
+                f"Alpaca has whole minutes below an hour, whole hours and 1d, not {feed.timeframe}.",
+            )
+        for symbol in feed.symbols:
+            if "," in symbol or "/" in symbol:
+                yield "symbols", f'{symbol!r} is not one US stock. List them like ["AAPL", "BRK.B"].'

@@ -1,0 +1,19 @@
+"""What one fetch of Binance's candles or trades works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from resources.providers.binance.archive import Archive
+from resources.providers.binance.rest import Rest
+from resources.settings.model import Feed
+
+
+@dataclass
+class Fetch:
+    feed: Feed
+    symbol: str
+    archive: Archive
+    rest: Rest
+    folder: Path
+    now: Callable[[], int]

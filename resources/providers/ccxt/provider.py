@@ -1,0 +1,51 @@
+"""Candles and trades from any exchange that ccxt knows, with our own paging and HTTP."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from resources.core.errors import suggestion
+from resources.core.times import DAY, MINUTE
+from resources.kinds import Kind
+from resources.providers.base import Defaults
+from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.settings.model import Feed
+
+BINANCE = frozenset({"binance", "binanceusdm", "binancecoinm", "binanceus"})
+
+
+def exchange_id(feed: Feed) -> str:
+    return (feed.exchange or feed.venue).lower()
+
+
+class CcxtProvider(NetworkProvider):
+    kinds = (Kind.CANDLES, Kind.TRADES)
+
+    def open_vendor(self) -> Vendor:
+        from resources.providers.ccxt.history import Ccxt
+
+        return Ccxt(self.feed, self.context)
+
+    def rows_per_day(self, symbol: str) -> int:
+        return 1_000_000 if exchange_id(self.feed) in BINANCE else 100_000
+
+    @classmethod
+    def defaults(cls, feed: Feed) -> Defaults:
+        bars = feed.kind is Kind.CANDLES
+        sparse = bars and exchange_id(feed) not in BINANCE
+        return Defaults(delay=5 * MINUTE, sparse=sparse, recheck=DAY if bars else 0)
+
+    @classmethod
+    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+        yield from super().check_settings(feed)
+        spec = find_spec("ccxt")
+        if spec is None or spec.origin is None:
+            yield "provider", 'ccxt is an extra. Install it with: pip install "marketdata-assets[ccxt]"'
+            return
+        # ccxt takes seconds to import, and has a module for each exchange.
+        known = [module.stem for module in Path(spec.origin).parent.glob("[!_]*.py")]
+        if (name := exchange_id(feed)) not in known:
+            yield (
+                "exchange" if feed.exchange else "venue",
+                f'{name!r} is not the id of an exchange in ccxt, such as "kraken".{suggestion(name, known)}',
+            )

@@ -1,0 +1,1 @@
+"""A feed's files on disk."""

@@ -1,0 +1,223 @@
+"""A file read once into Arrow on disk, in order of symbol and day, with a digest of each symbol's days."""
+
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.names import ALWAYS_OPEN
+from resources.core.errors import FileError, ProviderError
+from resources.core.threads import overlapped
+from resources.providers.files.provider import ListedFile, file_stamp
+from resources.readers.limits import LINE_BYTES
+from resources.readers.reader import ReadRequest, open_records
+from resources.records.tables import SCHEMAS, TIME, pc
+from resources.records.trading_days import dated, finish_times, integers
+from resources.settings.model import Feed
+
+ANY_SYMBOL = ""
+MAX_BYTES = 4 * 2**30  # of cached files, and at most a quarter of the free disk
+_MOST_BAD_SYMBOLS = 20
+
+# For each day number: its rows, and the CRC-32 of their text.
+Digests: TypeAlias = dict[int, tuple[int, int]]
+
+
+@dataclass
+class Scan:
+    """What one reading of a file found. A symbol with an error has the days that were seen before it."""
+
+    digests: dict[str, Digests] = field(default_factory=lambda: defaultdict(dict))
+    errors: dict[str, str] = field(default_factory=dict)
+    dense_ids: bool = False
+    readings: set[tuple[str, str]] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class FileCache:
+    feed: Feed
+    calendar: Calendar
+    folder: Path
+
+    def scan(self, file: ListedFile) -> Scan | None:
+        """Read the file and cache it; None if it is being written and no sound part of it can be had."""
+        return self._scan_at_rest(file) or self._scan_whole_lines(file)
+
+    def _scan_whole_lines(self, file: ListedFile) -> Scan | None:
+        """A recorder may never stop appending, so this reads a copy that ends at the last line end."""
+        if file.path.with_name(f"{file.path.name}.CHECKSUM").exists():
+            return None
+        with tempfile.TemporaryDirectory(dir=self.folder) as drafts, suppress(FileNotFoundError):
+            with Path(shutil.copyfile(file.path, Path(drafts, file.path.name))).open("r+b") as copy:
+                start = copy.seek(max(copy.seek(0, os.SEEK_END) - LINE_BYTES, 0))
+                copy.truncate(start + copy.read().rfind(b"\n") + 1)
+            scan = self._scan_at_rest(replace(file, path=Path(copy.name)))
+            return scan if scan and scan.digests and not scan.errors else None
+
+    def _scan_at_rest(self, file: ListedFile) -> Scan | None:
+        """None if it changed meanwhile. Where only some symbols' rows are bad, the others are kept."""
+        failed = Scan()
+        while True:
+            scan, stamp = Scan(), file_stamp(file.path)
+            try:
+                self._read(file, frozenset(failed.errors), scan)
+            except (ProviderError, PermissionError) as error:  # a full disk is no fault of the file
+                if file_stamp(file.path) != stamp:
+                    return None
+                some = error.symbols - failed.errors.keys() if isinstance(error, FileError) else set()
+                whole_file = not some or len(failed.errors) >= _MOST_BAD_SYMBOLS
+                cause = str(error) if isinstance(error, FileError) else f"{file.path}: {error}"
+                for symbol in {*scan.digests, self._only_symbol(file) or ANY_SYMBOL} if whole_file else some:
+                    failed.errors[symbol], failed.digests[symbol] = cause, scan.digests[symbol]
+                if whole_file:
+                    return failed
+            else:
+                return replace(scan, digests=scan.digests | failed.digests, errors=failed.errors)
+
+    def has(self, file: ListedFile) -> bool:
+        return self._path(file).exists()
+
+    def read(self, file: ListedFile, symbol: str, first_day: int, last_day: int) -> Iterator[pa.Table]:
+        path = self._path(file)
+        os.utime(path)
+        for number, offset, length, first, last in _directory(path).get(symbol, ()):
+            if first <= last_day and last >= first_day:
+                # Mapped afresh for each batch, so that the pages already read do not stay in memory.
+                with pa.memory_map(str(path)) as mapped:
+                    rows = pa.ipc.open_file(mapped).get_batch(number).slice(offset, length)
+                start, end = np.searchsorted(integers(rows["day"]), [first_day, last_day + 1])
+                yield pa.table(rows.slice(start, end - start)).drop_columns("day")
+
+    def make_room(self) -> None:
+        """Forget the files that were used longest ago, until the cache is within its limit."""
+        limit, size = min(MAX_BYTES, shutil.disk_usage(self.folder).free // 4), 0
+        with suppress(FileNotFoundError):  # another run is tidying too
+            for path in sorted(self.folder.glob("*.arrow"), key=os.path.getmtime, reverse=True):
+                if (size := size + path.stat().st_size) > limit:
+                    path.unlink()
+
+    def _path(self, file: ListedFile) -> Path:
+        return self.folder / f"{file.version}.arrow"
+
+    def _only_symbol(self, file: ListedFile) -> str | None:
+        return file.symbol or (self.feed.symbols[0] if len(self.feed.symbols) == 1 else None)
+
+    def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
+        feed, stamp = self.feed, file_stamp(file.path)
+        request = ReadRequest(feed.kind, feed, feed.step or None, feed.calendar != ALWAYS_OPEN, skip)
+        schema = SCHEMAS[feed.kind].append(pa.field("day", pa.int32()))
+        directory: dict[str, list[list[int]]] = defaultdict(list)
+        with (
+            tempfile.TemporaryDirectory(dir=self.folder) as drafts,
+            open_records(file.path, request) as records,
+        ):
+            with pa.ipc.new_file(f"{drafts}/draft", schema) as cache:
+
+                def keep(batch: pa.Table) -> list[tuple[str, list[int]]]:
+                    rows, days, by_symbol = self._arranged(file, batch, dates_only=records.dates_only)
+                    cache.write_batch(_one_batch(rows.append_column("day", pa.array(days.astype(np.int32)))))
+                    _add_digests(scan, rows, days, by_symbol)
+                    return [
+                        (s, [a, b - a, int(days[a]), int(days[b - 1])]) for s, (a, b) in by_symbol.items()
+                    ]
+
+                for number, places in enumerate(overlapped(keep, filter(len, records.batches()))):
+                    for symbol, place in places:
+                        directory[symbol].append([number, *place])
+                cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
+            scan.dense_ids, scan.readings = records.dense_ids, records.readings
+            if file_stamp(file.path) != stamp:
+                raise ProviderError("it changed")
+            os.replace(f"{drafts}/draft", self._path(file))
+
+    def _arranged(
+        self, file: ListedFile, batch: pa.Table, *, dates_only: bool
+    ) -> tuple[pa.Table, Ints, dict[str, tuple[int, int]]]:
+        """The rows that the feed wants, their days, and where each symbol's lie."""
+        rows, days = dated(self.feed, self.calendar, batch)
+        if dates_only and self.feed.daily:  # such a bar is the calendar's own day
+            rows = rows.set_column(0, "open_time", pa.array(self.calendar.day_starts(days), TIME))
+        if "symbol" in batch.column_names:
+            encoded = batch["symbol"].combine_chunks().dictionary_encode(null_encoding="encode")
+            written, codes = encoded.dictionary.to_pylist(), integers(encoded.indices)
+        else:
+            written, codes = [None], np.zeros_like(days)
+        symbols, merged = np.unique([self._symbol(file, name) for name in written], return_inverse=True)
+        codes = merged[codes]
+        wanted = symbols[codes] != "" if symbols[0] == "" else np.ones(len(days), bool)
+        if self.feed.step:  # the bar that was still forming when the file was written
+            times = integers(rows["open_time"])
+            closes, bell = finish_times(self.feed, self.calendar, times, days), self.calendar.day_closes(days)
+            closes = np.where((times < bell) & (not self.feed.daily), np.minimum(closes, bell), closes)
+            wanted &= (times > file.modified_ns) | (closes <= file.modified_ns)
+        keys = codes * 2**32 + days
+        if not wanted.all() or (keys[1:] < keys[:-1]).any():
+            order = np.flatnonzero(wanted)[np.argsort(keys[wanted], kind="stable")]
+            rows, days, codes = rows.take(order), days[order], codes[order]
+        edges = np.searchsorted(codes, np.arange(len(symbols) + 1)).tolist()
+        places = zip(symbols.tolist(), edges, edges[1:], strict=False)
+        return rows, days, {symbol: (start, end) for symbol, start, end in places if end > start}
+
+    def _symbol(self, file: ListedFile, written: str | None) -> str:
+        """As the feed spells it; empty for one that the feed does not want."""
+        if not (symbol := written or self._only_symbol(file)):
+            raise FileError(
+                file.path,
+                "nothing says which symbol its rows are. Put {symbol} in the feed's path, "
+                'or name the one symbol, like symbols = ["BTCUSDT"].',
+            )
+        if not self.feed.symbols or symbol in self.feed.symbols:
+            return symbol
+        return _by_folded_name(self.feed.symbols).get(symbol.casefold(), "")
+
+
+@lru_cache(maxsize=8)
+def _by_folded_name(symbols: tuple[str, ...]) -> dict[str, str]:
+    return {symbol.casefold(): symbol for symbol in symbols}
+
+
+@lru_cache(maxsize=64)
+def _directory(path: Path) -> dict[str, list[list[int]]]:
+    """For each symbol: the batch, offset, length, first day and last day of each run of its rows."""
+    with pa.memory_map(str(path)) as mapped:
+        reader = pa.ipc.open_file(mapped)
+        return json.loads(
+            reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)[1][b"directory"]
+        )
+
+
+def _one_batch(rows: pa.Table) -> pa.RecordBatch:
+    return pa.record_batch([column.combine_chunks() for column in rows.columns], names=rows.column_names)
+
+
+def _add_digests(scan: Scan, rows: pa.Table, days: Ints, by_symbol: dict[str, tuple[int, int]]) -> None:
+    if not by_symbol:
+        return
+    texts = [rows.column(0).cast(pa.int64()), *rows.columns[1:], pa.repeat("", len(rows))]
+    lines = pc.binary_join_element_wise(
+        *(text.cast(pa.string()) for text in texts), ",", null_handling="replace"
+    )
+    _, offsets, data = lines.combine_chunks().buffers()
+    offsets, data = np.frombuffer(offsets, np.int32), memoryview(data)
+    for symbol, (start, end) in by_symbol.items():
+        digests = scan.digests[symbol]
+        firsts = start + np.flatnonzero(np.diff(days[start:end], prepend=days[start] - 1))
+        edges = np.append(firsts, end)
+        bytes_at = offsets[edges].tolist()
+        for day, count, at, until in zip(
+            days[firsts].tolist(), np.diff(edges).tolist(), bytes_at, bytes_at[1:], strict=False
+        ):
+            rows_before, crc = digests.get(day, (0, 0))
+            digests[day] = rows_before + count, zlib.crc32(data[at:until], crc)

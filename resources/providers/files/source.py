@@ -1,0 +1,125 @@
+"""Answering for a symbol's days from the files that are on record as having them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from resources.calendars.calendar import Ints, feed_calendar
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span
+from resources.core.times import day_from_number, day_number
+from resources.postgres.locks import lock, unlock
+from resources.providers.base import Answer, ProviderContext, Sourced
+from resources.providers.files.cache import ANY_SYMBOL, FileCache
+from resources.providers.files.provider import ListedFile, file_stamp, list_files
+from resources.providers.files.survey import survey_files
+from resources.settings.model import Feed
+from resources.store import file_index
+from resources.store.file_index import FileDays
+
+_ROWS_PER_ANSWER = 1_000_000
+
+
+class FileSource:
+    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+        self._feed, self._context, self._calendar = feed, context, feed_calendar(feed)
+        self._cache = FileCache(feed, self._calendar, context.scratch)
+        self._open = ExitStack()
+        self._connection = self._open.enter_context(context.connect())
+        self._listed: dict[str, ListedFile] | None = None
+
+    def close(self) -> None:
+        self._open.close()
+
+    def little_has_changed(self) -> bool:
+        known = file_index.file_versions(self._connection, self._feed.name)
+        listed = list_files(self._feed, self._context.folder).values()
+        sizes = [(file_stamp(file.path) or [0])[0] for file in listed if known.get(file.name) != file.version]
+        return len(sizes) <= 20 and sum(sizes) <= 5_000_000
+
+    def survey(self, *, thorough: bool = False) -> None:
+        """One at a time for each feed. The lock is taken before any other, and outside any transaction."""
+        lock(self._connection, "survey", self._feed.name, until_closed=True)
+        try:
+            self._listed = list_files(self._feed, self._context.folder)
+            survey_files(self._connection, self._cache, self._listed, self._context.now, thorough)
+        finally:
+            if not self._connection.broken:
+                unlock(self._connection, "survey", self._feed.name)
+
+    def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
+        if self._listed is None:
+            self.survey()
+        parts = file_index.days_of_symbols(self._connection, self._feed.name, [symbol, ANY_SYMBOL])
+        first, last = map(day_number, self._calendar.days_of(span))
+        days = np.arange(first, last + 1)
+        rows, blame = np.zeros_like(days), np.full(len(days), -1)
+        restated, abandoned = np.zeros(len(days), bool), np.zeros(len(days), bool)
+        for index, part in enumerate(parts):
+            its = part.days[(part.days[:, 0] >= first) & (part.days[:, 0] <= last)]
+            if part.error:
+                blame[its[:, 0] - first] = index
+            elif part.gone:
+                abandoned[its[:, 0] - first] = True
+            else:
+                rows[its[:, 0] - first] += its[:, 1]
+                restated[its[:, 0] - first] = True
+        # A day that no sound file has may lie in the unread part of a broken one.
+        if broken := [index for index, part in enumerate(parts) if part.error]:
+            unfilled = (blame < 0) & (rows == 0) & ~abandoned
+            blame[unfilled & np.isin(days, self._calendar.session_days)] = broken[0]
+            blame = _through_closed_days(blame, unfilled)
+        sound = [part for part in parts if not (part.error or part.gone)]
+        for start, end in _stretches(blame, rows):
+            stretch = self._calendar.span_of(day_from_number(days[start]), day_from_number(days[end - 1]))
+            if blame[start] >= 0:
+                yield Answer(
+                    stretch.within(span), error=ProviderError(parts[blame[start]].error or "", lasting=True)
+                )
+                continue
+            ticks = days[start:end][(restated & ~abandoned)[start:end]] if not self._feed.step else days[:0]
+            records = self._records(sound, int(days[start]), int(days[end - 1]))
+            yield Answer(stretch.within(span), records, restates=self._calendar.day_spans(ticks))
+
+    def _records(self, parts: list[FileDays], first_day: int, last_day: int) -> Iterator[Sourced]:
+        """In the order of the files' names, ranked by when they changed."""
+        for rank, part in sorted(enumerate(parts), key=lambda ranked: ranked[1].path):
+            start, end = np.searchsorted(part.days[:, 0], [first_day, last_day + 1])
+            if part.days[start:end, 1].any():
+                for rows in self._cache.read(self._cached(part), part.symbol, first_day, last_day):
+                    yield Sourced(rows, part.path, rank, part.dense_ids)
+
+    def _cached(self, part: FileDays) -> ListedFile:
+        """The file as it is on record, read again if the cache has let it go."""
+        file = (self._listed or {}).get(part.path)
+        if file and self._cache.has(surveyed := replace(file, version=part.version)):
+            return surveyed
+        if not file or file.version != part.version:  # another run has surveyed since
+            self._listed = list_files(self._feed, self._context.folder)
+            file = self._listed.get(part.path)
+        if not file:
+            raise ProviderError(f"{part.path} was removed while it was being loaded.")
+        if not self._cache.has(file):
+            self._cache.make_room()
+            if not (scan := self._cache.scan(file)):
+                raise ProviderError(f"{part.path} changed while it was being read.")
+            if cause := scan.errors.get(part.symbol) or scan.errors.get(ANY_SYMBOL):
+                raise ProviderError(cause, lasting=True)
+        return file
+
+
+def _through_closed_days(blame: Ints, unfilled: np.ndarray) -> Ints:
+    """An empty closed day shares the fate of the day before it, so that a failure is one entry."""
+    decided = np.where(unfilled & (blame < 0), 0, np.arange(len(blame)))
+    return blame[np.maximum.accumulate(decided)]
+
+
+def _stretches(blame: Ints, rows: Ints) -> Iterator[tuple[int, int]]:
+    """Runs of days with one fate and about a load's worth of rows."""
+    total, start = np.cumsum(rows), 0
+    for stop in [*(np.flatnonzero(np.diff(blame)) + 1).tolist(), len(blame)]:
+        while start < stop:
+            fit = int(np.searchsorted(total, total[start] - rows[start] + _ROWS_PER_ANSWER, "right"))
+            yield start, (start := min(stop, max(fit, start + 1)))

@@ -1,0 +1,249 @@
+"""The one HTTP layer: time-outs, bounded retries, the shared rate budget, and keys kept to one host."""
+
+import hashlib
+import json
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+import tenacity
+
+from resources.core.errors import ProviderError
+from resources.core.times import SECOND, format_duration
+from resources.providers.base import ProviderContext
+from resources.providers.http.budget import MINUTE_BURST, HostBudgets
+from resources.providers.http.errors import (
+    BannedError,
+    RateLimitError,
+    TransientError,
+    asked_pause,
+    excerpt,
+    failure,
+)
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 6
+FIRST_WAIT = 0.2  # seconds; it doubles with each attempt
+# A run waits this long for a host. Beyond it the load fails, and is repaired later, so that no worker idles.
+LONGEST_WAIT = 65
+TIMEOUT = httpx.Timeout(30, connect=10)
+MAX_JSON_BYTES = 200_000_000
+_MAX_REDIRECTS = 5
+# What reading a reply of the wrong shape raises. Arrow's errors derive from these.
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, NotImplementedError)
+
+
+@dataclass(frozen=True)
+class HttpPolicy:
+    """How one vendor is to be called."""
+
+    headers: Mapping[str, str] = field(default_factory=dict)
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # headers that hold secrets
+    about_keys: str = "Its firewall may be blocking this address; try again later."
+    burst: float = MINUTE_BURST
+    # Sees the headers of each good reply, and gives the seconds that all runs should pause for.
+    observe: Callable[[Mapping[str, str]], float | None] = lambda headers: None
+
+
+class Http:
+    """`base_url` takes the place of the scheme and host of every URL."""
+
+    def __init__(self, context: ProviderContext, base_url: str | None, policy: HttpPolicy) -> None:
+        self._base_url, self._policy = base_url, policy
+        self._budgets = HostBudgets(context)
+        self._client = httpx.Client(timeout=TIMEOUT, headers={"User-Agent": "marketdata-assets"})
+        # While it is set, waits and downloads end at once.
+        self.interrupted = threading.Event()
+
+    def close(self) -> None:
+        self._client.close()
+        self._budgets.close()
+
+    def located(self, url: str) -> str:
+        """Where a request for `url` really goes."""
+        return (
+            self._base_url + urlsplit(url)._replace(scheme="", netloc="").geturl() if self._base_url else url
+        )
+
+    def json(
+        self,
+        url: str,
+        read: Callable[[Any], T],
+        params: Mapping[str, Any] | None = None,
+        *,
+        cost: float = 0,
+        method: str = "GET",
+        headers: Mapping[str, str] | None = None,
+        content: str | None = None,
+        parse_int: Callable[[str], Any] = str,
+    ) -> T:
+        """`read` is given the body with its numbers as text. One that it cannot read is asked for again."""
+
+        def attempt() -> T:
+            with self._reply(method, url, cost, headers, params=params, content=content) as reply:
+                body = self._body(reply, MAX_JSON_BYTES)
+                if len(body) > MAX_JSON_BYTES:
+                    raise ProviderError(
+                        f"{self.located(url)} sent more than {MAX_JSON_BYTES:,} bytes of JSON."
+                    )
+                try:
+                    return read(json.loads(body, parse_float=str, parse_int=parse_int, parse_constant=str))
+                except _MALFORMED:
+                    raise self.not_data(url, body, "the expected JSON") from None
+
+        return self.retrying(attempt)
+
+    def text(self, url: str) -> str:
+        """A short body, in one attempt."""
+        with self._reply("GET", url) as reply:
+            return self._body(reply, 10_000).decode(errors="replace")
+
+    def download(self, url: str, path: Path) -> str:
+        """Save the file in one attempt, and return its SHA-256. The caller checks it inside `retrying`."""
+        digest = hashlib.sha256()
+        try:
+            with (
+                self._reply("GET", url, 0, {"Accept-Encoding": "identity"}) as reply,
+                path.open("wb") as file,
+            ):
+                for chunk in reply.iter_raw():
+                    self._pause(0)
+                    digest.update(chunk)
+                    file.write(chunk)
+        except OSError as error:
+            raise ProviderError(f"{path} cannot be written: {error.strerror}. Free some disk.") from error
+        return digest.hexdigest()
+
+    def touch(self, url: str) -> None:
+        """Ask for a file without reading it. Some hosts refuse HEAD."""
+
+        def attempt() -> None:
+            with self._reply("GET", url) as reply:
+                if "html" in reply.headers.get("content-type", ""):
+                    raise self.not_data(url, self._body(reply, 10_000), "the file")
+
+        self.retrying(attempt)
+
+    def not_data(self, url: str, body: bytes, expected: str) -> TransientError:
+        return TransientError(
+            f"{self.located(url)} answered 200, but not with {expected}: {excerpt(self._redact(body))!r}. "
+            "A proxy, a firewall or an outage may be in the way."
+        )
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        def slow(state: tenacity.RetryCallState) -> bool:
+            return state.attempt_number > 1 and (state.seconds_since_start or 0) > LONGEST_WAIT
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            stop=lambda state: state.attempt_number >= ATTEMPTS or slow(state),
+            wait=lambda state: FIRST_WAIT * 2 ** (state.attempt_number - 1) * random.uniform(0.5, 1),
+            sleep=self._pause,
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except TransientError as error:
+            tries = retrying.statistics["attempt_number"]
+            message = f"{error} It was asked {tries} times; the next sync asks again."
+            raise ProviderError(message, lasting=error.lasting) from None
+
+    @contextmanager
+    def _reply(
+        self, method: str, url: str, cost: float = 0, headers: Mapping[str, str] | None = None, **parts: Any
+    ) -> Iterator[httpx.Response]:
+        """A reply of status 200, with its body unread."""
+        url = self.located(url)
+        host = urlsplit(url).netloc.lower()
+        try:
+            request = self._client.build_request(
+                method,
+                url,
+                headers={**self._policy.headers, **self._policy.keys, **(headers or {})},
+                **parts,
+            )
+            self._await_turn(host, cost)
+            reply = self._send(request)
+            try:
+                if reply.status_code != 200:
+                    pause = asked_pause(reply.headers, time.time())
+                    body = self._redact(self._body(reply, 10_000))
+                    raise failure(url, reply.status_code, body, pause, self._policy.about_keys)
+                if pause := self._policy.observe(reply.headers):
+                    self._budgets.block(host, pause)
+                yield reply
+            finally:
+                reply.close()
+        except RateLimitError as error:
+            self._budgets.block(host, error.seconds or 10 * FIRST_WAIT)
+            if (error.seconds or 0) > LONGEST_WAIT:
+                raise BannedError(f"{error} It asks for a pause of {_spelt(error.seconds or 0)}.") from None
+            raise
+        except httpx.InvalidURL as error:
+            raise ProviderError(f"{url} cannot be asked for: {error}", lasting=True) from None
+        except httpx.HTTPError as error:
+            what = "timed out" if isinstance(error, httpx.TimeoutException) else "failed or was cut"
+            cause = f"{type(error).__name__}: {self._redact(str(error).encode())}"
+            raise TransientError(f"The connection to {url} {what} ({cause}). Check the network.") from None
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        """Follows redirects itself, since httpx would take a key in a vendor's own header along."""
+        first = request.url
+        for _ in range(_MAX_REDIRECTS):
+            reply = self._client.send(request, stream=True)
+            if reply.next_request is None:
+                return reply
+            reply.close()
+            request = reply.next_request
+            if (request.url.scheme, request.url.netloc) != (first.scheme, first.netloc):
+                for name in self._policy.keys:
+                    request.headers.pop(name, None)
+        raise httpx.TooManyRedirects("too many redirects")
+
+    def _await_turn(self, host: str, cost: float) -> None:
+        self._pause(0)
+        while wait := self._budgets.book(host, cost, self._policy.burst):
+            if wait > LONGEST_WAIT:
+                raise BannedError(
+                    f"{host} has asked this address to keep away (429 or 418) for another {_spelt(wait)}. "
+                    "Nothing is sent to it until then; sync again afterwards."
+                )
+            if wait > 5:
+                log.info("Waiting %s for the rate limit of %s", _spelt(wait), host)
+            self._pause(wait + random.uniform(0, 0.05))
+
+    def _pause(self, seconds: float) -> None:
+        if self.interrupted.wait(seconds):
+            raise BannedError("The download was stopped.")
+
+    def _body(self, reply: httpx.Response, limit: int) -> bytes:
+        """It stops once it is past `limit`."""
+        body = bytearray()
+        for chunk in reply.iter_bytes():
+            self._pause(0)
+            body += chunk
+            if len(body) > limit:
+                break
+        return bytes(body)
+
+    def _redact(self, body: bytes) -> str:
+        """Error pages may repeat the request's headers."""
+        text = body[:10_000].decode(errors="replace")
+        secrets = {value.removeprefix("Bearer ") for value in self._policy.keys.values()}
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "[key]")
+        return text
+
+
+def _spelt(seconds: float) -> str:
+    return format_duration(round(seconds) * SECOND)

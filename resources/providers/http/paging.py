@@ -1,0 +1,152 @@
+"""Paging through endpoints that take a start time. Neither a short page nor an empty one is the end."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span
+from resources.core.times import FOREVER, HOUR, MILLISECOND, SECOND, format_time
+from resources.providers.tables import times, within
+
+# What an empty page is taken to speak for. Some endpoints look only a short way ahead, and do not say so.
+_LEAST_BARS = 60
+TRADE_WINDOW = HOUR - SECOND
+
+
+def bar_pages(
+    ask: Callable[[int, int], pa.Table], span: Span, step: int, limit: int, *, oldest_first: bool = False
+) -> Iterator[pa.Table]:
+    """New bars, in time order. `ask(since, limit)` gives a sorted page; the last may reach past `span`.
+
+    `oldest_first` says that the server is known to cut a page at its newer end.
+    """
+    cursor, reach = span.start, min(_LEAST_BARS, limit)
+    while cursor < span.end:
+        page = within(ask(cursor, limit), Span(cursor, FOREVER))
+        # Other servers may drop a page's older end, so they are asked for just the bars that seem absent.
+        asked = 0 if oldest_first else limit
+        while page.num_rows and 0 < (absent := (int(times(page)[0]) - cursor) // step) < asked:
+            asked = absent
+            earlier = within(ask(cursor, absent), Span(cursor, int(times(page)[0])))
+            page = earlier if earlier.num_rows else page
+        if not page.num_rows:
+            cursor += reach * step
+            continue
+        yield page
+        first, last = times(page)[[0, -1]].tolist()
+        reach = min(max(reach, (last - first) // step + 1), limit)
+        cursor = last // step * step + step
+
+
+@dataclass(frozen=True)
+class TradeEndpoint:
+    """Each call gives a page sorted by time and id."""
+
+    # The oldest trades from the millisecond, or the second, that the window starts in. It may look past
+    # the window's end.
+    by_time: Callable[[Span], pa.Table]
+    limit: int
+    # The page that follows a page, by id or by the vendor's cursor; None where there is no such way.
+    after: Callable[[pa.Table], pa.Table | None] = lambda page: None
+    newest: Callable[[], pa.Table | None] = lambda: None
+    dense_ids: bool = False
+
+
+class _Frontier:
+    """The newest trades handed on so far, by which pages that overlap are told apart."""
+
+    def __init__(self, start: int) -> None:
+        self.time = start
+        self.last_id: str | None = None
+        self._seen: Counter[tuple[object, ...]] = Counter()
+
+    def unseen(self, page: pa.Table) -> pa.Table:
+        at = times(page)
+        keep, left = at > self.time, self._seen.copy()
+        # Only the rows of one instant are looked at one by one.
+        ties = (at == self.time).nonzero()[0]
+        for index, row in zip(ties, self._rows(page.take(ties)), strict=True):
+            left[row] -= 1
+            keep[index] = left[row] < 0
+        return page.filter(keep)
+
+    def advance(self, new: pa.Table) -> None:
+        at = times(new)
+        if at[-1] > self.time:
+            self.time, self._seen = int(at[-1]), Counter()
+        self._seen.update(self._rows(new.filter(at == self.time)))
+        self.last_id = new["trade_id"][-1].as_py()
+
+    def runs_on_to(self, new: pa.Table) -> bool:
+        last, following = self.last_id or "", new["trade_id"][0].as_py() or ""
+        return last.isdecimal() and following.isdecimal() and int(following) == int(last) + 1
+
+    @staticmethod
+    def _rows(table: pa.Table) -> list[tuple[object, ...]]:
+        return [tuple(row.values()) for row in table.drop_columns("executed_at").to_pylist()]
+
+
+class _PageSize:
+    """What is known of how many trades the server puts in a page, which may be fewer than asked for."""
+
+    def __init__(self, endpoint: TradeEndpoint) -> None:
+        self._endpoint, self._cap, self._largest = endpoint, endpoint.limit, 1
+        self._last = 0, 0  # the size of the last page with trades, and the end of its window
+
+    def note(self, window: Span, page: pa.Table, new: pa.Table) -> None:
+        size, end = self._last
+        if new.num_rows and size > 1 and times(new)[0] < end:
+            self._cap = min(self._cap, size)  # that page stopped short of this trade, so it was full
+        if page.num_rows:
+            self._last = page.num_rows, window.end
+
+    def fills_a_page(self, count: int, frontier: _Frontier) -> bool:
+        if self._largest < count < self._cap and (newest := self._endpoint.newest()) is not None:
+            self._largest = max(self._largest, newest.num_rows - 1)
+            return newest.num_rows <= count and frontier.unseen(newest).num_rows > 0
+        return count >= self._cap
+
+
+def trade_pages(endpoint: TradeEndpoint, span: Span) -> Iterator[pa.Table]:
+    """Each trade from the start of `span` once, in time order. The last page may reach past its end."""
+    frontier, size, cursor = _Frontier(span.start), _PageSize(endpoint), span.start
+    previous = None
+    crowd, unit = 0, MILLISECOND  # the trades of one instant, if a page had no others: there may be more
+    while cursor < span.end:
+        page = endpoint.after(previous) if previous is not None else None
+        new = frontier.unseen(page) if page is not None else None
+        # A jump in dense ids is checked by time, in case the server took no notice of the id it was sent.
+        if new is None or not new.num_rows or (endpoint.dense_ids and not frontier.runs_on_to(new)):
+            window = Span(cursor, min(cursor + TRADE_WINDOW, span.end))
+            page = within(endpoint.by_time(window), Span(cursor // SECOND * SECOND, FOREVER))
+            new = frontier.unseen(page)
+            size.note(window, page, new)
+            if not new.num_rows:
+                previous = None
+                if page.num_rows:
+                    # A server that takes whole seconds gives the same page until the next one.
+                    coarse = times(page)[0] < cursor // MILLISECOND * MILLISECOND
+                    crowd, unit = page.num_rows, SECOND if coarse else MILLISECOND
+                cursor = (cursor // unit + 1) * unit if page.num_rows else window.end
+                continue
+            if crowd and not frontier.runs_on_to(new) and size.fills_a_page(crowd, frontier):
+                raise stuck(frontier.time, crowd, unit)
+        previous, crowd = page, 0
+        frontier.advance(new)
+        cursor = frontier.time
+        yield new
+    if crowd and size.fills_a_page(crowd, frontier):
+        raise stuck(frontier.time, crowd, unit)
+
+
+def stuck(moment: int, count: int, unit: int) -> ProviderError:
+    instant = f"{'second' if unit == SECOND else 'millisecond'} {format_time(moment // unit * unit)}"
+    return ProviderError(
+        f"The load could not get past the {instant}: its {count} trades fill a page, there may be more, and "
+        "this endpoint pages only by time. Load that day from another provider or from files, or record the "
+        "hole with `marketdata gaps accept`.",
+        lasting=True,
+    )

@@ -1,0 +1,133 @@
+"""What the vendors' providers share: one lazy HTTP client, keys, and downloading ahead of the load."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Protocol
+
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span
+from resources.core.times import DAY, SECOND
+from resources.providers.base import Answer, Instrument, Provider
+from resources.providers.http.errors import BannedError, RejectedError
+
+if TYPE_CHECKING:
+    from resources.providers.http.client import Http
+
+# A bar counts as closed only this long after its close: vendors' replies lag.
+CLOSE_MARGIN = 2 * SECOND
+_ANSWERS_AHEAD = 2
+_FAILURES_IN_A_ROW = 3
+
+
+class Vendor(Protocol):
+    """The part of a provider that needs httpx and Arrow, which reading the settings must not import."""
+
+    http: Http
+
+    def instrument(self, symbol: str) -> Instrument: ...
+
+    def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
+        """It runs in a thread of its own. Files in `folder` last until all answers have been read."""
+        ...
+
+
+class NetworkProvider(Provider):
+    @abstractmethod
+    def open_vendor(self) -> Vendor: ...
+
+    @cached_property
+    def _vendor(self) -> Vendor:
+        return self.open_vendor()
+
+    def instrument(self, symbol: str) -> Instrument:
+        return self._vendor.instrument(symbol)
+
+    def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
+        """The next answers are downloaded while the caller stores this one."""
+        vendor = self._vendor
+        with (
+            TemporaryDirectory(dir=self._downloads()) as folder,
+            closing(vendor.answers(symbol, span, Path(folder))) as given,
+        ):
+            worker, answers = ThreadPoolExecutor(1, "download"), _tiled(given, span)
+            try:
+                coming = deque(worker.submit(next, answers, None) for _ in range(_ANSWERS_AHEAD))
+                while answer := coming.popleft().result():
+                    coming.append(worker.submit(next, answers, None))
+                    yield answer
+            except OSError as error:
+                raise ProviderError(f"{folder} cannot be used: {error}. Free some disk.") from error
+            finally:
+                vendor.http.interrupted.set()
+                worker.shutdown(cancel_futures=True)
+                vendor.http.interrupted.clear()
+
+    def close(self) -> None:
+        if vendor := vars(self).pop("_vendor", None):
+            vendor.http.close()
+
+    def _downloads(self) -> Path:
+        """The folder for downloads, cleared of what killed runs left there."""
+        root = self.context.scratch / "downloads"
+        root.mkdir(parents=True, exist_ok=True)
+        for folder in root.iterdir():
+            with suppress(FileNotFoundError):  # another run is clearing up too
+                if time.time() - folder.stat().st_mtime > DAY / SECOND:
+                    shutil.rmtree(folder)
+        return root
+
+
+def _tiled(answers: Iterable[Answer], span: Span) -> Iterator[Answer]:
+    """Time that no answer covers is lacking. Else other records of its day would make that day look whole."""
+    reached = span.start
+    for answer in answers:
+        if not (skipped := Span(reached, answer.span.start).within(span)).empty:
+            yield Answer(skipped, lacking=(skipped,))
+        reached = max(reached, answer.span.end)
+        yield answer
+    if not (skipped := Span(reached, span.end)).empty:
+        yield Answer(skipped, lacking=(skipped,))
+
+
+def key_from_environment(name: str) -> str | None:
+    key = os.environ.get(name, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ProviderError(f"{name} holds characters that no key has. Copy the key again.", lasting=True)
+    return key or None
+
+
+def utc_days(span: Span) -> Iterator[Span]:
+    """The parts of `span` that lie in one UTC day each."""
+    if not span.empty:
+        for midnight in range(span.start // DAY * DAY, span.end, DAY):
+            yield Span(midnight, midnight + DAY).within(span)
+
+
+def each_part(parts: Iterable[Span], answer: Callable[[Span], Iterable[Answer]]) -> Iterator[Answer]:
+    """A part that fails does not hold up later ones, unless the host as a whole is at fault."""
+    failures: set[ProviderError] = set()  # one file's failure may fail several parts
+    for part in parts:
+        reached = part.start
+        try:
+            for given in answer(part):
+                reached = given.span.end
+                yield given
+            failures.clear()
+        except ProviderError as error:
+            if not error.lasting:  # a lasting fault must not cut off the history behind it for ever
+                failures.add(error)
+            denied = isinstance(error, RejectedError) and error.status in (401, 403)
+            if denied or isinstance(error, BannedError) or len(failures) >= _FAILURES_IN_A_ROW:
+                raise
+            yield Answer(Span(reached, part.end), error=error)

@@ -1,0 +1,145 @@
+"""A made-up market. Each tick is a function of the seed, the symbol and its number, so any range agrees with
+any other, and candles, trades and quotes agree with each other."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from resources.calendars.calendar import Calendar, Ints, feed_calendar
+from resources.calendars.grid import bar_grid
+from resources.calendars.names import ALWAYS_OPEN
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span
+from resources.core.times import HOUR, MICROSECOND, MILLISECOND, MINUTE
+from resources.kinds import Kind
+from resources.providers.base import Answer, ProviderContext
+from resources.providers.simulated.provider import TICKS_PER_MINUTE
+from resources.records.tables import TIME, pc
+from resources.records.trading_days import integers
+from resources.settings.model import Feed
+
+_SPACING = MINUTE // TICKS_PER_MINUTE
+_DAYS_PER_ANSWER = 30
+_SOURCE = "simulated data, not real"
+
+
+def answers(feed: Feed, symbol: str, span: Span) -> Iterator[Answer]:
+    calendar = feed_calendar(feed)
+    seed = zlib.crc32(f"{feed.options.get('seed', 0)} {symbol}".encode())
+    days = 1 if feed.options.get("faults") else _DAYS_PER_ANSWER
+    dense = feed.kind is Kind.TRADES and feed.calendar == ALWAYS_OPEN and not feed.closed
+    start = span.start
+    while start < span.end:
+        end = min(span.end, calendar.span_of(calendar.day_of(start) + timedelta(days)).start)
+        records = _records(feed, calendar, seed, Span(start, end))
+        yield Answer(Span(start, end), [records], _SOURCE, complete=True, dense_ids=dense)
+        start = end
+
+
+def _noise(seed: int, numbers: Ints) -> Ints:
+    """62 well-mixed bits for each number."""
+    mixed = (numbers.astype(np.uint64) + np.uint64(seed << 20)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return ((mixed ^ (mixed >> np.uint64(29))) >> np.uint64(2)).astype(np.int64)
+
+
+def _mid_cents(seed: int, numbers: Ints) -> Ints:
+    """Slow and quick swings, in whole numbers so that every machine gets the same."""
+    level = 5_000 + seed % 45_000
+    cents = np.full(len(numbers), level)
+    for period, share in ((2**21, 4), (2**15, 25), (2**10, 120), (2**6, 600)):
+        knots, within = np.divmod(numbers, period)
+        first = int(knots[0]) if len(knots) else 0
+        heights = _noise(seed + period, np.arange(first, int(knots.max(initial=first)) + 2)) % (
+            level // share + 1
+        )
+        cents += heights[knots - first] + np.diff(heights)[knots - first] * within // period
+    return cents
+
+
+def _decimal(units: Ints, unit: str) -> pa.Array:
+    return pc.multiply(pa.array(units).cast(pa.decimal128(19, 0)), pa.scalar(Decimal(unit)))
+
+
+def _records(feed: Feed, calendar: Calendar, seed: int, span: Span) -> pa.Table:
+    numbers = np.arange(span.start // _SPACING, (span.end + feed.step * (not feed.daily)) // _SPACING + 1)
+    numbers = numbers[calendar.hours.contain(numbers * _SPACING)]
+    noise, mid = _noise(seed, numbers), _mid_cents(seed, numbers)
+    times = numbers * _SPACING + MILLISECOND + noise % ((_SPACING - MILLISECOND) // MICROSECOND) * MICROSECOND
+    buys, sizes = (noise >> 40) & 1, 1 + (noise >> 44) % 2_000
+    prices = mid + 2 * buys - 1  # at the ask or the bid of the quote just before
+    if feed.kind is Kind.TRADES:
+        columns = {"price": _decimal(prices, "0.01"), "size": _decimal(sizes, "0.001"), "trade_id": numbers}
+        return pa.table(
+            {"executed_at": pa.array(times, TIME), **columns, "side": pa.array(["sell", "buy"]).take(buys)}
+        )
+    if feed.kind is Kind.QUOTES:
+        return pa.table(
+            {
+                "received_at": pa.array(times - MILLISECOND, TIME),
+                "bid": _decimal(mid - 1, "0.01"),
+                "ask": _decimal(mid + 1, "0.01"),
+                "bid_size": _decimal(sizes + (noise >> 30) % 900, "0.001"),
+                "ask_size": _decimal(sizes + (noise >> 20) % 900, "0.001"),
+            }
+        )
+    opens = bar_grid(calendar, feed.step).slot_starts(times)
+    firsts = np.flatnonzero(np.diff(opens, prepend=opens[:1] - 1))
+    counts = np.diff(firsts, append=len(opens))
+    return pa.table(
+        {
+            "open_time": pa.array(opens[firsts], TIME),
+            "open": _decimal(prices[firsts], "0.01"),
+            "high": _decimal(np.maximum.reduceat(prices, firsts), "0.01"),
+            "low": _decimal(np.minimum.reduceat(prices, firsts), "0.01"),
+            "close": _decimal(prices[firsts + counts - 1], "0.01"),
+            "volume": _decimal(np.add.reduceat(sizes, firsts), "0.001"),
+            "trade_count": counts,
+        }
+    )
+
+
+def with_faults(
+    days: Iterator[Answer], feed: Feed, context: ProviderContext, symbol: str
+) -> Iterator[Answer]:
+    """Every fault but the outage passes once its day has been asked for."""
+    calendar, faults = feed_calendar(feed), feed.options["faults"]
+    with context.connect() as connection:
+        asked = connection.execute(
+            """SELECT from_ns, to_ns FROM marketdata.ledger
+            WHERE feed = %s AND symbol = %s AND event IN ('load', 'failure')
+            ORDER BY committed_at LIMIT 1000""",
+            [feed.name, symbol],
+        ).fetchall()
+    for answer in days:
+        day = calendar.day_of(answer.span.start)
+        nth, midnight = (day - feed.start).days, calendar.span_of(day).start
+        new = not any(start <= answer.span.start < end for start, end in asked)
+        if "transient_error" in faults and new and nth == 3:
+            yield Answer(answer.span, error=ProviderError("The simulated provider answered 503."))
+            continue
+        lost = {
+            "dropped_stretch": Span(midnight + 10 * HOUR, midnight + 11 * HOUR) if new and nth == 1 else None,
+            "missing_day": answer.span if new and nth == 2 else None,
+            "outage": Span(midnight + 4 * HOUR, midnight + 5 * HOUR) if nth == 4 else None,
+            "late_tail": Span(context.now() - 3 * HOUR, context.now()) if new else None,
+        }
+        records: Any = next(iter(answer.records))
+        for span in filter(None, map(lost.get, faults)):
+            times = integers(records.column(0))
+            records = records.filter((times < span.start) | (times >= span.end))
+            answer = replace(answer, complete=answer.complete and span.within(answer.span).empty)
+        if "revised_bar" in faults and new and nth == 1 and feed.step:
+            early = pc.if_else(
+                np.arange(len(records)) == 0,
+                _decimal(np.ones(len(records), np.int64), "0.001"),
+                records["volume"],
+            )
+            records = records.set_column(records.column_names.index("volume"), "volume", early)
+        yield replace(answer, records=[records])

@@ -1,0 +1,1 @@
+"""Tardis.dev's datasets."""

@@ -1,0 +1,32 @@
+"""Tardis.dev's daily CSV datasets of trades and quotes."""
+
+from collections.abc import Iterator
+
+from resources.core.times import DAY, HOUR
+from resources.kinds import Kind
+from resources.providers.base import Defaults
+from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.settings.model import Feed
+
+
+class TardisProvider(NetworkProvider):
+    kinds = (Kind.TRADES, Kind.QUOTES)
+
+    def open_vendor(self) -> Vendor:
+        from resources.providers.tardis.datasets import Tardis
+
+        return Tardis(self.feed, self.context)
+
+    def rows_per_day(self, symbol: str) -> int:
+        return 2_000_000 if self.feed.kind is Kind.QUOTES else 500_000
+
+    @classmethod
+    def defaults(cls, feed: Feed) -> Defaults:
+        # A day's file appears at about 06:00 the next day, and its last trades may be in the file after it.
+        return Defaults(delay=32 * HOUR, recheck=3 * DAY if feed.kind is Kind.TRADES else 0)
+
+    @classmethod
+    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+        yield from super().check_settings(feed)
+        if (feed.exchange or feed.venue) == "tardis":
+            yield "venue", 'name the exchange by its id at Tardis, like venue = "binance-futures".'

@@ -1,0 +1,1 @@
+"""From a file's bytes to rows of cells: archives, CSV, JSON, Parquet and spreadsheets."""

@@ -1,0 +1,121 @@
+"""A file's bytes: checked against its checksum, and unpacked within the limit."""
+
+import bz2
+import gzip
+import hashlib
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from resources.readers import limits
+from resources.readers.formats.cells import Unreadable
+
+_COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
+    b"\x1f\x8b": ("gz", gzip.open),
+    b"\x28\xb5\x2f\xfd": ("zst", lambda raw: pa.CompressedInputStream(raw, "zstd")),
+    b"BZh": ("bz2", bz2.open),
+    b"\xfd7zXZ": ("xz", lzma.open),
+}
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_NOTES = (".txt", ".md", ".pdf", ".html")
+
+
+@dataclass(frozen=True)
+class Content:
+    path: Path
+    size: int  # when it was opened
+    packing: str | None = None
+    member: str | None = None
+    workbook: bool = False
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.member).name if self.member else self.path.name
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            stream: Any = stack.enter_context(self.path.open("rb"))
+            if self.member:
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                stream = stack.enter_context(archive.open(self.member))
+            elif self.packing:
+                unpacked = stack.enter_context(dict(_COMPRESSIONS.values())[self.packing](stream))
+                stream = stack.enter_context(io.BufferedReader(_Metered(unpacked, self.size)))
+            yield stream
+
+
+class _Metered(io.RawIOBase):
+    """A stream that does not declare its size is measured as it is unpacked."""
+
+    def __init__(self, stream: IO[bytes], packed: int) -> None:
+        self.stream, self.packed, self.unpacked = stream, packed, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.stream.read(len(buffer))
+        self.unpacked += len(data)
+        _check_expansion(self.packed, self.unpacked)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _check_expansion(packed: int, unpacked: int) -> None:
+    if unpacked > max(limits.EXPANSION_ALLOWANCE, packed * limits.EXPANSION_RATIO):
+        raise Unreadable(
+            f"it unpacks to more than the limit of {limits.EXPANSION_RATIO} times its size. "
+            "If you trust it, unpack it yourself."
+        )
+
+
+def content_of(path: Path) -> Content:
+    """What the file holds, told from its first bytes and never from its name."""
+    size = path.stat().st_size
+    _verify_checksum(path)
+    with path.open("rb") as stream:
+        magic = stream.read(8)
+    if not magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        packing = next((name for start, (name, _) in _COMPRESSIONS.items() if magic.startswith(start)), None)
+        return Content(path, size, packing, workbook=magic.startswith(b"\xd0\xcf\x11\xe0"))
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+    _check_expansion(size, sum(member.file_size for member in members))
+    if any(member.flag_bits & 1 for member in members):
+        raise Unreadable("it is protected by a password. Unpack it first.")
+    names = [member.filename for member in members]
+    if _WORKBOOK_PARTS.intersection(names):
+        return Content(path, size, workbook=True)
+    names = [name for name in names if not re.search(r"(^|/)(\.[^./]|__MACOSX/)|\.CHECKSUM$", name)]
+    # Vendors pack a report or a licence beside the data.
+    notes = [m.filename for m in members if m.filename.lower().endswith(_NOTES)]
+    names = [name for name in names if name not in notes] or names
+    if len(names) != 1:
+        raise Unreadable(f"it holds {len(names)} files, not one. Unpack it, and give the files inside.")
+    return Content(path, size, "zip", names[0])
+
+
+def _verify_checksum(path: Path) -> None:
+    beside = path.with_name(f"{path.name}.CHECKSUM")
+    if not beside.is_file():
+        return
+    with beside.open("rb") as stream:
+        stated = re.search(rb"\b[0-9a-f]{64}\b", stream.read(4096).lower())
+    if not stated:
+        raise Unreadable(f"{beside.name} holds no SHA-256 checksum. Download it again, or delete it.")
+    with path.open("rb") as stream:
+        actual = hashlib.file_digest(stream, "sha256").hexdigest()
+    if actual != stated[0].decode():
+        raise Unreadable(
+            f"it does not match the checksum in {beside.name}, so it is damaged or incomplete. "
+            "Download both again."
+        )

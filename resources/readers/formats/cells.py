@@ -1,0 +1,111 @@
+"""What every container is turned into: rows of cells that remember their lines, with no meaning yet."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from resources.readers import limits
+from resources.records.tables import pc
+
+BLOCK_ROWS = 100_000
+# The layout is told from this many rows.
+HEAD_ROWS = limits.TITLE_ROWS + 100
+# A block is a table with a column per wanted cell, named by its index, and these.
+LINE = "line"
+CELLS = "cells"  # only in text files: how many cells the row has
+UNTERMINATED = "unterminated"  # only on a last block whose last line has no line end
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Unreadable(Exception):
+    """A fault found where the file's name is not known. The reader turns it into a `FileError`."""
+
+    def __init__(self, problem: str, *, line: int | None = None, column: str | None = None) -> None:
+        super().__init__(problem)
+        self.line, self.column = line, column
+
+
+class BadCell(Exception):
+    """The cell at `index` of the column being read. `problem` follows the cell's text in the message."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+        # Filled in on the way up: the field, if not the time; the block, if not the one being read.
+        self.field: str | None = None
+        self.block: pa.Table | None = None
+
+
+@dataclass(frozen=True)
+class RawTable:
+    format: str
+    # The first rows that are not empty. Where the container names its columns, the names come first.
+    head: Sequence[Row]
+    # Given the place in `head` of the first row of data, and the wanted columns. It can be called again.
+    blocks: Callable[[int, Sequence[int]], Iterator[pa.Table]]
+    separator: str | None = None  # only for delimited text, whose lines can differ in length
+    notes: str = ""  # what the container says about its rows
+
+
+def refuse_any(wrong: Any, problem: str) -> None:
+    """Raise for the first true value of a NumPy or Arrow mask."""
+    if not isinstance(wrong, np.ndarray):
+        wrong = as_mask(wrong)
+    if wrong.any():
+        raise BadCell(int(wrong.argmax()), problem)
+
+
+def as_mask(flags: Any) -> np.ndarray:
+    return pc.fill_null(flags, False).to_numpy(zero_copy_only=False)
+
+
+def as_text(column: Any) -> Any:
+    """Any column as strings, a float as its shortest round-trip decimal, and null as the empty string."""
+    return pc.fill_null(column.cast(pa.string()), "")
+
+
+def check_width(count: int, line: int | None = None) -> None:
+    if count > limits.COLUMNS:
+        raise Unreadable(
+            f"it has {count:,} columns, more than the limit of {limits.COLUMNS:,}. Export fewer.", line=line
+        )
+
+
+def head_of(rows: Iterable[Row]) -> list[Row]:
+    head = []
+    for line, cells in rows:
+        check_width(len(cells), line)
+        if any(stripped := [cell.strip() for cell in cells]):
+            head.append(Row(line, stripped))
+            if len(head) == HEAD_ROWS:
+                break
+    return head
+
+
+def block_of(rows: Sequence[Row], wanted: Sequence[int]) -> pa.Table:
+    columns = {
+        str(at): pc.utf8_trim_whitespace(
+            pa.array([cells[at] if at < len(cells) else "" for _, cells in rows], pa.string())
+        )
+        for at in wanted
+    }
+    return pa.table(columns | {LINE: pa.array([row.line for row in rows], pa.int64())})
+
+
+def grid_of_rows(format: str, rows: Callable[[], Iterator[Row]]) -> RawTable:
+    """For containers whose libraries give one row at a time."""
+
+    def blocks(first: int, wanted: Sequence[int]) -> Iterator[pa.Table]:
+        rest = islice((row for row in rows() if any(map(str.strip, row.cells))), first, None)
+        while some := list(islice(rest, BLOCK_ROWS)):
+            yield block_of(some, wanted)
+
+    return RawTable(format, head_of(rows()), blocks)

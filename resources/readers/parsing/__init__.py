@@ -1,0 +1,1 @@
+"""From cells to values: times, numbers, sides and symbols."""

@@ -1,0 +1,124 @@
+"""What is particular to candles: when each opens, the date that it belongs to, and how long they are."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from resources.core.times import DAY, MILLISECOND, SECOND
+from resources.kinds import Kind
+from resources.readers.formats.cells import BadCell, Unreadable, as_mask, as_text
+from resources.readers.layouts.column_names import REQUIRED
+from resources.readers.layouts.matching import Match
+from resources.readers.parsing import spacing
+from resources.readers.parsing.row_times import RowTimes, Times, cells
+from resources.records.tables import TIME, pc
+
+
+class BarTimes:
+    def __init__(self, match: Match, row_times: RowTimes, expected_step: int | None) -> None:
+        self.match, self.row_times, self.expected_step = match, row_times, expected_step
+        self.step = expected_step
+        self.at_close: bool | None = None  # settled by the first block
+        self.said_close = row_times.options.stamp == "close" or (
+            not row_times.options.stamp and match.fields.get("close_time") == row_times.column
+        )
+
+    def columns(self, block: pa.Table, times: Times) -> dict[str, Any]:
+        instants, wall = times.instants, times.wall
+        if self.said_close:  # some write the last instant within the bar
+            short = np.where(-wall % SECOND <= MILLISECOND, -wall % SECOND, 0)
+            instants, wall = instants + short, wall + short
+        at = self.match.fields.get("symbol")
+        symbols = None if at is None else as_text(cells(block, at))
+        if self.at_close is None and symbols is None:
+            self._refuse_mixed_series(block, instants)
+        self._settle_step(spacing.bar_spacing(instants, symbols), self._stated_step(block))
+        if self.at_close is None:
+            self.at_close = self.said_close or self._shows_close(wall)
+        dated = (wall % DAY == 0) | times.dated
+        if self.at_close and not self.row_times.dates_only:
+            if self.step is None:
+                raise Unreadable(
+                    'its bars are stamped at the close. Give their length, like timeframe = "1m".'
+                )
+            dated = ((wall - self.step) % DAY == 0) | (self.step == DAY)
+            instants, wall = spacing.opens_of(instants, symbols, self.step), wall - 1
+        dates = pa.array((wall // DAY).astype(np.int32), pa.date32(), mask=~dated)
+        return {"open_time": pa.array(instants, TIME), "date": dates}
+
+    def _shows_close(self, wall: np.ndarray) -> bool:
+        """By its vendor's habit or, where the vendor is unknown, by how its sessions begin and end."""
+        row_times, layout = self.row_times, self.match.layout
+        daily = self.step >= DAY if self.step else row_times.at_midnight
+        if row_times.options.stamp or (daily and row_times.naive):
+            return False
+        # Others copy MetaTrader's order of cells, but not its dotted dates.
+        borrowed = layout.name == "metatrader" and not re.match(r"\d{4}\.", row_times.first_cells[0])
+        unknown = layout.name in ("plain", "columns", "yahoo") or (borrowed and not self.match.header)
+        says_open = re.search("open|start|begin", self.match.column_name(row_times.column).lower())
+        if unknown and self.step and not daily and not says_open:
+            return spacing.sessions_end_on_stamps(wall, self.step)
+        return layout.stamped_at_close
+
+    def _refuse_mixed_series(self, block: pa.Table, instants: np.ndarray) -> None:
+        """Where most times have rival bars, a column that is not read tells them apart."""
+        match = self.match
+        unused = [at for at in range(match.width) if at not in match.used]
+        if not unused or match.symbols or len(distinct := np.unique(instants)) * 3 > len(instants) * 2:
+            return
+        bars = pa.table({"time": instants, "open": cells(block, match.fields["open"])})
+        counts = (
+            bars.group_by("time").aggregate([("open", "count_distinct")])["open_count_distinct"].to_numpy()
+        )
+        if counts.sum() >= 10 and np.count_nonzero(counts > 1) * 2 > len(distinct):
+            raise Unreadable(
+                "it has several different bars for each time. Say which column tells them apart, like "
+                f"columns = {{ symbol = {unused[0] + 1} }}, or holds the time of day, like "
+                f"columns = {{ time = {unused[0] + 1} }}."
+            )
+
+    def _settle_step(self, apart: np.ndarray, stated: int | None) -> None:
+        dates_only, expected = self.row_times.dates_only, self.expected_step
+        own = stated or spacing.likely_step(apart) or (DAY if dates_only else None)
+        self.step = self.step or own
+        if not own or not expected or own == expected:
+            return
+        if stated or spacing.contradicts(apart, expected) or (dates_only and expected < DAY):
+            raise Unreadable(
+                f"its bars are {spacing.timeframe_name(own)} apart, but the timeframe is "
+                f"{spacing.timeframe_name(expected)}. Correct timeframe, or leave this file out of path."
+            )
+
+    def _stated_step(self, block: pa.Table) -> int | None:
+        """The length of a bar, where the layout's closing times give it and most of them agree."""
+        fields = self.match.fields
+        if not self.match.layout.states_step or not fields.keys() >= {"time", "close_time"}:
+            return None
+        try:
+            opens, closes = (
+                self.row_times.stamps(cells(block[:100], fields[n])).wall for n in ("time", "close_time")
+            )
+        except BadCell:  # the column is not stored, so it is no reason to refuse the file
+            return None
+        lengths, counts = np.unique(-((opens - closes) // SECOND) * SECOND, return_counts=True)
+        length = int(lengths[counts.argmax()])
+        # A bar that a halt cut short has no round length.
+        whole = length > 0 and (DAY % length == 0 or length % DAY == 0)
+        return length if whole and counts.max() * 2 > len(opens) else None
+
+
+def without_absent_bars(table: pa.Table) -> pa.Table:
+    """Where nothing traded, vendors write a bar with no prices, or with nothing but zeros."""
+
+    def nonzero(name: str) -> np.ndarray:
+        return as_mask(pc.not_equal(table[name].cast(pa.float64()), 0))
+
+    if nonzero("close").all():
+        return table
+    priced = [table[name].is_valid().to_numpy() for name in REQUIRED[Kind.CANDLES]]
+    figures = [
+        nonzero(n) for n in (*REQUIRED[Kind.CANDLES], "volume", "trade_count") if n in table.column_names
+    ]
+    return table.filter(np.logical_or.reduce(priced) & np.logical_or.reduce(figures))

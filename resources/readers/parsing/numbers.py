@@ -1,0 +1,140 @@
+"""Numbers as people write them, turned into plain decimal text without passing through a float."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from resources.readers import limits
+from resources.readers.formats.cells import BadCell, as_mask, refuse_any
+from resources.readers.layouts.catalog import GROUPED
+from resources.records.tables import pc
+
+NOTHING = pa.array(
+    [
+        *("", "null", "none", "nil", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "\\n", "-", "--", "—", "–"),
+        *(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")),
+    ]
+)
+_CURRENCY = r"(?:(?:US|HK|NT|[ACRS])?\p{Sc}|USDT?|EUR|GBP|JPY|CHF|KRW|CNY|RUB|원|元|円|руб\.?)"
+_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?0*\d{1,2})?$"
+_MULTIPLES = {"[KК]": "e3", "[MМ]": "e6", "B": "e9", "万": "e4", "亿": "e8"}
+
+
+def is_plain(column: Any) -> bool:
+    """The quick test that clean files pass: every cell is already a finite decimal."""
+    try:
+        sizes = pc.abs(column.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return False
+    if not pc.all(pc.less(sizes, 1e99), min_count=0).as_py():
+        return False
+    if (pc.max(pc.binary_length(column)).as_py() or 0) > limits.NUMBER_CHARACTERS:
+        return False
+    tiny = pc.unique(column.filter(pc.less(sizes, 1e-99)))
+    return pc.all(pc.match_substring_regex(tiny, _PLAIN), min_count=0).as_py()
+
+
+def without_nothing(column: Any) -> Any:
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), NOTHING), None, column)
+
+
+def _bare(column: Any) -> Any:
+    """Without currency signs, and with one spelling of digits, minus signs and spaces."""
+    column = without_nothing(pc.utf8_normalize(column, "NFKC"))
+    for pattern, replacement in (
+        ("−", "-"),
+        (r"^\((.*\d.*)\)$", r"-\1"),
+        (rf"^([-+]?) ?{_CURRENCY} ?", r"\1"),
+        (rf" ?{_CURRENCY}$", ""),
+        ("['’]", " "),
+    ):
+        column = pc.replace_substring_regex(column, pattern, replacement)
+    return column
+
+
+def _spelling(mark: str) -> str:
+    """A number whose decimal mark is `mark`. Groups of two are India's."""
+    between = "[, ]" if mark == "." else "[. ]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({between}\d{{3}})+|[1-9]\d?({between}\d\d)+{between}\d{{3}})"
+    return rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+| ?({'|'.join(_MULTIPLES)}))?$"
+
+
+def decimal_mark(columns: Iterable[Any]) -> str | None:
+    """The mark that more of the numbers can only be read with, or None where none tells."""
+    bare = _bare(pc.unique(pa.chunked_array(list(columns), pa.string())))
+    point, comma = (as_mask(pc.match_substring_regex(bare, _spelling(mark))).sum() for mark in ".,")
+    return None if point == comma else "." if point > comma else ","
+
+
+def either_way(column: Any, marks: str) -> Any:
+    """RawTable like 1.234, which is either about one or over a thousand."""
+    return pc.match_substring_regex(_bare(column), rf"^[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$")
+
+
+def decimals(column: Any, mark: str | None) -> Any:
+    """With no `mark`, a number that depends on it is refused."""
+    if mark is None:
+        refuse_any(
+            either_way(column, ".,"),
+            'could be over a thousand or have three decimals. Set decimal = "," or decimal = ".".',
+        )
+    bare, mark = _bare(column), mark or "."
+    wrong = as_mask(pc.invert(pc.match_substring_regex(bare, _spelling(mark))))
+    if wrong.any():
+        at, other = int(wrong.argmax()), "," if mark == "." else "."
+        if pc.match_substring_regex(bare[at], _spelling(other)).as_py():
+            raise BadCell(
+                at, f'is not a number whose decimal mark is "{mark}". Mend it, or set decimal = "{other}".'
+            )
+        raise BadCell(at, "is not a number. Mend it, or leave the cell empty.")
+    bare = pc.replace_substring_regex(bare, "[, ]" if mark == "." else "[. ]", "")
+    bare = pc.replace_substring(bare, ",", ".")
+    for suffix, exponent in _MULTIPLES.items():
+        bare = pc.replace_substring_regex(bare, f"{suffix}$", exponent)
+    too_long = pc.greater(pc.binary_length(bare), limits.NUMBER_CHARACTERS)
+    refuse_any(
+        pc.or_(too_long, pc.invert(pc.match_substring_regex(bare, _PLAIN))),
+        f"is past the limit of {limits.NUMBER_CHARACTERS} characters and an exponent of 99. Mend it.",
+    )
+    return bare
+
+
+def written_out(column: Any, what: str) -> Any:
+    """Ids or times with any exponent multiplied out. Those that were cut to six digits are refused."""
+    scientific = pc.match_substring_regex(column, r"^-?\d([.,]\d+)?[eE]\+?\d\d?$")
+    if not pc.any(scientific).as_py():
+        return column
+    values = [Decimal(cell.replace(",", ".")) for cell in column.filter(scientific).to_pylist()]
+    # A few round numbers among exact ones lost nothing.
+    if all(len(value.as_tuple().digits) <= 6 and value.adjusted() >= 11 for value in values):
+        refuse_any(scientific, f"is {what} whose last digits a spreadsheet cut off. Use the original file.")
+    return pc.replace_with_mask(column, scientific, pa.array([f"{value:f}" for value in values]))
+
+
+def ungrouped(column: Any) -> Any:
+    """Ids or times without the marks that a spreadsheet put between their thousands."""
+    grouped = pc.match_substring_regex(column, rf"^({GROUPED}|\d{{1,3}},\d{{3}})$")
+    return pc.if_else(grouped, pc.replace_substring_regex(column, r"\D", ""), column)
+
+
+def whole_numbers(column: Any) -> Any:
+    """Decimal text as integers."""
+    try:
+        return column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        sizes = column.cast(pa.float64())
+    wrong = pc.or_(pc.not_equal(sizes, pc.floor(sizes)), pc.greater(pc.abs(sizes), float(2**53)))
+    refuse_any(wrong, "is not a whole number. Mend it, or leave the cell empty.")
+    return sizes.cast(pa.int64())
+
+
+def shifted(column: Any, places: int) -> Any:
+    """Whole numbers that count units of 10 ** -places. The largest 64-bit integer stands for no price."""
+    column = pc.if_else(pc.equal(column, str(2**63 - 1)), None, column)
+    refuse_any(
+        pc.invert(pc.match_substring_regex(column, r"^-?\d+$")),
+        "is not a whole number, as the prices above it are. Export the file again.",
+    )
+    return pc.binary_join_element_wise(column, f"e-{places}", "")

@@ -1,0 +1,51 @@
+"""Placing records in a calendar: the trading day of each, and when a bar closes."""
+
+import numpy as np
+import pyarrow as pa
+
+from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.names import ALWAYS_OPEN, FOREX
+from resources.core.times import DAY, MINUTE
+from resources.kinds import Kind
+from resources.records.tables import conform, pc
+from resources.settings.model import Feed
+
+
+def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
+    """Times as nanoseconds, or dates as day numbers."""
+    plain = column.cast(pa.int32() if column.type == pa.date32() else pa.int64())
+    return plain.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
+
+
+def dated(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> tuple[pa.Table, Ints]:
+    """The conformed records, and the number of each one's trading day: for a daily bar, the date written."""
+    table = conform(feed.kind, records)
+    times = integers(table[feed.kind.time_field])
+    days = calendar.day_numbers(times)
+    if feed.daily:
+        implied = pa.array(np.where(times % DAY == 0, times // DAY, days).astype(np.int32), pa.date32())
+        dates = pc.coalesce(table["date"], implied)
+        days = integers(dates)
+        table = table.set_column(table.column_names.index("date"), "date", dates)
+    return table, days
+
+
+def stored_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:
+    """A daily bar moves to the start of its day, so that sources with different midnights agree on it."""
+    return calendar.day_starts(days) if feed.daily else stamps
+
+
+def finish_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:
+    """When each record can first be known: a bar's close, or a tick's own time."""
+    if feed.kind is not Kind.CANDLES:
+        return stamps
+    if not feed.daily:
+        return stamps + feed.step
+    closes = calendar.day_closes(days)
+    if calendar.name not in (ALWAYS_OPEN, FOREX):
+        return closes
+    # With no bell, a source may cut its days later than the calendar does. A stamp at the close is no open.
+    at_close = (closes - MINUTE <= stamps) & (stamps <= closes)
+    return np.where(
+        at_close | (stamps == calendar.day_starts(days)), closes, np.maximum(closes, stamps + DAY)
+    )

@@ -1,0 +1,1 @@
+"""All that is stored of a feed. No other package has SQL for ODS or the ledger."""

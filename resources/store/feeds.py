@@ -1,0 +1,116 @@
+"""The feeds that the database knows, and refusing settings that would give their rows another meaning."""
+
+from collections.abc import Iterator
+
+from psycopg.types.json import Jsonb
+
+from resources.core.errors import UsageError
+from resources.core.intervals import Span, union
+from resources.coverage.entries import Entry, Event
+from resources.postgres.locks import Connection, lock, lock_feed
+from resources.settings.model import MEANING, Feed
+from resources.store.file_index import read_readings
+from resources.store.ledger import append, forget_symbols, now_ns, read_coverage
+
+# These may hold a password, and say nothing about stored rows.
+_NOT_STORED = {"base_url", "options"}
+_WORKED_OUT = {"layout", "date_order", "decimal", "sheet", "stamp"}
+
+
+def stored_feeds(connection: Connection) -> dict[str, Feed]:
+    """Each as it was last loaded, those that have since left the settings included."""
+    rows = connection.execute("SELECT name, settings FROM marketdata.feeds ORDER BY name")
+    return {name: Feed.model_validate(settings) for name, settings in rows}
+
+
+def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iterator[str]:
+    for key in MEANING:
+        if getattr(stored, key) == getattr(feed, key):
+            continue
+        if not _may_be_made_explicit(stored, feed, key):
+            yield f"{key} was {_shown(stored, key)} and is now {_shown(feed, key)}"
+            continue
+        wanted = getattr(feed, key).casefold()
+        if others := [
+            used for used in read_readings(connection, feed.name, key) if used.casefold() != wanted
+        ]:
+            yield f"{key} was worked out to be {others[0]!r} and is now {_shown(feed, key)}"
+    # Time that was put down as closed or quiet would pass for whole.
+    if lifted := set(stored.closed) - set(feed.closed):
+        yield f"closed had {', '.join(sorted(lifted))}"
+    if stored.sparse and not feed.sparse:
+        yield "sparse was true and is now false"
+
+
+def _may_be_made_explicit(stored: Feed, feed: Feed, key: str) -> bool:
+    """A later file may need settling what the earlier ones left no doubt about."""
+    unset = getattr(stored, key) == Feed.model_fields[key].default
+    return unset and (key in _WORKED_OUT or (key, feed.timezone) == ("timezone", "UTC"))
+
+
+def meaning_problem(connection: Connection, feed: Feed) -> str | None:
+    """Why `feed` may not be used under its name, if so. A feed with no rows may change freely."""
+    row = connection.execute("SELECT settings FROM marketdata.feeds WHERE name = %s", [feed.name]).fetchone()
+    changes = list(changes_of_meaning(connection, Feed.model_validate(row[0]), feed)) if row else []
+    if not changes or not _has_rows(connection, feed.name):
+        return None
+    return (
+        f"feeds.{feed.name}: {'; '.join(changes)}, which would give its stored rows another meaning. "
+        f"Change it back, give the feed a new name, or remove its data with `marketdata drop {feed.name}`."
+    )
+
+
+def register_feed(connection: Connection, feed: Feed) -> None:
+    """Record the settings that `feed` is about to be loaded under."""
+    settings = feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
+    same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = %s"
+    if connection.execute(same, [feed.name, Jsonb(settings)]).fetchone() is not None:
+        return
+    with connection.transaction():
+        lock(connection, "register", feed.name)
+        stored = stored_feeds(connection).get(feed.name)
+        if stored and any(changes_of_meaning(connection, stored, feed)):
+            lock_feed(connection, feed.name, exclusive=True)
+            if problem := meaning_problem(connection, feed):
+                raise UsageError(problem)
+            forget_symbols(connection, stored)
+        elif stored and stored.provider != feed.provider:
+            _ask_afresh(connection, feed)
+        connection.execute(
+            """INSERT INTO marketdata.feeds (name, kind, venue, timeframe, settings)
+            VALUES (%s, %s, %s, %s, %s)
+            ON CONFLICT (name) DO UPDATE SET (kind, venue, timeframe, settings)
+                = (excluded.kind, excluded.venue, excluded.timeframe, excluded.settings)""",
+            [feed.name, feed.kind.value, feed.venue, feed.timeframe, Jsonb(settings)],
+        )
+
+
+def refuse_if_superseded(connection: Connection, feed: Feed) -> None:
+    """Call it under the feed's lock. A load may outlast the settings that it began under."""
+    keys = {*MEANING, "closed", "sparse"}
+    query = "SELECT settings - 'symbols' FROM marketdata.feeds WHERE name = %s"
+    [(stored,)] = connection.execute(query, [feed.name]).fetchall()
+    own = feed.model_dump(mode="json", include=keys, exclude_defaults=True)
+    if changed := sorted(key for key in keys if stored.get(key) != own.get(key)):
+        raise UsageError(
+            f"feeds.{feed.name}: {' and '.join(changed)} changed while it was being loaded, "
+            "so this run stopped. The next one uses the new settings."
+        )
+
+
+def _ask_afresh(connection: Connection, feed: Feed) -> None:
+    """Another provider may have what the last one lacked."""
+    lock_feed(connection, feed.name, exclusive=True)
+    for symbol, state in read_coverage(connection, feed.name).items():
+        if lacking := union(attempt.span for attempt in state.attempts):
+            append(connection, feed, symbol, Entry(Event.CHANGE, Span(0, 0), now_ns(), lacking))
+
+
+def _has_rows(connection: Connection, feed: str) -> bool:
+    query = "SELECT FROM marketdata.coverage WHERE feed = %s AND state ? 'records' LIMIT 1"
+    return connection.execute(query, [feed]).fetchone() is not None
+
+
+def _shown(feed: Feed, key: str) -> str:
+    value = feed.model_dump(mode="json")[key]
+    return "not set" if value is None else repr(value)

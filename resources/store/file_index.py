@@ -1,0 +1,115 @@
+"""What is on record about each feed's files: their versions, and the days that each symbol has in them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from resources.calendars.calendar import Ints
+from resources.postgres.locks import Connection
+
+
+@dataclass(frozen=True)
+class FileDays:
+    """One symbol in one file. A day that the file once had and has no longer stays, with no rows."""
+
+    path: str
+    symbol: str
+    days: Ints  # a row for each day, in order: its number, its rows, and the CRC-32 of their text
+    error: str | None = None
+    version: str = ""
+    modified_ns: int = 0
+    dense_ids: bool = False
+    gone: bool = False
+
+
+@dataclass(frozen=True)
+class Survey:
+    version: str
+    problems: tuple[str, ...]
+
+
+def read_survey(connection: Connection, feed: str) -> Survey | None:
+    row = connection.execute(
+        "SELECT version, problems FROM marketdata.surveys WHERE feed = %s", [feed]
+    ).fetchone()
+    return Survey(row[0], tuple(row[1])) if row else None
+
+
+def write_survey(connection: Connection, feed: str, survey: Survey) -> None:
+    connection.execute(
+        """INSERT INTO marketdata.surveys VALUES (%s, %s, %s)
+        ON CONFLICT (feed) DO UPDATE SET (version, problems) = (excluded.version, excluded.problems)""",
+        [feed, survey.version, list(survey.problems)],
+    )
+
+
+def file_versions(
+    connection: Connection, feed: str, *, broken_as_unread: bool = False
+) -> dict[str, str | None]:
+    """None for a file that has gone."""
+    rows = connection.execute(
+        """SELECT path, CASE WHEN gone THEN NULL WHEN %(broken)s AND path IN (
+            SELECT path FROM marketdata.source_days WHERE feed = %(feed)s AND error <> ''
+        ) THEN '' ELSE version END
+        FROM marketdata.source_files WHERE feed = %(feed)s""",
+        {"feed": feed, "broken": broken_as_unread},
+    )
+    return dict(rows.fetchall())
+
+
+def file_errors(connection: Connection, feed: str) -> list[str]:
+    query = "SELECT DISTINCT error FROM marketdata.source_days WHERE feed = %s AND error <> '' ORDER BY 1"
+    return [error for (error,) in connection.execute(query, [feed])]
+
+
+def write_readings(connection: Connection, feed: str, readings: Collection[tuple[str, str]]) -> None:
+    for reading in sorted(readings):
+        query = "INSERT INTO marketdata.readings VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+        connection.execute(query, [feed, *reading])
+
+
+def read_readings(connection: Connection, feed: str, setting: str) -> list[str]:
+    """The values of the setting by which the feed's files have been read, given or worked out."""
+    query = "SELECT value FROM marketdata.readings WHERE feed = %s AND setting = %s ORDER BY 1"
+    return [value for (value,) in connection.execute(query, [feed, setting])]
+
+
+def days_in_file(connection: Connection, feed: str, path: str) -> list[FileDays]:
+    return _read(connection, feed, paths=[path])
+
+
+def days_of_symbols(connection: Connection, feed: str, symbols: Collection[str]) -> list[FileDays]:
+    return _read(connection, feed, symbols=list(symbols))
+
+
+def _read(
+    connection: Connection, feed: str, paths: list[str] | None = None, symbols: list[str] | None = None
+) -> list[FileDays]:
+    rows = connection.execute(
+        """SELECT path, symbol, days, error, version, modified_ns, dense_ids, gone
+        FROM marketdata.source_days JOIN marketdata.source_files USING (feed, path)
+        WHERE feed = %s AND (path = ANY(%s::text[]) OR symbol = ANY(%s::text[]))
+        ORDER BY modified_ns, path""",
+        [feed, paths, symbols],
+        binary=True,
+    )
+    return [
+        FileDays(path, symbol, np.frombuffer(days, "<i4").reshape(-1, 3).astype(np.int64), *rest)
+        for path, symbol, days, *rest in rows
+    ]
+
+
+def write_file(
+    connection: Connection, feed: str, file: FileDays, symbols: Mapping[str, FileDays], replaces: str | None
+) -> None:
+    """`file` gives the facts of the file as a whole, and `replaces` its name before it was renamed."""
+    forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path IN (%s, %s)"
+    connection.execute(forget, [feed, file.path, replaces])
+    connection.execute(
+        "INSERT INTO marketdata.source_files VALUES (%s, %s, %s, %s, %s, %s)",
+        [feed, file.path, file.version, file.modified_ns, file.dense_ids, file.gone],
+    )
+    with connection.cursor() as cursor, cursor.copy("COPY marketdata.source_days FROM STDIN") as copy:
+        for symbol, part in symbols.items():
+            copy.write_row((feed, file.path, symbol, part.days.astype("<i4").tobytes(), part.error))

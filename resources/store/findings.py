@@ -1,0 +1,101 @@
+"""What loads noticed about their records: odd values, repeats and conflicts, each with an example."""
+
+from collections.abc import Collection, Iterable
+from datetime import date, datetime
+from typing import NamedTuple
+
+from resources.core.intervals import Span
+from resources.postgres.locks import Connection
+
+REPEATED = "repeated"  # one source gave a record twice
+CONFLICT = "conflict"  # a tick came back with other values
+WITHDRAWN = "withdrawn"  # a changed file no longer has a tick
+SILENCE = "silence"  # no fault: a load's longest time without a tick, counted in seconds
+
+
+class Finding(NamedTuple):
+    finding: str
+    trading_day: date
+    count: int  # pyright: ignore[reportIncompatibleMethodOverride]
+    first_ns: int
+    last_ns: int
+    example: str
+    symbol: str = ""
+
+
+def replace_findings(
+    connection: Connection,
+    feed: str,
+    symbol: str,
+    load_id: int,
+    span: Span,
+    days_with_rows: str,
+    days_restated: str,
+    *,
+    findings: Iterable[Finding],
+) -> None:
+    """A load supersedes what was found in the time that it saw again. The days are `datemultirange`s."""
+    connection.execute(
+        """UPDATE marketdata.findings SET superseded_by = %s
+        WHERE feed = %s AND symbol = %s AND superseded_by IS NULL AND first_ns >= %s AND last_ns < %s
+            AND trading_day <@ CASE finding WHEN %s THEN %s::datemultirange ELSE %s::datemultirange END""",
+        [load_id, feed, symbol, *span, WITHDRAWN, days_restated, days_with_rows],
+    )
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            """INSERT INTO marketdata.findings
+                (load_id, feed, symbol, finding, trading_day, count, first_ns, last_ns, example)
+            VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)""",
+            [(load_id, feed, symbol, *finding[:-1]) for finding in findings],
+        )
+
+
+def finding_totals(connection: Connection, feed: str, symbols: Collection[str], span: Span) -> dict[str, int]:
+    """The count of each kind that stands now, without silences."""
+    rows = connection.execute(
+        """SELECT finding, sum(count)::bigint FROM marketdata.findings
+        WHERE feed = %s AND symbol = ANY(%s) AND superseded_by IS NULL AND finding <> %s
+            AND last_ns >= %s AND first_ns < %s
+        GROUP BY finding ORDER BY finding""",
+        [feed, list(symbols), SILENCE, *span],
+    )
+    return dict(rows.fetchall())
+
+
+def largest_findings(
+    connection: Connection, feed: str, symbols: Collection[str], span: Span, most: int
+) -> list[Finding]:
+    """Of each kind that stands now, the days with the highest counts."""
+    rows = connection.execute(
+        """SELECT finding, trading_day, count, first_ns, last_ns, example, symbol FROM (
+            SELECT *, row_number() OVER (PARTITION BY finding ORDER BY count DESC, first_ns, symbol) AS nth
+            FROM marketdata.findings
+            WHERE feed = %s AND symbol = ANY(%s) AND superseded_by IS NULL AND last_ns >= %s AND first_ns < %s
+        ) AS standing WHERE nth <= %s ORDER BY finding, nth""",
+        [feed, list(symbols), *span, most],
+    )
+    return [Finding(*row) for row in rows]
+
+
+def conflicts_as_of(connection: Connection, feed: str, span: Span, as_of: datetime) -> list[Finding]:
+    """The ticks in `span` that their source had changed or withdrawn, as that was known at `as_of`."""
+    rows = connection.execute(
+        """SELECT finding, trading_day, count, first_ns, last_ns, example, findings.symbol
+        FROM marketdata.findings
+        JOIN marketdata.ledger AS found ON found.id = load_id
+        LEFT JOIN marketdata.ledger AS superseded ON superseded.id = superseded_by
+        WHERE findings.feed = %s AND finding = ANY(%s) AND last_ns >= %s AND first_ns < %s
+            AND found.committed_at <= %s AND coalesce(superseded.committed_at > %s, true)
+        ORDER BY findings.symbol, first_ns, finding""",
+        [feed, [CONFLICT, WITHDRAWN], *span, as_of, as_of],
+    )
+    return [Finding(*row) for row in rows]
+
+
+def days_with_repeats(connection: Connection, feed: str, first: date, last: date) -> set[date]:
+    rows = connection.execute(
+        """SELECT DISTINCT trading_day FROM marketdata.findings
+        WHERE feed = %s AND finding = %s AND superseded_by IS NULL AND trading_day BETWEEN %s AND %s""",
+        [feed, REPEATED, first, last],
+    )
+    return {day for (day,) in rows}

@@ -1,0 +1,1 @@
+"""The record store that keeps rows in the `ods` schema."""
