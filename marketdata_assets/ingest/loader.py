@@ -66,10 +66,10 @@ class Loader:
         self._disks, self._min_free = disks, min_free
         self._instruments: dict[str, Instrument] = {}
 
-    def survey(self) -> None:
+    def survey(self, *, thorough: bool = False) -> None:
         """Call it before deciding what to load, so that a watched source's changes are on record."""
         if isinstance(self.provider, WatchedProvider):
-            self.provider.survey()
+            self.provider.survey(thorough=thorough)
 
     def load(self, symbol: str, span: Span) -> None:
         """`span` ends at the end of a day, and starts at the start of one or at the end of coverage."""
