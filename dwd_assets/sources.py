@@ -33,7 +33,7 @@ def reconciled_pairs(settings: Settings) -> Iterator[tuple[Feed, Feed]]:
                 candles.kind is Kind.CANDLES
                 and candles.venue == trades.venue
                 and not candles.step % MINUTE
-                and len({candles.market, trades.market} - {None}) < 2
+                and len({getattr(feed, "market", None) for feed in (candles, trades)} - {None}) < 2
                 and (not candles.symbols or not trades.symbols or set(candles.symbols) & set(trades.symbols))
             ):
                 yield trades, candles

@@ -31,7 +31,7 @@ from resources.core.errors import (
 from resources.core.intervals import Span
 from resources.kinds import Kind
 from resources.providers.base import Answer, Defaults, Instrument, Provider
-from resources.settings.model import Feed
+from resources.providers.base import CustomFeed as Feed
 
 if TYPE_CHECKING:
     from replay.history.pages import HistoryReader, Page

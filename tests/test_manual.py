@@ -13,7 +13,8 @@ import yaml
 from marketdata_assets.cli import app
 from marketdata_assets.operations.instance import TEMPLATES
 from resources.project.settings_file import parse_settings
-from resources.settings.model import BackfillSettings, DwdSettings, Feed, StorageSettings
+from resources.providers.registry import BUILT_IN, provider_class
+from resources.settings.model import BackfillSettings, DwdSettings, StorageSettings
 from tests.project import Project
 
 ROOT = Path(__file__).parents[1]
@@ -85,9 +86,10 @@ def test_the_settings_example_is_valid_and_every_setting_and_command_is_in_the_m
         "es_trades",
     ]
     manual = "".join(page.read_text() for page in PAGES)
+    feeds = [provider_class(name, ROOT).feed_model for name in BUILT_IN]
     names = [
         name
-        for model in (Feed, BackfillSettings, StorageSettings, DwdSettings)
+        for model in (*feeds, BackfillSettings, StorageSettings, DwdSettings)
         for name in model.model_fields
     ]
     names += [

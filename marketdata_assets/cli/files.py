@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from resources.core.errors import MarketdataError, UsageError, suggestion
+from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 
 if TYPE_CHECKING:
@@ -109,18 +109,14 @@ def _request(given: dict[str, Any]) -> "ReadRequest":
     from pydantic import ValidationError
 
     from resources.calendars.names import ALWAYS_OPEN
+    from resources.readers.options import FileFeed
     from resources.readers.reader import ReadRequest
-    from resources.settings.model import Feed
+    from resources.settings.values import explain
 
-    if unknown := next((key for key in given if key not in Feed.model_fields), None):
-        raise UsageError(f"{unknown}: unknown setting.{suggestion(unknown, Feed.model_fields)}")
     rest = {"name": "-", "kind": Kind.CANDLES, "provider": "files", "venue": "-", "start": "2000-01-01"}
     try:
-        feed = Feed.model_validate(rest | given)
+        feed = FileFeed.model_validate(rest | given)
     except ValidationError as failure:
-        problems = (
-            f"{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}" for error in failure.errors()
-        )
-        raise UsageError("\n".join(problems)) from None
+        raise UsageError("\n".join(map(": ".join, explain(failure, FileFeed)))) from None
     kind = feed.kind if "kind" in given else None
     return ReadRequest(kind, feed, feed.step or None, exchange_hours=feed.calendar != ALWAYS_OPEN)

@@ -11,6 +11,7 @@ from resources.calendars.calendar import feed_calendar
 from resources.core.errors import SettingsError
 from resources.postgres.database import Database
 from resources.providers.files.provider import list_files
+from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import meaning_problem
 from resources.store.ledger import now_ns
@@ -53,7 +54,7 @@ def _facts(state: FeedState) -> dict[str, Any]:
 
 def _warnings(settings: Settings, database: Database, state: FeedState) -> Iterator[str]:
     feed = state.feed
-    if feed.provider == "files" and not list_files(feed, settings.folder):
+    if isinstance(feed, FileFeed) and not list_files(feed, settings.folder):
         yield f"{feed.name}: path = {feed.path!r} matches no file under {settings.folder}."
     if calendar := state.calendar_problem or state.calendar_notice:
         yield f"{feed.name}: {calendar}"

@@ -175,17 +175,19 @@ def _local(wall_times: Ints, zone: str) -> Ints:
 
 
 def _exchange_hours(name: str, first: date, last: date) -> tuple[str, date, date, Ints, Ints, Ints]:
-    import exchange_calendars
-    from exchange_calendars.calendar_utils import global_calendar_dispatcher
+    from exchange_calendars import get_calendar
 
-    # The class states its bounds; an instance would have to be built within them first.
-    kind: Any = global_calendar_dispatcher._calendar_factories[name]
-    first = max(first, kind.bound_min().date()) if kind.bound_min() else first
-    last = min(last, kind.bound_max().date()) if kind.bound_max() else last
-    if first + timedelta(days=14) > last:
-        nothing = np.empty(0, np.int64)
-        return str(kind.tz), first, last, nothing, nothing, nothing
-    schedule = exchange_calendars.get_calendar(name, start=first.isoformat(), end=last.isoformat()).schedule
+    try:
+        exchange = get_calendar(name, start=first.isoformat(), end=last.isoformat())
+    except ValueError:  # beyond its holiday data; building it over its default years shows the bounds
+        exchange = get_calendar(name)
+        first = max(first, earliest.date()) if (earliest := exchange.bound_min()) else first
+        last = min(last, latest.date()) if (latest := exchange.bound_max()) else last
+        if first + timedelta(days=14) > last:
+            nothing = np.empty(0, np.int64)
+            return str(exchange.tz), first, last, nothing, nothing, nothing
+        exchange = get_calendar(name, start=first.isoformat(), end=last.isoformat())
+    schedule = exchange.schedule
     opens, pauses, resumes, closes = (
         schedule[column].to_numpy("datetime64[ns]").astype(np.int64)
         for column in ("open", "break_start", "break_end", "close")
@@ -196,7 +198,7 @@ def _exchange_hours(name: str, first: date, last: date) -> tuple[str, date, date
     all_closes = np.concatenate([np.where(lunch, pauses, closes), closes[lunch]])
     order = np.argsort(all_opens)
     return (
-        str(kind.tz),
+        str(exchange.tz),
         first,
         last,
         np.concatenate([days, days[lunch]])[order],

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
 from resources.kinds import Kind
-from resources.providers.registry import BUILT_IN, provider_class
+from resources.providers.registry import BUILT_IN, provider_class, providers_with
 from resources.settings.model import (
     FACTS_BY_KIND,
     BackfillSettings,
@@ -21,13 +21,13 @@ from resources.settings.model import (
     Settings,
     StorageSettings,
 )
-from resources.settings.values import Section
+from resources.settings.values import Section, explain
 
 S = TypeVar("S", bound=Section)
 MAX_BYTES = 10_000_000
 FEED_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 # They stand in for wrong or absent values, so that the rest of a feed can still be checked.
-_STAND_INS = {"kind": "candles", "provider": "files", "venue": "-", "start": "1900-01-01"}
+_STAND_INS = {"kind": "candles", "venue": "-", "start": "1900-01-01"}
 
 
 def settings_file() -> Path:
@@ -72,7 +72,8 @@ def parse_settings(text: str, file: Path) -> Settings:
         if name not in tables:
             problems.append(f"{name}: unknown key.{suggestion(name, tables)}")
         elif not isinstance(table, dict):
-            problems.append(f"{name}: it must be a table, headed [{name}{'.NAME' * (name == 'feeds')}].")
+            heading = "feeds.NAME" if name == "feeds" else name
+            problems.append(f"{name}: it must be a table, headed [{heading}].")
         else:
             tables[name] = table
     feeds = {name: _read_feed(name, table, file.parent, problems) for name, table in tables["feeds"].items()}
@@ -92,25 +93,12 @@ def _read(model: type[S], table: Mapping[str, Any], where: str, problems: list[s
     try:
         return model.model_validate(table), set()
     except ValidationError as failure:
-        errors = failure.errors()
-    wrong = {str(error["loc"][0]) for error in errors}
-    for error in errors:
-        key = str(error["loc"][0])
-        if error["type"] == "extra_forbidden":
-            problem = f"unknown key.{suggestion(key, set(model.model_fields) - {'name'})}"
-        elif error["type"] == "missing":
-            problem = "this setting is required."
-        elif error["type"] == "value_error":
-            problem = error["msg"].removeprefix("Value error, ")
-        else:
-            problem = f"{error['input']!r} will not do. {error['msg'].replace('tuple', 'list')}."
-        problems.append(f"{where}.{key}: {problem}")
+        mistakes = list(explain(failure, model))
+    problems.extend(f"{where}.{key}: {problem}" for key, problem in mistakes)
+    wrong = {key for key, _ in mistakes}
     sound = {key: value for key, value in table.items() if key not in wrong}
-    return model.model_validate(sound | {key: _STAND_INS[key] for key in wrong & _required(model)}), wrong
-
-
-def _required(model: type[Section]) -> set[str]:
-    return {name for name, field in model.model_fields.items() if field.is_required()}
+    stand_ins = {key: _STAND_INS[key] for key in wrong & _STAND_INS.keys() & model.model_fields.keys()}
+    return model.model_validate(sound | stand_ins), wrong
 
 
 def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed | None:
@@ -122,26 +110,35 @@ def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed
         problems.append(f"{where}: a feed's name has up to 63 ASCII letters, digits, _ and -, like btc_1m.")
     if "name" in table:
         problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
-    provider = str(table.get("provider", "files")).strip()
-    defaults = {"venue": provider.lower().rpartition(":")[2]}
-    fixed = {"name": name} | ({"provider": provider.lower()} if provider.lower() in BUILT_IN else {})
-    if "provider" not in table:
-        del fixed["provider"]
-    feed, wrong = _read(Feed, defaults | table | fixed, where, problems)
+    named = str(table.get("provider", "")).strip()
+    provider = named.lower() if named.lower() in BUILT_IN else named
+    try:
+        source = provider_class(provider, folder)
+    except ValueError as error:
+        source = None
+        problems.append(f"{where}.provider: {error if named else 'this setting is required.'}")
+    model = source.feed_model if source else Feed
+    others = {
+        key: owners for key in table if key not in model.model_fields and (owners := providers_with(key))
+    }
+    given = {key: value for key, value in table.items() if key not in others}
+    venue = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
+    feed, wrong = _read(
+        model, {"venue": venue} | given | {"name": name, "provider": provider}, where, problems
+    )
     found = list(_contradictions(feed, wrong))
-    if "provider" not in wrong:
-        try:
-            source = provider_class(feed.provider, folder)
-        except ValueError as error:
-            found.append(("provider", str(error)))
-        else:
-            if "kind" not in wrong:
-                found.extend(source.check_settings(feed))
-            left_out = {"delay", "sparse", "recheck"} - feed.model_fields_set
-            usual = source.defaults(feed)
-            feed = feed.model_copy(update={key: getattr(usual, key) for key in left_out})
+    if source:
+        found.extend((key, _not_its_own(provider, owners)) for key, owners in others.items())
+        if "kind" not in wrong:
+            found.extend(source.check_settings(feed))
+        feed = source.with_defaults(feed)
     problems.extend(f"{where}.{key}: {problem}" for key, problem in found if key not in wrong)
     return feed
+
+
+def _not_its_own(provider: str, owners: list[str]) -> str:
+    way_out = "Remove it." if provider in BUILT_IN else "Settings of your own go in options = { ... }."
+    return f"this is a setting of {' and '.join(owners)}, not of {provider}. {way_out}"
 
 
 def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:

@@ -11,17 +11,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
 
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span, Spans
 from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.settings.model import Feed
+from resources.settings.values import BaseUrl
 
 if TYPE_CHECKING:  # reading the settings imports providers, and must stay quick
     import psycopg
     import pyarrow as pa
+
+F = TypeVar("F", bound=Feed)
+
+
+class CustomFeed(Feed):
+    """A feed of a user's own provider."""
+
+    base_url: BaseUrl | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -89,12 +101,13 @@ class ProviderContext:
     now: Callable[[], int]
 
 
-class Provider(ABC):
+class Provider(ABC, Generic[F]):
     """One feed's source. An instance lives for one run, and is used by one thread at a time."""
 
     kinds: ClassVar[tuple[Kind, ...]] = tuple(Kind)
+    feed_model: ClassVar[type[Feed]] = CustomFeed  # the settings that it takes
 
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+    def __init__(self, feed: F, context: ProviderContext) -> None:
         self.feed = feed
         self.context = context
 
@@ -112,23 +125,28 @@ class Provider(ABC):
         """A rough count for one symbol's ticks, to size a backfill. It must not contact the vendor."""
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release connections and files."""
 
     @classmethod
-    def defaults(cls, feed: Feed) -> Defaults:
+    def defaults(cls, feed: F) -> Defaults:
         return Defaults()
 
     @classmethod
-    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+    def check_settings(cls, feed: F) -> Iterator[tuple[str, str]]:
         """Each mistake, as the setting's key and a sentence. It must not contact the vendor."""
         if feed.kind not in cls.kinds:
             yield "kind", f"{feed.provider} has {' and '.join(cls.kinds)}, not {feed.kind}."
         if not feed.symbols:
             yield "symbols", 'name at least one, like symbols = ["BTCUSDT"].'
 
+    @classmethod
+    def with_defaults(cls, feed: F) -> F:
+        usual = vars(cls.defaults(feed))
+        return feed.model_copy(update={key: usual[key] for key in usual.keys() - feed.model_fields_set})
 
-class WatchedProvider(Provider):
+
+class WatchedProvider(Provider[F]):
     """A source whose answers stay the same until it changes, and which can tell when it has."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from resources.core.errors import MarketdataError, ProviderError, UsageError
+from resources.core.errors import MarketdataError, ProviderError, SettingsError, UsageError
 from resources.core.intervals import Span
 from resources.core.times import DAY, HOUR, day_number, format_time
 from resources.kinds import Kind
@@ -22,6 +22,7 @@ from resources.providers.base import Answer, Provider, ProviderContext, Sourced
 from resources.providers.tables import joined, runs, times, trade_ids, within
 from resources.records.tables import conform
 from resources.settings.model import Feed
+from resources.settings.values import explain
 
 _DAYS_TRIED = 7
 _NO_SUCH_SYMBOL = "NOSUCHSYMBOL"
@@ -44,19 +45,18 @@ def check_conformance(provider: type[Provider], /, **settings: Any) -> None:
 
     It needs no database, so `context.connect` is not available; `marketdata check-provider` has one.
     """
+    given = {"name": "check", "provider": provider.__name__, "venue": "check"} | settings
     try:
-        feed = Feed.model_validate(
-            {"name": "check", "provider": provider.__name__, "venue": "check"} | settings
-        )
-    except ValidationError as error:
-        raise UsageError(f"These settings do not make a feed: {error}") from None
-    if mistakes := [f"{key}: {problem}" for key, problem in provider.check_settings(feed)]:
-        raise UsageError("\n".join(mistakes))
-    usual = vars(provider.defaults(feed))
-    feed = feed.model_copy(update={key: value for key, value in usual.items() if key not in settings})
+        feed = provider.feed_model.model_validate(given)
+    except ValidationError as failure:
+        raise SettingsError(
+            provider.__name__, map(": ".join, explain(failure, provider.feed_model))
+        ) from None
+    if mistakes := list(provider.check_settings(feed)):
+        raise SettingsError(provider.__name__, map(": ".join, mistakes))
     with TemporaryDirectory() as scratch:
         context = ProviderContext(Path.cwd(), Path(scratch), _no_database, time_ns)
-        with closing(provider(feed, context)) as instance:
+        with closing(provider(provider.with_defaults(feed), context)) as instance:
             broken = [verdict for verdict in verdicts(instance, feed.symbols[0]) if verdict.problem]
     if broken:
         raise ConformanceError("\n".join(f"{verdict.rule}: {verdict.problem}" for verdict in broken))

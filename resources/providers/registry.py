@@ -45,6 +45,11 @@ def provider_class(name: str, folder: Path) -> type[Provider]:
     return found
 
 
+def providers_with(key: str) -> list[str]:
+    """The built-in providers that have this setting."""
+    return [name for name, path in BUILT_IN.items() if key in resolve_name(path).feed_model.model_fields]
+
+
 def open_provider(settings: Settings, database: "Database", feed: Feed, now: Callable[[], int]) -> Provider:
     """The caller closes it."""
     context = ProviderContext(

@@ -19,13 +19,13 @@ from resources.readers.formats.cells import LINE, UNTERMINATED, BadCell, RawTabl
 from resources.readers.formats.containers import grids_of
 from resources.readers.layouts.matching import Match, match_layout
 from resources.readers.layouts.skipped_rows import tidy, wanted_columns
+from resources.readers.options import FileOptions
 from resources.readers.parsing import spacing
 from resources.readers.parsing.bars import BarTimes, without_absent_bars
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.row_times import RowTimes, cells
 from resources.readers.parsing.values import Values
 from resources.records.tables import SCHEMAS, TIME, pc
-from resources.settings.file_options import FileOptions
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -12,9 +12,7 @@ from resources.calendars.names import calendar_name, pause_minutes
 from resources.core.errors import UsageError, suggestion
 from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
-from resources.settings.file_options import FILE_MEANING, FileOptions
 from resources.settings.values import ByteSize, Day, Duration, OneOrMany, Section, Timeframe, Word
-from resources.settings.vendor_options import VENDOR_MEANING, VendorOptions
 
 FACTS_BY_KIND = {
     Kind.CANDLES: ("fact_candle",),
@@ -22,7 +20,6 @@ FACTS_BY_KIND = {
     Kind.QUOTES: ("fact_quote",),
 }
 DWD_TABLES = ("fact_candle", "fact_trade", "fact_quote", "fact_bar", "dim_instrument")
-MEANING = ("kind", "timeframe", "venue", "calendar", *VENDOR_MEANING, *FILE_MEANING)
 
 
 def _symbol(value: Any) -> str:
@@ -52,8 +49,11 @@ _Symbols = Annotated[
 _Tables = Annotated[tuple[Annotated[str, AfterValidator(_dwd_table)], ...], OneOrMany]
 
 
-class Feed(FileOptions, VendorOptions):
-    """One `[feeds.<name>]` table. `load_settings` fills `delay`, `sparse` and `recheck` from the provider."""
+class Feed(Section):
+    """The keys of every `[feeds.<name>]` table. Each provider adds its own in a subclass."""
+
+    # Changing one of these would give stored rows another meaning.
+    meaning: ClassVar[tuple[str, ...]] = ("kind", "timeframe", "venue", "calendar")
 
     name: str
     kind: Annotated[Kind, Word]
@@ -72,7 +72,6 @@ class Feed(FileOptions, VendorOptions):
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"
     dwd: _Tables | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def step(self) -> int:
@@ -87,6 +86,10 @@ class Feed(FileOptions, VendorOptions):
     def facts(self) -> tuple[str, ...]:
         """The DWD facts that this feed fills."""
         return tuple(fact for fact in FACTS_BY_KIND[self.kind] if self.dwd is None or fact in self.dwd)
+
+    def may_confirm(self, key: str) -> bool:
+        """Whether `key` may be set although rows are stored, if it agrees with what was inferred for them."""
+        return False
 
 
 class BackfillSettings(Section):

@@ -1,11 +1,13 @@
 """The kinds of value that settings hold, each read as people type it."""
 
 import re
+from collections.abc import Iterator
 from datetime import date, datetime, time
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError
 
 from resources.core.errors import suggestion
 from resources.core.times import DAY, SECOND, parse_duration
@@ -15,6 +17,23 @@ class Section(BaseModel):
     """A table of the settings file: frozen, and with no unknown key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+
+def explain(failure: ValidationError, model: type[Section]) -> Iterator[tuple[str, str]]:
+    """Each mistake in a table, as its key and a sentence."""
+    for error in failure.errors():
+        key = str(error["loc"][0])
+        if error["type"] == "extra_forbidden" and key in model.model_fields:
+            inner: Any = model.model_fields[key].annotation
+            yield key, f"it has no key {error['loc'][-1]!r}, only {' and '.join(inner.model_fields)}."
+        elif error["type"] == "extra_forbidden":
+            yield key, f"unknown key.{suggestion(key, set(model.model_fields) - {'name'})}"
+        elif error["type"] == "missing":
+            yield key, "this setting is required."
+        elif error["type"] == "value_error":
+            yield key, error["msg"].removeprefix("Value error, ")
+        else:
+            yield key, f"{error['input']!r} will not do. {error['msg'].replace('tuple', 'list')}."
 
 
 def _lower(value: Any) -> Any:
@@ -78,6 +97,17 @@ def _zone(name: str) -> str:
     return known[name.casefold()]
 
 
+def _base_url(text: str) -> str:
+    # The value is never repeated in a message: it may hold a password.
+    parts = urlsplit(text)
+    if parts.username is not None or parts.query or parts.fragment:
+        raise ValueError("it must have no user, password or query. Keys come from the environment.")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in text:
+        raise ValueError('write it with its scheme and host, like "http://127.0.0.1:8080".')
+    return text.rstrip("/")
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(lambda ns: f"{ns // SECOND}s")]
 ByteSize = Annotated[int, BeforeValidator(_size)]
 Day = Annotated[date, BeforeValidator(_day)]

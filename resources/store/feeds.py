@@ -1,6 +1,7 @@
 """The feeds that the database knows, and refusing settings that would give their rows another meaning."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from psycopg.types.json import Jsonb
 
@@ -8,26 +9,35 @@ from resources.core.errors import UsageError
 from resources.core.intervals import Span, union
 from resources.coverage.entries import Entry, Event
 from resources.postgres.locks import Connection, lock, lock_feed
-from resources.settings.model import MEANING, Feed
+from resources.settings.model import Feed
 from resources.store.file_index import read_readings
 from resources.store.ledger import append, forget_symbols, now_ns, read_coverage
 
 # These may hold a password, and say nothing about stored rows.
 _NOT_STORED = {"base_url", "options"}
-_WORKED_OUT = {"layout", "date_order", "decimal", "sheet", "stamp"}
 
 
 def stored_feeds(connection: Connection) -> dict[str, Feed]:
-    """Each as it was last loaded, those that have since left the settings included."""
+    """Each as it was last loaded, without its provider's keys. Some may have left the settings."""
     rows = connection.execute("SELECT name, settings FROM marketdata.feeds ORDER BY name")
-    return {name: Feed.model_validate(settings) for name, settings in rows}
+    return {name: _as_feed(Feed, settings) for name, settings in rows}
+
+
+def _as_feed(model: type[Feed], settings: dict[str, Any]) -> Feed:
+    """Stored settings may also hold the keys of other providers."""
+    return model.model_validate({key: settings[key] for key in settings.keys() & model.model_fields})
+
+
+def _as_stored(connection: Connection, feed: Feed) -> Feed | None:
+    row = connection.execute("SELECT settings FROM marketdata.feeds WHERE name = %s", [feed.name]).fetchone()
+    return _as_feed(type(feed), row[0]) if row else None
 
 
 def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iterator[str]:
-    for key in MEANING:
+    for key in feed.meaning:
         if getattr(stored, key) == getattr(feed, key):
             continue
-        if not _may_be_made_explicit(stored, feed, key):
+        if key in stored.model_fields_set or not feed.may_confirm(key):
             yield f"{key} was {_shown(stored, key)} and is now {_shown(feed, key)}"
             continue
         wanted = getattr(feed, key).casefold()
@@ -42,16 +52,10 @@ def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iter
         yield "sparse was true and is now false"
 
 
-def _may_be_made_explicit(stored: Feed, feed: Feed, key: str) -> bool:
-    """A later file may need settling what the earlier ones left no doubt about."""
-    unset = getattr(stored, key) == Feed.model_fields[key].default
-    return unset and (key in _WORKED_OUT or (key, feed.timezone) == ("timezone", "UTC"))
-
-
 def meaning_problem(connection: Connection, feed: Feed) -> str | None:
     """Why `feed` may not be used under its name, if so. A feed with no rows may change freely."""
-    row = connection.execute("SELECT settings FROM marketdata.feeds WHERE name = %s", [feed.name]).fetchone()
-    changes = list(changes_of_meaning(connection, Feed.model_validate(row[0]), feed)) if row else []
+    stored = _as_stored(connection, feed)
+    changes = list(changes_of_meaning(connection, stored, feed)) if stored else []
     if not changes or not _has_rows(connection, feed.name):
         return None
     return (
@@ -61,14 +65,18 @@ def meaning_problem(connection: Connection, feed: Feed) -> str | None:
 
 
 def register_feed(connection: Connection, feed: Feed) -> None:
-    """Record the settings that `feed` is about to be loaded under."""
-    settings = feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
-    same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = %s"
-    if connection.execute(same, [feed.name, Jsonb(settings)]).fetchone() is not None:
+    """Record the settings that `feed` is about to be loaded under.
+
+    An earlier provider's keys stay, since they say what its rows mean should the feed return to it.
+    """
+    settings = Jsonb(feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True))
+    keys = list(type(feed).model_fields)
+    same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = (settings - %s::text[]) || %s"
+    if connection.execute(same, [feed.name, keys, settings]).fetchone() is not None:
         return
     with connection.transaction():
         lock(connection, "register", feed.name)
-        stored = stored_feeds(connection).get(feed.name)
+        stored = _as_stored(connection, feed)
         if stored and any(changes_of_meaning(connection, stored, feed)):
             lock_feed(connection, feed.name, exclusive=True)
             if problem := meaning_problem(connection, feed):
@@ -79,15 +87,15 @@ def register_feed(connection: Connection, feed: Feed) -> None:
         connection.execute(
             """INSERT INTO marketdata.feeds (name, kind, venue, timeframe, settings)
             VALUES (%s, %s, %s, %s, %s)
-            ON CONFLICT (name) DO UPDATE SET (kind, venue, timeframe, settings)
-                = (excluded.kind, excluded.venue, excluded.timeframe, excluded.settings)""",
-            [feed.name, feed.kind.value, feed.venue, feed.timeframe, Jsonb(settings)],
+            ON CONFLICT (name) DO UPDATE SET settings = (feeds.settings - %s::text[]) || excluded.settings,
+                kind = excluded.kind, venue = excluded.venue, timeframe = excluded.timeframe""",
+            [feed.name, feed.kind.value, feed.venue, feed.timeframe, settings, keys],
         )
 
 
 def refuse_if_superseded(connection: Connection, feed: Feed) -> None:
     """Call it under the feed's lock. A load may outlast the settings that it began under."""
-    keys = {*MEANING, "closed", "sparse"}
+    keys = {*feed.meaning, "closed", "sparse"}
     query = "SELECT settings - 'symbols' FROM marketdata.feeds WHERE name = %s"
     [(stored,)] = connection.execute(query, [feed.name]).fetchall()
     own = feed.model_dump(mode="json", include=keys, exclude_defaults=True)

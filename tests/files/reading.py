@@ -7,8 +7,8 @@ import pytest
 from marketdata_assets.onboarding.inspection import json_lines
 from resources.core.errors import FileError
 from resources.kinds import Kind
+from resources.readers.options import FileOptions
 from resources.readers.reader import ReadRequest, open_records
-from resources.settings.file_options import FileOptions
 
 
 def records(path, *, kind=None, step=None, exchange_hours=False, skip=(), **options):

@@ -9,7 +9,7 @@ from resources.core.errors import SettingsError
 from resources.project.settings_file import parse_settings
 from resources.readers import limits
 from resources.readers.layouts.catalog import LAYOUT_NAMES
-from resources.settings.file_options import FileOptions
+from resources.readers.options import FileOptions
 from tests.files.reading import brief
 from tests.project import Project
 

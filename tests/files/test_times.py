@@ -5,8 +5,8 @@ import pytest
 
 from resources.core.times import DAY, HOUR, MINUTE
 from resources.readers.formats import delimited
+from resources.readers.options import FileOptions
 from resources.readers.reader import ReadRequest, open_records
-from resources.settings.file_options import FileOptions
 from tests.files.reading import bars, brief, refusal, times, trades
 
 NEW_YORK = {"timezone": "America/New_York"}

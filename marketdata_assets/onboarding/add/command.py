@@ -21,6 +21,7 @@ from resources.core.errors import FileError, MarketdataError, UsageError
 from resources.project.settings_file import load_settings, parse_settings, settings_file
 from resources.providers.files.patterns import matching_files
 from resources.readers.file_names import stem_of
+from resources.readers.options import FileFeed
 from resources.readers.reader import ReadRequest
 from resources.settings.model import Feed
 
@@ -104,6 +105,8 @@ def _not_yet_added(
 ) -> tuple[dict[Path, str | None], list[str]]:
     report = []
     for feed in feeds.values():
+        if not isinstance(feed, FileFeed):
+            continue
         patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
         if held := paths.keys() & matched(patterns, folder, feed.symbols):
             what = f"{len(held):,} of the files" if len(held) > 1 else _shown(next(iter(held)))

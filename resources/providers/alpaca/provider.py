@@ -4,22 +4,16 @@ from collections.abc import Iterator
 
 from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
+from resources.providers.alpaca.options import AlpacaFeed, timeframe_name
 from resources.providers.base import Defaults
 from resources.providers.http.provider import NetworkProvider, Vendor
-from resources.settings.model import Feed
 
 
-def timeframe_name(step: int) -> str | None:
-    if step == DAY:
-        return "1Day"
-    if step % HOUR == 0:
-        return f"{step // HOUR}Hour"
-    return f"{step // MINUTE}Min" if step < HOUR and step % MINUTE == 0 else None
+class AlpacaProvider(NetworkProvider[AlpacaFeed]):
+    feed_model = AlpacaFeed
 
-
-class AlpacaProvider(NetworkProvider):
     def open_vendor(self) -> Vendor:
-        from resources.providers.alpaca.api import Alpaca
+        from resources.providers.alpaca.history import Alpaca
 
         return Alpaca(self.feed, self.context)
 
@@ -28,7 +22,7 @@ class AlpacaProvider(NetworkProvider):
         return rows if self.feed.data_feed == "sip" else rows // 20
 
     @classmethod
-    def defaults(cls, feed: Feed) -> Defaults:
+    def defaults(cls, feed: AlpacaFeed) -> Defaults:
         if feed.daily:  # its volume grows until 20:00, which on a half day is seven hours after the close
             return Defaults(delay=8 * HOUR, sparse=feed.data_feed != "sip", recheck=3 * DAY)
         # The free plan has nothing from the last 15 minutes.
@@ -36,7 +30,7 @@ class AlpacaProvider(NetworkProvider):
         return Defaults(delay=16 * MINUTE, sparse=bars, recheck=DAY if bars else 0)
 
     @classmethod
-    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+    def check_settings(cls, feed: AlpacaFeed) -> Iterator[tuple[str, str]]:
         yield from super().check_settings(feed)
         if feed.step and not timeframe_name(feed.step):
             yield (

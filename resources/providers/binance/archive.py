@@ -13,10 +13,10 @@ import pyarrow as pa
 from resources.core.intervals import Span
 from resources.core.times import DAY, to_datetime, to_ns
 from resources.kinds import Kind
+from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.client import Http
 from resources.providers.http.downloaded import read_and_delete
 from resources.providers.http.errors import RejectedError, TransientError
-from resources.settings.model import Feed
 
 
 def day_of(moment: int) -> Span:
@@ -44,10 +44,10 @@ class ArchiveFile:
 class Archive:
     """A period is a whole UTC day or month."""
 
-    def __init__(self, http: Http, feed: Feed) -> None:
+    def __init__(self, http: Http, feed: BinanceFeed) -> None:
         self._http, self._feed = http, feed
 
-    def of(self, feed: Feed) -> "Archive":
+    def of(self, feed: BinanceFeed) -> "Archive":
         return Archive(self._http, feed)
 
     def _url(self, symbol: str, period: Span) -> str:

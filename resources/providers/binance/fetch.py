@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from resources.providers.binance.archive import Archive
+from resources.providers.binance.options import BinanceFeed
 from resources.providers.binance.rest import Rest
-from resources.settings.model import Feed
 
 
 @dataclass
 class Fetch:
-    feed: Feed
+    feed: BinanceFeed
     symbol: str
     archive: Archive
     rest: Rest

@@ -11,12 +11,12 @@ from resources.kinds import Kind
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.binance.archive import Archive, day_of, month_of
 from resources.providers.binance.candles import BinanceCandles
+from resources.providers.binance.options import BinanceFeed
 from resources.providers.binance.rest import Rest, nanoseconds, policy
 from resources.providers.binance.trades import BinanceTrades
 from resources.providers.http.client import Http
 from resources.providers.http.errors import RejectedError
 from resources.providers.tables import times
-from resources.settings.model import Feed
 
 _ATTRIBUTES = {
     "status": "status",
@@ -30,7 +30,7 @@ _DELISTED_AFTER = 7 * DAY
 
 
 class Binance:
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+    def __init__(self, feed: BinanceFeed, context: ProviderContext) -> None:
         self.http = Http(context, feed.base_url, policy(feed.market or "spot"))
         self._feed, self._now = feed, context.now
         self._archive, self._rest = Archive(self.http, feed), Rest(self.http, feed)

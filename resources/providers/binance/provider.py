@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Defaults
+from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.provider import NetworkProvider, Vendor
-from resources.settings.model import Feed
 
 TIMEFRAMES = ("1s", "1m", "3m", "5m", "15m", "30m", "1h", "2h", "4h", "6h", "8h", "12h", "1d")
 
 
-def archive_only(feed: Feed) -> bool:
-    """REST gives raw USD-M trades only with an account, and only a month back."""
-    return (feed.kind, feed.market, feed.trades) == (Kind.TRADES, "usdm", "raw")
-
-
-class BinanceProvider(NetworkProvider):
+class BinanceProvider(NetworkProvider[BinanceFeed]):
+    feed_model = BinanceFeed
     kinds = (Kind.CANDLES, Kind.TRADES)
 
     def open_vendor(self) -> Vendor:
@@ -29,18 +25,18 @@ class BinanceProvider(NetworkProvider):
         return (1_000_000 if busy else 100_000) * (3 if self.feed.trades == "raw" else 1)
 
     @classmethod
-    def defaults(cls, feed: Feed) -> Defaults:
-        if archive_only(feed):
+    def defaults(cls, feed: BinanceFeed) -> Defaults:
+        if feed.archive_only:
             return Defaults(delay=36 * HOUR)  # a day's file appears during the next morning
         # Two days let the archive's bars replace those first taken from REST.
         return Defaults(delay=2 * MINUTE, recheck=2 * DAY if feed.kind is Kind.CANDLES else 0)
 
     @classmethod
-    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+    def check_settings(cls, feed: BinanceFeed) -> Iterator[tuple[str, str]]:
         yield from super().check_settings(feed)
         if feed.market is None:
             yield "market", 'binance needs it: "spot", or "usdm" for USD-margined futures.'
-        offered = TIMEFRAMES[feed.market == "usdm" :]
+        offered = TIMEFRAMES[1:] if feed.market == "usdm" else TIMEFRAMES
         if feed.timeframe and feed.timeframe not in offered:
             yield "timeframe", f"this Binance market has {', '.join(offered)}, not {feed.timeframe}."
         for symbol in feed.symbols:

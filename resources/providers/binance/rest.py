@@ -10,13 +10,13 @@ import pyarrow as pa
 from resources.core.intervals import Span
 from resources.core.times import DAY, MICROSECOND, MILLISECOND
 from resources.kinds import Kind
+from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.budget import share_of_minute
 from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import TradeEndpoint
 from resources.providers.tables import from_columns, joined, trade_ids
 from resources.records.tables import Side, pc
-from resources.settings.model import Feed
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def unserved(error: RejectedError) -> bool:
 
 
 class Rest:
-    def __init__(self, http: Http, feed: Feed) -> None:
+    def __init__(self, http: Http, feed: BinanceFeed) -> None:
         self._http, self._market, self._raw = http, feed.market or "spot", feed.trades == "raw"
         if self._market == "usdm":
             self._root = "https://fapi.binance.com/fapi/v1"

@@ -20,7 +20,6 @@ from resources.providers.base import Answer
 from resources.providers.binance.archive import day_of, month_of
 from resources.providers.binance.candles import BinanceCandles
 from resources.providers.binance.fetch import Fetch
-from resources.providers.binance.provider import archive_only
 from resources.providers.binance.rest import USDM_REACH, unserved
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import trade_pages
@@ -68,7 +67,7 @@ class BinanceTrades(Fetch):
 
     def _day(self, span: Span, wanted: Span) -> Answer:
         tables, source = self._from_archive(span, wanted)
-        day, complete = _Day(span, Spool(self.folder), dense=not archive_only(self.feed)), False
+        day, complete = _Day(span, Spool(self.folder), dense=not self.feed.archive_only), False
         day.add(tables, source, repeats=True)
         archived = len(day.moments) > 0
         try:

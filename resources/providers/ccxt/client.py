@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from resources.core.errors import ProviderError
 from resources.providers.base import ProviderContext
-from resources.providers.ccxt.provider import BINANCE, exchange_id
+from resources.providers.ccxt.options import BINANCE, CcxtFeed
 from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import RateLimitError, RejectedError, TransientError, excerpt
-from resources.settings.model import Feed
 
 T = TypeVar("T")
 # ccxt's rates are meant to hold second by second.
@@ -24,8 +23,8 @@ _BURST = 2
 
 
 class CcxtClient:
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
-        self.id = exchange_id(feed)
+    def __init__(self, feed: CcxtFeed, context: ProviderContext) -> None:
+        self.id = feed.exchange_id
         options = {}
         if self.id == "binance":  # it would ask three hosts for their markets
             futures = any(":" in symbol for symbol in feed.symbols)

@@ -17,14 +17,13 @@ from resources.core.times import DAY, MILLISECOND, MINUTE, day_number, parse_dur
 from resources.kinds import Kind
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.ccxt.client import CcxtClient, texts
-from resources.providers.ccxt.provider import BINANCE
+from resources.providers.ccxt.options import BINANCE, CcxtFeed
 from resources.providers.ccxt.trades import CcxtTrades
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import bar_pages
 from resources.providers.http.provider import CLOSE_MARGIN
 from resources.providers.tables import answers_by_page, from_columns, times
 from resources.records.tables import TIME
-from resources.settings.model import Feed
 
 # Exchanges that keep only so many of their newest bars.
 _BARS_KEPT = {"kraken": 720, "hyperliquid": 5000, "gate": 10_000}
@@ -37,7 +36,7 @@ _OPENS_WITHIN = 7 * DAY
 
 
 class Ccxt:
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+    def __init__(self, feed: CcxtFeed, context: ProviderContext) -> None:
         self._client = CcxtClient(feed, context)
         self.http, self._exchange, self._id = self._client.http, self._client.exchange, self._client.id
         self._feed, self._now = feed, context.now

@@ -8,17 +8,12 @@ from resources.core.errors import suggestion
 from resources.core.times import DAY, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Defaults
+from resources.providers.ccxt.options import BINANCE, CcxtFeed
 from resources.providers.http.provider import NetworkProvider, Vendor
-from resources.settings.model import Feed
-
-BINANCE = frozenset({"binance", "binanceusdm", "binancecoinm", "binanceus"})
 
 
-def exchange_id(feed: Feed) -> str:
-    return (feed.exchange or feed.venue).lower()
-
-
-class CcxtProvider(NetworkProvider):
+class CcxtProvider(NetworkProvider[CcxtFeed]):
+    feed_model = CcxtFeed
     kinds = (Kind.CANDLES, Kind.TRADES)
 
     def open_vendor(self) -> Vendor:
@@ -27,16 +22,16 @@ class CcxtProvider(NetworkProvider):
         return Ccxt(self.feed, self.context)
 
     def rows_per_day(self, symbol: str) -> int:
-        return 1_000_000 if exchange_id(self.feed) in BINANCE else 100_000
+        return 1_000_000 if self.feed.exchange_id in BINANCE else 100_000
 
     @classmethod
-    def defaults(cls, feed: Feed) -> Defaults:
+    def defaults(cls, feed: CcxtFeed) -> Defaults:
         bars = feed.kind is Kind.CANDLES
-        sparse = bars and exchange_id(feed) not in BINANCE
+        sparse = bars and feed.exchange_id not in BINANCE
         return Defaults(delay=5 * MINUTE, sparse=sparse, recheck=DAY if bars else 0)
 
     @classmethod
-    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+    def check_settings(cls, feed: CcxtFeed) -> Iterator[tuple[str, str]]:
         yield from super().check_settings(feed)
         spec = find_spec("ccxt")
         if spec is None or spec.origin is None:
@@ -44,7 +39,7 @@ class CcxtProvider(NetworkProvider):
             return
         # ccxt takes seconds to import, and has a module for each exchange.
         known = [module.stem for module in Path(spec.origin).parent.glob("[!_]*.py")]
-        if (name := exchange_id(feed)) not in known:
+        if (name := feed.exchange_id) not in known:
             yield (
                 "exchange" if feed.exchange else "venue",
                 f'{name!r} is not the id of an exchange in ccxt, such as "kraken".{suggestion(name, known)}',

@@ -12,9 +12,8 @@ from resources.core.intervals import Span, Spans
 from resources.core.times import DAY, FOREVER, MILLISECOND, MINUTE, SECOND, format_time
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.providers.binance.rest import TOO_OLD, USDM_REACH
 from resources.providers.ccxt.client import CcxtClient, texts
-from resources.providers.ccxt.provider import BINANCE
+from resources.providers.ccxt.options import BINANCE
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import TRADE_WINDOW, TradeEndpoint, stuck, trade_pages
 from resources.providers.http.provider import each_part, utc_days
@@ -22,6 +21,7 @@ from resources.providers.tables import Spool, from_columns, joined, times, trade
 from resources.records.tables import Side
 
 _PAGE = 1000
+_BINANCE_TOO_OLD, _USDM_REACH = "-4166", 2 * DAY  # its error for USD-M trades older than that
 _OTHER_SIDE = {"BUY": Side.SELL.value, "SELL": Side.BUY.value}
 
 
@@ -40,8 +40,8 @@ class CcxtTrades:
         try:
             yield self._day(span)
         except RejectedError as error:
-            edge = self.now() - USDM_REACH + 10 * MINUTE  # it moves on while the pages are read
-            if self.client.id not in BINANCE or error.code != TOO_OLD or span.start >= edge:
+            edge = self.now() - _USDM_REACH + 10 * MINUTE  # it moves on while the pages are read
+            if self.client.id not in BINANCE or error.code != _BINANCE_TOO_OLD or span.start >= edge:
                 raise
             yield Answer(Span(span.start, min(edge, span.end)), absent="beyond_history")
             if edge < span.end:

@@ -22,10 +22,10 @@ from resources.core.errors import FileError, ProviderError
 from resources.core.threads import overlapped
 from resources.providers.files.provider import ListedFile, file_stamp
 from resources.readers.limits import LINE_BYTES
+from resources.readers.options import FileFeed
 from resources.readers.reader import ReadRequest, open_records
 from resources.records.tables import SCHEMAS, TIME, pc
 from resources.records.trading_days import dated, finish_times, integers
-from resources.settings.model import Feed
 
 ANY_SYMBOL = ""
 MAX_BYTES = 4 * 2**30  # of cached files, and at most a quarter of the free disk
@@ -47,7 +47,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class FileCache:
-    feed: Feed
+    feed: FileFeed
     calendar: Calendar
     folder: Path
 

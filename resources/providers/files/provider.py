@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from resources.core.intervals import Span
 from resources.providers.base import Answer, WatchedProvider
 from resources.providers.files.patterns import matching_files
-from resources.settings.file_options import FileOptions
-from resources.settings.model import Feed
+from resources.readers.options import FileFeed, FileOptions
 
 if TYPE_CHECKING:
     from resources.providers.files.source import FileSource
@@ -26,7 +25,7 @@ class ListedFile:
     modified_ns: int
 
 
-def list_files(feed: Feed, folder: Path) -> dict[str, ListedFile]:
+def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
     patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
     reading = {*FileOptions.model_fields, "kind", "timeframe", "calendar", "symbols", "start", "end"} - {
         "path"
@@ -54,13 +53,15 @@ def file_stamp(path: Path) -> tuple[int, int, int] | None:
     return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
-def listing_version(feed: Feed, listed: dict[str, ListedFile]) -> str:
+def listing_version(feed: FileFeed, listed: dict[str, ListedFile]) -> str:
     return hashlib.sha256(repr((feed.path, [file.version for file in listed.values()])).encode()).hexdigest()
 
 
-class FilesProvider(WatchedProvider):
+class FilesProvider(WatchedProvider[FileFeed]):
+    feed_model = FileFeed
+
     @classmethod
-    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+    def check_settings(cls, feed: FileFeed) -> Iterator[tuple[str, str]]:
         if not feed.path:
             yield "path", 'say where the files are, like path = "data/{symbol}-*.csv".'
 

@@ -15,7 +15,7 @@ from resources.providers.base import Answer, ProviderContext, Sourced
 from resources.providers.files.cache import ANY_SYMBOL, FileCache
 from resources.providers.files.provider import ListedFile, file_stamp, list_files
 from resources.providers.files.survey import survey_files
-from resources.settings.model import Feed
+from resources.readers.options import FileFeed
 from resources.store import file_index
 from resources.store.file_index import FileDays
 
@@ -23,7 +23,7 @@ _ROWS_PER_ANSWER = 1_000_000
 
 
 class FileSource:
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+    def __init__(self, feed: FileFeed, context: ProviderContext) -> None:
         self._feed, self._context, self._calendar = feed, context, feed_calendar(feed)
         self._cache = FileCache(feed, self._calendar, context.scratch)
         self._open = ExitStack()

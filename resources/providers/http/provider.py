@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Protocol
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.core.times import DAY, SECOND
-from resources.providers.base import Answer, Instrument, Provider
+from resources.providers.base import Answer, F, Instrument, Provider
 from resources.providers.http.errors import BannedError, RejectedError
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Vendor(Protocol):
         ...
 
 
-class NetworkProvider(Provider):
+class NetworkProvider(Provider[F]):
     @abstractmethod
     def open_vendor(self) -> Vendor: ...
 

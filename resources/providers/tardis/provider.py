@@ -6,14 +6,15 @@ from resources.core.times import DAY, HOUR
 from resources.kinds import Kind
 from resources.providers.base import Defaults
 from resources.providers.http.provider import NetworkProvider, Vendor
-from resources.settings.model import Feed
+from resources.providers.tardis.options import TardisFeed
 
 
-class TardisProvider(NetworkProvider):
+class TardisProvider(NetworkProvider[TardisFeed]):
+    feed_model = TardisFeed
     kinds = (Kind.TRADES, Kind.QUOTES)
 
     def open_vendor(self) -> Vendor:
-        from resources.providers.tardis.datasets import Tardis
+        from resources.providers.tardis.history import Tardis
 
         return Tardis(self.feed, self.context)
 
@@ -21,12 +22,12 @@ class TardisProvider(NetworkProvider):
         return 2_000_000 if self.feed.kind is Kind.QUOTES else 500_000
 
     @classmethod
-    def defaults(cls, feed: Feed) -> Defaults:
+    def defaults(cls, feed: TardisFeed) -> Defaults:
         # A day's file appears at about 06:00 the next day, and its last trades may be in the file after it.
         return Defaults(delay=32 * HOUR, recheck=3 * DAY if feed.kind is Kind.TRADES else 0)
 
     @classmethod
-    def check_settings(cls, feed: Feed) -> Iterator[tuple[str, str]]:
+    def check_settings(cls, feed: TardisFeed) -> Iterator[tuple[str, str]]:
         yield from super().check_settings(feed)
         if (feed.exchange or feed.venue) == "tardis":
             yield "venue", 'name the exchange by its id at Tardis, like venue = "binance-futures".'

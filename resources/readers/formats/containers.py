@@ -12,7 +12,7 @@ from resources.readers.formats.columnar import feather_grid, parquet_grid
 from resources.readers.formats.delimited import START_BYTES, delimited_grid, encoding_of
 from resources.readers.formats.json_rows import json_grid
 from resources.readers.formats.workbooks import sheet_grids
-from resources.settings.file_options import FileOptions
+from resources.readers.options import FileOptions
 
 _SEEKING = (b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _KNOWN = "Give CSV, JSON, Parquet, Feather or xlsx, by itself or in a zip, gz or zst."

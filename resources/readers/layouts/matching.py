@@ -11,7 +11,7 @@ from resources.readers.formats.cells import Row, Unreadable
 from resources.readers.layouts.catalog import LAYOUTS, SHAPES, Layout
 from resources.readers.layouts.column_names import NAMES, REQUIRED, folded
 from resources.readers.layouts.headerless import headerless_layout, is_data
-from resources.settings.file_options import FileOptions
+from resources.readers.options import FileOptions
 
 _TIMES = ("time", "date", "close_time")
 _WIDE_LABELS = ("ticker", "date", "datetime")

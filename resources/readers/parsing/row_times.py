@@ -14,12 +14,12 @@ from resources.kinds import Kind
 from resources.readers.formats.cells import BadCell, RawTable, as_text, refuse_any
 from resources.readers.layouts.matching import Match
 from resources.readers.layouts.skipped_rows import ORDINAL
+from resources.readers.options import FileOptions
 from resources.readers.parsing import zones
 from resources.readers.parsing.spacing import is_newest_first, steps_between
 from resources.readers.parsing.spellings import evident_date_order, joined
 from resources.readers.parsing.stamps import Stamps, read_stamps
 from resources.records.tables import pc
-from resources.settings.file_options import FileOptions
 
 _ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
 _zone_names = cache(available_timezones)

@@ -10,10 +10,10 @@ import pyarrow as pa
 from resources.readers.formats.cells import BadCell, RawTable, as_mask, as_text, refuse_any
 from resources.readers.layouts.column_names import folded
 from resources.readers.layouts.matching import Match
+from resources.readers.options import FileOptions
 from resources.readers.parsing import numbers
 from resources.readers.parsing.row_times import cells
 from resources.records.tables import pc
-from resources.settings.file_options import FileOptions
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
 _COUNTS = ("trade_count", "up_volume", "down_volume")

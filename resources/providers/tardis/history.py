@@ -20,7 +20,7 @@ from resources.providers.http.downloaded import read_and_delete
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.provider import each_part, key_from_environment, utc_days
 from resources.providers.tables import Spool, within
-from resources.settings.model import Feed
+from resources.providers.tardis.options import TardisFeed
 
 _ABOUT_KEYS = "Set TARDIS_API_KEY to a key whose plan covers this data. Only each month's first day is free."
 _OUT_OF_RANGE = "140"
@@ -41,7 +41,7 @@ class _Exchange:
 
 
 class Tardis:
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+    def __init__(self, feed: TardisFeed, context: ProviderContext) -> None:
         key = key_from_environment("TARDIS_API_KEY")
         keys = {"Authorization": f"Bearer {key}"} if key else {}
         self.http = Http(context, feed.base_url, HttpPolicy(keys=keys, about_keys=_ABOUT_KEYS))

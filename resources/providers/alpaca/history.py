@@ -14,7 +14,7 @@ from resources.core.errors import ProviderError, suggestion
 from resources.core.intervals import Span
 from resources.core.times import DAY, HOUR, MINUTE, SECOND, day_number, format_time, to_datetime, to_ns
 from resources.kinds import Kind
-from resources.providers.alpaca.provider import timeframe_name
+from resources.providers.alpaca.options import AlpacaFeed, timeframe_name
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.http.budget import share_of_minute
 from resources.providers.http.client import Http, HttpPolicy
@@ -22,7 +22,6 @@ from resources.providers.http.errors import RejectedError, asked_pause
 from resources.providers.http.provider import CLOSE_MARGIN, key_from_environment
 from resources.providers.tables import answers_by_page, from_columns, nonzero_or_null, times
 from resources.records.tables import TIME, pc
-from resources.settings.model import Feed
 
 _NEW_YORK = ZoneInfo("America/New_York")
 _DATA = "https://data.alpaca.markets/v2/stocks"
@@ -43,7 +42,7 @@ _SEARCH_FROM = to_ns(datetime(2000, 1, 1, tzinfo=_NEW_YORK))
 
 
 class Alpaca:
-    def __init__(self, feed: Feed, context: ProviderContext) -> None:
+    def __init__(self, feed: AlpacaFeed, context: ProviderContext) -> None:
         keys = {header: key for header, name in _KEYS.items() if (key := key_from_environment(name))}
         if len(keys) < len(_KEYS) and not feed.base_url:  # a gateway at base_url may add the keys itself
             raise ProviderError(f"Alpaca needs an account. {_ABOUT_KEYS}", lasting=True)

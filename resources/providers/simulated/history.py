@@ -19,20 +19,19 @@ from resources.core.intervals import Span
 from resources.core.times import HOUR, MICROSECOND, MILLISECOND, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Answer, ProviderContext
-from resources.providers.simulated.provider import TICKS_PER_MINUTE
+from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFeed
 from resources.records.tables import TIME, pc
 from resources.records.trading_days import integers
-from resources.settings.model import Feed
 
 _SPACING = MINUTE // TICKS_PER_MINUTE
 _DAYS_PER_ANSWER = 30
 _SOURCE = "simulated data, not real"
 
 
-def answers(feed: Feed, symbol: str, span: Span) -> Iterator[Answer]:
+def answers(feed: SimulatedFeed, symbol: str, span: Span) -> Iterator[Answer]:
     calendar = feed_calendar(feed)
-    seed = zlib.crc32(f"{feed.options.get('seed', 0)} {symbol}".encode())
-    days = 1 if feed.options.get("faults") else _DAYS_PER_ANSWER
+    seed = zlib.crc32(f"{feed.options.seed} {symbol}".encode())
+    days = 1 if feed.options.faults else _DAYS_PER_ANSWER
     dense = feed.kind is Kind.TRADES and feed.calendar == ALWAYS_OPEN and not feed.closed
     start = span.start
     while start < span.end:
@@ -67,7 +66,7 @@ def _decimal(units: Ints, unit: str) -> pa.Array:
     return pc.multiply(pa.array(units).cast(pa.decimal128(19, 0)), pa.scalar(Decimal(unit)))
 
 
-def _records(feed: Feed, calendar: Calendar, seed: int, span: Span) -> pa.Table:
+def _records(feed: SimulatedFeed, calendar: Calendar, seed: int, span: Span) -> pa.Table:
     numbers = np.arange(span.start // _SPACING, (span.end + feed.step * (not feed.daily)) // _SPACING + 1)
     numbers = numbers[calendar.hours.contain(numbers * _SPACING)]
     noise, mid = _noise(seed, numbers), _mid_cents(seed, numbers)
@@ -106,10 +105,10 @@ def _records(feed: Feed, calendar: Calendar, seed: int, span: Span) -> pa.Table:
 
 
 def with_faults(
-    days: Iterator[Answer], feed: Feed, context: ProviderContext, symbol: str
+    days: Iterator[Answer], feed: SimulatedFeed, context: ProviderContext, symbol: str
 ) -> Iterator[Answer]:
     """Every fault but the outage passes once its day has been asked for."""
-    calendar, faults = feed_calendar(feed), feed.options["faults"]
+    calendar, faults = feed_calendar(feed), feed.options.faults
     with context.connect() as connection:
         asked = connection.execute(
             """SELECT from_ns, to_ns FROM marketdata.ledger

@@ -10,10 +10,13 @@ from resources.core.errors import suggestion
 from resources.kinds import Kind
 from resources.readers.layouts.catalog import LAYOUT_NAMES
 from resources.readers.layouts.column_names import FIELDS
+from resources.settings.model import Feed
 from resources.settings.values import Section, Word, ZoneName
 
 TIME_UNITS = ("s", "ms", "us", "ns", "excel")
 _DIRECTIVES = "YymdbBHIMSfpzZaAFT%"
+# Where these are not set, the reader infers them from each file.
+_INFERRED = ("layout", "stamp", "date_order", "decimal", "sheet")
 
 
 def _paths(value: Any) -> Any:
@@ -98,5 +101,10 @@ class FileOptions(Section):
     sheet: str | None = None
 
 
-# Changing one of these would give stored rows another meaning.
-FILE_MEANING = ("layout", "timezone", "columns", "time_format", "stamp", "date_order", "decimal", "sheet")
+class FileFeed(Feed, FileOptions):
+    """A feed of the `files` provider."""
+
+    meaning = (*Feed.meaning, *_INFERRED, "timezone", "columns", "time_format")
+
+    def may_confirm(self, key: str) -> bool:
+        return key in _INFERRED or (key, self.timezone) == ("timezone", "UTC")

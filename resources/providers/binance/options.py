@@ -1,0 +1,20 @@
+"""The settings of a Binance feed."""
+
+from typing import Annotated, Literal
+
+from resources.kinds import Kind
+from resources.settings.model import Feed
+from resources.settings.values import BaseUrl, Word
+
+
+class BinanceFeed(Feed):
+    meaning = (*Feed.meaning, "market", "trades")
+
+    market: Annotated[Literal["spot", "usdm"], Word] | None = None
+    trades: Annotated[Literal["aggregate", "raw"], Word] = "aggregate"
+    base_url: BaseUrl | None = None
+
+    @property
+    def archive_only(self) -> bool:
+        """REST gives raw USD-M trades only with an account, and only a month back."""
+        return (self.kind, self.market, self.trades) == (Kind.TRADES, "usdm", "raw")
