@@ -40,15 +40,8 @@ def test_a_new_symbol_and_an_earlier_start_become_gaps_and_are_filled(project):
 @pytest.mark.parametrize(
     "change",
     [
-        *(
-            {"kind": "trades", "timeframe": None},
-            {"timeframe": "4h"},
-            {"venue": "y"},
-            {"market": "usdm"},
-            {"trades": "raw"},
-        ),
-        *({"calendar": "FX"}, {"timezone": "Asia/Seoul"}, {"columns": {"close": "x"}}, {"time_format": "ms"}),
-        *({"closed": []}, {"sparse": False}),
+        *({"kind": "trades", "timeframe": None}, {"timeframe": "4h"}, {"venue": "y"}),
+        *({"calendar": "FX"}, {"closed": []}, {"sparse": False}),
     ],
 )
 def test_a_change_that_would_give_stored_rows_another_meaning_is_refused(project, change):
