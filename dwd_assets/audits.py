@@ -14,8 +14,10 @@ from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import clip, subtract
 from resources.core.times import format_time
 from resources.postgres.locks import Connection, lock_feed
+from resources.postgres.statements import multirange, statement
 from resources.settings.model import Feed, Settings
-from resources.store.ledger import multirange, read_coverage
+from resources.store.backends import record_store
+from resources.store.ledger import read_coverage
 
 MOST_LISTED = 2000  # of one day's differences; more than a day's minutes
 
@@ -45,24 +47,14 @@ def compare_with_ods(
 ) -> Audit:
     audit = Audit()
     in_fact, in_ods = (sql.SQL(", ").join(map(sql.SQL, side)) for side in zip(*fact.totals, strict=True))
-    ods = sql.SQL("(SELECT * FROM {} WHERE feed = %(feed)s) AS ods").format(sql.Identifier("ods", fact.kind))
-    statement = sql.SQL(
-        """SELECT trading_day, coalesce(source.totals[1], 0), source.totals, fact.totals
-        FROM (
-            SELECT trading_day, ARRAY[{in_ods}]::numeric[] AS totals FROM ({rows}) AS rows GROUP BY 1
-        ) AS source
-        FULL JOIN (
-            SELECT trading_day, ARRAY[{in_fact}]::numeric[] AS totals FROM {target}
-            WHERE feed = %(feed)s AND {scope} AND NOT time_ns <@ %(pruned)s::int8multirange GROUP BY 1
-        ) AS fact USING (trading_day)"""
-    ).format(
-        in_ods=in_ods,
-        in_fact=in_fact,
-        rows=sql.SQL(fact.all_rows).format(ods=ods, scope=SCOPE),
-        target=sql.Identifier("dwd", fact.name),
-        scope=SCOPE,
-    )
     for feed in feeds_of(without_refused(connection, settings), fact.name):
+        query = statement(__file__, "compare_with_ods").format(
+            in_ods=in_ods,
+            in_fact=in_fact,
+            rows=sql.SQL(fact.all_rows).format(ods=record_store(connection, feed).relation(), scope=SCOPE),
+            target=sql.Identifier("dwd", fact.name),
+            scope=SCOPE,
+        )
         span = feed_calendar(feed).span_of(first, last)
         # Symbols that were pruned alike are read together.
         by_pruned: dict[str, list[str]] = defaultdict(list)
@@ -70,9 +62,7 @@ def compare_with_ods(
             by_pruned[multirange(clip(state.pruned, span) if fact.outlives_source else ())].append(symbol)
         for pruned, symbols in by_pruned.items():
             values = {"feed": feed.name, "symbols": symbols, "from_ns": span.start, "to_ns": span.end}
-            for day, count, source, merged in _read(
-                connection, [feed], statement, values | {"pruned": pruned}
-            ):
+            for day, count, source, merged in _read(connection, [feed], query, values | {"pruned": pruned}):
                 audit.compared[day] += int(count)
                 nothing = [None] * len(fact.totals)
                 for (total, _), one, other in zip(
@@ -86,34 +76,6 @@ def compare_with_ods(
     return audit
 
 
-_RECONCILE = """
-    WITH compared AS (
-        SELECT venue.trading_day, venue.time_ns,
-            concat_ws(' ', venue.open, venue.high, venue.low, venue.close, venue.volume) AS theirs,
-            concat_ws(' ', built.open, built.high, built.low, built.close, built.volume) AS ours,
-            CASE WHEN built.open IS NULL THEN coalesce(venue.volume <> 0, venue.high <> venue.low)
-                ELSE (venue.open, venue.high, venue.low, venue.close, coalesce(venue.volume, built.volume))
-                    IS DISTINCT FROM (built.open, built.high, built.low, built.close, built.volume)
-            END AS differs
-        FROM (
-            SELECT DISTINCT ON (time_ns) * FROM ods.candles
-            WHERE feed = %(candles)s AND symbol = %(symbol)s
-                AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s
-            ORDER BY time_ns, revision DESC
-        ) AS venue, LATERAL (
-            SELECT (array_agg(open ORDER BY time_ns))[1] AS open, max(high) AS high, min(low) AS low,
-                (array_agg(close ORDER BY time_ns DESC))[1] AS close, sum(volume) AS volume
-            FROM dwd.fact_bar
-            WHERE feed = %(trades)s AND symbol = %(symbol)s
-                AND time_ns >= venue.time_ns AND time_ns < venue.close_ns
-        ) AS built
-        WHERE venue.close_ns - 1 <@ %(held)s::int8multirange
-    )
-    SELECT trading_day, count(*), count(*) FILTER (WHERE differs),
-        (array_agg(ARRAY[time_ns::text, theirs, ours] ORDER BY time_ns) FILTER (WHERE differs))[:%(most)s]
-    FROM compared GROUP BY trading_day"""
-
-
 def reconcile_bars(connection: Connection, settings: Settings, first: date, last: date) -> Audit:
     """Only where the trades feed claims to be whole: its known gaps are reported elsewhere."""
     audit = Audit()
@@ -122,14 +84,13 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
             feed_calendar(candles).span_of(first, last),
             read_coverage(connection, candles.name),
         )
+        query = statement(__file__, "reconcile_bars").format(ods=record_store(connection, candles).relation())
         for symbol, state in read_coverage(connection, trades.name, with_candles).items():
             if not (held := subtract(clip(state.held, span), state.pruned)):
                 continue
             values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
             values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}
-            for day, count, differing, bars in _read(
-                connection, [trades, candles], sql.SQL(_RECONCILE), values
-            ):
+            for day, count, differing, bars in _read(connection, [trades, candles], query, values):
                 audit.compared[day] += count
                 audit.differing[day] += differing
                 audit.listed[day].extend(

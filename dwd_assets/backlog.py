@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from resources.core.intervals import DayRange, DayRanges, union
-from resources.core.times import day_number
+from resources.core.times import EPOCH, day_number
 from resources.postgres.locks import Connection
 from resources.store.ledger import latest_commit
 
@@ -86,3 +86,8 @@ def mark_seen(connection: Connection, target: str, feed: str, until: datetime) -
         ON CONFLICT (target, feed) DO UPDATE SET seen_until = excluded.seen_until""",
         [target, feed, until],
     )
+
+
+def seen_until(connection: Connection, target: str, feed: str) -> datetime:
+    query = "SELECT seen_until FROM marketdata.dwd_progress WHERE target = %s AND feed = %s"
+    return (connection.execute(query, [target, feed]).fetchone() or [EPOCH])[0]

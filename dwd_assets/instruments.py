@@ -1,9 +1,9 @@
 """`dim_instrument`: a version of each instrument for every change of its attributes (SCD2)."""
 
-from pathlib import Path
-
-from dwd_assets.backlog import mark_seen
+from dwd_assets.backlog import mark_seen, seen_until
 from resources.postgres.locks import Connection, lock
+from resources.postgres.statements import statement
+from resources.store.instruments import OBSERVED_INSTRUMENTS, instruments_changed_since
 from resources.store.ledger import latest_commit
 
 DIM_INSTRUMENT = "dim_instrument"
@@ -17,15 +17,10 @@ def merge_instruments(connection: Connection) -> tuple[int, int]:
         lock(connection, "schema", shared=True)
         lock(connection, "merge", DIM_INSTRUMENT)
         mark_seen(connection, DIM_INSTRUMENT, _ALL_FEEDS, latest_commit(connection))
-        statement = (Path(__file__).with_name("sql") / "instruments.sql").read_bytes()
-        [(inserted, updated)] = connection.execute(statement, {"number": _NUMBER}).fetchall()
+        query = statement(__file__, "instruments").format(observed=OBSERVED_INSTRUMENTS)
+        [(inserted, updated)] = connection.execute(query, {"number": _NUMBER}).fetchall()
         return inserted, updated
 
 
 def instruments_are_behind(connection: Connection) -> bool:
-    newer = connection.execute(
-        """SELECT FROM ods.instruments JOIN marketdata.ledger ON id = load_id WHERE committed_at > coalesce(
-            (SELECT seen_until FROM marketdata.dwd_progress WHERE target = %s), '-infinity') LIMIT 1""",
-        [DIM_INSTRUMENT],
-    )
-    return bool(newer.rowcount)
+    return instruments_changed_since(connection, seen_until(connection, DIM_INSTRUMENT, _ALL_FEEDS))

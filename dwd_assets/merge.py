@@ -13,16 +13,16 @@ from dwd_assets.sources import feeds_of, watched_feeds, without_refused
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
 from resources.core.times import MINUTE
-from resources.postgres.copy_in import names
 from resources.postgres.locks import Connection, lock, lock_feed
 from resources.postgres.partitions import (
     ensure_partitions,
-    feed_partition,
-    identifier,
     month_partitions,
     month_span,
 )
+from resources.postgres.statements import names
 from resources.settings.model import Feed, Settings
+from resources.store.backends import record_store
+from resources.store.changes import fetched_between
 
 SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")
 WINDOW = sql.SQL("fetched_at >= %(start)s AND fetched_at < %(end)s")
@@ -68,7 +68,7 @@ def _lacking_months(connection: Connection, fact: Fact, feed: Feed, first: date,
         return []
     span = feed_calendar(feed).span_of(first, last)
     made = month_partitions(connection, f"dwd.{fact.name}", feed.name)
-    stored = month_partitions(connection, f"ods.{fact.kind}", feed.name)
+    stored = record_store(connection, feed).months()
     return [month for month in stored if month not in made and not month_span(month).within(span).empty]
 
 
@@ -77,14 +77,13 @@ def _merge_feed(
 ) -> None:
     # The ledger tells where the window's rows lie, so that the rest of history is never read.
     days = feed_calendar(feed).span_of(first, last)
-    [(symbols, from_ns, to_ns)] = connection.execute(
-        """SELECT array_agg(DISTINCT symbol), min(lower(changed_ns)), max(upper(changed_ns))
-        FROM marketdata.ledger
-        WHERE feed = %s AND fetched_at >= %s AND fetched_at < %s AND changed_ns && int8range(%s, %s)""",
-        [feed.name, window.start, window.end, *days],
-    ).fetchall()
-    if not symbols or not month_partitions(connection, f"ods.{fact.kind}", feed.name):
+    store, fetched = (
+        record_store(connection, feed),
+        fetched_between(connection, feed, days, window.start, window.end),
+    )
+    if not fetched or not store.months():
         return
+    from_ns, to_ns = fetched.span
     if _lacking_months(connection, fact, feed, first, last):
         raise _MonthLacking
     scope = days.within(Span(from_ns - from_ns % MINUTE, to_ns + -to_ns % MINUTE))
@@ -94,18 +93,18 @@ def _merge_feed(
         "timeframe": feed.timeframe,
         **vars(window),
     }
-    values |= {"symbols": symbols, "from_ns": scope.start, "to_ns": scope.end}
+    values |= {"symbols": list(fetched.symbols or ()), "from_ns": scope.start, "to_ns": scope.end}
     target = sql.Identifier("dwd", fact.name)
     there = sql.SQL("SELECT * FROM {} WHERE feed = %(feed)s AND {}").format(target, SCOPE)
     untouched = not connection.execute(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), values).rowcount
-    rows = _typed_rows(fact, identifier(feed_partition(connection, f"ods.{fact.kind}", feed.name)))
+    rows = _typed_rows(fact, store.relation())
     statement = _insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there)
     for day, inserted, updated in connection.execute(statement, values):
         merged.inserted[day] += inserted
         merged.updated[day] += updated
 
 
-def _typed_rows(fact: Fact, ods: sql.Identifier) -> sql.Composed:
+def _typed_rows(fact: Fact, ods: sql.Composable) -> sql.Composed:
     columns = (
         sql.SQL("CAST({} AS {}) AS {}").format(
             sql.SQL(column.expression), sql.SQL(column.cast), sql.Identifier(column.name)

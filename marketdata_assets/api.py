@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from replay.errors import (
     ClockError,
-    CorruptRowError,
     CursorError,
     DamagedPlanError,
     HistoryRemovedError,
@@ -21,6 +20,7 @@ from replay.errors import (
 from replay.plans.manifest import Manifest
 from replay.plans.query import Timeline
 from resources.core.errors import (
+    CorruptRowError,
     DatabaseError,
     FileError,
     MarketdataError,
@@ -37,11 +37,13 @@ if TYPE_CHECKING:
     from replay.history.pages import HistoryReader, Page
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
-    from replay.playback.events import Candle, Event, Quote, Trade
+    from replay.playback.events import Event
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
     from replay.store import Store, connect
+    from resources.kinds.candles import Candle
+    from resources.kinds.quotes import Quote
+    from resources.kinds.trades import Side, Trade
     from resources.providers.conformance import check_conformance
-    from resources.records.tables import Side
 
 # Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
 _HEAVY = {
@@ -50,9 +52,11 @@ _HEAVY = {
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "replay.store": ("Store", "connect"),
-    "replay.playback.events": ("Candle", "Event", "Quote", "Trade"),
+    "replay.playback.events": ("Event",),
+    "resources.kinds.candles": ("Candle",),
+    "resources.kinds.quotes": ("Quote",),
     "resources.providers.conformance": ("check_conformance",),
-    "resources.records.tables": ("Side",),
+    "resources.kinds.trades": ("Side", "Trade"),
 }
 
 __all__ = [

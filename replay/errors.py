@@ -3,10 +3,6 @@
 from resources.core.errors import MarketdataError, UsageError
 
 
-class CorruptRowError(MarketdataError):
-    """A stored row holds what no load would have written."""
-
-
 class CursorError(UsageError):
     """A page cursor was altered, or belongs to another query."""
 

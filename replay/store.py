@@ -10,10 +10,8 @@ import pyarrow as pa
 
 from replay.errors import CursorError
 from replay.history.arguments import Moment, Names
-from replay.history.columns import event_schema, record_fields
 from replay.history.frames import compact, to_frame
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
-from replay.history.rows import Rows
 from replay.history.selection import select
 from replay.history.snapshot import refuse_if_removed, snapshot
 from replay.history.stream import open_history
@@ -21,13 +19,16 @@ from replay.plans.build import build_plan
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
-from replay.playback.events import Candle, Event, events_of
+from replay.playback.events import Event, events_of
 from resources.core.errors import UsageError
 from resources.core.times import to_datetime, to_ns
 from resources.postgres.database import Database
 from resources.project.settings_file import load_settings
+from resources.records.columns import event_schema, record_fields
 from resources.settings.model import Settings
+from resources.store.backends import scan
 from resources.store.ledger import latest_commit
+from resources.store.records import RecordQuery
 
 
 class Store:
@@ -92,12 +93,12 @@ class Store:
                     raise CursorError("The cursor comes from another database. Give None to start again.")
                 as_of, after = to_datetime(position.as_of_ns), position[1:]
                 refuse_if_removed(connection, selection, as_of)
-            rows = Rows([selection], as_of, revisions=revisions, after=after, limit=limit + 1)
-            items = [event for events in rows.read(connection, events_of) for event in events]
+            rows = RecordQuery([selection], as_of, revisions=revisions, after=after, limit=limit + 1)
+            items = [event for events in scan(connection, rows, events_of) for event in events]
         if len(items) <= limit:
             return Page(tuple(items), None)
         last = items[limit - 1]
-        time_ns = last.open_ns if isinstance(last, Candle) else last.replay_ns
+        time_ns = getattr(last, f"{selection.feed.kind.time_field.rpartition('_')[0]}_ns")
         return Page(
             tuple(items[:limit]), write_cursor(query, Position(to_ns(as_of), time_ns, last.replay_sequence))
         )

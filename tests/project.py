@@ -7,11 +7,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.loader import open_loader
-from resources.calendars.calendar import feed_calendar
-from resources.core.intervals import Span
 from resources.core.times import format_time, parse_moment
-from resources.coverage.gaps import expected_window, feed_symbols, find_gaps, join_gaps
+from resources.coverage.gaps import feed_symbols
 from resources.postgres.database import Database
 from resources.project.settings_file import load_settings
 from resources.store.ledger import now_ns, read_coverage
@@ -70,16 +69,11 @@ class Project:
     def gaps(self, name, *, now=None):
         """(symbol, from, to, reason, state) of every gap but the quiet minutes, as `gaps --all` has them."""
         settings = self.settings
-        feed = settings.feed(name)
-        calendar = feed_calendar(feed)
-        window = expected_window(feed, calendar, now or now_ns())
         with self.database.connect() as connection:
-            found = find_gaps(
-                feed, calendar, read_coverage(connection, name), Span(*window), settings.backfill
-            )
+            state = read_feed_state(connection, settings, settings.feed(name), now)
         return [
             (gap.symbol, format_time(gap.span.start), format_time(gap.span.end), gap.reason, gap.state)
-            for gap in join_gaps(found, calendar.expected_hours(feed))
+            for gap in state.gaps
         ]
 
     def sql(self, query, *parameters):
@@ -108,6 +102,18 @@ class Project:
         assert "Traceback" not in done.stderr, done.stderr
         assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
+
+    def python(self, program):
+        """What a user's program prints."""
+        done = subprocess.run(
+            [sys.executable, "-c", program],
+            cwd=self.folder,
+            env=self.environment(),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def jsonl(self, *arguments, expect=0):
         return [

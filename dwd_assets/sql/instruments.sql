@@ -1,19 +1,19 @@
 -- Every instrument's versions, from what loads recorded, in the order in which that was committed.
 -- The first feed that supplied attributes owns them. Only versions that differ are written.
 WITH observed AS (
-    SELECT venue, instruments.symbol, instruments.feed, committed_at,
+    SELECT venue, symbol, feed, committed_at,
         attributes || coalesce((
             SELECT jsonb_object_agg(key, trim_scale(value::numeric)::text) FROM jsonb_each_text(attributes)
             WHERE key IN ('tick_size', 'lot_size') AND value ~ %(number)s
-        ), '{}') AS attributes,
-        row_number() OVER (PARTITION BY venue, instruments.symbol ORDER BY committed_at) AS nth,
-        first_value(instruments.feed) OVER (
-            PARTITION BY venue, instruments.symbol ORDER BY attributes = '{}', committed_at) AS owner
-    FROM ods.instruments JOIN marketdata.ledger ON id = load_id
+        ), '{{}}') AS attributes,
+        row_number() OVER (PARTITION BY venue, symbol ORDER BY committed_at) AS nth,
+        first_value(feed) OVER (
+            PARTITION BY venue, symbol ORDER BY attributes = '{{}}', committed_at) AS owner
+    FROM {observed}
 ), owned AS (
     SELECT *, attributes IS DISTINCT FROM lag(attributes) OVER (
         PARTITION BY venue, symbol ORDER BY committed_at) AS changed
-    FROM observed WHERE nth = 1 OR feed = owner AND attributes <> '{}'
+    FROM observed WHERE nth = 1 OR feed = owner AND attributes <> '{{}}'
 ), versions AS (
     SELECT venue, symbol, row_number() OVER history AS version,
         CASE WHEN nth = 1 THEN timestamptz '1800-01-01 00:00Z' ELSE committed_at END AS valid_from,

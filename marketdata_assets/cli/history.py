@@ -26,10 +26,10 @@ def history(
     import pyarrow as pa
 
     from replay.history import output
-    from replay.history.columns import event_schema, record_fields
     from replay.history.stream import open_history
     from resources.postgres.database import Database
     from resources.project.settings_file import load_settings
+    from resources.records.columns import event_schema, record_fields
 
     if jsonl and out:
         raise UsageError("Give --jsonl or --out, not both.")

@@ -10,6 +10,7 @@ import typer
 from marketdata_assets.cli.history import Symbols, print_all
 from replay.errors import DamagedPlanError, NewerPlanError
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
+from resources.core.wording import counted
 
 if TYPE_CHECKING:
     from replay.plans.plan import Plan
@@ -130,7 +131,7 @@ def _open(name: str) -> "Plan":
 def _summary(found: "Plan") -> str:
     manifest = found.manifest
     counts = {"gap": len(manifest["gaps"]), "conflict": len(manifest["conflicts"])}
-    noted = " and ".join(f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count)
+    noted = " and ".join(counted(count, name) for name, count in counts.items() if count)
     state = "complete" if found.complete else "INCOMPLETE"
     return f"{found.records:,} records, {state}" + (f", with {noted} in its manifest" if noted else "")
 

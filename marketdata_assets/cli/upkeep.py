@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from marketdata_assets.cli.common import Feeds, Yes, confirm, note, project
+from resources.core.wording import listing
 
 
 def drop(
@@ -13,17 +14,14 @@ def drop(
     yes: Yes = False,
 ) -> None:
     """Show what a feed has stored and, once confirmed, remove it. Existing plans stay."""
-    from marketdata_assets.operations.removal import (
-        bars_without_trades,
-        drop_feed,
-        rows_by_symbol,
-        stored_feed,
-    )
+    from marketdata_assets.operations.removal import bars_without_trades, drop_feed, stored_feed
+    from resources.coverage.state import ALL_TIME
+    from resources.store.backends import record_store
 
     settings, database = project()
     with database.connect() as connection:
         stored = stored_feed(connection, feed, symbol or ())
-        _show(feed, rows_by_symbol(connection, stored, symbol or None))
+        _show(feed, record_store(connection, stored).count(symbol or None, ALL_TIME))
         if bars := bars_without_trades(connection, stored, symbol or None):
             print(
                 f"{feed}: {bars:,} bars in fact_bar, which are all that is left of its pruned days",
@@ -31,13 +29,18 @@ def drop(
             )
         confirm("Remove these rows, their DWD facts and their coverage?", yes)
         drop_feed(connection, stored, symbol or None)
-    note("Removed." + " The next sync or sensor tick will load the feed afresh." * (feed in settings.feeds))
+    note(
+        "Removed. The next sync or sensor tick will load the feed afresh."
+        if feed in settings.feeds
+        else "Removed."
+    )
 
 
 def prune(feeds: Feeds = None, yes: Yes = False) -> None:
     """Show the days that are older than each feed's retention and, once confirmed, remove them."""
     from marketdata_assets.onboarding.validation import refuse_changes_of_meaning
-    from marketdata_assets.operations.removal import expired_span, prune_feed, rows_by_symbol
+    from marketdata_assets.operations.removal import expired_span, prune_feed
+    from resources.store.backends import record_store
 
     settings, database = project()
     chosen = [feed for feed in settings.select(feeds) if feed.retention]
@@ -50,7 +53,7 @@ def prune(feeds: Feeds = None, yes: Yes = False) -> None:
         for feed, span in expired:
             _show(
                 f"{feed.name} before {span.end_time:%Y-%m-%dT%H:%M}Z",
-                rows_by_symbol(connection, feed, None, span),
+                record_store(connection, feed).count(None, span),
             )
         confirm("Remove these rows for good? fact_bar and existing plans stay.", yes)
         for feed, span in expired:
@@ -59,8 +62,8 @@ def prune(feeds: Feeds = None, yes: Yes = False) -> None:
 
 
 def _show(what: str, rows: dict[str, int]) -> None:
-    symbols = ", ".join(list(rows)[:10]) + f" and {len(rows) - 10:,} more" * (len(rows) > 10)
-    print(f"{what}: {sum(rows.values()):,} rows" + f" of {symbols}" * bool(rows), flush=True)
+    symbols = f" of {listing(list(rows))}" if rows else ""
+    print(f"{what}: {sum(rows.values()):,} rows{symbols}", flush=True)
 
 
 def doctor() -> None:

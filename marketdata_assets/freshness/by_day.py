@@ -105,7 +105,7 @@ def _amount(state: FeedState, gaps: Sequence[Gap], edges: Ints) -> Ints:
     """On each day between `edges`: the bars that the gaps take up, or for ticks the symbols with one."""
     by_symbol: dict[str, list[Span]] = {}
     for gap in gaps:
-        if state.feed.step:
+        if state.feed.on_grid:
             by_symbol.setdefault(gap.symbol, []).append(gap.span)
         elif trading := state.hours.trim(gap.span):
             by_symbol.setdefault(gap.symbol, []).append(state.calendar.whole_days(trading))

@@ -17,7 +17,7 @@ def read_feed_state(
 ) -> FeedState:
     calendar, coverage = feed_calendar(feed), read_coverage(connection, feed.name)
     findings = finding_totals(connection, feed.name, feed_symbols(feed, coverage), feed_span(feed, calendar))
-    survey = read_survey(connection, feed.name) if feed.provider == "files" else None
+    survey = read_survey(connection, feed.name) if feed.watched else None
     problems = (*filter(None, [meaning_problem(connection, feed)]), *(survey.problems if survey else ()))
     return FeedState(
         feed, calendar, coverage, now or now_ns(), settings.backfill, findings, problems, bool(survey)
@@ -27,7 +27,7 @@ def read_feed_state(
 def read_quiet(connection: Connection, state: FeedState, span: Span) -> list[Gap]:
     """The `no_trades` gaps, which can be so many that they are read only when wanted."""
     feed, span = state.feed, span.within(state.window)
-    if span.empty or (feed.step and not feed.sparse):
+    if span.empty or not feed.needs_proof:
         return []
     return [
         gap

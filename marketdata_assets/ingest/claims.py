@@ -18,9 +18,10 @@ from resources.core.intervals import (
 )
 from resources.core.times import FOREVER, SECOND, format_time
 from resources.coverage.entries import Entry, Event
+from resources.coverage.findings import SILENCE, Finding
 from resources.coverage.gaps import due_until
+from resources.kinds.base import Completeness
 from resources.settings.model import Feed
-from resources.store.findings import SILENCE, Finding
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def claim(
     feed: Feed, calendar: Calendar, span: Span, evidence: Evidence, seen: LoadSummary, usual: Anchor
 ) -> Claim:
     hours = calendar.expected_hours(feed)
-    anchor = best_anchor(calendar, feed.step, seen.moments, usual) if feed.step else usual
+    anchor = best_anchor(calendar, feed.step, seen.moments, usual) if feed.on_grid else usual
     due = due_until(feed, calendar, evidence.at - feed.delay, anchor)
     settled = span.within(Span(-FOREVER, due))
     entry = Entry(
@@ -66,7 +67,11 @@ def claim(
         records=seen.records,
         anchor=anchor if anchor is not usual else None,
     )
-    if feed.step:
+    vouched = clip(subtract(evidence.vouched, evidence.lacking), settled.within(calendar.known))
+    if feed.kind.spec.completeness is Completeness.SPORADIC:
+        answered = subtract([settled], evidence.lacking) if evidence.final else vouched
+        return Claim(replace(entry, held=answered, vouched=answered), (), ())
+    if feed.on_grid:
         grid = bar_grid(calendar, feed.step, anchor)
         # A day's last slot may reach past the close, but a bar that opens after the close does not fill it.
         on_time = (grid.slots_of(seen.moments) >= 0) & (grid.slot_starts(seen.moments) == seen.moments)
@@ -76,16 +81,15 @@ def claim(
             return Claim(replace(entry, held=present), present, findings)
     else:
         in_hours, present, findings = seen.moments[hours.contain(seen.moments)], (), ()
-    vouched = clip(subtract(evidence.vouched, evidence.lacking), settled.within(calendar.known))
     presence = _presence(calendar, span, due, in_hours, seen.records)
     presence = subtract(presence, union(entry.not_listed, entry.beyond_history, evidence.lacking))
-    if not feed.step:
+    if not feed.on_grid:
         present = clip(calendar.day_spans(np.unique(calendar.day_numbers(in_hours))), span)
         present, findings = (
             _bridged(present, hours),
             _longest_silence(calendar, subtract(presence, vouched), in_hours),
         )
-    held = _bridged(union(vouched, presence, present if feed.step else ()), hours)
+    held = _bridged(union(vouched, presence, present if feed.on_grid else ()), hours)
     return Claim(replace(entry, held=held, vouched=vouched), present, findings)
 
 

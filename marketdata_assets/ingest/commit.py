@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from psycopg.types.json import Jsonb
 
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
@@ -13,17 +12,20 @@ from marketdata_assets.ingest.outcome import stored_by_day
 from marketdata_assets.ingest.summary import LoadSummary, real_rows, summarize
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span, clip
-from resources.core.times import day_number, to_datetime
+from resources.core.times import day_number
 from resources.coverage.entries import Entry, Event
+from resources.coverage.findings import Finding
 from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, lock_symbol
-from resources.postgres.partitions import ensure_partitions
+from resources.postgres.statements import day_ranges
 from resources.providers.base import Instrument
 from resources.settings.model import Feed
 from resources.store import ledger
+from resources.store.backends import record_store
 from resources.store.feeds import refuse_if_superseded
-from resources.store.findings import Finding, replace_findings
-from resources.store.postgres.write import INSERTED, REVISED, Load, write_merging, write_new
+from resources.store.findings import replace_findings
+from resources.store.instruments import note_instrument
+from resources.store.records import INSERTED, REVISED, Load, RecordStore
 
 _SOURCES_NAMED = 1000
 
@@ -50,20 +52,16 @@ class Committer:
         first_day, last_day = map(day_number, calendar.days_of(span))
         seen = summarize(feed, buffer.read(first_day, last_day))
         months = np.concatenate([seen.firsts, seen.lasts]).astype("datetime64[ns]").astype("datetime64[M]")
-        table = ensure_partitions(
-            connection, f"ods.{feed.kind}", feed.name, np.unique(months).astype(str).tolist()
-        )
-        restates = () if feed.step else clip(evidence.restates, span)
+        store = record_store(connection, feed)
+        store.prepare(np.unique(months).astype(str).tolist())
+        restates = () if feed.kind.spec.revised else clip(evidence.restates, span)
         with connection.transaction():
             lock_symbol(connection, feed.name, symbol)
             refuse_if_superseded(connection, feed)
             before = ledger.read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage())
             load = Load(
                 id=ledger.next_load_id(connection),
-                feed=feed.name,
-                kind=feed.kind,
                 symbol=symbol,
-                table=table,
                 span=span if restates else seen.records or span,
                 fetched_at=evidence.at,
                 observed_at=max(self.now(), evidence.at),
@@ -73,14 +71,12 @@ class Committer:
                 may_repeat=seen.may_repeat,
                 restates=restates,
             )
-            inserted, revised, changed, amiss = self._write(load, seen)
+            inserted, revised, changed, amiss = _write(store, load, seen)
             claimed = claim(feed, calendar, span, evidence, seen, before.anchor)
-            seen_again = map(
-                ledger.day_ranges, (calendar.day_runs(seen.days), map(calendar.days_of, restates))
-            )
+            seen_again = map(day_ranges, (calendar.day_runs(seen.days), map(calendar.days_of, restates)))
             findings = [*seen.findings, *claimed.findings, *amiss]
             replace_findings(connection, feed.name, symbol, load.id, span, *seen_again, findings=findings)
-            self._note_instrument(load, instrument)
+            note_instrument(connection, feed, symbol, load.id, evidence.at, instrument.attributes)
             provenance = ledger.Provenance(
                 source="\n".join(
                     list(dict.fromkeys(filter(None, [*seen.sources, *requests])))[:_SOURCES_NAMED]
@@ -107,37 +103,16 @@ class Committer:
             )
             ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
 
-    def _write(self, load: Load, seen: LoadSummary) -> tuple[Ints, Ints, Span, list[Finding]]:
-        nothing = Span(0, 0)
-        if not (seen.records or load.restates) or write_new(self.connection, load):
-            return seen.counts, np.zeros_like(seen.counts), seen.records or nothing, []
-        outcomes = write_merging(self.connection, load)
-        stored = [outcome for outcome in outcomes if outcome.finding in (INSERTED, REVISED)]
-        changed = (
-            Span(min(o.first_ns for o in stored), max(o.last_ns for o in stored) + 1) if stored else nothing
-        )
-        amiss = [outcome for outcome in outcomes if outcome.finding not in (INSERTED, REVISED)]
-        return *stored_by_day(seen, stored), changed, amiss
 
-    def _note_instrument(self, load: Load, instrument: Instrument) -> None:
-        self.connection.execute(
-            """INSERT INTO ods.instruments (load_id, feed, venue, symbol, attributes, fetched_at)
-            SELECT %(load_id)s, %(feed)s, %(venue)s, %(symbol)s, %(attributes)s, %(at)s
-            WHERE coalesce((
-                SELECT attributes <> %(attributes)s AND fetched_at <= %(at)s FROM ods.instruments
-                WHERE feed = %(feed)s AND symbol = %(symbol)s ORDER BY fetched_at DESC, load_id DESC LIMIT 1
-            ), true)""",
-            {
-                "load_id": load.id,
-                "feed": load.feed,
-                "venue": self.feed.venue,
-                "symbol": load.symbol,
-                "attributes": Jsonb(
-                    {str(k): str(v) for k, v in instrument.attributes.items() if v is not None}
-                ),
-                "at": to_datetime(load.fetched_at),
-            },
-        )
+def _write(store: RecordStore, load: Load, seen: LoadSummary) -> tuple[Ints, Ints, Span, list[Finding]]:
+    nothing = Span(0, 0)
+    if not (seen.records or load.restates) or store.append(load):
+        return seen.counts, np.zeros_like(seen.counts), seen.records or nothing, []
+    outcomes = store.merge(load)
+    stored = [outcome for outcome in outcomes if outcome.finding in (INSERTED, REVISED)]
+    changed = Span(min(o.first_ns for o in stored), max(o.last_ns for o in stored) + 1) if stored else nothing
+    amiss = [outcome for outcome in outcomes if outcome.finding not in (INSERTED, REVISED)]
+    return *stored_by_day(seen, stored), changed, amiss
 
 
 def _numbered(parts: Iterator[tuple[Origin, pa.Table]]) -> Iterator[pa.Table]:

@@ -23,7 +23,6 @@ from resources.core.intervals import Span, clip, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span
-from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced, WatchedProvider
 from resources.providers.registry import BUILT_IN, open_provider
@@ -31,7 +30,7 @@ from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers, stored_times
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import register_feed
-from resources.store.ledger import now_ns
+from resources.store.ledger import now_ns, rebuild_coverage
 
 ROWS_PER_LOAD = 1_000_000
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
@@ -49,6 +48,7 @@ def open_loader(
 ) -> Iterator["Loader"]:
     with database.connect() as connection:
         register_feed(connection, feed)
+        rebuild_coverage(connection, feed.name)
         with closing(open_provider(settings, database, feed, now)) as provider:
             disks = [provider.context.scratch, *([database.server.data] if database.server else [])]
             committer = Committer(connection, feed, feed_calendar(feed), run_id, now)
@@ -163,32 +163,34 @@ class _Request:
     def _believe(self, answer: Answer, span: Span) -> None:
         known = self.evidence
         self.sources.append((span, redacted(answer.source)))
+        if answer.absent == "not_listed":
+            known = replace(known, not_listed=union(known.not_listed, [span]))
+        elif answer.absent == "beyond_history":
+            known = replace(known, beyond_history=union(known.beyond_history, [span]))
+        elif answer.complete:
+            known = replace(known, vouched=union(known.vouched, [span]))
         self.evidence = replace(
             known,
-            vouched=union(known.vouched, [span] * (answer.complete and not answer.absent)),
-            not_listed=union(known.not_listed, [span] * (answer.absent == "not_listed")),
-            beyond_history=union(known.beyond_history, [span] * (answer.absent == "beyond_history")),
             lacking=union(known.lacking, answer.lacking),
             restates=union(known.restates, clip(answer.restates, span)),
         )
 
     def _add(self, records: pa.Table | pa.RecordBatch | Sourced, answer: Answer, span: Span) -> None:
         given = records if isinstance(records, Sourced) else Sourced(records, "", 0, answer.dense_ids)
+        spec = self.feed.kind.spec
         table, days = dated(self.feed, self.calendar, given.records)
-        stamps = integers(table[self.feed.kind.time_field])
+        stamps = integers(table[spec.time_field])
         times = stored_times(self.feed, self.calendar, stamps, days)
         finished = finish_times(self.feed, self.calendar, stamps, days)
         wanted = (times >= span.start) & (times < span.end)
-        table = table.drop_columns([self.feed.kind.time_field]).append_column("time_ns", pa.array(times))
+        table = table.drop_columns([spec.time_field]).append_column("time_ns", pa.array(times))
         table = table.append_column("trading_day", pa.array(days.astype(np.int32), pa.date32()))
-        if self.feed.kind is Kind.CANDLES:
+        if spec.closes:
             table = table.append_column("close_ns", pa.array(finished))
-            prices = (table[name].is_valid().to_numpy() for name in ("open", "high", "low", "close"))
-            wanted &= np.logical_or.reduce(list(prices))  # a bar with no price at all is no bar
-        elif self.feed.kind is Kind.TRADES:
-            table = table.set_column(
-                table.column_names.index("exchange"), "exchange", pc.fill_null(table["exchange"], "")
-            )
+        if spec.needs_any_of:
+            wanted &= np.logical_or.reduce([table[name].is_valid().to_numpy() for name in spec.needs_any_of])
+        for name in spec.identity[1:]:
+            table = table.set_column(table.column_names.index(name), name, pc.fill_null(table[name], ""))
         if (wanted & (finished > self.evidence.at)).any():
             self.evidence = replace(self.evidence, deferred=True)
         if (wanted := wanted & (finished <= self.evidence.at)).any():

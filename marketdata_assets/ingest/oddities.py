@@ -7,38 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from resources.core.times import day_from_number, format_time
+from resources.coverage.findings import Finding
 from resources.kinds import Kind
 from resources.records.trading_days import integers
-from resources.store.findings import Finding
-
-_SHOWN = {
-    Kind.CANDLES: ("open", "high", "low", "close", "volume"),
-    Kind.TRADES: ("price", "size"),
-    Kind.QUOTES: ("bid", "ask", "bid_size", "ask_size"),
-}
 
 
 def odd_values(kind: Kind, rows: pa.Table) -> Iterator[Finding]:
-    value = {name: rows[name].cast(pa.float64()).to_numpy() for name in _SHOWN[kind]}  # null is NaN
-    for name, odd in _rules(kind, value).items():
-        yield from findings_by_day(name, rows, odd, _SHOWN[kind])
-
-
-def _rules(kind: Kind, value: dict[str, Any]) -> dict[str, Any]:
-    if kind is Kind.TRADES:
-        return {"no_price": np.isnan(value["price"]), "size_not_positive": ~(value["size"] > 0)}
-    if kind is Kind.QUOTES:
-        return {
-            "crossed": value["bid"] > value["ask"],
-            "negative_size": (value["bid_size"] < 0) | (value["ask_size"] < 0),
-        }
-    high, low, ends = value["high"], value["low"], np.stack([value["open"], value["close"]])
-    return {
-        "no_price": np.isnan(high + low + ends.sum(axis=0)),
-        "high_below_low": high < low,
-        "outside_high_low": (high >= low) & ((ends > high) | (ends < low)).any(axis=0),
-        "negative_volume": value["volume"] < 0,
-    }
+    value = {name: rows[name].cast(pa.float64()).to_numpy() for name in kind.spec.judged}  # null is NaN
+    for name, odd in kind.spec.oddities(value).items():
+        yield from findings_by_day(name, rows, odd, kind.spec.judged)
 
 
 def findings_by_day(name: str, rows: pa.Table, odd: Any, shown: tuple[str, ...] = ()) -> Iterator[Finding]:

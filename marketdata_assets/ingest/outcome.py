@@ -9,8 +9,8 @@ import numpy as np
 from marketdata_assets.ingest.summary import LoadSummary
 from resources.calendars.calendar import Ints
 from resources.core.times import FOREVER, day_number
-from resources.store.findings import Finding
-from resources.store.postgres.write import INSERTED, REVISED
+from resources.coverage.findings import Finding
+from resources.store.records import INSERTED, REVISED
 
 _FIRST_DAY, _DAYS = day_number(date(1800, 1, 1)), 147_000
 

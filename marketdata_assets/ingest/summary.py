@@ -12,13 +12,10 @@ from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, union
 from resources.core.times import SECOND
 from resources.coverage.entries import IdRun
+from resources.coverage.findings import Finding
 from resources.coverage.state import merge_id_runs
-from resources.kinds import Kind
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
-from resources.store.findings import Finding
-
-_ID = {Kind.TRADES: "trade_id", Kind.QUOTES: "quote_id"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +48,10 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
     runs: list[IdRun] = []
     findings: list[Finding] = []
     extents: dict[str, Span] = {}
-    highest_id, may_repeat = -1, feed.kind is Kind.CANDLES
+    highest_id, may_repeat = -1, not feed.kind.spec.identity
     for origin, rows in parts:
-        if feed.kind in _ID and (origin.dense_ids or not may_repeat):
-            ids = _numeric(rows[_ID[feed.kind]])
+        if feed.kind.spec.identity and (origin.dense_ids or not may_repeat):
+            ids = _numeric(rows[feed.kind.spec.identity[0]])
             may_repeat = may_repeat or ids is None or bool((np.diff(ids, prepend=highest_id) <= 0).any())
             if ids is not None:
                 highest_id = int(ids[-1])
@@ -63,7 +60,7 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
             continue
         times, days = integers(rows["time_ns"]), integers(rows["trading_day"])
         by_day.append(_per_day(days, np.ones_like(days), times, times))
-        moments.append(_distinct(times if feed.step else times - times % SECOND))
+        moments.append(_distinct(times if feed.on_grid else times - times % SECOND))
         findings.extend(odd_values(feed.kind, rows))
         seen = extents.get(origin.name, Span(int(times[0]), int(times[0])))
         extents[origin.name] = Span(min(seen.start, int(times.min())), max(seen.end, int(times.max()) + 1))

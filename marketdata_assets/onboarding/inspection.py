@@ -91,7 +91,7 @@ def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.Record
 
     times = column(file.kind.time_field)
     columns = {
-        "kind": column("kind", file.kind.singular),
+        "kind": column("kind", file.kind.spec.singular),
         "symbol": column("symbol", symbol),
         file.kind.time_field: times.cast(pa.date32()) if file.dates_only else times,
     }

@@ -7,14 +7,11 @@ from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.grid import bar_grid
 from resources.core.times import DAY
 from resources.coverage.gaps import Reason
-from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.registry import open_provider
 from resources.settings.model import Settings
 from resources.store.ledger import now_ns
 
-# In ODS and DWD together, with their indexes.
-_BYTES_PER_ROW = {Kind.CANDLES: 500, Kind.TRADES: 410, Kind.QUOTES: 420}
 _LARGE = 100_000_000
 
 
@@ -24,13 +21,13 @@ def size_warning(settings: Settings, database: Database, state: FeedState) -> st
     gaps = [gap for gap in state.owed if gap.reason in (Reason.NOT_FETCHED, Reason.FETCH_FAILED)]
     if not gaps:
         return None
-    if feed.step:
+    if feed.on_grid:
         rows = sum(bar_grid(state.calendar, feed.step).count(gap.span) for gap in gaps)
     else:
         with closing(open_provider(settings, database, feed, now_ns)) as provider:
             days = bar_grid(state.calendar, DAY)
             rows = sum((provider.rows_per_day(gap.symbol) or 0) * days.count(gap.span) for gap in gaps)
-    if (size := rows * _BYTES_PER_ROW[feed.kind]) < _LARGE:
+    if (size := rows * feed.kind.spec.bytes_per_row) < _LARGE:
         return None
     text = f"{feed.name}: about {rows:,} rows to load, roughly {size / 1e9:,.1f} GB"
     if not database.server:

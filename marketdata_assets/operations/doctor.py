@@ -5,10 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-from psycopg import sql
+from datetime import timedelta
 
 from dwd_assets.backlog import read_backlog
 from dwd_assets.sources import is_enabled
@@ -18,6 +15,7 @@ from resources.calendars.calendar import feed_calendar
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span, clip, union
 from resources.core.times import DAY, FOREVER, day_from_number
+from resources.core.wording import counted, listing
 from resources.coverage.gaps import feed_span
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
@@ -25,10 +23,10 @@ from resources.postgres.migrate import schema_version
 from resources.project.settings_file import load_settings
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
+from resources.store.backends import record_store
 from resources.store.feeds import meaning_problem, stored_feeds
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
-_MISCOUNTED: Any = Path(__file__).with_name("miscounted.sql").read_text()
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,7 @@ def examine() -> Iterator[Diagnosis]:
     subject = "settings"
     try:
         settings = load_settings()
-        yield Diagnosis(
-            OK, subject, f"{settings.file} has {len(settings.feeds)} feed{'s' * (len(settings.feeds) != 1)}"
-        )
+        yield Diagnosis(OK, subject, f"{settings.file} has {counted(len(settings.feeds), 'feed')}")
         subject, database = "database", Database.at(settings.home)
         with database.connect() as connection:
             where = f"private, in {database.server.data}" if database.server else "at MARKETDATA_DATABASE_URL"
@@ -80,9 +76,9 @@ def _disk(settings: Settings, database: Database) -> Diagnosis:
             "disk",
             f"{text}, under min_free, so loads have stopped. Free some space, or run `marketdata prune`",
         )
-    return Diagnosis(
-        OK, "disk", text + ". The database server's own disk cannot be seen from here" * (not database.server)
-    )
+    if not database.server:
+        text += ". The database server's own disk cannot be seen from here"
+    return Diagnosis(OK, "disk", text)
 
 
 def _daemon(connection: Connection) -> Diagnosis:
@@ -105,32 +101,26 @@ def _daemon(connection: Connection) -> Diagnosis:
 
 
 def _ledger(connection: Connection, feed: Feed) -> Iterator[Diagnosis]:
-    subject = f"ledger of {feed.name}"
+    subject, calendar = f"ledger of {feed.name}", feed_calendar(feed)
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        query = sql.SQL(_MISCOUNTED).format(
-            table=sql.Identifier("ods", feed.kind),
-            first_version=sql.SQL("revision = 1" if feed.step else "true"),
-        )
-        hours = feed_calendar(feed).expected_hours(feed)
-        trading = ledger.multirange(union(map(Span, hours.opens.tolist(), hours.closes.tolist())))
-        miscounted = connection.execute(query, {"feed": feed.name, "trading": trading}).fetchall()
+        hours = calendar.expected_hours(feed)
+        trading = union(map(Span, hours.opens.tolist(), hours.closes.tolist()))
+        miscounts = record_store(connection, feed).miscounts(trading)
         summary = ledger.read_coverage(connection, feed.name)
-        replayed = ledger.replay_ledger(connection, feed.name, summary, ledger.latest_commit(connection))
-    for symbol, start, end, recorded, stored in miscounted[:10]:
-        first, last = feed_calendar(feed).days_of(Span(start or 0, end or 1))
-        after = feed_calendar(feed).day_of(feed_calendar(feed).span_of(last).end)
+        replayed = ledger.replay_ledger(connection, feed.name, summary)
+    for symbol, span, recorded, stored in miscounts[:10]:
+        first, last = calendar.days_of(span)
         yield _problem(
             subject,
             f"a load of {symbol} stored {recorded:,} rows, and {stored:,} are there, so something else "
-            "changed the table. "
-            f"Run `marketdata sync {feed.name} --refetch --from {first} --to {after}`, or restore a backup",
+            f"changed the table. Run `marketdata sync {feed.name} --refetch --from {first} "
+            f"--to {last + timedelta(days=1)}`, or restore a backup",
         )
     if differing := [symbol for symbol in summary if summary[symbol] != replayed.get(symbol)]:
-        yield _problem(
-            subject, f"the coverage of {differing[0]} is not what its entries add up to. Restore a backup"
-        )
-    if not miscounted and not differing:
+        ledger.rebuild_coverage(connection, feed.name, differing)
+        yield Diagnosis(NOTE, subject, f"the coverage of {listing(differing)} was rebuilt from its entries")
+    if not miscounts:
         yield Diagnosis(OK, subject, "it agrees with the rows")
 
 

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from replay.history.columns import DECIMALS, LABELS
 from replay.playback.events import python_values
-from resources.records.tables import TIME
+from resources.records.columns import DECIMALS, INTEGERS, LABELS, TIME
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
 _TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)
@@ -42,7 +41,7 @@ def _values(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
         return pd.Categorical.from_codes(_codes(encoded), pd.Index(encoded.dictionary.to_pylist(), dtype=str))
     if column.type == TIME:
         return pd.array(_owned(column).view(np.int64), "datetime64[ns, UTC]", copy=False)
-    if name in ("trade_count", "revision"):  # they stay whole numbers where some are null
+    if name in INTEGERS:  # they stay whole numbers where some are null
         return pd.arrays.IntegerArray(_owned(column.fill_null(0)), _owned(column.is_null()))
     if column.type == pa.date32():
         return _owned(column.cast(pa.timestamp("s")))

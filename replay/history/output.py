@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from replay.history.columns import DECIMALS, record_fields
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
-from resources.records.tables import TIME, pc
+from resources.records.columns import DECIMALS, TIME, record_fields
+from resources.records.tables import pc
 
 EVENT_FIELDS = ("feed", "replay_at", "replay_sequence")
 _ROWS_AT_ONCE = 16_384
@@ -24,7 +24,7 @@ def json_lines(table: pa.Table, extra: Iterable[str] = ()) -> Iterator[bytes]:
     for batch in table.to_batches(_ROWS_AT_ONCE):
         lines: Any = pa.nulls(len(batch), pa.string())
         for kind in Kind:
-            of_kind = pc.equal(batch["kind"], kind.singular)
+            of_kind = pc.equal(batch["kind"], kind.spec.singular)
             if of_kind.true_count:
                 objects = json_objects(batch.select(["kind", *record_fields(kind), *extra]).filter(of_kind))
                 lines = pc.replace_with_mask(lines, of_kind, objects)

@@ -1,7 +1,6 @@
 """From the names and bounds that a user gives to the feed, symbols and time that they mean."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from replay.history.arguments import Moment, Names, read_moment, read_symbols
 from resources.calendars.calendar import Calendar, feed_calendar
@@ -10,16 +9,9 @@ from resources.core.intervals import Span
 from resources.core.times import FOREVER
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
+from resources.store.changes import Selection
 from resources.store.feeds import meaning_problem, stored_feeds
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Some of one feed's rows, by `executed_at`, `received_at` or `open_time`."""
-
-    feed: Feed
-    span: Span
-    symbols: tuple[str, ...] | None = None  # None: all that are stored
+from resources.store.ledger import stored_symbols
 
 
 def span_between(calendar: Calendar, start: Moment | None, end: Moment | None) -> Span:
@@ -44,8 +36,7 @@ def find_feed(connection: Connection, settings: Settings, name: str) -> Feed:
 
 
 def known_symbols(connection: Connection, feed: Feed) -> set[str]:
-    stored = connection.execute("SELECT symbol FROM marketdata.coverage WHERE feed = %s", [feed.name])
-    return {*feed.symbols, *(symbol for (symbol,) in stored)}
+    return {*feed.symbols, *stored_symbols(connection, feed.name)}
 
 
 def refuse_unknown(symbols: Iterable[str], known: set[str], feeds: Iterable[str]) -> None:

@@ -6,13 +6,14 @@ from contextlib import closing, contextmanager
 import pyarrow as pa
 
 from replay.history.arguments import Moment, Names
-from replay.history.rows import Rows
 from replay.history.selection import select
 from replay.history.snapshot import snapshot
 from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.settings.model import Settings
+from resources.store.backends import scan
 from resources.store.ledger import latest_commit
+from resources.store.records import RecordQuery
 
 
 @contextmanager
@@ -30,6 +31,6 @@ def open_history(
     """The feed's kind, and its rows in time order. `prepare` works on each table while the next arrives."""
     with snapshot(database, [feed]) as connection:
         selection = select(connection, settings, feed, start, end, symbols)
-        rows = Rows([selection], latest_commit(connection), revisions=revisions)
-        with closing(rows.read(connection, prepare)) as tables:
+        rows = RecordQuery([selection], latest_commit(connection), revisions=revisions)
+        with closing(scan(connection, rows, prepare)) as tables:
             yield selection.feed.kind, tables

@@ -10,9 +10,8 @@ from typing import NamedTuple, cast
 import pyarrow as pa
 
 from replay.errors import PlanError, PlanTooLargeError
-from replay.history.rows import Order, Rows
-from replay.history.selection import Selection, find_feed, known_symbols, refuse_unknown, span_between
-from replay.history.snapshot import fewest_records, refuse_if_removed, snapshot
+from replay.history.selection import find_feed, known_symbols, refuse_unknown, span_between
+from replay.history.snapshot import refuse_if_removed, snapshot
 from replay.plans.completeness import calendar_over, gaps_in, refuse_if_lacking, stretch, symbols_in
 from replay.plans.events_file import EventDigest, open_writer
 from replay.plans.manifest import (
@@ -38,8 +37,11 @@ from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.records.tables import pc
 from resources.settings.model import Settings
+from resources.store.backends import scan
+from resources.store.changes import Selection, fewest_records
 from resources.store.findings import conflicts_as_of
 from resources.store.ledger import coverage_as_of, latest_commit
+from resources.store.records import Order, RecordQuery
 
 
 class _Part(NamedTuple):
@@ -156,7 +158,7 @@ def _write_events(
     observed, digest = query.timeline is Timeline.OBSERVED, EventDigest()
     _check_size(sum(fewest_records(connection, selection, as_of) for selection in selections), query)
     order = Order.OBSERVED if observed else Order.CLOSE
-    rows = Rows(selections, as_of, order, revisions=observed, limit=query.max_records + 1)
+    rows = RecordQuery(selections, as_of, order, revisions=observed, limit=query.max_records + 1)
 
     def write(table: pa.Table) -> int:
         digest.add(table)
@@ -170,7 +172,7 @@ def _write_events(
     with (
         (draft / EVENTS_FILE).open("wb") as file,
         open_writer(file, rows.schema) as writer,
-        closing(rows.read(connection, write)) as revised,
+        closing(scan(connection, rows, write)) as revised,
     ):
         return digest, sum(revised)
 

@@ -77,7 +77,7 @@ def _early_bar(
     feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], gap: Gap, span: Span
 ) -> Span | None:
     """A bar that counts from the clock hour may open within a range that ends before the market opens."""
-    if not feed.step or gap.span.start < span.end:
+    if not feed.on_grid or gap.span.start < span.end:
         return None
     grid = bar_grid(calendar, feed.step, coverage.get(gap.symbol, Coverage()).anchor)
     opens = int(grid.slot_starts(np.array([gap.span.start]))[0])

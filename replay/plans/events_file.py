@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from replay.history.columns import DECIMALS, LABELS
-from resources.records.tables import TIME, pc
+from resources.records.columns import DECIMALS, LABELS, TIME
+from resources.records.tables import pc
 
 
 def open_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:

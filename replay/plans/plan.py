@@ -14,7 +14,6 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import PlanError
-from replay.history.columns import event_schema
 from replay.history.frames import to_frame
 from replay.plans.events_file import EventDigest, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
@@ -23,6 +22,7 @@ from resources.core.errors import UsageError, suggestion
 from resources.core.redaction import redacted
 from resources.core.times import parse_moment
 from resources.kinds import Kind
+from resources.records.columns import event_schema
 
 
 class Plan:

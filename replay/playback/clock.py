@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 import pandas as pd
 
 from replay.errors import ClockError
-from replay.playback.events import timestamp
-from resources.core.times import format_time, to_ns
+from resources.core.times import format_time, timestamp, to_ns
 
 
 class ReplayClock:

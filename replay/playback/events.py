@@ -5,130 +5,24 @@ Timestamp (`executed_at`), which is a datetime that keeps them.
 """
 
 from collections.abc import Iterator
-from datetime import UTC, date
 from decimal import Decimal
 from itertools import repeat
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from replay.history.columns import DECIMALS, LABELS
-from resources.records.tables import TIME, Side, pc
-
-
-def timestamp(ns: int) -> pd.Timestamp:
-    moment: Any = pd.Timestamp(ns, tz=UTC)
-    return moment
-
-
-class Trade(NamedTuple):
-    feed: str
-    symbol: str
-    executed_ns: int
-    price: Decimal | None
-    size: Decimal | None
-    side: Side | None
-    trade_id: str | None
-    exchange: str | None
-    trading_day: date
-    replay_ns: int
-    replay_sequence: int
-
-    @property
-    def kind(self) -> Literal["trade"]:
-        return "trade"
-
-    @property
-    def executed_at(self) -> pd.Timestamp:
-        return timestamp(self.executed_ns)
-
-    @property
-    def replay_at(self) -> pd.Timestamp:
-        return timestamp(self.replay_ns)
-
-
-class Quote(NamedTuple):
-    feed: str
-    symbol: str
-    received_ns: int
-    bid: Decimal | None
-    ask: Decimal | None
-    bid_size: Decimal | None
-    ask_size: Decimal | None
-    trading_day: date
-    replay_ns: int
-    replay_sequence: int
-
-    @property
-    def kind(self) -> Literal["quote"]:
-        return "quote"
-
-    @property
-    def received_at(self) -> pd.Timestamp:
-        return timestamp(self.received_ns)
-
-    @property
-    def replay_at(self) -> pd.Timestamp:
-        return timestamp(self.replay_ns)
-
-
-class Candle(NamedTuple):
-    """One revision of a bar."""
-
-    feed: str
-    symbol: str
-    open_ns: int
-    close_ns: int
-    open: Decimal | None
-    high: Decimal | None
-    low: Decimal | None
-    close: Decimal | None
-    volume: Decimal | None
-    adj_close: Decimal | None
-    quote_volume: Decimal | None
-    taker_buy_volume: Decimal | None
-    trade_count: int | None
-    revision: int
-    observed_ns: int
-    trading_day: date
-    replay_ns: int
-    replay_sequence: int
-
-    @property
-    def kind(self) -> Literal["candle"]:
-        return "candle"
-
-    @property
-    def open_time(self) -> pd.Timestamp:
-        return timestamp(self.open_ns)
-
-    @property
-    def close_time(self) -> pd.Timestamp:
-        return timestamp(self.close_ns)
-
-    @property
-    def observed_at(self) -> pd.Timestamp:
-        return timestamp(self.observed_ns)
-
-    @property
-    def replay_at(self) -> pd.Timestamp:
-        return timestamp(self.replay_ns)
-
+from resources.kinds import Kind
+from resources.kinds.candles import Candle
+from resources.kinds.quotes import Quote
+from resources.kinds.trades import Trade
+from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
+from resources.records.tables import pc
 
 Event: TypeAlias = Trade | Quote | Candle
 
-_CLASSES = {"trade": Trade, "quote": Quote, "candle": Candle}
-_TIME_COLUMNS = {
-    "executed_ns": "executed_at",
-    "received_ns": "received_at",
-    "open_ns": "open_time",
-    "close_ns": "close_time",
-    "observed_ns": "observed_at",
-    "replay_ns": "replay_at",
-}
-_BUILDERS = dict.fromkeys(DECIMALS, Decimal) | {"side": Side}
+_KINDS = {kind.spec.singular: kind for kind in Kind}
+_BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES
 
 
 def events_of(table: pa.Table) -> Iterator[Event]:
@@ -153,8 +47,11 @@ def python_values(name: str, column: pa.ChunkedArray) -> np.ndarray:
 
 
 def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
-    record: Any = _CLASSES[kind]
-    rows = table.select([_TIME_COLUMNS.get(field, field) for field in record._fields])
+    record = _KINDS[kind].spec.event
+    times = {
+        f"{field.name.rpartition('_')[0]}_ns": field.name for field in table.schema if field.type == TIME
+    }
+    rows = table.select([times.get(field, field) for field in record._fields])
     rows = rows if mask is None else rows.filter(mask)
     columns = map(_as_list, rows.column_names, rows.columns)
     return map(tuple.__new__, repeat(record), zip(*columns, strict=True))

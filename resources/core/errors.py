@@ -28,6 +28,10 @@ class DatabaseError(MarketdataError):
     """PostgreSQL cannot be started, reached or used."""
 
 
+class CorruptRowError(MarketdataError):
+    """A stored row holds what no load would have written."""
+
+
 class ProviderError(MarketdataError):
     """A provider gave no usable answer. It is never taken to mean "no data".
 

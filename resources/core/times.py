@@ -3,9 +3,12 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
-from typing import SupportsInt
+from typing import TYPE_CHECKING, Any, SupportsInt
 
 from resources.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from pandas import Timestamp
 
 MICROSECOND = 1_000
 MILLISECOND = 1_000_000
@@ -31,6 +34,14 @@ def to_ns(moment: datetime) -> int:
 def to_datetime(ns: int) -> datetime:
     """Cut to microseconds, which is all that a datetime holds."""
     return EPOCH + timedelta(microseconds=ns // MICROSECOND)
+
+
+def timestamp(ns: int) -> "Timestamp":
+    """A datetime that keeps its nanoseconds. pandas is imported late, since most commands need none."""
+    import pandas
+
+    moment: Any = pandas.Timestamp(ns, tz=UTC)
+    return moment
 
 
 def day_number(day: date) -> int:

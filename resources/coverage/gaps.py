@@ -69,7 +69,7 @@ def feed_span(feed: Feed, calendar: Calendar) -> Span:
 
 def due_until(feed: Feed, calendar: Calendar, moment: int, anchor: Anchor) -> int:
     """The end of the records that are finished at `moment`."""
-    return bar_grid(calendar, feed.step, anchor).closed_by(moment) if feed.step else moment
+    return bar_grid(calendar, feed.step, anchor).closed_by(moment) if feed.on_grid else moment
 
 
 def expected_window(feed: Feed, calendar: Calendar, now: int) -> Span:
@@ -216,7 +216,7 @@ class _SymbolRule:
 
     def _day_over(self, attempt: Attempt) -> int | None:
         """Ticks that were read before their day was over are read once more, to count for all of it."""
-        if not self.state.records or (self.feed.step and not self.feed.sparse):
+        if not self.state.records or not self.feed.needs_proof:
             return None
         day = self.calendar.day_numbers(np.array([self.state.records.end - 1]))
         over = int(self.calendar.day_closes(day)[0]) + self.feed.delay + self.feed.step

@@ -31,7 +31,7 @@ def proofs_by_day(
             for s in spans
         )
 
-    for symbol in feed_symbols(feed, coverage) if feed.sparse or not feed.step else ():
+    for symbol in feed_symbols(feed, coverage) if feed.needs_proof else ():
         state = coverage.get(symbol, Coverage())
         unproven = days_inside(
             subtract(

@@ -17,6 +17,8 @@ from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, IdRun
 
 ALL_TIME = Span(-FOREVER, FOREVER)
+# Raise it whenever `advance` would add old entries up differently. Stored coverage is then rebuilt.
+RULES_VERSION = 1
 
 
 class Attempt(NamedTuple):

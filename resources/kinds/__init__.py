@@ -1,31 +1,37 @@
-"""The three kinds of record, and the names of their fields."""
+"""The kinds of record. Every module here but `base` declares one, as `SPEC`, and all else derives from it."""
 
 from enum import StrEnum
+from functools import cached_property
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from resources.kinds.base import KindSpec
 
 
 class Kind(StrEnum):
-    """A feed's kind, which is also the name of its table in the `ods` schema."""
+    """A feed's kind, which names its module here and its table in the `ods` schema."""
 
     CANDLES = "candles"
     TRADES = "trades"
     QUOTES = "quotes"
 
-    @property
-    def singular(self) -> str:
-        return self.value.removesuffix("s")
+    # The other modules are members too. Those above are spelled out for type checkers.
+    _ignore_ = "module"
+    for module in iter_modules(__path__):
+        if module.name != "base" and module.name.upper() not in vars():
+            vars()[module.name.upper()] = module.name
+
+    @cached_property
+    def spec(self) -> "KindSpec":
+        """Imported on first use, so that `--help` needs no NumPy."""
+        return import_module(f"{__name__}.{self.value}").SPEC
 
     @property
     def time_field(self) -> str:
-        return {"candles": "open_time", "trades": "executed_at", "quotes": "received_at"}[self.value]
+        return self.spec.time_field
 
     @property
     def decimals(self) -> tuple[str, ...]:
-        """The fields that are exact decimals."""
-        return {
-            "candles": (
-                *("open", "high", "low", "close", "volume"),
-                *("adj_close", "quote_volume", "taker_buy_volume"),
-            ),
-            "trades": ("price", "size"),
-            "quotes": ("bid", "ask", "bid_size", "ask_size"),
-        }[self.value]
+        return self.spec.decimals

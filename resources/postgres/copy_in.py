@@ -10,12 +10,9 @@ from psycopg.copy import QueuedLibpqWriter
 
 from resources.postgres.binary_rows import HEADER, TRAILER, binary_rows
 from resources.postgres.locks import Connection
+from resources.postgres.statements import names
 
 _ROWS_PER_WRITE = 20_000
-
-
-def names(columns: Iterable[str], table: str | None = None) -> sql.Composed:
-    return sql.SQL(", ").join(sql.Identifier(*filter(None, [table, name])) for name in columns)
 
 
 def copy_in(

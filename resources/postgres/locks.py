@@ -4,17 +4,26 @@ Everything takes them in this order, so nothing deadlocks: the schema, feeds by 
 DWD table or a feed's partitions, and last the ledger's commit clock.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import psycopg
 from psycopg import sql
 
+from resources.core.errors import DatabaseError
+
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+WAIT_SECONDS = 120
+
+
+class LockTimeoutError(DatabaseError):
+    """Another session kept a table or a feed for too long."""
 
 
 def lock(connection: Connection, *name: str, shared: bool = False, until_closed: bool = False) -> None:
-    function = sql.Identifier(f"pg_advisory{'' if until_closed else '_xact'}_lock{'_shared' * shared}")
+    scope, mode = "" if until_closed else "_xact", "_shared" if shared else ""
+    function = sql.Identifier(f"pg_advisory{scope}_lock{mode}")
     connection.execute(sql.SQL("SELECT {}(hashtextextended(%s, 0))").format(function), [_key(name)])
 
 
@@ -51,3 +60,27 @@ def lock_symbols(connection: Connection, feed: str, symbols: Collection[str]) ->
     lock_feed(connection, feed, exclusive=many)
     for symbol in [] if many else sorted(symbols):
         lock(connection, "symbol", feed, symbol)
+
+
+@contextmanager
+def limited_wait(connection: Connection, problem: str) -> Iterator[None]:
+    """Give up on a lock after `WAIT_SECONDS`, and name who may hold it. Enter it outside the transaction."""
+    connection.execute("SELECT set_config('lock_timeout', %s, false)", [f"{WAIT_SECONDS}s"])
+    try:
+        yield
+    except psycopg.errors.LockNotAvailable:
+        holders = connection.execute(
+            """SELECT concat('process ', pid, ' (', usename, ', ', nullif(application_name, '') || ', ',
+                'since ' || date_trunc('second', xact_start), ')')
+            FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'
+                AND xact_start < now() - make_interval(secs => %s) ORDER BY xact_start LIMIT 3""",
+            [WAIT_SECONDS],
+        )
+        named = " and ".join(holder for (holder,) in holders) or "another session"
+        raise LockTimeoutError(
+            f"{problem}: it was still in use after {WAIT_SECONDS} s, by {named}. Close what reads it, such "
+            "as `history | less` or an open transaction in psql, and try again."
+        ) from None
+    finally:
+        if not connection.broken:
+            connection.execute("RESET lock_timeout")

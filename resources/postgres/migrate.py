@@ -5,7 +5,7 @@ from pathlib import Path
 import psycopg
 
 from resources.core.errors import DatabaseError
-from resources.postgres.locks import Connection, lock
+from resources.postgres.locks import Connection, limited_wait, lock
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 SCHEMAS = ("marketdata", "ods", "dwd", "marketdata_dagster")
@@ -31,7 +31,7 @@ def migrate(connection: Connection, folder: Path = MIGRATIONS) -> None:
     if connection.info.server_version < OLDEST_SERVER * 10_000:
         major = connection.info.server_version // 10_000
         raise DatabaseError(f"The database is PostgreSQL {major}. Use {OLDEST_SERVER} or later.")
-    with connection.transaction():
+    with limited_wait(connection, "The database was not upgraded"), connection.transaction():
         lock(connection, "schema")
         version = schema_version(connection)
         if version > max(files):
@@ -67,6 +67,8 @@ def _claim(connection: Connection) -> None:
 def _apply(connection: Connection, number: int, file: Path) -> None:
     try:
         connection.execute(file.read_bytes())
+    except psycopg.errors.LockNotAvailable:
+        raise
     except psycopg.Error as error:
         raise DatabaseError(f"Migration {file.name} failed, and the schema is as it was: {error}") from error
     connection.execute("INSERT INTO marketdata.schema_migrations VALUES (%s, %s)", [number, file.stem])

@@ -1,14 +1,16 @@
 """Upkeep of tables that are partitioned by feed and then by the UTC month of `time_ns`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 import numpy as np
 from psycopg import sql
 
 from resources.core.intervals import Span
-from resources.postgres.locks import Connection, lock, lock_feed
+from resources.postgres.locks import Connection, limited_wait, lock, lock_feed
 
 _MONTHS_PER_TRANSACTION = 24
+_SMALL_ENOUGH_TO_REWRITE = 2**30
 
 
 def months_of(span: Span) -> list[str]:
@@ -40,7 +42,7 @@ def ensure_partitions(connection: Connection, table: str, feed: str, months: Ite
     part = feed_partition(connection, table, feed)
     wanted = {part: ""} | {f"{part}_{month.replace('-', '')}": month for month in months}
     while _absent(connection, list(wanted)):
-        with connection.transaction():
+        with limited_wait(connection, f"{table} cannot take a new month"), connection.transaction():
             lock_feed(connection, feed)
             lock(connection, "partitions", table, feed)
             for name in _absent(connection, list(wanted))[:_MONTHS_PER_TRANSACTION]:
@@ -59,6 +61,35 @@ def month_partitions(connection: Connection, table: str, feed: str) -> dict[str,
         [feed_partition(connection, table, feed)],
     )
     return {f"{name[-6:-2]}-{name[-2:]}": f"{table.split('.')[0]}.{name}" for (name,) in sorted(rows)}
+
+
+def rows_of(feed: str, symbols: Collection[str] | None, span: Span) -> sql.Composed:
+    """A condition on a table with `feed`, `symbol` and `time_ns`. None stands for all symbols."""
+    chosen = sql.SQL("feed = {} AND time_ns >= {} AND time_ns < {}").format(feed, *span)
+    return chosen if symbols is None else chosen + sql.SQL(" AND symbol = ANY({})").format(list(symbols))
+
+
+def remove_rows(
+    connection: Connection, table: str, feed: str, symbols: Collection[str] | None, span: Span
+) -> Callable[[], None]:
+    """Whole months go as partitions. Gives what returns the space of the other rows, after the commit."""
+    thinned = table
+    for month, partition in month_partitions(connection, table, feed).items():
+        overlap = month_span(month).within(span)
+        if symbols is None and overlap == month_span(month):
+            connection.execute(sql.SQL("DROP TABLE {}").format(identifier(partition)))
+        elif not overlap.empty:
+            thinned = partition
+    delete = sql.SQL("DELETE FROM {} WHERE {}").format(identifier(table), rows_of(feed, symbols, span))
+    return partial(_vacuum, connection, thinned) if connection.execute(delete).rowcount else lambda: None
+
+
+def _vacuum(connection: Connection, table: str) -> None:
+    """A large month is not rewritten: it gives its space back when all of it expires."""
+    [(size,)] = connection.execute("SELECT pg_total_relation_size(%s)", [table]).fetchall()
+    connection.execute(
+        sql.SQL("VACUUM (FULL {}) {}").format(size < _SMALL_ENOUGH_TO_REWRITE, identifier(table))
+    )
 
 
 def _absent(connection: Connection, names: list[str]) -> list[str]:

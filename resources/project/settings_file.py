@@ -11,10 +11,8 @@ from pydantic import ValidationError
 
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
-from resources.kinds import Kind
 from resources.providers.registry import BUILT_IN, provider_class, providers_with
 from resources.settings.model import (
-    FACTS_BY_KIND,
     BackfillSettings,
     DwdSettings,
     Feed,
@@ -150,12 +148,12 @@ def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
         yield "retention", "it must be longer than zero, and no shorter than recheck."
     if "kind" in wrong:
         return
-    if feed.kind is Kind.CANDLES and not feed.timeframe:
-        yield "timeframe", 'candles need one, such as "1m", "1h" or "1d".'
-    if feed.kind is not Kind.CANDLES and feed.timeframe:
+    if feed.on_grid and not feed.timeframe:
+        yield "timeframe", f'{feed.kind} need one, such as "1m", "1h" or "1d".'
+    if not feed.on_grid and feed.timeframe:
         yield "timeframe", f"{feed.kind} have none. Remove it."
-    for table in set(feed.dwd or ()) - {*FACTS_BY_KIND[feed.kind], "dim_instrument"}:
-        yield "dwd", f"{feed.kind} cannot fill {table}, only {' and '.join(FACTS_BY_KIND[feed.kind])}."
+    for table in set(feed.dwd or ()) - {*feed.kind.spec.facts, "dim_instrument"}:
+        yield "dwd", f"{feed.kind} cannot fill {table}, only {' and '.join(feed.kind.spec.facts)}."
 
 
 def _clashing_names(names: Mapping[str, object]) -> Iterator[str]:

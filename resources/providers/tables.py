@@ -11,7 +11,8 @@ from resources.core.intervals import Interval, Span, Spans
 from resources.core.times import DAY
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.records.tables import SCHEMAS, conform, pc
+from resources.records.columns import provider_schema
+from resources.records.tables import conform, pc
 from resources.settings.model import Feed
 
 
@@ -26,7 +27,7 @@ def within(table: pa.Table, span: Span) -> pa.Table:
 
 
 def joined(kind: Kind, tables: Iterable[pa.Table]) -> pa.Table:
-    return pa.concat_tables([SCHEMAS[kind].empty_table(), *tables])
+    return pa.concat_tables([provider_schema(kind).empty_table(), *tables])
 
 
 def from_columns(kind: Kind, **columns: object) -> pa.Table:

@@ -25,7 +25,8 @@ from resources.readers.parsing.bars import BarTimes, without_absent_bars
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.row_times import RowTimes, cells
 from resources.readers.parsing.values import Values
-from resources.records.tables import SCHEMAS, TIME, pc
+from resources.records.columns import TIME, provider_schema
+from resources.records.tables import pc
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class RecordFile:
         self.readings: set[tuple[str, str]] = set()
 
     def batches(self) -> Iterator[pa.Table]:
-        """Tables in the columns of `SCHEMAS[kind]` that the file has, and `symbol` if it has that."""
+        """Tables in the columns of `provider_schema(kind)` that the file has, and `symbol` if it has that."""
         return self._stack.enter_context(closing(self._batches()))
 
     def _batches(self) -> Generator[pa.Table]:
@@ -184,7 +185,9 @@ class RecordFile:
                 self._note_readings(row_times, values)
                 if symbol:
                     read["symbol"] = pa.repeat(symbol, len(block))
-                table = pa.table({n: read[n] for n in (*SCHEMAS[self.kind].names, "symbol") if n in read})
+                table = pa.table(
+                    {n: read[n] for n in (*provider_schema(self.kind).names, "symbol") if n in read}
+                )
                 yield without_absent_bars(table) if self.kind is Kind.CANDLES else table
 
     def _note_readings(self, row_times: RowTimes, values: Values) -> None:

@@ -4,9 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Calendar, Ints
-from resources.calendars.names import ALWAYS_OPEN, FOREX
-from resources.core.times import DAY, MINUTE
-from resources.kinds import Kind
+from resources.core.times import DAY
 from resources.records.tables import conform, pc
 from resources.settings.model import Feed
 
@@ -22,7 +20,7 @@ def dated(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) ->
     table = conform(feed.kind, records)
     times = integers(table[feed.kind.time_field])
     days = calendar.day_numbers(times)
-    if feed.daily:
+    if feed.daily and "date" in table.column_names:
         implied = pa.array(np.where(times % DAY == 0, times // DAY, days).astype(np.int32), pa.date32())
         dates = pc.coalesce(table["date"], implied)
         days = integers(dates)
@@ -37,15 +35,5 @@ def stored_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> In
 
 def finish_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:
     """When each record can first be known: a bar's close, or a tick's own time."""
-    if feed.kind is not Kind.CANDLES:
-        return stamps
-    if not feed.daily:
-        return stamps + feed.step
-    closes = calendar.day_closes(days)
-    if calendar.name not in (ALWAYS_OPEN, FOREX):
-        return closes
-    # With no bell, a source may cut its days later than the calendar does. A stamp at the close is no open.
-    at_close = (closes - MINUTE <= stamps) & (stamps <= closes)
-    return np.where(
-        at_close | (stamps == calendar.day_starts(days)), closes, np.maximum(closes, stamps + DAY)
-    )
+    closes = feed.kind.spec.closes
+    return closes(calendar, feed.step, stamps, days) if closes else stamps

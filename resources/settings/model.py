@@ -12,14 +12,10 @@ from resources.calendars.names import calendar_name, pause_minutes
 from resources.core.errors import UsageError, suggestion
 from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
+from resources.kinds.base import Completeness
 from resources.settings.values import ByteSize, Day, Duration, OneOrMany, Section, Timeframe, Word
 
-FACTS_BY_KIND = {
-    Kind.CANDLES: ("fact_candle",),
-    Kind.TRADES: ("fact_trade", "fact_bar"),
-    Kind.QUOTES: ("fact_quote",),
-}
-DWD_TABLES = ("fact_candle", "fact_trade", "fact_quote", "fact_bar", "dim_instrument")
+DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
 
 
 def _symbol(value: Any) -> str:
@@ -79,13 +75,28 @@ class Feed(Section):
         return parse_duration(self.timeframe) if self.timeframe else 0
 
     @property
+    def on_grid(self) -> bool:
+        """Whether its records belong in slots, as bars do."""
+        return self.kind.spec.completeness is Completeness.GRID
+
+    @property
+    def needs_proof(self) -> bool:
+        """Whether its records cannot show by their count that a day is whole."""
+        return self.sparse if self.on_grid else self.kind.spec.completeness is Completeness.STREAM
+
+    @property
+    def watched(self) -> bool:
+        """Whether its source gives the same answers until it changes, and can tell when it has."""
+        return self.provider == "files"
+
+    @property
     def daily(self) -> bool:
         return self.step == DAY
 
     @property
     def facts(self) -> tuple[str, ...]:
         """The DWD facts that this feed fills."""
-        return tuple(fact for fact in FACTS_BY_KIND[self.kind] if self.dwd is None or fact in self.dwd)
+        return tuple(fact for fact in self.kind.spec.facts if self.dwd is None or fact in self.dwd)
 
     def may_confirm(self, key: str) -> bool:
         """Whether `key` may be set although rows are stored, if it agrees with what was inferred for them."""

@@ -2,25 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from datetime import date, datetime
-from typing import NamedTuple
 
 from resources.core.intervals import Span
+from resources.coverage.findings import CONFLICT, REPEATED, SILENCE, WITHDRAWN, Finding
 from resources.postgres.locks import Connection
-
-REPEATED = "repeated"  # one source gave a record twice
-CONFLICT = "conflict"  # a tick came back with other values
-WITHDRAWN = "withdrawn"  # a changed file no longer has a tick
-SILENCE = "silence"  # no fault: a load's longest time without a tick, counted in seconds
-
-
-class Finding(NamedTuple):
-    finding: str
-    trading_day: date
-    count: int  # pyright: ignore[reportIncompatibleMethodOverride]
-    first_ns: int
-    last_ns: int
-    example: str
-    symbol: str = ""
 
 
 def replace_findings(
@@ -99,3 +84,7 @@ def days_with_repeats(connection: Connection, feed: str, first: date, last: date
         [feed, REPEATED, first, last],
     )
     return {day for (day,) in rows}
+
+
+def forget_findings(connection: Connection, feed: str, until: date) -> None:
+    connection.execute("DELETE FROM marketdata.findings WHERE feed = %s AND trading_day <= %s", [feed, until])

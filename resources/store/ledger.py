@@ -1,7 +1,7 @@
 """Appending to the coverage ledger and reading it back, now or as of an earlier commit."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -10,8 +10,9 @@ from pydantic import TypeAdapter
 from resources.core.intervals import Span, Spans
 from resources.core.times import to_datetime
 from resources.coverage.entries import Entry, Event
-from resources.coverage.state import ALL_TIME, Coverage, advance
-from resources.postgres.locks import Connection
+from resources.coverage.state import ALL_TIME, RULES_VERSION, Coverage, advance
+from resources.postgres.locks import Connection, lock_symbol
+from resources.postgres.statements import day_ranges, multirange
 from resources.settings.model import Feed
 
 _ENTRY = TypeAdapter(Entry)
@@ -58,11 +59,7 @@ def append(
         connection.execute("DELETE FROM marketdata.coverage WHERE feed = %s AND symbol = %s", key)
     else:
         state = advance(read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage()), entry)
-        connection.execute(
-            """INSERT INTO marketdata.coverage VALUES (%s, %s, %s)
-            ON CONFLICT (feed, symbol) DO UPDATE SET state = excluded.state""",
-            [*key, _COVERAGE.dump_json(state, exclude_defaults=True).decode()],
-        )
+        _write_coverage(connection, feed.name, symbol, state)
     connection.execute(
         """WITH tick AS (
             UPDATE marketdata.commit_clock
@@ -86,13 +83,22 @@ def append(
     )
 
 
-def multirange(spans: Spans) -> str:
-    return "{" + ",".join(f"[{start},{end})" for start, end in spans) + "}"
+def _write_coverage(connection: Connection, feed: str, symbol: str, state: Coverage) -> None:
+    connection.execute(
+        """INSERT INTO marketdata.coverage VALUES (%s, %s, %s, %s)
+        ON CONFLICT (feed, symbol) DO UPDATE SET (state, rules) = (excluded.state, excluded.rules)""",
+        [feed, symbol, _COVERAGE.dump_json(state, exclude_defaults=True).decode(), RULES_VERSION],
+    )
 
 
-def day_ranges(runs: Iterable[tuple[date, date]]) -> str:
-    """First-and-last pairs as the text of a `datemultirange`."""
-    return "{" + ",".join(f"[{first},{last}]" for first, last in runs) + "}"
+def rebuild_coverage(connection: Connection, feed: str, symbols: Collection[str] = ()) -> None:
+    """Add up afresh the entries of these symbols, and of any that other rules added up."""
+    query = "SELECT symbol FROM marketdata.coverage WHERE feed = %s AND (rules <> %s OR symbol = ANY(%s))"
+    for (symbol,) in connection.execute(query, [feed, RULES_VERSION, list(symbols)]).fetchall():
+        with connection.transaction():
+            lock_symbol(connection, feed, symbol)
+            for state in replay_ledger(connection, feed, [symbol]).values():
+                _write_coverage(connection, feed, symbol, state)
 
 
 def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] | None = None) -> None:
@@ -124,11 +130,19 @@ def read_coverage(
     connection: Connection, feed: str, symbols: Collection[str] | None = None
 ) -> dict[str, Coverage]:
     rows = connection.execute(
-        """SELECT symbol, state::text FROM marketdata.coverage
+        """SELECT symbol, CASE rules WHEN %(rules)s THEN state::text END FROM marketdata.coverage
         WHERE feed = %(feed)s AND (%(symbols)s::text[] IS NULL OR symbol = ANY(%(symbols)s))""",
-        {"feed": feed, "symbols": None if symbols is None else list(symbols)},
-    )
-    return {symbol: _COVERAGE.validate_json(state) for symbol, state in rows}
+        {"feed": feed, "symbols": None if symbols is None else list(symbols), "rules": RULES_VERSION},
+    ).fetchall()
+    states = {symbol: _COVERAGE.validate_json(state) for symbol, state in rows if state}
+    outdated = [symbol for symbol, state in rows if not state]
+    return states | replay_ledger(connection, feed, outdated) if outdated else states
+
+
+def stored_symbols(connection: Connection, feed: str) -> list[str]:
+    return [
+        s for (s,) in connection.execute("SELECT symbol FROM marketdata.coverage WHERE feed = %s", [feed])
+    ]
 
 
 def coverage_as_of(connection: Connection, feed: str, as_of: datetime) -> dict[str, Coverage]:
@@ -140,13 +154,14 @@ def coverage_as_of(connection: Connection, feed: str, as_of: datetime) -> dict[s
 
 
 def replay_ledger(
-    connection: Connection, feed: str, symbols: Collection[str], as_of: datetime
+    connection: Connection, feed: str, symbols: Collection[str], as_of: datetime | None = None
 ) -> dict[str, Coverage]:
     states: dict[str, Coverage] = {}
     with connection.cursor() as cursor:
         for symbol, text in cursor.stream(
             """SELECT symbol, entry::text FROM marketdata.ledger
-            WHERE feed = %s AND symbol = ANY(%s) AND committed_at <= %s ORDER BY committed_at""",
+            WHERE feed = %s AND symbol = ANY(%s) AND committed_at <= coalesce(%s, timestamptz 'infinity')
+            ORDER BY committed_at""",
             [feed, list(symbols), as_of],
         ):
             entry = _ENTRY.validate_json(text)

@@ -48,7 +48,8 @@ def test_four_loads_at_once_store_it_once(project, kind):
     assert [outcome.failures for outcome in outcomes] == [[]] * 4
     assert sum(outcome.totals[0] for outcome in outcomes) == rows
     assert project.value(f"SELECT count(*) FROM ods.{kind}") == rows
-    assert project.value(f"SELECT count(*) FROM ods.{kind}_default") == 0
+    in_months = f"SELECT count(*) FROM ods.{kind} WHERE tableoid::regclass::text ~ '_20240[12]$'"
+    assert project.value(in_months) == rows
 
 
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -3,7 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from marketdata_assets.operations.doctor import examine
 from resources.core.errors import DatabaseError
+from resources.coverage.state import RULES_VERSION
+from resources.postgres import locks
 from resources.postgres.migrate import MIGRATIONS, migrate, migration_files, schema_version
 from tests.builders import feed
 from tests.project import Project
@@ -108,4 +111,41 @@ def test_every_partition_has_its_parents_indexes_and_trigger(project):
             (SELECT count(*) FROM pg_trigger WHERE tgrelid = relid)
         FROM pg_partition_tree('ods.trades') WHERE isleaf"""
     )
-    assert shapes == [(2, 1)] * 3
+    assert shapes == [(2, 1)] * 2
+
+
+def test_an_analysts_open_transaction_holds_up_no_new_feed_or_month(project, monkeypatch):
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 1)
+    trades = {"kind": "trades", "provider": "simulated", "start": "2024-01-31", "end": "2024-02-01"}
+    project.configure(feed("old", **trades) + feed("new", **trades))
+    project.load("old", "2024-01-31")
+    with project.database.connect() as analyst, analyst.transaction():
+        analyst.execute("SELECT count(*) FROM ods.trades")
+        assert project.load("old").failures == project.load("new").failures == []
+    assert project.gaps("old") == project.gaps("new") == []
+
+
+def test_a_load_or_an_upgrade_that_a_lock_holds_up_names_its_holder(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0.1)
+    project.configure(feed(provider="simulated", start="2024-01-01", end="2024-01-01"))
+    folder = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    (folder / f"{NEWEST + 1:04d}_next.sql").write_text("ALTER TABLE ods.candles ADD more text")
+    with project.database.connect() as analyst, analyst.transaction(), project.database.connect() as ours:
+        analyst.execute("LOCK ods.candles IN SHARE MODE")
+        [failure] = project.load("f").failures
+        assert f"by process {analyst.info.backend_pid} " in failure.cause
+        with pytest.raises(DatabaseError, match=f"not upgraded.* by process {analyst.info.backend_pid} "):
+            migrate(ours, folder)
+
+
+def test_coverage_that_other_rules_added_up_is_rebuilt_from_the_ledger(project):
+    project.configure(feed(provider="simulated", start="2024-01-01", end="2024-01-02"))
+    project.load("f", "2024-01-01")
+    truth = [("A", "2024-01-02T00:00:00Z", "2024-01-03T00:00:00Z", "not_fetched", "open")]
+    project.sql("""UPDATE marketdata.coverage SET rules = 0, state = '{"held": "in some old form"}'""")
+    assert project.gaps("f") == truth
+    project.load("f", "2024-01-01")
+    assert project.value("SELECT rules FROM marketdata.coverage") == RULES_VERSION
+    project.sql("UPDATE marketdata.coverage SET state = '{}'")
+    assert "the coverage of A was rebuilt from its entries" in [found.text for found in examine()]
+    assert project.gaps("f") == truth

@@ -10,6 +10,7 @@ from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.operations import removal
 from marketdata_assets.operations.doctor import examine
 from resources.core.errors import DatabaseError, UsageError
+from resources.postgres import locks
 from resources.postgres.locks import lock_feed
 from resources.postgres.server.backup import restore_backup
 from tests import scripted
@@ -169,11 +170,13 @@ def test_a_reader_left_open_makes_removal_give_up_and_not_hold_up_loads_for_ever
 ):
     project.configure(feed(**HOURLY))
     project.load("f")
-    monkeypatch.setattr(removal, "WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0.1)
     with project.database.connect() as reading, project.database.connect() as connection:
         with reading.transaction():
             lock_feed(reading, "f") if reader == "ours" else reading.execute("SELECT FROM ods.candles")
-            with pytest.raises(DatabaseError, match=r"f was still in use .* nothing of it was removed"):
+            with pytest.raises(
+                DatabaseError, match=r"Nothing of f was removed: it was still in use .* by process \d+"
+            ):
                 removal.drop_feed(connection, project.settings.feed("f"), None)
             assert project.load("f").totals == (0, 48, 0)
         removal.drop_feed(connection, project.settings.feed("f"), None)

@@ -10,7 +10,7 @@ from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.core.times import HOUR, MILLISECOND, MINUTE
 from resources.providers.http.paging import TradeEndpoint, bar_pages, trade_pages
-from resources.records.tables import TIME
+from resources.records.columns import TIME
 
 
 @settings(max_examples=60)

@@ -4,11 +4,10 @@ import time
 from contextlib import contextmanager
 
 from marketdata_assets.api import connect
+from marketdata_assets.operations.acceptance import accept_gaps
+from marketdata_assets.operations.removal import drop_feed, prune_feed
 from resources.core.intervals import Span
-from resources.coverage.entries import Entry, Event
 from resources.postgres.locks import lock_feed
-from resources.postgres.partitions import identifier, month_partitions
-from resources.store.ledger import append, forget_symbols, now_ns
 from tests.project import ns
 
 DAY = {"start": "2024-01-02", "end": "2024-01-03"}
@@ -76,28 +75,24 @@ class Market:
         files = (self.project.folder / ".marketdata" / "plans").rglob("*")
         return sorted(file.name for file in files if file.is_file() and not file.name.endswith("lock"))
 
-    def record(self, name, event, start, end, note=""):
-        """Accept or prune a range of the symbol A."""
-        feed, span = self.project.settings.feed(name), Span(ns(start), ns(end))
-        with self.project.database.connect() as connection, connection.transaction():
-            lock_feed(connection, name, exclusive=True)
-            if event is Event.PRUNE:
-                connection.execute(
-                    f"DELETE FROM ods.{feed.kind} WHERE feed = %s AND time_ns >= %s AND time_ns < %s",
-                    [name, *span],
-                )
-            append(connection, feed, "A", Entry(event, span, now_ns(), spans=(span,), note=note))
+    def accept(self, name, start, end, note):
+        settings = self.project.settings
+        with self.project.database.connect() as connection:
+            accept_gaps(connection, settings, settings.feed(name), ["A"], Span(ns(start), ns(end)), note)
+
+    def prune(self, name, start, end):
+        settings = self.project.settings
+        with self.project.database.connect() as connection:
+            prune_feed(connection, settings, settings.feed(name), Span(ns(start), ns(end)))
 
     @contextmanager
     def dropping(self, name):
-        """The feed is locked on entering, and its partitions are dropped on leaving."""
+        """The feed is locked on entering, and it is dropped on leaving."""
         feed = self.project.settings.feed(name)
         with self.project.database.connect() as connection, connection.transaction():
             lock_feed(connection, name, exclusive=True)
             yield
-            for table in month_partitions(connection, f"ods.{feed.kind}", name).values():
-                connection.execute(f"DROP TABLE {identifier(table).as_string()}")
-            forget_symbols(connection, feed)
+            drop_feed(connection, feed, None)
 
     @contextmanager
     def holding(self, statement):

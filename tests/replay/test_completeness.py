@@ -3,7 +3,6 @@
 import pytest
 
 from marketdata_assets.api import IncompletePlanError
-from resources.coverage.entries import Event
 from tests.replay.market import DAY, bar, eventually, trade
 
 HOLE = ("2024-01-02T04:00:00Z", "2024-01-02T05:00:00Z")
@@ -57,7 +56,7 @@ def test_a_missing_bar_counts_though_the_range_ends_before_its_close(holed):
 
 def test_an_accepted_gap_is_listed_in_a_complete_plan(holed):
     before = holed.plan(allow_gaps=True)
-    holed.record("bars", Event.ACCEPT, *HOLE, note="maintenance")
+    holed.accept("bars", *HOLE, note="maintenance")
     plan = holed.plan()
     assert plan.complete
     assert [(gap["from"], gap["state"], gap["note"]) for gap in plan.gaps] == [
@@ -109,7 +108,7 @@ def test_before_its_first_load_a_feed_is_one_gap(mixed):
 def test_pruned_time_is_never_complete_even_between_dense_ids(market):
     simulated(market.project, "trades", "end = 2024-01-04")
     market.project.load("sim")
-    market.record("sim", Event.PRUNE, "2024-01-02", "2024-01-04")
+    market.prune("sim", "2024-01-02", "2024-01-04")
     with pytest.raises(IncompletePlanError, match="2024-01-03T00:00:00Z to 2024-01-04T00:00:00Z: pruned"):
         market.plan("sim", start="2024-01-03", end="2024-01-04")
 

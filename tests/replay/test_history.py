@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from marketdata_assets.api import CorruptRowError, DatabaseError, UsageError
 from marketdata_assets.cli.history import history
-from replay.history.columns import event_schema
 from replay.history.output import json_lines
 from replay.history.stream import open_history
 from resources.core.times import FOREVER, format_time
 from resources.kinds import Kind
+from resources.records.columns import event_schema
 from tests.project import COMMAND
 from tests.replay.market import bar, trade
 
@@ -43,7 +43,7 @@ def test_the_command_prints_every_digit_without_importing_dagster(market):
         "trading_day": "2024-01-02",
     }
     assert (second["executed_at"], second["price"]) == ("2024-01-02T10:00:01Z", "-0.123456789012345678")
-    assert " replay.history.rows" in done.stderr
+    assert " resources.store.postgres.scan" in done.stderr
     assert " dagster" not in done.stderr
 
 

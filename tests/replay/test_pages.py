@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from marketdata_assets.api import Candle, CursorError, HistoryRemovedError, Quote, Side, Trade, UsageError
-from resources.coverage.entries import Event
 from tests.replay.market import DAY, bar, trade
 
 
@@ -71,7 +70,7 @@ def test_a_cursor_serves_only_its_own_query_unaltered(mixed):
 
 def test_a_cursor_over_rows_pruned_since_is_refused(mixed):
     cursor = mixed.store.page("trades", limit=1).next_cursor
-    mixed.record("trades", Event.PRUNE, *DAY.values())
+    mixed.prune("trades", *DAY.values())
     with pytest.raises(HistoryRemovedError, match="pruned"):
         mixed.store.page("trades", cursor=cursor)
 

@@ -8,7 +8,6 @@ import pytest
 
 from marketdata_assets.api import HistoryRemovedError, UsageError
 from resources.core.times import format_time
-from resources.coverage.entries import Event
 from tests.project import ns
 from tests.replay.market import DAY, bar, quote, trade
 
@@ -180,11 +179,11 @@ def test_an_as_of_still_to_come_is_recorded_as_the_latest_commit(mixed):
 
 
 def test_as_of_is_refused_only_over_what_was_removed_since(mixed):
-    old, early = mixed.plan(), mixed.plan(end="2024-01-02T10:01:00Z")
-    mixed.record("trades", Event.PRUNE, "2024-01-02T10:01:00Z", DAY["end"])
+    old, late = mixed.plan(), mixed.plan(start="2024-01-02T10:01:00Z")
+    mixed.prune("trades", DAY["start"], "2024-01-02T10:01:00Z")
     with pytest.raises(HistoryRemovedError, match=r"trades can no longer be read as of .* were pruned"):
         mixed.plan(as_of=old.as_of)
-    assert mixed.plan(as_of=old.as_of, end="2024-01-02T10:01:00Z").id == early.id
+    assert mixed.plan(as_of=old.as_of, start="2024-01-02T10:01:00Z").id == late.id
     with mixed.dropping("bars"):
         pass
     with pytest.raises(HistoryRemovedError, match="dropped"):

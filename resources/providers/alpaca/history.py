@@ -21,7 +21,8 @@ from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import RejectedError, asked_pause
 from resources.providers.http.provider import CLOSE_MARGIN, key_from_environment
 from resources.providers.tables import answers_by_page, from_columns, nonzero_or_null, times
-from resources.records.tables import TIME, pc
+from resources.records.columns import TIME
+from resources.records.tables import pc
 
 _NEW_YORK = ZoneInfo("America/New_York")
 _DATA = "https://data.alpaca.markets/v2/stocks"

@@ -10,13 +10,14 @@ import pyarrow as pa
 from resources.core.intervals import Span
 from resources.core.times import DAY, MICROSECOND, MILLISECOND
 from resources.kinds import Kind
+from resources.kinds.trades import Side
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.budget import share_of_minute
 from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import TradeEndpoint
 from resources.providers.tables import from_columns, joined, trade_ids
-from resources.records.tables import Side, pc
+from resources.records.tables import pc
 
 T = TypeVar("T")
 

@@ -23,7 +23,7 @@ from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import bar_pages
 from resources.providers.http.provider import CLOSE_MARGIN
 from resources.providers.tables import answers_by_page, from_columns, times
-from resources.records.tables import TIME
+from resources.records.columns import TIME
 
 # Exchanges that keep only so many of their newest bars.
 _BARS_KEPT = {"kraken": 720, "hyperliquid": 5000, "gate": 10_000}

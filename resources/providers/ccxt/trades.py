@@ -11,6 +11,7 @@ from resources.core.errors import ProviderError
 from resources.core.intervals import Span, Spans
 from resources.core.times import DAY, FOREVER, MILLISECOND, MINUTE, SECOND, format_time
 from resources.kinds import Kind
+from resources.kinds.trades import Side
 from resources.providers.base import Answer
 from resources.providers.ccxt.client import CcxtClient, texts
 from resources.providers.ccxt.options import BINANCE
@@ -18,7 +19,6 @@ from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import TRADE_WINDOW, TradeEndpoint, stuck, trade_pages
 from resources.providers.http.provider import each_part, utc_days
 from resources.providers.tables import Spool, from_columns, joined, times, trade_ids, within
-from resources.records.tables import Side
 
 _PAGE = 1000
 _BINANCE_TOO_OLD, _USDM_REACH = "-4166", 2 * DAY  # its error for USD-M trades older than that

@@ -24,7 +24,8 @@ from resources.providers.files.provider import ListedFile, file_stamp
 from resources.readers.limits import LINE_BYTES
 from resources.readers.options import FileFeed
 from resources.readers.reader import ReadRequest, open_records
-from resources.records.tables import SCHEMAS, TIME, pc
+from resources.records.columns import TIME, provider_schema
+from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers
 
 ANY_SYMBOL = ""
@@ -117,7 +118,7 @@ class FileCache:
     def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
         feed, stamp = self.feed, file_stamp(file.path)
         request = ReadRequest(feed.kind, feed, feed.step or None, feed.calendar != ALWAYS_OPEN, skip)
-        schema = SCHEMAS[feed.kind].append(pa.field("day", pa.int32()))
+        schema = provider_schema(feed.kind).append(pa.field("day", pa.int32()))
         directory: dict[str, list[list[int]]] = defaultdict(list)
         with (
             tempfile.TemporaryDirectory(dir=self.folder) as drafts,
@@ -157,7 +158,7 @@ class FileCache:
         symbols, merged = np.unique([self._symbol(file, name) for name in written], return_inverse=True)
         codes = merged[codes]
         wanted = symbols[codes] != "" if symbols[0] == "" else np.ones(len(days), bool)
-        if self.feed.step:  # the bar that was still forming when the file was written
+        if self.feed.on_grid:  # the bar that was still forming when the file was written
             times = integers(rows["open_time"])
             closes, bell = finish_times(self.feed, self.calendar, times, days), self.calendar.day_closes(days)
             closes = np.where((times < bell) & (not self.feed.daily), np.minimum(closes, bell), closes)

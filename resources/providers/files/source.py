@@ -79,7 +79,11 @@ class FileSource:
                     stretch.within(span), error=ProviderError(parts[blame[start]].error or "", lasting=True)
                 )
                 continue
-            ticks = days[start:end][(restated & ~abandoned)[start:end]] if not self._feed.step else days[:0]
+            ticks = (
+                days[start:end][(restated & ~abandoned)[start:end]]
+                if not self._feed.kind.spec.revised
+                else days[:0]
+            )
             records = self._records(sound, int(days[start]), int(days[end - 1]))
             yield Answer(stretch.within(span), records, restates=self._calendar.day_spans(ticks))
 

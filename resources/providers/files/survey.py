@@ -165,7 +165,7 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
             for symbol, state in ledger.read_coverage(connection, feed.name).items():
                 if failed := [attempt.span for attempt in state.attempts if attempt.error]:
                     changed[symbol].extend(failed)
-        reranked = [u for u in updates if feed.step and (u.file.gone or u.changed)]
+        reranked = [u for u in updates if feed.kind.spec.revised and (u.file.gone or u.changed)]
         lock_symbols(
             connection, feed.name, {*changed, *(s for u in updates for s in u.symbols if s != ANY_SYMBOL)}
         )

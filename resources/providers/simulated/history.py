@@ -20,7 +20,8 @@ from resources.core.times import HOUR, MICROSECOND, MILLISECOND, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Answer, ProviderContext
 from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFeed
-from resources.records.tables import TIME, pc
+from resources.records.columns import TIME
+from resources.records.tables import pc
 from resources.records.trading_days import integers
 
 _SPACING = MINUTE // TICKS_PER_MINUTE

@@ -13,7 +13,8 @@ from resources.readers.layouts.column_names import REQUIRED
 from resources.readers.layouts.matching import Match
 from resources.readers.parsing import spacing
 from resources.readers.parsing.row_times import RowTimes, Times, cells
-from resources.records.tables import TIME, pc
+from resources.records.columns import TIME
+from resources.records.tables import pc
 
 
 class BarTimes:

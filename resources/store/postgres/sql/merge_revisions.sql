@@ -1,9 +1,9 @@
--- Store the staged bars that are new or changed, and count by day what was stored and what was repeated.
--- Among bars of one time the highest rank wins, and within a source the last.
+-- Store the staged records that are new or changed, and count by day what was stored and what was repeated.
+-- Among records of one time the highest rank wins, and within a source the last.
 WITH numbered AS (
     SELECT *, row_number() OVER bar AS nth,
         source IS NOT DISTINCT FROM lag(source) OVER bar AS repeated,
-        ({values}, adj_close) IS DISTINCT FROM lag(({values}, adj_close)) OVER bar AS disputed
+        {all_values} IS DISTINCT FROM lag({all_values}) OVER bar AS disputed
     FROM {stage}
     WINDOW bar AS (PARTITION BY time_ns ORDER BY rank DESC, source, position DESC)
 ), stored AS (
@@ -16,11 +16,7 @@ WITH numbered AS (
     WHERE nth = 1 AND (
         stored.revision IS NULL
         -- What was fetched earlier never replaces what was fetched later.
-        OR stored.fetched_at <= %(fetched_at)s AND (
-            {incoming_values} IS DISTINCT FROM {stored_values}
-            OR (incoming.adj_close IS NULL) <> (stored.adj_close IS NULL)
-            OR incoming.adj_close <> stored.adj_close
-                AND abs(incoming.adj_close - stored.adj_close) * 1000000 >= abs(stored.adj_close)))
+        OR stored.fetched_at <= %(fetched_at)s AND ({incoming_values} IS DISTINCT FROM {stored_values}{or_moved}))
 ), inserted AS (
     INSERT INTO {table} (feed, symbol, load_id, fetched_at, observed_at, revision, {columns})
     SELECT %(feed)s, %(symbol)s, %(load_id)s, %(fetched_at)s,

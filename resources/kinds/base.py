@@ -1,0 +1,74 @@
+"""What the declaration of a record kind says. Reading the settings imports it, so it needs no Arrow."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, EnumType, auto
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from resources.calendars.calendar import Calendar, Ints
+
+# Decimal fields by name, as NumPy floats in which null is NaN.
+Floats: TypeAlias = Mapping[str, Any]
+
+
+class Completeness(Enum):
+    """What it takes for a stretch of time to be whole."""
+
+    GRID = auto()  # a record in each slot of the feed's timeframe
+    STREAM = auto()  # records on each day, with a proof that none is lost
+    SPORADIC = auto()  # only that the source has answered for it, since most days have no record
+
+
+class FieldType(Enum):
+    DECIMAL = auto()
+    INTEGER = auto()
+    TEXT = auto()
+    LABEL = auto()  # text with few distinct values
+    DATE = auto()
+    FLAG = auto()
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: FieldType = FieldType.DECIMAL
+    required: bool = False  # a provider must give the column
+    stored: bool = True  # false for what only guides the load
+    shown: bool = True  # in history and plans
+    choices: EnumType | None = None
+    tolerance: str | None = None  # a relative change below this is the source's rounding, and no revision
+
+
+@dataclass(frozen=True)
+class KindSpec:
+    singular: str
+    time_field: str
+    fields: tuple[Field, ...]
+    completeness: Completeness
+    # The NamedTuple that pages and sessions give. A time such as `executed_at` is `executed_ns` in it.
+    event: type[Any]
+    # The field with a record's id, then any that ids are unique within. Those are stored as '' for null.
+    # A record with no id is known by its values, and its ordinal among equal rows of its source.
+    identity: tuple[str, ...] = ()
+    # A record is known by its time alone, and other values for that time are a new revision.
+    revised: bool = False
+    # The value rules: a mask for each way of being odd, given the fields in `judged`.
+    oddities: Callable[[Floats], Mapping[str, Any]] = lambda values: {}
+    judged: tuple[str, ...] = ()
+    # A row with none of these is no record.
+    needs_any_of: tuple[str, ...] = ()
+    # When each record can first be known, where that is not its own time: from the calendar, the length
+    # of a bar, the times written and their trading days. It is stored as `close_ns`, and replays then.
+    closes: Callable[[Calendar, int, Ints, Ints], Ints] | None = None
+    facts: tuple[str, ...] = ()  # the DWD tables that it can fill
+    bytes_per_row: int = 400  # in ODS and DWD together, with their indexes
+
+    @cached_property
+    def decimals(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields if field.type is FieldType.DECIMAL)
+
+    @cached_property
+    def values(self) -> tuple[Field, ...]:
+        """The fields in which two records of one identity can differ."""
+        return tuple(field for field in self.fields if field.stored and field.name not in self.identity)

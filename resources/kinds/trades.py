@@ -1,0 +1,72 @@
+"""A venue's trades."""
+
+from datetime import date
+from decimal import Decimal
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from resources.core.times import timestamp
+from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec
+
+if TYPE_CHECKING:
+    from pandas import Timestamp
+
+
+class Side(StrEnum):
+    """The taker's side."""
+
+    BUY = "buy"
+    SELL = "sell"
+
+
+class Trade(NamedTuple):
+    feed: str
+    symbol: str
+    executed_ns: int
+    price: Decimal | None
+    size: Decimal | None
+    side: Side | None
+    trade_id: str | None
+    exchange: str | None
+    trading_day: date
+    replay_ns: int
+    replay_sequence: int
+
+    @property
+    def kind(self) -> Literal["trade"]:
+        return "trade"
+
+    @property
+    def executed_at(self) -> "Timestamp":
+        return timestamp(self.executed_ns)
+
+    @property
+    def replay_at(self) -> "Timestamp":
+        return timestamp(self.replay_ns)
+
+
+def _oddities(trades: Floats) -> dict[str, Any]:
+    return {"no_price": np.isnan(trades["price"]), "size_not_positive": ~(trades["size"] > 0)}
+
+
+SPEC = KindSpec(
+    singular="trade",
+    time_field="executed_at",
+    fields=(
+        Field("price", required=True),
+        Field("size", required=True),
+        Field("side", FieldType.LABEL, choices=Side),
+        Field("trade_id", FieldType.TEXT),
+        Field("exchange", FieldType.LABEL),  # that reported it, where ids are unique only within one
+        Field("void", FieldType.FLAG, stored=False),  # it holds a place in a run of ids, and is no trade
+    ),
+    completeness=Completeness.STREAM,
+    event=Trade,
+    identity=("trade_id", "exchange"),
+    oddities=_oddities,
+    judged=("price", "size"),
+    facts=("fact_trade", "fact_bar"),
+    bytes_per_row=410,
+)

@@ -1,0 +1,60 @@
+"""The Arrow columns of each kind: as a provider gives them, and as they travel to frames, files and plans.
+
+Prices and sizes are decimal text, the one form that holds every value PostgreSQL can.
+"""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from resources.kinds import Kind
+from resources.kinds.base import FieldType
+
+TIME = pa.timestamp("ns", "UTC")
+_TYPES = {FieldType.INTEGER: pa.int64(), FieldType.DATE: pa.date32(), FieldType.FLAG: pa.bool_()}
+_FIELDS = [field for kind in Kind for field in kind.spec.fields]
+
+DECIMALS = frozenset(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)
+INTEGERS = frozenset(["revision", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)])
+LABELS = frozenset(["kind", "feed", "symbol", *(f.name for f in _FIELDS if f.type is FieldType.LABEL)])
+CHOICES: dict[str, Any] = {field.name: field.choices for field in _FIELDS if field.choices}
+
+_EVENT = {
+    "kind": pa.string(),
+    "feed": pa.string(),
+    "symbol": pa.string(),
+    "replay_at": TIME,
+    "replay_sequence": pa.int64(),
+    "trading_day": pa.date32(),
+}
+
+
+@cache
+def provider_schema(kind: Kind) -> pa.Schema:
+    fields = ((field.name, _TYPES.get(field.type, pa.string())) for field in kind.spec.fields)
+    return pa.schema([(kind.time_field, TIME), *fields])
+
+
+def own_columns(kind: Kind) -> dict[str, pa.DataType]:
+    """What a stored record of this kind shows, its time first."""
+    spec, schema = kind.spec, provider_schema(kind)
+    names = [spec.time_field, *(field.name for field in spec.fields if field.stored and field.shown)]
+    columns = {name: schema.field(name).type for name in names}
+    if spec.revised:
+        columns |= {"revision": pa.int32(), "observed_at": TIME}
+    if spec.closes:
+        columns["close_time"] = TIME
+    return columns
+
+
+def record_fields(kind: Kind) -> list[str]:
+    """What history shows of a record."""
+    return ["symbol", *own_columns(kind), "trading_day"]
+
+
+def event_schema(kinds: Collection[Kind]) -> pa.Schema:
+    """In a row of one kind, the other kinds' columns are null."""
+    own = dict(column for kind in Kind if kind in kinds for column in own_columns(kind).items())
+    return pa.schema(_EVENT | own)

@@ -1,0 +1,77 @@
+"""What the ledger says of a feed's rows without reading them: where each load put them, and what has gone."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from resources.core.intervals import Span, Spans, union
+from resources.postgres.locks import Connection
+from resources.settings.model import Feed
+
+_ENTRIES = (
+    "marketdata.ledger WHERE feed = %(feed)s AND (%(symbols)s::text[] IS NULL OR symbol = ANY(%(symbols)s))"
+)
+_RANGE = "int8range(%(start)s, %(end)s)"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of one feed's rows, by the time field of its kind."""
+
+    feed: Feed
+    span: Span
+    symbols: tuple[str, ...] | None = None  # None: all that are stored
+
+
+def first_removal(
+    connection: Connection, selection: Selection, as_of: datetime
+) -> tuple[str, str, datetime] | None:
+    """The event, symbol and time of the first prune or drop that took rows which were there at `as_of`."""
+    return connection.execute(
+        f"""SELECT event, symbol, committed_at FROM (SELECT * FROM {_ENTRIES}) AS removal
+        WHERE committed_at > %(as_of)s AND event IN ('prune', 'drop') AND EXISTS (
+            SELECT FROM marketdata.ledger AS load
+            WHERE (load.feed, load.symbol) = (removal.feed, removal.symbol) AND load.committed_at <= %(as_of)s
+                AND load.changed_ns && {_RANGE} * int8range(removal.from_ns, removal.to_ns))
+        ORDER BY committed_at LIMIT 1""",
+        _parameters(selection, as_of),
+    ).fetchone()
+
+
+def fetched_between(
+    connection: Connection, feed: Feed, span: Span, start: datetime, end: datetime
+) -> Selection | None:
+    """The symbols and time of the rows in `span` that were fetched from `start` up to `end`."""
+    [(symbols, *bounds)] = connection.execute(
+        """SELECT array_agg(DISTINCT symbol), min(lower(changed_ns)), max(upper(changed_ns))
+        FROM marketdata.ledger
+        WHERE feed = %s AND fetched_at >= %s AND fetched_at < %s AND changed_ns && int8range(%s, %s)""",
+        [feed.name, start, end, *span],
+    ).fetchall()
+    return Selection(feed, Span(*bounds), tuple(symbols)) if symbols else None
+
+
+def later_loads(connection: Connection, selection: Selection, as_of: datetime) -> list[int]:
+    """The loads whose rows were not yet known at `as_of`."""
+    query = f"SELECT id FROM {_ENTRIES} AND committed_at > %(as_of)s AND changed_ns && {_RANGE}"
+    return [load for (load,) in connection.execute(query, _parameters(selection, as_of))]
+
+
+def revised_spans(connection: Connection, selection: Selection, as_of: datetime) -> Spans:
+    """Outside these, every bar had one revision."""
+    query = f"""SELECT lower(changed_ns), upper(changed_ns) FROM {_ENTRIES}
+        AND committed_at <= %(as_of)s AND revised > 0 AND changed_ns && {_RANGE}"""
+    return union(Span(*row) for row in connection.execute(query, _parameters(selection, as_of)))
+
+
+def fewest_records(connection: Connection, selection: Selection, as_of: datetime) -> int:
+    """A floor for the count of rows, with none of them read: the loads that lie wholly in the range."""
+    query = f"""SELECT coalesce(sum(inserted), 0)::bigint FROM {_ENTRIES}
+        AND committed_at <= %(as_of)s AND changed_ns <@ {_RANGE} AND committed_at > (
+            SELECT coalesce(max(committed_at), '-infinity') FROM {_ENTRIES}
+            AND event IN ('prune', 'drop') AND to_ns > %(start)s AND from_ns < %(end)s)"""
+    return connection.execute(query, _parameters(selection, as_of)).fetchall()[0][0]
+
+
+def _parameters(selection: Selection, as_of: datetime) -> dict[str, object]:
+    symbols = None if selection.symbols is None else list(selection.symbols)
+    return {"feed": selection.feed.name, "symbols": symbols, "as_of": as_of, **selection.span._asdict()}

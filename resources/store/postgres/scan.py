@@ -1,0 +1,117 @@
+"""The SQL that picks and orders rows of ODS, and the Arrow tables that its answer becomes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+from psycopg import sql
+
+from resources.kinds import Kind
+from resources.postgres.locks import Connection
+from resources.postgres.statements import multirange
+from resources.records.columns import DECIMALS, TIME, own_columns
+from resources.records.tables import pc
+from resources.store.changes import Selection, later_loads, revised_spans
+from resources.store.records import Order, RecordQuery
+from resources.store.soundness import check_rows
+
+# The columns that ODS does not hold under the same name, and in the form in which they are sent.
+_EXPRESSIONS = {"close_time": "close_ns", "observed_at": "marketdata.to_ns(observed_at)"}
+_SQL_TYPES = {TIME: "bigint", pa.int64(): "bigint", pa.int32(): "integer", pa.string(): "text"}
+
+
+def scan_statement(connection: Connection, query: RecordQuery) -> sql.Composed:
+    parts = (
+        sql.SQL("(SELECT {} FROM {} AS stored WHERE {} ORDER BY 1, 2)").format(
+            sql.SQL(_columns(query, number)),
+            sql.Identifier("ods", selection.feed.kind),
+            sql.SQL(" AND ").join(_conditions(connection, query, selection)),
+        )
+        for number, selection in enumerate(query.selections)
+    )
+    return sql.SQL("SELECT * FROM ({}) AS events ORDER BY 1, 2 LIMIT {}").format(
+        sql.SQL(" UNION ALL ").join(parts), query.limit
+    )
+
+
+def _placed_by(kind: Kind, order: Order) -> str:
+    known = "close_ns" if kind.spec.closes and order is not Order.OPEN else "time_ns"
+    if kind.spec.revised and order is Order.OBSERVED:
+        return f"greatest({known}, marketdata.to_ns(observed_at))"
+    return known
+
+
+def _unsent_times(query: RecordQuery) -> dict[str, Kind]:
+    """A tick's time is the time that it is ordered by, so it need not be sent twice."""
+    kinds = (selection.feed.kind for selection in query.selections)
+    return {kind.time_field: kind for kind in kinds if not (kind.spec.closes or kind.spec.revised)}
+
+
+def _sent(query: RecordQuery) -> dict[str, pa.DataType]:
+    unsent = _unsent_times(query)
+    own = (column for chosen in query.selections for column in own_columns(chosen.feed.kind).items())
+    return {name: type_ for name, type_ in own if name not in unsent}
+
+
+def _columns(query: RecordQuery, number: int) -> Any:
+    kind = query.selections[number].feed.kind
+    expressions = _EXPRESSIONS | {name: f"nullif({name}, '')" for name in kind.spec.identity[1:]}
+    expressions[kind.time_field] = "time_ns"
+    own = (
+        expressions.get(name, f'"{name}"')
+        if name in own_columns(kind)
+        else f"NULL::{'numeric' if name in DECIMALS else _SQL_TYPES[type_]}"
+        for name, type_ in _sent(query).items()
+    )
+    common = f"{_placed_by(kind, query.order)}, replay_sequence, {number}, symbol, trading_day - date 'epoch'"
+    return ", ".join([common, *own])
+
+
+def _conditions(connection: Connection, query: RecordQuery, selection: Selection) -> Iterator[sql.Composable]:
+    kind, (start, end) = selection.feed.kind, selection.span
+    if query.after:
+        start = max(start, query.after[0])
+        yield sql.SQL("(time_ns, replay_sequence) > ({}, {})").format(*query.after)
+    known = sql.SQL("feed = {} AND time_ns >= {} AND time_ns < {}").format(selection.feed.name, start, end)
+    if later := later_loads(connection, selection, query.as_of):
+        known += sql.SQL(" AND load_id <> ALL({}::bigint[])").format(later)
+    yield known
+    if selection.symbols is not None:
+        yield sql.SQL("symbol IN ({})").format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))
+    latest_only = kind.spec.revised and not query.revisions
+    if latest_only and (revised := revised_spans(connection, selection, query.as_of)):
+        # Asking for the revisions in order leaves one index to use, with statistics or without.
+        yield sql.SQL(
+            """(NOT time_ns <@ {}::int8multirange OR revision = (
+                SELECT revision FROM {} WHERE {} AND symbol = stored.symbol
+                    AND time_ns = stored.time_ns ORDER BY revision DESC LIMIT 1))"""
+        ).format(multirange(revised), sql.Identifier("ods", kind), known)
+
+
+def as_table(query: RecordQuery, block: bytearray) -> pa.Table:
+    first = {"at": TIME, "replay_sequence": pa.int64(), "number": pa.int32(), "symbol": pa.string()}
+    types = first | {"trading_day": pa.date32()} | _sent(query)
+    plain = {TIME: pa.int64(), pa.date32(): pa.int32()}
+    parsed = pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types={name: plain.get(type_, type_) for name, type_ in types.items()},
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            check_utf8=False,
+        ),
+    )
+    columns = {name: parsed[name].combine_chunks().view(type_) for name, type_ in types.items()}
+    at, number, feeds = columns["at"], columns["number"], [chosen.feed for chosen in query.selections]
+    columns["feed"] = pa.array([feed.name for feed in feeds]).take(number)
+    columns["kind"] = pa.array([feed.kind.spec.singular for feed in feeds]).take(number)
+    columns["replay_at"] = columns.get("close_time", at) if query.order is Order.OPEN else at
+    for name, kind in _unsent_times(query).items():
+        columns[name] = pc.if_else(pa.array([feed.kind is kind for feed in feeds]).take(number), at, None)
+    table = pa.table([columns[name] for name in query.schema.names], schema=query.schema)
+    check_rows(table)
+    return table
