@@ -9,12 +9,12 @@ from benchmarks.measure import timed
 
 
 def merge(first: str, last: str) -> None:
-    from dwd_assets.backlog import Window
     from dwd_assets.mappings import FACT_TRADE
     from dwd_assets.merge import merge_fact
     from resources.core.times import EPOCH
     from resources.postgres.database import Database
     from resources.project.settings_file import load_settings
+    from resources.store.backlog import Window
 
     settings, days = load_settings(), map(date.fromisoformat, (first, last))
     with Database.at(settings.home).connect() as connection, timed():

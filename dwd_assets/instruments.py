@@ -1,8 +1,8 @@
 """`dim_instrument`: a version of each instrument for every change of its attributes (SCD2)."""
 
-from dwd_assets.backlog import mark_seen, seen_until
 from resources.postgres.locks import Connection, lock
 from resources.postgres.statements import statement
+from resources.store.backlog import mark_seen, seen_until
 from resources.store.instruments import OBSERVED_INSTRUMENTS, instruments_changed_since
 from resources.store.ledger import latest_commit
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from psycopg import sql
 
-from dwd_assets.backlog import Window, strike_off
 from dwd_assets.mappings import Fact
 from dwd_assets.sources import feeds_of, watched_feeds, without_refused
 from resources.calendars.calendar import feed_calendar
@@ -22,6 +21,7 @@ from resources.postgres.partitions import (
 from resources.postgres.statements import names
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
+from resources.store.backlog import Window, strike_off
 from resources.store.changes import fetched_between
 
 SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")

@@ -7,7 +7,6 @@ from typing import Any
 import dagster as dg
 
 from dwd_assets.audits import MOST_LISTED, Audit, compare_with_ods, reconcile_bars
-from dwd_assets.backlog import Window
 from dwd_assets.instruments import DIM_INSTRUMENT, merge_instruments
 from dwd_assets.mappings import FACTS, Fact
 from dwd_assets.merge import merge_fact
@@ -31,6 +30,7 @@ from resources.dagster.runs import mark_alive, reported_plainly
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.settings.model import Settings
+from resources.store.backlog import Window
 from resources.store.ledger import latest_commit
 from resources.store.scheduler_state import note_landing
 

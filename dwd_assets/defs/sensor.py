@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 
 import dagster as dg
 
-from dwd_assets.backlog import Window, read_backlog
 from dwd_assets.defs.assets import op_name
 from dwd_assets.instruments import DIM_INSTRUMENT, instruments_are_behind
 from dwd_assets.mappings import FACTS
@@ -24,6 +23,7 @@ from resources.dagster.runs import WORK_TAG, runs_in_flight
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.settings.model import DWD_TABLES, Settings
+from resources.store.backlog import Window, read_backlog
 from resources.store.ledger import now_ns
 from resources.store.scheduler_state import may_launch, note_launch
 

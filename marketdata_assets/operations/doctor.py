@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from dwd_assets.backlog import read_backlog
 from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.decision import Status, as_line
 from marketdata_assets.freshness.reading import read_feed_state
@@ -24,6 +23,7 @@ from resources.project.settings_file import load_settings
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
+from resources.store.backlog import read_backlog
 from resources.store.feeds import meaning_problem, stored_feeds
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from dwd_assets.backlog import Window, read_backlog
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACT_BAR, FACTS
 from dwd_assets.merge import merge_fact
@@ -20,6 +19,7 @@ from resources.postgres.statements import multirange
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
+from resources.store.backlog import Window, read_backlog
 from resources.store.feeds import register_feed, stored_feeds
 from resources.store.findings import forget_findings
 

@@ -145,6 +145,12 @@ def stored_symbols(connection: Connection, feed: str) -> list[str]:
     ]
 
 
+def first_requests(connection: Connection, feed: str, symbol: str) -> list[Span]:
+    query = """SELECT from_ns, to_ns FROM marketdata.ledger
+        WHERE feed = %s AND symbol = %s AND event IN ('load', 'failure') ORDER BY committed_at LIMIT 1000"""
+    return [Span(*row) for row in connection.execute(query, [feed, symbol])]
+
+
 def coverage_as_of(connection: Connection, feed: str, as_of: datetime) -> dict[str, Coverage]:
     """Call it in a REPEATABLE READ transaction. Only symbols with later entries are added up afresh."""
     later = "SELECT DISTINCT symbol FROM marketdata.ledger WHERE feed = %s AND committed_at > %s"

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from dwd_assets.backlog import Window, read_backlog
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACTS
 from dwd_assets.merge import merge_fact
 from resources.core.times import EPOCH
+from resources.store.backlog import Window, read_backlog
 from tests import scripted
 from tests.builders import candles_csv, feed, lines, moment
 from tests.pipeline import days_of, pipeline, synced, values

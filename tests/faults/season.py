@@ -16,7 +16,6 @@ from datetime import UTC, date, datetime, timedelta
 import psutil
 import psycopg
 
-from dwd_assets.backlog import Window
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACTS
 from dwd_assets.merge import merge_fact
@@ -24,6 +23,7 @@ from marketdata_assets.api import connect
 from marketdata_assets.operations.removal import drop_feed
 from resources.core.errors import MarketdataError
 from resources.core.times import EPOCH
+from resources.store.backlog import Window
 from tests.builders import candles_csv, feed, lines, times
 from tests.faults.comparison import contents, ledger_state, sequences
 from tests.project import ns

@@ -23,6 +23,7 @@ from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFee
 from resources.records.columns import TIME
 from resources.records.tables import pc
 from resources.records.trading_days import integers
+from resources.store.ledger import first_requests
 
 _SPACING = MINUTE // TICKS_PER_MINUTE
 _DAYS_PER_ANSWER = 30
@@ -111,12 +112,7 @@ def with_faults(
     """Every fault but the outage passes once its day has been asked for."""
     calendar, faults = feed_calendar(feed), feed.options.faults
     with context.connect() as connection:
-        asked = connection.execute(
-            """SELECT from_ns, to_ns FROM marketdata.ledger
-            WHERE feed = %s AND symbol = %s AND event IN ('load', 'failure')
-            ORDER BY committed_at LIMIT 1000""",
-            [feed.name, symbol],
-        ).fetchall()
+        asked = first_requests(connection, feed.name, symbol)
     for answer in days:
         day = calendar.day_of(answer.span.start)
         nth, midnight = (day - feed.start).days, calendar.span_of(day).start
