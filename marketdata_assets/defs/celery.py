@@ -12,6 +12,7 @@ from marketdata_assets.defs.upkeep import BROKER_VARIABLE
 from marketdata_assets.operations.instance import dagster_environment
 from resources.core.errors import UsageError
 from resources.core.home import private_folder
+from resources.core.redaction import checked_url
 from resources.dagster.internals import without_retries
 from resources.postgres.database import URL_VARIABLE, Database
 from resources.settings.model import Settings
@@ -26,6 +27,9 @@ except ImportError:
 
 def _addresses() -> dict[str, str]:
     """Redis serves as the store of results too; another broker needs one beside it."""
+    for variable in (BROKER_VARIABLE, "MARKETDATA_RESULT_BACKEND"):
+        for url in os.environ.get(variable, "").split(";"):
+            checked_url(url, variable)
     broker = os.environ[BROKER_VARIABLE]
     return {"broker": broker, "backend": os.environ.get("MARKETDATA_RESULT_BACKEND", broker)}
 

@@ -1,5 +1,6 @@
 """Making a plan: the ledger and the rows from one snapshot, streamed into a draft that is then published."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -25,7 +26,7 @@ from replay.plans.manifest import (
     dump_manifest,
     plan_id,
 )
-from replay.plans.plan import Plan, sha256_of
+from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import PlanQuery, Timeline, spelled
 from resources.calendars.calendar import Calendar
@@ -72,7 +73,7 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
                 connection, selections, as_of, query, draft, settings.storage.min_free
             )
         with (draft / EVENTS_FILE).open("rb") as file:
-            file_sha256 = sha256_of(file)
+            file_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         for part in parts:
             part.note["records"] = digest.by_feed[part.selection.feed.name]
         manifest: Manifest = {

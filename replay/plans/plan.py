@@ -19,7 +19,7 @@ from replay.plans.events_file import EventDigest, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
 from replay.playback.events import Event, events_of
 from resources.core.errors import UsageError, suggestion
-from resources.core.redaction import redacted
+from resources.core.redaction import checked_url, redacted
 from resources.core.times import parse_moment
 from resources.kinds import Kind
 from resources.records.columns import event_schema
@@ -129,7 +129,7 @@ class Plan:
     def _checked_file(self) -> Iterator[Any]:
         try:
             with self._files.open(f"{self._folder}/{EVENTS_FILE}", "rb") as file:
-                if sha256_of(file) != self._manifest["events"]["file_sha256"]:
+                if hashlib.file_digest(file, "sha256").hexdigest() != self._manifest["events"]["file_sha256"]:
                     raise damaged(self.path, f"{EVENTS_FILE} has changed")
                 yield file
         except FileNotFoundError:
@@ -149,13 +149,6 @@ def locate(location: str) -> tuple[Any, str]:
     if "://" not in location:  # a folder's name may hold `::`, which fsspec would read as a chain
         return fsspec.filesystem("file"), location
     try:
-        return fsspec.url_to_fs(location)
+        return fsspec.url_to_fs(checked_url(location, "The URL of the plans"))
     except (ValueError, ImportError, OSError) as error:
         raise UsageError(redacted(f"{location} cannot be used for plans: {error}")) from None
-
-
-def sha256_of(file: Any) -> str:
-    digest = hashlib.sha256()
-    while block := file.read(2**20):
-        digest.update(block)
-    return digest.hexdigest()

@@ -11,6 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from resources.core.errors import DatabaseError, UsageError
+from resources.core.redaction import checked_url
 from resources.postgres.locks import Connection
 from resources.postgres.migrate import migrate, schema_version
 from resources.postgres.server.private import PrivateServer
@@ -30,14 +31,12 @@ class Database:
         """The one that the environment names, or else the private one under `home`."""
         url = re.sub(r"^postgres(ql)?\+\w+:", "postgresql:", os.environ.get(URL_VARIABLE, "").strip())
         try:
-            host = str(conninfo_to_dict(url).get("host", ""))
-        except psycopg.Error:
-            host = "@"
-        if "@" in host:  # psycopg's own message would repeat the password
+            conninfo_to_dict(checked_url(url, URL_VARIABLE, delimiters="/@"))
+        except (psycopg.Error, UnicodeError):  # their own messages would repeat the password
             raise UsageError(
                 f"{URL_VARIABLE} is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST:5432/NAME, "
                 "with any special character in the password percent-encoded."
-            )
+            ) from None
         return cls(home, url or None)
 
     @property

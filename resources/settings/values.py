@@ -7,9 +7,17 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+)
 
 from resources.core.errors import suggestion
+from resources.core.redaction import redacted
 from resources.core.times import DAY, SECOND, parse_duration
 
 
@@ -33,7 +41,10 @@ def explain(failure: ValidationError, model: type[Section]) -> Iterator[tuple[st
         elif error["type"] == "value_error":
             yield key, error["msg"].removeprefix("Value error, ")
         else:
-            yield key, f"{error['input']!r} will not do. {error['msg'].replace('tuple', 'list')}."
+            yield (
+                key,
+                f"{redacted(repr(error['input']))} will not do. {error['msg'].replace('tuple', 'list')}.",
+            )
 
 
 def _lower(value: Any) -> Any:
@@ -98,10 +109,9 @@ def _zone(name: str) -> str:
 
 
 def _base_url(text: str) -> str:
-    # The value is never repeated in a message: it may hold a password.
-    parts = urlsplit(text)
-    if parts.username is not None or parts.query or parts.fragment:
+    if set(text) & set("@?#"):
         raise ValueError("it must have no user, password or query. Keys come from the environment.")
+    parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in text:
         raise ValueError('write it with its scheme and host, like "http://127.0.0.1:8080".')
     return text.rstrip("/")
