@@ -40,7 +40,7 @@ def url() -> None:
 
 def backup(file: Annotated[Path, typer.Argument(help="The new file to write.")]) -> None:
     """Save the whole database to a file, with pg_dump. The pipeline may go on running."""
-    from resources.postgres.server.backup import write_backup
+    from resources.postgres.backup import write_backup
 
     write_backup(database_only(), file)
     print(file)
@@ -48,7 +48,7 @@ def backup(file: Annotated[Path, typer.Argument(help="The new file to write.")])
 
 def restore(file: Annotated[Path, typer.Argument(help="A file that `backup` wrote.")]) -> None:
     """Fill an empty database from a backup, with pg_restore."""
-    from resources.postgres.server.backup import restore_backup
+    from resources.postgres.backup import restore_backup
 
     restore_backup(database_only(), file)
     note(f"Restored {file}.")

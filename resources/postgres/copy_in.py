@@ -1,13 +1,13 @@
 """Streaming Arrow tables into PostgreSQL with COPY."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 import pyarrow as pa
 import pyarrow.csv
 from psycopg import sql
-from psycopg.copy import QueuedLibpqWriter
 
+from resources.core.threads import overlapped
 from resources.postgres.binary_rows import HEADER, TRAILER, binary_rows
 from resources.postgres.locks import Connection
 from resources.postgres.statements import names
@@ -26,19 +26,14 @@ def copy_in(
     batches = (
         batch for part in rows for batch in part.select(columns).to_batches(_ROWS_PER_WRITE) if len(batch)
     )
-    for binary, blocks in groupby(
-        (_encoded(batch, decimals) for batch in batches), key=lambda block: block[0]
-    ):
-        statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})")
+    encoded = (_encoded(batch, decimals) for batch in batches)
+    for binary, group in groupby(encoded, key=lambda block: block[0]):
         form = sql.SQL("binary" if binary else "csv")
-        with connection.cursor() as cursor:
-            writer = QueuedLibpqWriter(cursor)
-            writer._queue.maxsize = 128  # of 128 KiB each; the default would hold 128 MiB
-            with cursor.copy(statement.format(table, names(columns), form), writer=writer) as copy:
-                copy.write(HEADER * binary)
-                for _, block in blocks:
-                    copy.write(block)
-                copy.write(TRAILER * binary)
+        statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(table, names(columns), form)
+        blocks = (block for _, block in group)
+        with connection.cursor() as cursor, cursor.copy(statement) as copy:
+            # psycopg's own writer thread would hold up to 128 MiB.
+            list(overlapped(copy.write, chain([HEADER], blocks, [TRAILER]) if binary else blocks))
 
 
 def _encoded(batch: pa.RecordBatch, decimals: Collection[str]) -> tuple[bool, bytes]:

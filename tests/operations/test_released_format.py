@@ -9,7 +9,7 @@ from pathlib import Path
 
 from marketdata_assets.api import connect
 from marketdata_assets.operations.doctor import examine
-from resources.postgres.server.backup import restore_backup
+from resources.postgres.backup import restore_backup
 
 RELEASED = Path(__file__).with_name("format_3")
 

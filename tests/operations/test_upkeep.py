@@ -11,8 +11,8 @@ from marketdata_assets.operations import removal
 from marketdata_assets.operations.doctor import examine
 from resources.core.errors import DatabaseError, UsageError
 from resources.postgres import locks
+from resources.postgres.backup import restore_backup
 from resources.postgres.locks import lock_feed
-from resources.postgres.server.backup import restore_backup
 from tests import scripted
 from tests.builders import candles_csv, feed
 from tests.pipeline import pipeline, synced, verdict

@@ -1,1 +1,1 @@
-"""The private PostgreSQL server, and backups."""
+"""The private PostgreSQL server, and finding PostgreSQL's programs."""

@@ -34,31 +34,20 @@ def write_backup(database: Database, file: Path) -> None:
         draft.touch(mode=0o600)
         with connection.transaction():
             lock(connection, "schema", shared=True)
-            _run(
-                database,
-                connection,
-                "pg_dump",
-                "--format=custom",
-                f"--file={draft}",
-                *(f"--schema={s}" for s in SCHEMAS),
-            )
+            schemas = [f"--schema={name}" for name in SCHEMAS]
+            _run(connection, "pg_dump", "--format=custom", f"--file={draft}", *schemas, on=database)
         draft.rename(file)
 
 
 def restore_backup(database: Database, file: Path) -> None:
     if not file.is_file():
         raise UsageError(f"There is no file {file}.")
+    dump = str(file.absolute())
     with database.connect(migrated=False) as connection:
-        listing = (
-            "--data-only",
-            "--table=schema_migrations",
-            "--schema=marketdata",
-            "--file=-",
-            str(file.absolute()),
-        )
+        listing = ("--data-only", "--table=schema_migrations", "--schema=marketdata", "--file=-")
         try:
-            versions = re.findall(r"^(\d+)\t", _run(None, connection, "pg_restore", *listing), re.MULTILINE)
-            _run(None, connection, "pg_restore", f"--file={os.devnull}", str(file.absolute()))
+            versions = re.findall(r"^(\d+)\t", _run(connection, "pg_restore", *listing, dump), re.MULTILINE)
+            _run(connection, "pg_restore", f"--file={os.devnull}", dump)
         except DatabaseError as error:
             raise UsageError(
                 f"{file} is not a whole backup, and nothing was changed. Copy it again. {error}"
@@ -70,15 +59,7 @@ def restore_backup(database: Database, file: Path) -> None:
                 f"{file} has format {version}, which is newer than this release. Upgrade marketdata-assets."
             )
         _make_way(connection)
-        _run(
-            database,
-            connection,
-            "pg_restore",
-            "--single-transaction",
-            "--no-owner",
-            "--no-acl",
-            str(file.absolute()),
-        )
+        _run(connection, "pg_restore", "--single-transaction", "--no-owner", "--no-acl", dump, on=database)
     with database.connect() as connection:
         tables = connection.execute(
             "SELECT schemaname, tablename FROM pg_tables WHERE schemaname = ANY(%s)", [list(SCHEMAS)]
@@ -120,11 +101,11 @@ def _others_objects(connection: Connection) -> list[str]:
     return [name for name in names if name not in ours]
 
 
-def _run(database: Database | None, connection: Connection, program: str, *arguments: str) -> str:
+def _run(connection: Connection, program: str, *arguments: str, on: Database | None = None) -> str:
     """The password goes by the environment, since any user can read a command line."""
     variables = dict(os.environ)
-    if database:
-        parts = {key: str(value) for key, value in conninfo_to_dict(database.url()).items()}
+    if on:
+        parts = {key: str(value) for key, value in conninfo_to_dict(on.url()).items()}
         variables |= {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}
         arguments = (f"--dbname={make_conninfo(**parts)}", "--no-password", *arguments)
     tool = find_client(connection.info.server_version // 10_000) / program
