@@ -175,11 +175,9 @@ def _one_bar_per_time(sample: _Sample) -> str | None:
     steps = np.diff(np.sort(times(distinct.select(["open_time"]))))
     if len(steps) and steps.min() == 0:
         return "two different bars open at the same time."
-    return (
-        "the bars are shorter than the timeframe."
-        if len(steps) and np.median(steps) < sample.feed.step / 2
-        else None
-    )
+    if len(steps) and np.median(steps) < sample.feed.step / 2:
+        return "the bars are shorter than the timeframe."
+    return None
 
 
 _RULES: dict[str, Callable[[_Sample], str | None]] = {

@@ -6,8 +6,9 @@ from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import feather
 
-from resources.core.intervals import Interval, Span, Spans
+from resources.core.intervals import IdRange, Interval, Span
 from resources.core.times import DAY
 from resources.kinds import Kind
 from resources.providers.base import Answer
@@ -38,15 +39,15 @@ def from_columns(kind: Kind, **columns: object) -> pa.Table:
     return conform(kind, table)
 
 
-def runs(numbers: np.ndarray) -> Spans:
+def runs(numbers: np.ndarray) -> tuple[IdRange, ...]:
     """The unbroken runs among whole numbers, which may be in any order and repeat."""
     ordered = np.sort(numbers)
     pieces = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
-    return tuple(Span(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece))
+    return tuple(IdRange(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece))
 
 
-def inside(numbers: np.ndarray, spans: tuple[Interval, ...]) -> np.ndarray:
-    return np.searchsorted(np.array(spans, np.int64).ravel(), numbers, side="right") % 2 == 1
+def inside(numbers: np.ndarray, ranges: tuple[Interval, ...]) -> np.ndarray:
+    return np.searchsorted(np.array(ranges, np.int64).ravel(), numbers, side="right") % 2 == 1
 
 
 def trade_ids(table: pa.Table) -> np.ndarray:
@@ -85,12 +86,7 @@ class Spool:
         days = times(table) // DAY
         for day in np.unique(days).tolist():
             path = self._folder / uuid4().hex
-            options = pa.ipc.IpcWriteOptions(compression="lz4")
-            with (
-                pa.OSFile(str(path), "wb") as file,
-                pa.ipc.new_stream(file, table.schema, options=options) as out,
-            ):
-                out.write_table(table.filter(days == day))
+            feather.write_feather(table.filter(days == day), path, compression="lz4")
             self._files.setdefault(day, []).append(path)
 
     def has(self, moment: int) -> bool:
@@ -107,7 +103,6 @@ class Spool:
 
 
 def _read_and_delete(path: Path) -> pa.Table:
-    with pa.OSFile(str(path)) as file:
-        table = pa.ipc.open_stream(file).read_all()
+    table = feather.read_table(path)
     path.unlink()
     return table

@@ -33,10 +33,8 @@ class AlpacaProvider(NetworkProvider[AlpacaFeed]):
     def check_settings(cls, feed: AlpacaFeed) -> Iterator[tuple[str, str]]:
         yield from super().check_settings(feed)
         if feed.step and not timeframe_name(feed.step):
-            yield (
-                "timeframe",
-                f"Alpaca has whole minutes below an hour, whole hours and 1d, not {feed.timeframe}.",
-            )
+            offered = "whole minutes below an hour, whole hours and 1d"
+            yield "timeframe", f"Alpaca has {offered}, not {feed.timeframe}."
         for symbol in feed.symbols:
             if "," in symbol or "/" in symbol:
                 yield "symbols", f'{symbol!r} is not one US stock. List them like ["AAPL", "BRK.B"].'

@@ -1,8 +1,9 @@
 """Binance's public archive: daily and monthly zips, each checked against its published SHA-256."""
 
+import hashlib
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -16,7 +17,7 @@ from resources.kinds import Kind
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.client import Http
 from resources.providers.http.downloaded import read_and_delete
-from resources.providers.http.errors import RejectedError, TransientError
+from resources.providers.http.errors import TransientError, tolerating
 
 
 def day_of(moment: int) -> Span:
@@ -36,22 +37,14 @@ def utc_months(span: Span) -> Iterator[Span]:
 
 
 @dataclass(frozen=True)
-class ArchiveFile:
-    source: str  # its address and digest: a new digest means that Binance published it again
-    tables: Iterator[pa.Table]
-
-
 class Archive:
     """A period is a whole UTC day or month."""
 
-    def __init__(self, http: Http, feed: BinanceFeed) -> None:
-        self._http, self._feed = http, feed
-
-    def of(self, feed: BinanceFeed) -> "Archive":
-        return Archive(self._http, feed)
+    http: Http
+    feed: BinanceFeed
 
     def _url(self, symbol: str, period: Span) -> str:
-        feed, daily = self._feed, period.end - period.start == DAY
+        feed, daily = self.feed, period.end - period.start == DAY
         symbol = quote(symbol, safe="")
         if feed.kind is Kind.CANDLES:
             label, folder = feed.timeframe, f"klines/{symbol}/{feed.timeframe}"
@@ -65,42 +58,36 @@ class Archive:
         )
 
     def has(self, symbol: str, period: Span) -> bool:
-        try:
-            self._http.touch(self._url(symbol, period))
-        except RejectedError as error:
-            if error.status != 404:
-                raise
-            return False
-        return True
+        with tolerating(404):
+            self.http.touch(self._url(symbol, period))
+            return True
+        return False
 
-    def get(self, symbol: str, period: Span, folder: Path) -> ArchiveFile | None:
-        """None for a 404, which may mean late, lost or never there."""
+    def get(self, symbol: str, period: Span, folder: Path) -> tuple[Iterable[pa.Table], str]:
+        """The records, and the file's address and digest. Neither for a 404: late, lost or never there."""
         url = self._url(symbol, period)
-        path, address = folder / url.rpartition("/")[2], self._http.located(url)
-        try:
-            digest = self._http.retrying(lambda: self._download(url, path))
-        except RejectedError as error:
-            if error.status != 404:
-                raise
-            return None
-        return ArchiveFile(f"{address} {digest}", read_and_delete(path, address, self._feed))
+        path, address = folder / url.rpartition("/")[2], self.http.located(url)
+        with tolerating(404):
+            digest = self.http.retrying(lambda: self._download(url, path))
+            return read_and_delete(path, address, self.feed), f"{address} {digest}"
+        return (), ""
 
     def _download(self, url: str, path: Path) -> str:
-        digest = self._http.download(url, path)
-        if not zipfile.is_zipfile(path):
-            with path.open("rb") as file:
-                raise self._http.not_data(url, file.read(10_000), "a whole zip file")
-        try:
-            text = self._http.text(f"{url}.CHECKSUM")
-        except RejectedError as error:
-            if error.status != 404:
-                raise
+        self.http.download(url, path)
+        with path.open("rb") as file:
+            if not zipfile.is_zipfile(path):
+                raise self.http.not_data(url, file.read(10_000), "a whole zip file")
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        text = None
+        with tolerating(404):
+            text = self.http.text(f"{url}.CHECKSUM")
+        if text is None:
             return f"sha256:{digest} (none published)"  # the zip's own CRC is still checked as it is read
         if not (published := re.match(r"\s*([0-9a-f]{64})\b", text.lower())):
-            raise self._http.not_data(f"{url}.CHECKSUM", text.encode(), "a checksum")
+            raise self.http.not_data(f"{url}.CHECKSUM", text.encode(), "a checksum")
         if published[1] != digest:
             raise TransientError(
-                f"{self._http.located(url)} does not match its checksum: its SHA-256 is {digest}, and "
+                f"{self.http.located(url)} does not match its checksum: its SHA-256 is {digest}, and "
                 f"Binance publishes {published[1]}. Nothing of it is stored until the two agree.",
                 lasting=True,
             )

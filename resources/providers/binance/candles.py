@@ -10,13 +10,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from resources.core.intervals import (
-    Span,
-    Spans,
-    clip,
-    subtract,
-    union,
-)
+from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Answer
@@ -38,8 +32,7 @@ class BinanceCandles(Fetch):
         # A month of one-second bars is too much to hold, or to download for one day's repair.
         by_month = self.feed.step >= MINUTE
         bars, source = self._from_archive(month_of(span.start), span) if by_month else _NOTHING
-        holes = self._holes(bars, span)
-        if not holes:
+        if not self._holes(bars, span):
             yield Answer(span, [bars], source, complete=True)
         else:
             yield from each_part(utc_days(span), lambda day: [self._day(day, within(bars, day), source)])
@@ -80,8 +73,10 @@ class BinanceCandles(Fetch):
         return joined(Kind.CANDLES, [bars, more.filter(inside(times(more), holes))]).sort_by("open_time")
 
     def _from_archive(self, period: Span, span: Span) -> tuple[pa.Table, str]:
-        file = self.archive.get(self.symbol, period, self.folder) if period.end <= self.now() else None
-        return (within(joined(Kind.CANDLES, file.tables), span), file.source) if file else _NOTHING
+        if period.end > self.now():
+            return _NOTHING
+        tables, source = self.archive.get(self.symbol, period, self.folder)
+        return within(joined(Kind.CANDLES, tables), span), source
 
     @cached_property
     def _clock_offset(self) -> int:

@@ -15,7 +15,7 @@ from resources.providers.binance.options import BinanceFeed
 from resources.providers.binance.rest import Rest, nanoseconds, policy
 from resources.providers.binance.trades import BinanceTrades
 from resources.providers.http.client import Http
-from resources.providers.http.errors import RejectedError
+from resources.providers.http.errors import tolerating
 from resources.providers.tables import times
 
 _ATTRIBUTES = {
@@ -38,9 +38,8 @@ class Binance:
 
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         history = BinanceCandles if self._feed.kind is Kind.CANDLES else BinanceTrades
-        yield from history(self._feed, symbol.upper(), self._archive, self._rest, folder, self._now).answers(
-            span
-        )
+        fetch = history(self._feed, symbol.upper(), self._archive, self._rest, folder, self._now)
+        yield from fetch.answers(span)
 
     def instrument(self, symbol: str) -> Instrument:
         symbol = symbol.upper()
@@ -75,14 +74,10 @@ class Binance:
 
     def _edge_bar(self, symbol: str, *, first: bool) -> int | None:
         """When the oldest or the newest bar opens."""
-        try:
+        with tolerating(400, 404):
             span = Span(0, self._now()) if first else None
             bars = self._rest.klines(symbol, self._feed.timeframe or "1m", 1, span)
-        except RejectedError as error:
-            if error.status not in (400, 404):
-                raise
-            return None
-        return int(times(bars)[0 if first else -1]) if bars.num_rows else None
+            return int(times(bars)[0 if first else -1]) if bars.num_rows else None
 
     def _listed_from(self, symbol: str, entry: dict[str, Any]) -> int | None:
         # Some contracts have bars from before their onboardDate.

@@ -1,5 +1,6 @@
 """Binance spot and USD-M: the public archive for bulk history, and REST for what it lacks."""
 
+import re
 from collections.abc import Iterator
 
 from resources.core.times import DAY, HOUR, MINUTE
@@ -40,8 +41,6 @@ class BinanceProvider(NetworkProvider[BinanceFeed]):
         if feed.timeframe and feed.timeframe not in offered:
             yield "timeframe", f"this Binance market has {', '.join(offered)}, not {feed.timeframe}."
         for symbol in feed.symbols:
-            usual = "".join(
-                letter for letter in symbol.partition(":")[0] if letter.isalnum() or letter == "_"
-            )
+            usual = re.sub(r"\W", "", symbol.partition(":")[0])
             if usual != symbol:
                 yield "symbols", f"Binance writes {symbol!r} as {usual.upper()!r}."

@@ -17,7 +17,7 @@ from resources.core.intervals import IdRange, Span, Spans, clip, union
 from resources.core.times import DAY, MINUTE, SECOND
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.providers.binance.archive import day_of, month_of
+from resources.providers.binance.archive import Archive, day_of, month_of
 from resources.providers.binance.candles import BinanceCandles
 from resources.providers.binance.fetch import Fetch
 from resources.providers.binance.rest import USDM_REACH, unserved
@@ -48,13 +48,13 @@ class _Day:
                 table = table.filter(~inside(trade_ids(table), self.ids))
             if table.num_rows:
                 self.spool.add(table)
-                self.ids = (
-                    union(self.ids, (IdRange(*run) for run in runs(trade_ids(table)))) if self.dense else ()
-                )
+                if self.dense:
+                    self.ids = union(self.ids, runs(trade_ids(table)))
                 at = np.sort(times(table))
                 turns = np.diff(at // SECOND) > 0
                 self.moments = np.union1d(self.moments, at[np.append(True, turns) | np.append(turns, True)])
-                self.sources += [source] * (source not in self.sources)
+                if source not in self.sources:
+                    self.sources.append(source)
 
 
 @dataclass
@@ -101,15 +101,17 @@ class BinanceTrades(Fetch):
     @cached_property
     def _minutes(self) -> BinanceCandles:
         feed = self.feed.model_copy(update={"kind": Kind.CANDLES, "timeframe": "1m"})
-        return BinanceCandles(feed, self.symbol, self.archive.of(feed), self.rest, self.folder, self.now)
+        archive = Archive(self.archive.http, feed)
+        return BinanceCandles(feed, self.symbol, archive, self.rest, self.folder, self.now)
 
     def _from_archive(self, span: Span, wanted: Span) -> tuple[Iterable[pa.Table], str]:
         """The daily file, since a monthly one can be tens of gigabytes; failing that, the monthly one."""
         day, month = day_of(span.start), month_of(span.start)
-        if day.end <= self.now() and (file := self.archive.get(self.symbol, day, self.folder)):
-            return file.tables, file.source
-        if month.end > self.now():
-            return (), ""
+        tables, source = (
+            self.archive.get(self.symbol, day, self.folder) if day.end <= self.now() else ((), "")
+        )
+        if source or month.end > self.now():
+            return tables, source
         if month not in self._months:
             try:
                 self._months[month] = self._unpack(month, wanted)
@@ -120,10 +122,11 @@ class BinanceTrades(Fetch):
         return unpacked[0].take(span.start), unpacked[1]
 
     def _unpack(self, month: Span, wanted: Span) -> tuple[Spool, str]:
-        spool, file = Spool(self.folder), self.archive.get(self.symbol, month, self.folder)
-        for table in file.tables if file else ():
+        spool = Spool(self.folder)
+        tables, source = self.archive.get(self.symbol, month, self.folder)
+        for table in tables:
             spool.add(within(table, wanted))
-        return spool, file.source if file else ""
+        return spool, source
 
     def _complete_from_rest(self, day: _Day) -> bool:
         """Add the trades that `day` lacks, and tell whether its ids are then unbroken."""

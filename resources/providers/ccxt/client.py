@@ -70,11 +70,9 @@ class CcxtClient:
                 message = f"{self.http.located(url)} answered {type(error).__name__}: {excerpt(text)}."
                 if isinstance(error, ccxt.RateLimitExceeded | ccxt.DDoSProtection):
                     raise RateLimitError(message) from None
-                raise (
-                    TransientError(message)
-                    if isinstance(error, ccxt.OperationFailed)
-                    else RejectedError(message, 400)
-                ) from None
+                if isinstance(error, ccxt.OperationFailed):
+                    raise TransientError(message) from None
+                raise RejectedError(message, 400) from None
             return reply
 
         self.last_reply = self.http.json(

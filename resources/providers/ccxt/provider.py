@@ -40,7 +40,5 @@ class CcxtProvider(NetworkProvider[CcxtFeed]):
         # ccxt takes seconds to import, and has a module for each exchange.
         known = [module.stem for module in Path(spec.origin).parent.glob("[!_]*.py")]
         if (name := feed.exchange_id) not in known:
-            yield (
-                "exchange" if feed.exchange else "venue",
-                f'{name!r} is not the id of an exchange in ccxt, such as "kraken".{suggestion(name, known)}',
-            )
+            problem = f'{name!r} is not the id of an exchange in ccxt, such as "kraken".'
+            yield "exchange" if feed.exchange else "venue", problem + suggestion(name, known)

@@ -15,7 +15,7 @@ from resources.kinds.trades import Side
 from resources.providers.base import Answer
 from resources.providers.ccxt.client import CcxtClient, texts
 from resources.providers.ccxt.options import BINANCE
-from resources.providers.http.errors import RejectedError
+from resources.providers.http.errors import RejectedError, tolerating
 from resources.providers.http.paging import TRADE_WINDOW, TradeEndpoint, stuck, trade_pages
 from resources.providers.http.provider import each_part, utc_days
 from resources.providers.tables import Spool, from_columns, joined, times, trade_ids, within
@@ -122,11 +122,8 @@ class CcxtTrades:
 
     def _after(self, page: pa.Table) -> pa.Table | None:
         if self.client.id in BINANCE:
-            try:
+            with tolerating(400):
                 return self._page(fromId=int(trade_ids(page).max()) + 1)
-            except RejectedError as error:
-                if error.status != 400:
-                    raise
         if self.client.id == "kraken" and (cursor := self.client.last_reply["result"].get("last")):
             return self._page(since=str(cursor))
         return None

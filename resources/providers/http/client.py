@@ -1,6 +1,5 @@
 """The one HTTP layer: time-outs, bounded retries, the shared rate budget, and keys kept to one host."""
 
-import hashlib
 import json
 import logging
 import random
@@ -71,9 +70,8 @@ class Http:
 
     def located(self, url: str) -> str:
         """Where a request for `url` really goes."""
-        return (
-            self._base_url + urlsplit(url)._replace(scheme="", netloc="").geturl() if self._base_url else url
-        )
+        path = urlsplit(url)._replace(scheme="", netloc="").geturl()
+        return self._base_url + path if self._base_url else url
 
     def json(
         self,
@@ -93,9 +91,7 @@ class Http:
             with self._reply(method, url, cost, headers, params=params, content=content) as reply:
                 body = self._body(reply, MAX_JSON_BYTES)
                 if len(body) > MAX_JSON_BYTES:
-                    raise ProviderError(
-                        f"{self.located(url)} sent more than {MAX_JSON_BYTES:,} bytes of JSON."
-                    )
+                    raise ProviderError(f"{self.located(url)} sent over {MAX_JSON_BYTES:,} bytes of JSON.")
                 try:
                     return read(json.loads(body, parse_float=str, parse_int=parse_int, parse_constant=str))
                 except _MALFORMED:
@@ -108,21 +104,16 @@ class Http:
         with self._reply("GET", url) as reply:
             return self._body(reply, 10_000).decode(errors="replace")
 
-    def download(self, url: str, path: Path) -> str:
-        """Save the file in one attempt, and return its SHA-256. The caller checks it inside `retrying`."""
-        digest = hashlib.sha256()
+    def download(self, url: str, path: Path) -> None:
+        """Save the file in one attempt. The caller checks it inside `retrying`."""
+        uncompressed = {"Accept-Encoding": "identity"}
         try:
-            with (
-                self._reply("GET", url, 0, {"Accept-Encoding": "identity"}) as reply,
-                path.open("wb") as file,
-            ):
+            with self._reply("GET", url, headers=uncompressed) as reply, path.open("wb") as file:
                 for chunk in reply.iter_raw():
                     self._pause(0)
-                    digest.update(chunk)
                     file.write(chunk)
         except OSError as error:
             raise ProviderError(f"{path} cannot be written: {error.strerror}. Free some disk.") from error
-        return digest.hexdigest()
 
     def touch(self, url: str) -> None:
         """Ask for a file without reading it. Some hosts refuse HEAD."""
@@ -141,13 +132,11 @@ class Http:
         )
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        def slow(state: tenacity.RetryCallState) -> bool:
-            return state.attempt_number > 1 and (state.seconds_since_start or 0) > LONGEST_WAIT
-
+        too_slow = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(LONGEST_WAIT)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
-            stop=lambda state: state.attempt_number >= ATTEMPTS or slow(state),
-            wait=lambda state: FIRST_WAIT * 2 ** (state.attempt_number - 1) * random.uniform(0.5, 1),
+            stop=tenacity.stop_after_attempt(ATTEMPTS) | too_slow,
+            wait=tenacity.wait_exponential(FIRST_WAIT / 2) + tenacity.wait_random_exponential(FIRST_WAIT / 2),
             sleep=self._pause,
             reraise=True,
         )
@@ -165,13 +154,9 @@ class Http:
         """A reply of status 200, with its body unread."""
         url = self.located(url)
         host = urlsplit(url).netloc.lower()
+        headers = {**self._policy.headers, **self._policy.keys, **(headers or {})}
         try:
-            request = self._client.build_request(
-                method,
-                url,
-                headers={**self._policy.headers, **self._policy.keys, **(headers or {})},
-                **parts,
-            )
+            request = self._client.build_request(method, url, headers=headers, **parts)
             self._await_turn(host, cost)
             reply = self._send(request)
             try:

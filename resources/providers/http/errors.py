@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 
 from resources.core.errors import ProviderError
@@ -38,6 +39,16 @@ class RejectedError(ProviderError):
     def __init__(self, message: str, status: int, code: str | None = None) -> None:
         super().__init__(message, lasting=True)
         self.status, self.code = status, code
+
+
+@contextmanager
+def tolerating(*statuses: int) -> Iterator[None]:
+    """Like `suppress`, for a request that is turned down with one of these."""
+    try:
+        yield
+    except RejectedError as error:
+        if error.status not in statuses:
+            raise
 
 
 def asked_pause(headers: Mapping[str, str], now: float) -> float | None:
