@@ -18,7 +18,7 @@ def check_provider(
     """Run the conformance suite against a feed's provider. It contacts the vendor, and stores nothing."""
     from resources.postgres.database import Database
     from resources.project.settings_file import load_settings
-    from resources.providers.conformance import verdicts
+    from resources.providers.conformance import check_rules
     from resources.providers.registry import open_provider
     from resources.store.ledger import now_ns
 
@@ -31,8 +31,8 @@ def check_provider(
         raise UsageError(f"--day takes a date like 2024-01-31, not the time {day}.")
     failed = False
     with closing(open_provider(settings, Database.at(settings.home), chosen, now_ns)) as provider:
-        for verdict in verdicts(provider, symbol, when):
-            print(f"FAIL  {verdict.rule}: {verdict.problem}" if verdict.problem else f"ok    {verdict.rule}")
-            failed = failed or bool(verdict.problem)
+        for result in check_rules(provider, symbol, when):
+            print(f"FAIL  {result.rule}: {result.problem}" if result.problem else f"ok    {result.rule}")
+            failed = failed or bool(result.problem)
     if failed:
         raise typer.Exit(1)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
-from resources.providers.registry import BUILT_IN, provider_class, providers_with
+from resources.providers.registry import BUILT_IN, provider_class, whose_key
 from resources.settings.model import (
     BackfillSettings,
     DwdSettings,
@@ -116,27 +116,18 @@ def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed
         source = None
         problems.append(f"{where}.provider: {error if named else 'this setting is required.'}")
     model = source.feed_model if source else Feed
-    others = {
-        key: owners for key in table if key not in model.model_fields and (owners := providers_with(key))
-    }
-    given = {key: value for key, value in table.items() if key not in others}
+    others = {key: whose_key(key, provider) for key in table if key not in model.model_fields}
+    own = {key: value for key, value in table.items() if not others.get(key)}
     venue = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
-    feed, wrong = _read(
-        model, {"venue": venue} | given | {"name": name, "provider": provider}, where, problems
-    )
+    feed, wrong = _read(model, {"venue": venue, **own, "name": name, "provider": provider}, where, problems)
     found = list(_contradictions(feed, wrong))
     if source:
-        found.extend((key, _not_its_own(provider, owners)) for key, owners in others.items())
+        found.extend((key, problem) for key, problem in others.items() if problem)
         if "kind" not in wrong:
             found.extend(source.check_settings(feed))
         feed = source.with_defaults(feed)
     problems.extend(f"{where}.{key}: {problem}" for key, problem in found if key not in wrong)
     return feed
-
-
-def _not_its_own(provider: str, owners: list[str]) -> str:
-    way_out = "Remove it." if provider in BUILT_IN else "Settings of your own go in options = { ... }."
-    return f"this is a setting of {' and '.join(owners)}, not of {provider}. {way_out}"
 
 
 def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:

@@ -35,7 +35,7 @@ class ConformanceError(MarketdataError):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RuleResult:
     rule: str
     problem: str | None = None
 
@@ -45,52 +45,48 @@ def check_conformance(provider: type[Provider], /, **settings: Any) -> None:
 
     It needs no database, so `context.connect` is not available; `marketdata check-provider` has one.
     """
-    given = {"name": "check", "provider": provider.__name__, "venue": "check"} | settings
+    name, model = provider.__name__, provider.feed_model
     try:
-        feed = provider.feed_model.model_validate(given)
+        feed = model.model_validate({"name": "check", "provider": name, "venue": "check"} | settings)
     except ValidationError as failure:
-        raise SettingsError(
-            provider.__name__, map(": ".join, explain(failure, provider.feed_model))
-        ) from None
+        raise SettingsError(name, map(": ".join, explain(failure, model))) from None
     if mistakes := list(provider.check_settings(feed)):
-        raise SettingsError(provider.__name__, map(": ".join, mistakes))
+        raise SettingsError(name, map(": ".join, mistakes))
     with TemporaryDirectory() as scratch:
         context = ProviderContext(Path.cwd(), Path(scratch), _no_database, time_ns)
         with closing(provider(provider.with_defaults(feed), context)) as instance:
-            broken = [verdict for verdict in verdicts(instance, feed.symbols[0]) if verdict.problem]
+            broken = [result for result in check_rules(instance, feed.symbols[0]) if result.problem]
     if broken:
-        raise ConformanceError("\n".join(f"{verdict.rule}: {verdict.problem}" for verdict in broken))
+        raise ConformanceError("\n".join(f"{result.rule}: {result.problem}" for result in broken))
 
 
 def _no_database() -> NoReturn:
     raise UsageError("This provider needs the database. Check it with `marketdata check-provider FEED`.")
 
 
-def verdicts(provider: Provider, symbol: str, day: date | None = None) -> Iterator[Verdict]:
+def check_rules(provider: Provider, symbol: str, day: date | None = None) -> Iterator[RuleResult]:
     """One for each rule, over `day` or the feed's latest day with data. A failure to fetch is raised."""
     instrument = provider.instrument(symbol)
     odd = [name for name, value in instrument.attributes.items() if not isinstance(value, str)]
-    yield Verdict("attributes are text", f"{', '.join(odd)} must be str." if odd else None)
+    yield RuleResult("attributes are text", f"{', '.join(odd)} must be str." if odd else None)
     for span in _days(provider, day, instrument.listed_until):
         sample = _fetch(provider, symbol, span)
         if sample.records.num_rows or sample.malformed:
             break
     else:
-        yield Verdict(
-            "there is data", f"{symbol} has no records on the days tried. Name a day that has some."
-        )
+        yield RuleResult("there is data", f"{symbol} has no records on the days tried. Name another day.")
         return
-    yield Verdict("records have the right columns", sample.malformed)
+    yield RuleResult("records have the right columns", sample.malformed)
     if sample.malformed:
         return
     first, last = times(sample.records).min(), times(sample.records).max()
     listed = Span(instrument.listed_from or 0, instrument.listed_until or last + 1)
     outside = first < listed.start - DAY or last >= listed.end
-    yield Verdict("records lie within the listing", "some are outside its times." if outside else None)
+    yield RuleResult("records lie within the listing", "some are outside its times." if outside else None)
     for rule, check in _RULES.items():
-        yield Verdict(rule, check(sample))
+        yield RuleResult(rule, check(sample))
     yield from _compare_requests(provider, symbol, sample)
-    yield Verdict("an unknown symbol is not a quiet one", _unknown_symbol(provider, sample.span))
+    yield RuleResult("an unknown symbol is not a quiet one", _unknown_symbol(provider, sample.span))
 
 
 def _days(provider: Provider, day: date | None, listed_until: int | None) -> list[Span]:
@@ -101,10 +97,8 @@ def _days(provider: Provider, day: date | None, listed_until: int | None) -> lis
         last = (min(now - feed.delay, listed_until or now) - 1) // DAY
         last = min(last, day_number(feed.end or date.max))
         # The last whole day first; a feed that began today has only today.
-        numbers = sorted(
-            range(last, max(last - _DAYS_TRIED, day_number(feed.start) - 1), -1),
-            key=lambda n: n == now // DAY,
-        )
+        newest_first = range(last, max(last - _DAYS_TRIED, day_number(feed.start) - 1), -1)
+        numbers = sorted(newest_first, key=lambda number: number == now // DAY)
     return [Span(number * DAY, min(number * DAY + DAY, now - feed.delay)) for number in numbers]
 
 
@@ -189,7 +183,7 @@ _RULES: dict[str, Callable[[_Sample], str | None]] = {
 }
 
 
-def _compare_requests(provider: Provider, symbol: str, sample: _Sample) -> Iterator[Verdict]:
+def _compare_requests(provider: Provider, symbol: str, sample: _Sample) -> Iterator[RuleResult]:
     """A cut at a record's own time shows an end that is taken wrongly, and a pager that stops early."""
     span, at = sample.span, np.sort(times(sample.records))
     cut = int(at[len(at) // 2])
@@ -197,9 +191,9 @@ def _compare_requests(provider: Provider, symbol: str, sample: _Sample) -> Itera
         span = Span(cut - HOUR // 2, cut + HOUR // 2).within(span)
     expected = within(sample.records, span)
     again = _fetch(provider, symbol, span).records
-    yield Verdict("asking again gives the same records", _difference(expected, again))
+    yield RuleResult("asking again gives the same records", _difference(expected, again))
     halves = [_fetch(provider, symbol, half).records for half in (Span(span.start, cut), Span(cut, span.end))]
-    yield Verdict("two halves make the whole", _difference(expected, joined(provider.feed.kind, halves)))
+    yield RuleResult("two halves make the whole", _difference(expected, joined(provider.feed.kind, halves)))
 
 
 def _difference(expected: pa.Table, found: pa.Table) -> str | None:
@@ -209,9 +203,7 @@ def _difference(expected: pa.Table, found: pa.Table) -> str | None:
 
     if distinct(expected).equals(distinct(found)):
         return None
-    return (
-        f"{expected.num_rows:,} records were given at first, then {found.num_rows:,} that are not the same."
-    )
+    return f"{expected.num_rows:,} records were given at first, then {found.num_rows:,} that differ."
 
 
 def _unknown_symbol(provider: Provider, span: Span) -> str | None:

@@ -15,20 +15,14 @@ from resources.settings.model import Feed, Settings
 if TYPE_CHECKING:
     from resources.postgres.database import Database
 
-BUILT_IN = {
-    "files": "resources.providers.files.provider:FilesProvider",
-    "binance": "resources.providers.binance.provider:BinanceProvider",
-    "ccxt": "resources.providers.ccxt.provider:CcxtProvider",
-    "alpaca": "resources.providers.alpaca.provider:AlpacaProvider",
-    "tardis": "resources.providers.tardis.provider:TardisProvider",
-    "simulated": "resources.providers.simulated.provider:SimulatedProvider",
-}
+# Each is a folder here, with its class in provider.py.
+BUILT_IN = ("files", "binance", "ccxt", "alpaca", "tardis", "simulated")
 
 
 def provider_class(name: str, folder: Path) -> type[Provider]:
     """A user's class may be installed, or lie in `folder`, beside the settings file."""
     if name in BUILT_IN:
-        return resolve_name(BUILT_IN[name])
+        return _built_in(name)
     if ":" not in name:
         raise ValueError(
             f'{name!r} is not one of {", ".join(BUILT_IN)}, or "package.module:Class".'
@@ -45,16 +39,21 @@ def provider_class(name: str, folder: Path) -> type[Provider]:
     return found
 
 
-def providers_with(key: str) -> list[str]:
-    """The built-in providers that have this setting."""
-    return [name for name, path in BUILT_IN.items() if key in resolve_name(path).feed_model.model_fields]
+def _built_in(name: str) -> type[Provider]:
+    return resolve_name(f"resources.providers.{name}.provider:{name.title()}Provider")
+
+
+def whose_key(key: str, provider: str) -> str | None:
+    """What to say of a key that `provider` lacks, if others have it."""
+    owners = " and ".join(name for name in BUILT_IN if key in _built_in(name).feed_model.model_fields)
+    way_out = "Remove it." if provider in BUILT_IN else "Settings of your own go in options = { ... }."
+    return f"this is a setting of {owners}, not of {provider}. {way_out}" if owners else None
 
 
 def open_provider(settings: Settings, database: "Database", feed: Feed, now: Callable[[], int]) -> Provider:
     """The caller closes it."""
-    context = ProviderContext(
-        settings.folder, scratch_folder(settings.home, feed.name), database.connect, now
-    )
+    scratch = scratch_folder(settings.home, feed.name)
+    context = ProviderContext(settings.folder, scratch, database.connect, now)
     try:
         return provider_class(feed.provider, settings.folder)(feed, context)
     except Exception as error:

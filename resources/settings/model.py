@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
 from resources.calendars.names import calendar_name, pause_minutes
 from resources.core.errors import UsageError, suggestion
 from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
 from resources.kinds.base import Completeness
-from resources.settings.values import ByteSize, Day, Duration, OneOrMany, Section, Timeframe, Word
+from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Word
 
 DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
 
@@ -31,6 +31,13 @@ def _dwd_table(name: str) -> str:
     if table not in DWD_TABLES:
         raise ValueError(f"{name!r} is not one of {', '.join(DWD_TABLES)}.{suggestion(table, DWD_TABLES)}")
     return table
+
+
+def _size(value: Any) -> str:
+    # ByteSize alone stops at what it cannot read, so that "1,5GB" would be one byte.
+    if not (match := re.fullmatch(r"(\d+(\.\d+)?([kmgt]i?)?)b?", str(value).replace(" ", "").lower())):
+        raise ValueError(f'{value!r} is not a size. Write it like "500MB" or "2GB".')
+    return f"{match[1]}b"
 
 
 def _pause(text: str) -> str:
@@ -110,7 +117,7 @@ class BackfillSettings(Section):
 
 
 class StorageSettings(Section):
-    min_free: ByteSize = 2_000_000_000
+    min_free: Annotated[ByteSize, BeforeValidator(_size)] = ByteSize(2_000_000_000)
     plans: str | None = None
     keep_runs: Duration = 30 * DAY
 
@@ -125,9 +132,9 @@ class Settings:
     file: Path
     home: Path
     feeds: Mapping[str, Feed]
-    backfill: BackfillSettings = field(default_factory=BackfillSettings)
-    storage: StorageSettings = field(default_factory=StorageSettings)
-    dwd: DwdSettings = field(default_factory=DwdSettings)
+    backfill: BackfillSettings
+    storage: StorageSettings
+    dwd: DwdSettings
 
     @property
     def folder(self) -> Path:

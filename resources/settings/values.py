@@ -7,14 +7,7 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    PlainSerializer,
-    ValidationError,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError
 
 from resources.core.errors import suggestion
 from resources.core.redaction import redacted
@@ -41,10 +34,8 @@ def explain(failure: ValidationError, model: type[Section]) -> Iterator[tuple[st
         elif error["type"] == "value_error":
             yield key, error["msg"].removeprefix("Value error, ")
         else:
-            yield (
-                key,
-                f"{redacted(repr(error['input']))} will not do. {error['msg'].replace('tuple', 'list')}.",
-            )
+            given, rule = redacted(repr(error["input"])), error["msg"].replace("tuple", "list")
+            yield key, f"{given} will not do. {rule}."
 
 
 def _lower(value: Any) -> Any:
@@ -59,13 +50,6 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int
 
 def _duration(value: Any) -> int:
     return 0 if value in (0, "0") else parse_duration(str(value))
-
-
-def _size(value: Any) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:([kmgt])(i?))?b?", str(value).replace(" ", "").lower())
-    if not match:
-        raise ValueError(f'{value!r} is not a size. Write it like "500MB" or "2GB".')
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def _day(value: Any) -> date:
@@ -119,7 +103,6 @@ def _base_url(text: str) -> str:
 
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(lambda ns: f"{ns // SECOND}s")]
-ByteSize = Annotated[int, BeforeValidator(_size)]
 Day = Annotated[date, BeforeValidator(_day)]
 Timeframe = Annotated[str, BeforeValidator(_timeframe)]
 ZoneName = Annotated[str, AfterValidator(_zone)]

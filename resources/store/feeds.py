@@ -40,10 +40,8 @@ def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iter
         if key in stored.model_fields_set or not feed.may_confirm(key):
             yield f"{key} was {_shown(stored, key)} and is now {_shown(feed, key)}"
             continue
-        wanted = getattr(feed, key).casefold()
-        if others := [
-            used for used in read_readings(connection, feed.name, key) if used.casefold() != wanted
-        ]:
+        wanted, readings = getattr(feed, key).casefold(), read_readings(connection, feed.name, key)
+        if others := [used for used in readings if used.casefold() != wanted]:
             yield f"{key} was worked out to be {others[0]!r} and is now {_shown(feed, key)}"
     # Time that was put down as closed or quiet would pass for whole.
     if lifted := set(stored.closed) - set(feed.closed):

@@ -132,7 +132,8 @@ class FakeKraken(FakeVendor):
                 since = int(request.query["since"])
                 after = since if since > 10**12 else since * 10**9 - 1
                 page = [row for row in self.trades if row[0] > after][: self.page_cap]
-                page = page or self.trades[-1:] * self.repeats_last_trade
+                if not page and self.repeats_last_trade:
+                    page = self.trades[-1:]
                 rows = [
                     [price, "0.5", Number(Decimal(at) / 10**9), "b", "m", "", number]
                     for at, price, number in page

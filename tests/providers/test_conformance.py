@@ -12,7 +12,7 @@ from resources.core.intervals import Span
 from resources.core.times import HOUR
 from resources.project.settings_file import parse_settings
 from resources.providers.base import Answer, Instrument, Provider
-from resources.providers.conformance import ConformanceError, check_conformance, verdicts
+from resources.providers.conformance import ConformanceError, check_conformance, check_rules
 from resources.providers.registry import open_provider
 from resources.store.ledger import now_ns
 from tests.project import ns
@@ -31,8 +31,8 @@ def blocks(language):
 def assert_conforms(project):
     feed = project.settings.feed("f")
     with closing(open_provider(project.settings, project.database, feed, now_ns)) as provider:
-        found = list(verdicts(provider, feed.symbols[0]))
-    assert (len(found), [verdict for verdict in found if verdict.problem]) == (11, [])
+        found = list(check_rules(provider, feed.symbols[0]))
+    assert (len(found), [result for result in found if result.problem]) == (11, [])
 
 
 @pytest.mark.parametrize("kind", ["candles", "trades"])

@@ -41,7 +41,7 @@ def vendor(request):
     return fake
 
 
-PASSING = [
+TRANSIENT = [
     (error(-1003, "Too many requests.", 429), "rate limit"),
     (Reply(b"", 418, {"Retry-After": "0.01"}), "banned"),
     (Reply(b"Bad Gateway", 502), "502"),
@@ -52,12 +52,12 @@ PASSING = [
 ]
 
 
-def test_a_passing_fault_is_retried_and_one_that_stays_is_an_error_never_no_data(project, vendor):
-    for reply, cause in PASSING:
+def test_a_transient_fault_is_retried_and_one_that_stays_is_an_error_never_no_data(project, vendor):
+    for reply, cause in TRANSIENT:
         vendor.fail(vendor.data, reply)
         assert cause in failure(project)
         assert [gap[2] for gap in gaps(project)] == ["fetch_failed"]
-    for reply, _ in PASSING:
+    for reply, _ in TRANSIENT:
         vendor.fail(vendor.data, reply, times=2)
         load(project)
     assert gaps(project) == []

@@ -62,6 +62,20 @@ def test_the_environment_overrides_only_tables(monkeypatch):
     assert read('[dwd]\nonly_tables = ["fact_candle"]').dwd.only_tables == ("fact_bar", "fact_trade")
 
 
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [("'2GB'", 2 * 10**9), ("'1.5 gib'", 3 * 2**29), ("'2Gi'", 2**31), ("'1 500M'", 15 * 10**8), ("0", 0)],
+)
+def test_a_size_as_people_type_it(size, count):
+    assert read(f"[storage]\nmin_free = {size}").storage.min_free == count
+
+
+@pytest.mark.parametrize("size", ["'1,5GB'", "'2,000MB'", "'2.GB'", "'2Gbit'", "-1", "true"])
+def test_a_size_is_never_read_in_part(size):
+    with pytest.raises(SettingsError, match=r'storage\.min_free: .* is not a size\. Write it like "500MB"'):
+        read(f"[storage]\nmin_free = {size}")
+
+
 def test_validate_lists_every_mistake_at_once(tmp_path):
     project = Project(tmp_path)
     broken = feed("a", kind="candle", strat="2024-01-01") + feed(

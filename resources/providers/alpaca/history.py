@@ -47,12 +47,11 @@ class Alpaca:
         keys = {header: key for header, name in _KEYS.items() if (key := key_from_environment(name))}
         if len(keys) < len(_KEYS) and not feed.base_url:  # a gateway at base_url may add the keys itself
             raise ProviderError(f"Alpaca needs an account. {_ABOUT_KEYS}", lasting=True)
-        self.http = Http(
-            context, feed.base_url, HttpPolicy(keys=keys, about_keys=_ABOUT_KEYS, observe=self._observe)
-        )
+        policy = HttpPolicy(keys=keys, about_keys=_ABOUT_KEYS, observe=self._observe)
+        self.http = Http(context, feed.base_url, policy)
         self._feed, self._now, self._start = feed, context.now, day_number(feed.start) * DAY
-        paper = keys.get("APCA-API-KEY-ID", "").startswith("PK")
-        self._assets = f"https://{'paper-' * paper}api.alpaca.markets/v2/assets"
+        host = "paper-api" if keys.get("APCA-API-KEY-ID", "").startswith("PK") else "api"
+        self._assets = f"https://{host}.alpaca.markets/v2/assets"
         self._limit = 200  # requests a minute on the free plan, until a reply says more
         self._first_seen: dict[str, int | None] = {}
 
@@ -157,9 +156,8 @@ class Alpaca:
         left = asset.get("exchange") == "OTC" and self._feed.data_feed != "otc"
         delisted = left or asset.get("status") == "inactive"
         may_have_ended = first is not None and (delisted or not asset)
-        return Instrument(
-            attributes, listed, self._listed_until(symbol, delisted) if may_have_ended else None
-        )
+        until = self._listed_until(symbol, delisted) if may_have_ended else None
+        return Instrument(attributes, listed, until)
 
     def _asset(self, symbol: str) -> dict[str, Any]:
         """Empty after a 404, or where the trading API does not take these keys. Neither proves anything."""

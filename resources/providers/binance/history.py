@@ -48,9 +48,8 @@ class Binance:
         entry = self._entries.get(symbol)
         if entry is None:
             return self._unlisted(symbol)
-        return Instrument(
-            _attributes(entry), self._listed_from(symbol, entry), self._listed_until(symbol, entry)
-        )
+        first, last = self._listed_from(symbol, entry), self._listed_until(symbol, entry)
+        return Instrument(_attributes(entry), first, last)
 
     def _unlisted(self, symbol: str) -> Instrument:
         """A symbol that exchangeInfo lacks is mistyped, or was removed and lives on in the archive."""

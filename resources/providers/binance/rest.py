@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from resources.kinds.trades import Side
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.budget import share_of_minute
 from resources.providers.http.client import Http, HttpPolicy
-from resources.providers.http.errors import RejectedError
+from resources.providers.http.errors import RejectedError, tolerating
 from resources.providers.http.paging import TradeEndpoint
 from resources.providers.tables import from_columns, joined, trade_ids
 from resources.records.tables import pc
@@ -27,8 +28,10 @@ _WEIGHTS = {
     "spot": {"time": 1, "exchangeInfo": 20, "klines": 2, "aggTrades": 4, "historicalTrades": 25},
     "usdm": {"time": 1, "exchangeInfo": 1, "klines": 5, "aggTrades": 20},
 }
-UNKNOWN_SYMBOL, _BAD_CHARACTERS, TOO_OLD = "-1121", "-1100", "-4166"
-USDM_REACH = 2 * DAY  # older trades are TOO_OLD
+_RAW_FIELDS = ("id", "time", "price", "qty", "isBuyerMaker")
+_AGGREGATE_FIELDS = ("a", "T", "p", "q", "m")
+_UNKNOWN_SYMBOL, _BAD_CHARACTERS, _TOO_OLD = "-1121", "-1100", "-4166"
+USDM_REACH = 2 * DAY  # older trades are _TOO_OLD
 
 
 def policy(market: str) -> HttpPolicy:
@@ -43,7 +46,7 @@ def policy(market: str) -> HttpPolicy:
 
 def unserved(error: RejectedError) -> bool:
     """REST has nothing to say on the range. That is no evidence, and the archive may have it."""
-    return error.status == 404 or error.code in (TOO_OLD, UNKNOWN_SYMBOL)
+    return error.status == 404 or error.code in (_TOO_OLD, _UNKNOWN_SYMBOL)
 
 
 class Rest:
@@ -56,6 +59,7 @@ class Rest:
         else:  # the host meant for public data, which lacks historicalTrades
             self._root = "https://data-api.binance.vision/api/v3"
         self._trades_path = "historicalTrades" if self._raw else "aggTrades"
+        self._trades = partial(_trades, fields=_RAW_FIELDS if self._raw else _AGGREGATE_FIELDS)
 
     def source(self, kind: Kind) -> str:
         return self._http.located(f"{self._root}/{'klines' if kind is Kind.CANDLES else self._trades_path}")
@@ -65,12 +69,8 @@ class Rest:
         return self._http.json(f"{self._root}/{path}", read, params, cost=cost)
 
     def server_time(self) -> int | None:
-        try:
+        with tolerating(400, 404):
             return self._get("time", lambda body: int(nanoseconds([body["serverTime"]])[0]))
-        except RejectedError as error:
-            if error.status not in (400, 404):
-                raise
-            return None
 
     def symbols(self, only: str | None = None) -> dict[str, dict[str, Any]]:
         """The market's instruments by symbol: all of them, or at least `only` if it is one."""
@@ -78,7 +78,7 @@ class Rest:
         try:
             return self._get("exchangeInfo", _by_symbol, **params)
         except RejectedError as error:
-            if error.status != 404 and error.code not in (UNKNOWN_SYMBOL, _BAD_CHARACTERS):
+            if error.status != 404 and error.code not in (_UNKNOWN_SYMBOL, _BAD_CHARACTERS):
                 raise
             return {}
 
@@ -94,9 +94,8 @@ class Rest:
     def trades_from_id(self, symbol: str, first: int | None, limit: int = PAGE) -> pa.Table:
         """With no id, the newest."""
         start = {} if first is None else {"fromId": first}
-        read = _raw_trades if self._raw else _aggregates
         try:
-            return self._get(self._trades_path, read, symbol=symbol, limit=limit, **start)
+            return self._get(self._trades_path, self._trades, symbol=symbol, limit=limit, **start)
         except RejectedError as error:
             if error.status != 400 or unserved(error):
                 raise
@@ -105,16 +104,11 @@ class Rest:
     def trades_by_time(self, symbol: str, window: Span) -> pa.Table:
         # The end is inclusive, but one millisecond less would lose that millisecond's microseconds.
         bounds = {"startTime": window.start // MILLISECOND, "endTime": -(-window.end // MILLISECOND)}
+        query = {"symbol": symbol, "limit": PAGE, **bounds}
         if not self._raw:
-            return self._get("aggTrades", _aggregates, symbol=symbol, limit=PAGE, **bounds)
+            return self._get("aggTrades", self._trades, **query)
         # Raw trades cannot be asked for by time, but an aggregate names its first one.
-        firsts = self._get(
-            "aggTrades",
-            lambda rows: [int(row["f"]) for row in _list(rows)],
-            symbol=symbol,
-            limit=PAGE,
-            **bounds,
-        )
+        firsts = self._get("aggTrades", lambda rows: [int(row["f"]) for row in _list(rows)], **query)
         first = min((number for number in firsts if number >= 0), default=None)
         return joined(Kind.TRADES, []) if first is None else self.trades_from_id(symbol, first)
 
@@ -153,15 +147,8 @@ def _candles(body: Any) -> pa.Table:
     return table.sort_by("open_time")
 
 
-def _aggregates(body: Any) -> pa.Table:
-    return _trades(body, "a", "T", "p", "q", "m")
-
-
-def _raw_trades(body: Any) -> pa.Table:
-    return _trades(body, "id", "time", "price", "qty", "isBuyerMaker")
-
-
-def _trades(body: Any, number: str, at: str, price: str, size: str, buyer_is_maker: str) -> pa.Table:
+def _trades(body: Any, fields: tuple[str, ...]) -> pa.Table:
+    number, at, price, size, buyer_is_maker = fields
     texts = [(name, pa.string()) for name in (number, at, price, size, "f")]
     rows = pa.Table.from_pylist(_list(body), pa.schema([*texts, (buyer_is_maker, pa.bool_())]))
     if any(rows[name].null_count for name in (number, at, price, size)):

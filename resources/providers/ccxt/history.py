@@ -19,7 +19,7 @@ from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.ccxt.client import CcxtClient, texts
 from resources.providers.ccxt.options import BINANCE, CcxtFeed
 from resources.providers.ccxt.trades import CcxtTrades
-from resources.providers.http.errors import RejectedError
+from resources.providers.http.errors import RejectedError, tolerating
 from resources.providers.http.paging import bar_pages
 from resources.providers.http.provider import CLOSE_MARGIN
 from resources.providers.tables import answers_by_page, from_columns, times
@@ -69,7 +69,7 @@ class Ccxt:
     def _listed_from(self, symbol: str, claimed: int | None) -> int | None:
         """A market's `created` may date a relaunch, so it counts only where the bars bear it out."""
         step, start = self._feed.step or MINUTE, (day_number(self._feed.start) - 1) * DAY
-        try:
+        with tolerating(400, 404):
             if self._id in BINANCE:  # it gives its oldest bar, wherever that is
                 oldest = times(self._bars(symbol, 0, 1, step)).tolist()
                 return min([*oldest, *filter(None, [claimed])], default=None)
@@ -79,10 +79,6 @@ class Ccxt:
             if day is None or day + DAY <= claimed:
                 return None
             return self._first_bar(symbol, Span(day, claimed), step) or claimed
-        except RejectedError as error:
-            if error.status not in (400, 404):
-                raise
-            return None
 
     def _first_bar(self, symbol: str, span: Span, step: int) -> int | None:
         page = next(self._pages(symbol, span, step), None)
@@ -127,9 +123,8 @@ class Ccxt:
             rows = self._exchange.fetch_ohlcv(symbol, timeframe, -(-since // MILLISECOND), limit)
             names = ("open", "high", "low", "close", "volume")
             columns = {name: texts(row[at] for row in rows) for at, name in enumerate(names, 1)}
-            return from_columns(
-                Kind.CANDLES, open_time=[int(row[0]) * MILLISECOND for row in rows], **columns
-            )
+            opens = [int(row[0]) * MILLISECOND for row in rows]
+            return from_columns(Kind.CANDLES, open_time=opens, **columns)
 
         return self._client.call(read)
 

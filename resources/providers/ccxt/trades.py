@@ -16,7 +16,7 @@ from resources.providers.base import Answer
 from resources.providers.ccxt.client import CcxtClient, texts
 from resources.providers.ccxt.options import BINANCE
 from resources.providers.http.errors import RejectedError, tolerating
-from resources.providers.http.paging import TRADE_WINDOW, TradeEndpoint, stuck, trade_pages
+from resources.providers.http.paging import TRADE_WINDOW, TradeEndpoint, full_page_error, trade_pages
 from resources.providers.http.provider import each_part, utc_days
 from resources.providers.tables import Spool, from_columns, joined, times, trade_ids, within
 
@@ -108,7 +108,7 @@ class CcxtTrades:
         while self._is_full(page := self._page(window.start, until=end // MILLISECOND)):
             cut = (int(times(page)[0]) // SECOND + 1) * SECOND
             if cut >= end:
-                raise stuck(cut - SECOND, page.num_rows, SECOND)
+                raise full_page_error(cut - SECOND, page.num_rows, SECOND)
             later.append(within(page, Span(cut, end)))
             end = cut
         return joined(Kind.TRADES, [within(page, Span(0, end)), *reversed(later)])

@@ -6,7 +6,6 @@ database's, so workers on several machines agree.
 """
 
 from contextlib import ExitStack
-from typing import Any
 
 from resources.providers.base import ProviderContext
 
@@ -50,7 +49,7 @@ class HostBudgets:
 
         The host may be booked up to `burst` seconds ahead.
         """
-        values: dict[str, Any] = {"host": host, "cost": float(cost), "burst": float(burst)}
+        values = {"host": host, "cost": float(cost), "burst": float(burst)}
         if self._connection.execute(_BOOK, values).fetchone():
             return 0
         row = self._connection.execute(_WAIT, values).fetchone()

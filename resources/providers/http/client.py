@@ -25,7 +25,7 @@ from resources.providers.http.errors import (
     TransientError,
     asked_pause,
     excerpt,
-    failure,
+    status_error,
 )
 
 T = TypeVar("T")
@@ -163,7 +163,7 @@ class Http:
                 if reply.status_code != 200:
                     pause = asked_pause(reply.headers, time.time())
                     body = self._redact(self._body(reply, 10_000))
-                    raise failure(url, reply.status_code, body, pause, self._policy.about_keys)
+                    raise status_error(url, reply.status_code, body, pause, self._policy.about_keys)
                 if pause := self._policy.observe(reply.headers):
                     self._budgets.block(host, pause)
                 yield reply
@@ -172,7 +172,9 @@ class Http:
         except RateLimitError as error:
             self._budgets.block(host, error.seconds or 10 * FIRST_WAIT)
             if (error.seconds or 0) > LONGEST_WAIT:
-                raise BannedError(f"{error} It asks for a pause of {_spelt(error.seconds or 0)}.") from None
+                raise BannedError(
+                    f"{error} It asks for a pause of {_duration(error.seconds or 0)}."
+                ) from None
             raise
         except httpx.InvalidURL as error:
             raise ProviderError(f"{url} cannot be asked for: {error}", lasting=True) from None
@@ -200,11 +202,11 @@ class Http:
         while wait := self._budgets.book(host, cost, self._policy.burst):
             if wait > LONGEST_WAIT:
                 raise BannedError(
-                    f"{host} has asked this address to keep away (429 or 418) for another {_spelt(wait)}. "
+                    f"{host} has asked this address to keep away (429 or 418) for another {_duration(wait)}. "
                     "Nothing is sent to it until then; sync again afterwards."
                 )
             if wait > 5:
-                log.info("Waiting %s for the rate limit of %s", _spelt(wait), host)
+                log.info("Waiting %s for the rate limit of %s", _duration(wait), host)
             self._pause(wait + random.uniform(0, 0.05))
 
     def _pause(self, seconds: float) -> None:
@@ -230,5 +232,5 @@ class Http:
         return text
 
 
-def _spelt(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return format_duration(round(seconds) * SECOND)

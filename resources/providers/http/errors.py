@@ -65,13 +65,12 @@ def asked_pause(headers: Mapping[str, str], now: float) -> float | None:
     return min(seconds, _LONGEST_BLOCK) if math.isfinite(seconds) and seconds > 0 else None
 
 
-def failure(request: str, status: int, body: str, pause: float | None, about_keys: str) -> ProviderError:
+def status_error(request: str, status: int, body: str, pause: float | None, about_keys: str) -> ProviderError:
     """The error for a reply whose status is not 200."""
     said = f"{request} answered {status}" + (f" ({excerpt(body)})." if body.strip() else ".")
     if status == 429:
-        return RateLimitError(
-            f"{said} The rate limit is spent; other programs at this address share it.", pause
-        )
+        cause = "The rate limit is spent; other programs at this address share it."
+        return RateLimitError(f"{said} {cause}", pause)
     if status == 418:
         way_out = "Stop other programs that call it from this address, and wait for the ban to end."
         return RateLimitError(

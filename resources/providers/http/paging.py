@@ -133,16 +133,16 @@ def trade_pages(endpoint: TradeEndpoint, span: Span) -> Iterator[pa.Table]:
                 cursor = (cursor // unit + 1) * unit if page.num_rows else window.end
                 continue
             if crowd and not frontier.runs_on_to(new) and size.fills_a_page(crowd, frontier):
-                raise stuck(frontier.time, crowd, unit)
+                raise full_page_error(frontier.time, crowd, unit)
         previous, crowd = page, 0
         frontier.advance(new)
         cursor = frontier.time
         yield new
     if crowd and size.fills_a_page(crowd, frontier):
-        raise stuck(frontier.time, crowd, unit)
+        raise full_page_error(frontier.time, crowd, unit)
 
 
-def stuck(moment: int, count: int, unit: int) -> ProviderError:
+def full_page_error(moment: int, count: int, unit: int) -> ProviderError:
     instant = f"{'second' if unit == SECOND else 'millisecond'} {format_time(moment // unit * unit)}"
     return ProviderError(
         f"The load could not get past the {instant}: its {count} trades fill a page, there may be more, and "

@@ -38,7 +38,7 @@ def answers(feed: SimulatedFeed, symbol: str, span: Span) -> Iterator[Answer]:
     start = span.start
     while start < span.end:
         end = min(span.end, calendar.span_of(calendar.day_of(start) + timedelta(days)).start)
-        records = _records(feed, calendar, seed, Span(start, end))
+        records = pa.table(_columns(feed, calendar, seed, Span(start, end)))
         yield Answer(Span(start, end), [records], _SOURCE, complete=True, dense_ids=dense)
         start = end
 
@@ -68,42 +68,42 @@ def _decimal(units: Ints, unit: str) -> pa.Array:
     return pc.multiply(pa.array(units).cast(pa.decimal128(19, 0)), pa.scalar(Decimal(unit)))
 
 
-def _records(feed: SimulatedFeed, calendar: Calendar, seed: int, span: Span) -> pa.Table:
-    numbers = np.arange(span.start // _SPACING, (span.end + feed.step * (not feed.daily)) // _SPACING + 1)
+def _columns(feed: SimulatedFeed, calendar: Calendar, seed: int, span: Span) -> dict[str, Any]:
+    end = span.end if feed.daily else span.end + feed.step
+    numbers = np.arange(span.start // _SPACING, end // _SPACING + 1)
     numbers = numbers[calendar.hours.contain(numbers * _SPACING)]
     noise, mid = _noise(seed, numbers), _mid_cents(seed, numbers)
     times = numbers * _SPACING + MILLISECOND + noise % ((_SPACING - MILLISECOND) // MICROSECOND) * MICROSECOND
     buys, sizes = (noise >> 40) & 1, 1 + (noise >> 44) % 2_000
     prices = mid + 2 * buys - 1  # at the ask or the bid of the quote just before
     if feed.kind is Kind.TRADES:
-        columns = {"price": _decimal(prices, "0.01"), "size": _decimal(sizes, "0.001"), "trade_id": numbers}
-        return pa.table(
-            {"executed_at": pa.array(times, TIME), **columns, "side": pa.array(["sell", "buy"]).take(buys)}
-        )
+        return {
+            "executed_at": pa.array(times, TIME),
+            "price": _decimal(prices, "0.01"),
+            "size": _decimal(sizes, "0.001"),
+            "trade_id": numbers,
+            "side": pa.array(["sell", "buy"]).take(buys),
+        }
     if feed.kind is Kind.QUOTES:
-        return pa.table(
-            {
-                "received_at": pa.array(times - MILLISECOND, TIME),
-                "bid": _decimal(mid - 1, "0.01"),
-                "ask": _decimal(mid + 1, "0.01"),
-                "bid_size": _decimal(sizes + (noise >> 30) % 900, "0.001"),
-                "ask_size": _decimal(sizes + (noise >> 20) % 900, "0.001"),
-            }
-        )
+        return {
+            "received_at": pa.array(times - MILLISECOND, TIME),
+            "bid": _decimal(mid - 1, "0.01"),
+            "ask": _decimal(mid + 1, "0.01"),
+            "bid_size": _decimal(sizes + (noise >> 30) % 900, "0.001"),
+            "ask_size": _decimal(sizes + (noise >> 20) % 900, "0.001"),
+        }
     opens = bar_grid(calendar, feed.step).slot_starts(times)
     firsts = np.flatnonzero(np.diff(opens, prepend=opens[:1] - 1))
     counts = np.diff(firsts, append=len(opens))
-    return pa.table(
-        {
-            "open_time": pa.array(opens[firsts], TIME),
-            "open": _decimal(prices[firsts], "0.01"),
-            "high": _decimal(np.maximum.reduceat(prices, firsts), "0.01"),
-            "low": _decimal(np.minimum.reduceat(prices, firsts), "0.01"),
-            "close": _decimal(prices[firsts + counts - 1], "0.01"),
-            "volume": _decimal(np.add.reduceat(sizes, firsts), "0.001"),
-            "trade_count": counts,
-        }
-    )
+    return {
+        "open_time": pa.array(opens[firsts], TIME),
+        "open": _decimal(prices[firsts], "0.01"),
+        "high": _decimal(np.maximum.reduceat(prices, firsts), "0.01"),
+        "low": _decimal(np.minimum.reduceat(prices, firsts), "0.01"),
+        "close": _decimal(prices[firsts + counts - 1], "0.01"),
+        "volume": _decimal(np.add.reduceat(sizes, firsts), "0.001"),
+        "trade_count": counts,
+    }
 
 
 def with_faults(
@@ -132,10 +132,7 @@ def with_faults(
             records = records.filter((times < span.start) | (times >= span.end))
             answer = replace(answer, complete=answer.complete and span.within(answer.span).empty)
         if "revised_bar" in faults and new and nth == 1 and feed.step:
-            early = pc.if_else(
-                np.arange(len(records)) == 0,
-                _decimal(np.ones(len(records), np.int64), "0.001"),
-                records["volume"],
-            )
+            smallest = _decimal(np.ones(len(records), np.int64), "0.001")
+            early = pc.if_else(np.arange(len(records)) == 0, smallest, records["volume"])
             records = records.set_column(records.column_names.index("volume"), "volume", early)
         yield replace(answer, records=[records])
