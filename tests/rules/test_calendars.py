@@ -82,3 +82,12 @@ def test_every_trading_instant_lies_in_exactly_one_slot(name, step, anchor, offs
     start, end = grid.bounds_of(grid.slots_of(moments))
     assert start[0] <= moments[0] < end[0] <= start[0] + step
     assert (grid.starts[1:] >= grid.limits[:-1]).all()
+
+
+def test_a_calendar_is_known_only_as_far_as_its_holiday_data_reaches():
+    """exchange_calendars has Tokyo from 1997, and Hong Kong until 2049."""
+    tokyo = load_calendar("XTKS", (), date(1995, 1, 1), date(1998, 1, 31))
+    assert (tokyo.known_from, tokyo.known_until) == (date(1997, 1, 1), date(1998, 1, 31))
+    assert tokyo.day_of(int(tokyo.hours.opens[0])) == date(1997, 1, 6)
+    beyond = load_calendar("XHKG", (), date(2060, 1, 1), date(2061, 1, 31))
+    assert (beyond.known_until, len(beyond.hours.opens)) == (date(2049, 12, 31), 0)
