@@ -8,13 +8,14 @@ from typing import Any
 import dagster as dg
 
 from dwd_assets.defs.assets import build_dwd_assets
-from dwd_assets.defs.sensor import build_dwd_sensor
 from marketdata_assets.defs.assets import Progress, build_ods_asset
-from marketdata_assets.defs.sensors import build_ods_sensors
-from marketdata_assets.defs.upkeep import BROKER_VARIABLE, build_upkeep_sensor
+from marketdata_assets.defs.sensors import build_sensors
+from marketdata_assets.defs.upkeep import build_upkeep_schedule
 from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE
-from replay.defs import build_replay_definitions
+from replay.defs import plan_graph
 from resources.dagster.internals import accepting_previews
+from resources.dagster.resource import MarketdataResource, in_process_job
+from resources.dagster.runs import BROKER_VARIABLE
 from resources.postgres.database import Database
 from resources.project.settings_file import load_settings
 from resources.settings.model import Settings
@@ -23,20 +24,20 @@ from resources.settings.model import Settings
 def build_definitions(
     settings: Settings | Path | str | None = None, progress: Progress = lambda share: None
 ) -> dg.Definitions:
-    """From the usual settings file, or the given one. They name no executor and need no resource."""
+    """From the usual settings file, or the given one. They name no executor, and bring their resource."""
     if not isinstance(settings, Settings):
         settings = load_settings(Path(settings) if settings else None)
-    database = Database.at(settings.home)
+    marketdata = MarketdataResource(settings=settings, database=Database.at(settings.home))
     with accepting_previews():
-        ods = [build_ods_asset(settings, database, feed, progress) for feed in settings.feeds.values()]
-        dwd = build_dwd_assets(settings, database)
-        sensors = (
-            [*build_ods_sensors(settings, database, ods), build_dwd_sensor(settings, database, dwd)]
-            if ods
-            else []
+        ods = [build_ods_asset(settings, feed, progress) for feed in settings.feeds.values()]
+        dwd = build_dwd_assets(settings)
+        return dg.Definitions(
+            assets=[*ods, *dwd],
+            jobs=[in_process_job(plan_graph, marketdata)],
+            sensors=build_sensors(marketdata, ods, dwd) if ods else [],
+            schedules=[build_upkeep_schedule(marketdata)],
+            resources={"marketdata": marketdata},
         )
-        pipeline = dg.Definitions(assets=[*ods, *dwd], sensors=[*sensors, build_upkeep_sensor(settings)])
-        return dg.Definitions.merge(pipeline, build_replay_definitions(settings, database))
 
 
 def _executor() -> dg.ExecutorDefinition:

@@ -12,11 +12,12 @@ from replay.plans.plan import Plan
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, spelled
 from resources.dagster.internals import NO_CONSOLE_LOG
 from resources.dagster.metadata import table
-from resources.dagster.runs import mark_alive, reported_plainly
+from resources.dagster.resource import MarketdataResource, in_process_job
+from resources.dagster.runs import PLAN_JOB
 from resources.postgres.database import Database
 from resources.settings.model import Settings
 
-JOB, OP, ASSET = "replay_plan", "build_replay_plan", ("replay", "plan")
+OP, ASSET = "build_replay_plan", ("replay", "plan")
 _ROWS_SHOWN = 20
 
 # Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
@@ -38,10 +39,6 @@ _CONFIG = {
 }
 
 
-def build_replay_definitions(settings: Settings, database: Database) -> dg.Definitions:
-    return dg.Definitions(jobs=[_job(settings, database)])
-
-
 def run_plan_job(
     settings: Settings, database: Database, instance: dg.DagsterInstance, query: PlanQuery
 ) -> str:
@@ -57,35 +54,29 @@ def run_plan_job(
         "allow_gaps": query.allow_gaps,
     }
     run_config = {"ops": {OP: {"config": config}}, **NO_CONSOLE_LOG}
+    job = in_process_job(plan_graph, MarketdataResource(settings=settings, database=database))
     try:
-        return _job(settings, database).execute_in_process(run_config, instance).output_for_node(OP)
+        return job.execute_in_process(run_config, instance).output_for_node(OP)
     except dg.Failure as failure:
         raise failure.__context__ or failure from None
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
 
 
-def _job(settings: Settings, database: Database) -> dg.JobDefinition:
-    @dg.op(name=OP, config_schema=_CONFIG, description="Freeze a range of history into a plan. Gives its id.")
-    def build(context: dg.OpExecutionContext) -> str:
-        config = context.op_config
-        with reported_plainly(), database.connect() as connection:
-            mark_alive(connection, context.run_id)
-            query = PlanQuery.read(**config | {"symbols": config["symbols"] or None})
-            plan = build_plan(settings, database, query)
-            context.log_event(dg.AssetMaterialization(ASSET, metadata=_metadata(plan)))
-        return plan.id
+@dg.op(name=OP, config_schema=_CONFIG, description="Freeze a range of history into a plan. Gives its id.")
+def _build(context: dg.OpExecutionContext, marketdata: MarketdataResource) -> str:
+    config = context.op_config
+    with marketdata.step(context):
+        query = PlanQuery.read(**config | {"symbols": config["symbols"] or None})
+        plan = build_plan(marketdata.settings, marketdata.database, query)
+        context.log_event(dg.AssetMaterialization(ASSET, metadata=_metadata(plan)))
+    return plan.id
 
-    @dg.job(
-        name=JOB,
-        description="Make an immutable plan of some feeds over a range, for a backtest to replay.",
-        executor_def=dg.in_process_executor,
-        resource_defs={"io_manager": dg.mem_io_manager},
-    )
-    def job() -> None:
-        build()
 
-    return job
+@dg.graph(name=PLAN_JOB)
+def plan_graph() -> None:
+    """Make an immutable plan of some feeds over a range, for a backtest to replay."""
+    _build()
 
 
 def _metadata(plan: Plan) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from marketdata_assets.definitions import build_definitions
 from marketdata_assets.freshness.decision import as_json, as_line
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.operations.instance import open_instance
-from marketdata_assets.scheduling.sync import sync
+from marketdata_assets.sync import sync
 from resources.dagster.internals import RANGE_END, RANGE_START, execute_request
 
 SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd")
@@ -50,15 +50,26 @@ def pipeline(project):
 class Pipeline:
     def __init__(self, project, instance):
         self.project, self.instance = project, instance
+        self.cursors, self.explanation, self._built = {}, None, (None, None)
 
     @property
     def definitions(self):
-        return build_definitions(self.project.settings)
+        """Built again when the settings change, as under `up`."""
+        if self._built[0] != (settings := self.project.settings):
+            self._built = settings, build_definitions(settings)
+        return self._built[1]
 
     def tick(self, sensor):
+        """As the daemon does it, but the requests are only given back."""
         definitions = self.definitions
-        with dg.build_sensor_context(instance=self.instance, definitions=definitions) as context:
-            return list(definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests)
+        with dg.build_sensor_context(
+            self.instance, self.cursors.get(sensor), definitions=definitions, last_sensor_start_time=1.0
+        ) as context:
+            result = definitions.resolve_sensor_def(sensor).evaluate_tick(context)
+        self.cursors[sensor], self.explanation = result.cursor, result.skip_message
+        for event in result.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return list(result.run_requests)
 
     def run(self, request):
         return execute_request(self.definitions, request, self.instance)
@@ -67,7 +78,10 @@ class Pipeline:
         """A run that exists and has not started."""
         job = self.definitions.resolve_implicit_global_asset_job_def()
         return self.instance.create_run_for_job(
-            job, tags=request.tags, asset_selection=set(request.asset_selection)
+            job,
+            run_config=request.run_config,
+            tags=request.tags,
+            asset_selection=set(request.asset_selection),
         )
 
     def backfill(self, asset, first, last, **window):

@@ -6,9 +6,11 @@ It has a flat bar for every slot around the clock. `script.json`, beside the set
   causes:     by symbol, what such a failure says
   close:      the price of every bar
   attributes: the instrument's
+  held:       its constructor waits for as long as this is true
 """
 
 import json
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +25,7 @@ NAME = "tests.scripted:Scripted"
 
 
 def script(project, **what):
-    project.write("script.json", json.dumps(what))
+    project.write("script.new", json.dumps(what)).replace(project.folder / "script.json")
 
 
 def asked(project):
@@ -33,6 +35,11 @@ def asked(project):
 
 
 class Scripted(Provider):
+    def __init__(self, feed, context):
+        super().__init__(feed, context)
+        while self._script().get("held"):
+            time.sleep(0.05)
+
     def _script(self):
         file = self.context.folder / "script.json"
         return json.loads(file.read_text()) if file.exists() else {}

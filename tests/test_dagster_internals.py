@@ -1,15 +1,22 @@
 """What `resources.dagster.internals` relies on. A Dagster upgrade that breaks it fails here."""
 
+import ast
+import re
 import subprocess
 import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import dagster as dg
 
-from marketdata_assets.definitions import build_definitions
+from marketdata_assets.definitions import MarketdataResource, build_definitions
 from tests import scripted
 from tests.builders import feed
 from tests.pipeline import Pipeline, pipeline, values
 
+ROOT = Path(__file__).parents[1]
 SETTINGS = feed(provider=scripted.NAME, timeframe="1h", start="2024-01-01", end="2024-01-03")
 
 
@@ -40,11 +47,12 @@ def what_the_ui_reads(dagster):
     }
 
 
-def test_our_bulk_writes_leave_what_dagsters_own_storage_leaves(project, tmp_path):
+def test_our_storage_holds_what_dagsters_own_does(project, capfd):
     project.configure(SETTINGS)
     scripted.script(project, lacks=[["A", "2024-01-02T04:00Z", "2024-01-02T05:00Z", None]])
     with pipeline(project) as dagster:
         ours = what_the_ui_reads(dagster)
+    assert "Exception while storing event batch" not in capfd.readouterr().err
     assert ours["results"] == [
         ("2024-01-01", True, 24, True),
         ("2024-01-02", False, 23, True),
@@ -73,8 +81,10 @@ def test_the_graph_and_its_sensors_merge_into_a_teams_own_definitions(project):
     )
 
     @dg.asset(deps=[["dwd", "fact_bar"]])
-    def signals():
-        pass
+    def signals(marketdata: MarketdataResource):
+        with marketdata.database.connect() as connection:
+            [(bars,)] = connection.execute("SELECT count(*) FROM dwd.fact_bar")
+        return dg.MaterializeResult(metadata={"feeds": len(marketdata.settings.feeds), "bars": bars})
 
     merged = dg.Definitions.merge(
         dg.Definitions(assets=[signals], executor=dg.multiprocess_executor), build_definitions()
@@ -89,9 +99,11 @@ def test_the_graph_and_its_sensors_merge_into_a_teams_own_definitions(project):
         **{"dwd/fact_candle": ["ods/f"], "dwd/fact_trade": ["ods/t-1"], "dwd/fact_bar": ["ods/t-1"]},
         "dwd/dim_instrument": ["ods/f", "ods/t-1"],
     }
-    assert {sensor.name: sensor.default_status.value for sensor in merged.sensors} == dict.fromkeys(
-        ["keep_up_to_date", "repair_gaps", "merge_dwd", "tidy_up"], "RUNNING"
-    )
+    assert {
+        each.name: each.default_status.value for each in [*merged.sensors, *merged.schedules]
+    } == dict.fromkeys(["keep_up_to_date", "repair_gaps", "merge_dwd", "tidy_up"], "RUNNING")
+    done = merged.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=[signals.key])
+    assert values(done.asset_materializations_for_node("signals")[0]) == {"feeds": 2, "bars": 0}
 
 
 def test_status_and_help_start_without_dagster_or_pandas(project):
@@ -103,3 +115,63 @@ def test_status_and_help_start_without_dagster_or_pandas(project):
     for command in ("status", "--help"):
         done = subprocess.run([sys.executable, "-c", program, command], capture_output=True, text=True)
         assert done.stdout.endswith("\nset()\n"), done.stdout + done.stderr
+
+
+REVISION = "SELECT version_num FROM marketdata_dagster.alembic_version"
+
+
+def test_tables_of_an_older_dagster_are_migrated_by_whichever_command_comes_first(project):
+    project.configure(SETTINGS)
+    with pipeline(project) as dagster:
+        run = dagster.backfill("ods/f", "2024-01-01", "2024-01-01").run_id
+    head = project.value(REVISION)
+    # Back by some revisions. One of them builds an index concurrently, which waits for every open query.
+    project.sql("""ALTER TABLE marketdata_dagster.concurrency_limits DROP COLUMN using_default_limit;
+        UPDATE marketdata_dagster.alembic_version SET version_num = '16e3655b4d9b'""")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: project.run("sync"), range(2)))
+    assert project.value(REVISION) == head
+    assert project.value("SELECT to_regclass('marketdata_dagster.idx_run_tags_run_id')")
+    assert project.sql("SELECT using_default_limit FROM marketdata_dagster.concurrency_limits") == []
+    with pipeline(project) as dagster:
+        assert dagster.instance.get_run_by_id(run).is_success
+
+
+def test_tables_of_a_later_dagster_are_used_as_they_are(project):
+    project.configure(SETTINGS)
+    with pipeline(project):
+        project.sql("UPDATE marketdata_dagster.alembic_version SET version_num = 'from_the_future'")
+    with pipeline(project) as dagster:
+        assert dagster.backfill("ods/f", "2024-01-01", "2024-01-01").success
+    assert project.value(REVISION) == "from_the_future"
+
+
+def imports_by_file():
+    for package in ("resources", "dwd_assets", "replay", "marketdata_assets"):
+        for file in (ROOT / package).rglob("*.py"):
+            for node in ast.walk(ast.parse(file.read_text())):
+                if isinstance(node, ast.Import):
+                    yield from ((file, alias.name) for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    yield file, node.module
+
+
+def test_one_module_holds_what_is_private_to_dagster():
+    private = ("dagster._", "dagster_postgres", "sqlalchemy", "psycopg2", "alembic")
+    assert {file for file, module in imports_by_file() if module.startswith(private)} == {
+        ROOT / "resources/dagster/internals.py"
+    }
+
+
+def test_every_library_that_is_imported_is_declared():
+    def plain(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = set(map(plain, [*project["dependencies"], *extras["ccxt"], *extras["celery"]]))
+    imported = {module.partition(".")[0] for _, module in imports_by_file()}
+    libraries = {name for name in imported - sys.stdlib_module_names if not (ROOT / name).is_dir()}
+    providers = packages_distributions()
+    assert {"psycopg2", "sqlalchemy"} <= libraries
+    assert [name for name in libraries if not declared & set(map(plain, providers[name]))] == []

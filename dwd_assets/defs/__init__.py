@@ -1,1 +1,1 @@
-"""The DWD tables as Dagster assets, and the sensor that merges them."""
+"""The DWD tables as Dagster assets."""

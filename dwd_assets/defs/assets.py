@@ -12,27 +12,17 @@ from dwd_assets.mappings import FACTS, Fact
 from dwd_assets.merge import merge_fact
 from dwd_assets.sources import feeds_of, is_enabled, reconciled_pairs
 from resources.core.errors import UsageError
-from resources.core.times import (
-    DAY,
-    EPOCH,
-    MICROSECOND,
-    day_number,
-    format_time,
-    parse_moment,
-    to_datetime,
-    to_ns,
-)
+from resources.core.times import EPOCH, MICROSECOND, format_time, parse_time, to_datetime, to_ns
 from resources.dagster import partitions
-from resources.dagster.internals import daily_check, daily_results, describe_days
+from resources.dagster.internals import daily_results, describe_days
 from resources.dagster.metadata import table
 from resources.dagster.partitions import dwd_key, ods_key
-from resources.dagster.runs import mark_alive, reported_plainly
-from resources.postgres.database import Database
+from resources.dagster.resource import MarketdataResource
 from resources.postgres.locks import Connection
 from resources.settings.model import Settings
 from resources.store.backlog import Window
 from resources.store.ledger import latest_commit
-from resources.store.scheduler_state import note_landing
+from resources.store.scheduler_state import LAST_RUNS
 
 MATCHES_ODS, MATCHES_VENUE = "matches_ods", "matches_venue_candles"
 
@@ -44,18 +34,12 @@ _WINDOW = {
 }
 
 
-def build_dwd_assets(settings: Settings, database: Database) -> list[dg.AssetsDefinition]:
-    facts = [
-        _fact_asset(settings, database, fact) for fact in FACTS.values() if feeds_of(settings, fact.name)
-    ]
-    return [*facts, _instrument_asset(settings, database)] if settings.feeds else []
+def build_dwd_assets(settings: Settings) -> list[dg.AssetsDefinition]:
+    facts = [_fact_asset(settings, fact) for fact in FACTS.values() if feeds_of(settings, fact.name)]
+    return [*facts, _instrument_asset(settings)] if settings.feeds else []
 
 
-def op_name(table_name: str) -> str:
-    return f"dwd__{table_name}"
-
-
-def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.AssetsDefinition:
+def _fact_asset(settings: Settings, fact: Fact) -> dg.AssetsDefinition:
     key, feeds = dwd_key(fact.name), feeds_of(settings, fact.name)
     partitions_def = partitions.partitions_over(settings, feeds)
     schema = dg.TableSchema([dg.TableColumn(c.name, c.cast, c.meaning or None) for c in fact.columns])
@@ -83,26 +67,29 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
     )
 
     @dg.multi_asset(
-        name=op_name(fact.name),
+        name=partitions.op_name(key),
         specs=[spec],
-        check_specs=[daily_check(name, key, partitions_def, text) for name, (text, _) in audits.items()],
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=key, partitions_def=partitions_def, description=text)
+            for name, (text, _) in audits.items()
+        ],
         can_subset=True,
         config_schema=_WINDOW,
-        backfill_policy=partitions.backfill_policy(feeds),
+        backfill_policy=dg.BackfillPolicy.multi_run(partitions.days_per_run(feeds)),
     )
-    def merge(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        if not is_enabled(settings, fact.name):
+    def merge(context: dg.AssetExecutionContext, marketdata: MarketdataResource) -> Iterator[Any]:
+        if not is_enabled(marketdata.settings, fact.name):
             context.log.warning(
                 f"only_tables leaves {fact.name} out. It will catch up once it is let back in."
             )
             return
-        first, last = partitions.run_days(context) or partitions.first_and_last(partitions_def)
-        with reported_plainly(), database.connect() as connection:
-            mark_alive(connection, context.run.run_id)
+        days = partitions.run_days(context, settings, feeds)
+        first, last = days.first, days.last
+        with marketdata.step(context) as connection:
             if key in context.selected_asset_keys:
                 window = _window(context.op_execution_context.op_config, latest_commit(connection))
-                merged = merge_fact(connection, settings, fact, window, first, last)
-                note_landing(connection, f"dwd/{fact.name}")
+                merged = merge_fact(connection, marketdata.settings, fact, window, first, last)
+                LAST_RUNS.update(connection, {key.to_user_string(): context.run.run_id})
                 counts = {
                     f"{day}": {"inserted": merged.inserted[day], "updated": merged.updated[day]}
                     for day in partitions.each_day(first, last)
@@ -124,8 +111,7 @@ def _fact_asset(settings: Settings, database: Database, fact: Fact) -> dg.Assets
 def _window(config: Mapping[str, str], latest: datetime) -> Window:
     bounds = {"start": EPOCH, "end": max(datetime.now(UTC), latest) + timedelta(microseconds=1)}
     for name, text in config.items():
-        moment = parse_moment(text)
-        ns = moment if isinstance(moment, int) else day_number(moment) * DAY
+        ns = parse_time(text)
         bounds[name] = to_datetime(ns + -ns % MICROSECOND)  # rounded up, as fetched_at has no nanoseconds
     window = Window(**bounds)
     if window.end <= window.start:
@@ -146,7 +132,7 @@ def _result(audit: Audit, day: date) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(passed=not differing, metadata=metadata, description=description)
 
 
-def _instrument_asset(settings: Settings, database: Database) -> dg.AssetsDefinition:
+def _instrument_asset(settings: Settings) -> dg.AssetsDefinition:
     columns = {
         **{"venue": "text", "symbol": "text", "version": "integer"},
         **{"valid_from": "timestamptz", "valid_to": "timestamptz", "is_current": "boolean"},
@@ -164,17 +150,18 @@ def _instrument_asset(settings: Settings, database: Database) -> dg.AssetsDefini
         group_name="dwd",
         kinds={"postgres"},
         metadata={"dagster/table_name": f"dwd.{DIM_INSTRUMENT}", "dagster/column_schema": schema},
-        backfill_policy=partitions.single_run(),
+        backfill_policy=dg.BackfillPolicy.single_run(),
         output_required=False,
     )
-    def dim_instrument(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:
-        if not is_enabled(settings, DIM_INSTRUMENT):
+    def dim_instrument(
+        context: dg.AssetExecutionContext, marketdata: MarketdataResource
+    ) -> Iterator[dg.MaterializeResult]:
+        if not is_enabled(marketdata.settings, DIM_INSTRUMENT):
             context.log.warning(f"only_tables leaves {DIM_INSTRUMENT} out.")
             return
-        with reported_plainly(), database.connect() as connection:
-            mark_alive(connection, context.run.run_id)
+        with marketdata.step(context) as connection:
             inserted, updated = merge_instruments(connection)
-            note_landing(connection, f"dwd/{DIM_INSTRUMENT}")
+            LAST_RUNS.update(connection, {context.asset_key.to_user_string(): context.run.run_id})
         yield dg.MaterializeResult(
             metadata={"inserted": inserted, "updated": updated, "dagster/column_schema": schema}
         )

@@ -99,7 +99,7 @@ def sync(
     chosen = settings.select(feeds)
     spans = {feed.name: read_range(feed, start, end) for feed in chosen} if refetch else {}
     refuse_changes_of_meaning(settings, database, chosen)
-    from marketdata_assets.scheduling.sync import sync
+    from marketdata_assets.sync import sync
 
     failures = sync(settings, database, chosen, spans)
     worst = print_status(settings, database, chosen, jsonl=jsonl)

@@ -1,37 +1,41 @@
 """One day-partitioned asset for each feed. Its checks run in the same step, so a failed load has them too."""
 
-from collections.abc import Callable, Iterator
-from datetime import date
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
 from marketdata_assets.defs import checks
+from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.loader import Loader, open_loader
 from marketdata_assets.ingest.outcome import DayOutcome, Outcome
-from marketdata_assets.scheduling.work import Asks, RetryMode, combined, repairs, updates
-from resources.core.intervals import Span, clip
-from resources.core.times import format_duration, format_time
-from resources.coverage.gaps import UNKNOWN_SYMBOL
+from marketdata_assets.scheduling.work import Asks, outstanding
+from resources.core.intervals import DayRange, Span, union
+from resources.core.times import format_duration, format_time, parse_time
+from resources.core.wording import listing
 from resources.dagster import partitions
 from resources.dagster.internals import describe_days
 from resources.dagster.metadata import plain, table
-from resources.dagster.runs import mark_alive, reported_plainly
-from resources.postgres.database import Database
-from resources.providers.base import WatchedProvider
+from resources.dagster.resource import MarketdataResource
 from resources.settings.model import Feed, Settings
-from resources.store.scheduler_state import note_landing
+from resources.store.scheduler_state import LAST_RUNS
 
-# A run with this tag asks only for what is lacking in its days. A person's backfill asks for all of them.
-RETRY_MODE_TAG = "marketdata/lacking"
+_ASK = {"start": str, "end": str, "symbols": [str]}
+# Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
+_CONFIG = {
+    "asks": dg.Field(
+        [_ASK],
+        is_required=False,
+        description="Ask only for what these symbols lack in these times. By default, for all of the days.",
+    )
+}
 
 Progress = Callable[[float], None]  # takes the share of a run's work that was just done
 
 
-def build_ods_asset(
-    settings: Settings, database: Database, feed: Feed, progress: Progress
-) -> dg.AssetsDefinition:
+def build_ods_asset(settings: Settings, feed: Feed, progress: Progress) -> dg.AssetsDefinition:
     key, partitions_def = partitions.ods_key(feed.name), partitions.partitions_over(settings, [feed])
     spec = dg.AssetSpec(
         key,
@@ -39,52 +43,44 @@ def build_ods_asset(
         group_name="ods",
         kinds={"postgres"},
         partitions_def=partitions_def,
-        metadata={
-            "table": f"ods.{feed.kind}",
-            "provider": feed.provider,
-            "calendar": feed.calendar,
-        },
+        metadata={"table": f"ods.{feed.kind}", "provider": feed.provider, "calendar": feed.calendar},
         skippable=True,
     )
 
     @dg.multi_asset(
-        name=f"ods__{feed.name.replace('-', '_')}",
+        name=partitions.op_name(key),
         specs=[spec],
         check_specs=checks.check_specs(feed.name, partitions_def),
         can_subset=True,
-        backfill_policy=partitions.backfill_policy([feed]),
+        config_schema=_CONFIG,
+        backfill_policy=dg.BackfillPolicy.multi_run(partitions.days_per_run([feed])),
     )
-    def load(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        first, last = partitions.run_days(context) or partitions.first_and_last(partitions_def)
-        loading, selected = (
-            key in context.selected_asset_keys,
-            {c.name for c in context.selected_asset_check_keys},
-        )
-        with reported_plainly(), open_loader(settings, database, feed, context.run.run_id) as loader:
-            connection, outcome = loader.connection, loader.outcome
-            mark_alive(connection, context.run.run_id)
-            loader.survey()
-            if loading:
-                _load(
-                    loader,
-                    _asks(settings, loader, context.run.tags.get(RETRY_MODE_TAG), first, last),
-                    progress,
-                )
-                context.log.info("{:,} rows inserted, {:,} duplicated, {:,} revised".format(*outcome.totals))
+    def load(context: dg.AssetExecutionContext, marketdata: MarketdataResource) -> Iterator[Any]:
+        settings, run_id = marketdata.settings, context.run.run_id
+        days = partitions.run_days(context, settings, [feed])
+        loading = key in context.selected_asset_keys
+        selected = {check.name for check in context.selected_asset_check_keys}
+        with marketdata.step(context) as connection:
+            with open_loader(settings, marketdata.database, feed, run_id) as loader:
+                loader.survey()
+                outcome = loader.outcome
+                if loading:
+                    state = read_feed_state(connection, settings, feed)
+                    _load(loader, _asks(state, context.op_execution_context.op_config, days), progress)
+                    context.log.info(
+                        "{:,} rows inserted, {:,} duplicated, {:,} revised".format(*outcome.totals)
+                    )
             state = read_feed_state(connection, settings, feed)
             failures = _failures(outcome) or (list(state.problems) if loading and not state.symbols else [])
             if loading and not (failures and not outcome.failures):
-                yield from _materializations(
-                    context, key, outcome, first, last, checks.heatmap_metadata(state)
-                )
+                yield from _materializations(context, key, outcome, days, checks.heatmap_metadata(state))
             if checks.COMPLETENESS in selected:
-                yield from checks.completeness(context.instance, connection, state, first, last)
+                yield from checks.completeness(context.instance, connection, state, days.first, days.last)
             if checks.FRESHNESS in selected:
                 yield checks.freshness(state)
-                checks.note_freshness(connection, state)
             if checks.QUALITY in selected:
                 yield checks.quality(connection, state)
-            note_landing(connection, feed.name)
+            LAST_RUNS.update(connection, {key.to_user_string(): run_id})
         if failures:
             listed = table([{"failure": failure} for failure in failures[:100]])
             raise dg.Failure("\n".join(failures[:5]), metadata={"failures": listed}, allow_retries=False)
@@ -93,30 +89,41 @@ def build_ods_asset(
 
 
 def _description(feed: Feed) -> str:
-    symbols = ", ".join(feed.symbols[:5]) + f" and {len(feed.symbols) - 5} more" * (len(feed.symbols) > 5)
     what = f"{feed.timeframe} candles" if feed.timeframe else feed.kind.capitalize()
     source = "**Simulated, not real.**" if feed.provider == "simulated" else f"From {plain(feed.provider)}."
     until = f"to {feed.end}" if feed.end else f"on, brought up to date every {format_duration(feed.refresh)}"
     return (
-        f"{what} of {plain(symbols) or 'every symbol in its files'} on {plain(feed.venue)}. "
+        f"{what} of {plain(listing(feed.symbols, 5)) or 'every symbol in its files'} on {plain(feed.venue)}. "
         f"{source}\n\n"
         f"A partition is one day of the {feed.calendar} calendar, from {feed.start} {until}. "
         "Sensors load and repair it. Backfill asks the provider again, and stores nothing twice."
     )
 
 
-def _asks(settings: Settings, loader: Loader, retry_mode: str | None, first: date, last: date) -> Asks:
-    state, span = (
-        read_feed_state(loader.connection, settings, loader.feed),
-        loader.calendar.span_of(first, last),
-    )
-    if retry_mode is None:
-        return dict.fromkeys(state.symbols, (span,))
-    watched = isinstance(loader.provider, WatchedProvider)
-    asks = combined(
-        repairs(state, RetryMode(retry_mode)), updates(state, RetryMode(retry_mode), watched=watched)
-    )
-    return {symbol: clip(spans, span) for symbol, spans in asks.items() if symbol != UNKNOWN_SYMBOL}
+def asks_config(asks: Asks) -> dict[str, Any]:
+    """Symbols that lack the same time share an entry, which keeps the config of a wide feed small."""
+    symbols: dict[Span, list[str]] = defaultdict(list)
+    for symbol, spans in asks.items():
+        for span in spans:
+            symbols[span].append(symbol)
+    return {
+        "asks": [
+            {"start": format_time(start), "end": format_time(end), "symbols": names}
+            for (start, end), names in symbols.items()
+        ]
+    }
+
+
+def _asks(state: FeedState, config: Mapping[str, Any], days: DayRange) -> Asks:
+    if "asks" not in config:
+        return dict.fromkeys(state.symbols, (state.calendar.span_of(days.first, days.last),))
+    spans: dict[str, list[Span]] = defaultdict(list)
+    for ask in config["asks"]:
+        span = Span(parse_time(ask["start"]), parse_time(ask["end"]))
+        for symbol in ask["symbols"]:
+            spans[symbol].append(span)
+    asks = {symbol: union(each) for symbol, each in spans.items()}
+    return outstanding(state, asks, days)
 
 
 def _load(loader: Loader, asks: Asks, progress: Progress) -> None:
@@ -139,8 +146,7 @@ def _materializations(
     context: dg.AssetExecutionContext,
     key: dg.AssetKey,
     outcome: Outcome,
-    first: date,
-    last: date,
+    days: DayRange,
     extra: dict[str, Any],
 ) -> Iterator[Any]:
     """Where some days failed the step gives no output, so the others are reported one by one."""
@@ -151,7 +157,7 @@ def _materializations(
     }
     sound = {
         f"{day}": _day_metadata(outcome.on(day))
-        for day in partitions.each_day(first, last)
+        for day in partitions.each_day(days.first, days.last)
         if day not in failed
     }
     if sound:

@@ -8,12 +8,12 @@ from typing import Any
 
 import dagster as dg
 
-from marketdata_assets.defs.upkeep import BROKER_VARIABLE
 from marketdata_assets.operations.instance import dagster_environment
 from resources.core.errors import UsageError
 from resources.core.home import private_folder
 from resources.core.redaction import checked_url
-from resources.dagster.internals import without_retries
+from resources.dagster.internals import NO_RETRIES
+from resources.dagster.runs import BROKER_VARIABLE
 from resources.postgres.database import URL_VARIABLE, Database
 from resources.settings.model import Settings
 
@@ -48,14 +48,15 @@ def _leave_when_failed(instance: dg.DagsterInstance, run_id: str) -> None:
         time.sleep(10)
         with suppress(Exception):  # the database may be away for a moment
             run = instance.get_run_by_id(run_id)
-            finished_for += not run or run.is_finished
+            if not run or run.is_finished:
+                finished_for += 1
     os._exit(1)
 
 
 @dg.executor(name="celery")
 def celery_executor(_: dg.InitExecutorContext) -> dg.Executor:
     """It takes no config, so that no run can name another broker or a module."""
-    return _Executor(retries=without_retries(), **_addresses())
+    return _Executor(retries=NO_RETRIES, **_addresses())
 
 
 def run_worker(settings: Settings, database: Database, concurrency: int) -> None:

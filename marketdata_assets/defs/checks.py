@@ -1,4 +1,4 @@
-"""What the three checks on every ODS asset show, and remembering what they last showed."""
+"""What the three checks on every ODS asset show."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,21 +6,21 @@ from datetime import date
 from typing import Any
 
 import dagster as dg
-import numpy as np
 
 from marketdata_assets.freshness import heatmap
-from marketdata_assets.freshness.by_day import DayReport, day_decisions, day_reports, signature
+from marketdata_assets.freshness.by_day import DayReport, day_reports, signature
 from marketdata_assets.freshness.decision import Decision, Status, as_line, gap_fields
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_quiet
-from resources.core.intervals import DayRange, DayRanges, union
+from resources.core.intervals import DayRange
 from resources.core.times import MINUTE, day_number, format_duration, format_time
 from resources.coverage.gaps import Gap, feed_span
-from resources.dagster.internals import daily_check, daily_results
+from resources.dagster.internals import daily_results, evaluation, latest_result
 from resources.dagster.metadata import table
-from resources.dagster.partitions import each_day, ods_key
+from resources.dagster.partitions import ods_key
 from resources.postgres.locks import Connection
-from resources.store import findings, scheduler_state
+from resources.store import findings
+from resources.store.scheduler_state import FAILING_DAYS
 
 COMPLETENESS, FRESHNESS, QUALITY = "completeness", "freshness", "quality"
 _GAPS_SHOWN = 100
@@ -31,11 +31,9 @@ def check_key(feed: str, name: str) -> dg.AssetCheckKey:
 
 
 def check_specs(feed: str, days: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
-    key = ods_key(feed)
+    key, daily = ods_key(feed), "For each day: is all that the calendar expects there, and if not, why?"
     return [
-        daily_check(
-            COMPLETENESS, key, days, "For each day: is all that the calendar expects there, and if not, why?"
-        ),
+        dg.AssetCheckSpec(COMPLETENESS, asset=key, partitions_def=days, description=daily),
         dg.AssetCheckSpec(
             FRESHNESS, asset=key, description="The whole feed's verdict, recorded whenever it changes."
         ),
@@ -73,8 +71,8 @@ def completeness(
     failing = {
         f"{day_number(r.day)}": signature(r.decision) for r in days if r.decision.status is not Status.FRESH
     }
-    scheduler_state.remember(
-        connection, name, COMPLETENESS, failing, [f"{day_number(day)}" for day in each_day(first, last)]
+    FAILING_DAYS.update(
+        connection, failing, name, remove=[f"{day}" for day in range(*DayRange.of(first, last))]
     )
 
 
@@ -89,32 +87,17 @@ def _day_result(report: DayReport, *, bars: bool) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(passed=passed, metadata=metadata, description=description)
 
 
-def failing_days_on_record(connection: Connection, feed: str) -> dict[int, str]:
-    return {int(day): said for day, said in scheduler_state.recall(connection, feed, COMPLETENESS).items()}
-
-
-def outdated_days(connection: Connection, state: FeedState, days: DayRange) -> DayRanges:
-    """Those whose recorded result no longer holds, as after `gaps accept`."""
-    said = failing_days_on_record(connection, state.feed.name)
-    now = {day: signature(decision) for day, (decision, _) in day_decisions(state, days).items()}
-    changed = [
-        day for day in sorted({*said, *now}) if said.get(day) != now.get(day) and days.start <= day < days.end
-    ]
-    return union(map(state.calendar.day_range, state.calendar.day_spans(np.array(changed, np.int64))))
-
-
-def _problems(state: FeedState) -> str:
+def _fingerprint(state: FeedState) -> str:
     """The same while a gap only grows or is only asked for again."""
     gaps = [(gap.symbol, gap.span.start, gap.reason.value, gap.state.value) for gap in state.owed]
-    return hashlib.sha256(repr((as_line(state.decision), state.problems, gaps)).encode()).hexdigest()
+    return hashlib.sha256(repr((as_line(state.decision), state.problems, gaps)).encode()).hexdigest()[:16]
 
 
-def freshness_changed(connection: Connection, state: FeedState) -> bool:
-    return scheduler_state.recall(connection, state.feed.name, FRESHNESS).get("problems") != _problems(state)
-
-
-def note_freshness(connection: Connection, state: FeedState) -> None:
-    scheduler_state.remember(connection, state.feed.name, FRESHNESS, {"problems": _problems(state)})
+def changed_freshness(instance: dg.DagsterInstance, state: FeedState) -> dg.AssetCheckEvaluation | None:
+    """A result to record with no run, if the problems differ from those of the latest one."""
+    key = check_key(state.feed.name, FRESHNESS)
+    recorded = latest_result(instance, key).get("fingerprint")
+    return None if recorded and recorded.value == _fingerprint(state) else evaluation(key, freshness(state))
 
 
 def heatmap_metadata(state: FeedState) -> dict[str, dg.MetadataValue]:
@@ -131,6 +114,7 @@ def freshness(state: FeedState) -> dg.AssetCheckResult:
         "behind": format_duration(state.behind),
         "minutes_behind": state.behind // MINUTE,
         "open_or_exhausted_gaps": len(state.owed),
+        "fingerprint": _fingerprint(state),
     }
     metadata |= {f"days_proven_by_{proof}": count for proof, count in seen.proof_days.items() if count}
     return dg.AssetCheckResult(

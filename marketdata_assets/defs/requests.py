@@ -1,46 +1,57 @@
-"""Run requests for a feed's days, as the sensors and `sync` both make them."""
+"""The planner's runs as Dagster's run requests, and Dagster's runs in flight as the planner's."""
+
+from contextlib import suppress
+from datetime import date
 
 import dagster as dg
 
-from marketdata_assets.defs.assets import RETRY_MODE_TAG
-from marketdata_assets.defs.checks import COMPLETENESS, FRESHNESS, check_key
-from marketdata_assets.scheduling.work import RetryMode
-from resources.core.intervals import DayRange, DayRanges, batched, clip
-from resources.dagster import partitions
-from resources.dagster.internals import PRIORITY
-from resources.dagster.runs import WORK_TAG
-from resources.settings.model import Feed, Settings
+from marketdata_assets.defs.assets import asks_config
+from marketdata_assets.defs.checks import COMPLETENESS, FRESHNESS
+from marketdata_assets.scheduling.planner import Purpose, Run
+from resources.core.intervals import DayRange
+from resources.core.times import format_time
+from resources.dagster.internals import ONE_PARTITION, PRIORITY, RANGE_END, RANGE_START
+from resources.dagster.partitions import op_name
+from resources.dagster.runs import LAUNCHED, PROJECT_TAG, WORK_TAG, assets_of, is_foreign
 
-FEED_TAG, LOAD_TAG = "marketdata/feed", "marketdata/load"
-REFRESH, REPAIR, SURVEY, CHECK = "refresh", "repair", "survey", "check"
-_MOST_RANGES = 12
+_CHECKS_ALONE = {Purpose.SURVEY: FRESHNESS, Purpose.CHECK: COMPLETENESS}
 
 
-def feed_days(settings: Settings, feed: Feed) -> DayRange:
-    return partitions.partition_numbers(partitions.partitions_over(settings, [feed]))
+def run_request(run: Run, project: str | None) -> dg.RunRequest:
+    """Its work is in its config. The tags give Dagster its days, and label it for the queue and the UI."""
+    keys = [dg.AssetKey.from_user_string(asset) for asset in run.assets]
+    tags = {WORK_TAG: run.purpose.value} | {f"marketdata/{name}": text for name, text in run.labels.items()}
+    if project:
+        tags[PROJECT_TAG] = project
+    if run.days:
+        tags |= {RANGE_START: f"{run.days.first}", RANGE_END: f"{run.days.last}"}
+    if run.purpose is not Purpose.MERGE:
+        tags["marketdata/feed"] = keys[0].path[-1]
+    if run.purpose in _CHECKS_ALONE:
+        check = dg.AssetCheckKey(keys[0], _CHECKS_ALONE[run.purpose])
+        return dg.RunRequest(asset_selection=[], asset_check_keys=[check], tags=tags)
+    if run.purpose is not Purpose.MERGE:
+        tags |= {"marketdata/load": "true", PRIORITY: "1" if run.purpose is Purpose.REFRESH else "0"}
+    ops = {}
+    for asset, key in zip(run.assets, keys, strict=True):
+        if run.asks is not None:
+            ops[op_name(key)] = {"config": asks_config(run.asks)}
+        elif window := run.windows.get(asset):
+            ops[op_name(key)] = {
+                "config": {"start": format_time(window.start), "end": format_time(window.end)}
+            }
+    return dg.RunRequest(asset_selection=keys, run_config={"ops": ops}, tags=tags)
 
 
-def ranges(settings: Settings, feed: Feed, wanted: DayRanges) -> list[DayRange]:
-    """The days as ranges of a size for one run, oldest first."""
-    return batched(clip(wanted, feed_days(settings, feed)), partitions.days_per_run([feed]), _MOST_RANGES)
-
-
-def load_request(
-    feed: Feed, span: DayRange, work: str, retry_mode: RetryMode | None, **tags: str
-) -> dg.RunRequest:
-    ours = {WORK_TAG: work, FEED_TAG: feed.name, LOAD_TAG: "true", PRIORITY: "1" if work == REFRESH else "0"}
-    ours |= {RETRY_MODE_TAG: retry_mode.value} if retry_mode else {}
-    ours |= {f"marketdata/{name}": value for name, value in tags.items()}
-    return dg.RunRequest(
-        asset_selection=[partitions.ods_key(feed.name)], tags=partitions.range_tags(span) | ours
-    )
-
-
-def check_request(feed: Feed, span: DayRange | None) -> dg.RunRequest:
-    """For some days' completeness; with none, for a survey of the source and the feed's freshness."""
-    return dg.RunRequest(
-        asset_selection=[],
-        asset_check_keys=[check_key(feed.name, COMPLETENESS if span else FRESHNESS)],
-        tags={WORK_TAG: CHECK if span else SURVEY, FEED_TAG: feed.name}
-        | (partitions.range_tags(span) if span else {}),
-    )
+def runs_in_flight(instance: dg.DagsterInstance, project: str | None, ours: set[dg.AssetKey]) -> list[Run]:
+    unfinished = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED, *LAUNCHED]))
+    runs = []
+    for run in unfinished:
+        if not is_foreign(run, project) and (keys := assets_of(run) & ours):
+            ends = (run.tags.get(tag) or run.tags.get(ONE_PARTITION, "") for tag in (RANGE_START, RANGE_END))
+            days = None
+            with suppress(ValueError):
+                days = DayRange.of(*map(date.fromisoformat, ends))
+            assets = tuple(sorted(key.to_user_string() for key in keys))
+            runs.append(Run(Purpose(run.tags.get(WORK_TAG, Purpose.MANUAL)), assets, days))
+    return runs

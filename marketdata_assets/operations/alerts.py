@@ -1,4 +1,4 @@
-"""A Slack-compatible webhook, told once when a problem appears and once when it clears."""
+"""A Slack-compatible webhook that gets one message when a problem appears and one when it clears."""
 
 import html
 import os
@@ -12,18 +12,17 @@ from resources.core.intervals import Span, Spans, clip, union
 from resources.core.times import HOUR, MINUTE, format_time
 from resources.coverage.gaps import Reason, State
 from resources.postgres.locks import Connection, lock
-from resources.store import scheduler_state
+from resources.store.scheduler_state import OPEN_ALERTS, OVERDUE, WEBHOOK_PAUSE
 
 WEBHOOK_VARIABLE = "MARKETDATA_WEBHOOK_URL"
 LASTING_DELAY = HOUR  # beyond the feed's own delay
 _LINES = 10
-_WAITING = "waiting"
 
 
-def problems(state: FeedState, told: Mapping[str, str]) -> dict[str, str]:
+def problems(state: FeedState, sent: Mapping[str, str]) -> dict[str, str]:
     """By a key that stays the same for as long as each lasts."""
-    found, told_holes = _errors(state, told), _holes_in(told)
-    known, holes = _by_symbol(told_holes.values()), []
+    found, sent_holes = _errors(state, sent), _holes_in(sent)
+    known, holes = _by_symbol(sent_holes.values()), []
     for gap in state.owed:
         start, end = map(format_time, gap.span)
         if (
@@ -39,12 +38,12 @@ def problems(state: FeedState, told: Mapping[str, str]) -> dict[str, str]:
     # A hole that is being asked for again, or is partly filled, has not cleared.
     lacking = _by_symbol(holes)
     return found | {
-        key: told[key] for key, (symbol, span) in told_holes.items() if clip(lacking.get(symbol, ()), span)
+        key: sent[key] for key, (symbol, span) in sent_holes.items() if clip(lacking.get(symbol, ()), span)
     }
 
 
-def _holes_in(told: Mapping[str, str]) -> dict[str, tuple[str, Span]]:
-    parts = {key: key.split(" ", 3) for key in told if key.startswith("gap ")}
+def _holes_in(sent: Mapping[str, str]) -> dict[str, tuple[str, Span]]:
+    parts = {key: key.split(" ", 3) for key in sent if key.startswith("gap ")}
     return {key: (symbol, Span(int(start), int(end))) for key, (_, start, end, symbol) in parts.items()}
 
 
@@ -55,22 +54,22 @@ def _by_symbol(pieces: Iterable[tuple[str, Span]]) -> dict[str, Spans]:
     return {symbol: union(each) for symbol, each in spans.items()}
 
 
-def _errors(state: FeedState, told: Mapping[str, str]) -> dict[str, str]:
-    """One for each kind of cause, so that an old error hides no new one, and an outage is told once.
+def _errors(state: FeedState, sent: Mapping[str, str]) -> dict[str, str]:
+    """One for each kind of cause, so that an old error hides no new one, and an outage is reported once.
 
-    A failure that was told lasts while its symbol fails at all, or any symbol fails in that way.
+    A failure that was reported lasts while its symbol fails at all, or any symbol fails in that way.
     """
     texts = [*state.problems, *filter(None, [state.calendar_problem])]
     found = {_kind_of(text): f"error: {text}" for text in texts}
     failures = [gap for gap in state.owed if gap.reason is Reason.FETCH_FAILED and gap.note not in texts]
-    told_of = {
+    key_by_symbol = {
         text.partition(": ")[2].partition(": ")[0]: key
-        for key, text in told.items()
+        for key, text in sent.items()
         if key.startswith("error ")
     }
     for gap in failures:
-        key = told_of.get(gap.symbol) or _kind_of(gap.note.replace(gap.symbol, ""))
-        found.setdefault(key, told.get(key, f"error: {gap.symbol}: {gap.note}"))
+        key = key_by_symbol.get(gap.symbol) or _kind_of(gap.note.replace(gap.symbol, ""))
+        found.setdefault(key, sent.get(key, f"error: {gap.symbol}: {gap.note}"))
     return found
 
 
@@ -82,10 +81,10 @@ def _kind_of(cause: str) -> str:
 def _standstill(connection: Connection, state: FeedState) -> dict[str, str]:
     """Runs that die early or never start leave no failure in the ledger, and the feed only falls behind."""
     due = any(is_wanted(gap, RetryMode.DUE, state.now) for gap in state.pieces)
-    since = scheduler_state.recall(connection, state.feed.name, _WAITING).get("since")
+    since = OVERDUE.read(connection, state.feed.name).get("since")
     if due != bool(since):
         since = state.now if due else None
-        scheduler_state.remember(connection, state.feed.name, _WAITING, {"since": since})
+        OVERDUE.update(connection, {"since": since}, state.feed.name)
     latest = max([since or state.now, *(covered.asked_at for covered in state.coverage.values())])
     if state.problems or state.now - latest <= LASTING_DELAY:
         return {}
@@ -101,17 +100,16 @@ def send_alerts(connection: Connection, state: FeedState, warn: Callable[[str], 
     name = state.feed.name
     with connection.transaction():
         lock(connection, "alerts")
-        told = scheduler_state.recall(connection, name, "webhook")
-        now = problems(state, told) | _standstill(connection, state)
-        new = [text for key, text in now.items() if key not in told]
-        cleared = {key: f"cleared, {text}" for key, text in told.items() if key not in now}
+        sent = OPEN_ALERTS.read(connection, name)
+        now = problems(state, sent) | _standstill(connection, state)
+        new = [text for key, text in now.items() if key not in sent]
+        cleared = {key: f"cleared, {text}" for key, text in sent.items() if key not in now}
         # A webhook that hangs must not slow every tick.
-        if not (new or cleared) or state.now < scheduler_state.recall(connection, "", "webhook").get(
-            "not_before", 0
-        ):
+        if not (new or cleared) or state.now < WEBHOOK_PAUSE.read(connection).get("not_before", 0):
             return
         lines = [*new, *cleared.values()]
-        lines[_LINES:] = [f"and {len(lines) - _LINES} more"] * (len(lines) > _LINES)
+        if len(lines) > _LINES:
+            lines[_LINES:] = [f"and {len(lines) - _LINES} more"]
         text = html.escape("\n".join(f"{name}: {line}" for line in lines), quote=False)
         try:
             httpx.post(url, json={"text": text, "mrkdwn": False}, timeout=10).raise_for_status()
@@ -123,6 +121,6 @@ def send_alerts(connection: Connection, state: FeedState, warn: Callable[[str], 
             )
             warn(f"The webhook at {WEBHOOK_VARIABLE} did not take a message ({answer}).")
             if isinstance(error, httpx.TimeoutException):
-                scheduler_state.remember(connection, "", "webhook", {"not_before": state.now + 5 * MINUTE})
+                WEBHOOK_PAUSE.update(connection, {"not_before": state.now + 5 * MINUTE})
         else:
-            scheduler_state.remember(connection, name, "webhook", now, cleared)
+            OPEN_ALERTS.update(connection, now, name, remove=cleared)

@@ -26,6 +26,7 @@ def dagster_environment(settings: Settings) -> dict[str, str]:
     return {
         "DAGSTER_HOME": os.environ.get("DAGSTER_HOME") or str(_own_home(settings)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
+        "DAGSTER_EVENT_BATCH_SIZE": os.environ.get("DAGSTER_EVENT_BATCH_SIZE", "500"),
         "MARKETDATA_CONFIG": str(settings.file),
         "MARKETDATA_HOME": str(settings.home),
     }

@@ -6,15 +6,11 @@ from enum import StrEnum
 from itertools import pairwise
 from typing import TypeAlias
 
+import numpy as np
+
+from marketdata_assets.freshness.by_day import day_decisions, signature
 from marketdata_assets.freshness.feed_state import FeedState
-from resources.core.intervals import (
-    DayRanges,
-    Span,
-    Spans,
-    clip,
-    subtract,
-    union,
-)
+from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, intersect, subtract, union
 from resources.core.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, State, due_until, feed_span, wait_after
 from resources.coverage.state import Coverage
@@ -42,13 +38,12 @@ def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
     return {symbol: _joined(state, union(days)) for symbol, days in spans.items()}
 
 
-def updates(state: FeedState, retry_mode: RetryMode, *, watched: bool) -> Asks:
+def updates(state: FeedState, retry_mode: RetryMode) -> Asks:
     """A watched source is asked for the days that changed; any other from the end of its coverage."""
-    asks = {}
+    asks, wanted = {}, _changed if state.feed.watched else _refresh
     for symbol in state.symbols:
         covered = state.coverage.get(symbol, Coverage())
-        wanted = _changed(state, covered, retry_mode) if watched else _refresh(state, covered, retry_mode)
-        if spans := clip(union(wanted), feed_span(state.feed, state.calendar)):
+        if spans := clip(union(wanted(state, covered, retry_mode)), feed_span(state.feed, state.calendar)):
             asks[symbol] = spans
     return asks
 
@@ -58,12 +53,46 @@ def rest_after_changes(feed: Feed, changes: int) -> int:
     return min(5 * SECOND * 2 ** min(changes - 3, 20), _early(feed.refresh)) if changes > 3 else 0
 
 
-def combined(*asks: Mapping[str, Spans]) -> Asks:
+def due(state: FeedState, retry_mode: RetryMode) -> Asks:
+    return combined(repairs(state, retry_mode), updates(state, retry_mode))
+
+
+def outstanding(state: FeedState, asks: Asks, days: DayRange) -> Asks:
+    """What is left of a run's work when it starts. It also takes up files that changed while it waited."""
+    lacking = due(state, RetryMode.ALL)
+    left = {symbol: intersect(spans, asks.get(symbol, ())) for symbol, spans in lacking.items()}
+    changed = updates(state, RetryMode.DUE) if state.feed.watched else {}
+    return on_days(state, combined(left, changed), days)
+
+
+def combined(*asks: Asks) -> Asks:
     symbols = dict.fromkeys(symbol for ask in asks for symbol in ask)
     return {symbol: union(*(ask.get(symbol, ()) for ask in asks)) for symbol in symbols}
 
 
-def days_asked(state: FeedState, asks: Mapping[str, Spans]) -> DayRanges:
+def on_days(state: FeedState, asks: Asks, days: DayRange) -> Asks:
+    span = state.calendar.span_of(days.first, days.last)
+    clipped = {symbol: clip(spans, span) for symbol, spans in asks.items() if symbol != UNKNOWN_SYMBOL}
+    return {symbol: spans for symbol, spans in clipped.items() if spans}
+
+
+def refetched_days(state: FeedState, refetch: Span) -> DayRanges:
+    spans = [feed_span(state.feed, state.calendar).within(refetch).within(Span(-FOREVER, state.now))]
+    if refetch.start == -FOREVER:  # retention is undone only for days that were named
+        spans = subtract(spans, union(*(covered.pruned for covered in state.coverage.values())))
+    return union(state.calendar.day_range(span) for span in spans if not span.empty)
+
+
+def outdated_days(state: FeedState, recorded: Mapping[int, str], days: DayRange) -> DayRanges:
+    """Those whose `completeness` result no longer holds, as after `gaps accept`."""
+    now = {day: signature(decision) for day, (decision, _) in day_decisions(state, days).items()}
+    changed = [
+        day for day in sorted({*recorded, *now}) if recorded.get(day) != now.get(day) and day in range(*days)
+    ]
+    return union(map(state.calendar.day_range, state.calendar.day_spans(np.array(changed, np.int64))))
+
+
+def days_asked(state: FeedState, asks: Asks) -> DayRanges:
     return union(map(state.calendar.day_range, _joined(state, union(*asks.values()))))
 
 

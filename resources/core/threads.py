@@ -1,7 +1,8 @@
-"""Using a second core where one step releases the interpreter's lock, as Arrow and libpq do."""
+"""Using a second core where a step releases the interpreter's lock, and not waiting for a slow step."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Thread
 from typing import TypeVar
 
 A = TypeVar("A")
@@ -18,3 +19,17 @@ def overlapped(work: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
             yield from done
         if pending:
             yield pending.result()
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's thread, one that hangs here does not keep the process from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future

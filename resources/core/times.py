@@ -79,6 +79,12 @@ def parse_moment(text: str) -> date | int:
     return to_ns(moment if moment.tzinfo else moment.replace(tzinfo=UTC)) + extra
 
 
+def parse_time(text: str) -> int:
+    """As `parse_moment`, with a date standing for its midnight in UTC."""
+    moment = parse_moment(text)
+    return moment if isinstance(moment, int) else day_number(moment) * DAY
+
+
 @cache
 def parse_duration(text: str) -> int:
     """`90s`, `15m`, `1h30m`, `2d`, `1w` or `1y`."""

@@ -1,8 +1,9 @@
-"""Metadata and a check result for each day of a range run, and other uses of private or preview Dagster APIs.
+"""Every use of a private or preview API of Dagster: a result for each day of a run, and pooled storage.
 
-This module and `storage` hold all of them. tests/test_dagster_internals.py says when an upgrade breaks one.
+tests/test_dagster_internals.py says when an upgrade breaks one.
 """
 
+import time
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,17 +11,28 @@ from datetime import datetime
 from typing import Any
 
 import dagster as dg
-import sqlalchemy
+import psycopg2
+from alembic.util import CommandError
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
 from dagster._core.execution.retries import RetryMode
+from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
+from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage, PostgresScheduleStorage
+from sqlalchemy import Select, create_engine, func, select, union
+
+from resources.postgres.database import Database
+from resources.postgres.locks import Connection
+from resources.project.settings_file import home_of, settings_file
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 ONE_PARTITION, PRIORITY = "dagster/partition", "dagster/priority"
 NO_CONSOLE_LOG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+NO_RETRIES = RetryMode.DISABLED
+SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
+_EVENTS, _RESULTS = SqlEventLogStorageTable.c, AssetCheckExecutionsTable.c
 
 
 @contextmanager
@@ -29,13 +41,6 @@ def accepting_previews() -> Iterator[None]:
         warnings.simplefilter("ignore", dg.PreviewWarning)
         warnings.simplefilter("ignore", dg.BetaWarning)
         yield
-
-
-def daily_check(
-    name: str, asset: dg.AssetKey, days: dg.PartitionsDefinition, description: str
-) -> dg.AssetCheckSpec:
-    with accepting_previews():
-        return dg.AssetCheckSpec(name, asset=asset, partitions_def=days, description=description)
 
 
 def describe_days(
@@ -84,6 +89,14 @@ def evaluation(
     )
 
 
+def latest_result(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Mapping[str, dg.MetadataValue]:
+    """Its metadata. The public call would give a result that a run only plans."""
+    records: Any = instance.event_log_storage.get_asset_check_execution_history(
+        check, limit=1, status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
+    )
+    return records[0].evaluation.metadata if records else {}
+
+
 def execute_request(
     definitions: dg.Definitions, request: dg.RunRequest, instance: dg.DagsterInstance
 ) -> dg.ExecuteInProcessResult:
@@ -103,58 +116,110 @@ def execute_request(
         )
 
 
-def without_retries() -> RetryMode:
-    return RetryMode.DISABLED
-
-
 def latest_result_runs(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey]) -> set[str]:
     """The runs that hold the latest materialization or check result of some day of these assets."""
-    events, results = SqlEventLogStorageTable.c, AssetCheckExecutionsTable.c
     keys = [key.to_string() for key in assets]
     materialized = (
-        sqlalchemy.select(sqlalchemy.func.max(events.id))
-        .where(events.asset_key.in_(keys), events.dagster_event_type == "ASSET_MATERIALIZATION")
-        .group_by(events.asset_key, events.partition)
+        select(func.max(_EVENTS.id))
+        .where(_EVENTS.asset_key.in_(keys), _EVENTS.dagster_event_type == "ASSET_MATERIALIZATION")
+        .group_by(_EVENTS.asset_key, _EVENTS.partition)
     )
-    checked = (
-        sqlalchemy.select(sqlalchemy.func.max(results.id))
-        .where(results.asset_key.in_(keys), results.execution_status != "PLANNED")
-        .group_by(results.asset_key, results.check_name, results.partition)
-    )
-    runs = sqlalchemy.union(
-        sqlalchemy.select(events.run_id).where(events.id.in_(materialized)),
-        sqlalchemy.select(results.run_id).where(results.id.in_(checked)),
+    runs = union(
+        select(_EVENTS.run_id).where(_EVENTS.id.in_(materialized)),
+        select(_RESULTS.run_id).where(_RESULTS.id.in_(_latest_results(keys))),
     )
     storage: Any = instance.event_log_storage
     with storage.index_connection() as connection:
         return set(connection.execute(runs).scalars())
 
 
-def forget_run(instance: dg.DagsterInstance, run_id: str) -> None:
-    """With its check results, which Dagster leaves behind."""
-    storage: Any = instance.event_log_storage
-    results, run = AssetCheckExecutionsTable.c, instance.get_run_by_id(run_id)
-    checks = (run and run.asset_check_selection) or ()
-    keys = [
-        key.to_string() for key in [*((run and run.asset_selection) or ()), *(c.asset_key for c in checks)]
-    ]
-    with storage.index_connection() as connection:
-        connection.execute(
-            AssetCheckExecutionsTable.delete().where(results.asset_key.in_(keys), results.run_id == run_id)
-        )
-    instance.delete_run(run_id)
+def _latest_results(keys: list[str]) -> Select[Any]:
+    return (
+        select(func.max(_RESULTS.id))
+        .where(_RESULTS.asset_key.in_(keys), _RESULTS.execution_status != "PLANNED")
+        .group_by(_RESULTS.asset_key, _RESULTS.check_name, _RESULTS.partition)
+    )
 
 
-def forget_runless_results(
-    instance: dg.DagsterInstance, assets: Collection[dg.AssetKey], before: datetime
+def delete_check_results(
+    instance: dg.DagsterInstance, assets: Collection[dg.AssetKey], runs: Collection[str], before: datetime
 ) -> None:
-    """The check results that sensors recorded with no run, but for each check's latest."""
+    """Those of these runs, and old ones with no run. `delete_run` leaves them, and no API removes them."""
+    keys = [key.to_string() for key in assets]
+    runless = (_RESULTS.run_id == "") & (_RESULTS.evaluation_event_timestamp < before.replace(tzinfo=None))
+    old = _RESULTS.asset_key.in_(keys) & _RESULTS.id.not_in(_latest_results(keys))
+    events = select(_RESULTS.evaluation_event_storage_id).where(old, runless)
     storage: Any = instance.event_log_storage
-    results, events = AssetCheckExecutionsTable.c, SqlEventLogStorageTable.c
-    ours = results.asset_key.in_([key.to_string() for key in assets]), results.run_id == ""
-    latest = sqlalchemy.select(sqlalchemy.func.max(results.id)).where(*ours).group_by(results.asset_key)
-    old = *ours, results.evaluation_event_timestamp < before.replace(tzinfo=None), results.id.not_in(latest)
     with storage.index_connection() as connection:
-        stored_as = sqlalchemy.select(results.evaluation_event_storage_id).where(*old)
-        connection.execute(SqlEventLogStorageTable.delete().where(events.id.in_(stored_as)))
-        connection.execute(AssetCheckExecutionsTable.delete().where(*old))
+        connection.execute(SqlEventLogStorageTable.delete().where(_EVENTS.id.in_(events)))
+        connection.execute(AssetCheckExecutionsTable.delete().where(old, runless | _RESULTS.run_id.in_(runs)))
+
+
+class _InOurDatabase:
+    """dagster-postgres with pooled connections to the product's database, whose URL is in no file."""
+
+    @classmethod
+    def config_type(cls) -> Any:
+        return {}
+
+    @classmethod
+    def from_config_value(cls: Any, inst_data: Any, config_value: Any) -> Any:
+        database = Database.at(home_of(settings_file()))
+
+        def connect() -> Any:
+            connection = psycopg2.connect(database.url(), client_encoding="UTF8")
+            with connection, connection.cursor() as cursor:
+                # Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
+                cursor.execute(
+                    f"SET search_path = {SCHEMA}; SET synchronous_commit = off; SET timezone = 'UTC'"
+                )
+            return connection
+
+        storage = cls(postgres_url=_DRIVER, should_autocreate_tables=False, inst_data=inst_data)
+        pool = {"pool_size": 1, "max_overflow": -1, "pool_pre_ping": True}
+        storage._engine = create_engine(_DRIVER, creator=connect, isolation_level="AUTOCOMMIT", **pool)
+        with database.connect() as connection:
+            _migrate(storage, connection)
+        return storage
+
+    def optimize_for_webserver(self, *_: Any, **__: Any) -> None:
+        """It pools already."""
+
+    def dispose(self: Any) -> None:
+        super().dispose()  # pyright: ignore[reportAttributeAccessIssue]
+        self._engine.dispose()
+
+
+class RunStorage(_InOurDatabase, PostgresRunStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
+    pass
+
+
+class ScheduleStorage(_InOurDatabase, PostgresScheduleStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
+    pass
+
+
+class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
+    def migrate(self) -> None:
+        self.reindex_events()
+
+    def optimize(self) -> None:
+        self.reindex_assets()
+
+
+def _migrate(storage: Any, connection: Connection) -> None:
+    """Make its tables, or bring them up to this Dagster's schema. A later Dagster's are left as they are."""
+    # Polled: some migrations build an index concurrently, and would wait for ever for a query that waits.
+    while connection.execute("SELECT pg_try_advisory_lock(hashtext(%s))", [SCHEMA]).fetchone() != (True,):
+        time.sleep(0.05)
+    stored, head = storage.alembic_version()
+    if stored not in (None, head):
+        try:
+            storage.upgrade()
+        except CommandError:  # it does not know that revision
+            return
+    mark = f"{SCHEMA}.made_{type(storage).__name__.lower()}_{head}"  # so that one cut short is done again
+    if connection.execute("SELECT to_regclass(%s)", [mark]).fetchone() == (None,):
+        storage._init_db()
+        storage.migrate()
+        storage.optimize()
+        connection.execute(f"CREATE TABLE {mark} ()".encode())

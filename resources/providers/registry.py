@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from resources.core.errors import suggestion
 from resources.core.home import scratch_folder
 from resources.core.intervals import Span
-from resources.providers.base import Answer, Provider, ProviderContext, WatchedProvider
+from resources.providers.base import Answer, Provider, ProviderContext
 from resources.settings.model import Feed, Settings
 
 if TYPE_CHECKING:
@@ -69,7 +69,3 @@ class _Unusable(Provider):
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
         raise self._error
-
-
-def is_watched(settings: Settings, feed: Feed) -> bool:
-    return issubclass(provider_class(feed.provider, settings.folder), WatchedProvider)

@@ -62,16 +62,24 @@ def meaning_problem(connection: Connection, feed: Feed) -> str | None:
     )
 
 
+def _keys_and_settings(feed: Feed) -> tuple[list[str], Jsonb]:
+    settings = feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
+    return list(type(feed).model_fields), Jsonb(settings)
+
+
+def is_registered(connection: Connection, feed: Feed) -> bool:
+    same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = (settings - %s::text[]) || %s"
+    return connection.execute(same, [feed.name, *_keys_and_settings(feed)]).fetchone() is not None
+
+
 def register_feed(connection: Connection, feed: Feed) -> None:
     """Record the settings that `feed` is about to be loaded under.
 
     An earlier provider's keys stay, since they say what its rows mean should the feed return to it.
     """
-    settings = Jsonb(feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True))
-    keys = list(type(feed).model_fields)
-    same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = (settings - %s::text[]) || %s"
-    if connection.execute(same, [feed.name, keys, settings]).fetchone() is not None:
+    if is_registered(connection, feed):
         return
+    keys, settings = _keys_and_settings(feed)
     with connection.transaction():
         lock(connection, "register", feed.name)
         stored = _as_stored(connection, feed)

@@ -1,48 +1,53 @@
-"""A small memory for each feed: what was last said about it, and which runs were asked for in vain."""
+"""What runs, checks and alerts leave for the scheduler: a JSON object for each feed and topic."""
 
+import uuid
 from collections.abc import Collection, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from psycopg.types.json import Jsonb
 
-from resources.core.times import HOUR
-from resources.coverage.gaps import wait_after
 from resources.postgres.locks import Connection
-from resources.settings.model import BackfillSettings
 
-LAUNCHES = "launches"
-
-
-def recall(connection: Connection, feed: str, audience: str) -> dict[str, Any]:
-    query = "SELECT said FROM marketdata.reports WHERE feed = %s AND audience = %s"
-    row = connection.execute(query, [feed, audience]).fetchone()
-    return row[0] if row else {}
+V = TypeVar("V")
 
 
-def remember(
-    connection: Connection, feed: str, audience: str, said: Mapping[str, Any], forget: Collection[str] = ()
-) -> None:
-    """Other keys stay as they are."""
-    connection.execute(
-        """INSERT INTO marketdata.reports AS reports VALUES (%s, %s, %s)
-        ON CONFLICT (feed, audience) DO UPDATE SET said = (reports.said - %s::text[]) || excluded.said""",
-        [feed, audience, Jsonb(said), list(forget)],
-    )
+@dataclass(frozen=True)
+class Topic(Generic[V]):
+    """Text keys with values of one type. What concerns the whole project is kept under no feed."""
+
+    name: str
+
+    def read(self, connection: Connection, feed: str = "") -> dict[str, V]:
+        query = "SELECT said FROM marketdata.reports WHERE feed = %s AND audience = %s"
+        row = connection.execute(query, [feed, self.name]).fetchone()
+        return row[0] if row else {}
+
+    def update(
+        self, connection: Connection, values: Mapping[str, V], feed: str = "", remove: Collection[str] = ()
+    ) -> None:
+        """Other keys stay as they are."""
+        connection.execute(
+            """INSERT INTO marketdata.reports AS reports VALUES (%s, %s, %s)
+            ON CONFLICT (feed, audience) DO UPDATE SET said = (reports.said - %s::text[]) || excluded.said""",
+            [feed, self.name, Jsonb(values), list(remove)],
+        )
 
 
-def may_launch(connection: Connection, subject: str, now: int, policy: BackfillSettings) -> bool:
-    """A run that dies records nothing, so the waits between such runs are kept here."""
-    launches = recall(connection, subject, LAUNCHES)
-    return not launches or now >= launches["at"] + min(wait_after(launches["count"], policy), HOUR)
+FAILING_DAYS = Topic[str]("completeness")  # by day number: the verdict that the check last recorded
+LAST_RUNS = Topic[str]("runs")  # by asset: the last run that got far enough to record how it went
+OPEN_ALERTS = Topic[str]("webhook")  # by problem: the text that was sent
+WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project
+OVERDUE = Topic[int | None]("waiting")  # `since` when a repair has been due
+_PROJECT = Topic[str]("project")
 
 
-def note_launch(connection: Connection, subject: str, now: int) -> None:
-    count = recall(connection, subject, LAUNCHES).get("count", 0)
-    remember(connection, subject, LAUNCHES, {"count": count + 1, "at": now})
+def read_project_id(connection: Connection) -> str | None:
+    """It tells this project's runs from another's in a Dagster instance that both use."""
+    return _PROJECT.read(connection).get("id")
 
 
-def note_landing(connection: Connection, subject: str) -> None:
-    """A run got far enough to record how it went."""
-    connection.execute(
-        "DELETE FROM marketdata.reports WHERE feed = %s AND audience = %s", [subject, LAUNCHES]
-    )
+def ensure_project_id(connection: Connection) -> str:
+    insert = "INSERT INTO marketdata.reports VALUES ('', %s, %s) ON CONFLICT DO NOTHING"
+    connection.execute(insert, [_PROJECT.name, Jsonb({"id": uuid.uuid4().hex})])
+    return _PROJECT.read(connection)["id"]

@@ -73,7 +73,11 @@ def test_a_correction_from_years_ago_is_exactly_one_update_by_the_sensors_alone(
     with pipeline(project) as dagster:
         dagster.settle()
         project.write("data/a.csv", candles_csv(days).replace("03,100,100,100,100", "03,100,101,100,101"))
-        assert [days_of(request) for request in dagster.settle()] == [("2019-01-03", "2019-01-03")] * 2
+        assert [(request.tags["marketdata/work"], *days_of(request)) for request in dagster.settle()] == [
+            ("survey", None, None),
+            ("refresh", "2019-01-03", "2019-01-03"),
+            ("merge", "2019-01-03", "2019-01-03"),
+        ]
         shown = dagster.materialized("dwd/fact_candle")["2019-01-03"]
         assert (shown["inserted"], shown["updated"]) == (0, 1)
         assert moment(shown["window_end"][:-1]) - moment(shown["window_start"][:-1]) == timedelta(

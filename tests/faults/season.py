@@ -235,7 +235,8 @@ class Season:
         found = []
         for process in family(self.up)[1:]:
             with suppress(psutil.Error):
-                found += [process] * (text in " ".join(process.cmdline()))
+                if text in " ".join(process.cmdline()):
+                    found.append(process)
         return found
 
     def _postmaster(self):

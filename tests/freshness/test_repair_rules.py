@@ -5,7 +5,7 @@ import random
 import pytest
 
 from marketdata_assets.ingest.loader import open_loader
-from marketdata_assets.scheduling.work import RetryMode, combined, repairs, updates
+from marketdata_assets.scheduling.work import RetryMode, due, repairs
 from resources.core.intervals import Span, subtract, union
 from resources.core.times import DAY, HOUR, MINUTE, SECOND, format_time
 from resources.store import ledger
@@ -18,7 +18,7 @@ from tests.project import ns
 def ask_what_is_due(project, now):
     """One sensor's turn. Gives what it asked for."""
     seen = feed_state(project, now=now)
-    asks = combined(repairs(seen, RetryMode.DUE), updates(seen, RetryMode.DUE, watched=False))
+    asks = due(seen, RetryMode.DUE)
     with open_loader(project.settings, project.database, seen.feed, now=lambda: now) as loader:
         for symbol, spans in asks.items():
             for span in spans:

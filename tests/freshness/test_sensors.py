@@ -1,16 +1,19 @@
 """Checks and sensors on a real Dagster instance."""
 
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
+import pytest
 
+from marketdata_assets.defs import sensors
 from resources.core.times import MINUTE
-from resources.dagster import runs
 from resources.store.ledger import now_ns
 from tests import scripted
 from tests.builders import candles_csv, feed, times
 from tests.pipeline import days_of, pipeline, synced, values, verdict
+from tests.running import eventually
 
 HOURLY = {"provider": scripted.NAME, "timeframe": "1h", "start": "2024-01-01", "end": "2024-01-05", "dwd": []}
 ODS = ("keep_up_to_date", "repair_gaps")
@@ -171,7 +174,8 @@ def test_a_file_that_gains_one_row_reports_one_day_and_an_idle_pipeline_starts_n
         assert loads(dagster.settle()) == [("2024-01-20", "2024-01-20")] * 2  # ODS, then DWD
 
 
-def test_a_large_change_of_files_is_read_by_a_run_and_not_by_the_tick(project):
+@pytest.mark.parametrize("files", [1, 25])
+def test_changed_files_are_read_by_a_run_and_not_by_the_tick(project, files):
     project.configure(
         feed(
             symbols=None,
@@ -182,32 +186,14 @@ def test_a_large_change_of_files_is_read_by_a_run_and_not_by_the_tick(project):
             dwd=[],
         )
     )
-    for number in range(25):
+    for number in range(files):
         project.write(f"data/S{number}.csv", candles_csv(["2024-01-01"]))
     with pipeline(project) as dagster:
         assert [request.tags["marketdata/work"] for request in dagster.settle("keep_up_to_date")] == [
             "survey",
             "refresh",
         ]
-    assert project.value("SELECT count(*) FROM ods.candles") == 25
-
-
-def test_a_dead_run_is_failed_and_a_strangers_run_is_left_alone(project, monkeypatch):
-    project.configure(feed(**HOURLY) + '[backfill]\nfirst_wait = "1s"')
-    monkeypatch.setattr(runs, "_SILENT_IN_A_STEP", 0)
-    with pipeline(project) as dagster, project.database.connect() as connection:
-        [request] = dagster.tick("repair_gaps")
-        ours, theirs = (
-            dagster.enqueue(request),
-            dagster.instance.create_run_for_job(dg.GraphDefinition("theirs").to_job()),
-        )
-        with project.database.connect() as worker:
-            runs.mark_alive(worker, ours.run_id)
-            assert runs.fail_dead_runs(dagster.instance, connection, [], [], 0) == []
-        time.sleep(1)
-        assert runs.fail_dead_runs(dagster.instance, connection, [], [], 0) == [ours.run_id]
-        assert not dagster.instance.get_run_by_id(theirs.run_id).is_finished
-        assert loads(dagster.tick("repair_gaps")) == [("2024-01-01", "2024-01-05")]
+    assert project.value("SELECT count(*) FROM ods.candles") == files
 
 
 def test_sync_mends_what_it_can_and_asks_for_a_day_at_most_max_attempts_times(project):
@@ -272,9 +258,72 @@ def test_a_file_that_never_stops_growing_comes_to_be_loaded_once_a_refresh(proje
             with file.open("a") as recorder:
                 recorder.write(f"{began + timedelta(seconds=minute):%FT%TZ},1,1\n")
             clock[0] += MINUTE
-            dagster.tick("keep_up_to_date")
-            project.sql("DELETE FROM marketdata.reports WHERE audience = 'launches'")  # as a run would
+            dagster.settle("keep_up_to_date")
             surveyed.append(project.value("SELECT count(*) FROM marketdata.ledger WHERE event = 'change'"))
     minutes = [surveyed.index(count) for count in sorted(set(surveyed))]
     assert minutes[:4] == [0, 1, 2, 3]
     assert minutes[-1] - minutes[-2] == 13  # two minutes early, so that the feed stays green
+
+
+def test_a_run_is_given_its_symbols_and_times_in_its_config(project):
+    project.configure(feed(**HOURLY | {"symbols": ["A", "B", "C"]}) + '[backfill]\nfirst_wait = "1s"')
+    scripted.script(project, lacks=[[symbol, "2024-01-03T04:00Z", "2024-01-03T05:00Z", 1] for symbol in "AC"])
+    project.load("f")
+    before = len(scripted.asked(project))
+    with pipeline(project) as dagster:
+        time.sleep(1)
+        [request] = dagster.tick("repair_gaps")
+        [ask] = request.run_config["ops"]["ods__f"]["config"]["asks"]
+        assert ask == {"start": "2024-01-03T00:00:00Z", "end": "2024-01-04T00:00:00Z", "symbols": ["A", "C"]}
+        ask["symbols"] = ["C", "not in the feed"]
+        assert dagster.run(request).success
+    assert scripted.asked(project)[before:] == [("C", "2024-01-03")]
+
+
+def test_a_queued_run_skips_what_was_loaded_while_it_waited(project):
+    project.configure(feed(**HOURLY))
+    with pipeline(project) as dagster:
+        [request] = dagster.tick("repair_gaps")
+        project.load("f", "2024-01-02", "2024-01-05")
+        assert dagster.run(request).success
+    assert [day[-2:] for _, day in scripted.asked(project)] == ["02", "03", "04", "05", "01"]
+
+
+def test_a_load_takes_up_a_file_that_changed_while_it_waited(project):
+    project.configure(
+        feed(symbols=None, path="{symbol}.csv", timeframe="1d", start="2024-01-01", end="2024-01-01", dwd=[])
+    )
+    project.write("A.csv", candles_csv(["2024-01-01"]))
+    with pipeline(project) as dagster:
+        dagster.run(*dagster.tick("keep_up_to_date"))
+        [load] = dagster.tick("keep_up_to_date")
+        project.write("B.csv", candles_csv(["2024-01-01"]))
+        dagster.run(load)
+        assert dagster.settle(*ODS) == []
+    assert project.sql("SELECT symbol FROM ods.candles ORDER BY 1") == [("A",), ("B",)]
+
+
+def test_a_feed_whose_files_are_slow_to_list_holds_up_no_other_and_gets_its_turn(project, monkeypatch):
+    days = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-01"}
+    project.configure(feed("slow", **days) + feed("broken", **days) + feed("quick", **days))
+    project.write("data/a.csv", candles_csv(["2024-01-01"]))
+    mounted, listings, source_changed = threading.Event(), [], sensors.source_changed
+
+    def over_a_network(connection, settings, listed):
+        listings.append(listed.name)
+        if listed.name == "broken":
+            raise OSError("Stale file handle")
+        if listed.name == "slow":
+            mounted.wait(60)
+        return source_changed(connection, settings, listed)
+
+    monkeypatch.setattr(sensors, "source_changed", over_a_network)
+    monkeypatch.setattr(sensors, "_SECONDS_PER_FEED", 2)
+    with pipeline(project) as dagster:
+        assert [request.tags["marketdata/feed"] for request in dagster.settle("keep_up_to_date")] == [
+            "quick"
+        ] * 2
+        assert "slow is slow to read. broken: OSError: Stale file handle" in dagster.explanation
+        mounted.set()
+        [late] = eventually(lambda: dagster.tick("keep_up_to_date"))
+        assert (late.tags["marketdata/feed"], listings.count("slow")) == ("slow", 1)

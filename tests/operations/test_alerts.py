@@ -1,38 +1,14 @@
 """The webhook, against a server on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 
-from marketdata_assets.operations.alerts import WEBHOOK_VARIABLE, send_alerts
+from marketdata_assets.operations.alerts import send_alerts
 from resources.core.times import MINUTE
 from tests import scripted
 from tests.builders import candles_csv, feed
 from tests.operations.test_upkeep import HOURLY
 from tests.pipeline import feed_state
 from tests.project import ns
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"]
-            server.texts.extend([text] * (server.answer == 200))
-            self.send_response(server.answer)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.texts, server.answer = [], 200
-        monkeypatch.setenv(WEBHOOK_VARIABLE, f"http://127.0.0.1:{server.server_port}/secret-path")
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(project, webhook):
@@ -72,7 +48,7 @@ def test_the_webhook_tells_once_about_each_problem_and_once_when_it_clears(proje
     assert sorted(after()) == [f"f: cleared, {problem}" for problem in problems]
 
 
-def told_after_loading(project, webhook):
+def sent_after_loading(project, webhook):
     project.load("f")
     with project.database.connect() as connection:
         send_alerts(connection, feed_state(project), pytest.fail)
@@ -85,7 +61,7 @@ def test_an_outage_is_told_once_however_it_spreads_and_hides_no_other_error(proj
 
     def failing(causes):
         scripted.script(project, fails=[[s, "2024-01-02", "2024-01-04", None] for s in causes], causes=causes)
-        return told_after_loading(project, webhook)
+        return sent_after_loading(project, webhook)
 
     assert failing(
         {"A": "A: status 500", "B": "B: status 500", "C": "C is unknown", "D": "D: status 500"}
@@ -107,11 +83,11 @@ def test_an_outage_is_told_once_however_it_spreads_and_hides_no_other_error(proj
 def test_a_gap_that_is_partly_filled_has_not_cleared_and_is_not_new(project, webhook):
     project.configure(feed(**HOURLY) + "[backfill]\nmax_attempts = 1")
     scripted.script(project, lacks=[["A", "2024-01-02T04:00Z", "2024-01-02T06:00Z", None]])
-    [told] = told_after_loading(project, webhook)
+    [told] = sent_after_loading(project, webhook)
     scripted.script(project, lacks=[["A", "2024-01-02T05:00Z", "2024-01-02T06:00Z", None]])
-    assert told_after_loading(project, webhook) == []
+    assert sent_after_loading(project, webhook) == []
     scripted.script(project)
-    assert told_after_loading(project, webhook) == [told.replace("f: ", "f: cleared, ")]
+    assert sent_after_loading(project, webhook) == [told.replace("f: ", "f: cleared, ")]
 
 
 def test_a_feed_that_no_run_gets_to_is_told_after_an_hour(project, webhook):
@@ -120,7 +96,7 @@ def test_a_feed_that_no_run_gets_to_is_told_after_an_hour(project, webhook):
         with project.database.connect() as connection:
             send_alerts(connection, feed_state(project, now=ns("2024-02-01") + minutes * MINUTE), pytest.fail)
         assert len(webhook.texts) == messages
-    told, cleared = told_after_loading(project, webhook)
+    told, cleared = sent_after_loading(project, webhook)
     assert "no run has asked for it in an hour" in told
     assert cleared == told.replace("f: ", "f: cleared, ")
 
@@ -130,9 +106,9 @@ def test_each_bad_file_is_told_once(project, webhook):
     project.configure(feed(symbols=None, path="data/{symbol}.csv", **days))
     for symbol in ("AAPL", "MSFT"):
         project.write(f"data/{symbol}.csv", candles_csv(["2024-01-01"], close="oops"))
-        [line] = told_after_loading(project, webhook)
+        [line] = sent_after_loading(project, webhook)
         assert f"{symbol}.csv, line 2" in line
     project.write("data/AAPL.csv", candles_csv(["2024-01-01"]))
-    [line] = told_after_loading(project, webhook)
+    [line] = sent_after_loading(project, webhook)
     assert line.startswith("f: cleared, error:")
     assert "AAPL.csv" in line

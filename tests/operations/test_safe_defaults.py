@@ -67,6 +67,8 @@ def test_a_hostile_symbol_and_venue_stay_text_everywhere(project):
 
 def text_fields(field, path=""):
     kind = field.config_type
+    while kind.kind.name in ("ARRAY", "NONEABLE"):
+        kind = kind.inner_type
     assert "Source" not in kind.key, f"{path} could be read from the environment"
     if hasattr(kind, "fields"):
         assert kind.kind.name != "PERMISSIVE_SHAPE" or path in ("resources", "ops"), (

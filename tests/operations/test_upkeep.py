@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 import dagster as dg
 import pytest
 
-from marketdata_assets.defs.upkeep import forget_old_runs
+from marketdata_assets.defs.upkeep import delete_old_runs
 from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.operations import removal
 from marketdata_assets.operations.doctor import examine
@@ -256,13 +256,18 @@ def test_the_doctor_promises_no_merge_of_days_that_have_left_the_feeds_span(proj
     assert waiting() == []
 
 
+def tidy_up(dagster):
+    with dagster.project.database.connect() as connection:
+        return delete_old_runs(dagster.instance, connection, dagster.project.settings, most=100)
+
+
 def test_old_runs_go_but_each_day_keeps_its_latest_result(project):
     project.configure(feed(**HOURLY) + "[storage]\nkeep_runs = 0")
     with pipeline(project) as dagster:
         theirs = dg.GraphDefinition("theirs").to_job().execute_in_process(instance=dagster.instance).run_id
         ranges = [("2024-01-02", "2024-01-03"), *[("2024-01-03", "2024-01-03")] * 3]
         ours = [dagster.backfill("ods/f", *days).run_id for days in ranges]
-        assert forget_old_runs(dagster.instance, project.settings) == 2
+        assert tidy_up(dagster) == 2
         assert {run.run_id for run in dagster.instance.get_runs()} == {theirs, ours[0], ours[3]}
         assert [len(dagster.history("ods/f", "completeness", day)) for day in ranges[0]] == [1, 2]
         assert sorted(dagster.materialized("ods/f")) == list(ranges[0])
@@ -275,7 +280,7 @@ def test_old_results_with_no_run_go_but_for_the_latest(project):
             dagster.tick("repair_gaps")
     with pipeline(project) as dagster:
         assert len(dagster.history("ods/f", "freshness")) == 3
-        forget_old_runs(dagster.instance, project.settings)
+        tidy_up(dagster)
         assert ["backfill_to=20240105" in r.description for r in dagster.history("ods/f", "freshness")] == [
             True
         ]

@@ -18,7 +18,8 @@ from typer.testing import CliRunner
 
 from marketdata_assets import api
 from marketdata_assets.cli import app
-from replay.defs import build_replay_definitions
+from replay.defs import plan_graph
+from resources.dagster.resource import MarketdataResource, in_process_job
 from tests.project import Project
 from tests.replay.market import DAY, trade
 
@@ -27,7 +28,7 @@ RANGE = ("--from", DAY["start"], "--to", DAY["end"])
 
 
 def launch(project, instance, **config):
-    job = build_replay_definitions(project.settings, project.database).resolve_job_def("replay_plan")
+    job = in_process_job(plan_graph, MarketdataResource(settings=project.settings, database=project.database))
     run_config = {"ops": {"build_replay_plan": {"config": config}}}
     return job.execute_in_process(run_config, instance, raise_on_error=False)
 

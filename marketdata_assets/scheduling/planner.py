@@ -1,0 +1,297 @@
+"""From state and time to the runs that should start, and a sentence that explains them.
+
+Pure: `snapshots` reads the state, `work` says what each symbol lacks, and the sensors and `sync` carry a
+plan out.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import chain, zip_longest
+
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.scheduling import work
+from marketdata_assets.scheduling.work import Asks, RetryMode
+from resources.core.intervals import DayRange, DayRanges, Span, batched, clip, subtract, union
+from resources.core.times import HOUR, SECOND, format_time
+from resources.core.wording import listing
+from resources.coverage.gaps import wait_after
+from resources.settings.model import BackfillSettings, Settings
+
+_MOST_LOAD_RANGES, _MOST_MERGES = 12, 8
+_RECENT_DAYS = 7  # a longer run is history, which must not crowd out the present
+
+
+class Purpose(StrEnum):
+    REFRESH = "refresh"
+    REPAIR = "repair"
+    SYNC = "sync"
+    SURVEY = "survey"  # records what changed in a feed's files or settings
+    CHECK = "check"
+    MERGE = "merge"
+    MANUAL = "manual"  # a person started it
+
+
+@dataclass(frozen=True)
+class Run:
+    """One to request, or one in flight."""
+
+    purpose: Purpose
+    assets: tuple[str, ...]  # such as ods/btc_1m
+    days: DayRange | None = None
+    asks: Asks | None = None  # a load with none asks for every symbol on all its days
+    windows: Mapping[str, Span] = field(default_factory=dict)  # of fetched_at, for each asset of a merge
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_history(self) -> bool:
+        return self.days is not None and self.days.end - self.days.start > _RECENT_DAYS
+
+    def __str__(self) -> str:
+        ends = dict.fromkeys([f"{self.days.first}", f"{self.days.last}"] if self.days else [])
+        return f"{', '.join(self.assets)} {' to '.join(ends)}".strip()
+
+
+@dataclass(frozen=True)
+class Launches:
+    """What a sensor keeps about one asset from tick to tick."""
+
+    at: int = 0  # when it last requested a run
+    unfinished: int = 0  # how often it has done so since `last_run`
+    last_run: str | None = None  # the last that recorded how it went
+    surveyed_at: int = 0
+    surveys: int = 0  # since the source was last at rest
+
+    def after(self, last_run: str | None) -> "Launches":
+        return self if last_run == self.last_run else replace(self, unfinished=0, last_run=last_run)
+
+    def backoff(self, asset: str, policy: BackfillSettings, now: int) -> str | None:
+        """A run that dies leaves no attempt in the ledger, so the waits between such runs are kept here."""
+        until = self.at + min(wait_after(self.unfinished, policy), HOUR)
+        if self.unfinished and now < until:
+            return (
+                f"{asset} waits until {format_time(until - until % SECOND)}, as its last run did not finish."
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class FeedSnapshot:
+    state: FeedState
+    partitions: DayRange
+    days_per_run: int
+    failing_days: Mapping[int, str] = field(default_factory=dict)  # as `completeness` last recorded them
+    source_changed: bool = False
+    settings_changed: bool = False
+    settings_refused: bool = False
+    in_flight: Sequence[Run] = ()
+    launches: Launches = field(default_factory=Launches)
+
+    @property
+    def asset(self) -> str:
+        return f"ods/{self.state.feed.name}"
+
+
+@dataclass(frozen=True)
+class TableSnapshot:
+    """A DWD table that is behind. The instruments' has no days."""
+
+    asset: str
+    backlog: Mapping[str, tuple[DayRanges, Span]] = field(default_factory=dict)  # by the feed's asset
+    days_per_run: int = 1
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    runs: Sequence[Run] = ()
+    held_back: Sequence[str] = ()
+    launches: Mapping[str, Launches] = field(default_factory=dict)  # by asset, to keep for the next tick
+
+    @property
+    def explanation(self) -> str:
+        started = "; ".join(f"{run.purpose} {run}" for run in self.runs)
+        if not (started or self.held_back):
+            return "No new run is due."
+        return " ".join([f"Requested: {started}." if started else "No run is requested.", *self.held_back])
+
+
+def plan_updates(feed: FeedSnapshot) -> RunPlan:
+    """Keeping up with the present, and with files that change."""
+    if obstacle := _obstacle(feed):
+        return RunPlan(held_back=[obstacle])
+    state, launches = feed.state, feed.launches
+    due = work.days_asked(state, work.updates(state, RetryMode.DUE))
+    loads = [
+        replace(run, purpose=Purpose.REPAIR) if run.is_history else run
+        for run in _loads(feed, Purpose.REFRESH, _next_ranges(feed, due), RetryMode.DUE, "update")
+    ]
+    if loads or feed.in_flight:  # a load surveys too
+        return RunPlan(loads)
+    rested = state.now - launches.surveyed_at
+    if rested < work.rest_after_changes(state.feed, launches.surveys):
+        return RunPlan(held_back=[f"{feed.asset} keeps changing, so it is read less often."])
+    if feed.source_changed:
+        return RunPlan([Run(Purpose.SURVEY, (feed.asset,))])
+    if launches.surveys and (state.feed.end or rested > state.feed.refresh):
+        return RunPlan(launches={feed.asset: replace(launches, surveys=0)})
+    return RunPlan()
+
+
+def plan_repairs(feed: FeedSnapshot) -> RunPlan:
+    """Asking again for the gaps whose wait is over. With none, bringing the checks up to date."""
+    if obstacle := _obstacle(feed):
+        return RunPlan(held_back=[obstacle])
+    if due := work.days_asked(feed.state, work.repairs(feed.state, RetryMode.DUE)):
+        loads = _loads(feed, Purpose.REPAIR, _next_ranges(feed, due), RetryMode.DUE)
+        return RunPlan([replace(run, labels=_cause(feed, run)) for run in loads])
+    if feed.in_flight:
+        return RunPlan()
+    if feed.settings_changed:  # another provider may have what the last one lacked
+        return RunPlan([Run(Purpose.SURVEY, (feed.asset,))])
+    return RunPlan(plan_checks(feed)[::-1])
+
+
+def plan_checks(feed: FeedSnapshot) -> list[Run]:
+    outdated = work.outdated_days(feed.state, feed.failing_days, feed.partitions)
+    return [Run(Purpose.CHECK, (feed.asset,), days) for days in _ranges(feed, outdated)]
+
+
+def plan_refetch(feed: FeedSnapshot, span: Span) -> list[Run]:
+    ranges = _ranges(feed, work.refetched_days(feed.state, span))
+    return [Run(Purpose.SYNC, (feed.asset,), days) for days in ranges]
+
+
+def plan_sync(feed: FeedSnapshot, retry_mode: RetryMode, done: Sequence[Run] = ()) -> list[Run]:
+    """One round of `sync`, oldest first, without the days of the runs that were just `done`."""
+    due = work.days_asked(feed.state, work.due(feed.state, retry_mode))
+    return _loads(feed, Purpose.SYNC, _ranges(feed, due, done), retry_mode, feed.state.decision.reason)
+
+
+def plan_merges(
+    tables: Iterable[TableSnapshot],
+    in_flight: Sequence[Run],
+    launches: Mapping[str, Launches],
+    policy: BackfillSettings,
+    now: int,
+) -> RunPlan:
+    """Newest first, and tables that lack the same days share a run. Days that are still loading wait."""
+    runs, held_back, windows = [], [], defaultdict[DayRange, dict[str, Span]](dict)
+    for table in tables:
+        if runs_of(table.asset, in_flight):
+            continue
+        if obstacle := launches.get(table.asset, Launches()).backoff(table.asset, policy, now):
+            held_back.append(obstacle)
+            continue
+        if not table.backlog:
+            runs.append(Run(Purpose.MERGE, (table.asset,)))
+        ready = [
+            (free, window)
+            for asset, (days, window) in table.backlog.items()
+            if (free := subtract(days, _days_of(runs_of(asset, in_flight))))
+        ]
+        fetched = union(window for _, window in ready)
+        for days in batched(union(*(free for free, _ in ready)), table.days_per_run, _MOST_MERGES):
+            windows[days][table.asset] = Span(fetched[0].start, fetched[-1].end)
+    for days, by_table in sorted(windows.items(), reverse=True):
+        runs.append(Run(Purpose.MERGE, tuple(by_table), days, windows=by_table))
+    return RunPlan(runs, held_back)
+
+
+def allocate(
+    plans: Iterable[RunPlan],
+    in_flight: Sequence[Run],
+    launches: Mapping[str, Launches],
+    settings: Settings,
+    now: int,
+) -> RunPlan:
+    """One tick's plan from those of its feeds. They take turns at the free runs, the least served first."""
+
+    def served(runs: Sequence[Run]) -> tuple[int, int]:
+        return len(runs_of(runs[0].assets[0], in_flight)), launches[runs[0].assets[0]].at
+
+    queues, held_back, kept = [], [], dict(launches)
+    for plan in plans:
+        queues.append(plan.runs)
+        held_back.extend(plan.held_back)
+        kept.update(plan.launches)
+    turns = filter(None, chain(*zip_longest(*sorted(filter(None, queues), key=served))))
+    chosen: list[Run] = []
+    waiting = set()
+    for run in sorted(turns, key=lambda run: not _keeps_up(run)):
+        if _has_room(run, [*in_flight, *chosen], settings):
+            chosen.append(run)
+        else:
+            waiting.update(run.assets)
+    if waiting:
+        held_back.append(f"Waiting for a free run: {listing(sorted(waiting))}.")
+    for asset, purpose in {asset: run.purpose for run in chosen for asset in run.assets}.items():
+        kept[asset] = replace(kept[asset], at=now, unfinished=kept[asset].unfinished + 1)
+        if purpose is Purpose.SURVEY:
+            kept[asset] = replace(kept[asset], surveyed_at=now, surveys=kept[asset].surveys + 1)
+    # Dagster stores the cursor with every tick, so an idle asset leaves nothing in it.
+    needed = {name: each for name, each in kept.items() if each.unfinished or each.surveys or name in waiting}
+    return RunPlan(chosen, held_back, needed)
+
+
+def runs_of(asset: str, runs: Iterable[Run]) -> list[Run]:
+    return [run for run in runs if asset in run.assets]
+
+
+def _keeps_up(run: Run) -> bool:
+    return run.purpose in (Purpose.REFRESH, Purpose.SURVEY)
+
+
+def _has_room(run: Run, others: Sequence[Run], settings: Settings) -> bool:
+    """Up to `max_runs` loads. History leaves one of them free for keeping up with the present."""
+    limit = settings.backfill.max_runs
+    if run.purpose is Purpose.MERGE:
+        return sum(other.purpose is Purpose.MERGE for other in others) < _MOST_MERGES
+    if _keeps_up(run):
+        return sum(map(_keeps_up, others)) < limit
+    loads = [other for other in others if any(asset.startswith("ods/") for asset in other.assets)]
+    live = any(feed.end is None for feed in settings.feeds.values())
+    for_history = max(limit - 1, 1) if live else limit
+    return len(loads) < limit and (not run.is_history or sum(r.is_history for r in loads) < for_history)
+
+
+def _obstacle(feed: FeedSnapshot) -> str | None:
+    if feed.settings_refused:
+        return f"{feed.asset} waits, as a change to its settings was refused."
+    if any(run.purpose is Purpose.SURVEY for run in feed.in_flight):
+        return f"{feed.asset} waits for its survey."
+    return None if feed.in_flight else feed.launches.backoff(feed.asset, feed.state.policy, feed.state.now)
+
+
+def _days_of(runs: Iterable[Run]) -> DayRanges:
+    return union(run.days for run in runs if run.days)
+
+
+def _ranges(feed: FeedSnapshot, wanted: DayRanges, others: Sequence[Run] = ()) -> list[DayRange]:
+    """Of a size for one run, oldest first, without the days that other runs cover."""
+    taken = _days_of(others)
+    joined = batched(clip(subtract(wanted, taken), feed.partitions), feed.days_per_run, _MOST_LOAD_RANGES)
+    return [days for days in subtract(joined, taken) if clip(wanted, days)]
+
+
+def _next_ranges(feed: FeedSnapshot, wanted: DayRanges) -> list[DayRange]:
+    """Newest first. Listing the symbols' work takes time, so ranges past a tick's reach are left out."""
+    return _ranges(feed, wanted, feed.in_flight)[::-1][: feed.state.policy.max_runs + _MOST_LOAD_RANGES]
+
+
+def _loads(
+    feed: FeedSnapshot, purpose: Purpose, ranges: Sequence[DayRange], retry_mode: RetryMode, reason: str = ""
+) -> list[Run]:
+    """Each takes all that is due on its days, whatever it was started for."""
+    state = feed.state
+    due = work.due(state, retry_mode) if ranges else {}
+    return [
+        Run(purpose, (feed.asset,), days, work.on_days(state, due, days), labels={"reason": reason})
+        for days in ranges
+    ]
+
+
+def _cause(feed: FeedSnapshot, run: Run) -> dict[str, str]:
+    if run.days and (verdict := feed.failing_days.get(run.days.start)):
+        return {"check": "completeness", "reason": verdict.split()[1]}
+    return {"check": "freshness", "reason": feed.state.decision.reason}

@@ -1,0 +1,148 @@
+"""Carrying out the planner's runs without the daemon: load, check, repair and merge, in this process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import dagster as dg
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from marketdata_assets.definitions import build_definitions
+from marketdata_assets.defs.checks import changed_freshness
+from marketdata_assets.defs.requests import run_request
+from marketdata_assets.defs.upkeep import delete_old_runs
+from marketdata_assets.ingest.loader import open_loader
+from marketdata_assets.onboarding.sizing import size_warning
+from marketdata_assets.operations.alerts import send_alerts
+from marketdata_assets.operations.instance import open_instance
+from marketdata_assets.scheduling import planner, snapshots
+from marketdata_assets.scheduling.planner import Run
+from marketdata_assets.scheduling.work import RetryMode
+from resources.core.errors import MarketdataError
+from resources.core.intervals import Span
+from resources.core.redaction import redacted
+from resources.dagster.internals import execute_request
+from resources.dagster.runs import fail_dead_runs
+from resources.postgres.database import Database
+from resources.postgres.locks import Connection
+from resources.settings.model import Feed, Settings
+from resources.store.feeds import register_feed
+from resources.store.ledger import now_ns
+from resources.store.scheduler_state import LAST_RUNS, ensure_project_id
+
+_INTERRUPTS = (dg.DagsterExecutionInterruptedError.__name__, KeyboardInterrupt.__name__)
+
+
+def sync(
+    settings: Settings, database: Database, feeds: Sequence[Feed], refetch: Mapping[str, Span]
+) -> list[str]:
+    """Until nothing more can be done now, asking again for the days of `refetch`, by feed.
+
+    Gives the failures that no feed's status will show.
+    """
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    bars = Progress(
+        TextColumn("{task.description}", markup=False),
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    with open_instance(settings, database) as instance, database.connect() as connection, bars:
+        loop = _Loop(settings, database, instance, connection, bars)
+        fail_dead_runs(instance, connection, settings)
+        for feed in feeds:
+            try:
+                loop.load(feed, refetch.get(feed.name))
+            except (MarketdataError, OSError) as error:  # one broken feed holds up no other
+                loop.unexplained.append(f"{feed.name}: {error}")
+        tables = snapshots.read_tables(connection, settings)
+        for run in planner.plan_merges(tables, [], {}, settings.backfill, now_ns()).runs:
+            loop.execute(run)
+        delete_old_runs(instance, connection, settings, most=500)
+        return loop.unexplained
+
+
+@dataclass
+class _Loop:
+    settings: Settings
+    database: Database
+    instance: dg.DagsterInstance
+    connection: Connection
+    bars: Progress
+    unexplained: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._task = TaskID(0)
+        self._definitions = build_definitions(
+            self.settings, lambda share: self.bars.advance(self._task, share)
+        )
+
+    def load(self, feed: Feed, refetch: Span | None) -> None:
+        register_feed(self.connection, feed)
+        if feed.watched:
+            task = self.bars.add_task(f"{feed.name}: reading new and changed files", total=None)
+            with open_loader(self.settings, self.database, feed) as loader:
+                loader.survey(thorough=True)
+            self.bars.remove_task(task)
+        read = partial(snapshots.read_feed, self.connection, self.settings, feed)
+        snapshot = read()
+        if warning := size_warning(self.settings, self.database, snapshot.state):
+            self.bars.console.print(warning)
+        refetches = planner.plan_refetch(snapshot, refetch) if refetch else []
+        for run in refetches:
+            self.execute(run)
+        for run in planner.plan_sync(read(), RetryMode.ALL, done=refetches):
+            self.execute(run)
+        for _ in range(self.settings.backfill.max_attempts - 1):
+            if not (retries := planner.plan_sync(read(), RetryMode.TRANSIENT)):
+                break
+            for run in retries:
+                self.execute(run)
+        snapshot = read()
+        for run in planner.plan_checks(snapshot):
+            self.execute(run)
+        if result := changed_freshness(self.instance, snapshot.state):
+            self.instance.report_runless_asset_event(result)
+        send_alerts(self.connection, snapshot.state, self.bars.console.print)
+
+    def execute(self, run: Run) -> None:
+        self._task = self.bars.add_task(f"{run}", total=1)
+        request = run_request(run, ensure_project_id(self.connection))
+        result = execute_request(self._definitions, request, self.instance)
+        self.bars.remove_task(self._task)
+        failed = result.get_step_failure_events()
+        errors = [error.cls_name for event in failed if (error := event.step_failure_data.error)]
+        if result.dagster_run.status is dg.DagsterRunStatus.CANCELED or set(errors) & set(_INTERRUPTS):
+            raise KeyboardInterrupt
+        failures = [f"{event.step_key}: {_cause(event)}" for event in failed]
+        self.bars.console.print(
+            "\n".join([f"{run}: {_summary(result)}", *(f"  {each}" for each in failures)])
+        )
+        # A failure to load what is owed shows in the feed's status, unless a later round mends it.
+        in_status = (
+            run.asks is not None and LAST_RUNS.read(self.connection).get(run.assets[0]) == result.run_id
+        )
+        if not (result.success or in_status):
+            self.unexplained.extend(failures or [f"{run}: the run failed."])
+
+
+def _cause(event: dg.DagsterEvent) -> str:
+    data = event.step_failure_data
+    if data.user_failure_data and data.user_failure_data.description:
+        return data.user_failure_data.description
+    error = data.error and (data.error.cause or data.error)
+    return redacted(error.message.strip()) if error else "it failed."
+
+
+def _summary(result: dg.ExecuteInProcessResult) -> str:
+    totals = dict.fromkeys(("inserted", "duplicated", "revised", "updated"), 0)
+    for event in result.get_asset_materialization_events():
+        for name, value in event.materialization.metadata.items():
+            if name in totals and isinstance(value.value, int):
+                totals[name] += value.value
+    failed = sorted({check.check_name for check in result.get_asset_check_evaluations() if not check.passed})
+    counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count) or "no rows"
+    return counts + (f"; failing: {', '.join(failed)}" if failed else "")
