@@ -44,7 +44,7 @@ def inspect(
     request = _request(given)
     if not file.is_file():
         raise UsageError(
-            f"{file} is a folder. Give one file." if file.is_dir() else f"There is no file {file}."
+            f"{file} is a folder. Give a file." if file.is_dir() else f"There is no file {file}."
         )
     with _pointing_to_set(), open_records(file, request) as records:
         if jsonl:

@@ -10,17 +10,14 @@ import pyarrow as pa
 
 from replay.history.output import json_objects
 from resources.core.times import format_time
+from resources.core.wording import listing
 from resources.kinds import Kind
 from resources.readers.file_names import symbol_in
-from resources.readers.parsing.spacing import timeframe_name
+from resources.readers.formats.cells import map_distinct
+from resources.readers.parsing.spacing import symbols_of, timeframe_name
 from resources.readers.reader import RecordFile
-from resources.records.tables import pc
+from resources.records.tables import conform, pc
 
-_FIELDS = {
-    Kind.CANDLES: (*Kind.CANDLES.decimals, "trade_count"),
-    Kind.TRADES: (*Kind.TRADES.decimals, "side", "trade_id"),
-    Kind.QUOTES: Kind.QUOTES.decimals,
-}
 _SHOWN_ROWS = 5
 
 
@@ -45,25 +42,22 @@ def summary(file: RecordFile, path: Path) -> str:
     facts = {"file": str(path), "format": file.format}
     if match := file.match:
         used = {at: field for field, at in match.fields.items() if field != "only"}
-        ignored = [match.column_name(at) for at in range(match.width) if at not in match.used]
         facts |= {
             "layout": file.layout + ("" if match.header else ", with no header"),
             "kind": file.kind,
             "used": ", ".join(f"{used[at]} = {match.column_name(at)}" for at in sorted(used)),
-            "ignored": _some(ignored, 30) or "none",
+            "ignored": listing([match.column_name(at) for at in match.unused], 30) or "none",
         }
     facts["records"] = f"{count:,}" + (", newest first" if file.newest_first else "")
     if count:
-        named = _named_symbol(path)
-        facts["symbols"] = _some(sorted(symbols), 10) or (
-            f"{named}, from its name" if named else "not stated"
-        )
+        named = f"{symbol}, from its name" if (symbol := _named_symbol(path)) else "not stated"
+        facts["symbols"] = listing(sorted(symbols)) or named
         facts["zone"] = _zone(file)
         if file.kind is Kind.CANDLES:
             stamp = ", stamped at the close" if file.stamped_at_close and not file.dates_only else ""
             facts["timeframe"] = timeframe_name(file.step) + stamp if file.step else "unknown"
         facts["span"] = f"{_time(file, min(bounds))} to {_time(file, max(bounds))}"
-    lines = [f"{name:<10} {value}" for name, value in facts.items()] + _first_rows(shown)
+    lines = [f"{name:<10} {value}" for name, value in facts.items()] + (_first_rows(shown) if shown else [])
     # A file's text must not steer the terminal.
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
@@ -84,30 +78,22 @@ def _time(file: RecordFile, ns: int) -> str:
 
 
 def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.RecordBatch:
-    def column(name: str, absent: str | None = None) -> Any:
-        if name in table.column_names:
-            return table[name].combine_chunks()
-        return pa.repeat(pa.scalar(absent, pa.string()), len(table))
-
-    times = column(file.kind.time_field)
+    spec, records = file.kind.spec, conform(file.kind, table).combine_chunks().to_batches()[0]
     columns = {
-        "kind": column("kind", file.kind.spec.singular),
-        "symbol": column("symbol", symbol),
-        file.kind.time_field: times.cast(pa.date32()) if file.dates_only else times,
+        "kind": pa.repeat(spec.singular, len(table)),
+        "symbol": symbols_of(table) or pa.repeat(pa.scalar(symbol, pa.string()), len(table)),
+        spec.time_field: records[0].cast(pa.date32()) if file.dates_only else records[0],
     }
-    for name in _FIELDS[file.kind]:
-        columns[name] = _written_out(column(name)) if name in file.kind.decimals else column(name)
+    for name in (f.name for f in spec.fields if f.stored and f.shown and f.name not in spec.identity[1:]):
+        columns[name] = _written_out(records[name]) if name in spec.decimals else records[name]
     return pa.record_batch(columns)
 
 
 def _written_out(numbers: Any) -> Any:
     """With no exponent, plus sign or spare zero in front, as PostgreSQL will give them back."""
     odd = pc.invert(pc.match_substring_regex(numbers, r"^-?(0|[1-9]\d*)(\.\d+)?$")).fill_null(False)
-    if not odd.true_count:
-        return numbers
-    coded = numbers.filter(odd).dictionary_encode()
-    distinct = pa.array([f"{Decimal(text):f}" for text in coded.dictionary.to_pylist()])
-    return pc.replace_with_mask(numbers, odd, distinct.take(coded.indices))
+    plain = map_distinct(numbers.filter(odd), lambda text: f"{Decimal(text):f}", pa.string())
+    return pc.replace_with_mask(numbers, odd, plain)
 
 
 def _zone(file: RecordFile) -> str:
@@ -118,13 +104,7 @@ def _zone(file: RecordFile) -> str:
     return file.zone or "not stated, so read as UTC; --timezone gives another"
 
 
-def _some(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
 def _first_rows(records: list[dict[str, Any]]) -> list[str]:
-    if not records:
-        return []
     names = [name for name in records[0] if name != "kind" and any(r[name] is not None for r in records)]
     rows = [names, *(["-" if r[name] is None else str(r[name]) for name in names] for r in records)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -34,7 +34,7 @@ def size_warning(settings: Settings, database: Database, state: FeedState) -> st
         return f"{text} in your database."
     disk = next(path for path in (database.server.data, *database.server.data.parents) if path.exists())
     free = shutil.disk_usage(disk).free
-    short = " That will not fit: move `start` later, or free some space." * (
-        size > free - settings.storage.min_free
-    )
-    return f"{text}; {free / 1e9:,.1f} GB is free.{short}"
+    text += f"; {free / 1e9:,.1f} GB is free."
+    if size > free - settings.storage.min_free:
+        text += " That will not fit: move `start` later, or free some space."
+    return text

@@ -62,6 +62,7 @@ class Calendar:
     """A day runs from midnight in the calendar's zone, or from an open on the evening before."""
 
     name: str
+    zone: str
     hours: Hours
     stretch_days: Ints  # the day number of each stretch of `hours`
     midnights: Ints  # of every day from _FIRST_DAY on
@@ -151,27 +152,26 @@ def load_calendar(name: str, closed: tuple[str, ...], first_day: date, last_day:
         zone, opens, closes = "UTC", days * DAY, (days + 1) * DAY
     elif name == FOREX:
         zone, days = "America/New_York", days[(days + 3) % 7 < 5]
-        opens, closes = _local(days * DAY - 7 * HOUR, zone), _local(days * DAY + 17 * HOUR, zone)
+        opens, closes = to_utc(days * DAY - 7 * HOUR, zone), to_utc(days * DAY + 17 * HOUR, zone)
     else:
         zone, first_day, last_day, days, opens, closes = _exchange_hours(name, first_day, last_day)
-    midnights = _local(all_days * DAY, zone)
+    midnights = np.maximum.accumulate(to_utc(all_days * DAY, zone))
     edges = midnights.copy()
     np.minimum.at(edges, days - _FIRST_DAY, opens)
     np.maximum.at(edges, days - _FIRST_DAY + 1, closes)  # a session that runs past midnight keeps its tail
     if closed and len(days):
         days, opens, closes = _without_pauses(days, opens, closes, closed, zone)
-    return Calendar(name, Hours(opens, closes), days, midnights, edges, first_day, last_day)
+    return Calendar(name, zone, Hours(opens, closes), days, midnights, edges, first_day, last_day)
 
 
-def _local(wall_times: Ints, zone: str) -> Ints:
-    """Wall-clock times as instants: the first of a repeated time, and the next real one after a skipped."""
+def to_utc(wall: Ints, zone: str, *, summer: bool = True, skipped: str = "shift_forward") -> Ints:
+    """Wall-clock times as instants. By default a repeated time is its first, and a skipped one the next."""
     if zone == "UTC":
-        return wall_times
+        return wall
     import pandas as pd
 
-    naive: Any = pd.DatetimeIndex(wall_times.astype("datetime64[ns]"))
-    aware = naive.tz_localize(zone, ambiguous=np.ones(len(naive), bool), nonexistent="shift_forward")
-    return np.maximum.accumulate(aware.asi8)
+    naive: Any = pd.DatetimeIndex(wall.view("datetime64[ns]"))
+    return naive.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent=skipped).asi8
 
 
 def _exchange_hours(name: str, first: date, last: date) -> tuple[str, date, date, Ints, Ints, Ints]:
@@ -197,29 +197,19 @@ def _exchange_hours(name: str, first: date, last: date) -> tuple[str, date, date
     all_opens = np.concatenate([opens, resumes[lunch]])
     all_closes = np.concatenate([np.where(lunch, pauses, closes), closes[lunch]])
     order = np.argsort(all_opens)
-    return (
-        str(exchange.tz),
-        first,
-        last,
-        np.concatenate([days, days[lunch]])[order],
-        all_opens[order],
-        all_closes[order],
-    )
+    days = np.concatenate([days, days[lunch]])
+    return str(exchange.tz), first, last, days[order], all_opens[order], all_closes[order]
 
 
 def _without_pauses(
     days: Ints, opens: Ints, closes: Ints, closed: tuple[str, ...], zone: str
 ) -> tuple[Ints, Ints, Ints]:
     dates = np.arange(days[0] - 2, days[-1] + 2) * DAY
-    pauses = union(
-        *(
-            map(
-                Span,
-                _local(dates + start * MINUTE, zone).tolist(),
-                _local(dates + end * MINUTE + DAY * (end < start), zone).tolist(),
-            )
-            for start, end in map(pause_minutes, closed)
+    pauses: Spans = ()
+    for start, end in map(pause_minutes, closed):
+        starts, ends = (
+            to_utc(dates + at * MINUTE, zone) for at in (start, end if end > start else end + 1440)
         )
-    )
+        pauses = union(pauses, map(Span, starts.tolist(), ends.tolist()))
     left = np.array(subtract(map(Span, opens.tolist(), closes.tolist()), pauses), np.int64).reshape(-1, 2)
     return days[np.searchsorted(opens, left[:, 0], "right") - 1], left[:, 0].copy(), left[:, 1].copy()

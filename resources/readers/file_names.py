@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from resources.core.times import DAY, HOUR, MINUTE, SECOND
+from resources.core.times import parse_duration
 
 _EXTENSIONS = (
     r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|feather|arrow|xls[xmb]?|ods|zip|gz|zst|bz2|xz))*$"
@@ -29,10 +29,9 @@ _NOISE = re.compile(
     |\d+(s|sec|m|min|mins|minutes?|h|hours?|d|days?|w|mo)|[mhdw]\d\d?|\d{1,3}|(19|20)\d\d(\d\d)?|\d{8,}""",
     re.IGNORECASE | re.VERBOSE,
 )
-_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 
 
-class Named(NamedTuple):
+class SymbolInName(NamedTuple):
     before: str
     symbol: str
     after: str
@@ -47,14 +46,14 @@ def stem_of(name: str) -> str:
     return re.sub(_EXTENSIONS, "", name, count=1, flags=re.IGNORECASE)
 
 
-def symbol_in(name: str) -> Named | None:
+def symbol_in(name: str) -> SymbolInName | None:
     stem = stem_of(name)
     span = next((found.span("symbol") for pattern in _VENDORS if (found := re.match(pattern, stem))), None)
     if not span and re.fullmatch(r"[A-Z]+|[A-Z]\d+", stem):  # a ticker may be a word such as DATA
         span = 0, len(stem)
     if not (span := span or _telling_words(stem)):
         return None
-    return Named(name[: span[0]], name[span[0] : span[1]], name[span[1] :])
+    return SymbolInName(name[: span[0]], name[span[0] : span[1]], name[span[1] :])
 
 
 def _telling_words(stem: str) -> tuple[int, int] | None:
@@ -73,8 +72,7 @@ def _telling_words(stem: str) -> tuple[int, int] | None:
 
 def step_in(name: str) -> int | None:
     """As in `BTCUSDT-1m-2024`, `SPY_5min` and `EURUSD_H1`."""
-    stem = stem_of(name)
-    if found := re.search(r"(?<=[-_ .])(\d+)(s|m|h|d|[mM]in)(?![a-zA-Z\d])", stem):
-        return int(found[1]) * _UNITS[found[2][0].lower()] or None
-    found = re.search(r"(?<=[-_ .])([mhd])(\d\d?)(?![a-z\d])", stem.lower())
-    return (int(found[2]) * _UNITS[found[1]] or None) if found else None
+    if found := re.search(r"(?<=[-_ .])\d{1,4}(s|m|h|d|[mM]in)(?![a-zA-Z\d])", stem_of(name)):
+        return parse_duration(found[0]) or None
+    found = re.search(r"(?<=[-_ .])([mhd])(\d\d?)(?![a-z\d])", stem_of(name).lower())
+    return (parse_duration(found[2] + found[1]) or None) if found else None

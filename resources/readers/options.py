@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
@@ -41,16 +42,16 @@ def _columns(table: Any) -> Any:
         return table
     columns = {}
     for key, column in table.items():
-        field = "time" if key.lower() in (kind.time_field for kind in Kind) else key.lower()
-        if field not in FIELDS:
+        name = "time" if key.lower() in (kind.time_field for kind in Kind) else key.lower()
+        if name not in FIELDS:
             listing = f" The fields are: {', '.join(FIELDS)}."
             raise ValueError(
-                f"{key!r} is not a field.{suggestion(field, FIELDS) or listing} "
+                f"{key!r} is not a field.{suggestion(name, FIELDS) or listing} "
                 'The field goes first, like { close = "Settle" }.'
             )
         if type(column) not in (str, int) or (isinstance(column, int) and column < 1):
             raise ValueError(f"give {key} a column's name, or its number counted from 1.")
-        columns[field] = column
+        columns[name] = column
     return columns
 
 
@@ -99,6 +100,15 @@ class FileOptions(Section):
     separator: _Separator | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    kind: Kind | None = None  # None: work it out
+    options: FileOptions = field(default_factory=FileOptions)
+    step: int | None = None  # the feed's bar length, if known
+    exchange_hours: bool = False  # the calendar is not 24/7, so intraday times need a zone
+    skip_symbols: frozenset[str] = frozenset()  # their rows are dropped before their values are read
 
 
 class FileFeed(Feed, FileOptions):

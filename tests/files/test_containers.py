@@ -4,6 +4,7 @@ import bz2
 import gzip
 import hashlib
 import io
+import json
 import lzma
 import zipfile
 from datetime import date, datetime, time
@@ -76,6 +77,8 @@ def test_an_archive_is_read_whole_or_not_at_all(save, packing):
         (b"a," * 10_001 + b"\n", "limit of 10,000"),
         (b"[" * 40 + b"]" * 40, "nested deeper"),
         (b"[" * 100_000, "nested deeper"),
+        (b"[[1704205800,%b,1]]" % (b"9" * 5000), "past the limit of 100"),
+        (b"[[1704205800,1e99999999999999999999,1]]", "not valid JSON"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -151,6 +154,12 @@ def test_an_error_cell_is_refused_in_a_sheet_as_in_text(save, row, column):
 def test_not_available_is_null_and_errors_in_other_columns_do_no_harm(save):
     rows = [["time", "price", "size", "gain"], ["2024-01-02 10:00", 12.5, "#N/A", "#DIV/0!"]]
     assert brief(save(workbook(A=rows))) == ["2024-01-02T10:00:00Z 12.5"]
+
+
+def test_json_as_python_writes_it_on_one_long_line(save):
+    sizes = [float("nan"), float("-inf"), 3] * 4000
+    text = json.dumps([{"time": 1704189600, "price": 12.5, "size": size} for size in sizes])
+    assert brief(save(text)) == ["2024-01-02T10:00:00Z 12.5", "2024-01-02T10:00:00Z 12.5", *EXPECTED] * 4000
 
 
 def test_a_comment_above_json_is_named_as_the_fault(save):

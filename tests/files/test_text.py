@@ -25,6 +25,7 @@ SAVED = {
     "empty rows": f"{HEADER}\n\n{ONE}\n,,\n   \n{TWO}\n,,\n\n",
     "comments": f"# by hand\n{HEADER}\n{ONE}\n# checked, 2024\n{TWO}\n",
     "joined files": f"{HEADER}\n{ONE}\n\ufeff{HEADER}\n{TWO}\n",
+    "a NUL in a note": f"{HEADER},note\n{ONE},a\0{'b' * 99}\n{TWO},\n",
     "a total": f"{CLEAN}Total,2469.75,7\n",
     "a separator after the data only": f"{HEADER}\n{ONE},\n{TWO},\n",
     "a note over two lines": f'{HEADER},note\n{ONE},"one,\ntwo"\n{TWO},\n',
@@ -156,6 +157,21 @@ def test_a_last_line_is_not_believed_while_the_file_grows(save, monkeypatch):
 def test_signs_in_a_legacy_encoding(save, price, encoding, count):
     path = save("time;price;size\n" + f"2024-01-02T10:00:00Z;{price};3\n" * count, encoding=encoding)
     assert brief(path) == EXPECTED[:1] * count
+
+
+@pytest.mark.parametrize(
+    ("symbol", "encoding"),
+    [
+        ("Noë Bîlä", "utf-8"),
+        ("拜镀颠备", "utf-8"),
+        ("Nestlé", "cp1252"),
+        ("A", "utf-16-le"),
+    ],
+)
+@pytest.mark.parametrize("count", [1, 5000])
+def test_a_symbol_keeps_its_spelling(save, symbol, encoding, count):
+    path = save(f"symbol,{HEADER}\n" + f"{symbol},{ONE}\n" * count, encoding=encoding)
+    assert brief(path) == [f"{symbol} {EXPECTED[0]}"] * count
 
 
 def test_columns_that_pandas_numbered_have_no_header(save):

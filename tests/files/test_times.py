@@ -38,6 +38,11 @@ def test_what_is_no_time_is_named(save, good, written):
     assert (error.line, error.column) == (3, "time")
 
 
+@pytest.mark.parametrize("written", ["now", "02.01.24 23:59:61", "30.02.24 10:00:00"])
+def test_what_only_nearly_fits_a_time_format_is_refused(save, written):
+    assert refusal(save(trades("02.01.24 10:00:00", written)), time_format="%d.%m.%y %H:%M:%S").line == 3
+
+
 def test_times_that_a_spreadsheet_rounded_are_refused(save):
     assert "spreadsheet cut off" in str(refusal(save(trades("1.70671E+12", "1.70671E+12"))))
 

@@ -15,49 +15,23 @@ from marketdata_assets.onboarding.add.survey import SLOT
 from resources.calendars.calendar import Calendar, load_calendar
 from resources.calendars.names import ALWAYS_OPEN, FOREX
 from resources.core.times import DAY, HOUR, MINUTE, day_from_number
-from resources.readers.parsing.zones import NEVER, readings
+from resources.readers.parsing.zones import NEVER, localize
 
 NEW_YORK = "XNYS"
-# Each exchange with its zone, and the endings that vendors give its symbols. The likeliest come first.
+# The endings that vendors give each exchange's symbols. The likeliest exchanges come first.
 _EXCHANGES = {
-    NEW_YORK: ("America/New_York", "US"),
-    "XSHG": ("Asia/Shanghai", "SH SS SZ BJ XSHG XSHE"),
-    "XLON": ("Europe/London", "L UK"),
-    "XETR": ("Europe/Berlin", "DE"),
-    "XTKS": ("Asia/Tokyo", "T JP"),
-    "XHKG": ("Asia/Hong_Kong", "HK"),
-    "XKRX": ("Asia/Seoul", "KS KQ"),
-    "XBOM": ("Asia/Kolkata", "NS BO"),
-    "XMOS": ("Europe/Moscow", "ME"),
-    "XPAR": ("Europe/Paris", "PA AS BR"),
-    "XTSE": ("America/Toronto", "TO"),
-    "XASX": ("Australia/Sydney", "AX"),
-    "XTAI": ("Asia/Taipei", "TW TWO"),
-    "XSWX": ("Europe/Zurich", "SW"),
-    "BVMF": ("America/Sao_Paulo", "SA"),
-    "XMIL": ("Europe/Rome", "MI"),
-    "XMAD": ("Europe/Madrid", "MC"),
-    "XSTO": ("Europe/Stockholm", "ST"),
+    **{NEW_YORK: "US", "XSHG": "SH SS SZ BJ XSHG XSHE", "XLON": "L UK", "XETR": "DE", "XTKS": "T JP"},
+    **{"XHKG": "HK", "XKRX": "KS KQ", "XBOM": "NS BO", "XMOS": "ME", "XPAR": "PA AS BR", "XTSE": "TO"},
+    **{"XASX": "AX", "XTAI": "TW TWO", "XSWX": "SW", "BVMF": "SA", "XMIL": "MI", "XMAD": "MC", "XSTO": "ST"},
 }
-_BY_ENDING = {ending: name for name, (_, endings) in _EXCHANGES.items() for ending in endings.split()}
-_CRYPTO_LAYOUTS = (
-    "binance",
-    "kraken",
-    "freqtrade",
-    "tardis",
-    "coinbase",
-    "bitfinex",
-    "bitmex",
-    "bybit",
-    "okx",
-    "kucoin",
-)
+_BY_ENDING = {ending: name for name, endings in _EXCHANGES.items() for ending in endings.split()}
+_CRYPTO_LAYOUTS = r"binance|kraken|freqtrade|tardis|coinbase|bitfinex|bitmex|bybit|okx|kucoin"
 _HOLIDAYS_AS_EVIDENCE = 5
 _FUTURES_PAUSE = ("16:00-17:00",)
 
 
 @dataclass(frozen=True)
-class Fit:
+class CalendarFit:
     calendar: str
     why: str
     closed: tuple[str, ...] = ()
@@ -66,22 +40,23 @@ class Fit:
 
 def hinted_calendar(layout: str, symbol: str) -> str | None:
     symbol = symbol.upper()
-    if layout.startswith(_CRYPTO_LAYOUTS) or re.search(r"USD[TC]$|^(BTC|ETH|XBT)[-_/]?(USD|EUR)", symbol):
+    if re.match(_CRYPTO_LAYOUTS, layout) or re.search(r"USD[TC]$|^(BTC|ETH|XBT)[-_/]?(USD|EUR)", symbol):
         return ALWAYS_OPEN
     if layout == "nasdaq":
         return NEW_YORK
     return _BY_ENDING.get(symbol.rpartition(".")[2]) if "." in symbol else None
 
 
-def trades_on_saturdays(slots: np.ndarray, step: int | None) -> bool:
+def trades_on_saturdays(times: np.ndarray, step: int | None) -> bool:
     """In more than a few of its weeks, and at an hour when Friday has ended everywhere."""
-    days, within = np.divmod(slots.astype(np.int64) * SLOT, DAY)
+    days, within = np.divmod(times, DAY)
     saturday = ((days + 3) % 7 == 5) & ((within >= 8 * HOUR) | (step == DAY))
     return len(np.unique(days[saturday])) > len(np.unique((days + 3) // 7)) // 4
 
 
-def calendar_over(name: str, closed: tuple[str, ...], first: int, last: int) -> Calendar:
-    return load_calendar(name, closed, day_from_number(first // DAY - 20), day_from_number(last // DAY + 20))
+def calendar_over(name: str, closed: tuple[str, ...], times: np.ndarray) -> Calendar:
+    first, last = day_from_number(times.min() // DAY - 20), day_from_number(times.max() // DAY + 20)
+    return load_calendar(name, closed, first, last)
 
 
 def _has_weekend(times: np.ndarray) -> bool:
@@ -89,15 +64,15 @@ def _has_weekend(times: np.ndarray) -> bool:
     return bool(((days + 3) % 7 == 5).any())
 
 
-def fit_days(times: np.ndarray, *, dated: bool) -> Fit:
+def fit_days(times: np.ndarray, *, dated: bool) -> CalendarFit:
     """For daily bars with none on Saturdays."""
     if not _has_weekend(times):
-        return Fit(ALWAYS_OPEN, "the bars span no weekend, so nothing shows that the market closes")
+        return CalendarFit(ALWAYS_OPEN, "the bars span no weekend, so nothing shows that the market closes")
     # Recent years tell as much as all of them, and their calendars are quick to build.
     times = times[times > times[-1] - 3 * 365 * DAY]
     misfits = {}
     for name in (NEW_YORK, FOREX, *list(_EXCHANGES)[1:]):
-        calendar = calendar_over(name, (), int(times[0]), int(times[-1]))
+        calendar = calendar_over(name, (), times)
         days = np.unique(times // DAY if dated else calendar.day_numbers(times))
         between = np.arange(days[0], days[-1] + 1)
         open_days = np.intersect1d(calendar.session_days, between)
@@ -113,8 +88,8 @@ def fit_days(times: np.ndarray, *, dated: bool) -> Fit:
             break  # no other calendar could explain enough more
     name = min(misfits, key=misfits.__getitem__)
     if name == FOREX:
-        return Fit(name, "the bars fall on weekdays, and follow no exchange's holidays")
-    return Fit(name, "the dates follow its trading days")
+        return CalendarFit(name, "the bars fall on weekdays, and follow no exchange's holidays")
+    return CalendarFit(name, "the dates follow its trading days")
 
 
 def _overlap(calendar: Calendar, times: np.ndarray, size: int) -> tuple[float, float]:
@@ -133,13 +108,13 @@ def _overlap(calendar: Calendar, times: np.ndarray, size: int) -> tuple[float, f
 
 
 def _in_zone(times: np.ndarray, zone: str | None) -> np.ndarray:
-    instants = readings(times, zone or "UTC")[0]
+    instants = localize(times, zone or "UTC")[0]
     return instants[instants != NEVER]
 
 
 def fit_hours(
     times: np.ndarray, step: int | None, names: Iterable[str] | None, *, zoneless: bool
-) -> Fit | None:
+) -> CalendarFit | None:
     """For intraday records with none on Saturdays. None where the market closes but the zone is unclear."""
     closes = _has_weekend(times)
     times = times[times > times[-1] - 120 * DAY]
@@ -149,7 +124,7 @@ def fit_hours(
     def overlap(
         name: str, zone: str | None, closed: tuple[str, ...] = (), early: int = 0
     ) -> tuple[float, float]:
-        calendar = calendar_over(name, closed, int(times[0]), int(times[-1]))
+        calendar = calendar_over(name, closed, times)
         opens = _in_zone(times, zone) - early
         shares = [_overlap(calendar, opens, size)]
         if size == HOUR:  # such bars may count from an open at half past
@@ -158,28 +133,32 @@ def fit_hours(
 
     daily_span = len(np.unique(times % DAY // size)) * size
     utc = "UTC" if zoneless else None
-    unknown = Fit(ALWAYS_OPEN, "no exchange's hours fit; if the market does close, name its calendar here")
+    unknown = CalendarFit(
+        ALWAYS_OPEN, "no exchange's hours fit; if the market does close, name its calendar here"
+    )
     if daily_span > 20 * HOUR and not names:
         if not closes:
-            return Fit(ALWAYS_OPEN, "the records run round the clock")
+            return CalendarFit(ALWAYS_OPEN, "the records run round the clock")
         covered, inside = overlap(FOREX, utc)
         if covered < 0.8 or inside < (0.995 if zoneless else 0.97):
             return None if zoneless and days > 9 else unknown
         if days >= 5 and size <= HOUR and overlap("CMES", utc, _FUTURES_PAUSE)[1] == 1:
-            return Fit("CMES", "the records follow its hours, with the daily pause", _FUTURES_PAUSE, utc)
-        return Fit(FOREX, "the records run from Sunday evening to Friday evening", timezone=utc)
+            return CalendarFit(
+                "CMES", "the records follow its hours, with the daily pause", _FUTURES_PAUSE, utc
+            )
+        return CalendarFit(FOREX, "the records run from Sunday evening to Friday evening", timezone=utc)
     if days == 1 and times[-1] - times[0] < 3 * HOUR and not names:
-        return Fit(ALWAYS_OPEN, "the records span too little time to show any trading hours")
+        return CalendarFit(ALWAYS_OPEN, "the records span too little time to show any trading hours")
     if step and step >= 30 * MINUTE and days >= 3 and not names:
         # Stamped at the close, New York's 10:00 to 16:00 reads just like Sydney's day.
-        zone = _EXCHANGES[NEW_YORK][0] if zoneless else None
+        zone = "America/New_York" if zoneless else None
         if math.prod(overlap(NEW_YORK, zone, early=step)) > max(0.95, math.prod(overlap(NEW_YORK, zone))):
-            return None if zoneless else Fit(NEW_YORK, "the records follow its trading hours")
+            return None if zoneless else CalendarFit(NEW_YORK, "the records follow its trading hours")
     best, best_score, loosely = None, 0.85, None
     for name in names or _EXCHANGES:
-        for zone in (_EXCHANGES[name][0], "UTC") if zoneless else (None,):
+        for zone in (calendar_over(name, (), times).zone, "UTC") if zoneless else (None,):
             covered, inside = overlap(name, zone)
-            fit = Fit(name, "the records follow its trading hours", timezone=zone)
+            fit = CalendarFit(name, "the records follow its trading hours", timezone=zone)
             if zoneless and not names and name != NEW_YORK and covered < 0.95:
                 continue  # a near miss may be another market in another zone, as Chicago's clock is of Seoul
             # One day's hours could be chance, unless they are exactly the likeliest exchange's.

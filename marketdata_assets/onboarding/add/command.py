@@ -11,11 +11,11 @@ from typing import Any
 import tomlkit
 import tomlkit.items
 
-from marketdata_assets.onboarding.add.calendar_fit import Fit
+from marketdata_assets.onboarding.add.calendar_fit import CalendarFit
 from marketdata_assets.onboarding.add.grouping import by_symbol, feeds_of
 from marketdata_assets.onboarding.add.patterns import matched, path_and_symbols
 from marketdata_assets.onboarding.add.proposal import Proposal, check_step, choose_calendar, propose
-from marketdata_assets.onboarding.add.survey import Surveyed, survey
+from marketdata_assets.onboarding.add.survey import FileProfile, survey
 from resources.calendars.names import calendar_name
 from resources.core.errors import FileError, MarketdataError, UsageError
 from resources.project.settings_file import load_settings, parse_settings, settings_file
@@ -41,17 +41,14 @@ def add_feeds(
     """Returns what to tell the user. On any fault the settings stay as they were."""
     target = settings_file()
     existing = load_settings(target).feeds if target.exists() else {}
-    paths, report = (
-        _not_yet_added(_find(arguments), existing, target.parent) if not name else (_find(arguments), [])
-    )
+    paths, report = _not_yet_added(_find(arguments), {} if name else existing, target.parent)
     if not paths:
         return "\n".join(report)
     files = _survey_all(paths, request, symbol)
     empty = {file.path for file in files if not file.rows}
     if len(empty) == len(files):
-        raise UsageError(
-            f"There are no records in {_shown(files[0].path)}{' or the other files' * (len(files) > 1)}."
-        )
+        others = " or the other files" if len(files) > 1 else ""
+        raise UsageError(f"There are no records in {_shown(files[0].path)}{others}.")
     proposals = list(_proposals([file for file in files if file.rows], empty, request, given, target.parent))
     if name and len(proposals) > 1:
         kinds = "; ".join(proposal.summary for proposal in proposals)
@@ -110,19 +107,17 @@ def _not_yet_added(
         patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
         if held := paths.keys() & matched(patterns, folder, feed.symbols):
             what = f"{len(held):,} of the files" if len(held) > 1 else _shown(next(iter(held)))
-            span = (
-                f"from {feed.start} to {feed.end}; move those to load other days"
-                if feed.end
-                else f"from {feed.start}"
+            span = f"from {feed.start}" + (
+                f" to {feed.end}; move those to load other days" if feed.end else ""
             )
-            report.append(
-                f"The feed {feed.name} has {what} already, {span}. With --name, a second feed is added."
-            )
+            report.append(f"The feed {feed.name} has {what} already, {span}. --name adds a second feed.")
             paths = {path: symbol for path, symbol in paths.items() if path not in held}
     return paths, report
 
 
-def _survey_all(paths: Mapping[Path, str | None], request: ReadRequest, symbol: str | None) -> list[Surveyed]:
+def _survey_all(
+    paths: Mapping[Path, str | None], request: ReadRequest, symbol: str | None
+) -> list[FileProfile]:
     files, faults = [], []
     for number, (path, captured) in enumerate(paths.items(), 1):
         try:
@@ -139,7 +134,7 @@ def _survey_all(paths: Mapping[Path, str | None], request: ReadRequest, symbol: 
     return files
 
 
-def _name_the_nameless(files: Sequence[Surveyed]) -> None:
+def _name_the_nameless(files: Sequence[FileProfile]) -> None:
     """A file that names no symbol is called after itself or, among several, after its folder."""
     nameless = [file for file in files if "" in file.spans]
     for file in nameless:
@@ -148,7 +143,11 @@ def _name_the_nameless(files: Sequence[Surveyed]) -> None:
 
 
 def _proposals(
-    files: Sequence[Surveyed], empty: set[Path], request: ReadRequest, given: Mapping[str, Any], folder: Path
+    files: Sequence[FileProfile],
+    empty: set[Path],
+    request: ReadRequest,
+    given: Mapping[str, Any],
+    folder: Path,
 ) -> Iterator[Proposal]:
     for group, hint in feeds_of(files):
         check_step(group[0])
@@ -157,7 +156,7 @@ def _proposals(
                 replace(file, spans={s.upper(): span for s, span in file.spans.items()}) for file in group
             ]
         named = given.get("calendar")
-        fit = Fit(calendar_name(named), "") if named else choose_calendar(group, hint)
+        fit = CalendarFit(calendar_name(named), "") if named else choose_calendar(group, hint)
         if fit.timezone:  # the times move, and some may turn out never to have happened
             local = replace(request, options=request.options.model_copy(update={"timezone": fit.timezone}))
             group = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from marketdata_assets.onboarding.add.calendar_fit import hinted_calendar, trades_on_saturdays
 from marketdata_assets.onboarding.add.patterns import skeleton
-from marketdata_assets.onboarding.add.survey import FEW_BARS, Surveyed
+from marketdata_assets.onboarding.add.survey import FEW_BARS, SLOT, FileProfile
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.times import DAY
 from resources.kinds import Kind
@@ -16,23 +16,23 @@ from resources.kinds import Kind
 _GENERAL = ("plain", "yahoo", "yfinance", "nasdaq", "columns")
 
 
-def split(files: Sequence[Surveyed], key: Callable[[Surveyed], Hashable]) -> list[list[Surveyed]]:
-    groups: dict[Hashable, list[Surveyed]] = {}
+def split(files: Sequence[FileProfile], key: Callable[[FileProfile], Hashable]) -> list[list[FileProfile]]:
+    groups: dict[Hashable, list[FileProfile]] = {}
     for file in files:
         groups.setdefault(key(file), []).append(file)
     return list(groups.values())
 
 
-def by_symbol(files: Sequence[Surveyed]) -> list[list[Surveyed]]:
+def by_symbol(files: Sequence[FileProfile]) -> list[list[FileProfile]]:
     """Each symbol's own files, and together those that hold several."""
     return split(files, lambda file: next(iter(file.spans)) if len(file.spans) == 1 else None)
 
 
-def all_slots(files: Sequence[Surveyed]) -> np.ndarray:
-    return np.unique(np.concatenate([file.slots for file in files]))
+def all_times(files: Sequence[FileProfile]) -> np.ndarray:
+    return np.unique(np.concatenate([file.slots for file in files])).astype(np.int64) * SLOT
 
 
-def feeds_of(files: Sequence[Surveyed]) -> Iterator[tuple[list[Surveyed], str | None]]:
+def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], str | None]]:
     """Each feed's files, and the calendar that their symbols, layout or Saturdays point to."""
     for source in split(files, lambda file: (file.kind, "" if file.layout in _GENERAL else file.layout)):
         if source[0].kind is Kind.CANDLES:
@@ -42,7 +42,7 @@ def feeds_of(files: Sequence[Surveyed]) -> Iterator[tuple[list[Surveyed], str | 
                 yield from _by_market(rivals_apart)
 
 
-def _lend_steps(files: Sequence[Surveyed]) -> None:
+def _lend_steps(files: Sequence[FileProfile]) -> None:
     """A file with too few bars to show their length has that of the files beside it."""
     steps = Counter(file.step for file in files if file.step and file.rows >= FEW_BARS)
     usual = steps.most_common(1)[0][0] if steps else min(filter(None, (f.step for f in files)), default=None)
@@ -52,7 +52,7 @@ def _lend_steps(files: Sequence[Surveyed]) -> None:
             file.step = usual
 
 
-def _has_rivals(files: Sequence[Surveyed]) -> bool:
+def _has_rivals(files: Sequence[FileProfile]) -> bool:
     """Differently named files that cover the same symbol and time, such as bids and asks, or two venues."""
     histories: dict[str, list[tuple[int, int, str]]] = {}
     for file in files:
@@ -69,18 +69,14 @@ def _has_rivals(files: Sequence[Surveyed]) -> bool:
     return False
 
 
-def _by_market(files: Sequence[Surveyed]) -> Iterator[tuple[list[Surveyed], str | None]]:
-    markets: dict[str | None, list[Surveyed]] = {}
-    brief: list[Surveyed] = []
+def _by_market(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], str | None]]:
+    markets: dict[str | None, list[FileProfile]] = {}
+    brief: list[FileProfile] = []
     for same in by_symbol(files):
         hints = {hinted_calendar(file.layout, symbol) for file in same for symbol in file.spans}
-        hint = (
-            ALWAYS_OPEN
-            if trades_on_saturdays(all_slots(same), same[0].step)
-            else hints.pop()
-            if len(hints) == 1
-            else None
-        )
+        hint = hints.pop() if len(hints) == 1 else None
+        if trades_on_saturdays(all_times(same), same[0].step):
+            hint = ALWAYS_OPEN
         if not hint and max(file.last for file in same) - min(file.first for file in same) < 7 * DAY:
             brief += same
         else:

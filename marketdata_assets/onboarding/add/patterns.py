@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from marketdata_assets.onboarding.add.survey import Surveyed
+from marketdata_assets.onboarding.add.survey import FileProfile
 from resources.providers.files.patterns import matching_files
 
 _SYMBOL = "{symbol}"
@@ -16,7 +16,7 @@ _SERIAL = re.compile(r"(?<![\dMHD])\d+(?:[-_.]\d+)*(?![\dsmhd]|[-_.]\d)")
 
 
 def path_and_symbols(
-    files: Sequence[Surveyed], empty: set[Path], folder: Path
+    files: Sequence[FileProfile], empty: set[Path], folder: Path
 ) -> tuple[list[str], list[str]] | None:
     """The patterns, and the symbols that must be listed beside them. None where no patterns can do it.
 
@@ -42,7 +42,7 @@ def matched(patterns: Iterable[str], folder: Path, symbols: Sequence[str] = ()) 
     return {Path(os.path.abspath(path)): symbol for path, symbol in found}
 
 
-def _pattern(file: Surveyed, folder: Path, capture: bool) -> str:
+def _pattern(file: FileProfile, folder: Path, capture: bool) -> str:
     """Relative to the settings where the file is below them, so that the folder can be moved."""
     below = file.path.is_relative_to(folder)
     skip = len(folder.as_posix().rstrip("/")) + 1 if below else 0
@@ -79,7 +79,7 @@ def _with_wildcards(patterns: Sequence[str]) -> str:
     return _SERIAL.sub(lambda found: "*" if len(set(next(numbers))) > 1 else found[0], patterns[0])
 
 
-def skeleton(file: Surveyed) -> str:
+def skeleton(file: FileProfile) -> str:
     """The path less its symbol, numbers and extensions: the same for the parts of one history."""
     text = f"{file.named.before}*{file.named.after}" if file.named else file.path.as_posix()
     for symbol in file.spans if len(file.spans) == 1 else ():

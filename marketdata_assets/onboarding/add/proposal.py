@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from marketdata_assets.onboarding.add.calendar_fit import Fit, calendar_over, fit_days, fit_hours
-from marketdata_assets.onboarding.add.grouping import all_slots, by_symbol
-from marketdata_assets.onboarding.add.survey import SLOT, Surveyed
+from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, calendar_over, fit_days, fit_hours
+from marketdata_assets.onboarding.add.grouping import all_times, by_symbol
+from marketdata_assets.onboarding.add.survey import SLOT, FileProfile
 from resources.calendars.calendar import Calendar
 from resources.calendars.names import ALWAYS_OPEN, FOREX
 from resources.core.errors import UsageError
 from resources.core.times import DAY, HOUR, SECOND, day_from_number, format_time
+from resources.core.wording import counted, listing
 from resources.kinds import Kind
 from resources.readers.parsing.spacing import timeframe_name
 
@@ -32,13 +33,13 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
 
-def choose_calendar(files: Sequence[Surveyed], hint: str | None) -> Fit:
+def choose_calendar(files: Sequence[FileProfile], hint: str | None) -> CalendarFit:
     one = files[0]
     if hint == ALWAYS_OPEN:
-        return Fit(hint, "this market trades at weekends too")
+        return CalendarFit(hint, "this market trades at weekends too")
     if hint and not one.zoneless:
-        return Fit(hint, "the symbols or the layout belong to this exchange")
-    times = all_slots(files).astype(np.int64) * SLOT
+        return CalendarFit(hint, "the symbols or the layout belong to this exchange")
+    times = all_times(files)
     if one.step == DAY:
         fit = fit_days(times, dated=all(file.dated for file in files))
         fit = None if one.zoneless and fit.calendar != ALWAYS_OPEN else fit
@@ -52,7 +53,7 @@ def choose_calendar(files: Sequence[Surveyed], hint: str | None) -> Fit:
     return fit
 
 
-def check_step(file: Surveyed) -> None:
+def check_step(file: FileProfile) -> None:
     if file.kind is not Kind.CANDLES:
         return
     if not file.step:
@@ -67,17 +68,17 @@ def check_step(file: Surveyed) -> None:
 
 
 def propose(
-    files: Sequence[Surveyed], fit: Fit, patterns: list[str], symbols: list[str], given: Mapping[str, Any]
+    files: Sequence[FileProfile],
+    fit: CalendarFit,
+    patterns: list[str],
+    symbols: list[str],
+    given: Mapping[str, Any],
 ) -> Proposal:
     one = files[0]
-    calendar = calendar_over(
-        fit.calendar, fit.closed, min(f.first for f in files), max(f.last for f in files)
-    )
+    calendar = calendar_over(fit.calendar, fit.closed, all_times(files))
     # It is written down, so that a file too short to show it is read like the others.
-    at_close = "stamp" not in given and {_is_stamped_at_close(file, calendar) for file in files} - {None} == {
-        True
-    }
-    if at_close:
+    shown = {_is_stamped_at_close(file, calendar) for file in files}
+    if at_close := "stamp" not in given and True in shown and False not in shown:
         files = [file if file.at_close else _a_bar_earlier(file) for file in files]
     days = _days_by_symbol(files, calendar)
     start, end = min(first for first, _ in days.values()), max(last for _, last in days.values())
@@ -99,7 +100,7 @@ def propose(
     rows, records = sum(file.rows for file in files), f"{timeframe} candles" if timeframe else one.kind.value
     proposal = Proposal(
         _name(files, list(days), timeframe or one.kind.value),
-        f"{rows:,} {records} of {_listing(sorted(days))} in {len(files):,} file{'s' * (len(files) > 1)}",
+        f"{rows:,} {records} of {listing(sorted(days), 5)} in {counted(len(files), 'file')}",
         {key: value for key, value in settings.items() if value},
         {"calendar": fit.why, "end": "the files' last day; remove it if newer files will follow"},
     )
@@ -118,7 +119,7 @@ def propose(
     return proposal
 
 
-def _is_stamped_at_close(file: Surveyed, calendar: Calendar) -> bool | None:
+def _is_stamped_at_close(file: FileProfile, calendar: Calendar) -> bool | None:
     """None where the file holds too little of a session to tell."""
     step, opens, closes = file.step, calendar.hours.opens, calendar.hours.closes
     if file.at_close or not step or step == DAY or calendar.name == ALWAYS_OPEN:
@@ -134,12 +135,12 @@ def _is_stamped_at_close(file: Surveyed, calendar: Calendar) -> bool | None:
     return bool((after_open & at_close).mean() > 0.8) if inside.any() else None
 
 
-def _a_bar_earlier(file: Surveyed) -> Surveyed:
+def _a_bar_earlier(file: FileProfile) -> FileProfile:
     step = file.step or 0
     return replace(file, spans={s: (first - step, last - step) for s, (first, last) in file.spans.items()})
 
 
-def _days_by_symbol(files: Sequence[Surveyed], calendar: Calendar) -> dict[str, tuple[date, date]]:
+def _days_by_symbol(files: Sequence[FileProfile], calendar: Calendar) -> dict[str, tuple[date, date]]:
     days: dict[str, tuple[date, date]] = {}
     for file in files:
         for symbol, span in file.spans.items():
@@ -149,7 +150,7 @@ def _days_by_symbol(files: Sequence[Surveyed], calendar: Calendar) -> dict[str, 
     return days
 
 
-def _name(files: Sequence[Surveyed], symbols: Sequence[str], ending: str) -> str:
+def _name(files: Sequence[FileProfile], symbols: Sequence[str], ending: str) -> str:
     subject = symbols[0] if len(symbols) == 1 else files[0].path.parent.name
     if len(symbols) > 1 and len(files) == 1:
         subject = files[0].path.name.partition(".")[0]
@@ -157,12 +158,11 @@ def _name(files: Sequence[Surveyed], symbols: Sequence[str], ending: str) -> str
     return subject if subject.endswith(ending) else f"{subject}_{ending}"
 
 
-def _listing(symbols: Sequence[str]) -> str:
-    return ", ".join(symbols[:5]) + (f" and {len(symbols) - 5:,} more" if len(symbols) > 5 else "")
-
-
 def _choose_listed(
-    proposal: Proposal, files: Sequence[Surveyed], calendar: Calendar, days: Mapping[str, tuple[date, date]]
+    proposal: Proposal,
+    files: Sequence[FileProfile],
+    calendar: Calendar,
+    days: Mapping[str, tuple[date, date]],
 ) -> None:
     start, end, step = proposal.settings["start"], proposal.settings["end"], files[0].step
     late = any(first > start for first, _ in days.values())
@@ -180,18 +180,18 @@ def _choose_listed(
             if late
             else 'The rest will be a gap. If they were delisted, set listed = "data".'
         )
-        proposal.notes.append(f"These symbols stop before {end}: {_listing(early)}. {outcome}")
+        proposal.notes.append(f"These symbols stop before {end}: {listing(early, 5)}. {outcome}")
 
 
-def _choose_sparse(proposal: Proposal, files: Sequence[Surveyed], calendar: Calendar) -> None:
+def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
     """Sparse excuses every hole, so it is chosen only where each is short and the market plainly thin."""
     step, rows = files[0].step, sum(file.rows for file in files)
-    holes = np.concatenate([np.empty(0, np.int32), *(h for file in files for h in file.thinness.holes)])
-    if not step or len(holes) < 20 or any(file.thinness.without_volume for file in files):
+    holes = np.concatenate([np.empty(0, np.int32), *(h for file in files for h in file.sparsity.holes)])
+    if not step or len(holes) < 20 or any(file.sparsity.without_volume for file in files):
         return
     if calendar.name != ALWAYS_OPEN:  # nights and weekends are no holes
         holes = holes[holes.astype(np.int64) * step < (40 if calendar.name == FOREX else 7) * HOUR]
-    thin = files[0].layout in _LEAVE_OUT_EMPTY_BARS or sum(file.thinness.flat for file in files) * 10 >= rows
+    thin = files[0].layout in _LEAVE_OUT_EMPTY_BARS or sum(file.sparsity.flat for file in files) * 10 >= rows
     if len(holes) < 20 or not thin:
         return
     trading = calendar.hours.trim(calendar.span_of(proposal.settings["end"]))
@@ -206,16 +206,16 @@ def _choose_sparse(proposal: Proposal, files: Sequence[Surveyed], calendar: Cale
         )
 
 
-def _has_every_day(files: Sequence[Surveyed], calendar: Calendar) -> bool:
+def _has_every_day(files: Sequence[FileProfile], calendar: Calendar) -> bool:
     for same in by_symbol(files):
-        days = np.unique(calendar.day_numbers(all_slots(same).astype(np.int64) * SLOT))
+        days = np.unique(calendar.day_numbers(all_times(same)))
         sessions = calendar.session_days
         if not np.isin(sessions[(sessions > days[0]) & (sessions < days[-1])], days).all():
             return False
     return True
 
 
-def _note_unfinished_day(proposal: Proposal, files: Sequence[Surveyed], calendar: Calendar) -> None:
+def _note_unfinished_day(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
     step, end = files[0].step, proposal.settings["end"]
     trading = calendar.hours.trim(calendar.span_of(end))
     if "sparse" in proposal.settings or not step or step == DAY or not trading:

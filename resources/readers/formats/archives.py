@@ -7,29 +7,27 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
 
 from resources.readers import limits
-from resources.readers.formats.cells import Unreadable
+from resources.readers.formats.cells import ParseError
 
-_COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
-    b"\x1f\x8b": ("gz", gzip.open),
-    b"\x28\xb5\x2f\xfd": ("zst", lambda raw: pa.CompressedInputStream(raw, "zstd")),
-    b"BZh": ("bz2", bz2.open),
-    b"\xfd7zXZ": ("xz", lzma.open),
-}
+_MAGIC = {"gz": b"\x1f\x8b", "zst": b"\x28\xb5\x2f\xfd", "bz2": b"BZh", "xz": b"\xfd7zXZ"}
+_zstd_open = partial(pa.CompressedInputStream, compression="zstd")
+_UNPACK = {"gz": gzip.open, "zst": _zstd_open, "bz2": bz2.open, "xz": lzma.open}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _NOTES = (".txt", ".md", ".pdf", ".html")
 
 
 @dataclass(frozen=True)
-class Content:
+class SourceFile:
     path: Path
     size: int  # when it was opened
     packing: str | None = None
@@ -48,9 +46,15 @@ class Content:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 stream = stack.enter_context(archive.open(self.member))
             elif self.packing:
-                unpacked = stack.enter_context(dict(_COMPRESSIONS.values())[self.packing](stream))
+                unpacked = stack.enter_context(_UNPACK[self.packing](stream))
                 stream = stack.enter_context(io.BufferedReader(_Metered(unpacked, self.size)))
             yield stream
+
+    @contextmanager
+    def open_text(self, encoding: str) -> Iterator[IO[str]]:
+        """Every kind of line end becomes a line feed."""
+        with self.open() as stream, io.TextIOWrapper(stream, encoding, errors="replace") as text:
+            yield text
 
 
 class _Metered(io.RawIOBase):
@@ -72,36 +76,36 @@ class _Metered(io.RawIOBase):
 
 def _check_expansion(packed: int, unpacked: int) -> None:
     if unpacked > max(limits.EXPANSION_ALLOWANCE, packed * limits.EXPANSION_RATIO):
-        raise Unreadable(
+        raise ParseError(
             f"it unpacks to more than the limit of {limits.EXPANSION_RATIO} times its size. "
             "If you trust it, unpack it yourself."
         )
 
 
-def content_of(path: Path) -> Content:
+def source_file(path: Path) -> SourceFile:
     """What the file holds, told from its first bytes and never from its name."""
     size = path.stat().st_size
     _verify_checksum(path)
     with path.open("rb") as stream:
         magic = stream.read(8)
     if not magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        packing = next((name for start, (name, _) in _COMPRESSIONS.items() if magic.startswith(start)), None)
-        return Content(path, size, packing, workbook=magic.startswith(b"\xd0\xcf\x11\xe0"))
+        packing = next((name for name, start in _MAGIC.items() if magic.startswith(start)), None)
+        return SourceFile(path, size, packing, workbook=magic.startswith(b"\xd0\xcf\x11\xe0"))
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
     _check_expansion(size, sum(member.file_size for member in members))
     if any(member.flag_bits & 1 for member in members):
-        raise Unreadable("it is protected by a password. Unpack it first.")
+        raise ParseError("it is protected by a password. Unpack it first.")
     names = [member.filename for member in members]
     if _WORKBOOK_PARTS.intersection(names):
-        return Content(path, size, workbook=True)
+        return SourceFile(path, size, workbook=True)
     names = [name for name in names if not re.search(r"(^|/)(\.[^./]|__MACOSX/)|\.CHECKSUM$", name)]
     # Vendors pack a report or a licence beside the data.
     notes = [m.filename for m in members if m.filename.lower().endswith(_NOTES)]
     names = [name for name in names if name not in notes] or names
     if len(names) != 1:
-        raise Unreadable(f"it holds {len(names)} files, not one. Unpack it, and give the files inside.")
-    return Content(path, size, "zip", names[0])
+        raise ParseError(f"it holds {len(names)} files, not one. Unpack it, and give the files inside.")
+    return SourceFile(path, size, "zip", names[0])
 
 
 def _verify_checksum(path: Path) -> None:
@@ -111,11 +115,11 @@ def _verify_checksum(path: Path) -> None:
     with beside.open("rb") as stream:
         stated = re.search(rb"\b[0-9a-f]{64}\b", stream.read(4096).lower())
     if not stated:
-        raise Unreadable(f"{beside.name} holds no SHA-256 checksum. Download it again, or delete it.")
+        raise ParseError(f"{beside.name} holds no SHA-256 checksum. Download it again, or delete it.")
     with path.open("rb") as stream:
         actual = hashlib.file_digest(stream, "sha256").hexdigest()
     if actual != stated[0].decode():
-        raise Unreadable(
+        raise ParseError(
             f"it does not match the checksum in {beside.name}, so it is damaged or incomplete. "
             "Download both again."
         )

@@ -25,7 +25,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-class Unreadable(Exception):
+class ParseError(Exception):
     """A fault found where the file's name is not known. The reader turns it into a `FileError`."""
 
     def __init__(self, problem: str, *, line: int | None = None, column: str | None = None) -> None:
@@ -33,7 +33,7 @@ class Unreadable(Exception):
         self.line, self.column = line, column
 
 
-class BadCell(Exception):
+class CellError(Exception):
     """The cell at `index` of the column being read. `problem` follows the cell's text in the message."""
 
     def __init__(self, index: int, problem: str) -> None:
@@ -60,11 +60,26 @@ def refuse_any(wrong: Any, problem: str) -> None:
     if not isinstance(wrong, np.ndarray):
         wrong = as_mask(wrong)
     if wrong.any():
-        raise BadCell(int(wrong.argmax()), problem)
+        raise CellError(int(wrong.argmax()), problem)
 
 
 def as_mask(flags: Any) -> np.ndarray:
     return pc.fill_null(flags, False).to_numpy(zero_copy_only=False)
+
+
+def matches(column: Any, pattern: str) -> np.ndarray:
+    """A null matches nothing."""
+    return as_mask(pc.match_substring_regex(column, pattern))
+
+
+def map_distinct(column: Any, convert: Callable[[str], Any], type: pa.DataType) -> Any:
+    """For a column that takes few distinct values."""
+    coded = pc.dictionary_encode(column)
+    return pa.array([convert(text) for text in coded.dictionary.to_pylist()], type).take(coded.indices)
+
+
+def cells(block: pa.Table, at: int) -> Any:
+    return block[str(at)].combine_chunks()
 
 
 def as_text(column: Any) -> Any:
@@ -74,33 +89,29 @@ def as_text(column: Any) -> Any:
 
 def check_width(count: int, line: int | None = None) -> None:
     if count > limits.COLUMNS:
-        raise Unreadable(
+        raise ParseError(
             f"it has {count:,} columns, more than the limit of {limits.COLUMNS:,}. Export fewer.", line=line
         )
 
 
 def head_of(rows: Iterable[Row]) -> list[Row]:
     head = []
-    for line, cells in rows:
-        check_width(len(cells), line)
-        if any(stripped := [cell.strip() for cell in cells]):
-            head.append(Row(line, stripped))
+    for row in rows:
+        check_width(len(row.cells), row.line)
+        if any(stripped := [cell.strip() for cell in row.cells]):
+            head.append(Row(row.line, stripped))
             if len(head) == HEAD_ROWS:
                 break
     return head
 
 
 def block_of(rows: Sequence[Row], wanted: Sequence[int]) -> pa.Table:
-    columns = {
-        str(at): pc.utf8_trim_whitespace(
-            pa.array([cells[at] if at < len(cells) else "" for _, cells in rows], pa.string())
-        )
-        for at in wanted
-    }
+    texts = {str(at): [row.cells[at] if at < len(row.cells) else "" for row in rows] for at in wanted}
+    columns = {name: pc.utf8_trim_whitespace(pa.array(text, pa.string())) for name, text in texts.items()}
     return pa.table(columns | {LINE: pa.array([row.line for row in rows], pa.int64())})
 
 
-def grid_of_rows(format: str, rows: Callable[[], Iterator[Row]]) -> RawTable:
+def table_of_rows(format: str, rows: Callable[[], Iterator[Row]]) -> RawTable:
     """For containers whose libraries give one row at a time."""
 
     def blocks(first: int, wanted: Sequence[int]) -> Iterator[pa.Table]:

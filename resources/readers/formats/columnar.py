@@ -15,7 +15,7 @@ from resources.records.tables import pc
 _Batches = Callable[[Sequence[int] | None, int], Iterator[pa.RecordBatch]]
 
 
-def parquet_grid(path: Path) -> RawTable:
+def read_parquet(path: Path) -> RawTable:
     def batches(wanted: Sequence[int] | None, size: int) -> Iterator[pa.RecordBatch]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
             columns = None if wanted is None else [names[at] for at in wanted]
@@ -26,7 +26,7 @@ def parquet_grid(path: Path) -> RawTable:
     return _raw("Parquet", names, batches)
 
 
-def feather_grid(path: Path) -> RawTable:
+def read_feather(path: Path) -> RawTable:
     def batches(wanted: Sequence[int] | None, size: int) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(path)) as stream:
             file = pyarrow.ipc.open_file(stream)

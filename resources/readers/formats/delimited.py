@@ -7,119 +7,82 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-import chardet
 import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from resources.readers import limits
-from resources.readers.formats.archives import Content
+from resources.readers.formats.archives import SourceFile
 from resources.readers.formats.cells import (
     CELLS,
     HEAD_ROWS,
     LINE,
     UNTERMINATED,
+    ParseError,
     RawTable,
     Row,
-    Unreadable,
     block_of,
     head_of,
 )
 from resources.records.tables import pc
 
 CHUNK_BYTES = 6_000_000
-START_BYTES = 1 << 16
-_SEPARATORS = ",;\t|"
-_WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_OTHER_SCRIPTS = ("cp1251", "cp949", "gb18030", "big5", "cp932")
+_TOO_LONG = f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. Give one record a line."
 
 
 class _Chunk(NamedTuple):
     first_line: int
-    ends: np.ndarray  # where each line end is
+    last_line: int
     data: bytes  # whole lines of UTF-8, but for an unterminated last one
 
 
-def encoding_of(start: bytes) -> str:
-    # Rows of figures say nothing about an encoding, and would drown the few words that do.
-    lines = start.split(b"\n")
-    whole = lines[:-1] if len(start) == START_BYTES else lines
-    telling = b"\n".join(line for line in whole if not line.isascii() or b"\0" in line)
-    # A lone € or £ is no word in another script.
-    candidates = _WESTERN + _OTHER_SCRIPTS * bool(re.search(rb"[\x80-\xff]{3}", telling))
-    return chardet.detect(telling, include_encodings=candidates)["encoding"] or "utf-8"
-
-
-def delimited_grid(content: Content, encoding: str, separator: str | None) -> RawTable:
-    with closing(_chunks(content, encoding, 2 * limits.LINE_BYTES)) as chunks:
-        first = next((chunk for chunk in chunks if chunk.data.strip()), None)
-    if first is None:
-        return RawTable("CSV", [], lambda *_: iter(()))
+def read_delimited(source: SourceFile, encoding: str, separator: str | None) -> RawTable:
+    with closing(_chunks(source, encoding, 2 * limits.LINE_BYTES)) as chunks:
+        first = next((chunk for chunk in chunks if chunk.data.strip()), _Chunk(1, 0, b""))
     separator = separator or _separator_of(first)
     # Some Chinese terminals part the names with tabs, and the values with commas.
     rows = _rows(first, separator, strict=False)
     head = head_of(Row(line, cells[0].split("\t") if len(cells) == 1 else cells) for line, cells in rows)
-    description = f"CSV ({encoding.lower()}, separated by {separator!r})"
-    return RawTable(description, head, partial(_blocks, content, encoding, separator, head), separator)
+    description = f"CSV ({encoding.removesuffix('-sig')}, separated by {separator!r})"
+    return RawTable(description, head, partial(_blocks, source, encoding, separator, head), separator)
 
 
 def _separator_of(chunk: _Chunk) -> str:
-    lines = islice(filter(bytes.strip, io.BytesIO(chunk.data)), HEAD_ROWS)
-    # The last of them are past any title. Quoted text tells nothing of what separates it.
-    sample = b"".join(line[:500].rstrip(b"\n") + b"\n" for line in list(lines)[-20:]).decode(errors="replace")
-    sample = re.sub(r'"[^"\n]*"|\0', "x", sample)
-    present = [mark for mark in _SEPARATORS if mark in sample] or [" "]
-    if len(present) == 1:
-        return present[0]
-    dialect = clevercsv.Detector().detect(sample, delimiters=present)
-    if not dialect or not dialect.delimiter:
-        raise Unreadable('what separates its columns is unclear. Say so, like separator = ";".')
-    return dialect.delimiter
+    """From the last lines of the head, which are past any title. `csv.Sniffer` errs on one file in ten."""
+    lines = list(islice(filter(bytes.strip, io.BytesIO(chunk.data)), HEAD_ROWS))[-20:]
+    sample = b"\n".join(line[:500].strip(b"\n") for line in lines).decode(errors="replace").replace("\0", "")
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
+    if not dialect:
+        raise ParseError('what separates its columns is unclear. Say so, like separator = ";".')
+    return dialect.delimiter or " "
 
 
-def _utf8(content: Content, encoding: str, size: int) -> Generator[bytes]:
-    """The text as UTF-8, with every kind of line end made a line feed."""
-    with content.open() as stream:
-        text = io.TextIOWrapper(stream, encoding, errors="replace")
-        with text:
-            while piece := text.read(size):
-                yield piece.encode()
+def _chunks(source: SourceFile, encoding: str, size: int, line: int = 1) -> Generator[_Chunk]:
+    with source.open_text(encoding) as text:
+        for _ in range(1, line):
+            text.readline()
+        while data := _whole_rows(text, size):
+            start = 0
+            while len(data) - start > limits.LINE_BYTES:  # from line end to line end, in the longest strides
+                if (end := data.rfind(b"\n", start, start + limits.LINE_BYTES + 1)) < 0:
+                    raise ParseError(_TOO_LONG, line=line + data.count(b"\n", 0, start))
+                start = end + 1
+            count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+            yield _Chunk(line, line + count - data.endswith(b"\n"), data)
+            line += count
 
 
-def _chunks(content: Content, encoding: str, size: int) -> Generator[_Chunk]:
-    line, data = 1, b""
-    pieces = _utf8(content, encoding, size)
-    with closing(pieces):
-        following = next(pieces, b"")
-        while following:
-            data += following
-            following = next(pieces, b"")
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-            too_long = np.diff(ends, prepend=-1, append=len(data)) > limits.LINE_BYTES + 1
-            if too_long.any():
-                raise Unreadable(
-                    f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. Give one record a line.",
-                    line=line + int(too_long.argmax()),
-                )
-            if not following:
-                yield _Chunk(line, ends, data)
-            elif len(ends):
-                ends = _outside_quotes(data, ends)
-                chunk, data = _Chunk(line, ends, data[: ends[-1] + 1]), data[ends[-1] + 1 :]
-                yield chunk
-                line += len(ends)
-
-
-def _outside_quotes(data: bytes, ends: np.ndarray) -> np.ndarray:
-    """The line ends up to the last that is not inside a quoted cell."""
-    if b'"' not in data:
-        return ends
-    quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
-    outside = np.flatnonzero((np.searchsorted(quotes, ends) % 2 == 0) & (ends > ends[-1] - limits.LINE_BYTES))
-    return ends[: outside[-1] + 1] if len(outside) else ends
+def _whole_rows(text: IO[str], size: int) -> bytes:
+    """About `size` characters, and on to the next line end that is not inside a quoted cell."""
+    start, rest = text.read(size), []
+    quotes, room = start.count('"') if '"' in start else 0, limits.LINE_BYTES
+    while room > 0 and (not rest or quotes % 2) and (line := text.readline(limits.LINE_BYTES + 1)):
+        rest.append(line)
+        quotes, room = quotes + line.count('"'), room - len(line)
+    return "".join([start, *rest]).encode()
 
 
 def _rows(chunk: _Chunk, separator: str, *, strict: bool) -> Iterator[Row]:
@@ -135,44 +98,33 @@ def _rows(chunk: _Chunk, separator: str, *, strict: bool) -> Iterator[Row]:
                 yield Row(line, cells)
             line = chunk.first_line + reader.line_num
     except csv.Error:
-        raise Unreadable(
-            "a quotation mark is not closed where its cell ends. The line is damaged or cut off: mend it.",
-            line=line,
-        ) from None
+        problem = "a quotation mark is not closed where its cell ends. Mend the line: it may be cut off."
+        raise ParseError(problem, line=line) from None
 
 
 def _blocks(
-    content: Content, encoding: str, separator: str, head: list[Row], first: int, wanted: Sequence[int]
+    source: SourceFile, encoding: str, separator: str, head: list[Row], first: int, wanted: Sequence[int]
 ) -> Iterator[pa.Table]:
-    start, width = head[first].line, len(head[first].cells)
-    with closing(_chunks(content, encoding, CHUNK_BYTES)) as chunks:
+    width = len(head[first].cells)
+    with closing(_chunks(source, encoding, CHUNK_BYTES, head[first].line)) as chunks:
         for chunk in chunks:
-            if (above := start - chunk.first_line) > len(chunk.ends):
-                continue
-            if above > 0:
-                cut = chunk.ends[above - 1] + 1
-                chunk = _Chunk(start, chunk.ends[above:] - cut, chunk.data[cut:])
             block = _regular(chunk, separator, width, wanted) or _irregular(chunk, separator, wanted)
             if block and not chunk.data.endswith(b"\n"):
-                last_line = chunk.first_line + len(chunk.ends)
-                block = block.append_column(UNTERMINATED, pc.equal(block[LINE], last_line))
+                block = block.append_column(UNTERMINATED, pc.equal(block[LINE], chunk.last_line))
             yield block
 
 
 def _regular(chunk: _Chunk, separator: str, width: int, wanted: Sequence[int]) -> pa.Table | None:
     """None unless every line is one row of `width` cells, which is what makes the line numbers true."""
     data, spaced = chunk.data, b" " in chunk.data
-    if b'"' in data and (data.count(b'"') % 2 or (spaced and f'{separator} "'.encode() in data)):
+    odd_quotes = b'"' in data and (data.count(b'"') % 2 or (spaced and f'{separator} "'.encode() in data))
+    if odd_quotes or separator == " ":
         return None
-    if separator == " ":
-        return None
-    names = [str(at) for at in wanted if at < width]
+    every, names = [str(at) for at in range(width)], [str(at) for at in wanted if at < width]
     try:
         block = pyarrow.csv.read_csv(
             pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(at) for at in range(width)], use_threads=False, block_size=len(data) + 1
-            ),
+            pyarrow.csv.ReadOptions(column_names=every, use_threads=False, block_size=len(data) + 1),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(
                 include_columns=names, column_types=dict.fromkeys(names, pa.string()), check_utf8=False
@@ -180,7 +132,7 @@ def _regular(chunk: _Chunk, separator: str, width: int, wanted: Sequence[int]) -
         )
     except pa.ArrowInvalid:
         return None
-    if len(block) != len(chunk.ends) + (not data.endswith(b"\n")):
+    if len(block) != chunk.last_line - chunk.first_line + 1:
         return None
     if spaced or not data.isascii() or (separator != "\t" and b"\t" in data):
         block = pa.table({name: pc.utf8_trim_whitespace(block[name]) for name in names})

@@ -1,6 +1,5 @@
-"""JSON and JSON Lines as rows. Numbers stay the text that was written."""
+"""JSON and JSON Lines as rows. Numbers keep every digit."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -8,96 +7,79 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import IO, Any
 
+import ijson
+
 from resources.readers import limits
-from resources.readers.formats.archives import Content
-from resources.readers.formats.cells import RawTable, Row, Unreadable, check_width, grid_of_rows
+from resources.readers.formats.archives import SourceFile
+from resources.readers.formats.cells import ParseError, RawTable, Row, check_width, table_of_rows
 
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-_SPACE = re.compile(r"\s*")
-_PIECE = 1_000_000
-_TOO_DEEP = f"its JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels. Export flat records."
 _SHAPES = "Export an array of records, or one record on each line."
+_DEPTHS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+# Python writes these for a float that is no number, and ijson refuses them.
+_NOT_FINITE = re.compile(r"(?<![^:,\[\s])(NaN|-?Infinity)(?=[,\]}\s])")
 
 
-class _Values:
-    """Takes one JSON value at a time from a stream."""
-
-    def __init__(self, stream: IO[str]) -> None:
-        self.stream, self.text, self.at, self.line = stream, "", 0, 1
-
-    def _more(self) -> bool:
-        held = len(self.text) - self.at
-        if held > limits.JSON_VALUE_BYTES:
-            raise Unreadable(
-                f"one JSON value is larger than the limit of {limits.JSON_VALUE_BYTES:,} bytes. {_SHAPES}",
-                line=self.line,
-            )
-        piece = self.stream.read(max(_PIECE, min(3 * held, limits.JSON_VALUE_BYTES + 1 - held)))
-        self.text, self.at = self.text[self.at :] + piece, 0
-        return bool(piece)
-
-    def _move(self, to: int) -> None:
-        self.line += self.text.count("\n", self.at, to)
-        self.at = to
-
-    def peek(self) -> str:
-        """The next character that is not white space; empty at the end."""
-        while True:
-            self._move(_SPACE.match(self.text, self.at).end())  # pyright: ignore[reportOptionalMemberAccess]
-            if self.at < len(self.text) or not self._more():
-                return self.text[self.at : self.at + 1]
-
-    def skip(self, character: str) -> bool:
-        found = self.peek() == character
-        self.at += found
-        return found
-
-    def take(self) -> tuple[int, Any]:
-        self.peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self.text, self.at)
-            except RecursionError:
-                raise Unreadable(_TOO_DEEP, line=self.line) from None
-            except json.JSONDecodeError as error:
-                line = self.line + self.text.count("\n", self.at, error.pos)
-                ran_out = error.pos > len(self.text) - 16 or error.msg.startswith("Unterminated")
-                if not (ran_out and self._more()):
-                    raise _invalid(error.msg, line) from None
-            else:
-                line = self.line
-                self._move(end)
-                return line, value
+def _events(text: IO[str]) -> Iterator[tuple[int, int, list[tuple[str, Any]]]]:
+    """A line's number, its length and the parser's events. A very long line comes in several parts."""
+    events, line = ijson.sendable_list(), 1
+    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    try:
+        while part := text.readline(100_000):
+            while part[-1] not in ",\n" and len(part) < 101_000 and (more := text.read(1)):
+                part += more
+            if len(part) > 1000 and re.search(r"(?<!\d)\d{1000}", part):  # ijson's C parser would crash
+                raise ParseError(
+                    f"a number is past the limit of {limits.NUMBER_CHARACTERS} digits.", line=line
+                )
+            parser.send((_NOT_FINITE.sub("null", part) if "NaN" in part or "Inf" in part else part).encode())
+            yield line, len(part), events
+            events.clear()
+            line += part.endswith("\n")
+        parser.close()
+    except (ijson.JSONError, ArithmeticError) as error:
+        reason = str(error).partition("\n")[0]
+        problem = f"it is not valid JSON ({reason}). Mend it or, if it is cut off, copy it again."
+        raise ParseError(problem, line=line) from None
+    yield line, 0, events
 
 
-def _invalid(reason: str, line: int) -> Unreadable:
-    return Unreadable(
-        f"it is not valid JSON ({reason}). Mend it or, if it is cut off, copy it again.", line=line
-    )
+def _values(source: SourceFile, encoding: str) -> Iterator[tuple[int, Any, bool]]:
+    """Each top-level value, or each item of a top-level array of records: its line, it, and which it is."""
+    builder, start, size = ijson.ObjectBuilder(), 0, 0  # of the value that is being built
+    depth, outside, previous = 0, 0, ""  # `outside` is the depth around it: 1 in an array of records
+    with source.open_text(encoding) as text:
+        for line, length, events in _events(text):
+            if (size := size + length) > limits.JSON_VALUE_BYTES:
+                problem = f"one JSON value is larger than the limit of {limits.JSON_VALUE_BYTES:,} bytes."
+                raise ParseError(f"{problem} {_SHAPES}", line=start or line)
+            for event, value in events:
+                if depth == 1 and previous == "start_array" and event in _DEPTHS:
+                    builder, start, outside = ijson.ObjectBuilder(), 0, 1
+                depth, previous = depth + _DEPTHS.get(event, 0), event
+                if depth > limits.JSON_DEPTH:
+                    problem = f"its JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels."
+                    raise ParseError(f"{problem} Export flat records.", line=line)
+                if depth < outside:
+                    outside = 0
+                    continue
+                builder.event(event, value)
+                start = start or line
+                if depth == outside:
+                    yield start, builder.value, bool(outside)
+                    builder, start, size = ijson.ObjectBuilder(), 0, 0
 
 
-def _records(content: Content, encoding: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
+def _records(source: SourceFile, encoding: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
     """What an envelope says beside its records is added to `notes`."""
-    with content.open() as stream, io.TextIOWrapper(stream, encoding, errors="replace") as text:
-        values, first = _Values(text), True
-        while values.peek():
-            if not re.match(r"\[\s*[\[\]{]", values.text[values.at : values.at + 1000]):
-                line, value = values.take()
-                _check_depth(value, line)
-                alone = first and not values.peek()
-                if isinstance(value, dict) and isinstance(value.get("hd"), dict):  # Databento's common fields
-                    value = value.pop("hd") | value
-                records = _unwrapped(value, line) if alone else [value]
-                if records and records[0] is not value:
-                    notes += _notes(value)
-                yield from ((line, record) for record in records)
-                first = False
-                continue
-            values.skip("[")
-            while not values.skip("]"):
-                yield values.take()
-                if not values.skip(",") and values.peek() != "]":
-                    raise _invalid("Expecting ',' or ']'", values.line)
+    values = _values(source, encoding)
+    first_two = list(islice(values, 2))
+    for line, value, in_array in chain(first_two, values):
+        if isinstance(value, dict) and isinstance(value.get("hd"), dict):  # Databento's common fields
+            value = value.pop("hd") | value
+        records = [value] if in_array or len(first_two) > 1 else _unwrapped(value, line)
+        if records and records[0] is not value:
+            notes += _notes(value)
+        yield from ((line, record) for record in records)
 
 
 def _unwrapped(value: Any, line: int) -> list[Any]:
@@ -111,18 +93,17 @@ def _unwrapped(value: Any, line: int) -> list[Any]:
         return [names, *rows]
     inner = list(value.values())
     if all(isinstance(column, dict) and column.keys() == inner[0].keys() for column in inner):
-        by_column = any(re.match(r"\d+($|\D\d)", key) for key in islice(inner[0], 1))
-        if by_column:
+        if re.match(r"\d+($|\D\d)", next(iter(inner[0]), "")):  # column by column
             return [{"index": key} | {name: value[name][key] for name in value} for key in inner[0]]
         if len(value) > 1 or re.match(r"\d{4}", next(iter(value))):
             return [{"index": key} | record for key, record in value.items()]
     tables = {key: table for key, table in value.items() if _is_table(table)}
     if tables and all(key.isupper() and isinstance(table[0], dict) for key, table in tables.items()):
-        return [{"symbol": key} | record for key, table in tables.items() for record in _named(table, line)]
+        return [{"symbol": s} | row if isinstance(row, dict) else row for s in tables for row in tables[s]]
     if len(tables) == 1:
         return next(iter(tables.values()))
     if tables:
-        raise Unreadable(f"it holds several tables ({', '.join(list(tables)[:5])}). {_SHAPES}", line=line)
+        raise ParseError(f"it holds several tables ({', '.join(list(tables)[:5])}). {_SHAPES}", line=line)
     columns = {key: column for key, column in value.items() if isinstance(column, list)}
     if len(columns) >= 3 and len({len(column) for column in columns.values()}) == 1:
         return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
@@ -140,41 +121,26 @@ def _holds_records(part: dict[str, Any]) -> bool:
     return any(map(_is_table, part.values())) or all(isinstance(record, dict) for record in part.values())
 
 
-def _named(table: list[Any], line: int) -> list[dict[str, Any]]:
-    if not all(isinstance(record, dict) for record in table):
-        raise Unreadable(f"some of its records have names and some do not. {_SHAPES}", line=line)
-    return table
-
-
 def _is_table(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, list | dict) for row in value)
 
 
-def _check_depth(value: Any, line: int, depth: int = 1) -> None:
-    if depth > limits.JSON_DEPTH:
-        raise Unreadable(_TOO_DEEP, line=line)
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        if isinstance(inner, list | dict):
-            _check_depth(inner, line, depth + 1)
-
-
 def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    return "" if value is None else json.dumps(value)
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, default=str)
+    return "" if value is None else str(value)
 
 
-def json_grid(content: Content, encoding: str) -> RawTable:
+def read_json(source: SourceFile, encoding: str) -> RawTable:
     # A key may first appear in any record, so all are looked at before the columns are fixed.
     names: dict[str, None] = {}
     shape, notes = None, []
-    for line, record in _records(content, encoding, notes):
-        _check_depth(record, line)
+    for line, record in _records(source, encoding, notes):
         if not isinstance(record, list | dict):
-            raise Unreadable(f"{_cell(record)[:40]!r} is not a record. {_SHAPES}", line=line)
+            raise ParseError(f"{_cell(record)[:40]!r} is not a record. {_SHAPES}", line=line)
         this = "named values" if isinstance(record, dict) else f"{len(record)} values"
         if this != (shape := shape or this):
-            raise Unreadable(f"a record has {this}, but the first has {shape}. Mend it.", line=line)
+            raise ParseError(f"a record has {this}, but the first has {shape}. Mend it.", line=line)
         if isinstance(record, dict):
             names |= dict.fromkeys(record)
         check_width(len(names or record), line)
@@ -182,8 +148,8 @@ def json_grid(content: Content, encoding: str) -> RawTable:
     def rows() -> Iterator[Row]:
         body = (
             Row(line, [_cell(value) for value in (map(record.get, names) if names else record)])
-            for line, record in _records(content, encoding, [])
+            for line, record in _records(source, encoding, [])
         )
         return chain([Row(0, [_cell(name) for name in names])], body)
 
-    return replace(grid_of_rows("JSON", rows), notes="\n".join(notes))
+    return replace(table_of_rows("JSON", rows), notes="\n".join(notes))

@@ -14,13 +14,13 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from resources.core.errors import suggestion
 from resources.readers import limits
-from resources.readers.formats.cells import RawTable, Row, Unreadable, grid_of_rows
+from resources.readers.formats.cells import ParseError, RawTable, Row, table_of_rows
 
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _NOT_WORKED_OUT = re.compile(rb'<c (r="\w+")(?: s="\d+")?><f>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def sheet_grids(path: Path, wanted: str | None) -> dict[str, RawTable]:
+def read_sheets(path: Path, wanted: str | None) -> dict[str, RawTable]:
     """The named sheet, or every sheet."""
     faulty = _survey(path)
     try:
@@ -31,11 +31,11 @@ def sheet_grids(path: Path, wanted: str | None) -> dict[str, RawTable]:
             names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
             if wanted and not names:
                 known = suggestion(wanted, book.sheet_names) or f" It has: {', '.join(book.sheet_names)}."
-                raise Unreadable(f"it has no sheet {wanted!r}.{known}")
+                raise ParseError(f"it has no sheet {wanted!r}.{known}")
             sheets = {name: book.get_sheet_by_name(name) for name in names}
     except CalamineError as error:
-        raise Unreadable(f"it cannot be read as a spreadsheet ({error}). Save it again as xlsx.") from None
-    return {name: grid_of_rows(f"sheet {name!r}", partial(_rows, sheet)) for name, sheet in sheets.items()}
+        raise ParseError(f"it cannot be read as a spreadsheet ({error}). Save it again as xlsx.") from None
+    return {name: table_of_rows(f"sheet {name!r}", partial(_rows, sheet)) for name, sheet in sheets.items()}
 
 
 def _survey(path: Path) -> bool:
@@ -57,7 +57,7 @@ def _survey(path: Path) -> bool:
                 height = max(height, int(filled[-1][1]) if filled else 0)
             cells += width * height
     if cells > limits.SHEET_CELLS:
-        raise Unreadable(f"it spans more than the limit of {limits.SHEET_CELLS:,} cells. Save it as CSV.")
+        raise ParseError(f"it spans more than the limit of {limits.SHEET_CELLS:,} cells. Save it as CSV.")
     return faulty
 
 

@@ -1,1 +1,1 @@
-"""Which rows of a file are records, and which column is which."""
+"""What vendors' files look like, as data: their layouts, and their names for each column."""

@@ -126,9 +126,16 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         quote_id="quote_id update_id",
     ),
 }
-REQUIRED = {
-    Kind.CANDLES: ("open", "high", "low", "close"),
-    Kind.TRADES: ("price", "size"),
-    Kind.QUOTES: ("bid", "ask"),
-}
 FIELDS = tuple(dict.fromkeys(field for fields in NAMES.values() for field in fields))
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
+_ALL_NAMES = " ".join(name for fields in NAMES.values() for names in fields.values() for name in names)
+_VOCABULARY = {"€", "£", "¥", "руб", *_BEYOND_ASCII.findall(_ALL_NAMES)}
+
+
+def required(kind: Kind) -> list[str]:
+    return [field.name for field in kind.spec.fields if field.required]
+
+
+def known_words(text: str) -> int:
+    """How many of its runs of characters beyond ASCII are from a column's name or a currency."""
+    return len(_VOCABULARY.intersection(_BEYOND_ASCII.findall(text.casefold())))

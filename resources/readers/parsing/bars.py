@@ -8,40 +8,38 @@ import pyarrow as pa
 
 from resources.core.times import DAY, MILLISECOND, SECOND
 from resources.kinds import Kind
-from resources.readers.formats.cells import BadCell, Unreadable, as_mask, as_text
-from resources.readers.layouts.column_names import REQUIRED
-from resources.readers.layouts.matching import Match
+from resources.readers.formats.cells import CellError, ParseError, as_mask, cells
+from resources.readers.layouts.column_names import required
+from resources.readers.matching.data_rows import DataRows
 from resources.readers.parsing import spacing
-from resources.readers.parsing.row_times import RowTimes, Times, cells
+from resources.readers.parsing.row_times import TimeParser, Times
 from resources.records.columns import TIME
 from resources.records.tables import pc
 
 
-class BarTimes:
-    def __init__(self, match: Match, row_times: RowTimes, expected_step: int | None) -> None:
-        self.match, self.row_times, self.expected_step = match, row_times, expected_step
-        self.step = expected_step
+class BarParser:
+    def __init__(self, rows: DataRows, times: TimeParser) -> None:
+        self.rows, self.match, self.times, self.step = rows, rows.match, times, rows.request.step or None
         self.at_close: bool | None = None  # settled by the first block
-        self.said_close = row_times.options.stamp == "close" or (
-            not row_times.options.stamp and match.fields.get("close_time") == row_times.column
-        )
+        named_close = self.match.fields.get("close_time") == self.match.time_columns[-1]
+        self.said_close = rows.options.stamp == "close" if rows.options.stamp else named_close
 
     def columns(self, block: pa.Table, times: Times) -> dict[str, Any]:
         instants, wall = times.instants, times.wall
         if self.said_close:  # some write the last instant within the bar
             short = np.where(-wall % SECOND <= MILLISECOND, -wall % SECOND, 0)
             instants, wall = instants + short, wall + short
-        at = self.match.fields.get("symbol")
-        symbols = None if at is None else as_text(cells(block, at))
+        symbols = self.rows.symbols(block)
         if self.at_close is None and symbols is None:
             self._refuse_mixed_series(block, instants)
         self._settle_step(spacing.bar_spacing(instants, symbols), self._stated_step(block))
         if self.at_close is None:
             self.at_close = self.said_close or self._shows_close(wall)
+            self.rows.readings.add(("stamp", "close" if self.at_close else "open"))
         dated = (wall % DAY == 0) | times.dated
-        if self.at_close and not self.row_times.dates_only:
+        if self.at_close and not self.times.dates_only:
             if self.step is None:
-                raise Unreadable(
+                raise ParseError(
                     'its bars are stamped at the close. Give their length, like timeframe = "1m".'
                 )
             dated = ((wall - self.step) % DAY == 0) | (self.step == DAY)
@@ -51,43 +49,40 @@ class BarTimes:
 
     def _shows_close(self, wall: np.ndarray) -> bool:
         """By its vendor's habit or, where the vendor is unknown, by how its sessions begin and end."""
-        row_times, layout = self.row_times, self.match.layout
-        daily = self.step >= DAY if self.step else row_times.at_midnight
-        if row_times.options.stamp or (daily and row_times.naive):
+        times, layout = self.times, self.match.layout
+        daily = self.step >= DAY if self.step else times.at_midnight
+        if self.rows.options.stamp or (daily and times.naive):
             return False
         # Others copy MetaTrader's order of cells, but not its dotted dates.
-        borrowed = layout.name == "metatrader" and not re.match(r"\d{4}\.", row_times.first_cells[0])
+        borrowed = layout.name == "metatrader" and not re.match(r"\d{4}\.", self.rows.head[0][0])
         unknown = layout.name in ("plain", "columns", "yahoo") or (borrowed and not self.match.header)
-        says_open = re.search("open|start|begin", self.match.column_name(row_times.column).lower())
+        says_open = re.search("open|start|begin", self.match.column_name(self.match.time_columns[-1]).lower())
         if unknown and self.step and not daily and not says_open:
             return spacing.sessions_end_on_stamps(wall, self.step)
         return layout.stamped_at_close
 
     def _refuse_mixed_series(self, block: pa.Table, instants: np.ndarray) -> None:
         """Where most times have rival bars, a column that is not read tells them apart."""
-        match = self.match
-        unused = [at for at in range(match.width) if at not in match.used]
+        match, unused = self.match, self.match.unused
         if not unused or match.symbols or len(distinct := np.unique(instants)) * 3 > len(instants) * 2:
             return
         bars = pa.table({"time": instants, "open": cells(block, match.fields["open"])})
-        counts = (
-            bars.group_by("time").aggregate([("open", "count_distinct")])["open_count_distinct"].to_numpy()
-        )
+        counts = bars.group_by("time").aggregate([("open", "count_distinct")]).column(1).to_numpy()
         if counts.sum() >= 10 and np.count_nonzero(counts > 1) * 2 > len(distinct):
-            raise Unreadable(
+            raise ParseError(
                 "it has several different bars for each time. Say which column tells them apart, like "
                 f"columns = {{ symbol = {unused[0] + 1} }}, or holds the time of day, like "
                 f"columns = {{ time = {unused[0] + 1} }}."
             )
 
     def _settle_step(self, apart: np.ndarray, stated: int | None) -> None:
-        dates_only, expected = self.row_times.dates_only, self.expected_step
+        dates_only, expected = self.times.dates_only, self.rows.request.step
         own = stated or spacing.likely_step(apart) or (DAY if dates_only else None)
         self.step = self.step or own
         if not own or not expected or own == expected:
             return
         if stated or spacing.contradicts(apart, expected) or (dates_only and expected < DAY):
-            raise Unreadable(
+            raise ParseError(
                 f"its bars are {spacing.timeframe_name(own)} apart, but the timeframe is "
                 f"{spacing.timeframe_name(expected)}. Correct timeframe, or leave this file out of path."
             )
@@ -99,9 +94,9 @@ class BarTimes:
             return None
         try:
             opens, closes = (
-                self.row_times.stamps(cells(block[:100], fields[n])).wall for n in ("time", "close_time")
+                self.times.timestamps(cells(block[:100], fields[n])).wall for n in ("time", "close_time")
             )
-        except BadCell:  # the column is not stored, so it is no reason to refuse the file
+        except CellError:  # the column is not stored, so it is no reason to refuse the file
             return None
         lengths, counts = np.unique(-((opens - closes) // SECOND) * SECOND, return_counts=True)
         length = int(lengths[counts.argmax()])
@@ -118,8 +113,8 @@ def without_absent_bars(table: pa.Table) -> pa.Table:
 
     if nonzero("close").all():
         return table
-    priced = [table[name].is_valid().to_numpy() for name in REQUIRED[Kind.CANDLES]]
+    priced = [table[name].is_valid().to_numpy() for name in required(Kind.CANDLES)]
     figures = [
-        nonzero(n) for n in (*REQUIRED[Kind.CANDLES], "volume", "trade_count") if n in table.column_names
+        nonzero(n) for n in (*required(Kind.CANDLES), "volume", "trade_count") if n in table.column_names
     ]
     return table.filter(np.logical_or.reduce(priced) & np.logical_or.reduce(figures))

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from resources.readers.formats.archives import Content
-from resources.readers.formats.cells import CELLS, LINE, Unreadable
-from resources.readers.layouts.matching import Match
-from resources.readers.parsing.row_times import cells
+from resources.readers.formats.archives import SourceFile
+from resources.readers.formats.cells import CELLS, LINE, ParseError, cells
+from resources.readers.matching.match import LayoutMatch
 from resources.readers.parsing.values import PRICES
 
 # How long the file must have rested before such a line is believed.
@@ -17,7 +16,7 @@ QUIET_SECONDS = 2
 _NUMBER = re.compile(r"[-+$]?(\d*)(?:([.,])(\d*))?")
 
 
-def check_last_line(block: pa.Table, match: Match, content: Content) -> None:
+def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> None:
     """Only the last cell is in doubt: a line that lacks a cell has been refused already."""
     at = match.width - 1
     if at not in match.used or block[CELLS][-1].as_py() > match.width:
@@ -30,18 +29,18 @@ def check_last_line(block: pa.Table, match: Match, content: Content) -> None:
         price = "symbol" not in match.fields and any(match.fields.get(name) == at for name in PRICES)
         cut = looks_cut(last, earlier, price=price)
     if cut:
-        raise Unreadable(
+        raise ParseError(
             f"the file ends in {last!r} with no line end, and looks cut off there. "
             "Copy it again or, if the value is whole, end the line.",
             line=line,
             column=column,
         )
-    if content.packing:
+    if source.packing:
         return
-    if 0 <= (age := time.time() - content.path.stat().st_mtime) < QUIET_SECONDS:
+    if 0 <= (age := time.time() - source.path.stat().st_mtime) < QUIET_SECONDS:
         time.sleep(QUIET_SECONDS - age)
-    if content.path.stat().st_size != content.size:
-        raise Unreadable("the file is still being written. Try again when it is whole.", line=line)
+    if source.path.stat().st_size != source.size:
+        raise ParseError("the file is still being written. Try again when it is whole.", line=line)
 
 
 def looks_cut(last: str, earlier: Sequence[str], *, price: bool) -> bool:

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from resources.readers import limits
-from resources.readers.formats.cells import BadCell, as_mask, refuse_any
+from resources.readers.formats.cells import CellError, as_mask, matches, refuse_any
 from resources.readers.layouts.catalog import GROUPED
 from resources.records.tables import pc
 
-NOTHING = pa.array(
+NULLS = pa.array(
     [
         *("", "null", "none", "nil", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "\\n", "-", "--", "—", "–"),
         *(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")),
@@ -28,21 +29,19 @@ def is_plain(column: Any) -> bool:
         sizes = pc.abs(column.cast(pa.float64()))
     except pa.ArrowInvalid:
         return False
-    if not pc.all(pc.less(sizes, 1e99), min_count=0).as_py():
+    longest = pc.max(pc.binary_length(column)).as_py() or 0
+    if longest > limits.NUMBER_CHARACTERS or not pc.all(pc.less(sizes, 1e99), min_count=0).as_py():
         return False
-    if (pc.max(pc.binary_length(column)).as_py() or 0) > limits.NUMBER_CHARACTERS:
-        return False
-    tiny = pc.unique(column.filter(pc.less(sizes, 1e-99)))
-    return pc.all(pc.match_substring_regex(tiny, _PLAIN), min_count=0).as_py()
+    return bool(matches(pc.unique(column.filter(pc.less(sizes, 1e-99))), _PLAIN).all())
 
 
-def without_nothing(column: Any) -> Any:
-    return pc.if_else(pc.is_in(pc.utf8_lower(column), NOTHING), None, column)
+def with_nulls(column: Any) -> Any:
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), NULLS), None, column)
 
 
 def _bare(column: Any) -> Any:
     """Without currency signs, and with one spelling of digits, minus signs and spaces."""
-    column = without_nothing(pc.utf8_normalize(column, "NFKC"))
+    column = with_nulls(pc.utf8_normalize(column, "NFKC"))
     for pattern, replacement in (
         ("−", "-"),
         (r"^\((.*\d.*)\)$", r"-\1"),
@@ -64,31 +63,26 @@ def _spelling(mark: str) -> str:
 def decimal_mark(columns: Iterable[Any]) -> str | None:
     """The mark that more of the numbers can only be read with, or None where none tells."""
     bare = _bare(pc.unique(pa.chunked_array(list(columns), pa.string())))
-    point, comma = (as_mask(pc.match_substring_regex(bare, _spelling(mark))).sum() for mark in ".,")
+    point, comma = (matches(bare, _spelling(mark)).sum() for mark in ".,")
     return None if point == comma else "." if point > comma else ","
 
 
-def either_way(column: Any, marks: str) -> Any:
-    """RawTable like 1.234, which is either about one or over a thousand."""
-    return pc.match_substring_regex(_bare(column), rf"^[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$")
+def either_way(column: Any, marks: str) -> np.ndarray:
+    """Cells like 1.234, which is either about one or over a thousand."""
+    return matches(_bare(column), rf"^[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$")
 
 
 def decimals(column: Any, mark: str | None) -> Any:
     """With no `mark`, a number that depends on it is refused."""
     if mark is None:
-        refuse_any(
-            either_way(column, ".,"),
-            'could be over a thousand or have three decimals. Set decimal = "," or decimal = ".".',
-        )
+        problem = 'could be over a thousand or have three decimals. Set decimal = "," or decimal = ".".'
+        refuse_any(either_way(column, ".,"), problem)
     bare, mark = _bare(column), mark or "."
-    wrong = as_mask(pc.invert(pc.match_substring_regex(bare, _spelling(mark))))
-    if wrong.any():
+    if (wrong := as_mask(pc.invert(pc.match_substring_regex(bare, _spelling(mark))))).any():
         at, other = int(wrong.argmax()), "," if mark == "." else "."
         if pc.match_substring_regex(bare[at], _spelling(other)).as_py():
-            raise BadCell(
-                at, f'is not a number whose decimal mark is "{mark}". Mend it, or set decimal = "{other}".'
-            )
-        raise BadCell(at, "is not a number. Mend it, or leave the cell empty.")
+            raise CellError(at, f'has the decimal mark "{other}". Mend it, or set decimal = "{other}".')
+        raise CellError(at, "is not a number. Mend it, or leave the cell empty.")
     bare = pc.replace_substring_regex(bare, "[, ]" if mark == "." else "[. ]", "")
     bare = pc.replace_substring(bare, ",", ".")
     for suffix, exponent in _MULTIPLES.items():

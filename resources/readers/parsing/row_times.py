@@ -1,7 +1,6 @@
 """The time of each row of one file. What one block cannot settle is looked for in the whole file."""
 
 import re
-from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 from zoneinfo import available_timezones
@@ -9,26 +8,22 @@ from zoneinfo import available_timezones
 import numpy as np
 import pyarrow as pa
 
+from resources.calendars.calendar import to_utc
 from resources.core.times import DAY, HOUR
 from resources.kinds import Kind
-from resources.readers.formats.cells import BadCell, RawTable, as_text, refuse_any
-from resources.readers.layouts.matching import Match
-from resources.readers.layouts.skipped_rows import ORDINAL
-from resources.readers.options import FileOptions
+from resources.readers.formats.cells import CellError, as_text, cells, refuse_any
+from resources.readers.matching.data_rows import ORDINAL, DataRows
 from resources.readers.parsing import zones
-from resources.readers.parsing.spacing import is_newest_first, steps_between
-from resources.readers.parsing.spellings import evident_date_order, joined
-from resources.readers.parsing.stamps import Stamps, read_stamps
+from resources.readers.parsing.dates import date_order_of
+from resources.readers.parsing.spacing import is_newest_first
+from resources.readers.parsing.timestamps import Timestamps, dates_in, read_timestamps
 from resources.records.tables import pc
 
 _ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
 _zone_names = cache(available_timezones)
-_ZONES_IN_HEADERS = {"utc": "UTC", "gmt": "UTC", "eet": "EET", "cet": "CET", "et": "America/New_York"}
-_ZONES_IN_HEADERS |= {
-    "jst": "Asia/Tokyo",
-    "kst": "Asia/Seoul",
-    "hkt": "Asia/Hong_Kong",
-    "msk": "Europe/Moscow",
+_ZONES_IN_HEADERS = {
+    **{"utc": "UTC", "gmt": "UTC", "eet": "EET", "cet": "CET", "et": "America/New_York"},
+    **{"jst": "Asia/Tokyo", "kst": "Asia/Seoul", "hkt": "Asia/Hong_Kong", "msk": "Europe/Moscow"},
 }
 
 
@@ -36,10 +31,6 @@ class Times(NamedTuple):
     instants: np.ndarray
     wall: np.ndarray  # by the source's own clock
     dated: bool = False  # daily bars that belong to the dates written, whatever their zone
-
-
-def cells(block: pa.Table, at: int) -> Any:
-    return block[str(at)].combine_chunks()
 
 
 def _zone_named_in(text: str) -> str | None:
@@ -56,8 +47,9 @@ def _zone_of_header(name: str) -> str | None:
     return _ZONES_IN_HEADERS[short[1]] if short else None
 
 
-def _zone_in_notes(raw: RawTable, match: Match) -> str | None:
+def _zone_in_notes(rows: DataRows) -> str | None:
     """As in a title above the header, or in Alpha Vantage's `"6. Time Zone": "US/Eastern"`."""
+    raw, match = rows.raw, rows.match
     titles = (" ".join(row.cells) for row in raw.head[: max(0, match.first - bool(match.header))])
     found = re.search(r"time[ _]?zone[ :=]+(.{1,40})", "\n".join([raw.notes, *titles]), re.IGNORECASE)
     return _zone_of_header(found[1]) if found else None
@@ -71,89 +63,94 @@ def _within_their_weekdays(wall: np.ndarray) -> bool:
     return bool(daily and weekdays.max() == 4)
 
 
-class RowTimes:
-    def __init__(
-        self,
-        match: Match,
-        raw: RawTable,
-        options: FileOptions,
-        blocks: Callable[[], Iterator[pa.Table]],
-        *,
-        step: int | None,
-        exchange_hours: bool,
-    ) -> None:
-        self.match, self.options, self.blocks = match, options, blocks
-        self.step, self.exchange_hours = step, exchange_hours
-        self.bars = match.layout.kind is Kind.CANDLES
-        self.field = next(field for field in ("date", "time", "close_time") if field in match.fields)
-        self.column = at = match.fields.get("time", match.fields[self.field])
-        self.first_cells = raw.head[match.first].cells
+class TimeParser:
+    def __init__(self, rows: DataRows) -> None:
+        self.rows, self.match, self.options = rows, rows.match, rows.options
+        layout, at = self.match.layout, self.match.time_columns[-1]
+        self.bars = layout.kind is Kind.CANDLES
         # Interactive Brokers writes the zone's name after each time.
-        self.suffix = _zone_named_in(next(iter(self.first_cells[at:]), ""))
-        stated = options.timezone or _zone_of_header(match.column_name(at)) or _zone_in_notes(raw, match)
-        self.zone = self.suffix or stated or match.layout.zone
-        histdata = match.layout.name == "histdata" and not stated
-        self.readings = zones.histdata_readings if histdata else zones.readings
-        self.date_order = cache(self._date_order)
-        self.clock_digits = cache(self._clock_digits)
+        self.suffix = _zone_named_in(next(iter(rows.head[0][at:]), ""))
+        stated = self.options.timezone or _zone_of_header(self.match.column_name(at)) or _zone_in_notes(rows)
+        self.zone = self.suffix or stated or layout.zone
+        self.localize = (
+            zones.localize_histdata if layout.name == "histdata" and not stated else zones.localize
+        )
         # What the blocks read so far have shown.
         self.dates_only: bool | None = None
         self.at_midnight: bool | None = None
         self.naive = self.absolute = False
 
     def text(self, block: pa.Table) -> Any:
-        fields = self.match.fields
-        column = cells(block, fields[self.field])
-        if self.field == "date" and not self.options.time_format and column.type == pa.string():
+        column, *clocks = (cells(block, at) for at in self.match.time_columns)
+        if "date" in self.match.fields and not self.options.time_format and column.type == pa.string():
             # Six digits are a date with a short year, in an order that is settled like any other's.
             column = pc.replace_substring_regex(column, r"^(\d\d)(\d\d)(\d\d)$", r"\1/\2/\3")
-        if self.field == "date" and "time" in fields:
-            clocks = as_text(cells(block, fields["time"]))
-            if self.options.time_format:
-                return pc.binary_join_element_wise(as_text(column), clocks, " ")
-            column = joined(column, clocks, self.clock_digits)
+        if clocks and self.options.time_format:
+            return pc.binary_join_element_wise(as_text(column), as_text(clocks[0]), " ")
+        if clocks:
+            column = self._joined(column, as_text(clocks[0]))
         return pc.replace_substring(column, f" {self.suffix}", "") if self.suffix else column
 
-    def _date_order(self) -> str | None:
-        columns = (self.text(block) for block in self.blocks())
-        return self.options.date_order or evident_date_order(columns, self.match.layout.date_order)
+    def _joined(self, dates: Any, clocks: Any) -> Any:
+        if pa.types.is_timestamp(dates.type):
+            dates = pc.strftime(dates, "%Y-%m-%d")
+        dates = pc.replace_substring_regex(dates, r"[T ]0?0:00(:00(\.0+)?)?$", "")
+        if pc.any(bare := pc.ascii_is_decimal(clocks)).as_py():
+            padded = pc.utf8_rpad(pc.utf8_lpad(clocks, self._clock_digits, "0"), 9, "0")
+            clocks = pc.if_else(
+                bare, pc.replace_substring_regex(padded, r"^(..)(..)(..)", r"\1:\2:\3."), clocks
+            )
+        return pc.utf8_trim_whitespace(pc.binary_join_element_wise(pc.fill_null(dates, ""), clocks, " "))
 
+    @cached_property
     def _clock_digits(self) -> int:
-        columns = (cells(block, self.match.fields["time"]) for block in self.blocks())
-        return max(pc.max(pc.binary_length(c.filter(pc.ascii_is_decimal(c)))).as_py() or 0 for c in columns)
+        """`93000` has lost a zero, as the longest in the file shows."""
+        columns = (cells(block, self.match.fields["time"]) for block in self.rows.blocks())
+        longest = max(
+            pc.max(pc.binary_length(c.filter(pc.ascii_is_decimal(c)))).as_py() or 0 for c in columns
+        )
+        return next((digits for digits in (2, 4, 6) if longest <= digits), 9)
 
-    def stamps(self, column: Any) -> Stamps:
-        stamps = read_stamps(column, self.options.time_format, self.date_order)
-        local = self.match.layout.local_counts and stamps.counted and column.type == pa.string()
-        return Stamps(stamps.wall, 0, True) if local else stamps
+    @cached_property
+    def _date_order(self) -> str | None:
+        dates = (dates_in(self.text(block)) for block in self.rows.blocks())
+        if order := self.options.date_order or date_order_of(dates, self.match.layout.date_order):
+            self.rows.readings.add(("date_order", order))
+        return order
 
-    def times(self, block: pa.Table) -> Times:
-        stamps = self.stamps(self.text(block))
+    def timestamps(self, column: Any) -> Timestamps:
+        stamps = read_timestamps(column, self.options.time_format, lambda: self._date_order)
+        local = self.match.layout.local_counts and stamps.epoch and column.type == pa.string()
+        return Timestamps(stamps.wall, 0, True) if local else stamps
+
+    def read(self, block: pa.Table) -> Times:
+        stamps = self.timestamps(self.text(block))
         wall, naive = stamps.wall, np.broadcast_to(stamps.naive, len(stamps.wall))
         if self.dates_only is None:
             self.dates_only = stamps.dates_only
-            self.at_midnight = self.bars and self.step in (None, DAY) and not (wall % DAY).any()
+            self.at_midnight = self.bars and self.rows.request.step in (None, DAY) and not (wall % DAY).any()
         self.dates_only &= stamps.dates_only
         if self.dates_only and self.bars:
             return Times(wall, wall)
         instants = wall - stamps.offset
         self.absolute |= not naive.all()
         if not naive.any():
-            if stamps.counted and self.bars and self.zone:
+            if stamps.epoch and self.bars and self.zone:
                 wall = np.where(wall % DAY == 0, wall, zones.wall_clock(instants, self.zone))
             return Times(instants, wall)
         self.naive = True
+        self.rows.readings.add(("timezone", self.zone or "UTC"))
         if self.at_midnight and not (wall % DAY).any():
-            return Times(np.where(naive, zones.midnights(wall, self.zone or "UTC"), instants), wall)
+            return Times(np.where(naive, to_utc(wall, self.zone or "UTC"), instants), wall)
         if self.zone is None:
             if self.absolute:
                 refuse_any(naive, f"has no UTC offset, though other times in the file do. {_ZONE_EXAMPLE}")
-            if self.bars and self.step in (None, DAY) and _within_their_weekdays(wall):
+            if self.bars and self.rows.request.step in (None, DAY) and _within_their_weekdays(wall):
                 return Times(instants, wall, dated=True)
-            if self.exchange_hours:
+            if self.rows.request.exchange_hours:
                 refuse_any(naive, f"has no zone, and trading hours depend on one. {_ZONE_EXAMPLE}")
             return Times(instants, wall)
-        early, late = self.readings(wall, self.zone)
+        early, late = self.localize(wall, self.zone)
         refuse_any(
             naive & (early == zones.NEVER),
             f"never happened in {self.zone}, where the clocks skipped it. Mend it, or check timezone.",
@@ -174,20 +171,19 @@ class RowTimes:
     @cached_property
     def _repeated_hours(self) -> tuple[np.ndarray, np.ndarray]:
         """The ordinals of all rows in repeated hours, and in which pass each lies."""
-        found, steps = [], []
-        for block in self.blocks():
+        found, starts = [], []
+        for block in self.rows.blocks():
             try:
-                stamps = self.stamps(self.text(block))
-            except BadCell as bad:
+                stamps = self.timestamps(self.text(block))
+            except CellError as bad:
                 bad.block = block
                 raise
-            early, late = self.readings(stamps.wall, self.zone or "UTC")
+            early, late = self.localize(stamps.wall, self.zone or "UTC")
             repeated = (early != late) & stamps.naive
-            at = self.match.fields.get("symbol")
-            symbols = pa.repeat("", len(block)) if at is None else as_text(cells(block, at))
-            steps.append(steps_between(stamps.wall, symbols)[:1000])
+            symbols = self.rows.symbols(block) or pa.repeat("", len(block))
+            starts.append(pa.table({"time": stamps.wall[:1000], "symbol": symbols[:1000]}))
             names = symbols.filter(repeated).to_numpy(zero_copy_only=False)
             found.append((block[ORDINAL].to_numpy()[repeated], stamps.wall[repeated], names))
         ordinals, wall, names = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        way = -1 if is_newest_first(np.concatenate(steps)) else 1
+        way = -1 if is_newest_first(pa.concat_tables(starts)) else 1
         return ordinals, zones.second_passes(wall[::way], names[::way], bars=self.bars)[::way]

@@ -3,11 +3,20 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from resources.core.times import DAY, HOUR, MINUTE, SECOND
 from resources.records.tables import pc
 
 _HALF_HOUR = 30 * MINUTE
+
+
+def times_of(records: pa.Table) -> np.ndarray:
+    return records.column(0).cast(pa.int64()).to_numpy()
+
+
+def symbols_of(records: pa.Table) -> Any | None:
+    return records["symbol"].combine_chunks() if "symbol" in records.column_names else None
 
 
 def steps_between(times: np.ndarray, symbols: Any | None) -> np.ndarray:
@@ -21,8 +30,9 @@ def steps_between(times: np.ndarray, symbols: Any | None) -> np.ndarray:
     return steps[steps != 0]
 
 
-def is_newest_first(steps: np.ndarray) -> bool:
-    return bool(np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0))
+def is_newest_first(records: pa.Table) -> bool | None:
+    steps = steps_between(times_of(records), symbols_of(records))
+    return bool(np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0)) if len(steps) else None
 
 
 def bar_spacing(times: np.ndarray, symbols: Any | None) -> np.ndarray:

@@ -1,28 +1,27 @@
 """The values of each row of one file: prices, sizes, sides, ids and symbols."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from resources.readers.formats.cells import BadCell, RawTable, as_mask, as_text, refuse_any
+from resources.readers.formats.cells import CellError, as_text, cells, map_distinct, matches, refuse_any
 from resources.readers.layouts.column_names import folded
-from resources.readers.layouts.matching import Match
-from resources.readers.options import FileOptions
+from resources.readers.matching.data_rows import DataRows
 from resources.readers.parsing import numbers
-from resources.readers.parsing.row_times import cells
 from resources.records.tables import pc
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
+_NOT_VALUES = ("time", "date", "close_time", "only")
 _COUNTS = ("trade_count", "up_volume", "down_volume")
 _SIDES = {
     **dict.fromkeys(
         ("buy", "b", "buyer", "bought", "1", "+1", "매수", "买", "买入", "买盘", "покупка"), "buy"
     ),
     **dict.fromkeys(("sell", "s", "seller", "sold", "-1", "매도", "卖", "卖出", "卖盘", "продажа"), "sell"),
-    **dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *numbers.NOTHING.to_pylist())),
+    **dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *numbers.NULLS.to_pylist())),
 }
 # '000001 and ="000001" keep a spreadsheet from dropping the zeros.
 _KEPT_AS_TEXT = r"""^(?:'|=")(\d+)"?$"""
@@ -34,27 +33,14 @@ _BUYER_IS_MAKER = {
 }
 
 
-class Values:
-    def __init__(
-        self,
-        match: Match,
-        raw: RawTable,
-        options: FileOptions,
-        blocks: Callable[[], Iterator[pa.Table]],
-    ) -> None:
-        self.match, self.raw, self.given_mark, self.blocks = (
-            match,
-            raw,
-            options.decimal,
-            blocks,
-        )
-        self.numeric = (*match.layout.kind.decimals, *_COUNTS)
+class ValueParser:
+    def __init__(self, rows: DataRows) -> None:
+        self.rows, self.match, self.given_mark = rows, rows.match, rows.options.decimal
+        self.numeric = (*rows.match.layout.kind.decimals, *_COUNTS)
         # Others use Databento's names for times, but not these.
-        self.surely_fixed = options.layout != "auto" or bool(
-            {"rtype", "publisherid"} & {*map(folded, match.header)}
-        )
+        names = set(map(folded, self.match.header))
+        self.surely_fixed = rows.options.layout != "auto" or bool(names & {"rtype", "publisherid"})
         self.fixed_point: bool | None = None
-        self.last_mark: str | None = None
 
     @cached_property
     def mark(self) -> str | None:
@@ -63,33 +49,28 @@ class Values:
             return self.given_mark
         sets = self.match.symbols.values() or [self.match.fields]
         places = {at: field for fields in sets for field, at in fields.items() if field in self.numeric}
-        head = [row.cells for row in self.raw.head[self.match.first :]]
+        prices = self._in_head({at for at in places if places[at] in PRICES})
+        sizes = self._in_head({at for at in places if places[at] not in PRICES})
+        blocks = ([as_text(cells(block, at)) for at in places] for block in self.rows.blocks())
+        for sample in chain([[prices, sizes]], blocks, [[self._in_head(self.match.unused)]]):
+            if evident := numbers.decimal_mark(sample):
+                return evident
+        return _customary_mark(prices, sizes, self.rows.raw.separator)
 
-        def in_head(wanted: Callable[[int], bool]) -> Any:
-            return pa.array([cell for row in head for at, cell in enumerate(row) if wanted(at)], pa.string())
-
-        samples = chain(
-            [[in_head(places.__contains__)]],
-            ([as_text(cells(block, at)) for at in places] for block in self.blocks()),
-            [[in_head(lambda at: at not in self.match.used)]],
-        )
-        if evident := next(filter(None, map(numbers.decimal_mark, samples)), None):
-            return evident
-        return _customary_mark(
-            in_head(lambda at: places.get(at) in PRICES),
-            in_head(lambda at: at in places and places[at] not in PRICES),
-            self.raw.separator,
-        )
+    def _in_head(self, places: Collection[int]) -> Any:
+        return pa.array([row[at] for row in self.rows.head for at in places if at < len(row)], pa.string())
 
     def read(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
-        text = {field: as_text(cells(block, at)) for field, at in fields.items() if field in _READ}
+        text = {field: as_text(cells(block, at)) for field, at in fields.items() if field not in _NOT_VALUES}
         plain = {field: numbers.is_plain(text[field]) for field in self.numeric if field in text}
         for field in [field for field in plain if not plain[field]]:  # empty cells alone keep the quick path
-            text[field] = numbers.without_nothing(text[field])
+            text[field] = numbers.with_nulls(text[field])
             plain[field] = numbers.is_plain(text[field])
         # Where commas do not part the cells, a plain 1.234 may still be over a thousand.
-        clean = all(plain.values()) and self.raw.separator in (None, ",") and "mark" not in vars(self)
-        mark = self.last_mark = (self.given_mark or ".") if clean else self.mark
+        clean = all(plain.values()) and self.rows.raw.separator in (None, ",") and "mark" not in vars(self)
+        mark = (self.given_mark or ".") if clean else self.mark
+        if mark:
+            self.rows.readings.add(("decimal", mark))
         values = {}
         for field, column in text.items():
             try:
@@ -105,7 +86,7 @@ class Values:
                     values["void"] = pc.starts_with(column, "-1")
                 elif field == "symbol":
                     values[field] = _symbols(column)
-            except BadCell as bad:
+            except CellError as bad:
                 bad.field = field
                 raise
         if "volume" not in values and values.keys() >= {"up_volume", "down_volume"}:
@@ -123,49 +104,38 @@ class Values:
 
     def _is_fixed_point(self, prices: Any) -> bool:
         """A real price may be whole and have six digits, and an option's billionths may have fewer."""
-        if not pc.all(pc.match_substring_regex(prices, r"^-?\d+$")).as_py():
+        if not matches(prices.drop_null(), r"^-?\d+$").all():
             return False
-        if pc.any(pc.match_substring_regex(prices, r"\d{7}|^0$" if self.surely_fixed else r"\d{10}")).as_py():
+        if matches(prices, r"\d{7}|^0$" if self.surely_fixed else r"\d{10}").any():
             return True
         refuse_any(
-            pc.match_substring_regex(prices, r"\d{7}"),
+            matches(prices, r"\d{7}"),
             'could be whole units or billionths. Set layout = "databento" for billionths, or "plain".',
         )
         return False
 
 
-_READ = {
-    *(*PRICES, "volume", "adj_close", "quote_volume", "taker_buy_volume", *_COUNTS),
-    *("size", "bid_size", "ask_size", "side", "buyer_is_maker"),
-    *("trade_id", "quote_id", "exchange", "first_trade_id", "symbol"),
-}
-
-
 def _customary_mark(prices: Any, sizes: Any, separator: str | None) -> str | None:
     """Where no number tells. Prices often have three decimals, but sizes are often thousands."""
     every = pa.concat_arrays([prices, sizes])
-    mark = "," if as_mask(numbers.either_way(every, ",")).any() else "."
+    mark = "," if numbers.either_way(every, ",").any() else "."
     if mark == "." and separator in (None, ","):
         return mark
     if mark == "," and separator != ";":
         return None
-    if pc.any(pc.match_substring_regex(every, r"^\d{4,}$")).as_py():  # so thousands are not marked
+    if matches(every, r"^\d{4,}$").any():  # so thousands are not marked
         return mark
     doubtful = prices.filter(numbers.either_way(prices, mark))
     all_round = len(doubtful) and pc.all(pc.ends_with(doubtful, "0")).as_py()
-    return None if all_round or as_mask(numbers.either_way(sizes, mark)).any() else mark
+    return None if all_round or numbers.either_way(sizes, mark).any() else mark
 
 
 def _sides(column: Any, words: Mapping[str, str | None], field: str) -> Any:
-    coded = pc.dictionary_encode(column)
-    seen = [word.casefold() for word in coded.dictionary.to_pylist()]
-    if not words.keys() >= set(seen):
-        expected = "buy or sell" if field == "side" else "true or false"
-        refuse_any(
-            pa.array([word not in words for word in seen]).take(coded.indices),
-            f'is not {expected}. Mend it, or leave the column out with columns = {{ {field} = "" }}.',
-        )
-    return pa.array([words[word] for word in seen], pa.string()).take(coded.indices)
+    sides = map_distinct(column, lambda word: words.get(word.casefold(), "?"), pa.string())
+    expected = "buy or sell" if field == "side" else "true or false"
+    problem = f'is not {expected}. Mend it, or leave the column out with columns = {{ {field} = "" }}.'
+    refuse_any(pc.equal(sides, "?"), problem)
+    return sides
 
 
 def _ids(column: Any) -> Any:
@@ -173,24 +143,24 @@ def _ids(column: Any) -> Any:
         return column
     _refuse_garbled(column)
     # Whole numbers that went through a spreadsheet or a float column. A hexadecimal id may look like one.
-    if not pc.any(pc.match_substring_regex(column, "[a-df-zA-DF-Z]")).as_py():
+    if not matches(column, "[a-df-zA-DF-Z]").any():
         column = numbers.written_out(column, "an id")
     column = numbers.ungrouped(column)
-    return numbers.without_nothing(pc.replace_substring_regex(column, r"^(\d+)[.,]0+$", r"\1"))
+    return numbers.with_nulls(pc.replace_substring_regex(column, r"^(\d+)[.,]0+$", r"\1"))
 
 
 def _symbols(column: Any) -> Any:
     distinct = pc.unique(column)
-    if not pc.all(pc.match_substring_regex(distinct, r"^[^\x00-\x1f\x{fffd}]{1,200}$")).as_py():
+    if not matches(distinct, r"^[^\x00-\x1f\x{fffd}]{1,200}$").all():
         refuse_any(pc.equal(column, ""), "is empty, but a record needs a symbol. Mend the line.")
         _refuse_garbled(column)
-    if pc.any(pc.match_substring_regex(distinct, _KEPT_AS_TEXT)).as_py():
+    if matches(distinct, _KEPT_AS_TEXT).any():
         return pc.replace_substring_regex(column, _KEPT_AS_TEXT, r"\1")
     return column
 
 
 def _refuse_garbled(column: Any) -> None:
     refuse_any(
-        pc.invert(pc.match_substring_regex(column, r"^[^\x00-\x1f\x{fffd}]{0,200}$")),
+        ~matches(column, r"^[^\x00-\x1f\x{fffd}]{0,200}$"),
         'is not up to 200 printable characters. Mend it, or set the encoding, like encoding = "cp1252".',
     )

@@ -3,42 +3,27 @@
 import numpy as np
 import pandas as pd
 
+from resources.calendars.calendar import to_utc
 from resources.core.times import DAY, HOUR
 
 NEVER = np.iinfo(np.int64).min
 _YEAR_2019 = 17_897 * DAY
 
 
-def readings(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
+def localize(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
     """The earlier and the later instant of each reading: the same, or `NEVER`, but in a repeated hour."""
-    if zone == "UTC":
-        return wall, wall
-    index = pd.DatetimeIndex(wall.view("datetime64[ns]"))
-    one, other = (
-        index.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="NaT")
-        .to_numpy("datetime64[ns]")
-        .view(np.int64)
-        for summer in (True, False)
-    )
+    one, other = (to_utc(wall, zone, summer=summer, skipped="NaT") for summer in (True, False))
     return np.minimum(one, other), np.maximum(one, other)
 
 
-def histdata_readings(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
+def localize_histdata(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
     """HistData says that it keeps New York's winter time all year, but its weeks open at 17:00 in summer too.
 
     Its clock was New York's until 2018. Since then it changes on Europe's dates.
     """
-    early, late = np.where(
-        wall < _YEAR_2019, readings(wall, zone), readings(wall + 5 * HOUR, "Europe/London")
-    )
+    since = localize(wall + 5 * HOUR, "Europe/London")
+    early, late = np.where(wall < _YEAR_2019, localize(wall, zone), since)
     return early, late
-
-
-def midnights(wall: np.ndarray, zone: str) -> np.ndarray:
-    """When each day begins, also where its midnight is skipped or repeated."""
-    index = pd.DatetimeIndex(wall.view("datetime64[ns]"))
-    local = index.tz_localize(zone, ambiguous=np.full(len(wall), True), nonexistent="shift_forward")
-    return local.to_numpy("datetime64[ns]").view(np.int64)
 
 
 def wall_clock(instants: np.ndarray, zone: str) -> np.ndarray:

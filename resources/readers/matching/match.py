@@ -1,19 +1,20 @@
 """From a file's first rows to its layout: where the data begins, and which column is which."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import Any
 
 from resources.core.errors import suggestion
 from resources.kinds import Kind
 from resources.readers import limits
-from resources.readers.formats.cells import Row, Unreadable
+from resources.readers.formats.cells import ParseError, Row
 from resources.readers.layouts.catalog import LAYOUTS, SHAPES, Layout
-from resources.readers.layouts.column_names import NAMES, REQUIRED, folded
-from resources.readers.layouts.headerless import headerless_layout, is_data
+from resources.readers.layouts.column_names import NAMES, folded, required
+from resources.readers.matching.headerless import headerless_layout, is_data
 from resources.readers.options import FileOptions
 
-_TIMES = ("time", "date", "close_time")
 _WIDE_LABELS = ("ticker", "date", "datetime")
 _EXAMPLES = {
     Kind.CANDLES: 'columns = { time = "When", open = "First", high = 3, low = 4, close = 5 }',
@@ -22,28 +23,36 @@ _EXAMPLES = {
 }
 
 
-@dataclass(frozen=True)
-class Match:
+@dataclasses.dataclass(frozen=True)
+class LayoutMatch:
     layout: Layout
     header: tuple[str, ...]  # empty where the file has none
     width: int
     first: int  # the place in the head of the first row of data
     fields: Mapping[str, int]
     # A wide table has a set of columns for each symbol.
-    symbols: Mapping[str, Mapping[str, int]]
+    symbols: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
 
     def column_name(self, at: int) -> str:
         return self.header[at] if at < len(self.header) and self.header[at] else str(at + 1)
 
     @property
+    def time_columns(self) -> list[int]:
+        """The date and the time of day, or the one column that has both."""
+        return [self.fields[n] for n in ("date", "time") if n in self.fields] or [self.fields["close_time"]]
+
+    @property
     def used(self) -> list[int]:
         return sorted({at for fields in (self.fields, *self.symbols.values()) for at in fields.values()})
 
+    @property
+    def unused(self) -> list[int]:
+        return sorted(set(range(self.width)) - set(self.used))
 
-def match_layout(head: Sequence[Row], kind: Kind | None, options: FileOptions, file_name: str) -> Match:
-    given = options.columns or {}
-    by_name = any(isinstance(column, str) and column for column in given.values())
-    kinds = [kind] if kind else list(Kind)
+
+def match_layout(head: Sequence[Row], kind: Kind | None, options: FileOptions, file_name: str) -> LayoutMatch:
+    by_name = any(isinstance(column, str) and column for column in (options.columns or {}).values())
+    kinds = [kind] if kind else list(NAMES)
     for at, row in enumerate(head[: limits.TITLE_ROWS + 1]):
         if at == 0 and row.cells == [str(number) for number in range(len(row.cells))]:
             continue  # pandas numbers columns that have no names
@@ -57,7 +66,7 @@ def match_layout(head: Sequence[Row], kind: Kind | None, options: FileOptions, f
 
 def _by_position(
     head: Sequence[Row], first: int, kinds: list[Kind], options: FileOptions, file_name: str
-) -> Match | None:
+) -> LayoutMatch | None:
     cells = head[first].cells
     width = len(cells)
     given = {field: int(at) - 1 for field, at in (options.columns or {}).items() if at}
@@ -68,7 +77,7 @@ def _by_position(
         return None
     for kind in kinds:
         if not _lacking(kind, given):
-            return Match(Layout("columns", kind), (), width, first, _own(kind, given), {})
+            return LayoutMatch(Layout("columns", kind), (), width, first, _own(kind, given))
     if above and options.layout == "auto" and sum(map(bool, above[-1])) >= max(3, width - 1):
         return None  # a header that was not understood may say that the order is another
     if not (layout := headerless_layout(head[first:], kinds, options.layout, file_name)):
@@ -76,21 +85,21 @@ def _by_position(
     fields = {field: at for at, (field, _) in enumerate(layout.positions) if field in NAMES[layout.kind]}
     fields = {field: at for field, at in fields.items() if field not in (options.columns or {})}
     fields |= _own(layout.kind, given)
-    return (
-        None if _lacking(layout.kind, fields) else Match(layout, (), len(layout.positions), first, fields, {})
-    )
+    if _lacking(layout.kind, fields):
+        return None
+    return LayoutMatch(layout, (), len(layout.positions), first, fields)
 
 
-def _own(kind: Kind, fields: Mapping[str, int]) -> dict[str, int]:
+def _own(kind: Kind, fields: Mapping[str, Any]) -> dict[str, Any]:
     return {field: at for field, at in fields.items() if field in NAMES[kind]}
 
 
 def _lacking(kind: Kind, fields: Mapping[str, int]) -> list[str]:
-    no_time = ["time"] * (not any(field in fields for field in _TIMES))
-    return no_time + [field for field in REQUIRED[kind] if field not in fields]
+    lacking = [field for field in required(kind) if field not in fields]
+    return lacking if fields.keys() & {"time", "date", "close_time"} else ["time", *lacking]
 
 
-def _by_header(head: Sequence[Row], at: int, kinds: list[Kind], options: FileOptions) -> Match | None:
+def _by_header(head: Sequence[Row], at: int, kinds: list[Kind], options: FileOptions) -> LayoutMatch | None:
     header = head[at].cells
     first = _first_below(head, at)
     data = [row.cells + [""] * (len(header) - len(row.cells)) for row in head[first:]]
@@ -101,13 +110,13 @@ def _by_header(head: Sequence[Row], at: int, kinds: list[Kind], options: FileOpt
         layout = _named_layout(header, kind, options.layout)
         fields = _fields(header, data, layout, options)
         if not _lacking(kind, fields):
-            found.append(Match(layout, tuple(header), _named_width(header, data), first, fields, {}))
+            found.append(LayoutMatch(layout, tuple(header), _named_width(header, data), first, fields))
     if not found:
         return None
     # Bars often come with a last price, a bid and an ask, so they win. Trades beside quotes are either.
     if len(found) > 1 and found[0].layout.kind is not Kind.CANDLES:
         if found[-1].layout.name == "plain":
-            raise Unreadable(
+            raise ParseError(
                 'it has the columns of trades and of quotes. Say which to read, like kind = "trades".',
                 line=head[at].line,
             )
@@ -171,9 +180,7 @@ def _fields(
     header: Sequence[str], data: Sequence[Sequence[str]], layout: Layout, options: FileOptions
 ) -> dict[str, int]:
     names = [folded(name) for name in header]
-    given = {
-        field: column for field, column in (options.columns or {}).items() if field in NAMES[layout.kind]
-    }
+    given = _own(layout.kind, options.columns or {})
     fields: dict[str, int] = {}
     for field, column in given.items():
         if isinstance(column, int) and column <= len(header):
@@ -245,27 +252,26 @@ def _settle_times(
         if len(clocks) > 2:  # the dates have times of their own, and this column only repeats a part
             del fields["time"]
     if "time" in fields and "date" in fields and not is_clock(fields["time"]):
-        del fields[
-            "time" if "time" not in given and ("date" in given or not sample(fields["time"])) else "date"
-        ]
+        date_wins = "time" not in given and ("date" in given or not sample(fields["time"]))
+        del fields["time" if date_wins else "date"]
     return fields
 
 
-def _refuse_twins(match: Match, data: Sequence[Sequence[str]], options: FileOptions, line: int) -> None:
+def _refuse_twins(match: LayoutMatch, data: Sequence[Sequence[str]], options: FileOptions, line: int) -> None:
     names = [name if len(name) == 1 else folded(name) for name in match.header]
     for field, at in match.fields.items():
         if field in (options.columns or {}) or not names[at]:
             continue
         for other in (n for n, name in enumerate(names) if name == names[at] and n != at):
             if other not in match.fields.values() and any(cells[at] != cells[other] for cells in data):
-                raise Unreadable(
+                raise ParseError(
                     f"columns {at + 1} ({match.header[at]}) and {other + 1} ({match.header[other]}) "
                     f"could each be the {field}. Choose one, like columns = {{ {field} = {at + 1} }}.",
                     line=line,
                 )
 
 
-def _wide(head: Sequence[Row], at: int, tickers: Sequence[str], options: FileOptions) -> Match | None:
+def _wide(head: Sequence[Row], at: int, tickers: Sequence[str], options: FileOptions) -> LayoutMatch | None:
     layout, header = Layout("yfinance", Kind.CANDLES), ["Date", *head[at].cells[1:]]
     dates = int(folded(header[1]) in _WIDE_LABELS)  # row numbers may stand before them
     places: dict[str, list[int]] = {}
@@ -282,17 +288,14 @@ def _wide(head: Sequence[Row], at: int, tickers: Sequence[str], options: FileOpt
         return None
     below = (n for n in range(at + 1, len(head)) if head[n].cells is not tickers)
     first = next((n for n in below if folded(head[n].cells[0]) not in _WIDE_LABELS), len(head))
-    return Match(layout, tuple(header), len(header), first, next(iter(symbols.values())), symbols)
+    return LayoutMatch(layout, tuple(header), len(header), first, next(iter(symbols.values())), symbols)
 
 
-def _no_match(head: Sequence[Row], kinds: list[Kind], options: FileOptions, file_name: str) -> Unreadable:
+def _no_match(head: Sequence[Row], kinds: list[Kind], options: FileOptions, file_name: str) -> ParseError:
     if len(kinds) == 1:
-        try:
+        with suppress(ParseError):
             other = match_layout(head, None, options, file_name).layout.kind
-        except Unreadable:
-            pass
-        else:
-            return Unreadable(
+            return ParseError(
                 f'it holds {other}, not {kinds[0]}. Set kind = "{other}", or leave it out of path.'
             )
     first = next((at for at, row in enumerate(head) if is_data(row.cells)), len(head))
@@ -302,23 +305,21 @@ def _no_match(head: Sequence[Row], kinds: list[Kind], options: FileOptions, file
         absent = column > len(row.cells) if isinstance(column, int) else column and column not in row.cells
         if absent:
             near = suggestion(str(column), row.cells) or f" The line has: {shown}."
-            return Unreadable(
+            return ParseError(
                 f"it has no column {column!r}, which columns gives for {field}.{near}", line=row.line
             )
     if is_data(row.cells) or sum(map(bool, row.cells)) < 2 <= len(head) - first:
         row = head[first]
         known = "any known layout" if options.layout == "auto" else f"the layout {options.layout}"
-        return Unreadable(
+        return ParseError(
             f"it has no header, and its {len(row.cells)} columns do not fit {known}. Mend the line, or "
             "number the columns from 1, like columns = { time = 1, price = 2, size = 3 }.",
             line=row.line,
         )
     lacking = {kind: _lacking(kind, _fields(row.cells, [], Layout("", kind), options)) for kind in kinds}
-    kind = min(kinds, key=lambda kind: len(lacking[kind]) / (len(REQUIRED[kind]) + 1))
-    garbled = (
-        "" if shown.isascii() else ' If the names look garbled, set the encoding, like encoding = "cp1251".'
-    )
-    return Unreadable(
+    kind = min(kinds, key=lambda kind: len(lacking[kind]) / (len(required(kind)) + 1))
+    garbled = "" if shown.isascii() else ' If they look garbled, set the encoding, like encoding = "cp1251".'
+    return ParseError(
         f"to read {kind} it needs a column for {', '.join(lacking[kind])}, but it has: {shown}. "
         f"Say which is which, like {_EXAMPLES[kind]}.{garbled}",
         line=row.line,

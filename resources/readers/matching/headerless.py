@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from resources.kinds import Kind
-from resources.readers.formats.cells import Row, Unreadable
+from resources.readers.formats.cells import ParseError, Row
 from resources.readers.layouts.catalog import LAYOUTS, SHAPES, Layout
 
 _FIGURE = re.compile(r"[-+$€£]?[.,]?\d[-+\d.,:/\sTZeE']*")
@@ -30,7 +30,7 @@ def headerless_layout(
     if len(kinds) > 1 and _ONE_SIDE.search(file_name) and any(each.kind is Kind.TRADES for each in fitting):
         fitting = [layout for layout in fitting if layout.kind is Kind.QUOTES and len(layout.positions) > 3]
         if not fitting:
-            raise Unreadable(
+            raise ParseError(
                 "its name says that it holds only bids or only asks, but quotes need both. "
                 'To store its prices as trades, set kind = "trades".'
             )
@@ -51,7 +51,7 @@ def headerless_layout(
         return likeliest[0]
     one, other = likeliest[:2]
     setting = f'kind = "{one.kind}"' if one.kind is not other.kind else f'layout = "{one.name}"'
-    raise Unreadable(
+    raise ParseError(
         f"it has no header, and could be {one.name} {one.kind} or {other.name} {other.kind}. "
         f"Say which, like {setting}.",
         line=rows[0].line,

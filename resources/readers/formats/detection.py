@@ -1,0 +1,68 @@
+"""Which format a file is in, told from what it holds."""
+
+import re
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import charset_normalizer
+
+from resources.readers.formats.archives import SourceFile, source_file
+from resources.readers.formats.cells import ParseError, RawTable
+from resources.readers.formats.columnar import read_feather, read_parquet
+from resources.readers.formats.delimited import read_delimited
+from resources.readers.formats.json_rows import read_json
+from resources.readers.formats.workbooks import read_sheets
+from resources.readers.layouts.column_names import known_words
+from resources.readers.options import FileOptions
+
+_START_BYTES = 1 << 16
+_NEED_SEEKING = (b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_KNOWN = "Give CSV, JSON, Parquet, Feather or xlsx, by itself or in a zip, gz or zst."
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "cp949", "gb18030", "big5", "cp932"]
+
+
+def open_tables(source: SourceFile, options: FileOptions, stack: ExitStack) -> dict[str, RawTable]:
+    """The file's tables by name. Only a spreadsheet has more than one."""
+    if source.workbook:
+        return read_sheets(source.path, options.sheet)
+    with source.open() as stream:
+        start = stream.read(_START_BYTES)
+    if source.packing and start.startswith(_NEED_SEEKING):
+        unpacked = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "unpacked"
+        with source.open() as stream, unpacked.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        if (inner := source_file(unpacked)).packing:
+            raise ParseError("it is an archive inside an archive. Unpack the outer one.")
+        return open_tables(inner, options, stack)
+    if start.startswith(b"PAR1"):
+        return {"": read_parquet(source.path)}
+    if start.startswith(b"ARROW1"):
+        return {"": read_feather(source.path)}
+    encoding = options.encoding or _encoding_of(start)
+    text = start.decode(encoding, errors="replace").lstrip()
+    if len(re.findall(r"[\x00-\x08]", text[:1000])) * 100 > len(text[:1000]):
+        raise ParseError(f"it is not text, nor any other format that can be read. {_KNOWN}")
+    if re.match(r"<(!doctype|html|\?xml)", text, re.IGNORECASE):
+        raise ParseError(f"it is a web page or XML, as a failed download leaves. {_KNOWN}")
+    # A comment above it is named as a fault of the JSON, not read as the title of a CSV.
+    if re.match(r'((```|//|#).*\n)*(\{\s*["}]|\[\s*([-\d"\[\]{]|$))', text):
+        return {"": read_json(source, encoding)}
+    return {"": read_delimited(source, encoding, options.separator)}
+
+
+def _encoding_of(start: bytes) -> str:
+    """Among the library's candidates: UTF-8, or else the one that spells most words that we know.
+
+    A header is too short for its statistics, which take the usual Chinese one for Korean, and "Noë" too.
+    """
+    while len(start) > _START_BYTES // 2 and start[-1] > 127:  # it ends inside a character
+        start = start[:-4]
+    candidates = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=100)
+    # UTF-16 may pass for UTF-8 with many NULs.
+    if any(text.encoding == "utf_8" for text in candidates) and start.count(0) * 10 <= len(start):
+        return "utf-8-sig"
+    best = max(candidates, key=lambda text: known_words(str(text)), default=None)
+    return best.encoding if best else "utf-8-sig"

@@ -1,0 +1,1 @@
+"""Which rows of a file are records, and which column is which."""

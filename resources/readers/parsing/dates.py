@@ -1,0 +1,62 @@
+"""Dates in all their spellings. A column has few distinct ones, so each is worked out once."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+from functools import lru_cache
+
+from resources.core.times import day_number
+
+DATE = r"(?P<date>(?:\d{1,4}|\pL{3,9})[-/. 年년]+(?:\d\d?|\pL{3,9})[-/., 月월]+\d{1,4})[.日일]?"
+_MONTH_NAMES = (
+    *("jan янв", "feb фев", "mar mär mrz мар", "apr апр", "may mai мая май", "jun июн"),
+    *("jul июл", "aug авг", "sep сен", "oct okt окт", "nov ноя", "dec dez дек"),
+)
+_MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+
+
+def day_of(year: str, month: str, day: str) -> int | None:
+    """Days since 1970, or None where there is no such date."""
+    try:
+        century = 0 if len(year) != 2 else 2000 if int(year) < 50 else 1900
+        return day_number(date(century + int(year), _MONTHS.get(month[:3]) or int(month), int(day)))
+    except ValueError:
+        return None
+
+
+def own_order(text: str) -> str | None:
+    """A four-digit year in front, or a month's name, says which part is which."""
+    if text[0].isalpha():
+        return "mdy"
+    if len(text) > 4 and text[:4].isdecimal():
+        return "ymd"
+    return "dmy" if re.search(r"[^\W\d]{3}", text) else None
+
+
+@lru_cache(maxsize=100_000)
+def read_date(text: str, order: str) -> int | None:
+    """`text` fits `DATE`."""
+    parts = dict(zip(own_order(text) or order, re.findall(r"\d+|[^\W\d年년月월]+", text), strict=False))
+    return day_of(parts.get("y", ""), parts.get("m", ""), parts.get("d", ""))
+
+
+def date_order_of(blocks: Iterable[list[str]], usual: str | None) -> str | None:
+    """The one order in which all these dates exist; else the layout's `usual` one, or None."""
+    days: dict[str, set[int]] = {"dmy": set(), "mdy": set(), "ymd": set()}
+    for text in (text for dates in blocks for text in dates):
+        if usual is None and re.match(r"\d\d?\.\d", text):
+            usual = "dmy"  # no country writes the month first with dots
+        possible = {order: day for order in days if (day := read_date(text, order)) is not None}
+        if len(possible) <= 1:  # with none, any order that has held so far leads to this date as the fault
+            return next(iter(possible or days))
+        days = {order: days[order] for order in possible}
+        for order, day in possible.items():
+            days[order].add(day)
+    if days.get("ymd"):  # with two-digit years, the wrong reading turns days into years
+        spans = {order: max(numbers) - min(numbers) for order, numbers in days.items()}
+        year_first, others = spans.pop("ymd"), min(spans.values())
+        if year_first * 10 < others:
+            return "ymd"
+        if others * 10 < year_first:
+            del days["ymd"]
+    return next(iter(days)) if len(days) == 1 else usual if usual in days else None
