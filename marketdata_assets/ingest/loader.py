@@ -16,6 +16,7 @@ from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer
 from marketdata_assets.ingest.outcome import Failure, Outcome
+from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import DatabaseError, MarketdataError, ProviderError
@@ -24,8 +25,9 @@ from resources.core.redaction import redacted
 from resources.core.times import FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span
 from resources.postgres.database import Database
-from resources.providers.base import Answer, Instrument, Provider, Sourced, WatchedProvider
+from resources.providers.base import Answer, Instrument, Provider, Sourced
 from resources.providers.registry import BUILT_IN, open_provider
+from resources.readers.options import FileFeed
 from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers, stored_times
 from resources.settings.model import Feed, Settings
@@ -68,8 +70,8 @@ class Loader:
 
     def survey(self, *, thorough: bool = False) -> None:
         """Call it before deciding what to load, so that a watched source's changes are on record."""
-        if isinstance(self.provider, WatchedProvider):
-            self.provider.survey(thorough=thorough)
+        if isinstance(self.feed, FileFeed):
+            survey(self.connection, self.feed, self.provider.context, thorough=thorough)
 
     def load(self, symbol: str, span: Span) -> None:
         """`span` ends at the end of a day, and starts at the start of one or at the end of coverage."""
@@ -101,7 +103,7 @@ class _Request:
         recent = feed_span(self.feed, self.calendar).within(Span(at - self.feed.recheck, at))
         self.evidence = Evidence(
             at,
-            final=isinstance(loader.provider, WatchedProvider),
+            final=self.feed.watched,
             rechecked=not recent.empty and recent.within(span) == recent,
         )
         self.instrument = Instrument()

@@ -10,7 +10,7 @@ from marketdata_assets.onboarding.sizing import size_warning
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import SettingsError
 from resources.postgres.database import Database
-from resources.providers.files.provider import list_files
+from resources.providers.files.listing import list_files
 from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import meaning_problem

@@ -144,19 +144,3 @@ class Provider(ABC, Generic[F]):
     def with_defaults(cls, feed: F) -> F:
         usual = vars(cls.defaults(feed))
         return feed.model_copy(update={key: usual[key] for key in usual.keys() - feed.model_fields_set})
-
-
-class WatchedProvider(Provider[F]):
-    """A source whose answers stay the same until it changes, and which can tell when it has."""
-
-    @abstractmethod
-    def version(self) -> str:
-        """A quick fingerprint of the whole source."""
-
-    @abstractmethod
-    def survey_is_quick(self) -> bool:
-        """Whether so little has changed that a sensor can survey it within its tick."""
-
-    @abstractmethod
-    def survey(self, *, thorough: bool = False) -> None:
-        """Note in the ledger which symbols and days changed. A thorough one retries what was unreadable."""

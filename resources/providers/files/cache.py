@@ -20,7 +20,7 @@ from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.errors import FileError, ProviderError
 from resources.core.threads import overlapped
-from resources.providers.files.provider import ListedFile, file_stamp
+from resources.providers.files.listing import ListedFile, file_stamp
 from resources.readers.limits import LINE_BYTES
 from resources.readers.options import FileFeed
 from resources.readers.reader import ReadRequest, open_records

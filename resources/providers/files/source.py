@@ -10,11 +10,9 @@ from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.core.times import day_from_number, day_number
-from resources.postgres.locks import lock, unlock
 from resources.providers.base import Answer, ProviderContext, Sourced
 from resources.providers.files.cache import ANY_SYMBOL, FileCache
-from resources.providers.files.provider import ListedFile, file_stamp, list_files
-from resources.providers.files.survey import survey_files
+from resources.providers.files.listing import ListedFile, list_files
 from resources.readers.options import FileFeed
 from resources.store import file_index
 from resources.store.file_index import FileDays
@@ -28,30 +26,12 @@ class FileSource:
         self._cache = FileCache(feed, self._calendar, context.scratch)
         self._open = ExitStack()
         self._connection = self._open.enter_context(context.connect())
-        self._listed: dict[str, ListedFile] | None = None
+        self._listed: dict[str, ListedFile] = {}
 
     def close(self) -> None:
         self._open.close()
 
-    def little_has_changed(self) -> bool:
-        known = file_index.file_versions(self._connection, self._feed.name)
-        listed = list_files(self._feed, self._context.folder).values()
-        sizes = [(file_stamp(file.path) or [0])[0] for file in listed if known.get(file.name) != file.version]
-        return len(sizes) <= 20 and sum(sizes) <= 5_000_000
-
-    def survey(self, *, thorough: bool = False) -> None:
-        """One at a time for each feed. The lock is taken before any other, and outside any transaction."""
-        lock(self._connection, "survey", self._feed.name, until_closed=True)
-        try:
-            self._listed = list_files(self._feed, self._context.folder)
-            survey_files(self._connection, self._cache, self._listed, self._context.now, thorough)
-        finally:
-            if not self._connection.broken:
-                unlock(self._connection, "survey", self._feed.name)
-
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
-        if self._listed is None:
-            self.survey()
         parts = file_index.days_of_symbols(self._connection, self._feed.name, [symbol, ANY_SYMBOL])
         first, last = map(day_number, self._calendar.days_of(span))
         days = np.arange(first, last + 1)
@@ -97,12 +77,12 @@ class FileSource:
 
     def _cached(self, part: FileDays) -> ListedFile:
         """The file as it is on record, read again if the cache has let it go."""
-        file = (self._listed or {}).get(part.path)
-        if file and self._cache.has(surveyed := replace(file, version=part.version)):
-            return surveyed
-        if not file or file.version != part.version:  # another run has surveyed since
+        file = self._listed.get(part.path)
+        if not file or file.version != part.version:  # not listed yet, or another run has surveyed since
             self._listed = list_files(self._feed, self._context.folder)
             file = self._listed.get(part.path)
+        if file and self._cache.has(surveyed := replace(file, version=part.version)):
+            return surveyed
         if not file:
             raise ProviderError(f"{part.path} was removed while it was being loaded.")
         if not self._cache.has(file):

@@ -1,0 +1,49 @@
+"""The files that a feed has now, each with a version that changes when it does. None is opened."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from resources.providers.files.patterns import matching_files
+from resources.readers.options import FileFeed, FileOptions
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    path: Path
+    name: str  # relative to the settings file where it can be, so that the folder may move
+    symbol: str | None  # from the name
+    version: str  # changes with the file, and with the settings that say how to read it
+    modified_ns: int
+
+
+def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
+    patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
+    reading = {*FileOptions.model_fields, "kind", "timeframe", "calendar", "symbols", "start", "end"} - {
+        "path"
+    }
+    settings = feed.model_dump_json(include=reading, exclude_defaults=True)
+    how = hashlib.sha256(settings.encode()).hexdigest()
+    listed = {}
+    for path, symbol in (
+        found for pattern in patterns for found in matching_files(pattern, folder, feed.symbols)
+    ):
+        if stamp := file_stamp(path):
+            name = str(path).removeprefix(f"{folder}/")
+            checksum = file_stamp(path.with_name(f"{path.name}.CHECKSUM"))
+            version = hashlib.sha256(repr((how, name, symbol, stamp, checksum)).encode()).hexdigest()[:32]
+            listed[name] = ListedFile(path, name, symbol, version, stamp[1])
+    return listed
+
+
+def file_stamp(path: Path) -> tuple[int, int, int] | None:
+    """The change time shows an edit that put the modification time back."""
+    try:
+        facts = path.stat()
+    except FileNotFoundError:
+        return None
+    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+
+def listing_version(feed: FileFeed, listed: dict[str, ListedFile]) -> str:
+    return hashlib.sha256(repr((feed.path, [file.version for file in listed.values()])).encode()).hexdigest()
