@@ -34,10 +34,10 @@ from resources.providers.base import Answer, Defaults, Instrument, Provider
 from resources.providers.base import CustomFeed as Feed
 
 if TYPE_CHECKING:
+    from replay.history.events import Event
     from replay.history.pages import HistoryReader, Page
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
-    from replay.playback.events import Event
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
     from replay.store import Store, connect
     from resources.kinds.candles import Candle
@@ -52,7 +52,7 @@ _HEAVY = {
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "replay.store": ("Store", "connect"),
-    "replay.playback.events": ("Event",),
+    "replay.history.events": ("Event",),
     "resources.kinds.candles": ("Candle",),
     "resources.kinds.quotes": ("Quote",),
     "resources.providers.conformance": ("check_conformance",),

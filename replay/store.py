@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from replay.errors import CursorError
 from replay.history.arguments import Moment, Names
+from replay.history.events import Event, events_of
 from replay.history.frames import compact, to_frame
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.history.selection import select
@@ -19,7 +20,6 @@ from replay.plans.build import build_plan
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
-from replay.playback.events import Event, events_of
 from resources.core.errors import UsageError
 from resources.core.times import to_datetime, to_ns
 from resources.postgres.database import Database

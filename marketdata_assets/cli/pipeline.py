@@ -22,7 +22,8 @@ def init() -> None:
 
 def validate(jsonl: Jsonl = False) -> None:
     """Dry run: show each feed with its partitions and provider, or every mistake in the settings."""
-    from marketdata_assets.onboarding.validation import describe_feeds, refuse_changes_of_meaning
+    from marketdata_assets.onboarding.validation import describe_feeds
+    from resources.store.feeds import refuse_changes_of_meaning
 
     try:
         settings, database = project()
@@ -50,9 +51,10 @@ def up(
 ) -> None:
     """Start the database, the daemon and the UI, with sensors on. Ctrl-C stops them."""
     from marketdata_assets.onboarding.starters import demo_file
-    from marketdata_assets.onboarding.validation import describe_feeds, refuse_changes_of_meaning
+    from marketdata_assets.onboarding.validation import describe_feeds
     from marketdata_assets.operations.services import run_services
     from resources.project.settings_file import settings_file
+    from resources.store.feeds import refuse_changes_of_meaning
 
     if demo and (file := demo_file(settings_file())) != settings_file():
         note(f"The demo keeps apart from your settings. For other commands, set MARKETDATA_CONFIG={file}")
@@ -91,7 +93,7 @@ def sync(
 ) -> None:
     """Load, check, repair and merge until nothing more can be done now, then print the status."""
     from marketdata_assets.cli.freshness import print_status, read_range
-    from marketdata_assets.onboarding.validation import refuse_changes_of_meaning
+    from resources.store.feeds import refuse_changes_of_meaning
 
     if (start or end) and not refetch:
         raise UsageError("--from and --to go with --refetch. A plain sync asks for whatever is lacking.")

@@ -38,9 +38,9 @@ def drop(
 
 def prune(feeds: Feeds = None, yes: Yes = False) -> None:
     """Show the days that are older than each feed's retention and, once confirmed, remove them."""
-    from marketdata_assets.onboarding.validation import refuse_changes_of_meaning
     from marketdata_assets.operations.removal import expired_span, prune_feed
     from resources.store.backends import record_store
+    from resources.store.feeds import refuse_changes_of_meaning
 
     settings, database = project()
     chosen = [feed for feed in settings.select(feeds) if feed.retention]

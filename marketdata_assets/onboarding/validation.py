@@ -1,6 +1,6 @@
 """Checking sound settings against the world: the files that they name, and what is stored already."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,20 +8,11 @@ from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.onboarding.sizing import size_warning
 from resources.calendars.calendar import feed_calendar
-from resources.core.errors import SettingsError
 from resources.postgres.database import Database
 from resources.providers.files.listing import list_files
 from resources.readers.options import FileFeed
-from resources.settings.model import Feed, Settings
-from resources.store.feeds import meaning_problem
+from resources.settings.model import Settings
 from resources.store.ledger import now_ns
-
-
-def refuse_changes_of_meaning(settings: Settings, database: Database, feeds: Iterable[Feed]) -> None:
-    if database.is_set_up():
-        with database.connect() as connection:
-            if problems := [problem for feed in feeds if (problem := meaning_problem(connection, feed))]:
-                raise SettingsError(settings.file, problems)
 
 
 def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[str, Any], list[str]]]:

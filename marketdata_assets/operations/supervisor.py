@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from shutil import copyfile
 
-from marketdata_assets.onboarding.validation import refuse_changes_of_meaning
 from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE, dagster_environment
 from resources.core.errors import MarketdataError, SettingsError
 from resources.core.home import private_folder
 from resources.postgres.database import Database
 from resources.project.settings_file import parse_settings, settings_text
 from resources.settings.model import Settings
+from resources.store.feeds import refuse_changes_of_meaning
 
 # Every process that `up` starts inherits it, so `down` finds them all, even after `up` was killed.
 MARK = "MARKETDATA_STARTED_FOR"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from replay.playback.events import python_values
+from replay.history.events import python_values
 from resources.records.columns import DECIMALS, INTEGERS, LABELS, TIME
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from replay.errors import CursorError
 from replay.history.arguments import Moment, Names
-from replay.playback.events import Event
+from replay.history.events import Event
 
 R = TypeVar("R", bound=Event, covariant=True)
 MAX_PAGE = 100_000

@@ -14,10 +14,10 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import PlanError
+from replay.history.events import Event, events_of
 from replay.history.frames import to_frame
 from replay.plans.events_file import EventDigest, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
-from replay.playback.events import Event, events_of
 from resources.core.errors import UsageError, suggestion
 from resources.core.redaction import checked_url, redacted
 from resources.core.times import parse_moment

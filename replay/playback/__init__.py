@@ -1,1 +1,1 @@
-"""Playing a plan: its events, the clock and the session."""
+"""Playing a plan: the clock and the session."""

@@ -11,9 +11,9 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from replay.errors import SessionError
+from replay.history.events import Event, events_of
 from replay.plans.plan import Plan, open_plan
 from replay.playback.clock import ReplayClock
-from replay.playback.events import Event, events_of
 from resources.core.times import timestamp
 
 # A function or a coroutine function. It is given an `Event`, and may be typed for one kind of them.

@@ -1,15 +1,16 @@
 """The feeds that the database knows, and refusing settings that would give their rows another meaning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from resources.core.errors import UsageError
+from resources.core.errors import SettingsError, UsageError
 from resources.core.intervals import Span, union
 from resources.coverage.entries import Entry, Event
+from resources.postgres.database import Database
 from resources.postgres.locks import Connection, lock, lock_feed
-from resources.settings.model import Feed
+from resources.settings.model import Feed, Settings
 from resources.store.file_index import read_readings
 from resources.store.ledger import append, forget_symbols, now_ns, read_coverage
 
@@ -65,6 +66,13 @@ def meaning_problem(connection: Connection, feed: Feed) -> str | None:
 def _keys_and_settings(feed: Feed) -> tuple[list[str], Jsonb]:
     settings = feed.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
     return list(type(feed).model_fields), Jsonb(settings)
+
+
+def refuse_changes_of_meaning(settings: Settings, database: Database, feeds: Iterable[Feed]) -> None:
+    if database.is_set_up():
+        with database.connect() as connection:
+            if problems := [problem for feed in feeds if (problem := meaning_problem(connection, feed))]:
+                raise SettingsError(settings.file, problems)
 
 
 def is_registered(connection: Connection, feed: Feed) -> bool:
