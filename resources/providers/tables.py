@@ -13,7 +13,7 @@ from resources.core.times import DAY
 from resources.kinds import Kind
 from resources.providers.base import Answer
 from resources.records.columns import provider_schema
-from resources.records.tables import conform, pc
+from resources.records.tables import conform
 from resources.settings.model import Feed
 
 
@@ -52,10 +52,6 @@ def inside(numbers: np.ndarray, ranges: tuple[Interval, ...]) -> np.ndarray:
 
 def trade_ids(table: pa.Table) -> np.ndarray:
     return table["trade_id"].cast(pa.int64()).to_numpy()
-
-
-def nonzero_or_null(column: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(column.cast(pa.float64()), 0), None, column)
 
 
 def answers_by_page(

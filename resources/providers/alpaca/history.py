@@ -19,8 +19,8 @@ from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.http.budget import share_of_minute
 from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import RejectedError, asked_pause
-from resources.providers.http.provider import CLOSE_MARGIN, key_from_environment
-from resources.providers.tables import answers_by_page, from_columns, nonzero_or_null, times
+from resources.providers.http.provider import CLOSE_MARGIN, Vendor, key_from_environment
+from resources.providers.tables import answers_by_page, from_columns, times
 from resources.records.columns import TIME
 from resources.records.tables import pc
 
@@ -42,7 +42,7 @@ _HISTORY_BEGINS = Span(*(to_ns(datetime(2016, 1, day, tzinfo=_NEW_YORK)) for day
 _SEARCH_FROM = to_ns(datetime(2000, 1, 1, tzinfo=_NEW_YORK))
 
 
-class Alpaca:
+class Alpaca(Vendor):
     def __init__(self, feed: AlpacaFeed, context: ProviderContext) -> None:
         keys = {header: key for header, name in _KEYS.items() if (key := key_from_environment(name))}
         if len(keys) < len(_KEYS) and not feed.base_url:  # a gateway at base_url may add the keys itself
@@ -214,7 +214,8 @@ def _page(body: Any, kind: Kind, step: int, symbol: str) -> tuple[pa.Table, str 
         ours: rows[theirs] for ours, theirs in fields.items()
     }
     if kind is Kind.QUOTES:  # a price of 0 stands for no bid, or no ask
-        columns |= {side: nonzero_or_null(columns[side]) for side in ("bid", "ask")}
+        for side in ("bid", "ask"):
+            columns[side] = pc.if_else(pc.equal(columns[side].cast(pa.float64()), 0), None, columns[side])
     if step == DAY:  # New York's midnight is early on the same date in UTC
         columns["date"] = columns["open_time"].cast(pa.date32())
     return from_columns(kind, **columns), body["next_page_token"]

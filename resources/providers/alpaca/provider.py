@@ -6,16 +6,12 @@ from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
 from resources.providers.alpaca.options import AlpacaFeed, timeframe_name
 from resources.providers.base import Defaults
-from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.providers.http.provider import NetworkProvider
 
 
 class AlpacaProvider(NetworkProvider[AlpacaFeed]):
     feed_model = AlpacaFeed
-
-    def open_vendor(self) -> Vendor:
-        from resources.providers.alpaca.history import Alpaca
-
-        return Alpaca(self.feed, self.context)
+    vendor_class = "resources.providers.alpaca.history:Alpaca"
 
     def rows_per_day(self, symbol: str) -> int:
         rows = 1_000_000 if self.feed.kind is Kind.QUOTES else 200_000

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -18,22 +18,12 @@ from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.client import Http
 from resources.providers.http.downloaded import read_and_delete
 from resources.providers.http.errors import TransientError, tolerating
-
-
-def day_of(moment: int) -> Span:
-    return Span(moment // DAY * DAY, moment // DAY * DAY + DAY)
+from resources.providers.http.provider import day_of
 
 
 def month_of(moment: int) -> Span:
     first = to_datetime(day_of(moment).start).replace(day=1)
     return Span(to_ns(first), to_ns((first + timedelta(days=31)).replace(day=1)))
-
-
-def utc_months(span: Span) -> Iterator[Span]:
-    while not span.empty:
-        part = month_of(span.start).within(span)
-        yield part
-        span = Span(part.end, span.end)
 
 
 @dataclass(frozen=True)

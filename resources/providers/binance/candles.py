@@ -14,19 +14,19 @@ from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.providers.binance.archive import day_of, month_of, utc_months
+from resources.providers.binance.archive import month_of
 from resources.providers.binance.fetch import Fetch
 from resources.providers.binance.rest import PAGE, unserved
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import bar_pages
-from resources.providers.http.provider import CLOSE_MARGIN, each_part, utc_days
+from resources.providers.http.provider import CLOSE_MARGIN, day_of, each_period
 from resources.providers.tables import inside, joined, runs, times, within
 
 
 class BinanceCandles(Fetch):
     def answers(self, span: Span) -> Iterator[Answer]:
         closed = (self.now() - CLOSE_MARGIN) // self.feed.step * self.feed.step
-        return each_part(utc_months(Span(span.start, min(span.end, closed))), self._month)
+        return each_period(Span(span.start, min(span.end, closed)), month_of, self._month)
 
     def _month(self, span: Span) -> Iterator[Answer]:
         # A month of one-second bars is too much to hold, or to download for one day's repair.
@@ -35,7 +35,7 @@ class BinanceCandles(Fetch):
         if not self._holes(bars, span):
             yield Answer(span, [bars], source, complete=True)
         else:
-            yield from each_part(utc_days(span), lambda day: [self._day(day, within(bars, day), source)])
+            yield from each_period(span, day_of, lambda day: [self._day(day, within(bars, day), source)])
 
     def _day(self, span: Span, bars: pa.Table, source: str) -> Answer:
         sources, unanswered = [source] if bars.num_rows else [], ()

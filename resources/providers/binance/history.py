@@ -9,13 +9,14 @@ from resources.core.intervals import Span
 from resources.core.times import DAY, MINUTE, day_number
 from resources.kinds import Kind
 from resources.providers.base import Answer, Instrument, ProviderContext
-from resources.providers.binance.archive import Archive, day_of, month_of
+from resources.providers.binance.archive import Archive, month_of
 from resources.providers.binance.candles import BinanceCandles
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.binance.rest import Rest, nanoseconds, policy
 from resources.providers.binance.trades import BinanceTrades
 from resources.providers.http.client import Http
 from resources.providers.http.errors import tolerating
+from resources.providers.http.provider import Vendor, day_of
 from resources.providers.tables import times
 
 _ATTRIBUTES = {
@@ -29,7 +30,7 @@ _FILTERS = {"PRICE_FILTER": ("tickSize", "tick_size"), "LOT_SIZE": ("stepSize", 
 _DELISTED_AFTER = 7 * DAY
 
 
-class Binance:
+class Binance(Vendor):
     def __init__(self, feed: BinanceFeed, context: ProviderContext) -> None:
         self.http = Http(context, feed.base_url, policy(feed.market or "spot"))
         self._feed, self._now = feed, context.now

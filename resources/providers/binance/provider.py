@@ -7,19 +7,15 @@ from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Defaults
 from resources.providers.binance.options import BinanceFeed
-from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.providers.http.provider import NetworkProvider
 
 TIMEFRAMES = ("1s", "1m", "3m", "5m", "15m", "30m", "1h", "2h", "4h", "6h", "8h", "12h", "1d")
 
 
 class BinanceProvider(NetworkProvider[BinanceFeed]):
     feed_model = BinanceFeed
+    vendor_class = "resources.providers.binance.history:Binance"
     kinds = (Kind.CANDLES, Kind.TRADES)
-
-    def open_vendor(self) -> Vendor:
-        from resources.providers.binance.history import Binance
-
-        return Binance(self.feed, self.context)
 
     def rows_per_day(self, symbol: str) -> int:
         busy = symbol.upper().startswith(("BTCUSD", "ETHUSD", "SOLUSD"))

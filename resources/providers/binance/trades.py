@@ -17,13 +17,13 @@ from resources.core.intervals import IdRange, Span, Spans, clip, union
 from resources.core.times import DAY, MINUTE, SECOND
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.providers.binance.archive import Archive, day_of, month_of
+from resources.providers.binance.archive import Archive, month_of
 from resources.providers.binance.candles import BinanceCandles
 from resources.providers.binance.fetch import Fetch
 from resources.providers.binance.rest import USDM_REACH, unserved
 from resources.providers.http.errors import RejectedError
 from resources.providers.http.paging import trade_pages
-from resources.providers.http.provider import each_part, utc_days
+from resources.providers.http.provider import day_of, each_period
 from resources.providers.tables import Spool, inside, runs, times, trade_ids, within
 
 # An aggregate may hold trades from a moment after its own time.
@@ -63,7 +63,7 @@ class BinanceTrades(Fetch):
     _rest_from: int = 0  # REST is known to refuse what is older
 
     def answers(self, span: Span) -> Iterator[Answer]:
-        return each_part(utc_days(span), lambda part: [self._day(part, Span(part.start, span.end))])
+        return each_period(span, day_of, lambda part: [self._day(part, Span(part.start, span.end))])
 
     def _day(self, span: Span, wanted: Span) -> Answer:
         tables, source = self._from_archive(span, wanted)
@@ -79,7 +79,7 @@ class BinanceTrades(Fetch):
         if complete:
             lacking = ()
         elif archived:
-            lacking = self._cut_out(day)
+            lacking = self._lacking_by_bars(day)
         else:
             lacking = () if day.ids else (span,)
         source = "; ".join(day.sources) or source or self.rest.source(Kind.TRADES)
@@ -87,7 +87,7 @@ class BinanceTrades(Fetch):
         dense_ids = self.feed.market == "spot"
         return Answer(span, day.spool.take(span.start), source, complete, dense_ids, lacking=lacking)
 
-    def _cut_out(self, day: _Day) -> Spans:
+    def _lacking_by_bars(self, day: _Day) -> Spans:
         """Each silence that holds a whole minute in which Binance's bars show trades."""
         edges = np.concatenate([[day.span.start - _SLACK], day.moments, [day.span.end]])
         if np.diff(edges).max() < MINUTE + _SLACK:

@@ -21,7 +21,7 @@ from resources.providers.ccxt.options import BINANCE, CcxtFeed
 from resources.providers.ccxt.trades import CcxtTrades
 from resources.providers.http.errors import RejectedError, tolerating
 from resources.providers.http.paging import bar_pages
-from resources.providers.http.provider import CLOSE_MARGIN
+from resources.providers.http.provider import CLOSE_MARGIN, Vendor
 from resources.providers.tables import answers_by_page, from_columns, times
 from resources.records.columns import TIME
 
@@ -35,7 +35,7 @@ _NO_OLD_TRADES = {"coinbaseexchange", "okx", "bybit"}
 _OPENS_WITHIN = 7 * DAY
 
 
-class Ccxt:
+class Ccxt(Vendor):
     def __init__(self, feed: CcxtFeed, context: ProviderContext) -> None:
         self._client = CcxtClient(feed, context)
         self.http, self._exchange, self._id = self._client.http, self._client.exchange, self._client.id

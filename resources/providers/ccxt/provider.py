@@ -9,17 +9,13 @@ from resources.core.times import DAY, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Defaults
 from resources.providers.ccxt.options import BINANCE, CcxtFeed
-from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.providers.http.provider import NetworkProvider
 
 
 class CcxtProvider(NetworkProvider[CcxtFeed]):
     feed_model = CcxtFeed
+    vendor_class = "resources.providers.ccxt.history:Ccxt"
     kinds = (Kind.CANDLES, Kind.TRADES)
-
-    def open_vendor(self) -> Vendor:
-        from resources.providers.ccxt.history import Ccxt
-
-        return Ccxt(self.feed, self.context)
 
     def rows_per_day(self, symbol: str) -> int:
         return 1_000_000 if self.feed.exchange_id in BINANCE else 100_000

@@ -17,7 +17,7 @@ from resources.providers.ccxt.client import CcxtClient, texts
 from resources.providers.ccxt.options import BINANCE
 from resources.providers.http.errors import RejectedError, tolerating
 from resources.providers.http.paging import TRADE_WINDOW, TradeEndpoint, full_page_error, trade_pages
-from resources.providers.http.provider import each_part, utc_days
+from resources.providers.http.provider import day_of, each_period
 from resources.providers.tables import Spool, from_columns, joined, times, trade_ids, within
 
 _PAGE = 1000
@@ -34,7 +34,7 @@ class CcxtTrades:
     _fullest: int = 0  # the size of Coinbase's largest page so far
 
     def answers(self, span: Span) -> Iterator[Answer]:
-        return each_part(utc_days(span), self._served)
+        return each_period(span, day_of, self._served)
 
     def _served(self, span: Span) -> Iterator[Answer]:
         try:

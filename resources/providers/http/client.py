@@ -171,10 +171,8 @@ class Http:
                 reply.close()
         except RateLimitError as error:
             self._budgets.block(host, error.seconds or 10 * FIRST_WAIT)
-            if (error.seconds or 0) > LONGEST_WAIT:
-                raise BannedError(
-                    f"{error} It asks for a pause of {_duration(error.seconds or 0)}."
-                ) from None
+            if error.seconds > LONGEST_WAIT:
+                raise BannedError(f"{error} It asks for a pause of {_duration(error.seconds)}.") from None
             raise
         except httpx.InvalidURL as error:
             raise ProviderError(f"{url} cannot be asked for: {error}", lasting=True) from None

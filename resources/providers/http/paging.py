@@ -55,7 +55,7 @@ class TradeEndpoint:
     dense_ids: bool = False
 
 
-class _Frontier:
+class _Watermark:
     """The newest trades handed on so far, by which pages that overlap are told apart."""
 
     def __init__(self, start: int) -> None:
@@ -103,43 +103,43 @@ class _PageSize:
         if page.num_rows:
             self._last = page.num_rows, window.end
 
-    def fills_a_page(self, count: int, frontier: _Frontier) -> bool:
+    def fills_a_page(self, count: int, watermark: _Watermark) -> bool:
         if self._largest < count < self._cap and (newest := self._endpoint.newest()) is not None:
             self._largest = max(self._largest, newest.num_rows - 1)
-            return newest.num_rows <= count and frontier.unseen(newest).num_rows > 0
+            return newest.num_rows <= count and watermark.unseen(newest).num_rows > 0
         return count >= self._cap
 
 
 def trade_pages(endpoint: TradeEndpoint, span: Span) -> Iterator[pa.Table]:
     """Each trade from the start of `span` once, in time order. The last page may reach past its end."""
-    frontier, size, cursor = _Frontier(span.start), _PageSize(endpoint), span.start
+    watermark, size, cursor = _Watermark(span.start), _PageSize(endpoint), span.start
     previous = None
-    crowd, unit = 0, MILLISECOND  # the trades of one instant, if a page had no others: there may be more
+    tied, unit = 0, MILLISECOND  # the trades of one instant, if a page had no others: there may be more
     while cursor < span.end:
         page = endpoint.after(previous) if previous is not None else None
-        new = frontier.unseen(page) if page is not None else None
+        new = watermark.unseen(page) if page is not None else None
         # A jump in dense ids is checked by time, in case the server took no notice of the id it was sent.
-        if new is None or not new.num_rows or (endpoint.dense_ids and not frontier.runs_on_to(new)):
+        if new is None or not new.num_rows or (endpoint.dense_ids and not watermark.runs_on_to(new)):
             window = Span(cursor, min(cursor + TRADE_WINDOW, span.end))
             page = within(endpoint.by_time(window), Span(cursor // SECOND * SECOND, FOREVER))
-            new = frontier.unseen(page)
+            new = watermark.unseen(page)
             size.note(window, page, new)
             if not new.num_rows:
                 previous = None
                 if page.num_rows:
                     # A server that takes whole seconds gives the same page until the next one.
                     coarse = times(page)[0] < cursor // MILLISECOND * MILLISECOND
-                    crowd, unit = page.num_rows, SECOND if coarse else MILLISECOND
+                    tied, unit = page.num_rows, SECOND if coarse else MILLISECOND
                 cursor = (cursor // unit + 1) * unit if page.num_rows else window.end
                 continue
-            if crowd and not frontier.runs_on_to(new) and size.fills_a_page(crowd, frontier):
-                raise full_page_error(frontier.time, crowd, unit)
-        previous, crowd = page, 0
-        frontier.advance(new)
-        cursor = frontier.time
+            if tied and not watermark.runs_on_to(new) and size.fills_a_page(tied, watermark):
+                raise full_page_error(watermark.time, tied, unit)
+        previous, tied = page, 0
+        watermark.advance(new)
+        cursor = watermark.time
         yield new
-    if crowd and size.fills_a_page(crowd, frontier):
-        raise full_page_error(frontier.time, crowd, unit)
+    if tied and size.fills_a_page(tied, watermark):
+        raise full_page_error(watermark.time, tied, unit)
 
 
 def full_page_error(moment: int, count: int, unit: int) -> ProviderError:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
@@ -43,12 +43,11 @@ class Vendor(Protocol):
 
 
 class NetworkProvider(Provider[F]):
-    @abstractmethod
-    def open_vendor(self) -> Vendor: ...
+    vendor_class: ClassVar[str]  # as "module:Class", to be imported on first use
 
     @cached_property
     def _vendor(self) -> Vendor:
-        return self.open_vendor()
+        return resolve_name(self.vendor_class)(self.feed, self.context)
 
     def instrument(self, symbol: str) -> Instrument:
         return self._vendor.instrument(symbol)
@@ -60,7 +59,7 @@ class NetworkProvider(Provider[F]):
             TemporaryDirectory(dir=self._downloads()) as folder,
             closing(vendor.answers(symbol, span, Path(folder))) as given,
         ):
-            worker, answers = ThreadPoolExecutor(1, "download"), _tiled(given, span)
+            worker, answers = ThreadPoolExecutor(1, "download"), _with_gaps_marked(given, span)
             try:
                 coming = deque(worker.submit(next, answers, None) for _ in range(_ANSWERS_AHEAD))
                 while answer := coming.popleft().result():
@@ -88,7 +87,7 @@ class NetworkProvider(Provider[F]):
         return root
 
 
-def _tiled(answers: Iterable[Answer], span: Span) -> Iterator[Answer]:
+def _with_gaps_marked(answers: Iterable[Answer], span: Span) -> Iterator[Answer]:
     """Time that no answer covers is lacking. Else other records of its day would make that day look whole."""
     reached = span.start
     for answer in answers:
@@ -107,17 +106,19 @@ def key_from_environment(name: str) -> str | None:
     return key or None
 
 
-def utc_days(span: Span) -> Iterator[Span]:
-    """The parts of `span` that lie in one UTC day each."""
-    if not span.empty:
-        for midnight in range(span.start // DAY * DAY, span.end, DAY):
-            yield Span(midnight, midnight + DAY).within(span)
+def day_of(moment: int) -> Span:
+    """The UTC day that it lies in."""
+    return Span(moment // DAY * DAY, moment // DAY * DAY + DAY)
 
 
-def each_part(parts: Iterable[Span], answer: Callable[[Span], Iterable[Answer]]) -> Iterator[Answer]:
-    """A part that fails does not hold up later ones, unless the host as a whole is at fault."""
+def each_period(
+    span: Span, period_of: Callable[[int], Span], answer: Callable[[Span], Iterable[Answer]]
+) -> Iterator[Answer]:
+    """A day or month that fails does not hold up later ones, unless the host as a whole is at fault."""
     failures: set[ProviderError] = set()  # one file's failure may fail several parts
-    for part in parts:
+    while not span.empty:
+        part = period_of(span.start).within(span)
+        span = Span(part.end, span.end)
         reached = part.start
         try:
             for given in answer(part):

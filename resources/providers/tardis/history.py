@@ -4,7 +4,6 @@ import gzip
 import zlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from urllib.parse import quote
 
 from resources.core.errors import ProviderError, suggestion
 from resources.core.intervals import Span, Spans, clip, union
-from resources.core.times import DAY, FOREVER, day_number, parse_moment, to_datetime
+from resources.core.times import DAY, FOREVER, parse_time, to_datetime
 from resources.kinds import Kind
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.downloaded import read_and_delete
 from resources.providers.http.errors import RejectedError
-from resources.providers.http.provider import each_part, key_from_environment, utc_days
+from resources.providers.http.provider import Vendor, day_of, each_period, key_from_environment
 from resources.providers.tables import Spool, within
 from resources.providers.tardis.options import TardisFeed
 
@@ -40,7 +39,7 @@ class _Exchange:
     incidents: Spans = ()
 
 
-class Tardis:
+class Tardis(Vendor):
     def __init__(self, feed: TardisFeed, context: ProviderContext) -> None:
         key = key_from_environment("TARDIS_API_KEY")
         keys = {"Authorization": f"Bearer {key}"} if key else {}
@@ -90,7 +89,7 @@ class Tardis:
         if span.start < available.start:
             yield Answer(Span(span.start, min(span.end, available.start)), absent="beyond_history")
         span = span.within(available)
-        yield from each_part(utc_days(span), _Files(self, symbol, span, available, folder).day)
+        yield from each_period(span, day_of, _Files(self, symbol, span, available, folder).day)
 
 
 class _Files:
@@ -193,10 +192,7 @@ def _file_name(symbol: str) -> str:
 
 
 def _moment(text: str | None) -> int | None:
-    if not text:
-        return None
-    moment = parse_moment(text)
-    return day_number(moment) * DAY if isinstance(moment, date) else moment
+    return parse_time(text) if text else None
 
 
 def _exchange(body: Any) -> _Exchange:

@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from resources.core.times import DAY, HOUR
 from resources.kinds import Kind
 from resources.providers.base import Defaults
-from resources.providers.http.provider import NetworkProvider, Vendor
+from resources.providers.http.provider import NetworkProvider
 from resources.providers.tardis.options import TardisFeed
 
 
 class TardisProvider(NetworkProvider[TardisFeed]):
     feed_model = TardisFeed
+    vendor_class = "resources.providers.tardis.history:Tardis"
     kinds = (Kind.TRADES, Kind.QUOTES)
-
-    def open_vendor(self) -> Vendor:
-        from resources.providers.tardis.history import Tardis
-
-        return Tardis(self.feed, self.context)
 
     def rows_per_day(self, symbol: str) -> int:
         return 2_000_000 if self.feed.kind is Kind.QUOTES else 500_000
