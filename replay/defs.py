@@ -9,7 +9,7 @@ import dagster as dg
 from replay.history.output import EVENT_FIELDS, json_lines
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
-from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, spelled
+from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, format_moment
 from resources.dagster.internals import NO_CONSOLE_LOG
 from resources.dagster.metadata import table
 from resources.dagster.resource import MarketdataResource, in_process_job
@@ -45,11 +45,11 @@ def run_plan_job(
     """Run the job in this process, and give the plan's id. An error of ours is raised as it was."""
     config = {
         "feeds": list(query.feeds),
-        "start": spelled(query.start),
-        "end": spelled(query.end),
+        "start": format_moment(query.start),
+        "end": format_moment(query.end),
         "symbols": list(query.symbols or ()),
         "timeline": query.timeline.value,
-        "as_of": None if query.as_of is None else spelled(query.as_of),
+        "as_of": None if query.as_of is None else format_moment(query.as_of),
         "max_records": query.max_records,
         "allow_gaps": query.allow_gaps,
     }
@@ -67,7 +67,7 @@ def run_plan_job(
 def _build(context: dg.OpExecutionContext, marketdata: MarketdataResource) -> str:
     config = context.op_config
     with marketdata.step(context):
-        query = PlanQuery.read(**config | {"symbols": config["symbols"] or None})
+        query = PlanQuery(**config | {"symbols": config["symbols"] or None})
         plan = build_plan(marketdata.settings, marketdata.database, query)
         context.log_event(dg.AssetMaterialization(ASSET, metadata=_metadata(plan)))
     return plan.id

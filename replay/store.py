@@ -14,8 +14,7 @@ from replay.history.events import Event, events_of
 from replay.history.frames import compact, to_frame
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.history.selection import select
-from replay.history.snapshot import refuse_if_removed, snapshot
-from replay.history.stream import open_history
+from replay.history.snapshot import open_history, refuse_if_removed, snapshot
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
@@ -55,16 +54,8 @@ class Store:
     ) -> pd.DataFrame:
         """What is stored, in time order, gaps or not. Prices are floats, or with `exact` Decimals."""
         prepare = partial(compact, exact=exact)
-        with open_history(
-            self._settings,
-            self._database,
-            feed,
-            start=start,
-            end=end,
-            symbols=symbols,
-            revisions=revisions,
-            prepare=prepare,
-        ) as (kind, tables):
+        history = open_history(self._settings, self._database, feed, start, end, symbols, revisions, prepare)
+        with history as (kind, tables):
             parts = [table.select(record_fields(kind)) for table in tables]
         parts = parts or [prepare(event_schema([kind]).empty_table()).select(record_fields(kind))]
         return to_frame(pa.concat_tables(parts), exact=exact)
@@ -116,16 +107,7 @@ class Store:
         allow_gaps: bool = False,
     ) -> Plan:
         """Make a plan, or find the one that the same query and data made before."""
-        query = PlanQuery.read(
-            feeds,
-            start,
-            end,
-            symbols=symbols,
-            timeline=timeline,
-            as_of=as_of,
-            max_records=max_records,
-            allow_gaps=allow_gaps,
-        )
+        query = PlanQuery(feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps)
         return build_plan(self._settings, self._database, query)
 
     def open_plan(self, plan_id: str) -> Plan:

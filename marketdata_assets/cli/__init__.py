@@ -6,7 +6,9 @@ import sys
 import typer
 
 from marketdata_assets.cli import database, files, freshness, history, pipeline, providers, replay, upkeep
+from marketdata_assets.cli.common import note
 from resources.core.errors import MarketdataError
+from resources.core.redaction import redacted
 
 app = typer.Typer(
     help="A provably complete history of candles, trades and quotes in PostgreSQL.",
@@ -34,15 +36,11 @@ def main() -> None:
     try:
         app(arguments, prog_name="marketdata")
     except MarketdataError as error:
-        print(error, file=sys.stderr)
+        note(error)
         sys.exit(error.exit_status)
     except Exception as error:
         if os.environ.get("MARKETDATA_DEBUG"):
             raise
-        from resources.core.redaction import redacted
-
         # Python's own exit status would be 1, which means "stale".
-        print(
-            redacted(f"{type(error).__name__}: {error}"), "(MARKETDATA_DEBUG=1 shows where.)", file=sys.stderr
-        )
+        note(redacted(f"{type(error).__name__}: {error}") + " (MARKETDATA_DEBUG=1 shows where.)")
         sys.exit(MarketdataError.exit_status)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from marketdata_assets.cli.common import note, project
 from resources.core.errors import UsageError
 
 Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol. It can be repeated.")]
@@ -26,32 +27,22 @@ def history(
     import pyarrow as pa
 
     from replay.history import output
-    from replay.history.stream import open_history
-    from resources.postgres.database import Database
-    from resources.project.settings_file import load_settings
+    from replay.history.snapshot import open_history
     from resources.records.columns import event_schema, record_fields
 
     if jsonl and out:
         raise UsageError("Give --jsonl or --out, not both.")
     if out:
         output.check_file_name(out)
-    settings = load_settings()
-    with open_history(
-        settings,
-        Database.at(settings.home),
-        feed,
-        start=start,
-        end=end,
-        symbols=symbols or None,
-        revisions=revisions,
-    ) as (kind, tables):
+    settings, database = project()
+    with open_history(settings, database, feed, start, end, symbols or None, revisions) as (kind, tables):
         if out:
             schema = pa.schema(map(event_schema([kind]).field, ["kind", *record_fields(kind)]))
-            print(f"Wrote {output.write_file(tables, schema, out):,} records to {out}.", file=sys.stderr)
+            note(f"Wrote {output.write_file(tables, schema, out):,} records to {out}.")
         elif jsonl:
             print_all(lines for table in tables for lines in output.json_lines(table))
         elif not print_all(output.aligned_lines(tables, record_fields(kind))):
-            print(f"No records. `marketdata gaps {feed} --all` says why.", file=sys.stderr)
+            note(f"No records. `marketdata gaps {feed} --all` says why.")
 
 
 def print_all(blocks: Iterable[bytes]) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from marketdata_assets.cli.common import project
 from resources.core.errors import UsageError
 from resources.core.times import parse_moment
 
@@ -16,13 +17,11 @@ def check_provider(
     day: Annotated[str | None, typer.Option(help="A UTC day with data; by default, a recent one.")] = None,
 ) -> None:
     """Run the conformance suite against a feed's provider. It contacts the vendor, and stores nothing."""
-    from resources.postgres.database import Database
-    from resources.project.settings_file import load_settings
     from resources.providers.conformance import check_rules
     from resources.providers.registry import open_provider
     from resources.store.ledger import now_ns
 
-    settings = load_settings()
+    settings, database = project()
     chosen = settings.feed(feed)
     if not (symbol := symbol or next(iter(chosen.symbols), None)):
         raise UsageError(f"{feed} names no symbols. Choose one with --symbol.")
@@ -30,7 +29,7 @@ def check_provider(
     if not isinstance(when, date | None):
         raise UsageError(f"--day takes a date like 2024-01-31, not the time {day}.")
     failed = False
-    with closing(open_provider(settings, Database.at(settings.home), chosen, now_ns)) as provider:
+    with closing(open_provider(settings, database, chosen, now_ns)) as provider:
         for result in check_rules(provider, symbol, when):
             print(f"FAIL  {result.rule}: {result.problem}" if result.problem else f"ok    {result.rule}")
             failed = failed or bool(result.problem)

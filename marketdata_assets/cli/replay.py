@@ -2,14 +2,16 @@
 
 import json
 import os
-import sys
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from marketdata_assets.cli.common import note, project
 from marketdata_assets.cli.history import Symbols, print_all
 from replay.errors import DamagedPlanError, NewerPlanError
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
+from resources.core.times import parse_moment
 from resources.core.wording import counted
 
 if TYPE_CHECKING:
@@ -40,21 +42,8 @@ def plan(
     ] = False,
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
-    from resources.postgres.database import Database
-    from resources.project.settings_file import load_settings
-
-    query = PlanQuery.read(
-        feeds,
-        start,
-        end,
-        symbols=symbols or None,
-        timeline=timeline,
-        as_of=as_of,
-        max_records=max_records,
-        allow_gaps=allow_gaps,
-    )
-    settings = load_settings()
-    database = Database.at(settings.home)
+    query = PlanQuery(feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps)
+    settings, database = project()
 
     from marketdata_assets.operations.instance import open_instance
     from replay.defs import run_plan_job
@@ -62,7 +51,7 @@ def plan(
 
     with open_instance(settings, database) as instance:
         made = PlanStore(settings).open(run_plan_job(settings, database, instance, query))
-    print(f"{_summary(made)}, as of {made.as_of}, in {made.path}", file=sys.stderr)
+    note(f"{_summary(made)}, as of {made.as_of}, in {made.path}")
     print(made.id)
 
 
@@ -72,7 +61,6 @@ def list_plans(
 ) -> None:
     """List this project's plans, from the oldest as_of to the newest."""
     from replay.plans.plan_store import PlanStore
-    from resources.core.times import parse_moment
     from resources.project.settings_file import load_settings
 
     plan_store, plans, sound = PlanStore(load_settings()), [], True
@@ -80,7 +68,7 @@ def list_plans(
         try:
             plans.append(plan_store.open(plan_id))
         except (DamagedPlanError, NewerPlanError) as error:
-            print(error, file=sys.stderr)
+            note(error)
             sound = False
     plans.sort(key=lambda found: parse_moment(found.as_of))
     print_all(f"{_listed(found, jsonl=jsonl)}\n".encode() for found in plans)
@@ -107,13 +95,11 @@ def verify(name: _Plan) -> None:
 @app.command()
 def cat(name: _Plan) -> None:
     """Print a plan's events as JSON lines."""
-    from contextlib import closing
-
     from replay.history.output import EVENT_FIELDS, json_lines
 
     found = _open(name)
     if not found.complete:
-        print(f"{found.id}: {_summary(found)}", file=sys.stderr)
+        note(f"{found.id}: {_summary(found)}")
     with closing(found.tables()) as tables:
         print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS))
 

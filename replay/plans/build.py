@@ -28,7 +28,7 @@ from replay.plans.manifest import (
 )
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
-from replay.plans.query import PlanQuery, Timeline, spelled
+from replay.plans.query import PlanQuery, Timeline, format_moment
 from resources.calendars.calendar import Calendar
 from resources.core.errors import UsageError
 from resources.core.intervals import Span
@@ -45,7 +45,7 @@ from resources.store.ledger import coverage_as_of, latest_commit
 from resources.store.records import Order, RecordQuery
 
 
-class _Part(NamedTuple):
+class _PlannedFeed(NamedTuple):
     """What the ledger says of one feed's share of a plan."""
 
     selection: Selection
@@ -83,8 +83,8 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
             "complete": not any(part.note["lacking"] for part in parts),
             "query": {
                 "feeds": list(query.feeds),
-                "from": spelled(query.start),
-                "to": spelled(query.end),
+                "from": format_moment(query.start),
+                "to": format_moment(query.end),
                 "symbols": list(query.symbols) if query.symbols else None,
                 "timeline": query.timeline.value,
             },
@@ -119,7 +119,7 @@ def _select(
 
 def _describe(
     connection: Connection, settings: Settings, selection: Selection, calendar: Calendar, as_of: datetime
-) -> _Part:
+) -> _PlannedFeed:
     feed, span = selection.feed, selection.span
     refuse_if_removed(connection, selection, as_of)
     coverage = coverage_as_of(connection, feed.name, as_of)
@@ -144,7 +144,7 @@ def _describe(
         for found in conflicts_as_of(connection, feed.name, span, as_of)
         if found.symbol in chosen
     ]
-    return _Part(selection, note, gaps, cast(list[ConflictNote], conflicts))
+    return _PlannedFeed(selection, note, gaps, cast(list[ConflictNote], conflicts))
 
 
 def _write_events(

@@ -20,7 +20,7 @@ from replay.plans.events_file import EventDigest, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
 from resources.core.errors import UsageError, suggestion
 from resources.core.redaction import checked_url, redacted
-from resources.core.times import parse_moment
+from resources.core.times import parse_time
 from resources.kinds import Kind
 from resources.records.columns import event_schema
 
@@ -79,8 +79,7 @@ class Plan:
     @property
     def start_ns(self) -> int:
         """No event is earlier."""
-        starts: list[Any] = [parse_moment(feed["from"]) for feed in self._manifest["feeds"].values()]
-        return min(starts)
+        return min(parse_time(feed["from"]) for feed in self._manifest["feeds"].values())
 
     def reopened(self) -> "Plan":
         """The same plan, read afresh."""

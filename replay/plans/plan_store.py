@@ -89,12 +89,12 @@ class PlanStore:
     def _move(self, draft: Path, target: str) -> None:
         for file in draft.iterdir():
             file.chmod(file.stat().st_mode & 0o444)
-            _flush(file)
-        _flush(draft)
+            _fsync(file)
+        _fsync(draft)
         with suppress(FileNotFoundError):
             os.rename(target, draft.with_name("damaged"))
         draft.rename(target)
-        _flush(Path(self._root))
+        _fsync(Path(self._root))
 
     def _upload(self, draft: Path, target: str) -> None:
         """Object stores cannot move a folder, so the manifest goes last, and is what makes it a plan."""
@@ -119,7 +119,7 @@ class PlanStore:
             raise PlanError(redacted(f"Plans cannot be kept in {self._location}: {error}")) from None
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,8 +1,8 @@
 """What a plan is asked to hold."""
 
-from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
+from typing import Final
 
 from replay.history.arguments import Moment, Names, read_moment, read_names, read_symbols
 from resources.core.errors import UsageError
@@ -16,31 +16,20 @@ class Timeline(StrEnum):
     OBSERVED = "observed"  # each revision, when it became known
 
 
-@dataclass(frozen=True)
 class PlanQuery:
-    feeds: tuple[str, ...]
-    start: date | int
-    end: date | int
-    symbols: tuple[str, ...] | None
-    timeline: Timeline
-    as_of: int | None
-    max_records: int
-    allow_gaps: bool
+    """The order of feeds and symbols means nothing. A date as `as_of` is its midnight in UTC."""
 
-    @classmethod
-    def read(
-        cls,
+    def __init__(
+        self,
         feeds: Names,
         start: Moment,
         end: Moment,
-        *,
-        symbols: Names | None = None,
-        timeline: str = Timeline.FINAL,
-        as_of: Moment | None = None,
-        max_records: int = MAX_RECORDS,
-        allow_gaps: bool = False,
-    ) -> "PlanQuery":
-        """The order of feeds and symbols means nothing. A date as `as_of` is its midnight in UTC."""
+        symbols: Names | None,
+        timeline: str,
+        as_of: Moment | None,
+        max_records: int,
+        allow_gaps: bool,
+    ) -> None:
         if not (names := read_names(feeds)):
             raise UsageError("A plan needs at least one feed.")
         if str(timeline).lower() not in tuple(Timeline):
@@ -48,17 +37,15 @@ class PlanQuery:
         if not isinstance(max_records, int) or not 1 <= max_records <= 10**15:
             raise UsageError(f"max_records is {max_records!r}. Give a whole number from 1 to 10^15.")
         known_at = None if as_of is None else read_moment(as_of)
-        return cls(
-            names,
-            read_moment(start),
-            read_moment(end),
-            read_symbols(symbols),
-            Timeline(timeline.lower()),
-            day_number(known_at) * DAY if isinstance(known_at, date) else known_at,
-            max_records,
-            allow_gaps,
-        )
+        self.feeds: Final = names
+        self.start: Final = read_moment(start)
+        self.end: Final = read_moment(end)
+        self.symbols: Final = read_symbols(symbols)
+        self.timeline: Final = Timeline(timeline.lower())
+        self.as_of: Final = day_number(known_at) * DAY if isinstance(known_at, date) else known_at
+        self.max_records: Final = max_records
+        self.allow_gaps: Final = allow_gaps
 
 
-def spelled(moment: date | int) -> str:
+def format_moment(moment: date | int) -> str:
     return moment.isoformat() if isinstance(moment, date) else format_time(moment)

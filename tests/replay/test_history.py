@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from marketdata_assets.api import CorruptRowError, DatabaseError, UsageError
 from marketdata_assets.cli.history import history
 from replay.history.output import json_lines
-from replay.history.stream import open_history
+from replay.history.snapshot import open_history
 from resources.core.times import FOREVER, format_time
 from resources.kinds import Kind
 from resources.records.columns import event_schema
