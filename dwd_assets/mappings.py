@@ -34,6 +34,11 @@ class Fact:
     outlives_source: bool = False  # its rows stay when retention removes their ticks
 
 
+def _numeric(*names: LiteralString) -> tuple[Column, ...]:
+    """Prices and sizes that the fact's rows have under the same names."""
+    return tuple(Column(name, "numeric", name) for name in names)
+
+
 def _common(time_column: str, time: LiteralString) -> tuple[Column, ...]:
     return (
         Column("feed", "text", "%(feed)s"),
@@ -58,14 +63,8 @@ FACT_CANDLE = Fact(
     columns=(
         *_common("open_time", "open_time"),
         Column("timeframe", "text", "%(timeframe)s"),
-        Column("open", "numeric", "open"),
-        Column("high", "numeric", "high"),
-        Column("low", "numeric", "low"),
-        Column("close", "numeric", "close"),
-        Column("volume", "numeric", "volume"),
-        Column("adj_close", "numeric", "adj_close"),
-        Column("quote_volume", "numeric", "quote_volume"),
-        Column("taker_buy_volume", "numeric", "taker_buy_volume"),
+        *_numeric("open", "high", "low", "close", "volume"),
+        *_numeric("adj_close", "quote_volume", "taker_buy_volume"),
         Column("trade_count", "bigint", "trade_count"),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
     ),
@@ -82,8 +81,7 @@ FACT_TRADE = Fact(
     columns=(
         *_common("executed_at", "executed_at"),
         _SEQUENCE,
-        Column("price", "numeric", "price"),
-        Column("size", "numeric", "size"),
+        *_numeric("price", "size"),
         Column("side", "text", "side", "The taker's: buy or sell."),
         Column("trade_id", "text", "trade_id"),
         Column("notional", "numeric", "price * size", "Price times size."),
@@ -101,10 +99,7 @@ FACT_QUOTE = Fact(
     columns=(
         *_common("received_at", "received_at"),
         _SEQUENCE,
-        Column("bid", "numeric", "bid"),
-        Column("ask", "numeric", "ask"),
-        Column("bid_size", "numeric", "bid_size"),
-        Column("ask_size", "numeric", "ask_size"),
+        *_numeric("bid", "ask", "bid_size", "ask_size"),
         Column("mid", "numeric", "(bid + ask) * 0.5", "Halfway between bid and ask."),
         Column("spread", "numeric", "ask - bid", "Ask less bid."),
     ),
@@ -139,11 +134,7 @@ FACT_BAR = Fact(
     key=("feed", "symbol", "time_ns"),
     columns=(
         *_common("open_time", "marketdata.to_time(time_ns)"),
-        Column("open", "numeric", "open"),
-        Column("high", "numeric", "high"),
-        Column("low", "numeric", "low"),
-        Column("close", "numeric", "close"),
-        Column("volume", "numeric", "volume"),
+        *_numeric("open", "high", "low", "close", "volume"),
         Column("vwap", "numeric", "notional / nullif(volume, 0)", "The average price, weighted by size."),
         Column("trade_count", "bigint", "trades"),
     ),

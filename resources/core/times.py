@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, SupportsInt
+from typing import TYPE_CHECKING, Any, SupportsInt, cast
 
 from resources.core.errors import UsageError
 
@@ -42,6 +42,11 @@ def timestamp(ns: int) -> "Timestamp":
 
     moment: Any = pandas.Timestamp(ns, tz=UTC)
     return moment
+
+
+def time_property(field: str) -> "Timestamp":
+    """For a record's class: a field of nanoseconds, given on request as a Timestamp."""
+    return cast("Timestamp", property(lambda record: timestamp(getattr(record, field))))
 
 
 def day_number(day: date) -> int:

@@ -2,17 +2,14 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN, FOREX
-from resources.core.times import DAY, MINUTE, timestamp
+from resources.core.times import DAY, MINUTE, time_property
 from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec
-
-if TYPE_CHECKING:
-    from pandas import Timestamp
 
 
 class Candle(NamedTuple):
@@ -37,25 +34,14 @@ class Candle(NamedTuple):
     replay_ns: int
     replay_sequence: int
 
+    open_time = time_property("open_ns")
+    close_time = time_property("close_ns")
+    observed_at = time_property("observed_ns")
+    replay_at = time_property("replay_ns")
+
     @property
     def kind(self) -> Literal["candle"]:
         return "candle"
-
-    @property
-    def open_time(self) -> "Timestamp":
-        return timestamp(self.open_ns)
-
-    @property
-    def close_time(self) -> "Timestamp":
-        return timestamp(self.close_ns)
-
-    @property
-    def observed_at(self) -> "Timestamp":
-        return timestamp(self.observed_ns)
-
-    @property
-    def replay_at(self) -> "Timestamp":
-        return timestamp(self.replay_ns)
 
 
 def _oddities(bars: Floats) -> dict[str, Any]:

@@ -2,13 +2,10 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from resources.core.times import timestamp
+from resources.core.times import time_property
 from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec
-
-if TYPE_CHECKING:
-    from pandas import Timestamp
 
 
 class Quote(NamedTuple):
@@ -23,17 +20,12 @@ class Quote(NamedTuple):
     replay_ns: int
     replay_sequence: int
 
+    received_at = time_property("received_ns")
+    replay_at = time_property("replay_ns")
+
     @property
     def kind(self) -> Literal["quote"]:
         return "quote"
-
-    @property
-    def received_at(self) -> "Timestamp":
-        return timestamp(self.received_ns)
-
-    @property
-    def replay_at(self) -> "Timestamp":
-        return timestamp(self.replay_ns)
 
 
 def _oddities(quotes: Floats) -> dict[str, Any]:

@@ -3,15 +3,12 @@
 from datetime import date
 from decimal import Decimal
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from resources.core.times import timestamp
+from resources.core.times import time_property
 from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec
-
-if TYPE_CHECKING:
-    from pandas import Timestamp
 
 
 class Side(StrEnum):
@@ -34,17 +31,12 @@ class Trade(NamedTuple):
     replay_ns: int
     replay_sequence: int
 
+    executed_at = time_property("executed_ns")
+    replay_at = time_property("replay_ns")
+
     @property
     def kind(self) -> Literal["trade"]:
         return "trade"
-
-    @property
-    def executed_at(self) -> "Timestamp":
-        return timestamp(self.executed_ns)
-
-    @property
-    def replay_at(self) -> "Timestamp":
-        return timestamp(self.replay_ns)
 
 
 def _oddities(trades: Floats) -> dict[str, Any]:
