@@ -48,24 +48,14 @@ def _executor() -> dg.ExecutorDefinition:
     return celery_executor
 
 
-class _NoOutputs(dg.IOManager):
-    """Rows go to PostgreSQL, so no step hands anything to another."""
-
-    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
-        pass
-
-    def load_input(self, context: dg.InputContext) -> None:
-        pass
-
-
 def __getattr__(name: str) -> Any:
     """`defs` is built when Dagster asks for it, so that importing this module needs no settings file."""
     if name != "defs":
         raise AttributeError(name)
     # The default executor and IO manager would let a run's config name modules and paths.
-    closed = dg.Definitions(
-        executor=_executor(), resources={"io_manager": dg.io_manager(config_schema={})(lambda: _NoOutputs())}
-    )
+    # Rows go to PostgreSQL, so no step hands anything to another. Celery would refuse `mem_io_manager`.
+    in_memory = dg.io_manager(config_schema={})(lambda: dg.InMemoryIOManager())
+    closed = dg.Definitions(executor=_executor(), resources={"io_manager": in_memory})
     sound = os.environ.get(SOUND_SETTINGS_VARIABLE)
     settings = pickle.loads(Path(sound).read_bytes()) if sound else load_settings()
     return dg.Definitions.merge(build_definitions(settings), closed)

@@ -102,10 +102,8 @@ class _Tick:
             fail_dead_runs(instance, self.connection, self.settings)
         project = read_project_id(self.connection)
         self.in_flight = runs_in_flight(instance, project, keys)
-        cursor, last_runs = (
-            defaultdict(dict, json.loads(self.context.cursor or "{}")),
-            LAST_RUNS.read(self.connection),
-        )
+        cursor = defaultdict(dict, json.loads(self.context.cursor or "{}"))
+        last_runs = LAST_RUNS.read(self.connection)
         assets = sorted(key.to_user_string() for key in keys)
         self.launches = {asset: Launches(**cursor[asset]).after(last_runs.get(asset)) for asset in assets}
         plan = planner.allocate(decide(self), self.in_flight, self.launches, self.settings, self.now)

@@ -46,7 +46,7 @@ def bars_without_trades(connection: Connection, feed: Feed, symbols: list[str] |
 
 
 @contextmanager
-def _alone_with(connection: Connection, feed: Feed) -> Iterator[None]:
+def _exclusive_lock(connection: Connection, feed: Feed) -> Iterator[None]:
     """The feed's loads queue behind this wait, so a reader that is left open must not make it endless."""
     with limited_wait(connection, f"Nothing of {feed.name} was removed"), connection.transaction():
         lock_feed(connection, feed.name, exclusive=True)
@@ -54,7 +54,7 @@ def _alone_with(connection: Connection, feed: Feed) -> Iterator[None]:
 
 
 def drop_feed(connection: Connection, feed: Feed, symbols: list[str] | None) -> None:
-    with _alone_with(connection, feed):
+    with _exclusive_lock(connection, feed):
         record_store(connection, feed).remove(symbols, ALL_TIME)
         for fact in feed.kind.spec.facts:
             remove_rows(connection, f"dwd.{fact}", feed.name, symbols, ALL_TIME)
@@ -83,7 +83,7 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
     # The bars outlive their trades, so they must be built first.
     if window := _bars_to_build(connection, feed, DayRange.of(first, last)):
         merge_fact(connection, settings, FACT_BAR, window, first, last)
-    with _alone_with(connection, feed):
+    with _exclusive_lock(connection, feed):
         if _bars_to_build(connection, feed, DayRange.of(first, last)):
             raise DatabaseError(
                 f"{feed.name} is being loaded on those days. Nothing of it was pruned; try again later."
@@ -105,10 +105,8 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
                 )
                 ledger.append(connection, feed, symbol, entry)
     for reclaim in reclaims:
-        with (
-            suppress(LockTimeoutError),
-            limited_wait(connection, feed.name),
-        ):  # a month in use keeps its space
+        # A month in use keeps its space.
+        with suppress(LockTimeoutError), limited_wait(connection, feed.name):
             reclaim()
 
 

@@ -4,12 +4,11 @@ import json
 import os
 import signal
 import socket
-import tempfile
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from shutil import rmtree
+from tempfile import TemporaryDirectory
 
 import psutil
 from filelock import FileLock, Timeout
@@ -28,19 +27,18 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
     for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if name != signal.SIGHUP or signal.getsignal(name) != signal.SIG_IGN:  # as nohup leaves it
             signal.signal(name, lambda *_: stopping.set())
-    only_one = FileLock(private_folder(home, "locks") / "up", timeout=0)
     try:
-        only_one.acquire()
+        only_one = FileLock(private_folder(home, "locks") / "up").acquire(timeout=0)
     except Timeout:
         raise UsageError(
             f"It is running already, at {_record(home).get('address')}. `marketdata down` stops it."
         ) from None
-    try:
+    # The folder's path is short, as a socket's must be.
+    with only_one, TemporaryDirectory(prefix="marketdata-", dir="/tmp") as sockets:
         _stop_dagster(home)
         port = _free_port(port)
         address = f"http://{LOOPBACK}:{port}"
         (home / "up.json").write_text(json.dumps({"pid": os.getpid(), "address": address}))
-        sockets = tempfile.mkdtemp(prefix="marketdata-", dir="/tmp")  # short, as a socket's path must be
         try:
             database.open().close()
             services = Supervisor(settings, database, port, Path(sockets))
@@ -48,14 +46,11 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
                 print(address, flush=True)
                 say(f"The UI is at {address}, and the logs are in {home / 'logs'}. Ctrl-C stops it all.")
             while not stopping.wait(1):
-                services.tend()
+                services.poll()
         finally:
             say("Stopping.")
             _stop_dagster(home)
-            rmtree(sockets)
             PrivateServer(home).stop()
-    finally:
-        only_one.release()
 
 
 def stop_services(home: Path) -> bool:
@@ -64,16 +59,14 @@ def stop_services(home: Path) -> bool:
         return False
     only_one = FileLock(private_folder(home, "locks") / "up")
     try:
-        only_one.acquire(timeout=0)
+        held = only_one.acquire(timeout=0)
         supervised = False
     except Timeout:  # so the recorded process is alive, and is ours
         os.kill(int(_record(home)["pid"]), signal.SIGTERM)
-        only_one.acquire()
+        held = only_one.acquire()
         supervised = True
-    try:
+    with held:
         return any([supervised, _stop_dagster(home), PrivateServer(home).stop()])
-    finally:
-        only_one.release()
 
 
 def _record(home: Path) -> dict[str, str]:

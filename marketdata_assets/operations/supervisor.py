@@ -47,10 +47,10 @@ class Supervisor:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._retired: list[subprocess.Popen[bytes]] = []
         self._sound_copy = self._folder / "settings.pickle"
-        self._adopt(settings_text(settings.file))
+        self._publish_settings(settings_text(settings.file))
         self._start_all()
 
-    def _adopt(self, text: str) -> None:
+    def _publish_settings(self, text: str) -> None:
         """Runs get them ready-made, so a later mistake in the file or in a provider cannot stop all."""
         settings = parse_settings(text, self._settings.file)
         draft = self._sound_copy.with_suffix(".new")
@@ -103,10 +103,10 @@ class Supervisor:
                 raise MarketdataError(f"Dagster did not start. Its logs are in {self._logs}.")
         return False
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """A chore that fails holds up no other, and says so once."""
         # Asking for its URL starts the private server again, should it have died.
-        for chore in (self._database.url, self._take_up_edits, self._revive, self._cut_logs):
+        for chore in (self._database.url, self._reload_settings, self._restart_dead, self._rotate_logs):
             try:
                 chore()
             except (MarketdataError, OSError) as error:
@@ -120,24 +120,24 @@ class Supervisor:
             else:
                 self._complaints.pop(chore.__name__, None)
 
-    def _revive(self) -> None:
+    def _restart_dead(self) -> None:
         self._retired = [process for process in self._retired if process.poll() is None]
         for name, process in self._running.items():
             if process.poll() is not None and time.monotonic() > self._started[name] + _RESTART_SECONDS:
                 self._running[name] = self._start(name)
                 say(f"Started the {name} again. Its log is {self._logs / name}.log.")
 
-    def _cut_logs(self) -> None:
+    def _rotate_logs(self) -> None:
         server = self._database.server
         for log in [*self._logs.glob("*.log"), *([server.log] if server else [])]:
             if log.exists() and log.stat().st_size > _LOG_BYTES:
                 copyfile(log, log.with_suffix(".old"))
                 os.truncate(log, 0)
 
-    def _take_up_edits(self) -> None:
+    def _reload_settings(self) -> None:
         if (text := settings_text(self._settings.file)) == self._text:
             return
-        self._adopt(text)
+        self._publish_settings(text)
         try:
             refuse_changes_of_meaning(self._settings, self._database, self._settings.feeds.values())
         except MarketdataError as error:  # such a feed stands still, as an error, and the others go on

@@ -75,13 +75,6 @@ class Coverage:
         return union(Span(run.first_ns + 1, run.last_ns) for run in self.id_runs)
 
 
-def fold(entries: Iterable[Entry]) -> Coverage:
-    state = Coverage()
-    for entry in entries:
-        state = advance(state, entry)
-    return state
-
-
 def advance(state: Coverage, entry: Entry) -> Coverage:
     match entry.event:
         case Event.DROP:

@@ -58,7 +58,7 @@ def restore_backup(database: Database, file: Path) -> None:
             raise DatabaseError(
                 f"{file} has format {version}, which is newer than this release. Upgrade marketdata-assets."
             )
-        _make_way(connection)
+        _drop_empty_schemas(connection)
         _run(connection, "pg_restore", "--single-transaction", "--no-owner", "--no-acl", dump, on=database)
     with database.connect() as connection:
         tables = connection.execute(
@@ -68,7 +68,7 @@ def restore_backup(database: Database, file: Path) -> None:
             connection.execute(sql.SQL("ANALYZE {}").format(sql.Identifier(*table)))
 
 
-def _make_way(connection: Connection) -> None:
+def _drop_empty_schemas(connection: Connection) -> None:
     """Any command sets up the schemas, so they may be there; but they must hold nothing."""
     with connection.transaction():
         lock(connection, "schema")

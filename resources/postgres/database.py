@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -83,10 +83,7 @@ class Database:
     def connect(self, *, migrated: bool = True) -> Iterator[Connection]:
         """As `open`, closed on leaving, with psycopg's errors turned into `DatabaseError`."""
         try:
-            connection = self.open(migrated=migrated)
-            try:
+            with closing(self.open(migrated=migrated)) as connection:
                 yield connection
-            finally:
-                connection.close()
         except psycopg.Error as error:
             raise DatabaseError(f"PostgreSQL: {error}") from error

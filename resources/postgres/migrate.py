@@ -40,7 +40,7 @@ def migrate(connection: Connection, folder: Path = MIGRATIONS) -> None:
                 "Nothing was changed. Upgrade marketdata-assets."
             )
         if version == 0:
-            _claim(connection)
+            _create_migrations_table(connection)
         for number, file in files.items():
             if number > version:
                 _apply(connection, number, file)
@@ -55,7 +55,7 @@ def refuse_foreign_schemas(connection: Connection) -> None:
         )
 
 
-def _claim(connection: Connection) -> None:
+def _create_migrations_table(connection: Connection) -> None:
     refuse_foreign_schemas(connection)
     connection.execute(
         """CREATE SCHEMA marketdata;

@@ -13,12 +13,6 @@ _MONTHS_PER_TRANSACTION = 24
 _SMALL_ENOUGH_TO_REWRITE = 2**30
 
 
-def months_of(span: Span) -> list[str]:
-    """Each `YYYY-MM` that the span touches."""
-    first, last = np.array([span.start, span.end - 1], "datetime64[ns]").astype("datetime64[M]")
-    return [] if span.empty else np.arange(first, last + 1).astype(str).tolist()
-
-
 def month_span(month: str) -> Span:
     first = np.datetime64(month, "M")
     return Span(*np.array([first, first + 1]).astype("datetime64[ns]").astype(np.int64).tolist())

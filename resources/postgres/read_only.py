@@ -57,16 +57,12 @@ def read_only_query(connection: Connection, query: str) -> Iterator[tuple[list[s
             cursor.itersize = 10_000
             cursor.execute("SELECT * FROM pg_temp.rows_of(%s)", [query])
             split = RecordLoader(0, connection).load
-            yield (
-                names,
-                (
-                    [
-                        None if text is None else read(text)
-                        for read, text in zip(readers, split(row.encode()) or [None], strict=True)
-                    ]
-                    for (row,) in cursor
-                ),
-            )
+
+            def values(row: str) -> list[Any]:
+                cells = zip(readers, split(row.encode()) or [None], strict=True)
+                return [None if text is None else read(text) for read, text in cells]
+
+            yield names, (values(row) for (row,) in cursor)
     except psycopg.Error as error:
         if connection.broken:
             raise

@@ -12,13 +12,7 @@ from pydantic import ValidationError
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
 from resources.providers.registry import BUILT_IN, provider_class, whose_key
-from resources.settings.model import (
-    BackfillSettings,
-    DwdSettings,
-    Feed,
-    Settings,
-    StorageSettings,
-)
+from resources.settings.model import BackfillSettings, DwdSettings, Feed, Settings, StorageSettings
 from resources.settings.values import Section, explain
 
 S = TypeVar("S", bound=Section)

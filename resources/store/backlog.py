@@ -23,9 +23,6 @@ class Window:
     start: datetime
     end: datetime
 
-    def hull(self, other: "Window") -> "Window":
-        return Window(min(self.start, other.start), max(self.end, other.end))
-
 
 @dataclass(frozen=True)
 class Backlog:

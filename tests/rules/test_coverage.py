@@ -1,6 +1,7 @@
 """`advance` and `claim`, the two rules that every verdict rests on, with answers worked out by hand."""
 
 from datetime import date
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,13 @@ from resources.calendars.grid import Anchor
 from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, MINUTE
 from resources.coverage.entries import Entry, Event, IdRun
-from resources.coverage.state import Coverage, advance, fold
+from resources.coverage.state import Coverage, advance
 from resources.settings.model import Feed
 from tests.project import ns
+
+
+def fold(entries):
+    return reduce(advance, entries, Coverage())
 
 
 def load(start, end, held=(), at=1000, **more):

@@ -146,7 +146,7 @@ class PrivateServer:
         if (done := self._try(*command)).returncode:
             raise DatabaseError(f"{command[0]} failed: {(done.stderr or done.stdout).strip()}")
 
-    def _hand_over(self, path: Path) -> Path:
+    def _chown(self, path: Path) -> Path:
         if self._user:
             os.chown(path, self._user.pw_uid, self._user.pw_gid)
         return path
@@ -167,7 +167,7 @@ class PrivateServer:
                     data=tempfile.mkdtemp(prefix="cluster-", dir=SYSTEM_FOLDER), data_for=str(self.home)
                 )
         self.data.parent.mkdir(mode=0o700, exist_ok=True)
-        draft = self._hand_over(self.data.parent) / "draft"  # a killed initdb leaves no half-made cluster
+        draft = self._chown(self.data.parent) / "draft"  # a killed initdb leaves no half-made cluster
         shutil.rmtree(draft, ignore_errors=True)
         access = ("--username=marketdata", "--auth-local=trust", "--auth-host=reject")
         self._run(
@@ -209,10 +209,10 @@ class PrivateServer:
             folder = Path(recorded["socket"])
             with suppress(OSError):
                 folder.mkdir(mode=0o700)
-                self._hand_over(folder)
+                self._chown(folder)
             if (folder.lstat().st_uid, folder.lstat().st_mode) == (owner, 0o040700):
                 return folder
-        folder = self._hand_over(Path(tempfile.mkdtemp(prefix="marketdata-", dir="/tmp")))
+        folder = self._chown(Path(tempfile.mkdtemp(prefix="marketdata-", dir="/tmp")))
         self._record(socket=str(folder), socket_for=str(self.data))
         return folder
 
