@@ -14,7 +14,9 @@ from marketdata_assets.cli import app
 from marketdata_assets.operations.instance import TEMPLATES
 from resources.project.settings_file import parse_settings
 from resources.providers.registry import BUILT_IN, provider_class
+from resources.settings.calendars import CalendarDefinition
 from resources.settings.model import BackfillSettings, DwdSettings, StorageSettings
+from resources.settings.values import NOT_KEYS
 from tests.project import Project
 
 ROOT = Path(__file__).parents[1]
@@ -89,13 +91,13 @@ def test_the_settings_example_is_valid_and_every_setting_and_command_is_in_the_m
     feeds = [provider_class(name, ROOT).feed_model for name in BUILT_IN]
     names = [
         name
-        for model in (*feeds, BackfillSettings, StorageSettings, DwdSettings)
+        for model in (*feeds, BackfillSettings, StorageSettings, DwdSettings, CalendarDefinition)
         for name in model.model_fields
     ]
     names += [
         command.name or command.callback.__name__.replace("_", "-") for command in app.registered_commands
     ]
-    assert [name for name in names if name != "name" and not re.search(rf"[`.]{name}\b", manual)] == []
+    assert [name for name in names if name not in NOT_KEYS and not re.search(rf"[`.]{name}\b", manual)] == []
 
 
 def test_every_link_leads_somewhere():

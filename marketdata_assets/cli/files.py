@@ -37,7 +37,7 @@ def inspect(
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print every record.")] = False,
 ) -> None:
     """Show how a file is read. It needs no settings and no database."""
-    from marketdata_assets.onboarding.inspection import json_lines, summary
+    from marketdata_assets.onboarding.inspection import guesses, json_lines, summary
     from resources.readers.reader import open_records
 
     given = _given(settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe)
@@ -49,6 +49,8 @@ def inspect(
     with _pointing_to_set(), open_records(file, request) as records:
         if jsonl:
             sys.stdout.writelines(json_lines(records, file))
+            if guessed := guesses(records):
+                print(f"Guessed: {guessed}.", file=sys.stderr)
         else:
             print(summary(records, file))
 
@@ -57,7 +59,9 @@ def add(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or patterns.")],
     name: Annotated[str | None, typer.Option(help="The feed's name.")] = None,
     symbol: Annotated[str | None, typer.Option(help="The symbol of files with no symbol column.")] = None,
-    calendar: Annotated[str | None, typer.Option(help='"24/7", "FX" or an exchange like XNYS.')] = None,
+    calendar: Annotated[
+        str | None, typer.Option(help='"24/7", "FX", an exchange like XNYS, or your own.')
+    ] = None,
     kind: _Kind = None,
     layout: _Layout = None,
     timezone: _Timezone = None,
@@ -115,8 +119,16 @@ def _request(given: dict[str, Any]) -> "ReadRequest":
 
     rest = {"name": "-", "kind": Kind.CANDLES, "provider": "files", "venue": "-", "start": "2000-01-01"}
     try:
-        feed = FileFeed.model_validate(rest | given)
+        feed = FileFeed.model_validate(
+            rest | given | {"calendar": ALWAYS_OPEN}
+        )  # which the settings may define
     except ValidationError as failure:
         raise UsageError("\n".join(map(": ".join, explain(failure, FileFeed)))) from None
     kind = feed.kind if "kind" in given else None
-    return ReadRequest(kind, feed, feed.step or None, exchange_hours=feed.calendar != ALWAYS_OPEN)
+    return ReadRequest(
+        kind,
+        feed,
+        feed.step or None,
+        exchange_hours=given.get("calendar", ALWAYS_OPEN) != ALWAYS_OPEN,
+        guess=True,
+    )

@@ -100,9 +100,14 @@ class FeedState:
         if not window.empty and window.end > calendar.known.end:
             return (
                 f"The {calendar.name} calendar ends on {calendar.known_until}, "
-                "so later days cannot be checked. Upgrade exchange_calendars, or set the feed's end."
+                f"so later days cannot be checked. {self._carrying_on}, or set the feed's end."
             )
         return None
+
+    @property
+    def _carrying_on(self) -> str:
+        table = f"[calendars.{self.calendar.name}]"
+        return f"Upgrade exchange_calendars, or give the later `holidays` and an `until` under {table}"
 
     @property
     def calendar_notice(self) -> str | None:
@@ -112,7 +117,7 @@ class FeedState:
             return None
         return (
             f"The {calendar.name} calendar ends on {calendar.known_until}, and later days will be an error. "
-            "Upgrade exchange_calendars before then."
+            f"{self._carrying_on} before then."
         )
 
     @cached_property

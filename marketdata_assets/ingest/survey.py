@@ -48,7 +48,8 @@ def survey(connection: Connection, feed: FileFeed, context: ProviderContext, *, 
     # One at a time for each feed. The lock is taken before any other, and outside any transaction.
     lock(connection, "survey", feed.name, until_closed=True)
     try:
-        cache = FileCache(feed, feed_calendar(feed), context.scratch)
+        inherited = file_index.inherited_readings(connection, feed.name)
+        cache = FileCache(feed, feed_calendar(feed), context.scratch, inherited)
         _survey(connection, cache, list_files(feed, context.folder), context.now, thorough)
     finally:
         if not connection.broken:

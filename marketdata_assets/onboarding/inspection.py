@@ -13,7 +13,8 @@ from resources.core.times import format_time
 from resources.core.wording import listing
 from resources.kinds import Kind
 from resources.readers.file_names import symbol_in
-from resources.readers.formats.cells import map_distinct
+from resources.readers.formats.cells import Skipped, map_distinct
+from resources.readers.matching.layout_match import LayoutMatch
 from resources.readers.parsing.spacing import symbols_of, timeframe_name
 from resources.readers.reader import RecordFile
 from resources.records.tables import conform, pc
@@ -25,7 +26,7 @@ def json_lines(file: RecordFile, path: Path) -> Iterator[str]:
     """The records, a batch of lines at a time."""
     for table in _tables(file):
         for start in range(0, len(table), 10_000):
-            records = _records(file, table.slice(start, 10_000), _named_symbol(path))
+            records = _records(file, table.slice(start, 10_000), file.symbol or _named_symbol(path))
             yield "".join(json_objects(records).to_pylist())
 
 
@@ -41,16 +42,18 @@ def summary(file: RecordFile, path: Path) -> str:
             shown = [json.loads(line) for line in lines.to_pylist()]
     facts = {"file": str(path), "format": file.format}
     if match := file.match:
-        used = {at: field for field, at in match.fields.items() if field != "only"}
         facts |= {
             "layout": file.layout + ("" if match.header else ", with no header"),
             "kind": file.kind,
-            "used": ", ".join(f"{used[at]} = {match.column_name(at)}" for at in sorted(used)),
+            "used": columns_used(match),
             "ignored": listing([match.column_name(at) for at in match.unused], 30) or "none",
         }
     facts["records"] = f"{count:,}" + (", newest first" if file.newest_first else "")
+    facts["skipped"] = skipped_lines(file.skipped) or "none"
+    if chosen := guesses(file):
+        facts["guessed"] = chosen
     if count:
-        named = f"{symbol}, from its name" if (symbol := _named_symbol(path)) else "not stated"
+        named = f"{symbol}, from its name" if (symbol := file.symbol or _named_symbol(path)) else "not stated"
         facts["symbols"] = listing(sorted(symbols)) or named
         facts["zone"] = _zone(file)
         if file.kind is Kind.CANDLES:
@@ -58,8 +61,33 @@ def summary(file: RecordFile, path: Path) -> str:
             facts["timeframe"] = timeframe_name(file.step) + stamp if file.step else "unknown"
         facts["span"] = f"{_time(file, min(bounds))} to {_time(file, max(bounds))}"
     lines = [f"{name:<10} {value}" for name, value in facts.items()] + (_first_rows(shown) if shown else [])
-    # A file's text must not steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
+
+
+def printable(line: str) -> str:
+    """A file's text must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in line)
+
+
+def columns_used(match: LayoutMatch) -> str:
+    used = sorted(
+        [*((at, field) for field, at in match.fields.items()), *((at, "symbol") for at in match.series)]
+    )
+    return ", ".join(f"{field} = {match.column_name(at)}" for at, field in used)
+
+
+def skipped_lines(skipped: Skipped) -> str:
+    return "; ".join(
+        f"{what}: {count:,}" + (f" ({'from ' if count > 1 else ''}line {line:,})" if line else "")
+        for what, (count, line) in skipped.items()
+    )
+
+
+def guesses(file: RecordFile) -> str:
+    """What a feed must say, since its loads do not guess."""
+    return "; ".join(
+        f'{setting} = "{file.readings[setting]}", as {why}' for setting, why in file.guesses.items()
+    )
 
 
 def _tables(file: RecordFile) -> Iterator[pa.Table]:

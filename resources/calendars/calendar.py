@@ -2,18 +2,17 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from functools import cached_property, lru_cache
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from resources.calendars.names import ALWAYS_OPEN, FOREX, pause_minutes
-from resources.core.intervals import DayRange, Span, Spans, subtract, union
-from resources.core.times import DAY, HOUR, MINUTE, day_from_number, day_number
-
-Ints: TypeAlias = NDArray[np.int64]
+from resources.calendars.schedules import Definition, schedule_of
+from resources.calendars.zones import Ints, to_utc
+from resources.core.intervals import DayRange, Span, Spans, clip, subtract
+from resources.core.times import DAY, day_from_number, day_number
 
 # Every calendar can name the day of any instant between these, wherever its holidays end.
 _FIRST_DAY, _LAST_DAY = day_number(date(1799, 12, 1)), day_number(date(2201, 2, 1))
@@ -26,6 +25,9 @@ class Traded(Protocol):
     closed: tuple[str, ...]
     start: date
     end: date | None
+
+    @property
+    def calendar_definition(self) -> Definition | None: ...
 
     @property
     def daily(self) -> bool: ...
@@ -41,6 +43,10 @@ class Hours:
     @cached_property
     def _lists(self) -> tuple[list[int], list[int]]:
         return self.opens.tolist(), self.closes.tolist()
+
+    @property
+    def spans(self) -> Spans:
+        return tuple(map(Span, *self._lists))
 
     def trim(self, span: Span) -> Span | None:
         """`span` less the closed time at both of its ends; None if all of it is closed."""
@@ -141,75 +147,37 @@ def feed_calendar(feed: Traded) -> Calendar:
     """The calendar over the feed's whole span. The ends are rounded outwards, so that feeds share one."""
     last_year = max(feed.end or datetime.now(UTC).date(), feed.start).year + 1
     first = date(feed.start.year // 5 * 5 - 1, 12, 1)
-    return load_calendar(feed.calendar, feed.closed, first, date(last_year, 1, 31))
+    return load_calendar(feed.calendar, feed.closed, first, date(last_year, 1, 31), feed.calendar_definition)
 
 
 @lru_cache(maxsize=64)
-def load_calendar(name: str, closed: tuple[str, ...], first_day: date, last_day: date) -> Calendar:
-    all_days = np.arange(_FIRST_DAY, _LAST_DAY + 1)
-    days = np.arange(day_number(first_day), day_number(last_day) + 1)
-    if name == ALWAYS_OPEN:
-        zone, opens, closes = "UTC", days * DAY, (days + 1) * DAY
-    elif name == FOREX:
-        zone, days = "America/New_York", days[(days + 3) % 7 < 5]
-        opens, closes = to_utc(days * DAY - 7 * HOUR, zone), to_utc(days * DAY + 17 * HOUR, zone)
-    else:
-        zone, first_day, last_day, days, opens, closes = _exchange_hours(name, first_day, last_day)
-    midnights = np.maximum.accumulate(to_utc(all_days * DAY, zone))
-    edges = midnights.copy()
-    np.minimum.at(edges, days - _FIRST_DAY, opens)
-    np.maximum.at(edges, days - _FIRST_DAY + 1, closes)  # a session that runs past midnight keeps its tail
-    if closed and len(days):
-        days, opens, closes = _without_pauses(days, opens, closes, closed, zone)
-    return Calendar(name, zone, Hours(opens, closes), days, midnights, edges, first_day, last_day)
+def load_calendar(
+    name: str, closed: tuple[str, ...], first_day: date, last_day: date, definition: Definition | None = None
+) -> Calendar:
+    schedule = schedule_of(name, first_day, last_day, definition).without_pauses(closed)
+    midnights = _midnights(schedule.zone)
+    edges, usual = midnights.copy(), schedule.usual
+    np.minimum.at(edges, usual.days - _FIRST_DAY, usual.opens)
+    # A session that runs past midnight keeps its tail.
+    np.maximum.at(edges, usual.days - _FIRST_DAY + 1, usual.closes)
+    # Where Monday opens on Friday evening, Saturday and Sunday have no time of their own.
+    edges = np.minimum.accumulate(edges[::-1])[::-1].copy()
+    days, opens, closes = schedule.sessions
+    known = schedule.known_from, schedule.known_until
+    return Calendar(name, schedule.zone, Hours(opens, closes), days, midnights, edges, *known)
 
 
-def to_utc(wall: Ints, zone: str, *, summer: bool = True, skipped: str = "shift_forward") -> Ints:
-    """Wall-clock times as instants. By default a repeated time is its first, and a skipped one the next."""
-    if zone == "UTC":
-        return wall
-    import pandas as pd
-
-    naive: Any = pd.DatetimeIndex(wall.view("datetime64[ns]"))
-    return naive.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent=skipped).asi8
+@lru_cache(maxsize=16)
+def _midnights(zone: str) -> Ints:
+    return np.maximum.accumulate(to_utc(np.arange(_FIRST_DAY, _LAST_DAY + 1) * DAY, zone))
 
 
-def _exchange_hours(name: str, first: date, last: date) -> tuple[str, date, date, Ints, Ints, Ints]:
-    from exchange_calendars import get_calendar
-
-    try:
-        exchange = get_calendar(name, start=first.isoformat(), end=last.isoformat())
-    except ValueError:  # beyond its holiday data; building it over its default years shows the bounds
-        exchange = get_calendar(name)
-        first = max(first, earliest.date()) if (earliest := exchange.bound_min()) else first
-        last = min(last, latest.date()) if (latest := exchange.bound_max()) else last
-        if first + timedelta(days=14) > last:
-            nothing = np.empty(0, np.int64)
-            return str(exchange.tz), first, last, nothing, nothing, nothing
-        exchange = get_calendar(name, start=first.isoformat(), end=last.isoformat())
-    schedule = exchange.schedule
-    opens, pauses, resumes, closes = (
-        schedule[column].to_numpy("datetime64[ns]").astype(np.int64)
-        for column in ("open", "break_start", "break_end", "close")
-    )
-    days = schedule.index.to_numpy("datetime64[D]").astype(np.int64)
-    lunch = (opens < pauses) & (resumes < closes)  # NaT is the smallest integer
-    all_opens = np.concatenate([opens, resumes[lunch]])
-    all_closes = np.concatenate([np.where(lunch, pauses, closes), closes[lunch]])
-    order = np.argsort(all_opens)
-    days = np.concatenate([days, days[lunch]])
-    return str(exchange.tz), first, last, days[order], all_opens[order], all_closes[order]
-
-
-def _without_pauses(
-    days: Ints, opens: Ints, closes: Ints, closed: tuple[str, ...], zone: str
-) -> tuple[Ints, Ints, Ints]:
-    dates = np.arange(days[0] - 2, days[-1] + 2) * DAY
-    pauses: Spans = ()
-    for start, end in map(pause_minutes, closed):
-        starts, ends = (
-            to_utc(dates + at * MINUTE, zone) for at in (start, end if end > start else end + 1440)
-        )
-        pauses = union(pauses, map(Span, starts.tolist(), ends.tolist()))
-    left = np.array(subtract(map(Span, opens.tolist(), closes.tolist()), pauses), np.int64).reshape(-1, 2)
-    return days[np.searchsorted(opens, left[:, 0], "right") - 1], left[:, 0].copy(), left[:, 1].copy()
+def first_difference(before: Calendar, after: Calendar, span: Span) -> date | None:
+    """The first day of `span` that has moved, or that has hours which `before` took to be closed."""
+    if (span := span.within(before.known)).empty:
+        return None
+    first, last = before.days_of(span)
+    days = np.arange(day_number(first), day_number(last) + 1)
+    moved = days[(before.day_starts(days) != after.day_starts(days))][:1].tolist()
+    opened = subtract(clip(after.hours.spans, span), before.hours.spans)[:1]
+    return min([*map(day_from_number, moved), *(after.day_of(hours.start) for hours in opened)], default=None)

@@ -89,10 +89,12 @@ def bar_grid(calendar: Calendar, step: int, anchor: Anchor = Anchor.OPEN) -> Bar
     if step == DAY:  # longer than any day, so that each is one slot whatever DST does
         return BarGrid(calendar, calendar.whole_sessions.opens, calendar.whole_sessions.closes, 3 * DAY)
     opens, closes, days = calendar.hours.opens, calendar.hours.closes, calendar.stretch_days
+    edges, midnights = calendar.day_starts(days), calendar.midnight_of(days)
     origins = {
         Anchor.OPEN: opens,
-        Anchor.SESSION: opens[np.searchsorted(days, days)],
-        Anchor.CLOCK: calendar.midnight_of(days),
+        # A day that begins on the evening before counts from then, also when it opens late.
+        Anchor.SESSION: np.where(edges < midnights, edges, opens[np.searchsorted(days, days)]),
+        Anchor.CLOCK: midnights,
         Anchor.UTC: np.zeros_like(opens),
     }[anchor]
     starts, limits = opens - (opens - origins) % step, closes + (origins - closes) % step

@@ -31,12 +31,18 @@ def partitions_over(settings: Settings, feeds: Collection[Feed]) -> dg.DailyPart
     """Plain UTC days, as labels. Where some exchange's day begins before UTC's, tomorrow exists too."""
     ends = [feed.end for feed in feeds if feed.end]
     end = max(ends) if len(ends) == len(feeds) else None
-    early = any(feed.calendar != ALWAYS_OPEN and not _is_past(feed.end) for feed in settings.feeds.values())
+    ahead = max((_days_ahead(feed) for feed in settings.feeds.values() if not _is_past(feed.end)), default=0)
     return dg.DailyPartitionsDefinition(
         start_date=min(feed.start for feed in feeds).isoformat(),
         end_date=(end + timedelta(days=1)).isoformat() if end else None,
-        end_offset=0 if _is_past(end) else 2 if early else 1,
+        end_offset=0 if _is_past(end) else 1 + ahead,
     )
+
+
+def _days_ahead(feed: Feed) -> int:
+    if feed.calendar_definition and feed.calendar_definition.opens_on_the_trading_day_before:
+        return 4  # Monday begins on Friday evening, or on Thursday's where the weekend is longer
+    return 0 if feed.calendar == ALWAYS_OPEN else 1
 
 
 def _is_past(day: date | None) -> bool:

@@ -37,7 +37,7 @@ def _time(text: str) -> str:
 
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("int2", "int4", "int8"), int),
-    **dict.fromkeys(("float4", "float8"), lambda text: float(text) if text[-1].isdigit() else None),
+    **dict.fromkeys(("float4", "float8"), lambda text: float(text) if text[-1].isdigit() else text),
     **dict.fromkeys(("json", "jsonb"), lambda text: json.loads(text, parse_float=str)),
     "bool": lambda text: text == "t",
     "timestamptz": _time,
@@ -46,7 +46,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 
 @contextmanager
 def read_only_query(connection: Connection, query: str) -> Iterator[tuple[list[str], Iterator[list[Any]]]]:
-    """The columns' names, and rows of JSON values in which decimals are text. The connection is spent."""
+    """The columns' names, and rows of JSON values: decimals and NaN are text. The connection is spent."""
     connection.execute(_RUNNER)
     if connection.info.parameter_status("is_superuser") == "on":
         connection.execute("ALTER FUNCTION pg_temp.rows_of OWNER TO pg_read_all_data")

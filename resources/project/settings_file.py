@@ -4,15 +4,24 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from resources.calendars.names import calendar_name
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
 from resources.providers.registry import BUILT_IN, provider_class, whose_key
-from resources.settings.model import BackfillSettings, DwdSettings, Feed, Settings, StorageSettings
+from resources.settings.calendars import CalendarDefinition
+from resources.settings.model import (
+    BackfillSettings,
+    DwdSettings,
+    Feed,
+    Settings,
+    StorageSettings,
+)
 from resources.settings.values import Section, explain
 
 S = TypeVar("S", bound=Section)
@@ -59,16 +68,21 @@ def parse_settings(text: str, file: Path) -> Settings:
             hint += f" Line {line} has a no-break or invisible space, as pasted text may. Type it again."
         raise SettingsError(file, [f"it is not valid TOML: {error}. {hint}"]) from None
     problems: list[str] = []
-    tables: dict[str, dict[str, Any]] = {name: {} for name in ("feeds", "backfill", "storage", "dwd")}
+    tables: dict[str, dict[str, Any]] = {
+        name: {} for name in ("feeds", "calendars", "backfill", "storage", "dwd")
+    }
     for name, table in document.items():
         if name not in tables:
             problems.append(f"{name}: unknown key.{suggestion(name, tables)}")
         elif not isinstance(table, dict):
-            heading = "feeds.NAME" if name == "feeds" else name
+            heading = f"{name}.NAME" if name in ("feeds", "calendars") else name
             problems.append(f"{name}: it must be a table, headed [{heading}].")
         else:
             tables[name] = table
-    feeds = {name: _read_feed(name, table, file.parent, problems) for name, table in tables["feeds"].items()}
+    calendars = _read_calendars(tables["calendars"], problems)
+    feeds = {
+        n: _read_feed(n, table, calendars, file.parent, problems) for n, table in tables["feeds"].items()
+    }
     problems.extend(_clashing_names(feeds))
     backfill, _ = _read(BackfillSettings, tables["backfill"], "backfill", problems)
     storage, _ = _read(StorageSettings, tables["storage"], "storage", problems)
@@ -77,7 +91,9 @@ def parse_settings(text: str, file: Path) -> Settings:
         dwd, _ = _read(DwdSettings, dwd.model_dump() | {"only_tables": only}, "DWD_ONLY_TABLES", problems)
     if problems:
         raise SettingsError(file, problems)
-    return Settings(file, home_of(file), {n: f for n, f in feeds.items() if f}, backfill, storage, dwd)
+    return Settings(
+        file, home_of(file), {n: f for n, f in feeds.items() if f}, backfill, storage, dwd, calendars
+    )
 
 
 def _read(model: type[S], table: Mapping[str, Any], where: str, problems: list[str]) -> tuple[S, set[str]]:
@@ -93,7 +109,46 @@ def _read(model: type[S], table: Mapping[str, Any], where: str, problems: list[s
     return model.model_validate(sound | stand_ins), wrong
 
 
-def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed | None:
+def _read_calendars(tables: Mapping[str, Any], problems: list[str]) -> dict[str, CalendarDefinition]:
+    calendars = {}
+    for given, table in tables.items():
+        where = f"calendars.{given}"
+        if not isinstance(table, dict):
+            problems.append(f"{where}: a calendar is a table of its own, headed [calendars.NAME].")
+            continue
+        name = given if "sessions" in table else _library_name(given)
+        if not name:
+            problems.append(
+                f"{where}.sessions: this setting is required, as no library has a calendar {given}."
+            )
+        elif "sessions" in table and not FEED_NAME.fullmatch(name):
+            problems.append(f"{where}: a calendar's name has up to 63 ASCII letters, digits, _ and -.")
+        elif name.casefold() in map(str.casefold, calendars):
+            problems.append(f"{where}: another table is about {name} too. Make them one.")
+        definition, wrong = _read(CalendarDefinition, table, where, problems)
+        calendars[name or given] = definition
+        if name and not wrong:
+            problems.extend(f"{where}.{key}: {problem}" for key, problem in definition.contradictions(name))
+    return calendars
+
+
+def _library_name(given: str) -> str | None:
+    with suppress(ValueError):
+        return calendar_name(given)
+
+
+def defined_calendar(given: object, calendars: Mapping[str, CalendarDefinition]) -> dict[str, Any]:
+    """The fields of a feed whose `calendar` is one of these; none if it is not."""
+    if not calendars or not isinstance(given, str):
+        return {}
+    names, wanted = {name.casefold(): name for name in calendars}, given.strip()
+    name = names.get(wanted.casefold()) or names.get((_library_name(wanted) or "").casefold())
+    return {"calendar": name, "calendar_definition": calendars[name]} if name else {}
+
+
+def _read_feed(
+    name: str, table: Any, calendars: Mapping[str, CalendarDefinition], folder: Path, problems: list[str]
+) -> Feed | None:
     where = f"feeds.{name}"
     if not isinstance(table, dict):
         problems.append(f"{where}: a feed is a table of its own, headed [feeds.NAME].")
@@ -102,6 +157,8 @@ def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed
         problems.append(f"{where}: a feed's name has up to 63 ASCII letters, digits, _ and -, like btc_1m.")
     if "name" in table:
         problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
+    if "calendar_definition" in table:
+        problems.append(f"{where}.calendar_definition: unknown key. Write a table [calendars.NAME].")
     named = str(table.get("provider", "")).strip()
     provider = named.lower() if named.lower() in BUILT_IN else named
     try:
@@ -112,6 +169,7 @@ def _read_feed(name: str, table: Any, folder: Path, problems: list[str]) -> Feed
     model = source.feed_model if source else Feed
     others = {key: whose_key(key, provider) for key in table if key not in model.model_fields}
     own = {key: value for key, value in table.items() if not others.get(key)}
+    own |= defined_calendar(table.get("calendar"), calendars)
     venue = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
     feed, wrong = _read(model, {"venue": venue, **own, "name": name, "provider": provider}, where, problems)
     found = list(_contradictions(feed, wrong))

@@ -1,25 +1,23 @@
-"""What a file's name tells: its symbol and the length of its bars."""
+"""What a file's name tells: its symbol, its date and the length of its bars."""
 
 import re
+from contextlib import suppress
+from datetime import date, datetime
 from typing import NamedTuple
 
 from resources.core.times import parse_duration
+from resources.readers.layouts.catalog import LAYOUTS
+from resources.readers.layouts.layout import Layout
 
 _EXTENSIONS = (
-    r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|feather|arrow|xls[xmb]?|ods|zip|gz|zst|bz2|xz))*$"
+    r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|parq|pq|dbn|feather|arrow|xls[xmb]?|ods|zip|gz|zst|bz2|xz))*$"
 )
 # Names in which the symbol is not simply the first telling word.
-_VENDORS = (
-    r"^[A-Z][A-Z_]*_(?P<symbol>[^_,]+), \w+",  # TradingView
-    r"^DAT_[A-Z]+_(?P<symbol>[A-Z]+)_",  # HistData
-    r"^(?P<symbol>\w+ \d\d-\d\d)\.(Last|Bid|Ask)",  # a futures contract from NinjaTrader
-    r"^(?P<symbol>[A-Z0-9_]+)-(\d+(s|m|h|d|w|mo)|trades|aggTrades|bookTicker)\b",  # Binance, freqtrade
-    r"^(?P<symbol>[A-Z0-9]+)_(1440|10080)$",  # Kraken, with the minutes of a bar
-    r"^(?P<symbol>[A-Z]{6})(1|5|15|30|60|240|1440|[MH]\d\d?|Daily)$",  # MetaTrader
-    r"^(?P<symbol>[A-Z0-9]+?)20\d\d-\d\d-\d\d",  # Bybit
-    r"^(?P<symbol>[a-z0-9^-]+)(_us)?_d$",  # Stooq
-    # Asian codes, some of which look like years
-    r"^(?P<symbol>\d{1,6}\.[A-Z]{1,2}(?![A-Za-z])|(?!\d{4}(0[1-9]|1[0-2]))\d{6}$)",
+_VENDORS = [pattern for layout in LAYOUTS for pattern in layout.symbol_in_name]
+_DATES = (
+    (r"(?<!\d)(?P<date>(19|20)\d\d-\d\d-\d\d)(?!\d)", "%Y-%m-%d"),
+    (r"(?<!\d)(?P<date>(19|20)\d{6})(?!\d)", "%Y%m%d"),
+    (r"(?<!\d)(?P<date>\d\d[A-Za-z]{3}(19|20)\d\d)(?!\d)", "%d%b%Y"),
 )
 _NOISE = re.compile(
     r"""(data|dataset|prices?|bars?|candles?|candlesticks?|klines?|ohlcv?t?|(agg)?trades?|quotes?|ticks?|book
@@ -40,6 +38,26 @@ class SymbolInName(NamedTuple):
     def evident(self) -> bool:
         """Tickers are written in capitals or digits. Another word may be any name for the file."""
         return self.symbol.isascii() and self.symbol == self.symbol.upper()
+
+
+class DateInName(NamedTuple):
+    day: date
+    text: str = ""  # as it stands in the name, where it was not found by the feed's `path`
+    format: str = ""
+
+
+def read_date(text: str, format: str) -> date | None:
+    with suppress(ValueError):
+        return datetime.strptime(text, format).date()  # noqa: DTZ007
+
+
+def date_in(name: str, layout: Layout, *, guess: bool) -> DateInName | None:
+    """Where the layout has it or, as a guess, the one date that is written with its whole year."""
+    for pattern, format in filter(None, (layout.date_in_name, *(_DATES if guess else ()))):
+        texts = [found["date"] for found in re.finditer(pattern, name)]
+        if len(texts) == 1 and (day := read_date(texts[0], format)):
+            return DateInName(day, texts[0], format)
+    return None
 
 
 def stem_of(name: str) -> str:

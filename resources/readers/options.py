@@ -2,7 +2,11 @@
 
 import codecs
 import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
@@ -12,18 +16,24 @@ from resources.kinds import Kind
 from resources.readers.layouts.catalog import LAYOUT_NAMES
 from resources.readers.layouts.column_names import FIELDS
 from resources.settings.model import Feed
-from resources.settings.values import Section, Word, ZoneName
+from resources.settings.values import ClockName, Section, Word
 
 TIME_UNITS = ("s", "ms", "us", "ns", "excel")
 _DIRECTIVES = "YymdbBHIMSfpzZaAFT%"
 # Where these are not set, the reader infers them from each file.
-_INFERRED = ("layout", "stamp", "date_order", "decimal", "sheet")
+_INFERRED = ("layout", "stamp", "date_order", "decimal", "sheet", "dated_by")
 
 
 def _paths(value: Any) -> Any:
     globs = value if isinstance(value, list | tuple) else [value]
     if value is not None and not (globs and all(isinstance(glob, str) for glob in globs)):
         raise ValueError('give a pattern like "data/*.csv", or a list of them.')
+    for format in (found for glob in globs if value for found in re.findall(r"\{date:([^}]*)\}", glob)):
+        used = re.findall("%(.?)", format)
+        if sorted(letter.lower().replace("b", "m") for letter in used) != ["d", "m", "y"] or {"D", "M"} & {
+            *used
+        }:
+            raise ValueError("write a date in it with a year, a month and a day, like {date:%Y%m%d}.")
     return value
 
 
@@ -49,10 +59,28 @@ def _columns(table: Any) -> Any:
                 f"{key!r} is not a field.{suggestion(name, FIELDS) or listing} "
                 'The field goes first, like { close = "Settle" }.'
             )
-        if type(column) not in (str, int) or (isinstance(column, int) and column < 1):
+        several = column if name == "symbol" and isinstance(column, list | tuple) and column else [column]
+        if any(type(each) not in (str, int) or (isinstance(each, int) and each < 1) for each in several):
             raise ValueError(f"give {key} a column's name, or its number counted from 1.")
         columns[name] = column
     return columns
+
+
+def _where(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    where = {column: value if isinstance(value, list | tuple) else [value] for column, value in table.items()}
+    if not all(values and all(isinstance(value, str | int) for value in values) for values in where.values()):
+        raise ValueError('give each column a text or a list of texts, like { SERIES = ["EQ", "BE"] }.')
+    return {column: [str(value) for value in values] for column, values in where.items()}
+
+
+def _price_scale(value: Any) -> str:
+    with suppress(ArithmeticError):
+        scale = Decimal(str(value).strip())
+        if scale > 0 and abs(scale.adjusted()) <= 18 and len(scale.as_tuple().digits) <= 28:
+            return f"{scale.normalize():f}"
+    raise ValueError(f'{value!r} is not a number to multiply prices by, like "0.0001".')
 
 
 def _time_format(text: str) -> str:
@@ -62,9 +90,10 @@ def _time_format(text: str) -> str:
     if unknown := [letter for letter in used if not letter or letter not in _DIRECTIVES]:
         raise ValueError(f"%{unknown[0]} is not one of {' '.join(f'%{letter}' for letter in _DIRECTIVES)}.")
     counts = [sum(letter in group for letter in used) for group in ("Yy", "mbB", "d", "HI", *"MSfp", "zZ")]
-    if min(counts[:3]) < 1 or max(counts) > 1:
+    if (min(counts[:3]) < 1 and counts[:4] != [0, 0, 0, 1]) or max(counts) > 1:
         raise ValueError(
-            f'{text!r} must have a year, a month and a day, each once, like "%d/%m/%Y %H:%M:%S". '
+            f'{text!r} must have a year, a month and a day, each once, like "%d/%m/%Y %H:%M:%S", '
+            "or be a time of day alone. "
             f"For numbers write one of {', '.join(TIME_UNITS)}."
         )
     return text
@@ -91,12 +120,15 @@ _Separator = Annotated[str, StringConstraints(strip_whitespace=False), AfterVali
 class FileOptions(Section):
     path: Annotated[str | tuple[str, ...] | None, BeforeValidator(_paths)] = None
     layout: Annotated[str, AfterValidator(_layout)] = "auto"
-    timezone: ZoneName | None = None
-    columns: Annotated[dict[str, str | int], BeforeValidator(_columns)] | None = None
+    timezone: ClockName | None = None
+    columns: Annotated[dict[str, str | int | tuple[str | int, ...]], BeforeValidator(_columns)] | None = None
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None
     stamp: Annotated[Literal["open", "close"], Word] | None = None
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], Word] | None = None
     decimal: Literal[".", ","] | None = None
+    price_scale: Annotated[str, BeforeValidator(_price_scale)] | None = None
+    where: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_where)] | None = None
+    dated_by: Annotated[Literal["calendar", "trading_day"], Word] | None = None
     separator: _Separator | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
@@ -109,12 +141,17 @@ class ReadRequest:
     step: int | None = None  # the feed's bar length, if known
     exchange_hours: bool = False  # the calendar is not 24/7, so intraday times need a zone
     skip_symbols: frozenset[str] = frozenset()  # their rows are dropped before their values are read
+    day: date | None = None  # of the rows, where the feed's `path` gives it
+    # For `add` and `inspect`: where a file leaves two readings, take the likelier one, and say so.
+    guess: bool = False
+    # What an earlier release, which guessed as it loaded, chose for this feed: each setting's values.
+    inherited: Mapping[str, Collection[str]] = field(default_factory=dict)
 
 
 class FileFeed(Feed, FileOptions):
     """A feed of the `files` provider."""
 
-    meaning = (*Feed.meaning, *_INFERRED, "timezone", "columns", "time_format")
+    meaning = (*Feed.meaning, *_INFERRED, "timezone", "columns", "time_format", "price_scale", "where")
 
     def may_confirm(self, key: str) -> bool:
         return key in _INFERRED or (key, self.timezone) == ("timezone", "UTC")

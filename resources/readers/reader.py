@@ -1,6 +1,7 @@
 """One reader for every layout: a file becomes Arrow tables of records, or a `FileError` that says why not."""
 
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Mapping
@@ -19,19 +20,32 @@ from resources.readers.formats.cells import (
     CellError,
     ParseError,
     RawTable,
+    Skipped,
     as_text,
     cells,
+    is_comment,
 )
 from resources.readers.formats.detection import open_tables
+from resources.readers.layouts.catalog import COLUMNS
 from resources.readers.matching.data_rows import DataRows
-from resources.readers.matching.match import LayoutMatch, match_layout
+from resources.readers.matching.layout_match import LayoutMatch, Sample
+from resources.readers.matching.match import OtherContent, match_layout
 from resources.readers.options import ReadRequest
 from resources.readers.parsing import spacing
-from resources.readers.parsing.bars import BarParser, without_absent_bars
+from resources.readers.parsing.bars import BarParser, absent_bars
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.row_times import TimeParser
+from resources.readers.parsing.series import SeriesCheck
 from resources.readers.parsing.values import ValueParser
 from resources.records.columns import TIME, provider_schema
+
+
+class OtherContentError(FileError):
+    """A sound file of something that is not read, which `holds` names."""
+
+    def __init__(self, path: Path, found: OtherContent) -> None:
+        super().__init__(path, str(found))
+        self.holds = found.holds
 
 
 @contextmanager
@@ -46,6 +60,8 @@ def open_records(path: Path, request: ReadRequest) -> Iterator["RecordFile"]:
 def _as_file_errors(path: Path) -> Iterator[None]:
     try:
         yield
+    except OtherContent as other:
+        raise OtherContentError(path, other) from None
     except ParseError as fault:
         raise FileError(path, str(fault), line=fault.line, column=fault.column) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
@@ -59,13 +75,21 @@ def _as_file_errors(path: Path) -> Iterator[None]:
 
 
 def _choose_table(
-    tables: Mapping[str, RawTable], request: ReadRequest, name: str
+    tables: Mapping[str, RawTable], request: ReadRequest, source: SourceFile
 ) -> tuple[str, RawTable, LayoutMatch | None]:
     found, faults = [], []
     for sheet, raw in tables.items():
         try:
             if raw.head:
-                found.append((sheet, raw, match_layout(raw.head, request.kind, request.options, name)))
+                found.append(
+                    (
+                        sheet,
+                        raw,
+                        match_layout(
+                            Sample(raw.head, request, source.path.absolute().as_posix(), source.name)
+                        ),
+                    )
+                )
         except ParseError as fault:
             faults.append((len(raw.head), fault))
     if len(found) > 1:
@@ -76,25 +100,63 @@ def _choose_table(
     return found[0] if found else ("", RawTable("empty", [], lambda *_: iter(())), None)
 
 
+def _stated_symbol(match: LayoutMatch | None, raw: RawTable, source: SourceFile) -> str | None:
+    pattern = match and match.layout.states_symbol
+    found = pattern and (re.search(pattern, raw.notes) or re.search(pattern, source.name))
+    return found["symbol"].upper() if found else None
+
+
 class RecordFile:
     """An open file. What it says of steps, stamps and zones is known once the first batch has been read."""
 
     def __init__(self, source: SourceFile, request: ReadRequest, stack: ExitStack) -> None:
-        sheet, raw, match = _choose_table(open_tables(source, request.options, stack), request, source.name)
+        sheet, raw, match = _choose_table(open_tables(source, request.options, stack), request, source)
         self._source, self._stack, self.match = source, stack, match
         self._rows = DataRows(raw, match, request) if match and match.first < len(raw.head) else None
         self.format = raw.format + (f" in {source.packing}" if source.packing else "")
-        self.kind = match.layout.kind if match else request.kind or Kind.CANDLES
+        self._encoding = raw.encoding
+        self.kind = match.kind if match else request.kind or Kind.CANDLES
         self.layout = match.layout.name if match else "empty"
-        self.dense_ids = bool(match and match.layout.dense_ids and "trade_id" in match.fields)
+        # Whether trade ids are known to run on by one, or to skip, as they do in some rows of a file.
+        ids = "skip" if request.options.where else match and match.layout.ids
+        self.dense_ids = ids == "dense" and bool(match and "trade_id" in match.fields)
+        self.ids_skip = ids == "skip"
+        self.symbol = _stated_symbol(match, raw, source)  # for rows that have none
         self.step = request.step or None
         self.newest_first: bool | None = None
-        self.dates_only = self.stamped_at_close = False
+        self.dates_only = self.stamped_at_close = self.stamp_unknown = self._marks_matter = False
         # Some times carry no offset. They were read in `zone`, or as UTC if that is None.
         self.naive = False
         self.zone: str | None = None
+        self.utc_offset = 0  # of the first time that has one
         # Each setting that its reading has depended on so far, with the value that was given or worked out.
-        self.readings = {("sheet", sheet)} if sheet else set()
+        self.readings = self._rows.readings if self._rows else {}
+        self.guesses = self._rows.guesses if self._rows else {}  # the reason for each that was not sure
+        if sheet:
+            self.readings["sheet"] = sheet
+        self.skipped = Skipped()
+        if match:
+            above = [row for row in raw.head[: match.first] if tuple(row.cells) != match.header]
+            for row in above:
+                self.skipped.add("comments" if is_comment(row.cells) else "titles and units", 1, row.line)
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The readings that another file of the same feed could leave open, as settings."""
+        choices = {key: self.readings[key] for key in ("date_order", "dated_by") if key in self.readings}
+        if (
+            self.match
+            and self.match.layout is not COLUMNS
+            and not (self.match.layout.general and self.match.header)
+        ):
+            choices = {"layout": self.layout} | choices
+        if self._marks_matter and "decimal" in self.readings:
+            choices["decimal"] = self.readings["decimal"]
+        if "stamp" in self.guesses:
+            choices["stamp"] = self.readings["stamp"]
+        if self._encoding and not self._encoding.lower().startswith("utf"):
+            choices["encoding"] = self._encoding
+        return choices
 
     def batches(self) -> Iterator[pa.Table]:
         """Tables in the columns of `provider_schema(kind)` that the file has, and `symbol` if it has that."""
@@ -122,28 +184,37 @@ class RecordFile:
     def _tables(self, rows: DataRows) -> Iterator[pa.Table]:
         match, times, values = rows.match, TimeParser(rows), ValueParser(rows)
         bars = BarParser(rows, times) if self.kind is Kind.CANDLES else None
+        series = SeriesCheck(rows, times)
         names = (*provider_schema(self.kind).names, "symbol")
         parts = {s: fields for s, fields in match.symbols.items() if s not in rows.request.skip_symbols}
-        for block in rows.blocks():
+        for block in rows.blocks(self.skipped):
             if UNTERMINATED in block.column_names and block[UNTERMINATED][-1].as_py():
                 check_last_line(block, match, self._source)
             with self._naming_cells(block, match, match.fields):
                 moments = times.read(block)
-            self.naive, self.zone = times.naive, times.zone
+            self.naive, self.zone, self.utc_offset = times.naive, times.zone, times.utc_offset
             if bars:
                 columns = bars.columns(block, moments)
-                self.step, self.stamped_at_close = bars.step, bool(bars.at_close)
+                self.step, self.stamped_at_close, self.stamp_unknown = (
+                    bars.step,
+                    bool(bars.at_close),
+                    bars.stamp_unknown,
+                )
                 self.dates_only = bool(times.dates_only)
             else:
                 columns = {self.kind.time_field: pa.array(moments.instants, TIME)}
             for symbol, fields in parts.items() if match.symbols else [(None, match.fields)]:
                 with self._naming_cells(block, match, fields, symbol):
                     read = columns | values.read(block, fields)
-                self.readings |= rows.readings
+                self._marks_matter = values.marks_matter
                 if symbol:
                     read["symbol"] = pa.repeat(symbol, len(block))
-                table = pa.table({name: read[name] for name in names if name in read})
-                yield without_absent_bars(table) if bars else table
+                table = pa.table({name: read[name] for name in names if name in read} | {LINE: block[LINE]})
+                if bars:
+                    table = self.skipped.drop(table, absent_bars(table), "bars with no prices")
+                series.note(table)
+                yield table.drop_columns(LINE)
+        series.finish()
 
     @contextmanager
     def _naming_cells(

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo
 
-from resources.calendars.names import calendar_name, pause_minutes
+from resources.calendars.names import calendar_name, clock_range, pause_minutes
 from resources.core.errors import UsageError, suggestion
 from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
 from resources.kinds.base import Completeness
+from resources.settings.calendars import CalendarDefinition
 from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Word
 
 DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
@@ -40,8 +41,12 @@ def _size(value: Any) -> str:
     return f"{match[1]}b"
 
 
+def _calendar(name: str, info: ValidationInfo) -> str:
+    return name if info.data.get("calendar_definition") else calendar_name(name)
+
+
 def _pause(text: str) -> str:
-    return "-".join(f"{minute // 60:02d}:{minute % 60:02d}" for minute in pause_minutes(text))
+    return clock_range(*pause_minutes(text))
 
 
 _Symbols = Annotated[
@@ -64,7 +69,8 @@ class Feed(Section):
     venue: str = Field(min_length=1, max_length=200)
     symbols: _Symbols = ()
     timeframe: Timeframe | None = None
-    calendar: Annotated[str, AfterValidator(calendar_name)] = "24/7"
+    calendar_definition: CalendarDefinition | None = None  # the `[calendars.NAME]` that `calendar` names
+    calendar: Annotated[str, AfterValidator(_calendar)] = "24/7"
     closed: Annotated[tuple[Annotated[str, AfterValidator(_pause)], ...], OneOrMany] = ()
     start: Day
     end: Day | None = None
@@ -135,6 +141,7 @@ class Settings:
     backfill: BackfillSettings
     storage: StorageSettings
     dwd: DwdSettings
+    calendars: Mapping[str, CalendarDefinition]
 
     @property
     def folder(self) -> Path:

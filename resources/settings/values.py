@@ -9,9 +9,13 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError
 
+from resources.calendars.zones import split_zone
 from resources.core.errors import suggestion
 from resources.core.redaction import redacted
 from resources.core.times import DAY, SECOND, parse_duration
+
+# Fields of a feed that do not come from its own table.
+NOT_KEYS = {"name", "calendar_definition"}
 
 
 class Section(BaseModel):
@@ -28,7 +32,7 @@ def explain(failure: ValidationError, model: type[Section]) -> Iterator[tuple[st
             inner: Any = model.model_fields[key].annotation
             yield key, f"it has no key {error['loc'][-1]!r}, only {' and '.join(inner.model_fields)}."
         elif error["type"] == "extra_forbidden":
-            yield key, f"unknown key.{suggestion(key, set(model.model_fields) - {'name'})}"
+            yield key, f"unknown key.{suggestion(key, set(model.model_fields) - NOT_KEYS)}"
         elif error["type"] == "missing":
             yield key, "this setting is required."
         elif error["type"] == "value_error":
@@ -45,14 +49,14 @@ def _lower(value: Any) -> Any:
 # For closed sets of words, in any letter case: Annotated[Literal["a", "b"], Word].
 Word = BeforeValidator(_lower)
 # For lists, where one item may be written without its brackets.
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int | date) else value)
 
 
 def _duration(value: Any) -> int:
     return 0 if value in (0, "0") else parse_duration(str(value))
 
 
-def _day(value: Any) -> date:
+def as_day(value: Any) -> date:
     if isinstance(value, str | int):
         if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", str(value).strip()):
             value = "{}-{:0>2}-{:0>2}".format(*parts.groups())
@@ -101,8 +105,14 @@ def _base_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def _clock(name: str) -> str:
+    zone, ahead = split_zone(name)
+    return f"{_zone(zone)}{ahead:+}h" if ahead else _zone(zone)
+
+
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(lambda ns: f"{ns // SECOND}s")]
-Day = Annotated[date, BeforeValidator(_day)]
+Day = Annotated[date, BeforeValidator(as_day)]
 Timeframe = Annotated[str, BeforeValidator(_timeframe)]
 ZoneName = Annotated[str, AfterValidator(_zone)]
+ClockName = Annotated[str, AfterValidator(_clock)]  # a zone, or one moved by some hours

@@ -1,10 +1,12 @@
 """The feeds that the database knows, and refusing settings that would give their rows another meaning."""
 
 from collections.abc import Iterable, Iterator
+from datetime import date
 from typing import Any
 
 from psycopg.types.json import Jsonb
 
+from resources.calendars.calendar import feed_calendar, first_difference
 from resources.core.errors import SettingsError, UsageError
 from resources.core.intervals import Span, union
 from resources.coverage.entries import Entry, Event
@@ -47,8 +49,19 @@ def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iter
     # Time that was put down as closed or quiet would pass for whole.
     if lifted := set(stored.closed) - set(feed.closed):
         yield f"closed had {', '.join(sorted(lifted))}"
+    redefined = stored.calendar == feed.calendar and stored.calendar_definition != feed.calendar_definition
+    if redefined and (day := _first_day_redefined(connection, stored, feed)):
+        yield f"calendars.{feed.calendar} has moved {day} or given it more hours"
     if stored.sparse and not feed.sparse:
         yield "sparse was true and is now false"
+
+
+def _first_day_redefined(connection: Connection, stored: Feed, feed: Feed) -> date | None:
+    """Among those that have been loaded."""
+    held = union(span for state in read_coverage(connection, feed.name).values() for span in state.held)
+    before = feed_calendar(stored)
+    after = feed_calendar(stored.model_copy(update={"calendar_definition": feed.calendar_definition}))
+    return first_difference(before, after, Span(held[0].start, held[-1].end)) if held else None
 
 
 def meaning_problem(connection: Connection, feed: Feed) -> str | None:
@@ -109,7 +122,7 @@ def register_feed(connection: Connection, feed: Feed) -> None:
 
 def refuse_if_superseded(connection: Connection, feed: Feed) -> None:
     """Call it under the feed's lock. A load may outlast the settings that it began under."""
-    keys = {*feed.meaning, "closed", "sparse"}
+    keys = {*feed.meaning, "calendar_definition", "closed", "sparse"}
     query = "SELECT settings - 'symbols' FROM marketdata.feeds WHERE name = %s"
     [(stored,)] = connection.execute(query, [feed.name]).fetchall()
     own = feed.model_dump(mode="json", include=keys, exclude_defaults=True)

@@ -11,8 +11,11 @@ from resources.readers.options import FileOptions
 from resources.readers.reader import ReadRequest, open_records
 
 
-def records(path, *, kind=None, step=None, exchange_hours=False, skip=(), **options):
-    request = ReadRequest(kind and Kind(kind), FileOptions(**options), step, exchange_hours, frozenset(skip))
+def records(path, *, kind=None, step=None, exchange_hours=False, skip=(), guess=True, **options):
+    """With `guess=False`, as a load reads it."""
+    request = ReadRequest(
+        kind and Kind(kind), FileOptions(**options), step, exchange_hours, frozenset(skip), guess=guess
+    )
     with open_records(path, request) as file:
         return [json.loads(line) for line in "".join(json_lines(file, path)).splitlines()]
 

@@ -1,173 +1,326 @@
 """Which calendar a history follows.
 
-Among dozens of calendars, one has a holiday wherever a day is missing. So a calendar is taken only on
-evidence that chance would not give, and the choice otherwise falls on one that expects more.
+Among so many calendars, one has a holiday wherever a day is missing. So each starts with a handicap, in days
+of misfit, which is larger the less likely it is. They are tried in that order, until no other can win.
 """
 
-import math
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from marketdata_assets.onboarding.add.survey import SLOT
-from resources.calendars.calendar import Calendar, load_calendar
-from resources.calendars.names import ALWAYS_OPEN, FOREX
-from resources.core.times import DAY, HOUR, MINUTE, day_from_number
-from resources.readers.parsing.zones import NEVER, localize
+from marketdata_assets.onboarding.add.calendar_scores import (
+    NEW_YORK,
+    Activity,
+    DayScore,
+    HourScore,
+    calendar_over,
+    score_days,
+)
+from marketdata_assets.onboarding.add.own_calendar import CHINA_BY_DAY, china_with_its_nights, usual_week
+from resources.calendars.calendar import Calendar
+from resources.calendars.names import ALWAYS_OPEN, BY_PRODUCT, CHINA_FUTURES, CME_PRODUCTS, FOREX
+from resources.calendars.schedules import weekday_of
+from resources.calendars.zones import Ints, split_zone, to_wall
+from resources.core.times import DAY, HOUR, MINUTE
+from resources.readers.layouts.layout import Layout
+from resources.settings.calendars import CalendarDefinition
 
-NEW_YORK = "XNYS"
+OWN_HOURS = "own_hours"
 # The endings that vendors give each exchange's symbols. The likeliest exchanges come first.
 _EXCHANGES = {
     **{NEW_YORK: "US", "XSHG": "SH SS SZ BJ XSHG XSHE", "XLON": "L UK", "XETR": "DE", "XTKS": "T JP"},
-    **{"XHKG": "HK", "XKRX": "KS KQ", "XBOM": "NS BO", "XMOS": "ME", "XPAR": "PA AS BR", "XTSE": "TO"},
-    **{"XASX": "AX", "XTAI": "TW TWO", "XSWX": "SW", "BVMF": "SA", "XMIL": "MI", "XMAD": "MC", "XSTO": "ST"},
+    **{"XHKG": "HK", "XBOM": "NS BO", "XMOS": "ME", "XPAR": "PA", "XTSE": "TO", "XASX": "AX"},
+    **{"XTAI": "TW TWO", "XSWX": "SW", "BVMF": "SA", "XMIL": "MI", "XMAD": "MC", "XSTO": "ST"},
+    **{"XAMS": "AS", "XBRU": "BR", "XTAE": "TA", "XWAR": "WA", "XOSL": "OL", "XCSE": "CO", "XHEL": "HE"},
+    **{"XSES": "SI", "XJSE": "JO", "XIST": "IS", "XMEX": "MX", "XNZE": "NZ", "XKRX": "KS KQ"},
 }
 _BY_ENDING = {ending: name for name, endings in _EXCHANGES.items() for ending in endings.split()}
-_CRYPTO_LAYOUTS = r"binance|kraken|freqtrade|tardis|coinbase|bitfinex|bitmex|bybit|okx|kucoin"
-_HOLIDAYS_AS_EVIDENCE = 5
-_FUTURES_PAUSE = ("16:00-17:00",)
+# The roots of CME's commonest contracts. Their products differ only on some short days.
+_CME_ROOTS = {
+    "M?(ES|NQ|YM)|RTY|M2K|EMD|NKD": ("CME Globex Equity", "CME_Equity"),
+    "M?6[ABCEJLMNS]": ("CMEGlobex_FX",),
+    "M?(CL|GC)|NG|RB|HO|BZ|QM|SIL?|HG|PL|PA": ("CMEGlobex_EnergyAndMetals",),
+    "Z[BFNQT]|UB|TN|SR3": ("CME Globex Fixed Income", "CME_Bond"),
+    "Z[CLMOSW]|KE": ("CME_Agriculture", "CMEGlobex_Grains"),
+    "LE|HE|GF": ("CMEGlobex_Livestock",),
+}
+_CONTRACT = r"([FGHJKMNQUVXZ]\d{1,4}|=F|\d!| \d\d-\d\d|\.[CNV]\.\d)?([._].*)?"
+_GOOD_SHARE = 0.85
+# New York's hours by these clocks are just like those of other markets.
+_AMERICAN_CLOCKS = ("America/Chicago", "America/Denver", "America/Los_Angeles")
 
 
 @dataclass(frozen=True)
 class CalendarFit:
     calendar: str
     why: str
-    closed: tuple[str, ...] = ()
+    definition: CalendarDefinition | None = None
     timezone: str | None = None  # for times that carry none
+    doubt: str | None = None  # what to tell the user, where nothing fits and this is only the safest
+
+    def over(self, times: Ints, closed: tuple[str, ...] = ()) -> Calendar:
+        return calendar_over(self.calendar, times, closed, self.definition)
 
 
-def hinted_calendar(layout: str, symbol: str) -> str | None:
+def hinted_calendars(layout: Layout, symbol: str) -> tuple[str, ...]:
     symbol = symbol.upper()
-    if re.match(_CRYPTO_LAYOUTS, layout) or re.search(r"USD[TC]$|^(BTC|ETH|XBT)[-_/]?(USD|EUR)", symbol):
-        return ALWAYS_OPEN
-    if layout == "nasdaq":
-        return NEW_YORK
-    return _BY_ENDING.get(symbol.rpartition(".")[2]) if "." in symbol else None
+    if layout.calendars:
+        return tuple(layout.calendars)
+    if re.search(r"USD[TC]$|^(BTC|ETH|XBT)[-_/]?(USD|EUR)", symbol):
+        return (ALWAYS_OPEN,)
+    exchange = _BY_ENDING.get(symbol.rpartition(".")[2]) if "." in symbol else None
+    return (exchange,) if exchange else ()
 
 
-def trades_on_saturdays(times: np.ndarray, step: int | None) -> bool:
+def _suggested(symbols: Sequence[str]) -> list[tuple[str, float]]:
+    """An ending after a dash, as in a file's name, may be an exchange's or a class of shares."""
+    endings = {symbol.upper().partition("-")[2] for symbol in symbols}
+    return [(_BY_ENDING[ending], 0.75) for ending in endings if len(endings) == 1 and ending in _BY_ENDING]
+
+
+def trades_on_saturdays(times: Ints, step: int | None) -> bool:
     """In more than a few of its weeks, and at an hour when Friday has ended everywhere."""
     days, within = np.divmod(times, DAY)
-    saturday = ((days + 3) % 7 == 5) & ((within >= 8 * HOUR) | (step == DAY))
+    saturday = (weekday_of(days) == 5) & ((within >= 8 * HOUR) | (step == DAY))
     return len(np.unique(days[saturday])) > len(np.unique((days + 3) // 7)) // 4
 
 
-def calendar_over(name: str, closed: tuple[str, ...], times: np.ndarray) -> Calendar:
-    first, last = day_from_number(times.min() // DAY - 20), day_from_number(times.max() // DAY + 20)
-    return load_calendar(name, closed, first, last)
+def _spans_a_weekend(times: Ints) -> bool:
+    return bool((weekday_of(np.arange(times[0] // DAY + 1, times[-1] // DAY)) == 5).any())
 
 
-def _has_weekend(times: np.ndarray) -> bool:
-    days = np.arange(times[0] // DAY + 1, times[-1] // DAY)
-    return bool(((days + 3) % 7 == 5).any())
+def _exchanges() -> Iterator[tuple[str, float]]:
+    """All that the libraries have but New York and CME's products, each with its handicap."""
+    from exchange_calendars import get_calendar_names
+
+    yield from ((name, 4.5) for name in _EXCHANGES if name != NEW_YORK)
+    rest = (*get_calendar_names(include_aliases=False), *BY_PRODUCT)
+    yield from ((name, 5.5) for name in rest if name not in (*_EXCHANGES, *CME_PRODUCTS, ALWAYS_OPEN, "24/5"))
 
 
-def fit_days(times: np.ndarray, *, dated: bool) -> CalendarFit:
+def _round_the_clock(why: str) -> CalendarFit:
+    doubt = f"No calendar fits, as {why}. With 24/7, any time that the market is closed will be a gap."
+    return CalendarFit(ALWAYS_OPEN, f"for want of a better: {why}", doubt=doubt)
+
+
+def fit_days(times: Ints, hints: Sequence[str], symbols: Sequence[str], *, dated: bool) -> CalendarFit:
     """For daily bars with none on Saturdays."""
-    if not _has_weekend(times):
-        return CalendarFit(ALWAYS_OPEN, "the bars span no weekend, so nothing shows that the market closes")
-    # Recent years tell as much as all of them, and their calendars are quick to build.
-    times = times[times > times[-1] - 3 * 365 * DAY]
-    misfits = {}
-    for name in (NEW_YORK, FOREX, *list(_EXCHANGES)[1:]):
-        calendar = calendar_over(name, (), times)
-        days = np.unique(times // DAY if dated else calendar.day_numbers(times))
-        between = np.arange(days[0], days[-1] + 1)
-        open_days = np.intersect1d(calendar.session_days, between)
-        holidays = np.setdiff1d(between[(between + 3) % 7 < 5], open_days)
-        extra, missing = len(np.setdiff1d(days, open_days)), len(np.setdiff1d(open_days, days))
-        seen = len(np.setdiff1d(holidays, days))
-        evident = seen >= _HOLIDAYS_AS_EVIDENCE and extra * 10 <= seen and missing * 2 <= seen
-        if name == FOREX or evident or (name == NEW_YORK and extra * 10 <= seen):
-            misfits[name] = extra + missing
-            if not misfits[name]:
-                break
-        if name == FOREX and misfits.get(NEW_YORK, misfits[FOREX]) < _HOLIDAYS_AS_EVIDENCE:
-            break  # no other calendar could explain enough more
-    name = min(misfits, key=misfits.__getitem__)
-    if name == FOREX:
-        return CalendarFit(name, "the bars fall on weekdays, and follow no exchange's holidays")
-    return CalendarFit(name, "the dates follow its trading days")
+
+    def score(name: str, among: Ints) -> DayScore:
+        calendar = calendar_over(name, among)
+        return score_days(calendar, np.unique(among // DAY if dated else calendar.day_numbers(among)))
+
+    for name in hints:
+        if (hinted := score(name, times)).extra <= 1 + hinted.owed // 20:
+            return CalendarFit(name, f"the symbols or the layout belong to it; {hinted}")
+    if not _spans_a_weekend(times):
+        return _round_the_clock("the bars span no weekend")
+    recent = times[times > times[-1] - 4 * 365 * DAY]  # these tell as much as all, and are quick to score
+    best, least = FOREX, np.inf
+    candidates = [
+        (NEW_YORK, 0.5),
+        *_suggested(symbols),
+        (FOREX, 1),
+        *_exchanges(),
+        *((name, 5.5) for name in CME_PRODUCTS),
+    ]
+    for name, handicap in candidates:
+        if least > handicap and (cost := handicap + score(name, recent).misfit) < least:
+            best, least = name, cost
+    fit = CalendarFit(best, f"it fits best: {score(best, times)}")
+    if best == FOREX:
+        doubt = (
+            "The bars show no exchange's holidays clearly, so FX is taken: it expects nearly every weekday."
+        )
+        return replace(fit, doubt=doubt)
+    return fit
 
 
-def _overlap(calendar: Calendar, times: np.ndarray, size: int) -> tuple[float, float]:
-    """The share of open time that has records, and the share of records that are in open time."""
-    held = np.unique(times // size)
-    whole = calendar.span_of(calendar.day_of(int(times[0])), calendar.day_of(int(times[-1])))
-    # A download begins and ends at any hour. With several days, the ends are not held against it.
-    start, end = (times[0], times[-1] + 1) if times[-1] - times[0] > 3 * DAY else whole
-    every = np.arange(start // size, -(-end // size))
-    hours = calendar.hours
-    is_open = np.searchsorted(hours.opens, (every + 1) * size) > np.searchsorted(
-        hours.closes, every * size, "right"
-    )
-    both = len(np.intersect1d(every[is_open], held))
-    return both / max(1, int(is_open.sum())), both / len(held)
+class _Trial(NamedTuple):
+    name: str
+    handicap: float
+    zone: str | None
+    activity: Activity  # as instants
+    at_close: bool
+    score: HourScore
+
+    @property
+    def cost(self) -> float:
+        return self.handicap + self.score.misfit
 
 
-def _in_zone(times: np.ndarray, zone: str | None) -> np.ndarray:
-    instants = localize(times, zone or "UTC")[0]
-    return instants[instants != NEVER]
+@dataclass(frozen=True)
+class HoursFit:
+    """For intraday records with none on Saturdays."""
 
+    activity: Activity
+    hints: Sequence[str]
+    symbols: Sequence[str]
+    zoneless: bool
+    likely_zones: Sequence[str] = ()  # of times that have none, by the layout
+    zone: str | None = None  # that the user or the file names
+    utc_offset: int = 0  # that the times are written with
+    stamp_unknown: bool = False
 
-def fit_hours(
-    times: np.ndarray, step: int | None, names: Iterable[str] | None, *, zoneless: bool
-) -> CalendarFit | None:
-    """For intraday records with none on Saturdays. None where the market closes but the zone is unclear."""
-    closes = _has_weekend(times)
-    times = times[times > times[-1] - 120 * DAY]
-    size = max(step or 30 * MINUTE, SLOT)
-    days = len(np.unique(times // DAY))
+    def best(self) -> CalendarFit | None:
+        """None where the market closes, and the zone of the times is unclear."""
+        trials = [trial for name in self.hints for trial in self._trials(name, 0)]
+        if not (best := self._best_of(trials)) and not self.zoneless:
+            # They may be thin, or hold only a part of the day.
+            best = min((t for t in trials if t.score.inside >= 0.5), key=lambda t: t.cost, default=None)
+        if not best and not (self.hints and self.zoneless):
+            best = self._best_of(trials := self._all_trials())
+        if best and self.zoneless and best.name != ALWAYS_OPEN and self._has_rival(best, trials):
+            return None
+        if (not best or best.score.share < 0.95) and (own := self._own_hours(best)):
+            return own
+        best = best or self._loosely(trials)
+        return self._as_fit(best) if best else self._without_a_fit()
 
-    def overlap(
-        name: str, zone: str | None, closed: tuple[str, ...] = (), early: int = 0
-    ) -> tuple[float, float]:
-        calendar = calendar_over(name, closed, times)
-        opens = _in_zone(times, zone) - early
-        shares = [_overlap(calendar, opens, size)]
-        if size == HOUR:  # such bars may count from an open at half past
-            shares.append(_overlap(calendar, np.union1d(opens, opens + HOUR // 2), HOUR // 2))
-        return max(shares, key=math.prod)
+    def _candidates(self) -> Iterator[tuple[str, float]]:
+        if not _spans_a_weekend(self.activity.times) and not self.likely_zones:
+            yield ALWAYS_OPEN, 0
+        yield NEW_YORK, 0.5
+        yield from ((name, 0.75) for name in self._products)
+        yield from _suggested(self.symbols)
+        yield FOREX, 1
+        yield CHINA_FUTURES, 2
+        if self.activity.days >= 3:  # fewer could fit by chance
+            yield from ((name, 2) for name in CME_PRODUCTS if name not in self._products)
+            yield from _exchanges()
+        elif self.utc_offset:
+            yield from ((name, 4.5) for name in _EXCHANGES if name != NEW_YORK)
 
-    daily_span = len(np.unique(times % DAY // size)) * size
-    utc = "UTC" if zoneless else None
-    unknown = CalendarFit(
-        ALWAYS_OPEN, "no exchange's hours fit; if the market does close, name its calendar here"
-    )
-    if daily_span > 20 * HOUR and not names:
-        if not closes:
-            return CalendarFit(ALWAYS_OPEN, "the records run round the clock")
-        covered, inside = overlap(FOREX, utc)
-        if covered < 0.8 or inside < (0.995 if zoneless else 0.97):
-            return None if zoneless and days > 9 else unknown
-        if days >= 5 and size <= HOUR and overlap("CMES", utc, _FUTURES_PAUSE)[1] == 1:
-            return CalendarFit(
-                "CMES", "the records follow its hours, with the daily pause", _FUTURES_PAUSE, utc
+    @property
+    def _products(self) -> tuple[str, ...]:
+        for roots, products in _CME_ROOTS.items():
+            if all(re.fullmatch(f"[@/]?({roots}){_CONTRACT}", symbol.upper()) for symbol in self.symbols):
+                return products
+        return ()
+
+    def _all_trials(self) -> list[_Trial]:
+        trials: list[_Trial] = []
+        for name, handicap in self._candidates():
+            best = self._best_of(trials)
+            # Only the others can show that times with no zone fit just one unlikely market.
+            unproven = (
+                best
+                and self.zoneless
+                and (best.handicap > 2 or (best.at_close and (self.activity.step or 0) > 15 * MINUTE))
             )
-        return CalendarFit(FOREX, "the records run from Sunday evening to Friday evening", timezone=utc)
-    if days == 1 and times[-1] - times[0] < 3 * HOUR and not names:
-        return CalendarFit(ALWAYS_OPEN, "the records span too little time to show any trading hours")
-    if step and step >= 30 * MINUTE and days >= 3 and not names:
-        # Stamped at the close, New York's 10:00 to 16:00 reads just like Sydney's day.
-        zone = "America/New_York" if zoneless else None
-        if math.prod(overlap(NEW_YORK, zone, early=step)) > max(0.95, math.prod(overlap(NEW_YORK, zone))):
-            return None if zoneless else CalendarFit(NEW_YORK, "the records follow its trading hours")
-    best, best_score, loosely = None, 0.85, None
-    for name in names or _EXCHANGES:
-        for zone in (calendar_over(name, (), times).zone, "UTC") if zoneless else (None,):
-            covered, inside = overlap(name, zone)
-            fit = CalendarFit(name, "the records follow its trading hours", timezone=zone)
-            if zoneless and not names and name != NEW_YORK and covered < 0.95:
-                continue  # a near miss may be another market in another zone, as Chicago's clock is of Seoul
-            # One day's hours could be chance, unless they are exactly the likeliest exchange's.
-            if covered * inside > best_score and (days >= 3 or names or (name == NEW_YORK and inside == 1)):
-                best, best_score = fit, covered * inside + 0.01
-            if name == NEW_YORK and days >= 3 and (covered > 0.9 or inside > 0.98):
-                loosely = fit  # with extended hours, or thinly traded
-        if best_score > 0.98 or days < 3 or (loosely and daily_span > 12 * HOUR):
-            break
-    if best or not zoneless:
-        return best or loosely or unknown
-    return None if loosely or names or (closes and days >= 5) else unknown
+            if best and best.cost <= handicap and not unproven:
+                break
+            if (
+                self.activity.days < 3
+                and any(self._has_its_offset(trial) for trial in trials if trial.score.inside == 1)
+                and handicap > 2
+            ):
+                break
+            trials += self._trials(name, handicap)
+        return trials
+
+    def _trials(self, name: str, handicap: float, zones: Sequence[str] = ()) -> Iterator[_Trial]:
+        calendar = calendar_over(
+            name, self.activity.times, definition=CHINA_BY_DAY if name == CHINA_FUTURES else None
+        )
+        zones = zones or (*self.likely_zones, calendar.zone, "UTC")
+        # Part of a day fits any market that is open then, so a short history must hold its days whole.
+        expected = name in (ALWAYS_OPEN, *self.hints, *self._products) or (name == FOREX and self.zoneless)
+        whole_days = self.activity.times[-1] - self.activity.times[0] <= 3 * DAY and not expected
+        for zone in dict.fromkeys(zones) if self.zoneless else [None]:
+            if len((activity := self.activity.in_zone(zone)).times):
+                yield _Trial(
+                    name, handicap, zone, activity, False, activity.score(calendar, whole_days=whole_days)
+                )
+                if self.stamp_unknown and name != ALWAYS_OPEN:
+                    score = activity.a_bar_earlier().score(calendar, whole_days=whole_days)
+                    yield _Trial(name, handicap, zone, activity, True, score)
+
+    def _best_of(self, trials: Sequence[_Trial]) -> _Trial | None:
+        return min(filter(self._fits, trials), key=lambda trial: trial.cost, default=None)
+
+    def _fits(self, trial: _Trial) -> bool:
+        score = trial.score
+        if trial.name == ALWAYS_OPEN:
+            return score.share >= 0.97 and self._hours_a_day > 20
+        if not np.isfinite(score.misfit) and trial.name not in self.hints:
+            return False
+        if self.zoneless and self._hours_a_day > 20:  # a wrong zone moves only the ends of the week
+            return score.filled >= 0.8 and score.inside >= 0.995
+        # A near miss may be another market in another zone.
+        unlikely = self.zoneless and trial.name not in (NEW_YORK, *self.hints)
+        return score.share >= (0.93 if unlikely else _GOOD_SHARE)
+
+    @property
+    def _hours_a_day(self) -> float:
+        size = max(self.activity.step or 0, 30 * MINUTE)
+        return len(np.unique(self.activity.times % DAY // size)) * size / HOUR
+
+    def _has_rival(self, best: _Trial, trials: Sequence[_Trial]) -> bool:
+        """Another reading that fits about as well, and puts most of the records at other instants."""
+        if best.name != NEW_YORK:
+            trials = [*trials, *self._trials(NEW_YORK, 0, _AMERICAN_CLOCKS)]
+        ours = best.activity.times
+        return any(
+            trial.score.misfit <= best.score.misfit + 1.5
+            and np.mean(trial.activity.times[-len(ours) :] != ours[-len(trial.activity.times) :]) > 0.5
+            for trial in trials
+            if self._fits(trial) and trial.name != ALWAYS_OPEN
+        )
+
+    def _has_its_offset(self, trial: _Trial) -> bool:
+        first = trial.activity.times[:1]
+        zone = calendar_over(trial.name, first).zone if trial.name in _EXCHANGES else "UTC"
+        return bool(self.utc_offset) and (to_wall(first, zone) - first)[0] == self.utc_offset
+
+    def _loosely(self, trials: Sequence[_Trial]) -> _Trial | None:
+        """A thin market, or a part of the day, where the records are all within the hours of a likely one."""
+        for trial in () if self.zoneless else trials:
+            likely = self._has_its_offset(trial) or (trial.name == NEW_YORK and self.activity.days >= 3)
+            if likely and trial.score.inside >= 0.97 and not trial.score.days.extra:
+                return trial
+        return None
+
+    def _own_hours(self, rival: _Trial | None) -> CalendarFit | None:
+        if self.zoneless or self.hints or (rival and rival.name == CHINA_FUTURES):
+            return None
+        zone = self.zone or (
+            f"Etc/GMT{-self.utc_offset // HOUR:+}"
+            if self.utc_offset % HOUR == 0 and self.utc_offset
+            else "UTC"
+        )
+        if not (week := usual_week(self.activity, split_zone(zone)[0])):
+            return None
+        days = calendar_over(OWN_HOURS, self.activity.times, definition=week).day_numbers(self.activity.times)
+        if (holidays := fit_days(np.unique(days) * DAY, (), (), dated=True).calendar) not in (
+            ALWAYS_OPEN,
+            FOREX,
+        ):
+            week = week.model_copy(update={"holidays": (holidays,)})
+        score = self.activity.score(calendar_over(OWN_HOURS, self.activity.times, definition=week))
+        if score.share < 0.95 or (rival and rival.score.filled >= 0.95):
+            return None
+        doubt = "No library's calendar fits, so one is made from the hours that most days have. Check it."
+        return CalendarFit(OWN_HOURS, str(score), week, doubt=doubt)
+
+    def _as_fit(self, best: _Trial) -> CalendarFit:
+        if best.name == ALWAYS_OPEN:
+            return _round_the_clock("the records run round the clock and span no weekend")
+        if best.name == CHINA_FUTURES:
+            definition, score = china_with_its_nights(
+                best.activity.a_bar_earlier() if best.at_close else best.activity
+            )
+            return CalendarFit(best.name, str(score), definition, best.zone)
+        return CalendarFit(best.name, f"it fits best: {best.score}", timezone=best.zone)
+
+    def _without_a_fit(self) -> CalendarFit | None:
+        closes = _spans_a_weekend(self.activity.times) and self.activity.days >= 5
+        if self.zoneless and (closes or self.hints or self.likely_zones):
+            return None
+        short = self.activity.days < 3
+        return _round_the_clock(
+            "the records span too little time" if short else "the records keep no known hours"
+        )

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -12,22 +13,32 @@ import tomlkit
 import tomlkit.items
 
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit
-from marketdata_assets.onboarding.add.grouping import by_symbol, feeds_of
+from marketdata_assets.onboarding.add.grouping import (
+    Hints,
+    all_times,
+    by_symbol,
+    feeds_of,
+    keep_numbered_symbols_apart,
+)
 from marketdata_assets.onboarding.add.patterns import matched, path_and_symbols
+from marketdata_assets.onboarding.add.profile import FileProfile, profile
 from marketdata_assets.onboarding.add.proposal import Proposal, check_step, choose_calendar, propose
-from marketdata_assets.onboarding.add.survey import FileProfile, survey
+from marketdata_assets.onboarding.add.stamping import by_stamp
+from marketdata_assets.onboarding.inspection import printable
 from resources.calendars.names import calendar_name
 from resources.core.errors import FileError, MarketdataError, UsageError
-from resources.project.settings_file import load_settings, parse_settings, settings_file
-from resources.providers.files.patterns import matching_files
+from resources.core.wording import counted, listing
+from resources.project.settings_file import defined_calendar, load_settings, parse_settings, settings_file
+from resources.providers.files.patterns import MatchedFile, matching_files
 from resources.readers.file_names import stem_of
+from resources.readers.layouts.catalog import LAYOUTS
 from resources.readers.options import FileFeed
-from resources.readers.reader import ReadRequest
+from resources.readers.reader import OtherContentError, ReadRequest
+from resources.settings.calendars import CalendarDefinition
 from resources.settings.model import Feed
 
 _SHOWN_FAULTS = 10
-# The last four come with each Databento download.
-_NOT_DATA = ("readme", "license", "licence", "metadata", "manifest", "condition", "symbology")
+_NOT_DATA = {name for layout in LAYOUTS for name in layout.companions}
 
 
 def add_feeds(
@@ -40,16 +51,28 @@ def add_feeds(
 ) -> str:
     """Returns what to tell the user. On any fault the settings stay as they were."""
     target = settings_file()
-    existing = load_settings(target).feeds if target.exists() else {}
+    settings = load_settings(target) if target.exists() else None
+    existing, calendars = (settings.feeds, settings.calendars) if settings else ({}, {})
+    named = _named_calendar(given["calendar"], calendars) if "calendar" in given else None
     paths, report = _not_yet_added(_find(arguments), {} if name else existing, target.parent)
     if not paths:
         return "\n".join(report)
-    files = _survey_all(paths, request, symbol)
-    empty = {file.path for file in files if not file.rows}
-    if len(empty) == len(files):
-        others = " or the other files" if len(files) > 1 else ""
-        raise UsageError(f"There are no records in {_shown(files[0].path)}{others}.")
-    proposals = list(_proposals([file for file in files if file.rows], empty, request, given, target.parent))
+    request = replace(request, guess=True)
+    files, others = _profile_all(paths, request, symbol)
+    report += [f"Passed over, as they hold {holds}: {listing(names, 5)}." for holds, names in others.items()]
+    if not files:
+        rest = " or the other files" if len(paths) > 1 else ""
+        nothing = f"There are no candles, trades or quotes in {_shown(next(iter(paths)))}{rest}."
+        raise UsageError("\n".join([*report, nothing]))
+    passed_over = {name for names in others.values() for name in names}
+    empty = {
+        path for path in paths.keys() - {file.path for file in files} if str(_shown(path)) not in passed_over
+    }
+    proposals = [
+        proposal
+        for group, hints in feeds_of(files)
+        for proposal in _proposals(group, hints, named, empty, request, given, target.parent)
+    ]
     if name and len(proposals) > 1:
         kinds = "; ".join(proposal.summary for proposal in proposals)
         raise UsageError(
@@ -62,11 +85,22 @@ def add_feeds(
         names = (f"{proposal.name}_{n}" if n > 1 else proposal.name for n in count(1))
         proposal.name = name or next(free for free in names if free not in taken)
         taken.add(proposal.name)
-    _append(target, "\n".join(map(_as_toml, proposals)))
-    for proposal in proposals:
-        report += [f"Added {proposal.name} to {_shown(target)}: {proposal.summary}.", "", _as_toml(proposal)]
+    known = dict(calendars)
+    tables = [_calendar_table(proposal, known) + _as_toml(proposal) for proposal in proposals]
+    _append(target, "\n".join(tables))
+    for proposal, table in zip(proposals, tables, strict=True):
+        report += [f"Added {proposal.name} to {_shown(target)}: {proposal.summary}.", "", table]
         report += [f"Note: {note}\n" for note in proposal.notes]
-    return "\n".join([*report, "Run `marketdata sync` to load."])
+    return "\n".join(map(printable, "\n".join([*report, "Run `marketdata sync` to load."]).split("\n")))
+
+
+def _named_calendar(given: str, calendars: Mapping[str, CalendarDefinition]) -> CalendarFit:
+    if own := defined_calendar(given, calendars):
+        return CalendarFit(own["calendar"], "", own["calendar_definition"])
+    try:
+        return CalendarFit(calendar_name(str(given).strip()), "")
+    except ValueError as error:
+        raise UsageError(f"calendar: {error}") from None
 
 
 def _shown(path: Path) -> Path:
@@ -79,13 +113,13 @@ def _find(arguments: Sequence[str]) -> dict[Path, str | None]:
     for argument in arguments:
         path = Path(argument).expanduser()
         if path.is_dir():
-            matches = [(file, None) for file, _ in matching_files("**/*", path.absolute()) if _is_data(file)]
+            matches = [each for each in matching_files("**/*", path.absolute()) if _is_data(each.path)]
         else:
-            matches = [(path, None)] if path.is_file() else matching_files(argument, Path.cwd())
+            matches = [MatchedFile(path)] if path.is_file() else matching_files(argument, Path.cwd())
         if not matches:
             raise UsageError(f"There is no data file at {argument}.")
         found |= {
-            Path(os.path.abspath(file)): symbol for file, symbol in matches if file.suffix != ".CHECKSUM"
+            Path(os.path.abspath(file)): symbol for file, symbol, _ in matches if file.suffix != ".CHECKSUM"
         }
     if not found:
         raise UsageError("Those are checksums. Give the files that they belong to.")
@@ -115,23 +149,44 @@ def _not_yet_added(
     return paths, report
 
 
-def _survey_all(
+def _profile_all(
     paths: Mapping[Path, str | None], request: ReadRequest, symbol: str | None
-) -> list[FileProfile]:
-    files, faults = [], []
+) -> tuple[list[FileProfile], dict[str, list[str]]]:
+    """The files that have records, and the names of those that hold other things, by what they hold."""
+    files, others, faults = [], {}, {}
     for number, (path, captured) in enumerate(paths.items(), 1):
         try:
-            files.append(survey(path, request, symbol or captured))
+            files.append(profile(path, request, symbol or captured))
+        except OtherContentError as other:
+            others.setdefault(other.holds, []).append(str(_shown(path)))
         except FileError as fault:
-            faults.append(str(fault))
-            if len(faults) == _SHOWN_FAULTS:
-                break
+            faults[path] = fault
         if number % 500 == 0:
             print(f"Read {number:,} of {len(paths):,} files.", file=sys.stderr)
+    # A short file may leave open what those beside it show.
+    shown = {s: {f.choices[s] for f in files if f and s in f.choices} for s in ("date_order", "decimal")}
+    if agreed := {setting: values.pop() for setting, values in shown.items() if len(values) == 1}:
+        for path in list(faults):
+            with suppress(FileError):
+                files.append(profile(path, _with_options(request, agreed), symbol or paths[path]))
+                del faults[path]
     if faults:
-        raise MarketdataError("\n".join([*faults, "Nothing was added."]))
+        more = (
+            [f"And {counted(len(faults) - _SHOWN_FAULTS, 'more file')}."]
+            if len(faults) > _SHOWN_FAULTS
+            else []
+        )
+        raise MarketdataError(
+            "\n".join([*map(str, list(faults.values())[:_SHOWN_FAULTS]), *more, "Nothing was added."])
+        )
+    files = [file for file in files if file]
     _name_the_nameless(files)
-    return files
+    keep_numbered_symbols_apart(files)
+    return files, others
+
+
+def _with_options(request: ReadRequest, options: Mapping[str, str]) -> ReadRequest:
+    return replace(request, options=request.options.model_copy(update=options))
 
 
 def _name_the_nameless(files: Sequence[FileProfile]) -> None:
@@ -143,30 +198,55 @@ def _name_the_nameless(files: Sequence[FileProfile]) -> None:
 
 
 def _proposals(
-    files: Sequence[FileProfile],
+    group: list[FileProfile],
+    hints: Hints,
+    named: CalendarFit | None,
     empty: set[Path],
     request: ReadRequest,
     given: Mapping[str, Any],
     folder: Path,
 ) -> Iterator[Proposal]:
-    for group, hint in feeds_of(files):
-        check_step(group[0])
-        if len(by_symbol(group)) == 1 and all(file.guessed for file in group):  # as tickers are written
-            group = [
-                replace(file, spans={s.upper(): span for s, span in file.spans.items()}) for file in group
-            ]
-        named = given.get("calendar")
-        fit = CalendarFit(calendar_name(named), "") if named else choose_calendar(group, hint)
-        if fit.timezone:  # the times move, and some may turn out never to have happened
-            local = replace(request, options=request.options.model_copy(update={"timezone": fit.timezone}))
-            group = [
-                replace(survey(file.path, local, next(iter(file.spans))), named=file.named, step=file.step)
-                for file in group
-            ]
-        for part in [group] if path_and_symbols(group, empty, folder) else by_symbol(group):
+    check_step(group[0])
+    if len(by_symbol(group)) == 1 and all(file.guessed for file in group):  # as tickers are written
+        group = [replace(file, spans={s.upper(): span for s, span in file.spans.items()}) for file in group]
+    fit = named or choose_calendar(group, hints)
+    if fit.timezone:
+        group = [_in_zone(file, request, fit.timezone) for file in group]
+    for alike in by_stamp(group, fit.over(all_times(group))):
+        for part in [alike] if path_and_symbols(alike, empty, folder) else by_symbol(alike):
             if not (where := path_and_symbols(part, empty, folder)):
-                raise UsageError(f"No pattern matches just {_shown(part[0].path)}. Give it a plainer name.")
+                way_out = (
+                    "Add the files of other dates beside it too"
+                    if part[0].match.date
+                    else "Give it a plainer name"
+                )
+                raise UsageError(f"No pattern matches just {_shown(part[0].path)}. {way_out}.")
             yield propose(part, fit, *where, given)
+
+
+def _in_zone(file: FileProfile, request: ReadRequest, zone: str) -> FileProfile:
+    """The times move, and some may turn out never to have happened."""
+    options = {key: value for key, value in file.choices.items() if key in ("date_order", "decimal")}
+    again = profile(file.path, _with_options(request, options | {"timezone": zone}), next(iter(file.spans)))
+    kept = {"named": file.named, "has_symbols": file.has_symbols, "step": file.step, "guesses": file.guesses}
+    return replace(again or file, **kept)
+
+
+def _calendar_table(proposal: Proposal, known: dict[str, CalendarDefinition]) -> str:
+    """The table of a calendar that was made for it, under a free name; nothing if the settings have it."""
+    if not (definition := proposal.calendar):
+        return ""
+    stem = proposal.settings["calendar"]
+    names = (f"{stem}_{n}" if n > 1 else stem for n in count(1))
+    taken = {name.casefold(): each for name, each in known.items()}
+    name = next(name for name in names if taken.get(name.casefold(), definition) == definition)
+    proposal.settings["calendar"] = name
+    if name.casefold() in taken:
+        return ""
+    known[name] = definition
+    return (
+        tomlkit.dumps({"calendars": {name: definition.model_dump(mode="json", exclude_defaults=True)}}) + "\n"
+    )
 
 
 def _as_toml(proposal: Proposal) -> str:

@@ -1,19 +1,23 @@
 """Which files belong in one feed."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from marketdata_assets.onboarding.add.calendar_fit import hinted_calendar, trades_on_saturdays
+from marketdata_assets.onboarding.add.calendar_fit import hinted_calendars, trades_on_saturdays
 from marketdata_assets.onboarding.add.patterns import skeleton
-from marketdata_assets.onboarding.add.survey import FEW_BARS, SLOT, FileProfile
+from marketdata_assets.onboarding.add.profile import FEW_BARS, SLOT, FileProfile
 from resources.calendars.names import ALWAYS_OPEN
-from resources.core.times import DAY
+from resources.core.times import DAY, MINUTE
 from resources.kinds import Kind
+from resources.readers.file_names import SymbolInName
 
-# Bars in these layouts are the same thing under other headers.
-_GENERAL = ("plain", "yahoo", "yfinance", "nasdaq", "columns")
+_NUMBER = r"[-_]\d{1,3}\."
+Hints = tuple[str, ...]
 
 
 def split(files: Sequence[FileProfile], key: Callable[[FileProfile], Hashable]) -> list[list[FileProfile]]:
@@ -32,14 +36,44 @@ def all_times(files: Sequence[FileProfile]) -> np.ndarray:
     return np.unique(np.concatenate([file.slots for file in files])).astype(np.int64) * SLOT
 
 
-def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], str | None]]:
-    """Each feed's files, and the calendar that their symbols, layout or Saturdays point to."""
-    for source in split(files, lambda file: (file.kind, "" if file.layout in _GENERAL else file.layout)):
+def recent_times(files: Sequence[FileProfile]) -> np.ndarray:
+    """To the minute."""
+    minutes = np.unique(np.concatenate([file.minutes for file in files])).astype(np.int64)
+    return minutes[minutes > minutes[-1] - files[0].recent_minutes] * MINUTE
+
+
+def keep_numbered_symbols_apart(files: Sequence[FileProfile]) -> None:
+    """In `A-1.csv` and `A-2.csv` the number is a part's, unless their prices differ at the same times."""
+    numbered = [file for file in files if file.guessed and file.named and re.match(_NUMBER, file.named.after)]
+    for same in by_symbol(numbered):
+        prices = [file.some_prices for file in same]
+        pairs = [
+            (one[time], other[time]) for one, other in pairwise(prices) for time in one.keys() & other.keys()
+        ]
+        if len(pairs) >= 10 and np.mean([not math.isclose(a, b, rel_tol=0.01) for a, b in pairs]) > 0.8:
+            for file in same:
+                before, symbol, after = file.named or ("", "", "")
+                number = after.partition(".")[0]
+                file.named = SymbolInName(before, symbol + number, after.removeprefix(number))
+                file.spans = {symbol + number: file.spans[symbol]}
+
+
+def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], Hints]]:
+    """Each feed's files, and the calendars that their symbols, layout or Saturdays point to."""
+    for source in split(files, lambda file: (file.kind, file.layout.general or file.layout.name)):
         if source[0].kind is Kind.CANDLES:
             _lend_steps(source)
         for series in split(source, lambda file: (file.step, file.zoneless)):
             for rivals_apart in split(series, skeleton) if _has_rivals(series) else [series]:
-                yield from _by_market(rivals_apart)
+                for alike in _by_guesses(rivals_apart):
+                    yield from _by_market(alike)
+
+
+def _by_guesses(files: list[FileProfile]) -> list[list[FileProfile]]:
+    """A guess must be written down, so it cannot share a feed with files that are read another way."""
+    settings = sorted({setting for file in files for setting in file.guesses} - {"stamp"})
+    usual = {s: Counter(f.choices[s] for f in files if s in f.choices).most_common(1)[0][0] for s in settings}
+    return split(files, lambda file: tuple(file.choices.get(setting, usual[setting]) for setting in settings))
 
 
 def _lend_steps(files: Sequence[FileProfile]) -> None:
@@ -69,19 +103,19 @@ def _has_rivals(files: Sequence[FileProfile]) -> bool:
     return False
 
 
-def _by_market(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], str | None]]:
-    markets: dict[str | None, list[FileProfile]] = {}
+def _by_market(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], Hints]]:
+    markets: dict[Hints, list[FileProfile]] = {}
     brief: list[FileProfile] = []
     for same in by_symbol(files):
-        hints = {hinted_calendar(file.layout, symbol) for file in same for symbol in file.spans}
-        hint = hints.pop() if len(hints) == 1 else None
+        each = {hinted_calendars(file.layout, symbol) for file in same for symbol in file.spans}
+        hints = each.pop() if len(each) == 1 else ()
         if trades_on_saturdays(all_times(same), same[0].step):
-            hint = ALWAYS_OPEN
-        if not hint and max(file.last for file in same) - min(file.first for file in same) < 7 * DAY:
+            hints = (ALWAYS_OPEN,)
+        if not hints and max(file.last for file in same) - min(file.first for file in same) < 7 * DAY:
             brief += same
         else:
-            markets.setdefault(hint, []).extend(same)
+            markets.setdefault(hints, []).extend(same)
     if brief:
-        likeliest = max(markets, key=lambda hint: len(markets[hint]), default=None)
+        likeliest = max(markets, key=lambda hints: len(markets[hints]), default=())
         markets.setdefault(likeliest, []).extend(brief)
-    return ((group, hint) for hint, group in markets.items())
+    return ((group, hints) for hints, group in markets.items())

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from marketdata_assets.onboarding.add.survey import FileProfile
+from marketdata_assets.onboarding.add.profile import FileProfile
 from resources.providers.files.patterns import matching_files
 
 _SYMBOL = "{symbol}"
@@ -29,7 +29,13 @@ def path_and_symbols(
     if capture and not all(file.named or file.has_symbols for file in files):
         return None
     wanted = {file.path: file.named.symbol if capture and file.named else None for file in files}
-    for patterns in _candidates([_pattern(file, folder, capture) for file in files]):
+    exact = [_pattern(file, folder, capture) for file in files]
+    candidates = list(
+        _candidates([_with_date(pattern, file) for pattern, file in zip(exact, files, strict=True)])
+    )
+    if all(file.layout.date_in_name for file in files):  # so a pattern need not say where the date is
+        candidates += _candidates(exact)
+    for patterns in candidates:
         for listed in ([], symbols) if capture else (symbols,):
             found = matched(patterns, folder, listed)
             if {path: symbol for path, symbol in found.items() if path not in empty} == wanted:
@@ -39,7 +45,7 @@ def path_and_symbols(
 
 def matched(patterns: Iterable[str], folder: Path, symbols: Sequence[str] = ()) -> dict[Path, str | None]:
     found = (pair for pattern in patterns for pair in matching_files(pattern, folder, symbols))
-    return {Path(os.path.abspath(path)): symbol for path, symbol in found}
+    return {Path(os.path.abspath(path)): symbol for path, symbol, _ in found}
 
 
 def _pattern(file: FileProfile, folder: Path, capture: bool) -> str:
@@ -51,14 +57,21 @@ def _pattern(file: FileProfile, folder: Path, capture: bool) -> str:
     return _literal(file.path.as_posix()[skip:])
 
 
+def _with_date(pattern: str, file: FileProfile) -> str:
+    if (date := file.match.date) and date.text in posixpath.basename(pattern):
+        before, _, after = pattern.rpartition(date.text)
+        return f"{before}{{date:{date.format}}}{after}"
+    return pattern
+
+
 def _literal(text: str) -> str:
-    return glob.escape(text).replace(_SYMBOL, "[{]symbol}")
+    return glob.escape(text).replace(_SYMBOL, "[{]symbol}").replace("{date", "[{]date")
 
 
 def _candidates(exact: Sequence[str]) -> Iterator[list[str]]:
     """From the most general to the files one by one."""
     distinct = sorted(set(exact))
-    if len(distinct) > 1 and not any(_SYMBOL in pattern for pattern in distinct):
+    if len(distinct) > 1 and not any("{" in pattern for pattern in distinct):
         folders, endings = ({part(p) for p in distinct} for part in (posixpath.dirname, _ending))
         if len(folders) == len(endings) == 1 and len({_SERIAL.sub("*", p) for p in distinct}) > 1:
             yield [posixpath.join(folders.pop(), f"*{endings.pop()}")]

@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
 import numpy as np
 
-from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, calendar_over, fit_days, fit_hours
-from marketdata_assets.onboarding.add.grouping import all_times, by_symbol
-from marketdata_assets.onboarding.add.survey import SLOT, FileProfile
+from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, HoursFit, fit_days
+from marketdata_assets.onboarding.add.calendar_scores import Activity
+from marketdata_assets.onboarding.add.grouping import Hints, all_times, by_symbol, recent_times
+from marketdata_assets.onboarding.add.own_calendar import daily_pauses
+from marketdata_assets.onboarding.add.profile import FileProfile
+from marketdata_assets.onboarding.inspection import columns_used, skipped_lines
 from resources.calendars.calendar import Calendar
-from resources.calendars.names import ALWAYS_OPEN, FOREX
+from resources.calendars.grid import bar_grid
+from resources.calendars.names import ALWAYS_OPEN, CME_PRODUCTS
 from resources.core.errors import UsageError
-from resources.core.times import DAY, HOUR, SECOND, day_from_number, format_time
+from resources.core.times import DAY, SECOND, day_from_number, format_time
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
-from resources.readers.parsing.spacing import timeframe_name
-
-_VENUES = ("binance", "kraken", "coinbase", "bitfinex")
-# These vendors say that they write no bar for a time without trades.
-_LEAVE_OUT_EMPTY_BARS = ("kraken", "polygon", "databento")
+from resources.readers.formats.cells import Skipped
+from resources.readers.parsing.spacing import timeframe_name, too_long_bars
+from resources.settings.calendars import CalendarDefinition
 
 
 @dataclass
@@ -31,24 +33,32 @@ class Proposal:
     settings: dict[str, Any]
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    calendar: CalendarDefinition | None = None
 
 
-def choose_calendar(files: Sequence[FileProfile], hint: str | None) -> CalendarFit:
-    one = files[0]
-    if hint == ALWAYS_OPEN:
-        return CalendarFit(hint, "this market trades at weekends too")
-    if hint and not one.zoneless:
-        return CalendarFit(hint, "the symbols or the layout belong to this exchange")
-    times = all_times(files)
-    if one.step == DAY:
-        fit = fit_days(times, dated=all(file.dated for file in files))
+def choose_calendar(files: Sequence[FileProfile], hints: Hints) -> CalendarFit:
+    one, symbols = files[0], sorted({symbol for file in files for symbol in file.spans})
+    if hints == (ALWAYS_OPEN,):
+        fit = CalendarFit(ALWAYS_OPEN, "this market trades at weekends too")
+        fit = None if one.zoneless and one.layout.likely_zones else fit
+    elif one.step == DAY:
+        fit = fit_days(all_times(files), hints, symbols, dated=all(file.dated for file in files))
         fit = None if one.zoneless and fit.calendar != ALWAYS_OPEN else fit
     else:
-        fit = fit_hours(times, one.step, [hint] if hint else None, zoneless=one.zoneless)
+        fit = HoursFit(
+            Activity(recent_times(files), one.step),
+            hints,
+            symbols,
+            one.zoneless,
+            one.layout.likely_zones,
+            one.zone,
+            one.utc_offset,
+            any(file.stamp_unknown and not file.at_close for file in files),
+        ).best()
     if fit is None:
         raise UsageError(
-            f"{one.path}: its times have no zone, and its market's hours do not show which it is. "
-            "Give it, like --timezone America/New_York. Many MetaTrader brokers use Europe/Athens."
+            f"{one.path}: its times have no zone, and its market's hours do not show which it is. Give it "
+            "with --timezone. An FX broker whose week opens on Monday at 00:00 keeps America/New_York+7h."
         )
     return fit
 
@@ -60,6 +70,8 @@ def check_step(file: FileProfile) -> None:
         raise UsageError(
             f"{file.path}: it has too few bars to show their length. Give it, like --timeframe 1m."
         )
+    if too_long := too_long_bars(file.step):
+        raise UsageError(f"{file.path}: {too_long}")
     if DAY % file.step or file.step % SECOND:
         raise UsageError(
             f"{file.path}: its bars are {timeframe_name(file.step)} apart, which does not divide a day. "
@@ -75,25 +87,21 @@ def propose(
     given: Mapping[str, Any],
 ) -> Proposal:
     one = files[0]
-    calendar = calendar_over(fit.calendar, fit.closed, all_times(files))
-    # It is written down, so that a file too short to show it is read like the others.
-    shown = {_is_stamped_at_close(file, calendar) for file in files}
-    if at_close := "stamp" not in given and True in shown and False not in shown:
-        files = [file if file.at_close else _a_bar_earlier(file) for file in files]
+    closed = _pauses(files, fit, given)
+    calendar = fit.over(all_times(files), closed)
     days = _days_by_symbol(files, calendar)
     start, end = min(first for first, _ in days.values()), max(last for _, last in days.values())
     timeframe = timeframe_name(one.step) if one.kind is Kind.CANDLES and one.step else None
-    venue = next((name for name in _VENUES if one.layout.startswith(name)), None)
     settings = {
         "kind": one.kind.value,
         "provider": "files",
-        "venue": venue or ("files" if fit.calendar == ALWAYS_OPEN else fit.calendar.lower()),
+        "venue": one.layout.venue or _venue_of(fit),
         "path": patterns[0] if len(patterns) == 1 else patterns,
         "symbols": symbols,
         "timeframe": timeframe,
         "timezone": fit.timezone,
         "calendar": fit.calendar,
-        "closed": list(fit.closed),
+        "closed": list(closed),
         "start": start,
         "end": end,
     }
@@ -103,41 +111,73 @@ def propose(
         f"{rows:,} {records} of {listing(sorted(days), 5)} in {counted(len(files), 'file')}",
         {key: value for key, value in settings.items() if value},
         {"calendar": fit.why, "end": "the files' last day; remove it if newer files will follow"},
+        calendar=fit.definition,
     )
     if fit.timezone:
         proposal.reasons["timezone"] = "the times have no zone, and fit the trading hours in this one"
     elif one.zoneless:
         proposal.notes.append("The times have no zone and are read as UTC. If they are local, set timezone.")
-    if at_close:
-        proposal.settings["stamp"] = "close"
-        proposal.reasons["stamp"] = "the columns, or the first and last bars of a session, show this"
+    if fit.doubt:
+        proposal.notes.append(f"{fit.doubt} If you know the market's calendar, name it in the settings now.")
+    if closed:
+        proposal.reasons["closed"] = "no day has a bar then"
+    _write_down_choices(proposal, files)
+    _note_what_is_left_out(proposal, files)
     _choose_listed(proposal, files, calendar, days)
     _choose_sparse(proposal, files, calendar)
     _note_unfinished_day(proposal, files, calendar)
     proposal.reasons = {key: why for key, why in proposal.reasons.items() if key not in given}
-    proposal.settings |= given
+    proposal.settings |= {key: value for key, value in given.items() if key != "calendar"}
     return proposal
 
 
-def _is_stamped_at_close(file: FileProfile, calendar: Calendar) -> bool | None:
-    """None where the file holds too little of a session to tell."""
-    step, opens, closes = file.step, calendar.hours.opens, calendar.hours.closes
-    if file.at_close or not step or step == DAY or calendar.name == ALWAYS_OPEN:
-        return file.at_close
-    if file.first - step in opens and file.last in closes:
-        return True
-    inside = (opens >= file.first - step) & (closes <= file.last + step)
-    at_open, after_open, at_close = (
-        np.isin(times[inside] // SLOT, file.slots) for times in (opens, opens + step, closes)
-    )
-    if at_open.any() or file.first in opens or file.last + step in closes:
-        return False
-    return bool((after_open & at_close).mean() > 0.8) if inside.any() else None
+def _pauses(files: Sequence[FileProfile], fit: CalendarFit, given: Mapping[str, Any]) -> tuple[str, ...]:
+    if "closed" in given:
+        return tuple([given["closed"]] if isinstance(given["closed"], str) else given["closed"])
+    if fit.calendar == ALWAYS_OPEN or not files[0].step:
+        return ()
+    times = recent_times(files)
+    return daily_pauses(Activity(times, files[0].step), fit.over(times))
 
 
-def _a_bar_earlier(file: FileProfile) -> FileProfile:
-    step = file.step or 0
-    return replace(file, spans={s: (first - step, last - step) for s, (first, last) in file.spans.items()})
+def _venue_of(fit: CalendarFit) -> str:
+    if fit.calendar == ALWAYS_OPEN or (fit.definition and fit.definition.sessions):
+        return "files"
+    return "cme" if fit.calendar in CME_PRODUCTS else fit.calendar.lower()
+
+
+def _write_down_choices(proposal: Proposal, files: Sequence[FileProfile]) -> None:
+    """So that every load reads these files as they were read here, and later ones like them."""
+    guesses = {setting: why for file in files for setting, why in file.guesses.items()}
+    for setting in dict.fromkeys(setting for file in files for setting in file.choices):
+        values = {file.choices.get(setting) for file in files}
+        if setting not in ("layout", "encoding"):  # the others do not bear on a file that has no need of them
+            values.discard(None)
+        if len(values) == 1 and setting != "stamp" and values != {"calendar"}:
+            proposal.settings[setting] = values.pop()
+            proposal.reasons[setting] = guesses.get(setting, "as the files show")
+    if files[0].at_close:
+        proposal.settings["stamp"] = "close"
+        proposal.reasons["stamp"] = "the columns, or the first and last bars of a session, show this"
+    elif files[0].step != DAY and any(file.stamp_unknown for file in files):
+        proposal.settings["stamp"] = "open"
+        proposal.reasons["stamp"] = 'as is usual; write "close" if the times are when the bars end'
+
+
+def _note_what_is_left_out(proposal: Proposal, files: Sequence[FileProfile]) -> None:
+    matches = {columns_used(file.match): file.match for file in files}
+    proposal.notes.append(f"The columns that are read: {listing(list(matches), 1)}.")
+    ignored = dict.fromkeys(f.match.column_name(at) for f in files for at in f.match.unused)
+    if ignored:
+        proposal.notes.append(f"The columns that are ignored: {listing(list(ignored), 30)}.")
+    if skipping := [file for file in files if file.skipped]:
+        shown = [f"{file.path.name}: {skipped_lines(file.skipped)}" for file in skipping[:5]]
+        rest = Skipped()
+        for what, (count, _) in (each for file in skipping[5:] for each in file.skipped.items()):
+            rest.add(what, count)
+        if rest:
+            shown.append(f"{counted(len(skipping) - 5, 'more file')}: {skipped_lines(rest)}")
+        proposal.notes.append("\n  ".join(["The lines that are skipped:", *shown]))
 
 
 def _days_by_symbol(files: Sequence[FileProfile], calendar: Calendar) -> dict[str, tuple[date, date]]:
@@ -186,12 +226,15 @@ def _choose_listed(
 def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
     """Sparse excuses every hole, so it is chosen only where each is short and the market plainly thin."""
     step, rows = files[0].step, sum(file.rows for file in files)
-    holes = np.concatenate([np.empty(0, np.int32), *(h for file in files for h in file.sparsity.holes)])
-    if not step or len(holes) < 20 or any(file.sparsity.without_volume for file in files):
+    if not step or any(file.sparsity.without_volume for file in files):
         return
-    if calendar.name != ALWAYS_OPEN:  # nights and weekends are no holes
-        holes = holes[holes.astype(np.int64) * step < (40 if calendar.name == FOREX else 7) * HOUR]
-    thin = files[0].layout in _LEAVE_OUT_EMPTY_BARS or sum(file.sparsity.flat for file in files) * 10 >= rows
+    grid = bar_grid(calendar, step)
+    starts, ends = np.hstack(
+        [np.empty((2, 0), np.int64), *(h for file in files for h in file.sparsity.holes)]
+    )
+    holes = grid.slots_before(ends) - grid.slots_before(starts)  # nights and weekends are no holes
+    holes = holes[holes > 0]
+    thin = files[0].layout.sparse or sum(file.sparsity.flat for file in files) * 10 >= rows
     if len(holes) < 20 or not thin:
         return
     trading = calendar.hours.trim(calendar.span_of(proposal.settings["end"]))

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -51,6 +51,7 @@ class FileCache:
     feed: FileFeed
     calendar: Calendar
     folder: Path
+    inherited: Mapping[str, Collection[str]]  # as `ReadRequest` has it
 
     def scan(self, file: ListedFile) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had."""
@@ -117,13 +118,23 @@ class FileCache:
 
     def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
         feed, stamp = self.feed, file_stamp(file.path)
-        request = ReadRequest(feed.kind, feed, feed.step or None, feed.calendar != ALWAYS_OPEN, skip)
+        request = ReadRequest(
+            feed.kind,
+            feed,
+            feed.step or None,
+            feed.calendar != ALWAYS_OPEN,
+            skip,
+            file.day,
+            inherited=self.inherited,
+        )
         schema = provider_schema(feed.kind).append(pa.field("day", pa.int32()))
         directory: dict[str, list[list[int]]] = defaultdict(list)
         with (
             tempfile.TemporaryDirectory(dir=self.folder) as drafts,
             open_records(file.path, request) as records,
         ):
+            if not self._only_symbol(file):
+                file = replace(file, symbol=records.symbol)
             with pa.ipc.new_file(f"{drafts}/draft", schema) as cache:
 
                 def keep(batch: pa.Table) -> list[tuple[str, list[int]]]:
@@ -138,7 +149,7 @@ class FileCache:
                     for symbol, place in places:
                         directory[symbol].append([number, *place])
                 cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
-            scan.dense_ids, scan.readings = records.dense_ids, records.readings
+            scan.dense_ids, scan.readings = records.dense_ids, set(records.readings.items())
             if file_stamp(file.path) != stamp:
                 raise ProviderError("it changed")
             os.replace(f"{drafts}/draft", self._path(file))

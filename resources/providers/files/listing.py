@@ -2,10 +2,24 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from resources.providers.files.patterns import matching_files
 from resources.readers.options import FileFeed, FileOptions
+
+# Raise it when a mended reader gives other records for some files, so that all are read again.
+_READER_VERSION = 2
+_READING = {
+    *FileOptions.model_fields,
+    "kind",
+    "timeframe",
+    "calendar",
+    "calendar_definition",
+    "symbols",
+    "start",
+    "end",
+}
 
 
 @dataclass(frozen=True)
@@ -15,24 +29,24 @@ class ListedFile:
     symbol: str | None  # from the name
     version: str  # changes with the file, and with the settings that say how to read it
     modified_ns: int
+    day: date | None = None  # from the name
 
 
 def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
     patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
-    reading = {*FileOptions.model_fields, "kind", "timeframe", "calendar", "symbols", "start", "end"} - {
-        "path"
-    }
-    settings = feed.model_dump_json(include=reading, exclude_defaults=True)
-    how = hashlib.sha256(settings.encode()).hexdigest()
+    settings = feed.model_dump_json(include=_READING, exclude={"path"}, exclude_defaults=True)
+    how = hashlib.sha256(f"{_READER_VERSION}{settings}".encode()).hexdigest()
     listed = {}
-    for path, symbol in (
+    for path, symbol, day in (
         found for pattern in patterns for found in matching_files(pattern, folder, feed.symbols)
     ):
         if stamp := file_stamp(path):
             name = str(path).removeprefix(f"{folder}/")
             checksum = file_stamp(path.with_name(f"{path.name}.CHECKSUM"))
-            version = hashlib.sha256(repr((how, name, symbol, stamp, checksum)).encode()).hexdigest()[:32]
-            listed[name] = ListedFile(path, name, symbol, version, stamp[1])
+            version = hashlib.sha256(repr((how, name, symbol, day, stamp, checksum)).encode()).hexdigest()[
+                :32
+            ]
+            listed[name] = ListedFile(path, name, symbol, version, stamp[1], day)
     return listed
 
 

@@ -1,39 +1,60 @@
-"""Which files a feed's `path` means, and the symbol that each one's name gives."""
+"""Which files a feed's `path` means, and the symbol and date that each one's name gives."""
 
 import glob
 import os
 import re
 from collections.abc import Collection
+from datetime import date
 from pathlib import Path
+from typing import NamedTuple
+
+from resources.readers.file_names import read_date
 
 # Checksums, downloads in progress, and the lock files of spreadsheets.
 _NOT_DATA = re.compile(r"(\.(checksum|part|partial|crdownload|download|tmp)$)|^~\$|^\.", re.IGNORECASE)
-_WILDCARDS = re.compile(r"(\{symbol\}|\*\*/|\*+|\?|\[!?.[^\]]*\])")
+_DATE = re.compile(r"\{date(?::([^}]*))?\}")
+_WILDCARDS = re.compile(r"(\{symbol\}|\{date(?::[^}]*)?\}|\*\*/|\*+|\?|\[!?.[^\]]*\])")
+_DATE_PARTS = {
+    "%Y": r"\d{4}",
+    "%y": r"\d\d",
+    "%m": r"\d\d",
+    "%d": r"\d\d",
+    "%b": "[A-Za-z]{3}",
+    "%B": "[A-Za-z]+",
+}
 
 
-def matching_files(
-    pattern: str, folder: Path, symbols: Collection[str] = ()
-) -> list[tuple[Path, str | None]]:
+class MatchedFile(NamedTuple):
+    path: Path
+    symbol: str | None = None
+    day: date | None = None
+
+
+def matching_files(pattern: str, folder: Path, symbols: Collection[str] = ()) -> list[MatchedFile]:
     """With `symbols`, `{symbol}` matches only those, in any letter case and with _ or - for a / or :."""
     pattern = os.path.normpath(os.path.expanduser(pattern))
     if (folder / pattern).is_file():  # a name may hold characters that are special in a glob
-        return [(folder / pattern, None)]
+        return [MatchedFile(folder / pattern)]
     if (folder / pattern).is_dir():
         pattern = os.path.join(glob.escape(pattern), "*").removeprefix("./")
     spellings = {re.sub("[/:]", mark, symbol).casefold(): symbol for mark in "_-" for symbol in symbols}
     spellings |= {symbol.casefold(): symbol for symbol in symbols}
     shape = _as_regex(pattern, spellings)
-    found: list[tuple[Path, str | None]] = []
-    for name in sorted(glob.glob(re.sub(r"\**\{symbol\}\**", "*", pattern), root_dir=folder, recursive=True)):
+    found: list[MatchedFile] = []
+    dates = [format or "%Y-%m-%d" for format in _DATE.findall(pattern)]
+    stars = _DATE.sub(lambda found: "/".join("{symbol}" for _ in found[0].split("/")), pattern)
+    for name in sorted(
+        glob.glob(re.sub(r"\**(\{symbol\}\**)+", "*", stars), root_dir=folder, recursive=True)
+    ):
         if _NOT_DATA.search(os.path.basename(name)) or not (folder / name).is_file():
             continue
-        if "{symbol}" not in pattern:
-            found.append((folder / name, None))
+        if "{symbol}" not in stars:
+            found.append(MatchedFile(folder / name))
         elif match := shape.fullmatch(name):
-            symbol = match["symbol"]
-            found.append(
-                (folder / name, symbol if symbol in symbols else spellings.get(symbol.casefold(), symbol))
-            )
+            if (symbol := match.groupdict().get("symbol")) and symbol not in symbols:
+                symbol = spellings.get(symbol.casefold(), symbol)
+            if (day := read_date(match["date"], dates[0]) if dates else None) or not dates:
+                found.append(MatchedFile(folder / name, symbol, day))
     return found
 
 
@@ -48,6 +69,9 @@ def _as_regex(pattern: str, spellings: Collection[str]) -> re.Pattern[str]:
         elif part == "{symbol}":
             parts.append(capture)
             capture = "(?P=symbol)"
+        elif dated := _DATE.fullmatch(part):
+            shape = re.sub("%.", lambda found: _DATE_PARTS[found[0]], re.escape(dated[1] or "%Y-%m-%d"))
+            parts.append(shape if "(?P<date>" in "".join(parts) else f"(?P<date>{shape})")
         else:  # glob has checked the brackets already
             parts.append({"**/": "(?:.*/)?", "**": ".*"}.get(part, "[^/]*?" if part[0] == "*" else "[^/]"))
     return re.compile("".join(parts), re.DOTALL)

@@ -23,9 +23,10 @@ _ROWS_PER_ANSWER = 1_000_000
 class FileSource:
     def __init__(self, feed: FileFeed, context: ProviderContext) -> None:
         self._feed, self._context, self._calendar = feed, context, feed_calendar(feed)
-        self._cache = FileCache(feed, self._calendar, context.scratch)
         self._open = ExitStack()
         self._connection = self._open.enter_context(context.connect())
+        inherited = file_index.inherited_readings(self._connection, feed.name)
+        self._cache = FileCache(feed, self._calendar, context.scratch, inherited)
         self._listed: dict[str, ListedFile] = {}
 
     def close(self) -> None:

@@ -69,16 +69,16 @@ class _Metered(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self.stream.read(len(buffer))
         self.unpacked += len(data)
-        _check_expansion(self.packed, self.unpacked)
+        check_expansion(self.packed, self.unpacked)
         buffer[: len(data)] = data
         return len(data)
 
 
-def _check_expansion(packed: int, unpacked: int) -> None:
+def check_expansion(packed: int, unpacked: int) -> None:
     if unpacked > max(limits.EXPANSION_ALLOWANCE, packed * limits.EXPANSION_RATIO):
         raise ParseError(
             f"it unpacks to more than the limit of {limits.EXPANSION_RATIO} times its size. "
-            "If you trust it, unpack it yourself."
+            "If you trust it, unpack it yourself, or save it as CSV."
         )
 
 
@@ -93,7 +93,7 @@ def source_file(path: Path) -> SourceFile:
         return SourceFile(path, size, packing, workbook=magic.startswith(b"\xd0\xcf\x11\xe0"))
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
-    _check_expansion(size, sum(member.file_size for member in members))
+    check_expansion(size, sum(member.file_size for member in members))
     if any(member.flag_bits & 1 for member in members):
         raise ParseError("it is protected by a password. Unpack it first.")
     names = [member.filename for member in members]

@@ -1,5 +1,6 @@
 """What every container is turned into: rows of cells that remember their lines, with no meaning yet."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -18,11 +19,28 @@ HEAD_ROWS = limits.TITLE_ROWS + 100
 LINE = "line"
 CELLS = "cells"  # only in text files: how many cells the row has
 UNTERMINATED = "unterminated"  # only on a last block whose last line has no line end
+# A spreadsheet's error, such as #N/A, is no comment. Nor is a symbol such as #AAPL.
+COMMENT = r"^#([^A-Z#]|[A-Z][a-z ]|$|#+[^#])"
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+
+
+class Skipped(dict[str, tuple[int, int | None]]):
+    """The rows that were passed over, by what they are: their number, and the first one's line if known."""
+
+    def add(self, what: str, count: int, line: int | None = None) -> None:
+        if count > 0:
+            before, first = self.get(what, (0, None))
+            self[what] = before + count, first or line
+
+    def drop(self, block: pa.Table, unwanted: np.ndarray, what: str) -> pa.Table:
+        if not unwanted.any():
+            return block
+        self.add(what, int(unwanted.sum()), block[LINE][int(unwanted.argmax())].as_py())
+        return block.filter(~unwanted)
 
 
 class ParseError(Exception):
@@ -50,8 +68,9 @@ class RawTable:
     # The first rows that are not empty. Where the container names its columns, the names come first.
     head: Sequence[Row]
     # Given the place in `head` of the first row of data, and the wanted columns. It can be called again.
-    blocks: Callable[[int, Sequence[int]], Iterator[pa.Table]]
+    blocks: Callable[[int, Sequence[int], Skipped], Iterator[pa.Table]]
     separator: str | None = None  # only for delimited text, whose lines can differ in length
+    encoding: str | None = None
     notes: str = ""  # what the container says about its rows
 
 
@@ -94,13 +113,23 @@ def check_width(count: int, line: int | None = None) -> None:
         )
 
 
+def is_comment(row: Sequence[str]) -> bool:
+    """For the first rows, before it is known which cell is the time."""
+    if not row[0].startswith("#") or not re.match(COMMENT, row[0]):
+        return False
+    return row[0].startswith("# ") or sum(bool(re.match(r"\W?\d", cell)) for cell in row[1:]) < 2
+
+
 def head_of(rows: Iterable[Row]) -> list[Row]:
-    head = []
+    head, comments = [], 0
     for row in rows:
         check_width(len(row.cells), row.line)
         if any(stripped := [cell.strip() for cell in row.cells]):
             head.append(Row(row.line, stripped))
-            if len(head) == HEAD_ROWS:
+            if (comments := comments + is_comment(stripped)) > limits.LEADING_COMMENTS:
+                problem = f"it begins with over {limits.LEADING_COMMENTS:,} comments, the limit. Delete them."
+                raise ParseError(problem, line=row.line)
+            if len(head) - comments == HEAD_ROWS:
                 break
     return head
 
@@ -114,8 +143,15 @@ def block_of(rows: Sequence[Row], wanted: Sequence[int]) -> pa.Table:
 def table_of_rows(format: str, rows: Callable[[], Iterator[Row]]) -> RawTable:
     """For containers whose libraries give one row at a time."""
 
-    def blocks(first: int, wanted: Sequence[int]) -> Iterator[pa.Table]:
-        rest = islice((row for row in rows() if any(map(str.strip, row.cells))), first, None)
+    def filled(skipped: Skipped) -> Iterator[Row]:
+        for row in rows():
+            if any(map(str.strip, row.cells)):
+                yield row
+            elif row.line:
+                skipped.add("empty rows", 1, row.line)
+
+    def blocks(first: int, wanted: Sequence[int], skipped: Skipped) -> Iterator[pa.Table]:
+        rest = islice(filled(skipped), first, None)
         while some := list(islice(rest, BLOCK_ROWS)):
             yield block_of(some, wanted)
 

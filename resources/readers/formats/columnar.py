@@ -9,21 +9,46 @@ import pyarrow as pa
 import pyarrow.ipc
 import pyarrow.parquet
 
-from resources.readers.formats.cells import BLOCK_ROWS, HEAD_ROWS, LINE, RawTable, Row, as_text, check_width
+from resources.readers.formats.archives import check_expansion
+from resources.readers.formats.cells import (
+    BLOCK_ROWS,
+    HEAD_ROWS,
+    LINE,
+    RawTable,
+    Row,
+    Skipped,
+    as_text,
+    check_width,
+)
 from resources.records.tables import pc
 
+_CODEC_MARKS = (0xFD2FB528, 0x184D2204)  # of zstd and LZ4
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _Batches = Callable[[Sequence[int] | None, int], Iterator[pa.RecordBatch]]
 
 
 def read_parquet(path: Path) -> RawTable:
     def batches(wanted: Sequence[int] | None, size: int) -> Iterator[pa.RecordBatch]:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(
+            path, buffer_size=1 << 16, pre_buffer=False, read_dictionary=coded
+        ) as file:
             columns = None if wanted is None else [names[at] for at in wanted]
             for batch in file.iter_batches(size, columns=columns, use_threads=False):
                 yield batch.select(columns) if columns else batch
 
-    names = pyarrow.parquet.read_schema(path).names
-    return _raw("Parquet", names, batches)
+    names, metadata = pyarrow.parquet.read_schema(path).names, pyarrow.parquet.read_metadata(path)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    check_expansion(path.stat().st_size, sum(chunk.total_uncompressed_size for chunk in chunks))
+    # Text stays coded until its size is known, since many rows may share one long value.
+    texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    plain = {
+        chunk.path_in_schema
+        for chunk in texts
+        if not chunk.has_dictionary_page or "DELTA" in str(chunk.encodings)
+    }
+    coded = sorted({chunk.path_in_schema for chunk in texts} - plain)
+    return _raw("Parquet", path, names, batches)
 
 
 def read_feather(path: Path) -> RawTable:
@@ -35,19 +60,42 @@ def read_feather(path: Path) -> RawTable:
                 for start in range(0, len(batch), size):
                     yield (batch if wanted is None else batch.select(wanted)).slice(start, size)
 
+    check_expansion(path.stat().st_size, _stated_size(path))
     with pa.OSFile(str(path)) as stream:
-        return _raw("Feather", pyarrow.ipc.open_file(stream).schema.names, batches)
+        return _raw("Feather", path, pyarrow.ipc.open_file(stream).schema.names, batches)
 
 
-def _raw(format: str, names: list[str], batches: _Batches) -> RawTable:
+def _stated_size(path: Path) -> int:
+    """Of a Feather file's packed buffers, each of which has its size just before the mark of its codec."""
+    total = 0
+    with path.open("rb") as stream:
+        while len(words := np.fromfile(stream, "<i8", 1 << 20)):
+            sizes = words[:-1][np.isin(words[1:] & 0xFFFFFFFF, _CODEC_MARKS)]
+            total += sum(sizes[(sizes > 0) & (sizes < 1 << 40)].tolist())
+    return total
+
+
+def _text_size(column: Any) -> int:
+    if pa.types.is_dictionary(column.type) and column.type.value_type in _TEXT_TYPES:
+        return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+    return pc.sum(pc.binary_length(column)).as_py() or 0 if column.type in _TEXT_TYPES else 0
+
+
+def _raw(format: str, path: Path, names: list[str], unchecked: _Batches) -> RawTable:
     """Lines count records from 1 here."""
+
+    def batches(wanted: Sequence[int] | None, size: int) -> Iterator[pa.RecordBatch]:
+        for batch in unchecked(wanted, size):
+            check_expansion(path.stat().st_size, sum(map(_text_size, batch.columns)))
+            yield batch
+
     check_width(len(names))
     head = [Row(0, [name.strip() for name in names])]
     if (batch := next(filter(len, batches(None, HEAD_ROWS)), None)) is not None:
         columns = [_shown(column) for column in batch.columns]
         head += [Row(line, list(cells)) for line, cells in enumerate(zip(*columns, strict=True), 1)]
 
-    def blocks(first: int, wanted: Sequence[int]) -> Iterator[pa.Table]:
+    def blocks(first: int, wanted: Sequence[int], skipped: Skipped) -> Iterator[pa.Table]:
         line = 1
         for batch in batches(wanted, BLOCK_ROWS):
             columns = {str(at): _plain(column) for at, column in zip(wanted, batch.columns, strict=True)}

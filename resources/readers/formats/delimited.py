@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -24,12 +24,14 @@ from resources.readers.formats.cells import (
     ParseError,
     RawTable,
     Row,
+    Skipped,
     block_of,
     head_of,
 )
 from resources.records.tables import pc
 
 CHUNK_BYTES = 6_000_000
+_HEAD_BYTES = 100_000
 _TOO_LONG = f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. Give one record a line."
 
 
@@ -40,20 +42,26 @@ class _Chunk(NamedTuple):
 
 
 def read_delimited(source: SourceFile, encoding: str, separator: str | None) -> RawTable:
-    with closing(_chunks(source, encoding, 2 * limits.LINE_BYTES)) as chunks:
-        first = next((chunk for chunk in chunks if chunk.data.strip()), _Chunk(1, 0, b""))
-    separator = separator or _separator_of(first)
-    # Some Chinese terminals part the names with tabs, and the values with commas.
-    rows = _rows(first, separator, strict=False)
-    head = head_of(Row(line, cells[0].split("\t") if len(cells) == 1 else cells) for line, cells in rows)
+    with closing(_chunks(source, encoding, _HEAD_BYTES)) as chunks:
+        separator = separator or _separator_of(chunk for chunk in chunks if chunk.data.strip())
+    with closing(_chunks(source, encoding, _HEAD_BYTES)) as chunks:
+        rows = (row for chunk in chunks for row in _rows(chunk, separator, Skipped(), strict=False))
+        # Some Chinese terminals part the names with tabs, and the values with commas.
+        head = head_of(Row(line, cells[0].split("\t") if len(cells) == 1 else cells) for line, cells in rows)
     description = f"CSV ({encoding.removesuffix('-sig')}, separated by {separator!r})"
-    return RawTable(description, head, partial(_blocks, source, encoding, separator, head), separator)
+    return RawTable(
+        description, head, partial(_blocks, source, encoding, separator, head), separator, encoding=encoding
+    )
 
 
-def _separator_of(chunk: _Chunk) -> str:
+def _separator_of(chunks: Iterable[_Chunk]) -> str:
     """From the last lines of the head, which are past any title. `csv.Sniffer` errs on one file in ten."""
-    lines = list(islice(filter(bytes.strip, io.BytesIO(chunk.data)), HEAD_ROWS))[-20:]
-    sample = b"\n".join(line[:500].strip(b"\n") for line in lines).decode(errors="replace").replace("\0", "")
+    filled = (line[:500] for chunk in chunks for line in io.BytesIO(chunk.data) if line.strip())
+    start = list(islice(filled, HEAD_ROWS))
+    if start and start[-1].startswith(b"#"):
+        start += islice(filled, limits.LEADING_COMMENTS)
+    lines = ([line for line in start if not re.match(rb"#\D*$|# ", line)] or start)[:HEAD_ROWS][-20:]
+    sample = b"\n".join(line.strip(b"\n") for line in lines).decode(errors="replace").replace("\0", "")
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     if not dialect:
         raise ParseError('what separates its columns is unclear. Say so, like separator = ";".')
@@ -85,7 +93,10 @@ def _whole_rows(text: IO[str], size: int) -> bytes:
     return "".join([start, *rest]).encode()
 
 
-def _rows(chunk: _Chunk, separator: str, *, strict: bool) -> Iterator[Row]:
+def _rows(chunk: _Chunk, separator: str, skipped: Skipped, *, strict: bool) -> Iterator[Row]:
+    if not chunk.data.strip():
+        skipped.add("empty rows", chunk.last_line - chunk.first_line + 1, chunk.first_line)
+        return
     text = chunk.data.decode(errors="replace")
     if '" ' in text and separator != " ":
         text = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text, flags=re.MULTILINE)
@@ -96,6 +107,8 @@ def _rows(chunk: _Chunk, separator: str, *, strict: bool) -> Iterator[Row]:
         for cells in reader:
             if cells:
                 yield Row(line, cells)
+            else:
+                skipped.add("empty rows", 1, line)
             line = chunk.first_line + reader.line_num
     except csv.Error:
         problem = "a quotation mark is not closed where its cell ends. Mend the line: it may be cut off."
@@ -103,12 +116,19 @@ def _rows(chunk: _Chunk, separator: str, *, strict: bool) -> Iterator[Row]:
 
 
 def _blocks(
-    source: SourceFile, encoding: str, separator: str, head: list[Row], first: int, wanted: Sequence[int]
+    source: SourceFile,
+    encoding: str,
+    separator: str,
+    head: list[Row],
+    first: int,
+    wanted: Sequence[int],
+    skipped: Skipped,
 ) -> Iterator[pa.Table]:
+    skipped.add("empty rows", head[first].line - 1 - first)
     width = len(head[first].cells)
     with closing(_chunks(source, encoding, CHUNK_BYTES, head[first].line)) as chunks:
         for chunk in chunks:
-            block = _regular(chunk, separator, width, wanted) or _irregular(chunk, separator, wanted)
+            block = _regular(chunk, separator, width, wanted) or _irregular(chunk, separator, wanted, skipped)
             if block and not chunk.data.endswith(b"\n"):
                 block = block.append_column(UNTERMINATED, pc.equal(block[LINE], chunk.last_line))
             yield block
@@ -142,8 +162,8 @@ def _regular(chunk: _Chunk, separator: str, width: int, wanted: Sequence[int]) -
     return block.append_column(CELLS, pa.array(np.full(len(block), width, np.int32)))
 
 
-def _irregular(chunk: _Chunk, separator: str, wanted: Sequence[int]) -> pa.Table:
-    rows = _rows(chunk, separator, strict=True)
+def _irregular(chunk: _Chunk, separator: str, wanted: Sequence[int], skipped: Skipped) -> pa.Table:
+    rows = _rows(chunk, separator, skipped, strict=True)
     blocks = [block_of([], wanted).append_column(CELLS, pa.array([], pa.int32()))]
     while some := list(islice(rows, 10_000)):
         counts = pa.array([len(row.cells) for row in some], pa.int32())

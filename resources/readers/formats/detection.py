@@ -4,6 +4,7 @@ import re
 import shutil
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import charset_normalizer
@@ -11,6 +12,7 @@ import charset_normalizer
 from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import ParseError, RawTable
 from resources.readers.formats.columnar import read_feather, read_parquet
+from resources.readers.formats.dbn import write_as_csv
 from resources.readers.formats.delimited import read_delimited
 from resources.readers.formats.json_rows import read_json
 from resources.readers.formats.workbooks import read_sheets
@@ -19,7 +21,7 @@ from resources.readers.options import FileOptions
 
 _START_BYTES = 1 << 16
 _NEED_SEEKING = (b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_KNOWN = "Give CSV, JSON, Parquet, Feather or xlsx, by itself or in a zip, gz or zst."
+_KNOWN = "Give CSV, JSON, Parquet, Feather, xlsx or DBN, by itself or in a zip, gz or zst."
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "cp949", "gb18030", "big5", "cp932"]
 
@@ -30,10 +32,15 @@ def open_tables(source: SourceFile, options: FileOptions, stack: ExitStack) -> d
         return read_sheets(source.path, options.sheet)
     with source.open() as stream:
         start = stream.read(_START_BYTES)
+    if re.match(rb"DBN[\x01-\x08]", start):
+        write_as_csv(source, copy := _scratch_file(stack))
+        return {
+            "": replace(read_delimited(SourceFile(copy, copy.stat().st_size), "utf-8", ","), format="DBN")
+        }
     if source.packing and start.startswith(_NEED_SEEKING):
-        unpacked = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "unpacked"
-        with source.open() as stream, unpacked.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
+        unpacked = _scratch_file(stack)
+        with source.open() as stream, unpacked.open("wb") as target:
+            shutil.copyfileobj(stream, target)
         if (inner := source_file(unpacked)).packing:
             raise ParseError("it is an archive inside an archive. Unpack the outer one.")
         return open_tables(inner, options, stack)
@@ -51,6 +58,10 @@ def open_tables(source: SourceFile, options: FileOptions, stack: ExitStack) -> d
     if re.match(r'((```|//|#).*\n)*(\{\s*["}]|\[\s*([-\d"\[\]{]|$))', text):
         return {"": read_json(source, encoding)}
     return {"": read_delimited(source, encoding, options.separator)}
+
+
+def _scratch_file(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory())) / "unpacked"
 
 
 def _encoding_of(start: bytes) -> str:

@@ -12,8 +12,10 @@ import ijson
 from resources.readers import limits
 from resources.readers.formats.archives import SourceFile
 from resources.readers.formats.cells import ParseError, RawTable, Row, check_width, table_of_rows
+from resources.readers.layouts.catalog import LAYOUTS
 
 _SHAPES = "Export an array of records, or one record on each line."
+_UNNESTED = {layout.unnest for layout in LAYOUTS}
 _DEPTHS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 # Python writes these for a float that is no number, and ijson refuses them.
 _NOT_FINITE = re.compile(r"(?<![^:,\[\s])(NaN|-?Infinity)(?=[,\]}\s])")
@@ -74,12 +76,23 @@ def _records(source: SourceFile, encoding: str, notes: list[str]) -> Iterator[tu
     values = _values(source, encoding)
     first_two = list(islice(values, 2))
     for line, value, in_array in chain(first_two, values):
-        if isinstance(value, dict) and isinstance(value.get("hd"), dict):  # Databento's common fields
-            value = value.pop("hd") | value
         records = [value] if in_array or len(first_two) > 1 else _unwrapped(value, line)
         if records and records[0] is not value:
             notes += _notes(value)
-        yield from ((line, record) for record in records)
+        yield from ((line, _flat(record) if isinstance(record, dict) else record) for record in records)
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """The keys of an object within a record become columns, as `mid_o` for `{"mid": {"o": 1}}`."""
+    if dict not in map(type, record.values()):
+        return record
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and len(value) <= 20:
+            flat |= {(name if key in _UNNESTED else f"{key}_{name}"): inner for name, inner in value.items()}
+        else:
+            flat[key] = value
+    return flat
 
 
 def _unwrapped(value: Any, line: int) -> list[Any]:
@@ -152,4 +165,4 @@ def read_json(source: SourceFile, encoding: str) -> RawTable:
         )
         return chain([Row(0, [_cell(name) for name in names])], body)
 
-    return replace(table_of_rows("JSON", rows), notes="\n".join(notes))
+    return replace(table_of_rows("JSON", rows), notes="\n".join(notes), encoding=encoding)

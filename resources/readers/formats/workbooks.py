@@ -14,6 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from resources.core.errors import suggestion
 from resources.readers import limits
+from resources.readers.formats.archives import check_expansion
 from resources.readers.formats.cells import ParseError, RawTable, Row, table_of_rows
 
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
@@ -45,20 +46,31 @@ def _survey(path: Path) -> bool:
     """
     if not zipfile.is_zipfile(path):
         return False
-    cells, faulty = 0, False
+    cells, text, faulty = 0, 0, False
     with zipfile.ZipFile(path) as archive:
+        long_texts = _long_shared_texts(archive)
         for name in filter(_SHEET.fullmatch, archive.namelist()):
             width = height = 0
             for piece in _pieces(archive, name):
                 faulty = faulty or _as_shown(piece) != piece
+                if long_texts:  # each cell that shares one gets a copy
+                    text += sum(long_texts.get(at, 0) for at in re.findall(rb't="s"[^>]*><v>(\d+)', piece))
                 filled = re.findall(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>', piece)
                 for letters in {letters for letters, _ in filled}:
                     width = max(width, sum((c - 64) * 26**at for at, c in enumerate(letters[::-1])))
                 height = max(height, int(filled[-1][1]) if filled else 0)
             cells += width * height
+    check_expansion(path.stat().st_size, text)
     if cells > limits.SHEET_CELLS:
         raise ParseError(f"it spans more than the limit of {limits.SHEET_CELLS:,} cells. Save it as CSV.")
     return faulty
+
+
+def _long_shared_texts(archive: zipfile.ZipFile) -> dict[bytes, int]:
+    """The size of each, by its number as a cell gives it."""
+    name = "xl/sharedStrings.xml"
+    texts = archive.read(name).split(b"</si>") if name in archive.namelist() else []
+    return {b"%d" % at: len(text) for at, text in enumerate(texts) if len(text) > 1000}
 
 
 def _pieces(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:

@@ -1,190 +1,449 @@
-"""The known layouts, as data. A file with a header needs an entry only for what its names do not tell."""
+"""The known layouts. A file with a header needs one only for what its column names do not tell."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
 
+from resources.calendars.names import ALWAYS_OPEN, CHINA_FUTURES, FOREX
 from resources.kinds import Kind
+from resources.readers.layouts.layout import Form, Layout
 
 CANDLES, TRADES, QUOTES = Kind.CANDLES, Kind.TRADES, Kind.QUOTES
-
-_DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?,? \d{4}|(19|20)\d{6})"
-# A whole number as a spreadsheet shows it, with thousands apart.
-GROUPED = "[0-9]{1,3}(?:[,. \u00a0\u202f][0-9]{3}){2,}"
-_EPOCH = r"\d{9,19}([.,]\d+)?|\d[.,]\d+[eE]\+?(0?9|1\d)|\d{1,3}([.,\s]\d{3}){3,}"
-# What a cell of a file with no header looks like.
-SHAPES = {
-    "any": r".*",
-    "number": r"[-+$]?[\d.,][\d.,\s']*([eE][-+]?\d+)?|null|NaN|",
-    "whole": rf"-?\d+([.,]0*)?|\d([.,]\d+)?[eE]\+?\d+|{GROUPED}",
-    "count": r"(\d{1,9}|[1-9]\d{0,2}([,.\s]\d{3}){1,2})([.,]0*)?",
-    "zero": r"0([.,]0*)?",
-    "flag": r"(?i:true|false)",
-    "side": r"(?i:buy|sell|b|s)",
-    "pair": r"[A-Z]{3}/?[A-Z]{3}",
-    "epoch": _EPOCH,
-    "seconds": r"\d{9,10}([.,]\d+)?|\d([.,\s]\d{3}){3}|\d[.,]\d+[eE]\+?0?9",
-    "millis": r"\d{13}",
-    "minute": r"(19|20)\d{10}",
-    "bit": "[01]",
-    "date": _DATE,
-    "clock": r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?",
-    "packed": r"(19|20)\d{6} \d{6}( ?\d+)?",
-    "moment": rf"-?({_EPOCH})|{_DATE}([T ]+\d\d?:\d\d.*)?",
-}
-
-
-@dataclass(frozen=True)
-class Layout:
-    name: str
-    kind: Kind
-    # With a header: the names that together identify it, and the fields that the usual names would get wrong.
-    # A name of one capital letter is not the small one.
-    signature: str = ""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    # With none: each cell as `field:shape`. The shape is `number` unless given, and `-` is not read.
-    cells: str = ""
-    # Where two layouts fit the same cells, the file's name may tell: a regular expression.
-    file_name: str | None = None
-    # It is chosen only where no other layout fits as well.
-    fallback: bool = False
-    zone: str | None = None
-    date_order: str | None = None
-    stamped_at_close: bool = False
-    states_step: bool = False  # by its closing times
-    local_counts: bool = False  # its counts from 1970 are by a local clock
-    dense_ids: bool = False
-    # Whole-number prices count units of this many decimal places.
-    fixed_point: int = 0
-    sides: Mapping[str, str] = field(default_factory=dict)
-    # Only rows with this value in this column are records.
-    only: tuple[str, str] | None = None
-
-    @property
-    def positions(self) -> list[tuple[str, str]]:
-        """The field and the shape of each cell."""
-        parts = (cell.partition(":") for cell in self.cells.split())
-        return [(name, shape or "number") for name, _, shape in parts]
-
+BOOK, FUNDING, LIQUIDATIONS, OPEN_INTEREST = "an order book", "funding rates", "liquidations", "open interest"
 
 _OHLC = "open high low close"
+_AT_OPEN, _AT_CLOSE = {"stamp": "open"}, {"stamp": "close"}
+_CRYPTO = Layout("", settings=_AT_OPEN, calendars=[ALWAYS_OPEN])
+_BINANCE = replace(_CRYPTO, venue="binance")
 _BINANCE_TRADES = "trade_id:whole price size - time:epoch buyer_is_maker:flag"
 _BINANCE_AGGREGATES = "trade_id:whole price size first_trade_id:whole -:whole time:epoch buyer_is_maker:flag"
 _BINANCE_LETTERS = {"time": "T", "symbol": "s", "first_trade_id": "f", "buyer_is_maker": "m"}
-_DATABENTO = Layout("databento", CANDLES, "ts_event", {"symbol": "symbol instrument_id"}, fixed_point=9)
-_DATABENTO_TRADES = replace(_DATABENTO, kind=TRADES, sides={"b": "buy", "a": "sell"}, only=("action", "T"))
-_CHINESE_MINUTES = Layout("akshare", CANDLES, zone="Asia/Shanghai", stamped_at_close=True)
-_NINJATRADER = Layout("ninjatrader", TRADES, zone="UTC", file_name=r"\.(Last|Bid|Ask)\b")
-_HISTDATA = Layout(
-    "histdata", CANDLES, zone="America/New_York", file_name=r"DAT_(ASCII|M[ST]|NT|XLSX)_|HISTDATA"
+_CHINESE_MINUTES = {"timezone": "Asia/Shanghai", **_AT_CLOSE}
+_COINBASE_QUESTION = (
+    "its columns are those of Coinbase's trades, whose side is the maker's and not the taker's. "
+    'If it is from there, set layout = "coinbase". If its side is the taker\'s, set layout = "plain".'
 )
+_DATABENTO_SYMBOL = {"symbol": "symbol instrument_id"}
+_HISTDATA_PATH = r"(DAT_(ASCII|M[ST]|NT|XLSX)_|HISTDATA)[^/]*$"
+_NINJATRADER_PATH = r"\.(Last|Bid|Ask)\b[^/]*$"
+_OKX = replace(_CRYPTO, family="okx", settings={"timezone": "Asia/Hong_Kong", **_AT_OPEN})
+_OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
+_LEAN_BAR = " ".join(f"{price}:digits" for price in _OHLC.split()) + " volume:digits"
+_LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
+_TARDIS = "exchange symbol timestamp local_timestamp"
 
+
+def _dotted_date(cells: Sequence[str]) -> bool:
+    """Others copy MetaTrader's order of cells, but not this."""
+    return bool(re.match(r"\d{4}\.", cells[0]))
+
+
+PLAIN = Layout(
+    "plain",
+    [
+        Form(CANDLES, cells=f"time:moment {_OHLC} volume"),
+        Form(CANDLES, cells=f"time:moment {_OHLC}"),
+        Form(CANDLES, cells=f"time:moment {_OHLC} volume:count -:count", fallback=True),
+        Form(CANDLES, cells=f"date:date time:clock {_OHLC}"),
+        Form(CANDLES, cells=f"date:date time:clock {_OHLC} volume"),
+        Form(CANDLES, cells=f"date:date time:clock {_OHLC} volume - -"),
+        Form(TRADES, cells="time:moment price size", fallback=True),
+        Form(TRADES, cells="time:moment price size side:side"),
+        Form(TRADES, cells="time:moment price size side:side trade_id:any"),
+        Form(TRADES, cells="date:date time:clock price size", fallback=True),
+        Form(QUOTES, cells="time:moment bid ask"),
+        Form(QUOTES, cells="date:date time:clock bid ask"),
+        Form(QUOTES, cells="time:moment bid ask bid_size ask_size"),
+        *(Form(FUNDING, name, fallback=True) for name in ("funding_rate", "last_funding_rate")),
+        *(Form(OPEN_INTEREST, name, fallback=True) for name in ("open_interest", "sum_open_interest")),
+        Form(BOOK, "bids asks", fallback=True),
+        Form(
+            LIQUIDATIONS,
+            "side",
+            path=r"(?i)(liquidat(?!.*trade)|/liquidations/(?!.*trade)([^/]+/){0,3})[^/]*$",
+        ),
+    ],
+    general=True,
+    # Asian codes, some of which look like years.
+    symbol_in_name=[r"^(?P<symbol>\d{1,6}\.[A-Z]{1,2}(?![A-Za-z])|(?!\d{4}(0[1-9]|1[0-2]))\d{6}$)"],
+    companions=["readme", "license", "licence"],
+)
+# A file with no header whose columns the feed numbers.
+COLUMNS = Layout("columns", general=True)
+YFINANCE = Layout("yfinance", settings=_AT_OPEN, general=True)
+
+# Where a header has several signatures, the first counts.
 LAYOUTS = (
-    Layout(
-        "binance-klines",
-        CANDLES,
-        "open_time close_time taker_buy_volume",
-        cells=f"time:moment {_OHLC} volume close_time:moment quote_volume trade_count taker_buy_volume - -",
+    replace(
+        _BINANCE,
+        name="binance-klines",
+        forms=[
+            Form(
+                CANDLES,
+                "open_time close_time taker_buy_volume",
+                f"time:moment {_OHLC} volume close_time:moment quote_volume trade_count taker_buy_volume - -",
+            )
+        ],
+        settings={"timezone": "UTC", **_AT_OPEN},
         states_step=True,
-        zone="UTC",
+        symbol_in_name=[r"^(?P<symbol>[A-Z0-9_]+)-(\d+(s|m|h|d|w|mo)|trades|aggTrades|bookTicker)\b"],
+    ),
+    replace(
+        _BINANCE,
+        name="binance-aggtrades",
+        forms=[Form(TRADES, "agg_trade_id is_best_match", f"{_BINANCE_AGGREGATES} -:flag")],
+        ids="dense",
+    ),
+    replace(
+        _BINANCE,
+        name="binance-futures-aggtrades",
+        forms=[Form(TRADES, "agg_trade_id is_buyer_maker", _BINANCE_AGGREGATES)],
+    ),
+    replace(
+        _BINANCE,
+        name="binance-trades",
+        forms=[Form(TRADES, "id qty is_buyer_maker is_best_match", f"{_BINANCE_TRADES} -:flag")],
+        ids="dense",
+    ),
+    replace(
+        _BINANCE,
+        name="binance-futures-trades",
+        forms=[
+            Form(TRADES, "id qty is_buyer_maker", _BINANCE_TRADES),
+            Form(LIQUIDATIONS, "time_in_force original_quantity average_price order_status"),
+            Form(BOOK, "percentage depth notional"),
+            Form(BOOK, "first_update_id last_update_id side"),
+            Form(FUNDING, path=r"-fundingRate-[^/]*$"),
+        ],
+        ids="skip",
+    ),
+    replace(
+        _BINANCE,
+        name="binance-api-aggtrades",
+        forms=[Form(TRADES, "a p q f l t m", columns=_BINANCE_LETTERS | {"trade_id": "a"})],
+    ),
+    replace(
+        _BINANCE,
+        name="binance-stream",
+        forms=[Form(TRADES, "E s p q T m", columns=_BINANCE_LETTERS | {"trade_id": "t"})],
+    ),
+    replace(
+        _BINANCE,
+        name="binance-bookticker",
+        forms=[
+            Form(
+                QUOTES,
+                "update_id best_bid_price",
+                "quote_id:whole bid bid_size ask ask_size -:epoch time:epoch",
+            )
+        ],
+    ),
+    replace(
+        _CRYPTO,
+        name="tardis",
+        forms=[
+            Form(BOOK, f"{_TARDIS} is_snapshot"),
+            Form(BOOK, f"{_TARDIS} asks[0].price"),
+            Form("funding rates and open interest", f"{_TARDIS} funding_rate open_interest"),
+            Form("an options chain", f"{_TARDIS} strike_price expiration"),
+            Form(TRADES, _TARDIS, lookalike=LIQUIDATIONS),
+            Form(QUOTES, _TARDIS),
+        ],
+        ids="skip",
     ),
     Layout(
-        "binance-aggtrades",
-        TRADES,
-        "agg_trade_id is_best_match",
-        cells=f"{_BINANCE_AGGREGATES} -:flag",
-        dense_ids=True,
+        "databento",
+        [
+            Form(CANDLES, "ts_event", columns=_DATABENTO_SYMBOL),
+            *(
+                Form(kind, time, columns=_DATABENTO_SYMBOL, settings=settings)
+                for kind, settings in ((QUOTES, {}), (TRADES, {"where": {"action": "T"}}))
+                for time in ("ts_event", "ts_recv")
+            ),
+            Form("statistics", "ts_event stat_type"),
+            Form("definitions of instruments", "ts_event raw_symbol min_price_increment"),
+            Form("auction imbalances", "ts_event paired_qty"),
+            Form("changes of trading status", "ts_event is_trading"),
+        ],
+        settings={"price_scale": "1e-9", **_AT_OPEN},
+        scales_whole_prices="rtype publisher_id",
+        no_price=str(2**63 - 1),
+        sides={"b": "buy", "a": "sell"},
+        unnest="hd",
+        sparse=True,
+        companions=["metadata", "manifest", "condition", "symbology"],
     ),
-    Layout("binance-futures-aggtrades", TRADES, "agg_trade_id is_buyer_maker", cells=_BINANCE_AGGREGATES),
     Layout(
-        "binance-trades",
-        TRADES,
-        "id qty is_buyer_maker is_best_match",
-        cells=f"{_BINANCE_TRADES} -:flag",
-        dense_ids=True,
+        "polygon",
+        [
+            Form(CANDLES, "ticker window_start", settings={"timezone": "America/New_York"}),
+            Form(CANDLES, "T vw", columns={"symbol": "T"}, settings={"timezone": "America/New_York"}),
+            Form(TRADES, "ticker exchange sip_timestamp", columns={"exchange": "exchange"}),
+            Form(TRADES, "ticker exchange participant_timestamp", columns={"exchange": "exchange"}),
+            Form(QUOTES, "ticker bid_exchange"),
+        ],
+        settings=_AT_OPEN,
+        ids="skip",
+        sparse=True,
     ),
-    Layout("binance-futures-trades", TRADES, "id qty is_buyer_maker", cells=_BINANCE_TRADES),
-    Layout("binance-api-aggtrades", TRADES, "a p q f l t m", _BINANCE_LETTERS | {"trade_id": "a"}),
-    Layout("binance-stream", TRADES, "E s p q T m", _BINANCE_LETTERS | {"trade_id": "t"}),
+    Layout("alpaca", [Form(TRADES, "t x p s i", columns={"exchange": "x"})], settings=_AT_OPEN, ids="skip"),
+    replace(
+        _CRYPTO,
+        name="kraken",
+        forms=[
+            Form(CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
+            Form(CANDLES, cells=f"time:seconds {_OHLC} vwap volume trade_count:count"),
+            Form(TRADES, cells="time:seconds price size"),
+            Form(TRADES, cells="price size time:seconds side:side -:any -:any trade_id:whole"),
+            Form(TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
+        ],
+        symbol_in_name=[r"^(?P<symbol>[A-Z0-9]+)_(1440|10080)$"],  # with the minutes of a bar
+        venue="kraken",
+        sparse=True,
+    ),
+    replace(
+        _CRYPTO,
+        name="freqtrade",
+        forms=[
+            Form(TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
+            Form(FUNDING, path=r"-funding_rate\.[^/]*$"),  # under the names of a bar's columns
+        ],
+    ),
     Layout(
-        "binance-bookticker",
-        QUOTES,
-        "update_id best_bid_price",
-        cells="quote_id:whole bid bid_size ask ask_size -:epoch time:epoch",
+        "metatrader",
+        [
+            Form(CANDLES, "date tickvol"),
+            Form(CANDLES, "time tick_volume spread real_volume", local_counts=True),
+            *(
+                Form(CANDLES, cells=cells, sign=_dotted_date, fallback=True)
+                for cells in (
+                    f"date:date time:clock {_OHLC} volume - -",
+                    f"date:date time:clock {_OHLC} volume",
+                    f"time:moment {_OHLC} volume:count -:count",
+                )
+            ),
+            Form(QUOTES, "date time bid ask last volume"),
+            Form(QUOTES, "time_msc bid ask flags", local_counts=True),
+        ],
+        settings={"decimal": ".", **_AT_OPEN},
+        likely_zones=["America/New_York+7h", "Europe/Athens"],
+        symbol_in_name=[r"^(?P<symbol>[A-Z]{6})(1|5|15|30|60|240|1440|[MH]\d\d?|Daily)$"],
     ),
-    *(Layout("tardis", kind, "exchange symbol timestamp local_timestamp") for kind in (TRADES, QUOTES)),
-    _DATABENTO,
-    *(
-        replace(layout, signature=time)
-        for layout in (replace(_DATABENTO, kind=QUOTES), _DATABENTO_TRADES)
-        for time in ("ts_event", "ts_recv")
+    Layout("truefx", [Form(QUOTES, cells="symbol:pair time:moment bid ask")], settings={"timezone": "UTC"}),
+    Layout(
+        "dukascopy",
+        [Form(CANDLES, "gmt_time"), Form(QUOTES, "gmt_time")],
+        settings={"date_order": "dmy", **_AT_OPEN},
     ),
-    Layout("polygon", CANDLES, "ticker window_start", zone="America/New_York"),
-    Layout("polygon", CANDLES, "T vw", {"symbol": "T"}, zone="America/New_York"),
-    Layout("polygon", TRADES, "ticker exchange sip_timestamp", {"exchange": "exchange"}),
-    Layout("polygon", TRADES, "ticker exchange participant_timestamp", {"exchange": "exchange"}),
-    Layout("polygon", QUOTES, "ticker bid_exchange"),
-    Layout("alpaca", TRADES, "t x p s i", {"exchange": "x"}),
-    Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
-    Layout("kraken", CANDLES, cells=f"time:seconds {_OHLC} vwap volume trade_count:count"),
-    Layout("kraken", TRADES, cells="time:seconds price size"),
-    Layout("kraken", TRADES, cells="price size time:seconds side:side -:any -:any trade_id:whole"),
-    Layout("kraken", TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
-    Layout("freqtrade", TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
-    Layout("metatrader", CANDLES, "date tickvol", cells=f"date:date time:clock {_OHLC} volume - -"),
-    Layout("metatrader", CANDLES, cells=f"date:date time:clock {_OHLC} volume"),
-    Layout("metatrader", CANDLES, cells=f"time:moment {_OHLC} volume:count -:count", fallback=True),
-    Layout("metatrader", QUOTES, "date time bid ask last volume"),
-    Layout("metatrader", QUOTES, "time_msc bid ask flags", local_counts=True),
-    Layout("metatrader", CANDLES, "time tick_volume spread real_volume", local_counts=True),
-    Layout("truefx", QUOTES, cells="symbol:pair time:moment bid ask", zone="UTC"),
-    *(Layout("dukascopy", kind, "gmt_time", date_order="dmy") for kind in (CANDLES, QUOTES)),
-    replace(_NINJATRADER, kind=CANDLES, cells=f"time:packed {_OHLC} volume", stamped_at_close=True),
-    replace(_NINJATRADER, kind=CANDLES, cells=f"time:date {_OHLC} volume", fallback=True),
-    replace(_NINJATRADER, cells="time:packed price size"),
-    replace(_NINJATRADER, cells="time:packed price - - size"),
-    replace(_NINJATRADER, kind=QUOTES, cells="time:packed - bid ask -", fallback=True),
-    replace(_HISTDATA, cells=f"time:packed {_OHLC} volume:zero"),
-    replace(_HISTDATA, cells=f"date:date time:clock {_OHLC} volume:zero", fallback=True),
-    replace(_HISTDATA, cells=f"time:moment {_OHLC} volume:zero", fallback=True),
-    replace(_HISTDATA, cells=f"symbol:pair time:minute {_OHLC} volume:zero"),
-    replace(_HISTDATA, kind=QUOTES, cells="time:packed bid ask -:zero"),
-    replace(_HISTDATA, kind=TRADES, cells="time:packed price size:zero"),
-    replace(_CHINESE_MINUTES, name="baostock", signature="date time code adjustflag"),
-    replace(_CHINESE_MINUTES, name="tushare", signature="ts_code trade_time"),
-    *(
-        replace(_CHINESE_MINUTES, signature=f"时间 开盘 收盘 成交额 {more}")
-        for more in ("均价", "最新价", "换手率")
+    Layout(
+        "oanda",
+        [
+            Form(CANDLES, f"complete {side}_o", columns={name: f"{side}_{name[0]}" for name in _OHLC.split()})
+            for side in ("mid", "bid", "ask")
+        ],
+        settings=_AT_OPEN,
+        states_symbol=r"(?m)^instrument: (?P<symbol>\w+)$",
+        calendars=[FOREX],
+        sparse=True,
+    ),
+    Layout(
+        "ninjatrader",
+        [
+            Form(CANDLES, cells=f"time:packed {_OHLC} volume", path=_NINJATRADER_PATH, settings=_AT_CLOSE),
+            Form(CANDLES, cells=f"time:date {_OHLC} volume", path=_NINJATRADER_PATH, fallback=True),
+            Form(TRADES, cells="time:packed price size", path=_NINJATRADER_PATH),
+            Form(TRADES, cells="time:packed price - - size", path=r"\.Last\.[^/]*$"),
+            Form(QUOTES, cells="time:packed - bid ask -", path=r"\.(Bid|Ask)\.[^/]*$", fallback=True),
+            Form("only bids or only asks", cells="time:packed - -", path=r"\.(Bid|Ask)\.[^/]*$"),
+        ],
+        settings={"timezone": "UTC", "decimal": "."},
+        symbol_in_name=[r"^(?P<symbol>\w+ \d\d-\d\d)\.(Last|Bid|Ask)"],
+    ),
+    Layout(
+        "histdata",
+        [
+            Form(CANDLES, cells=f"time:packed {_OHLC} volume:zero", path=_HISTDATA_PATH),
+            Form(
+                CANDLES, cells=f"date:date time:clock {_OHLC} volume:zero", path=_HISTDATA_PATH, fallback=True
+            ),
+            Form(CANDLES, cells=f"time:moment {_OHLC} volume:zero", path=_HISTDATA_PATH, fallback=True),
+            Form(CANDLES, cells=f"symbol:pair time:minute {_OHLC} volume:zero", path=_HISTDATA_PATH),
+            Form(QUOTES, cells="time:packed bid ask -:zero", path=_HISTDATA_PATH),
+            Form(TRADES, cells="time:packed price size:zero", path=_HISTDATA_PATH),
+            Form("only bids or only asks", cells="time:packed - -", path=r"_T_(BID|ASK)[^/]*$"),
+        ],
+        # It says that it keeps New York's winter time all year, but its weeks open at 17:00 in summer too.
+        settings={"timezone": "America/New_York", "decimal": ".", **_AT_OPEN},
+        timezone_since=(date(2019, 1, 1), "Europe/London-5h"),
+        symbol_in_name=[r"^DAT_[A-Z]+_(?P<symbol>[A-Z]+)_"],
+    ),
+    Layout(
+        "lean",
+        [
+            Form(
+                CANDLES,
+                cells=f"time:yyyymmdd_clock {_LEAN_BAR}",
+                settings=_LEAN_SHARES,
+                likely_name=r"^[^A-Z]+\.",
+            ),
+            Form(
+                CANDLES,
+                cells=f"time:millis_of_day {_LEAN_BAR}",
+                settings={"time_format": "ms", **_LEAN_SHARES},
+            ),
+            Form("factors for splits and dividends", path="/factor_files/[^/]*$"),
+            Form("factors for splits and dividends", cells="-:yyyymmdd - - -", fallback=True),
+            Form("the tickers of a security", cells="-:yyyymmdd -:word -:word", fallback=True),
+            Form("the tickers of a security", cells="-:yyyymmdd -:word", fallback=True),
+        ],
+        settings=_AT_OPEN,
+        date_in_name=(r"^(?P<date>\d{8})_", "%Y%m%d"),
+        states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9.]*)(_(minute|second)_\w+)?\.csv$",
+        calendars=["XNYS"],
+        sparse=True,
+    ),
+    Layout(
+        "lean-forex",
+        [  # A bar of bids, and then one of asks.
+            Form(CANDLES, cells=f"time:yyyymmdd_clock {_OHLC} -:zero - - - - -:zero"),
+            Form(
+                CANDLES,
+                cells=f"time:millis_of_day {_OHLC} -:zero - - - - -:zero",
+                settings={"time_format": "ms"},
+            ),
+        ],
+        settings=_AT_OPEN,
+        date_in_name=(r"^(?P<date>\d{8})_", "%Y%m%d"),
+        states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9]*)(_(minute|second)_\w+)?\.csv$",
+        calendars=[FOREX],
+    ),
+    Layout("baostock", [Form(CANDLES, "date time code adjustflag")], settings=_CHINESE_MINUTES),
+    Layout(
+        "tushare",
+        [Form(CANDLES, "ts_code trade_time", settings=_CHINESE_MINUTES), Form(CANDLES, "ts_code trade_date")],
+    ),
+    Layout(
+        "akshare",
+        [Form(CANDLES, f"时间 开盘 收盘 成交额 {more}") for more in ("均价", "最新价", "换手率")],
+        settings=_CHINESE_MINUTES,
+    ),
+    Layout(
+        "vnpy",
+        [  # Each row is a snapshot, with the last trade and the best prices.
+            Form(TRADES, "last_price last_volume bid_price1", columns={"size": "last_volume"}),
+            Form(
+                QUOTES,
+                "last_price last_volume bid_price1",
+                columns={
+                    "bid": "bid_price1",
+                    "ask": "ask_price1",
+                    "bid_size": "bid_volume1",
+                    "ask_size": "ask_volume1",
+                },
+                fallback=True,
+            ),
+        ],
+        settings={"timezone": "Asia/Shanghai"},
+        calendars=[CHINA_FUTURES, "XSHG"],
     ),
     Layout(
         "tradestation",
-        CANDLES,
-        "date time up down",
-        {"up_volume": "up", "down_volume": "down"},
-        date_order="mdy",
-        stamped_at_close=True,
+        [Form(CANDLES, "date time up down", columns={"up_volume": "up", "down_volume": "down"})],
+        settings={"date_order": "mdy", **_AT_CLOSE},
     ),
-    Layout("bitmex", CANDLES, "timestamp home_notional foreign_notional", zone="UTC", stamped_at_close=True),
-    # Coinbase gives the maker's side.
-    Layout("coinbase", TRADES, "maker_order_id taker_order_id", sides={"buy": "sell", "sell": "buy"}),
-    Layout("nasdaq", CANDLES, "date close/last", date_order="mdy"),
-    Layout("yahoo", CANDLES, "date adj_close"),
-    Layout("tushare", CANDLES, "ts_code trade_date"),
-    Layout("plain", CANDLES, cells=f"time:moment {_OHLC} volume"),
-    Layout("plain", CANDLES, cells=f"time:moment {_OHLC}"),
-    Layout("plain", CANDLES, cells=f"date:date time:clock {_OHLC}"),
-    Layout("plain", TRADES, cells="time:moment price size", fallback=True),
-    Layout("plain", TRADES, cells="time:moment price size side:side"),
-    Layout("plain", TRADES, cells="time:moment price size side:side trade_id:any"),
-    Layout("plain", TRADES, cells="date:date time:clock price size", fallback=True),
-    Layout("plain", QUOTES, cells="time:moment bid ask"),
-    Layout("plain", QUOTES, cells="date:date time:clock bid ask"),
-    Layout("plain", QUOTES, cells="time:moment bid ask bid_size ask_size"),
-    Layout("coinbase", CANDLES, cells="time:epoch low high open close volume", fallback=True),
-    Layout("bitfinex", CANDLES, cells="time:epoch open close high low volume", fallback=True),
-    Layout("okx", CANDLES, cells=f"time:millis {_OHLC} volume - quote_volume -:bit"),
-    Layout("bybit", CANDLES, cells=f"time:millis {_OHLC} volume quote_volume"),
-    Layout("kucoin", CANDLES, cells="time:seconds open close high low volume quote_volume", fallback=True),
+    replace(
+        _CRYPTO,
+        name="bitmex",
+        forms=[Form(CANDLES, "timestamp home_notional foreign_notional")],
+        settings={"timezone": "UTC", **_AT_CLOSE},
+    ),
+    replace(
+        _CRYPTO,
+        name="coinbase",
+        forms=[
+            Form(TRADES, "maker_order_id taker_order_id"),
+            Form(TRADES, "trade_id side size price time", question=_COINBASE_QUESTION),
+            Form(CANDLES, cells="time:epoch low high open close volume", fallback=True),
+        ],
+        sides={"buy": "sell", "sell": "buy"},  # it gives the maker's
+        venue="coinbase",
+    ),
+    replace(
+        _CRYPTO,
+        name="bitfinex",
+        forms=[Form(CANDLES, cells="time:epoch open close high low volume", fallback=True)],
+        venue="bitfinex",
+    ),
+    # Its days begin at Hong Kong's midnight. A swap has contracts, coins and turnover; spot, turnover twice.
+    replace(_OKX, name="okx-spot", forms=[Form(CANDLES, cells=_OKX_SPOT, sign=lambda row: row[6] == row[7])]),
+    replace(
+        _OKX,
+        name="okx-swap",
+        forms=[
+            Form(
+                CANDLES,
+                cells=f"time:millis {_OHLC} - volume quote_volume finished:bit",
+                sign=lambda row: row[6] != row[7],
+            )
+        ],
+    ),
+    replace(_CRYPTO, name="okx", forms=[Form(CANDLES, cells=_OKX_SPOT)], superseded=True),
+    replace(
+        _CRYPTO,
+        name="bybit",
+        forms=[
+            Form(CANDLES, cells=f"time:millis {_OHLC} volume quote_volume"),
+            Form(CANDLES, cells=f"time:millis {_OHLC} quote_volume:whole volume", fallback=True),  # inverse
+        ],
+        symbol_in_name=[r"^(?P<symbol>[A-Z0-9]+?)20\d\d-\d\d-\d\d"],
+    ),
+    replace(
+        _CRYPTO,
+        name="kucoin",
+        forms=[
+            Form(CANDLES, cells="time:seconds open close high low volume quote_volume", fallback=True),
+            Form(CANDLES, cells=f"time:millis {_OHLC} volume:whole quote_volume", counts_contracts=True),
+        ],
+    ),
+    Layout(
+        "nse",
+        [
+            Form(CANDLES, "symbol series tottrdqty", columns={"trade_count": "totaltrades"}),
+            Form(CANDLES, "symbol series ttl_trd_qnty"),
+        ],
+        settings={"columns": {"symbol": ["symbol", "series"]}},
+        main_series=["EQ", "BE", "BZ", "SM", "ST", "SZ"],  # a share moves among these; the rest are not it
+        venue="xnse",
+        calendars=["XBOM"],
+    ),
+    Layout(
+        "bse",
+        [
+            Form(
+                CANDLES,
+                "sc_code sc_name no_of_shrs",
+                columns={"symbol": "sc_code", "volume": "no_of_shrs", "trade_count": "no_trades"},
+            )
+        ],
+        date_in_name=(r"(?i)^EQ(_ISINCODE_)?(?P<date>\d{6})\b", "%d%m%y"),
+        calendars=["XBOM"],
+    ),
+    Layout(
+        "nasdaq", [Form(CANDLES, "date close/last")], {"date_order": "mdy"}, general=True, calendars=["XNYS"]
+    ),
+    Layout("sharadar", [Form(CANDLES, "ticker date closeunadj")], general=True),
+    Layout("quandl", [Form(CANDLES, "date ex_dividend split_ratio")], general=True),
+    Layout("tiingo", [Form(CANDLES, "date div_cash split_factor")], general=True),
+    Layout("yahoo", [Form(CANDLES, "date adj_close")], general=True),
+    # These vendors' files are told by their usual column names alone.
+    YFINANCE,
+    Layout("tradingview", settings=_AT_OPEN, symbol_in_name=[r"^[A-Z][A-Z_]*_(?P<symbol>[^_,]+), \w+"]),
+    Layout("marketwatch", symbol_in_name=[r"^Download Data - [A-Z]+_[A-Z]{2}_[A-Z ]+_(?P<symbol>[^ ]+)"]),
+    Layout("stooq", symbol_in_name=[r"^(?P<symbol>[a-z0-9^-]+)(_us)?_d$"]),
+    Layout("pykrx"),
+    Layout("finam", settings=_AT_OPEN),
+    PLAIN,
 )
-# These vendors' files are told by their usual column names alone.
-_SAME_AS_PLAIN = ("yfinance", "tradingview", "pykrx", "finam")
-LAYOUT_NAMES = (*dict.fromkeys(layout.name for layout in LAYOUTS), *_SAME_AS_PLAIN)
+FORMS = tuple((layout, form) for layout in LAYOUTS for form in layout.forms)
+LAYOUT_NAMES = tuple(layout.name for layout in LAYOUTS)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from resources.kinds import Kind
 
@@ -12,9 +13,10 @@ _AFFIXES = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """A header without its case, spaces, punctuation or unit: `Close (USD)` and `<CLOSE>` are `close`."""
-    name = unicodedata.normalize("NFKC", name).casefold()
+    name = unicodedata.normalize("NFKC", name[:200]).casefold()
     # What is in brackets is dropped, unless it makes the column another one.
     name = re.sub(r"(?<=.)[(\[](?![^)\]]*(adj|prev|%|复权|수정)|currency\))[^)\]]*[)\]]", "", name)
     return re.sub(r"[\W_]", "", _AFFIXES.sub("", name.strip()).replace("%", "percent"))
@@ -81,6 +83,7 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         quote_volume="quote_volume quote_asset_volume volume_currency volume_to vol_quote vol_ccy_quote",
         trade_count="trade_count count number_of_trades num_trades no_of_trades trades transactions n",
         taker_buy_volume="taker_buy_volume taker_buy_base_volume taker_buy_base_asset_volume taker_buy_base",
+        finished="complete completed is_complete is_closed is_final confirm",
         up_volume="",
         down_volume="",
     ),

@@ -1,19 +1,30 @@
-"""Setting aside the rows that are no records: empty ones, comments, a repeated header and a footer.
-
-Any other row must be read, or the file is refused.
-"""
+"""The rows of a table that are records. Every other line is counted, and one with a time is never among them,
+unless the feed's `where` or the vendor's own mark leaves it out."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from resources.core.wording import counted
-from resources.readers.formats.cells import CELLS, LINE, ParseError, RawTable, as_mask, cells, matches
-from resources.readers.layouts.column_names import NAMES, folded
-from resources.readers.matching.match import LayoutMatch
+from resources.readers.formats.cells import (
+    CELLS,
+    COMMENT,
+    LINE,
+    ParseError,
+    RawTable,
+    Skipped,
+    as_mask,
+    as_text,
+    cells,
+    is_comment,
+    map_distinct,
+    matches,
+)
+from resources.readers.layouts.column_names import NAMES, folded, required
+from resources.readers.matching.layout_match import IN_NAME, LayoutMatch
 from resources.readers.options import ReadRequest
 from resources.records.tables import pc
 
@@ -25,6 +36,14 @@ _CLOSING_NOTE = re.compile(
     r"```|\x1a|[*©]|(downloaded|exported|generated|copyright|disclaimer|source|notes?|end of)\b|数据来源",
     re.IGNORECASE,
 )
+# Anything that some setting could read as a time.
+_MAY_BE_A_TIME = re.compile(r"^-?\d|\d[-/.: 年년]\s?\w|^\w{3,9}[.,]? \d")
+# A date packed into digits, or a count from 1970 that is past 2001.
+_RECENT_NUMBER = re.compile(r"(19|20)\d{6}(\d{4}|\d{6}|\d{9})?|1\d{9}(\d{3}){0,3}")
+_FINISHED: dict[str, bool] = {
+    **dict.fromkeys(("1", "1.0", "true", "t", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "false", "f", "no"), False),
+}
 
 
 class DataRows:
@@ -32,81 +51,144 @@ class DataRows:
 
     def __init__(self, raw: RawTable, match: LayoutMatch, request: ReadRequest) -> None:
         self.raw, self.match, self.request, self.options = raw, match, request, request.options
-        self.head = [row.cells for row in raw.head[match.first :]]
+        self.head = [row.cells for row in raw.head[match.first :] if not is_comment(row.cells)]
         # Each setting that the reading has depended on so far, with the value that was given or worked out.
-        self.readings = {("layout", match.layout.name)}
+        self.readings = {"layout": match.layout.name}
+        self.guesses = {"layout": match.guessed} if match.guessed else {}  # with the reason for each
+        # The column in which a record has digits, and a header or a note has none.
+        times = [at for at in match.time_columns if at != IN_NAME]
+        self._time = str(times[0] if times else match.fields[required(match.kind)[0]])
 
-    def blocks(self) -> Iterator[pa.Table]:
+    def may_guess(self, setting: str, value: str, why: str) -> bool:
+        """For a file that leaves two readings. A load keeps only what an earlier release chose."""
+        if allowed := self.request.guess or value in self.request.inherited.get(setting, ()):
+            self.guesses[setting] = why
+        return allowed
+
+    def inherited(self, setting: str) -> str | None:
+        """How an earlier release read all the files of this feed, where they agreed."""
+        values = self.request.inherited.get(setting, ())
+        return next(iter(values)) if len(values) == 1 else None
+
+    def blocks(self, skipped: Skipped | None = None, also: Sequence[int] = ()) -> Iterator[pa.Table]:
         """Records only, each row with its `ORDINAL` among them."""
-        match, count = self.match, 0
+        match, count, footer = self.match, 0, None
+        skipped = Skipped() if skipped is None else skipped
         # Labels stand in the first column. In text, the one past the last must be empty.
-        wanted = sorted({0, *match.used, match.width if self.raw.separator else 0})
-        for block in _without_other_lines(self.raw.blocks(match.first, wanted), match):
-            if "symbol" in match.fields and self.request.skip_symbols:
-                skipped = pa.array(sorted(self.request.skip_symbols), pa.string())
-                block = block.filter(pc.invert(pc.is_in(cells(block, match.fields["symbol"]), skipped)))
-            if "only" in match.fields and match.layout.only:
-                block = block.filter(pc.equal(cells(block, match.fields["only"]), match.layout.only[1]))
-            if block:
+        wanted = sorted({0, *match.used, *also, match.width if self.raw.separator else 0})
+        for block in self.raw.blocks(match.first, wanted, skipped):
+            block = self._without_other_lines(block, skipped)
+            end = len(block) - self._footer_rows(block)
+            if footer and end:
+                raise ParseError("this is no record, but records follow it. Delete the line.", line=footer)
+            if end < len(block):
+                footer = block[LINE][end].as_py()
+                block = skipped.drop(block, np.arange(len(block)) >= end, "totals and notes at the end")
+            _check_widths(block, match)
+            if block := self._of_the_feed(block, skipped):
+                if match.date:
+                    block = block.append_column(
+                        str(IN_NAME), pa.repeat(match.date.day.isoformat(), len(block))
+                    )
                 yield block.append_column(ORDINAL, pa.array(np.arange(count, count + len(block))))
                 count += len(block)
 
     def symbols(self, block: pa.Table) -> Any | None:
-        return (
-            cells(block, self.match.fields["symbol"]).cast(pa.string())
-            if "symbol" in self.match.fields
-            else None
+        return as_text(cells(block, self.match.fields["symbol"])) if "symbol" in self.match.fields else None
+
+    def _without_other_lines(self, block: pa.Table, skipped: Skipped) -> pa.Table:
+        if self._time not in _texts(block).column_names:
+            return block
+        if block["0"].type == pa.string() and pc.any(pc.starts_with(block["0"], "#")).as_py():
+            comments = matches(block["0"], COMMENT)
+            marked = block.filter(comments)
+            rows = zip(_texts(marked).to_pylist(), marked[LINE].to_pylist(), strict=True)
+            comments[comments] = [self._is_comment(row, line) for row, line in rows]
+            block = skipped.drop(block, comments, "comments")
+        times = block[self._time]
+        if pc.all(pc.ascii_is_decimal(times)).as_py() or matches(times, r"\d").all():
+            return block
+        blank = np.logical_and.reduce([as_mask(pc.equal(column, "")) for column in _texts(block).columns])
+        block = skipped.drop(block, blank, "empty rows")
+        headers = ~matches(block[self._time], r"\d")
+        headers[headers] = [self._is_header(row) for row in _texts(block).filter(headers).to_pylist()]
+        return skipped.drop(block, headers, "repeated headers")
+
+    def _has_a_time(self, row: dict[str, str]) -> bool:
+        """For a row whose first cell is a word. A time that is no text is one."""
+        cell, first = row.get(self._time, "0"), "".join(self.head[0][int(self._time) :][:1])
+        if (
+            re.fullmatch(r"\d{1,30}", cell)
+            and _RECENT_NUMBER.fullmatch(first)
+            and int(cell) >= 1.95 * int(first)
+        ):
+            return False  # a spreadsheet has added up the times as well
+        return self._time != "0" and bool(_MAY_BE_A_TIME.search(cell))
+
+    def _is_comment(self, row: dict[str, str], line: int) -> bool:
+        prices = (row.get(str(self.match.fields[name]), "") for name in required(self.match.kind))
+        if not self._has_a_time(row) or not any(re.match(r"\W*\d", price) for price in prices):
+            return True
+        if row["0"].startswith("# "):
+            problem = "it could be a record, or one that was commented out. Delete the line, or its #."
+            raise ParseError(problem, line=line)
+        return False
+
+    def _is_header(self, row: dict[str, str]) -> bool:
+        """Of files that were joined end to end. One in another order stays, as it changes the rest."""
+        header, names = self.match.header, NAMES[self.match.kind]
+        return all(
+            folded(row.get(str(at), "")) in ([folded(header[at])] if header else names[field])
+            for field, at in self.match.fields.items()
+            if at != IN_NAME
         )
 
+    def _footer_rows(self, block: pa.Table) -> int:
+        last = _texts(block)[-50:].to_pylist()[::-1]
+        return next((at for at, row in enumerate(last) if not self._is_footer(row)), len(last))
 
-def _without_other_lines(blocks: Iterable[pa.Table], match: LayoutMatch) -> Iterator[pa.Table]:
-    footer, time = None, str(match.time_columns[0])
-    for block in blocks:
-        texts = [field.name for field in block.schema if field.name.isdigit() and field.type == pa.string()]
-        if time in texts and (drop := _blanks_comments_and_headers(block.select(texts), match, time)).any():
-            block = block.filter(~drop)
-        end = len(block)
-        for row in reversed(block.select(texts)[-50:].to_pylist()):
-            if not _is_footer(row, match, time):
-                break
-            end -= 1
-        if footer and end:
-            raise ParseError("this is no record, but records follow it. Delete the line.", line=footer)
-        if end < len(block):
-            footer = block[LINE][end].as_py()
-        _check_widths(block[:end], match)
-        yield block[:end]
+    def _is_footer(self, row: dict[str, str]) -> bool:
+        label = row.get("0", "")
+        if _TOTAL.match(row.get(self._time, "")) or (_TOTAL.match(label) and not self._has_a_time(row)):
+            return True
+        others = [cell for name, cell in row.items() if name != "0"]
+        return self._time in row and bool(_CLOSING_NOTE.match(label)) and not any(others)
+
+    def _of_the_feed(self, block: pa.Table, skipped: Skipped) -> pa.Table:
+        match = self.match
+        for at, values in match.where.items():
+            wanted = pc.is_in(pc.utf8_lower(as_text(cells(block, at))), pa.array([v.lower() for v in values]))
+            reason = f"rows whose {match.column_name(at)} is not {' or '.join(values)}"
+            block = skipped.drop(block, ~as_mask(wanted), reason)
+        if "finished" in match.fields:
+            marks = cells(block, match.fields["finished"])
+            finished = map_distinct(as_text(marks), lambda text: _FINISHED.get(text.casefold()), pa.bool_())
+            if finished.null_count:
+                at, name = (
+                    int(as_mask(finished.is_null()).argmax()),
+                    match.column_name(match.fields["finished"]),
+                )
+                problem = (
+                    f"{str(marks[at])[:60]!r} does not say whether the bar is finished. Write true or false."
+                )
+                raise ParseError(problem, line=block[LINE][at].as_py(), column=name)
+            block = skipped.drop(block, ~as_mask(finished), "unfinished bars")
+        if match.series:
+            name = str(match.fields["symbol"])
+            block = block.set_column(block.column_names.index(name), name, self._joined_symbols(block))
+        if self.request.skip_symbols and (symbols := self.symbols(block)) is not None:
+            block = block.filter(pc.invert(pc.is_in(symbols, pa.array(sorted(self.request.skip_symbols)))))
+        return block
+
+    def _joined_symbols(self, block: pa.Table) -> Any:
+        nothing = pa.array(["", *self.match.layout.main_series])
+        series = [as_text(cells(block, at)) for at in self.match.series]
+        series = [pc.if_else(pc.is_in(column, nothing), None, column) for column in series]
+        return pc.binary_join_element_wise(self.symbols(block), *series, "-", null_handling="skip")
 
 
-def _blanks_comments_and_headers(texts: pa.Table, match: LayoutMatch, time: str) -> np.ndarray:
-    drop = np.zeros(len(texts), bool)
-    # A spreadsheet's error in the first column, such as #N/A, is no comment.
-    if "0" in texts.column_names and pc.any(pc.starts_with(texts["0"], "#")).as_py():
-        drop |= matches(texts["0"], r"^#([^A-Z#]|[A-Z][a-z ]|$|#+[^#])")
-    if pc.all(pc.ascii_is_decimal(texts[time])).as_py() or (timed := matches(texts[time], r"\d")).all():
-        return drop
-    drop |= np.logical_and.reduce([as_mask(pc.equal(column, "")) for column in texts.columns])
-    rest = ~timed & ~drop
-    drop[rest] = [_is_header(row, match) for row in texts.filter(rest).to_pylist()]
-    return drop
-
-
-def _is_header(row: dict[str, str], match: LayoutMatch) -> bool:
-    """Of files that were joined end to end. One in another order is not skipped, as it changes the rest."""
-    if match.header:
-        return all(folded(row.get(str(at), "")) == folded(match.header[at]) for at in match.fields.values())
-    return all(
-        folded(row.get(str(at), "")) in NAMES[match.layout.kind][field] for field, at in match.fields.items()
-    )
-
-
-def _is_footer(row: dict[str, str], match: LayoutMatch, time: str) -> bool:
-    label = row.get("0", "")
-    if _TOTAL.match(label) or _TOTAL.match(row.get(time, "")):
-        is_symbol = match.fields.get("symbol") == 0 and label.isupper()
-        return not (is_symbol and re.search(r"\d", row.get(time, "0")))
-    others = [cell for name, cell in row.items() if name != "0"]
-    return time in row and bool(_CLOSING_NOTE.match(label)) and not any(others)
+def _texts(block: pa.Table) -> pa.Table:
+    return block.select([f.name for f in block.schema if f.name.isdigit() and f.type == pa.string()])
 
 
 def _check_widths(block: pa.Table, match: LayoutMatch) -> None:

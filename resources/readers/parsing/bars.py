@@ -21,6 +21,9 @@ class BarParser:
     def __init__(self, rows: DataRows, times: TimeParser) -> None:
         self.rows, self.match, self.times, self.step = rows, rows.match, times, rows.request.step or None
         self.at_close: bool | None = None  # settled by the first block
+        self.stamp_unknown = (
+            False  # neither the settings, the layout nor the names say which end the times are
+        )
         named_close = self.match.fields.get("close_time") == self.match.time_columns[-1]
         self.said_close = rows.options.stamp == "close" if rows.options.stamp else named_close
 
@@ -30,12 +33,10 @@ class BarParser:
             short = np.where(-wall % SECOND <= MILLISECOND, -wall % SECOND, 0)
             instants, wall = instants + short, wall + short
         symbols = self.rows.symbols(block)
-        if self.at_close is None and symbols is None:
-            self._refuse_mixed_series(block, instants)
         self._settle_step(spacing.bar_spacing(instants, symbols), self._stated_step(block))
         if self.at_close is None:
             self.at_close = self.said_close or self._shows_close(wall)
-            self.rows.readings.add(("stamp", "close" if self.at_close else "open"))
+            self.rows.readings["stamp"] = "close" if self.at_close else "open"
         dated = (wall % DAY == 0) | times.dated
         if self.at_close and not self.times.dates_only:
             if self.step is None:
@@ -49,31 +50,22 @@ class BarParser:
 
     def _shows_close(self, wall: np.ndarray) -> bool:
         """By its vendor's habit or, where the vendor is unknown, by how its sessions begin and end."""
-        times, layout = self.times, self.match.layout
-        daily = self.step >= DAY if self.step else times.at_midnight
-        if self.rows.options.stamp or (daily and times.naive):
+        rows, habit = self.rows, self.match.defaults.stamp
+        daily = self.step >= DAY if self.step else self.times.at_midnight
+        if rows.options.stamp or (daily and self.times.naive):
             return False
-        # Others copy MetaTrader's order of cells, but not its dotted dates.
-        borrowed = layout.name == "metatrader" and not re.match(r"\d{4}\.", self.rows.head[0][0])
-        unknown = layout.name in ("plain", "columns", "yahoo") or (borrowed and not self.match.header)
-        says_open = re.search("open|start|begin", self.match.column_name(self.match.time_columns[-1]).lower())
-        if unknown and self.step and not daily and not says_open:
-            return spacing.sessions_end_on_stamps(wall, self.step)
-        return layout.stamped_at_close
-
-    def _refuse_mixed_series(self, block: pa.Table, instants: np.ndarray) -> None:
-        """Where most times have rival bars, a column that is not read tells them apart."""
-        match, unused = self.match, self.match.unused
-        if not unused or match.symbols or len(distinct := np.unique(instants)) * 3 > len(instants) * 2:
-            return
-        bars = pa.table({"time": instants, "open": cells(block, match.fields["open"])})
-        counts = bars.group_by("time").aggregate([("open", "count_distinct")]).column(1).to_numpy()
-        if counts.sum() >= 10 and np.count_nonzero(counts > 1) * 2 > len(distinct):
-            raise ParseError(
-                "it has several different bars for each time. Say which column tells them apart, like "
-                f"columns = {{ symbol = {unused[0] + 1} }}, or holds the time of day, like "
-                f"columns = {{ time = {unused[0] + 1} }}."
-            )
+        named_open = re.search(
+            "open|start|begin", self.match.column_name(self.match.time_columns[-1]).lower()
+        )
+        if habit or daily or named_open or self.times.dates_only:
+            return habit == "close"
+        self.stamp_unknown = True
+        if not (self.step and spacing.sessions_end_on_stamps(wall, self.step)):
+            return rows.inherited("stamp") == "close"
+        why = "its sessions run from one bar after the open to the close itself"
+        if not rows.may_guess("stamp", "close", why):
+            raise ParseError(f'{why}. If its times are when bars end, set stamp = "close"; if not, "open".')
+        return True
 
     def _settle_step(self, apart: np.ndarray, stated: int | None) -> None:
         dates_only, expected = self.times.dates_only, self.rows.request.step
@@ -83,7 +75,8 @@ class BarParser:
             return
         if stated or spacing.contradicts(apart, expected) or (dates_only and expected < DAY):
             raise ParseError(
-                f"its bars are {spacing.timeframe_name(own)} apart, but the timeframe is "
+                spacing.too_long_bars(own)
+                or f"its bars are {spacing.timeframe_name(own)} apart, but the timeframe is "
                 f"{spacing.timeframe_name(expected)}. Correct timeframe, or leave this file out of path."
             )
 
@@ -94,7 +87,8 @@ class BarParser:
             return None
         try:
             opens, closes = (
-                self.times.timestamps(cells(block[:100], fields[n])).wall for n in ("time", "close_time")
+                self.times.timestamps(cells(block[:100], fields[n]), self.times.time_format).wall
+                for n in ("time", "close_time")
             )
         except CellError:  # the column is not stored, so it is no reason to refuse the file
             return None
@@ -105,16 +99,16 @@ class BarParser:
         return length if whole and counts.max() * 2 > len(opens) else None
 
 
-def without_absent_bars(table: pa.Table) -> pa.Table:
+def absent_bars(table: pa.Table) -> np.ndarray:
     """Where nothing traded, vendors write a bar with no prices, or with nothing but zeros."""
 
     def nonzero(name: str) -> np.ndarray:
         return as_mask(pc.not_equal(table[name].cast(pa.float64()), 0))
 
     if nonzero("close").all():
-        return table
+        return np.zeros(len(table), bool)
     priced = [table[name].is_valid().to_numpy() for name in required(Kind.CANDLES)]
     figures = [
         nonzero(n) for n in (*required(Kind.CANDLES), "volume", "trade_count") if n in table.column_names
     ]
-    return table.filter(np.logical_or.reduce(priced) & np.logical_or.reduce(figures))
+    return ~(np.logical_or.reduce(priced) & np.logical_or.reduce(figures))

@@ -40,15 +40,18 @@ def read_date(text: str, order: str) -> int | None:
     return day_of(parts.get("y", ""), parts.get("m", ""), parts.get("d", ""))
 
 
-def date_order_of(blocks: Iterable[list[str]], usual: str | None) -> str | None:
-    """The one order in which all these dates exist; else the layout's `usual` one, or None."""
+def date_order_of(blocks: Iterable[list[str]], usual: str | None) -> tuple[str | None, bool]:
+    """The one order in which all these dates exist, or else the layout's `usual` one, or else the likeliest.
+
+    With it, whether that is only a guess.
+    """
     days: dict[str, set[int]] = {"dmy": set(), "mdy": set(), "ymd": set()}
     for text in (text for dates in blocks for text in dates):
         if usual is None and re.match(r"\d\d?\.\d", text):
             usual = "dmy"  # no country writes the month first with dots
         possible = {order: day for order in days if (day := read_date(text, order)) is not None}
         if len(possible) <= 1:  # with none, any order that has held so far leads to this date as the fault
-            return next(iter(possible or days))
+            return next(iter(possible or days)), False
         days = {order: days[order] for order in possible}
         for order, day in possible.items():
             days[order].add(day)
@@ -56,7 +59,7 @@ def date_order_of(blocks: Iterable[list[str]], usual: str | None) -> str | None:
         spans = {order: max(numbers) - min(numbers) for order, numbers in days.items()}
         year_first, others = spans.pop("ymd"), min(spans.values())
         if year_first * 10 < others:
-            return "ymd"
-        if others * 10 < year_first:
-            del days["ymd"]
-    return next(iter(days)) if len(days) == 1 else usual if usual in days else None
+            return "ymd", True
+        if others * 10 < year_first and len(spans) == 1:
+            return next(iter(spans)), usual not in spans
+    return usual if usual in days else None, False

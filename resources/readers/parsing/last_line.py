@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from resources.readers.formats.archives import SourceFile
 from resources.readers.formats.cells import CELLS, LINE, ParseError, cells
-from resources.readers.matching.match import LayoutMatch
+from resources.readers.matching.layout_match import LayoutMatch
 from resources.readers.parsing.values import PRICES
 
 # How long the file must have rested before such a line is believed.
@@ -23,7 +23,7 @@ def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> 
         return
     *earlier, last = cells(block, at)[-1000:].to_pylist()
     line, column = block[LINE][-1].as_py(), match.column_name(at)
-    if at == match.fields.get("symbol"):
+    if at == match.fields.get("symbol") or at in match.series:
         cut = last not in earlier and any(symbol.startswith(last) for symbol in earlier[-1:])
     else:
         price = "symbol" not in match.fields and any(match.fields.get(name) == at for name in PRICES)

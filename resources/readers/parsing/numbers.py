@@ -1,15 +1,15 @@
 """Numbers as people write them, turned into plain decimal text without passing through a float."""
 
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from resources.readers import limits
-from resources.readers.formats.cells import CellError, as_mask, matches, refuse_any
-from resources.readers.layouts.catalog import GROUPED
+from resources.readers.formats.cells import CellError, as_mask, map_distinct, matches, refuse_any
+from resources.readers.layouts.layout import GROUPED
 from resources.records.tables import pc
 
 NULLS = pa.array(
@@ -124,11 +124,10 @@ def whole_numbers(column: Any) -> Any:
     return sizes.cast(pa.int64())
 
 
-def shifted(column: Any, places: int) -> Any:
-    """Whole numbers that count units of 10 ** -places. The largest 64-bit integer stands for no price."""
-    column = pc.if_else(pc.equal(column, str(2**63 - 1)), None, column)
-    refuse_any(
-        pc.invert(pc.match_substring_regex(column, r"^-?\d+$")),
-        "is not a whole number, as the prices above it are. Export the file again.",
-    )
-    return pc.binary_join_element_wise(column, f"e-{places}", "")
+def scaled(column: Any, factor: str) -> Any:
+    """Decimal text times `factor`, with no digit lost."""
+    scale = Decimal(factor).normalize()
+    if scale.as_tuple().digits == (1,) and not matches(column, "[eE]").any():
+        return pc.binary_join_element_wise(column, f"e{scale.adjusted()}", "")
+    exact = Context(prec=2 * limits.NUMBER_CHARACTERS)
+    return map_distinct(column, lambda text: str(exact.multiply(Decimal(text), scale)), pa.string())

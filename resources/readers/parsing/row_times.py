@@ -1,6 +1,7 @@
 """The time of each row of one file. What one block cannot settle is looked for in the whole file."""
 
 import re
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 from zoneinfo import available_timezones
@@ -8,18 +9,19 @@ from zoneinfo import available_timezones
 import numpy as np
 import pyarrow as pa
 
-from resources.calendars.calendar import to_utc
-from resources.core.times import DAY, HOUR
+from resources.calendars.schedules import weekday_of
+from resources.calendars.zones import NEVER, both_instants, to_utc, to_wall
+from resources.core.times import DAY, HOUR, day_number
 from resources.kinds import Kind
-from resources.readers.formats.cells import CellError, as_text, cells, refuse_any
+from resources.readers.formats.cells import LINE, CellError, ParseError, as_text, cells, refuse_any
 from resources.readers.matching.data_rows import ORDINAL, DataRows
-from resources.readers.parsing import zones
+from resources.readers.matching.layout_match import IN_NAME
+from resources.readers.parsing import local_clocks
 from resources.readers.parsing.dates import date_order_of
 from resources.readers.parsing.spacing import is_newest_first
 from resources.readers.parsing.timestamps import Timestamps, dates_in, read_timestamps
 from resources.records.tables import pc
 
-_ZONE_EXAMPLE = 'Set the zone that the file was written in, like timezone = "America/New_York".'
 _zone_names = cache(available_timezones)
 _ZONES_IN_HEADERS = {
     **{"utc": "UTC", "gmt": "UTC", "eet": "EET", "cet": "CET", "et": "America/New_York"},
@@ -58,7 +60,7 @@ def _zone_in_notes(rows: DataRows) -> str | None:
 def _within_their_weekdays(wall: np.ndarray) -> bool:
     """Daily bars stamped like Google's 16:00. Those stamped on the day before have Sundays and no Fridays."""
     times = np.unique(wall)
-    weekdays = (times // DAY + 3) % 7
+    weekdays = weekday_of(times // DAY)
     daily = len(times) > 1 and np.diff(times).min() >= 20 * HOUR
     return bool(daily and weekdays.max() == 4)
 
@@ -66,29 +68,55 @@ def _within_their_weekdays(wall: np.ndarray) -> bool:
 class TimeParser:
     def __init__(self, rows: DataRows) -> None:
         self.rows, self.match, self.options = rows, rows.match, rows.options
-        layout, at = self.match.layout, self.match.time_columns[-1]
-        self.bars = layout.kind is Kind.CANDLES
+        defaults, at = self.match.defaults, self.match.time_columns[-1]
+        self.bars = self.match.kind is Kind.CANDLES
+        self.time_format = self.options.time_format or defaults.time_format
         # Interactive Brokers writes the zone's name after each time.
-        self.suffix = _zone_named_in(next(iter(rows.head[0][at:]), ""))
+        self.suffix = _zone_named_in(next(iter(rows.head[0][at:]), "")) if at != IN_NAME else None
         stated = self.options.timezone or _zone_of_header(self.match.column_name(at)) or _zone_in_notes(rows)
-        self.zone = self.suffix or stated or layout.zone
-        self.localize = (
-            zones.localize_histdata if layout.name == "histdata" and not stated else zones.localize
-        )
+        self.zone = self.suffix or stated or defaults.timezone
+        self.zone_since = None if stated else self.match.layout.timezone_since
+        self.dated_by: str | None = self.options.dated_by
+        self.utc_offset = 0  # of the first time that has one
         # What the blocks read so far have shown.
         self.dates_only: bool | None = None
         self.at_midnight: bool | None = None
         self.naive = self.absolute = False
 
-    def text(self, block: pa.Table) -> Any:
+    @property
+    def _give_a_zone(self) -> str:
+        if likely := self.match.layout.likely_zones:
+            return (
+                f'Set the zone that the file was written in. Most such files have timezone = "{likely[0]}".'
+            )
+        return (
+            "Set timezone to the zone that the file was written in, such as Europe/London or America/Chicago."
+        )
+
+    def _stamps(self, block: pa.Table) -> Timestamps:
+        format, columns = self.time_format, [cells(block, at) for at in self.match.time_columns]
+        if len(columns) == 2 and format and not re.search("%-?[YyF]", format):  # it describes the clock alone
+            dates, clocks = (
+                self.timestamps(self._dates(columns[0]), None),
+                self.timestamps(as_text(columns[1]), format),
+            )
+            refuse_any(
+                (clocks.wall < 0) | (clocks.wall > DAY), "is not a time of day. Mend it, or time_format."
+            )
+            return Timestamps(dates.wall + clocks.wall, clocks.offset, clocks.epoch or clocks.naive)
+        return self.timestamps(self._text(block), None if self.match.date and len(columns) == 1 else format)
+
+    def _dates(self, column: Any) -> Any:
+        """Six digits are a date with a short year, in an order that is settled like any other's."""
+        if "date" not in self.match.fields or column.type != pa.string():
+            return column
+        return pc.replace_substring_regex(column, r"^(\d\d)(\d\d)(\d\d)$", r"\1/\2/\3")
+
+    def _text(self, block: pa.Table) -> Any:
         column, *clocks = (cells(block, at) for at in self.match.time_columns)
-        if "date" in self.match.fields and not self.options.time_format and column.type == pa.string():
-            # Six digits are a date with a short year, in an order that is settled like any other's.
-            column = pc.replace_substring_regex(column, r"^(\d\d)(\d\d)(\d\d)$", r"\1/\2/\3")
-        if clocks and self.options.time_format:
-            return pc.binary_join_element_wise(as_text(column), as_text(clocks[0]), " ")
-        if clocks:
-            column = self._joined(column, as_text(clocks[0]))
+        if self.time_format:
+            return pc.binary_join_element_wise(as_text(column), as_text(clocks[0]), " ") if clocks else column
+        column = self._joined(self._dates(column), as_text(clocks[0])) if clocks else self._dates(column)
         return pc.replace_substring(column, f" {self.suffix}", "") if self.suffix else column
 
     def _joined(self, dates: Any, clocks: Any) -> Any:
@@ -113,18 +141,71 @@ class TimeParser:
 
     @cached_property
     def _date_order(self) -> str | None:
-        dates = (dates_in(self.text(block)) for block in self.rows.blocks())
-        if order := self.options.date_order or date_order_of(dates, self.match.layout.date_order):
-            self.rows.readings.add(("date_order", order))
+        order, guessed, rows = self.options.date_order, False, self.rows
+        if not order:
+            firsts = (self._dates(cells(block, self.match.time_columns[0])) for block in rows.blocks())
+            columns = (pc.replace_substring(c, f" {self.suffix}", "") if self.suffix else c for c in firsts)
+            order, guessed = date_order_of(map(dates_in, columns), self.match.defaults.date_order)
+        if (
+            order
+            and guessed
+            and not rows.may_guess("date_order", order, "the other order would span many years")
+        ):
+            order = None
+        if order := order or rows.inherited("date_order"):
+            rows.readings["date_order"] = order
         return order
 
-    def timestamps(self, column: Any) -> Timestamps:
-        stamps = read_timestamps(column, self.options.time_format, lambda: self._date_order)
-        local = self.match.layout.local_counts and stamps.epoch and column.type == pa.string()
+    def timestamps(self, column: Any, time_format: str | None) -> Timestamps:
+        stamps = read_timestamps(column, time_format, lambda: self._date_order)
+        local = self.match.form.local_counts and stamps.epoch and column.type == pa.string()
         return Timestamps(stamps.wall, 0, True) if local else stamps
 
+    def _by_the_calendar(self, block: pa.Table) -> Timestamps:
+        """With each night session on the date that it was held."""
+        stamps = self._stamps(block)
+        if stamps.epoch or stamps.dates_only or self.dated_by == "calendar":
+            return stamps
+        if not self.dated_by:
+            self._look_for_night_sessions(block, stamps.wall)
+        if self.dated_by != "trading_day":
+            return stamps
+        self.rows.readings["dated_by"] = "trading_day"
+        return replace(stamps, wall=local_clocks.on_their_own_dates(stamps.wall))
+
+    def _look_for_night_sessions(self, block: pa.Table, wall: np.ndarray) -> None:
+        steps_back = local_clocks.evenings_dated_ahead(wall, self.rows.symbols(block))
+        problem = "within a date its evening comes first, as where a night is dated by its trading day."
+        if steps_back and local_clocks.keeps_chinese_hours(wall):
+            first = block[ORDINAL][0].as_py() == 0  # or else rows have been read the other way already
+            if not (
+                first
+                and self.rows.may_guess("dated_by", "trading_day", "each date's night comes before its day")
+            ):
+                raise ParseError(
+                    f'{problem} If it is, set dated_by = "trading_day".', line=block[LINE][0].as_py()
+                )
+            self.dated_by = "trading_day"
+        elif steps_back > 1:
+            problem += (
+                " Give each row the date on which it happened or, if it has that, sort the rows by time."
+            )
+            raise ParseError(problem, line=block[LINE][0].as_py())
+        elif "dated_by" not in self.rows.readings and local_clocks.is_night(wall).any():
+            self.rows.readings["dated_by"] = "calendar"
+
+    def _both_instants(self, wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
+        if not self.zone_since:
+            return both_instants(wall, zone)
+        since, later_zone = self.zone_since
+        early, late = np.where(
+            wall < day_number(since) * DAY, both_instants(wall, zone), both_instants(wall, later_zone)
+        )
+        return early, late
+
     def read(self, block: pa.Table) -> Times:
-        stamps = self.timestamps(self.text(block))
+        stamps = self._by_the_calendar(block)
+        self.utc_offset = self.utc_offset or int(np.ravel(stamps.offset)[0])
         wall, naive = stamps.wall, np.broadcast_to(stamps.naive, len(stamps.wall))
         if self.dates_only is None:
             self.dates_only = stamps.dates_only
@@ -136,23 +217,25 @@ class TimeParser:
         self.absolute |= not naive.all()
         if not naive.any():
             if stamps.epoch and self.bars and self.zone:
-                wall = np.where(wall % DAY == 0, wall, zones.wall_clock(instants, self.zone))
+                wall = np.where(wall % DAY == 0, wall, to_wall(instants, self.zone))
             return Times(instants, wall)
         self.naive = True
-        self.rows.readings.add(("timezone", self.zone or "UTC"))
+        self.rows.readings["timezone"] = self.zone or "UTC"
         if self.at_midnight and not (wall % DAY).any():
             return Times(np.where(naive, to_utc(wall, self.zone or "UTC"), instants), wall)
         if self.zone is None:
             if self.absolute:
-                refuse_any(naive, f"has no UTC offset, though other times in the file do. {_ZONE_EXAMPLE}")
+                refuse_any(
+                    naive, f"has no UTC offset, though other times in the file do. {self._give_a_zone}"
+                )
             if self.bars and self.rows.request.step in (None, DAY) and _within_their_weekdays(wall):
                 return Times(instants, wall, dated=True)
             if self.rows.request.exchange_hours:
-                refuse_any(naive, f"has no zone, and trading hours depend on one. {_ZONE_EXAMPLE}")
+                refuse_any(naive, f"has no zone, and trading hours depend on one. {self._give_a_zone}")
             return Times(instants, wall)
-        early, late = self.localize(wall, self.zone)
+        early, late = self._both_instants(wall, self.zone)
         refuse_any(
-            naive & (early == zones.NEVER),
+            naive & (early == NEVER),
             f"never happened in {self.zone}, where the clocks skipped it. Mend it, or check timezone.",
         )
         instants = np.where(naive, early, instants)
@@ -174,11 +257,11 @@ class TimeParser:
         found, starts = [], []
         for block in self.rows.blocks():
             try:
-                stamps = self.timestamps(self.text(block))
+                stamps = self._by_the_calendar(block)
             except CellError as bad:
                 bad.block = block
                 raise
-            early, late = self.localize(stamps.wall, self.zone or "UTC")
+            early, late = self._both_instants(stamps.wall, self.zone or "UTC")
             repeated = (early != late) & stamps.naive
             symbols = self.rows.symbols(block) or pa.repeat("", len(block))
             starts.append(pa.table({"time": stamps.wall[:1000], "symbol": symbols[:1000]}))
@@ -186,4 +269,4 @@ class TimeParser:
             found.append((block[ORDINAL].to_numpy()[repeated], stamps.wall[repeated], names))
         ordinals, wall, names = (np.concatenate(parts) for parts in zip(*found, strict=True))
         way = -1 if is_newest_first(pa.concat_tables(starts)) else 1
-        return ordinals, zones.second_passes(wall[::way], names[::way], bars=self.bars)[::way]
+        return ordinals, local_clocks.second_passes(wall[::way], names[::way], bars=self.bars)[::way]

@@ -19,14 +19,30 @@ def symbols_of(records: pa.Table) -> Any | None:
     return records["symbol"].combine_chunks() if "symbol" in records.column_names else None
 
 
+def symbol_spans(times: np.ndarray, symbols: Any | None) -> list[tuple[str, int, int]]:
+    """Each symbol's first and last time. With no symbols, it is the empty one."""
+    if symbols is None:
+        return [("", int(times.min()), int(times.max()))]
+    groups = pa.table({"symbol": symbols, "time": times}).group_by("symbol", use_threads=False)
+    spans = groups.aggregate([("time", "min"), ("time", "max")]).to_pylist()
+    return [(span["symbol"], span["time_min"], span["time_max"]) for span in spans]
+
+
+def neighbours(count: int, symbols: Any | None) -> tuple[Any, Any]:
+    """Indexes of the rows that have a next one of the same symbol, and of those next ones."""
+    if symbols is None:
+        return slice(0, count - 1), slice(1, count)
+    coded = pc.dictionary_encode(symbols)
+    codes = coded.indices.to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))  # these sort fastest
+    order = np.argsort(codes, kind="stable")
+    same = np.diff(codes[order]) == 0
+    return order[:-1][same], order[1:][same]
+
+
 def steps_between(times: np.ndarray, symbols: Any | None) -> np.ndarray:
     """From each record to the same symbol's next one in the file, where the time changes."""
-    if symbols is None:
-        steps = np.diff(times)
-    else:
-        codes = pc.dictionary_encode(symbols).indices.to_numpy()
-        order = np.argsort(codes, kind="stable")
-        steps = np.diff(times[order])[np.diff(codes[order]) == 0]
+    before, after = neighbours(len(times), symbols)
+    steps = times[after] - times[before]
     return steps[steps != 0]
 
 
@@ -70,7 +86,7 @@ def contradicts(spacing: np.ndarray, step: int) -> bool:
 
 def sessions_end_on_stamps(wall: np.ndarray, step: int) -> bool:
     """Whether sessions run from one bar after their open to the close itself, as 09:35 to 16:00 does."""
-    times = np.unique(wall)
+    times = np.sort(pc.unique(wall).to_numpy())
     pauses = np.flatnonzero(np.diff(times) > max(step, _HALF_HOUR))
     opens, closes = (times[np.append(0, pauses + 1)] - step) % DAY, times[np.append(pauses, -1)] % DAY
 
@@ -104,3 +120,11 @@ def timeframe_name(step: int) -> str:
         if step % size == 0:
             return f"{step // size}{unit}"
     return f"{step / SECOND:g}s"
+
+
+def too_long_bars(step: int) -> str | None:
+    """What to tell of bars that are longer than a day."""
+    if step <= DAY:
+        return None
+    period = {7: "a week", **dict.fromkeys(range(28, 32), "a month")}.get(step // DAY, timeframe_name(step))
+    return f"its bars are {period} apart, and no timeframe is longer than a day. Export daily bars instead."

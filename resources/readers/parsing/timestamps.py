@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from resources.core.times import DAY, HOUR, MICROSECOND, MILLISECOND, MINUTE, SECOND
 from resources.readers.formats.cells import CellError, as_mask, map_distinct, refuse_any
-from resources.readers.layouts.catalog import GROUPED
+from resources.readers.layouts.layout import GROUPED
 from resources.readers.parsing.dates import DATE, day_of, own_order, read_date
 from resources.readers.parsing.numbers import ungrouped, written_out
 from resources.records.tables import pc
@@ -19,6 +19,7 @@ _UNITS = {"s": SECOND, "ms": MILLISECOND, "us": MICROSECOND, "ns": 1}
 _EARLIEST, _LATEST = -62_091 * DAY, 84_006 * DAY  # the years 1800 and 2200
 _EXCEL_1970 = 25_569
 _NO_TIME = 'is not a time. Mend it, or describe it, like time_format = "%d/%m/%Y %H:%M:%S".'
+_ADD_A_DATE = 'Add a column of dates or, if the name has one, say so in path, like "{date:%Y%m%d}.csv".'
 _NO_DATE = "is no date when read in the order of the file's other dates. Mend it, or set date_order."
 # Only names that mean one thing: CST and IST do not.
 _ZONE_HOURS = dict.fromkeys(("", "z", "utc", "gmt"), 0) | {"jst": 9, "kst": 9, "hkt": 8}
@@ -66,7 +67,7 @@ def read_timestamps(column: Any, time_format: str | None, date_order: Callable[[
     if time_format:
         return _by_format(column, time_format) if "%" in time_format else _numeric(column, time_format)
     if re.fullmatch(r"\d\d?:\d\d[\d:.]*", first):
-        raise CellError(0, "is a time of day, and the row has no date. Add a column of dates.")
+        raise CellError(0, f"is a time of day, and the row has no date. {_ADD_A_DATE}")
     if re.fullmatch(_LOOKS_PACKED, first):
         return _from_parts(_parts(pc.replace_substring_regex(column, r"^(\d+)\.0$", r"\1"), _PACKED))
     if re.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?", first):
@@ -76,7 +77,7 @@ def read_timestamps(column: Any, time_format: str | None, date_order: Callable[[
 
 def dates_in(column: Any) -> list[str]:
     """The distinct dates that are written as three parts."""
-    return pc.unique(_extract(column, _SPELLED).drop_null().field("date")).to_pylist()
+    return pc.unique(_extract(_whole_hours(column), _SPELLED).drop_null().field("date")).to_pylist()
 
 
 def _nanoseconds(count: np.ndarray, unit: np.ndarray | int) -> np.ndarray:
@@ -126,6 +127,8 @@ def _units_by_size(whole: np.ndarray) -> np.ndarray | int:
         early = (whole < low // unit) & (whole % (MINUTE // unit) == 0)
         if early[unknown].all() and len(np.unique(whole[unknown])) > 1:
             return unit
+    if unknown.all() and whole.min() >= 0 and whole.max() < DAY // MILLISECOND:  # any unit would make it 1970
+        raise CellError(0, f"is too small a number to be a date. If it is a time of day: {_ADD_A_DATE}")
     problem = 'is no time from 1980 to 2100 in any unit. Mend it, or give the unit, like time_format = "ms".'
     refuse_any(unknown, problem)
     return units
@@ -152,21 +155,27 @@ def _by_format(column: Any, time_format: str) -> Timestamps:
     return _from_parts(_parts(column, f"^{pattern}$", f"does not fit time_format {time_format!r}."))
 
 
+def _whole_hours(column: Any) -> Any:
+    """As in 08-PM."""
+    return pc.replace_substring_regex(column, r" (\d\d?)[- ]?([AP]M)$", r" \1:00\2")
+
+
 def _spelled(column: Any, date_order: Callable[[], str | None]) -> Timestamps:
-    column = pc.replace_substring_regex(column, r" (\d\d?)[- ]?([AP]M)$", r" \1:00\2")  # as in 08-PM
-    parts = _parts(column, _SPELLED)
+    parts = _parts(_whole_hours(column), _SPELLED)
     unsettled = as_mask(map_distinct(parts["date"], lambda text: not own_order(text), pa.bool_()))
     if not (order := date_order() if unsettled.any() else "ymd"):
         raise CellError(
             int(unsettled.argmax()),
-            "could have the day or the month first, and no date in the file tells which. "
-            'Set date_order = "dmy" or date_order = "mdy".',
+            "could have its day, month and year in two orders, and no date in the file tells which. "
+            'Set date_order = "dmy", "mdy" or "ymd".',
         )
     return _from_parts(parts, _integers(parts["date"], lambda text: read_date(text, order), _NO_DATE))
 
 
 def _from_parts(parts: dict[str, Any], days: np.ndarray | None = None) -> Timestamps:
-    if days is None:
+    if days is None and "year" not in parts:  # a time of day alone
+        days = np.zeros(len(parts["hour"]), np.int64)
+    elif days is None:
         dates = pc.binary_join_element_wise(parts["year"], parts["month"], parts["day"], " ")
         days = _integers(dates, lambda text: day_of(*text.split()), _NO_DATE)
     blank = pa.repeat("", len(days))

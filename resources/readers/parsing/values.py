@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from resources.kinds.base import FieldType
 from resources.readers.formats.cells import CellError, as_text, cells, map_distinct, matches, refuse_any
 from resources.readers.layouts.column_names import folded
 from resources.readers.matching.data_rows import DataRows
@@ -14,13 +15,13 @@ from resources.readers.parsing import numbers
 from resources.records.tables import pc
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
-_NOT_VALUES = ("time", "date", "close_time", "only")
-_COUNTS = ("trade_count", "up_volume", "down_volume")
+_NOT_VALUES = ("time", "date", "close_time", "finished")
 _SIDES = {
     **dict.fromkeys(
         ("buy", "b", "buyer", "bought", "1", "+1", "매수", "买", "买入", "买盘", "покупка"), "buy"
     ),
     **dict.fromkeys(("sell", "s", "seller", "sold", "-1", "매도", "卖", "卖出", "卖盘", "продажа"), "sell"),
+    **dict.fromkeys(("bid", "ask", "bids", "asks", "offer"), "book"),
     **dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *numbers.NULLS.to_pylist())),
 }
 # '000001 and ="000001" keep a spreadsheet from dropping the zeros.
@@ -36,11 +37,18 @@ _BUYER_IS_MAKER = {
 class ValueParser:
     def __init__(self, rows: DataRows) -> None:
         self.rows, self.match, self.given_mark = rows, rows.match, rows.options.decimal
-        self.numeric = (*rows.match.layout.kind.decimals, *_COUNTS)
-        # Others use Databento's names for times, but not these.
-        names = set(map(folded, self.match.header))
-        self.surely_fixed = rows.options.layout != "auto" or bool(names & {"rtype", "publisherid"})
-        self.fixed_point: bool | None = None
+        types = {field.name: field.type for field in self.match.kind.spec.fields}
+        self.counts = [
+            "up_volume",
+            "down_volume",
+            *(name for name in types if types[name] is FieldType.INTEGER),
+        ]
+        self.numeric = (*self.match.kind.decimals, *self.counts)
+        self.marks_matter = False  # another file like it could leave the mark open
+        self.ids = self.match.kind.spec.identity
+        self.scale = rows.options.price_scale or self.match.defaults.price_scale
+        # None until the first prices have shown whether the layout's scale applies to them.
+        self.scaled = None if self.match.layout.scales_whole_prices and not rows.options.price_scale else True
 
     @cached_property
     def mark(self) -> str | None:
@@ -55,7 +63,11 @@ class ValueParser:
         for sample in chain([[prices, sizes]], blocks, [[self._in_head(self.match.unused)]]):
             if evident := numbers.decimal_mark(sample):
                 return evident
-        return _customary_mark(prices, sizes, self.rows.raw.separator)
+        mark, sure = _customary_mark(prices, sizes, self.rows.raw.separator)
+        if mark and (sure or mark == self.match.defaults.decimal):
+            return mark
+        why = "no number proves it, and prices have three decimals more often than round thousands"
+        return mark if mark and self.rows.may_guess("decimal", mark, why) else None
 
     def _in_head(self, places: Collection[int]) -> Any:
         return pa.array([row[at] for row in self.rows.head for at in places if at < len(row)], pa.string())
@@ -70,7 +82,8 @@ class ValueParser:
         clean = all(plain.values()) and self.rows.raw.separator in (None, ",") and "mark" not in vars(self)
         mark = (self.given_mark or ".") if clean else self.mark
         if mark:
-            self.rows.readings.add(("decimal", mark))
+            self.rows.readings["decimal"] = mark
+        self.marks_matter |= not clean and (mark == "," or self.rows.raw.separator not in (None, ","))
         values = {}
         for field, column in text.items():
             try:
@@ -80,12 +93,14 @@ class ValueParser:
                 elif field in ("side", "buyer_is_maker") and "side" not in values:
                     words = _SIDES | dict(self.match.layout.sides) if field == "side" else _BUYER_IS_MAKER
                     values["side"] = _sides(column, words, field)
-                elif field in ("trade_id", "quote_id", "exchange"):
+                elif field in self.ids:
                     values[field] = _ids(column)
                 elif field == "first_trade_id":
                     values["void"] = pc.starts_with(column, "-1")
                 elif field == "symbol":
                     values[field] = _symbols(column)
+                elif field != "buyer_is_maker":
+                    values[field] = column
             except CellError as bad:
                 bad.field = field
                 raise
@@ -94,44 +109,59 @@ class ValueParser:
         return values
 
     def _scaled(self, field: str, column: Any) -> Any:
-        if field in _COUNTS:
+        if field in self.counts:
             return numbers.whole_numbers(column)
-        if field not in PRICES or not self.match.layout.fixed_point or column.null_count == len(column):
+        if field not in (*PRICES, "adj_close") or not self.scale or column.null_count == len(column):
             return column
-        if self.fixed_point is None:
-            self.fixed_point = self._is_fixed_point(column)
-        return numbers.shifted(column, self.match.layout.fixed_point) if self.fixed_point else column
+        if not self.match.layout.scales_whole_prices:
+            return numbers.scaled(column, self.scale)
+        whole = pc.replace_substring_regex(column, r"^(-?\d+)\.00?$", r"\1")  # as a float column leaves them
+        if self.scaled is None:
+            self.scaled = self._are_scaled(whole)
+        if not self.scaled:
+            return column
+        whole = pc.if_else(pc.equal(whole, self.match.layout.no_price), None, whole)
+        problem = "is not a whole number, as the prices above it are. Export the file again."
+        refuse_any(pc.invert(pc.match_substring_regex(whole, r"^-?\d+$")), problem)
+        return numbers.scaled(whole, self.scale)
 
-    def _is_fixed_point(self, prices: Any) -> bool:
+    def _are_scaled(self, prices: Any) -> bool:
         """A real price may be whole and have six digits, and an option's billionths may have fewer."""
         if not matches(prices.drop_null(), r"^-?\d+$").all():
             return False
-        if matches(prices, r"\d{7}|^0$" if self.surely_fixed else r"\d{10}").any():
-            return True
-        refuse_any(
-            matches(prices, r"\d{7}"),
-            'could be whole units or billionths. Set layout = "databento" for billionths, or "plain".',
+        layout, names = self.match.layout, set(map(folded, self.match.header))
+        vouched = self.rows.options.layout != "auto" or names & set(
+            map(folded, (layout.scales_whole_prices or "").split())
         )
+        if matches(prices, r"\d{7}|^0$" if vouched else r"\d{10}").any():
+            return True
+        way_out = f'Set layout = "{layout.name}" for a count, or "plain".'
+        refuse_any(matches(prices, r"\d{7}"), f"could be a price, or a count of {self.scale}. {way_out}")
         return False
 
 
-def _customary_mark(prices: Any, sizes: Any, separator: str | None) -> str | None:
-    """Where no number tells. Prices often have three decimals, but sizes are often thousands."""
+def _customary_mark(prices: Any, sizes: Any, separator: str | None) -> tuple[str | None, bool]:
+    """Where no number tells, and whether it is sure. Prices often have three decimals, and sizes not."""
     every = pa.concat_arrays([prices, sizes])
     mark = "," if numbers.either_way(every, ",").any() else "."
     if mark == "." and separator in (None, ","):
-        return mark
+        return mark, True
     if mark == "," and separator != ";":
-        return None
-    if matches(every, r"^\d{4,}$").any():  # so thousands are not marked
-        return mark
+        return None, False
+    if (
+        matches(every, r"^\d{4,}$").any() or not numbers.either_way(every, mark).any()
+    ):  # thousands are not marked
+        return mark, True
     doubtful = prices.filter(numbers.either_way(prices, mark))
     all_round = len(doubtful) and pc.all(pc.ends_with(doubtful, "0")).as_py()
-    return None if all_round or numbers.either_way(sizes, mark).any() else mark
+    return None if all_round or numbers.either_way(sizes, mark).any() else mark, False
 
 
 def _sides(column: Any, words: Mapping[str, str | None], field: str) -> Any:
     sides = map_distinct(column, lambda word: words.get(word.casefold(), "?"), pa.string())
+    if field == "side":  # so that leaving the column out is not offered
+        problem = "is a side of an order book, whose rows are no trades. If these are, write buy or sell."
+        refuse_any(pc.equal(sides, "book"), problem)
     expected = "buy or sell" if field == "side" else "true or false"
     problem = f'is not {expected}. Mend it, or leave the column out with columns = {{ {field} = "" }}.'
     refuse_any(pc.equal(sides, "?"), problem)

@@ -1,0 +1,170 @@
+"""Reading each file once, for the few facts that choosing its feed needs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from resources.calendars.zones import Ints
+from resources.core.errors import FileError
+from resources.core.times import DAY, HOUR, MINUTE
+from resources.kinds import Kind
+from resources.readers.file_names import SymbolInName, stem_of, step_in, symbol_in
+from resources.readers.formats.cells import Skipped, matches
+from resources.readers.layouts.column_names import required
+from resources.readers.layouts.layout import Layout
+from resources.readers.matching.layout_match import LayoutMatch
+from resources.readers.options import ReadRequest
+from resources.readers.parsing.spacing import neighbours, symbol_spans, symbols_of, times_of
+from resources.readers.reader import RecordFile, open_records
+from resources.records.tables import pc
+
+SLOT = 15 * MINUTE
+# With fewer bars, their spacing may be only chance.
+FEW_BARS = 12
+
+
+@dataclass
+class Sparsity:
+    """Signs that bars without trades are left out."""
+
+    flat: int = 0
+    without_volume: int = 0
+    holes: list[Ints] = field(default_factory=list)  # each as a row of starts and a row of ends
+
+
+@dataclass
+class FileProfile:
+    path: Path
+    match: LayoutMatch
+    step: int | None = None
+    rows: int = 0
+    zoneless: bool = False  # it has times of day, and nothing says in which zone
+    zone: str | None = None
+    utc_offset: int = 0
+    dated: bool = False  # its times below are the midnights, in UTC, of the dates that it wrote
+    at_close: bool = False  # its bars are stamped at the close, and its times below are their opens
+    stamp_unknown: bool = False  # nothing but its times can tell that
+    # Where the symbol stands in the path; None if the file states it, or the path does not tell.
+    named: SymbolInName | None = None
+    guessed: bool = False  # the symbol is from the path, and the user did not give it
+    has_symbols: bool = False
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # each symbol's first and last time
+    slots: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))  # all that have a record
+    minutes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))  # the latest that have one
+    some_prices: dict[int, float] = field(default_factory=dict)  # by time, from the ends of each block
+    sparsity: Sparsity = field(default_factory=Sparsity)
+    # The settings that its reading depended on, and the reasons for those that were guessed.
+    choices: dict[str, str] = field(default_factory=dict)
+    guesses: dict[str, str] = field(default_factory=dict)
+    skipped: Skipped = field(default_factory=Skipped)
+
+    @property
+    def kind(self) -> Kind:
+        return self.match.kind
+
+    @property
+    def layout(self) -> Layout:
+        return self.match.layout
+
+    @property
+    def first(self) -> int:
+        return min(first for first, _ in self.spans.values())
+
+    @property
+    def last(self) -> int:
+        return max(last for _, last in self.spans.values())
+
+    @property
+    def recent_minutes(self) -> int:
+        """Enough to show a market's hours. Telling two zones apart takes a year's changes of the clocks."""
+        return 1440 * (400 if self.layout.likely_zones else 120)
+
+
+def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile | None:
+    """None for a file with no records."""
+    with open_records(path, request) as file:
+        if not file.match:
+            return None
+        found = FileProfile(path, file.match)
+        stated = file.symbol and not symbol
+        found.has_symbols = bool(stated or file.match.symbols or "symbol" in file.match.fields)
+        if not found.has_symbols:
+            found.named = _named(path, symbol)
+            found.guessed = bool(found.named and not symbol)
+        for table in file.batches():
+            if not found.rows:
+                _ask_about_lookalikes(path, file.match, request, table)
+            _note_records(
+                found, file, table, symbol or file.symbol or (found.named.symbol if found.named else "")
+            )
+    found.step = file.step or (DAY if found.dated else None)
+    found.at_close = file.stamped_at_close and not found.dated
+    found.stamp_unknown = file.stamp_unknown and not found.dated
+    found.zoneless = file.naive and not file.zone and not found.dated
+    found.zone, found.utc_offset, found.skipped = file.zone, file.utc_offset, file.skipped
+    found.choices, found.guesses = file.choices, file.guesses
+    hinted = step_in(path.name) if found.kind is Kind.CANDLES and not request.step else None
+    if hinted and found.rows < FEW_BARS and not file.dates_only and (found.step or hinted) % hinted == 0:
+        found.step, found.dated = hinted, found.dated and hinted == DAY
+    return found if found.rows else None
+
+
+def _ask_about_lookalikes(path: Path, match: LayoutMatch, request: ReadRequest, records: pa.Table) -> None:
+    other, kind = match.form.lookalike, match.kind
+    if not other or request.kind or any(kind.spec.singular in part.lower() for part in path.parts[-6:]):
+        return
+    ids = records["trade_id"] if "trade_id" in records.column_names else None
+    numbered = ids and len(ids) > 1 and matches(ids, r"^\d{1,18}$").all()
+    if ids and numbered and np.mean(np.diff(ids.cast(pa.int64()).to_numpy()) == 1) > 0.5:
+        return  # ids that run on by one are all of a market's trades
+    raise FileError(
+        path,
+        f"it could hold {kind} or {other}, whose columns are the same. For {kind}, give --kind {kind}.",
+    )
+
+
+def _note_records(found: FileProfile, file: RecordFile, table: pa.Table, symbol: str) -> None:
+    times = times_of(table)
+    # A whole market's daily file has one bar for each symbol, and all at midnight.
+    one_each = file.kind is Kind.CANDLES and not file.step and len(table) > 1
+    if (file.step == DAY or one_each) and not table["date"].null_count:
+        found.dated = True
+        times = table["date"].cast(pa.int32()).to_numpy().astype(np.int64) * DAY
+    found.rows += len(table)
+    prices = table[required(file.kind)[0]]
+    for ends in (slice(20), slice(-20, None)):
+        found.some_prices |= zip(
+            times[ends].tolist(), prices[ends].cast(pa.float64()).to_numpy().tolist(), strict=True
+        )
+    found.slots = np.union1d(found.slots, pc.unique(times // SLOT).to_numpy()).astype(np.int32)
+    minutes = np.union1d(found.minutes, pc.unique(times // MINUTE).to_numpy()).astype(np.int32)
+    found.minutes = minutes[minutes > minutes[-1] - found.recent_minutes]
+    for name, first, last in symbol_spans(times, symbols_of(table)):
+        before = found.spans.get(name or symbol, (first, last))
+        found.spans[name or symbol] = min(first, before[0]), max(last, before[1])
+    if file.step and file.step < HOUR:
+        _note_sparsity(found.sparsity, table.sort_by(file.kind.time_field), file.step)
+
+
+def _named(path: Path, symbol: str | None) -> SymbolInName | None:
+    """The symbol in the file's name, or else in the name of a folder just above it."""
+    text = path.as_posix()
+    if symbol:
+        before, found, after = text.rpartition(symbol)
+        return SymbolInName(before, symbol, after) if found else None
+    for part in (path, *path.parents[:2]):
+        named = symbol_in(part.name)
+        if named and (part is path or (named.evident and named.symbol == stem_of(part.name))):
+            start = len(part.as_posix()) - len(part.name) + len(named.before)
+            return SymbolInName(text[:start], named.symbol, text[start + len(named.symbol) :])
+    return None
+
+
+def _note_sparsity(sparsity: Sparsity, bars: pa.Table, step: int) -> None:
+    sparsity.flat += pc.sum(pc.equal(bars["high"], bars["low"])).as_py() or 0
+    if "volume" in bars.column_names:
+        sparsity.without_volume += pc.sum(pc.equal(bars["volume"].cast(pa.float64()), 0)).as_py() or 0
+    before, after = (times_of(bars)[rows] for rows in neighbours(len(bars), symbols_of(bars)))
+    sparsity.holes.append(np.stack([before + step, after])[:, after - before >= 2 * step])

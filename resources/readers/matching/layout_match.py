@@ -1,0 +1,110 @@
+"""What matching starts from, and what it finds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from resources.kinds import Kind
+from resources.readers.file_names import DateInName
+from resources.readers.formats.cells import Row, is_comment
+from resources.readers.layouts.catalog import FORMS
+from resources.readers.layouts.column_names import NAMES, required
+from resources.readers.layouts.layout import Form, Layout
+from resources.readers.options import FileOptions, ReadRequest
+
+# The place of a date that is in the file's name.
+IN_NAME = -1
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A table's first rows, and all else that bears on its layout."""
+
+    head: Sequence[Row]
+    request: ReadRequest
+    path: str
+    name: str  # of the file in a zip, where there is one
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [self.request.kind] if self.request.kind else list(NAMES)
+
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        return self.request.options.columns or {}
+
+    @property
+    def wanted(self) -> str:
+        return self.request.options.layout
+
+    @property
+    def forms(self) -> list[tuple[Layout, Form]]:
+        """Those of the kinds that are asked for, in the layouts that the feed allows."""
+        inherited = self.request.inherited.get("layout", ())
+        return [
+            (layout, form)
+            for layout, form in FORMS
+            if form.holds in self.kinds
+            and (self.wanted == "auto" or layout.is_called(self.wanted))
+            and (not layout.superseded or layout.name in inherited)
+        ]
+
+    def rows_from(self, first: int) -> list[list[str]]:
+        return [row.cells for row in self.head[first:] if not is_comment(row.cells)]
+
+
+@dataclass(frozen=True)
+class LayoutMatch:
+    layout: Layout
+    form: Form
+    header: tuple[str, ...]  # empty where the file has none
+    width: int
+    first: int  # the place in the head of the first row of data
+    fields: Mapping[str, int]
+    # A wide table has a set of columns for each symbol.
+    symbols: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    series: tuple[int, ...] = ()  # further columns that make up the symbol
+    where: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    date: DateInName | None = None
+    guessed: str | None = None  # why this layout was taken, where another fits too
+
+    @property
+    def kind(self) -> Kind:
+        return self.form.kind
+
+    @cached_property
+    def defaults(self) -> FileOptions:
+        return defaults_of(self.layout, self.form)
+
+    def column_name(self, at: int) -> str:
+        if at == IN_NAME:
+            return "the file's name"
+        return self.header[at] if at < len(self.header) and self.header[at] else str(at + 1)
+
+    @property
+    def time_columns(self) -> list[int]:
+        """The date and the time of day, or the one column that has both."""
+        return [self.fields[n] for n in ("date", "time") if n in self.fields] or [self.fields["close_time"]]
+
+    @property
+    def used(self) -> list[int]:
+        places = (at for fields in (self.fields, *self.symbols.values()) for at in fields.values())
+        return sorted({*places, *self.series, *self.where} - {IN_NAME})
+
+    @property
+    def unused(self) -> list[int]:
+        return sorted(set(range(self.width)) - set(self.used))
+
+
+def defaults_of(layout: Layout, form: Form) -> FileOptions:
+    return FileOptions.model_validate({**layout.settings, **form.settings})
+
+
+def own_fields(kind: Kind, fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: column for name, column in fields.items() if name in NAMES[kind]}
+
+
+def lacking_fields(kind: Kind, fields: Mapping[str, int]) -> list[str]:
+    lacking = [name for name in required(kind) if name not in fields]
+    return lacking if fields.keys() & {"time", "date", "close_time"} else ["time", *lacking]

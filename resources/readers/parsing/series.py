@@ -1,0 +1,178 @@
+"""Noticing a column that is not read, and that tells apart rows of one symbol: a series, an expiry, a ticker.
+
+The first pass over a file only looks for a sign of one. Where there is a sign, the columns are read again.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from resources.readers.formats.cells import LINE, ParseError, as_text, cells, matches
+from resources.readers.layouts.column_names import required
+from resources.readers.layouts.layout import SHAPES
+from resources.readers.matching.data_rows import DataRows
+from resources.readers.parsing.row_times import TimeParser
+from resources.readers.parsing.spacing import neighbours, symbol_spans, symbols_of, times_of
+from resources.records.tables import pc
+
+# These say when a row was written, so that a second one is a correction.
+_WHEN_WRITTEN = re.compile("updat|modifi|fetch|download|creat|load|retriev", re.IGNORECASE)
+_FIGURE = r"^([-+($]?[\d.,][\d.,\s']*([eE][-+]?\d+)?[%)KMB]?|-|null|NaN|)$"
+_JUMP = 1.2
+_MOST_ROWS = 100_000
+
+
+class SeriesCheck:
+    def __init__(self, rows: DataRows, times: TimeParser) -> None:
+        self.rows, self.match, self.times = rows, rows.match, times
+        self.bars = self.match.kind.spec.revised
+        self.price = required(self.match.kind)[0]
+        self.columns = [
+            at for at in self.match.unused if not _WHEN_WRITTEN.search(self.match.column_name(at))
+        ]
+        # Ticks share times anyway, so what counts is a label that parts far-off prices, in an unknown layout.
+        if not self.bars:
+            labels = (at for at in self.columns if not _are_figures(pa.array(self._in_head(at), pa.string())))
+            self.columns = list(labels) if self.match.layout.general else []
+        self.spans: dict[str, tuple[int, int]] = {}
+        self.suspect = False
+
+    def _in_head(self, at: int) -> list[str]:
+        return [cells[at] for cells in self.rows.head if at < len(cells)]
+
+    def note(self, records: pa.Table) -> None:
+        if self.suspect or not self.columns or self.match.symbols or not records:
+            return
+        before, after = neighbours(len(records), symbols_of(records))
+        if not self.bars:
+            self.suspect = bool(_jumps(_floats(records[self.price]), before, after).any())
+            return
+        times = times_of(records)
+        steps = times[after] - times[before]
+        self.suspect = not ((steps > 0).all() or (steps < 0).all())
+        for symbol, first, last in symbol_spans(times, symbols_of(records)):
+            earlier = self.spans.get(symbol)
+            self.suspect |= bool(earlier and first <= earlier[1] and last >= earlier[0])
+            self.spans[symbol] = (min(first, earlier[0]), max(last, earlier[1])) if earlier else (first, last)
+
+    def finish(self) -> None:
+        if self.suspect:
+            self._check_bars() if self.bars else self._check_ticks()
+
+    def _table(self, block: pa.Table, places: list[int]) -> pa.Table:
+        symbols = self.rows.symbols(block) or pa.repeat("", len(block))
+        keys = {"time": self.times.read(block).instants, "symbol": symbols, LINE: block[LINE]}
+        return pa.table(keys | {str(at): as_text(cells(block, at)) for at in places})
+
+    def _check_bars(self) -> None:
+        values = [at for name, at in self.match.fields.items() if name in self.match.kind.decimals]
+        keys = np.concatenate([_keys(self._table(block, [])) for block in self.rows.blocks()])
+        keys.sort()
+        if not len(repeated := keys[1:][keys[1:] == keys[:-1]]):
+            return
+        found, labels = [], None
+        for block in self.rows.blocks(also=self.columns):
+            table = self._table(block, sorted({*values, *self.columns}))
+            labels = labels or {at: _are_labels(cells(table, at)) for at in self.columns}
+            found.append(table.filter(np.isin(_keys(table), repeated[:_MOST_ROWS])))
+        table = pa.concat_tables(found).sort_by([("symbol", "ascending"), ("time", "ascending")])
+
+        def differs(name: str) -> np.ndarray:
+            return pc.not_equal(table[name][1:], table[name][:-1]).to_numpy()
+
+        rivals = (
+            ~differs("symbol") & ~differs("time") & np.logical_or.reduce([differs(str(at)) for at in values])
+        )
+        mostly = len(keys) >= 10 and len(repeated) * 3 > len(keys)
+        telling = {at: rivals & differs(str(at)) for at in self.columns}
+        ranks = {
+            at: (not _are_figures(table[str(at)]), bool(labels and labels[at]), int(pairs.sum()))
+            for at, pairs in telling.items()
+            if pairs.any()
+        }
+        if ranks and (any(ranks[best := max(ranks, key=ranks.__getitem__)][:2]) or mostly):
+            at = int(telling[best].argmax())
+            raise self._refusal(best, table.take([at, at + 1]), "different bars for one symbol and time")
+
+    def _check_ticks(self) -> None:
+        price = self.match.fields[self.price]
+        for block in self.rows.blocks(also=self.columns):
+            table = self._table(block, [price, *self.columns])
+            before, after = (
+                np.arange(len(table))[rows]
+                for rows in neighbours(len(table), table["symbol"].combine_chunks())
+            )
+            prices = _floats(table[str(price)])
+            jumps = _jumps(prices, before, after)
+            before, after, times = before[jumps], after[jumps], times_of(table)
+            if len(before) < 3 and not (times[before] == times[after]).any():
+                continue  # as one bad print makes
+            for at in self.columns:
+                labels = cells(table, at)
+                parted = pc.not_equal(labels.take(before), labels.take(after)).to_numpy(zero_copy_only=False)
+                series = pc.binary_join_element_wise(table["symbol"].combine_chunks(), labels, "\0")
+                if (
+                    _are_labels(labels)
+                    and _jumps(prices, *neighbours(len(table), series)).sum() * 10 < parted.sum()
+                ):
+                    pair = [before[parted][0], after[parted][0]]
+                    raise self._refusal(at, table.take(pair), "prices too far apart to be one instrument's")
+
+    def _refusal(self, at: int, pair: pa.Table, what: str) -> ParseError:
+        match, name = self.match, self.match.column_name(at)
+        (line, other_line), (label, other_label) = pair[LINE].to_pylist(), pair[str(at)].to_pylist()
+        if self.bars and re.fullmatch(SHAPES["clock"], label):
+            way_out = f"If it is the time of day, set columns = {{ time = {at + 1} }}."
+        else:
+            symbol = (
+                [place + 1 for place in (match.fields["symbol"], *match.series, at)]
+                if "symbol" in match.fields
+                else at + 1
+            )
+            key = name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) else at + 1
+            way_out = (
+                f"If it names the instrument, set columns = {{ symbol = {symbol} }}. "
+                f'To keep only some rows, set where = {{ {key} = "{(label or other_label)[:60]}" }}.'
+            )
+        return ParseError(
+            f"this line and line {line} have {what}, and this column, which is not read, tells them apart "
+            f"({label[:60]!r} and {other_label[:60]!r}). {way_out}",
+            line=other_line,
+            column=name,
+        )
+
+
+def _keys(table: pa.Table) -> np.ndarray:
+    """Equal for rows of one symbol and time, and hardly ever for others."""
+    coded = table["symbol"].combine_chunks().dictionary_encode()
+    hashes = np.array([hash(symbol) for symbol in coded.dictionary.to_pylist()], np.int64)
+    return times_of(table) ^ hashes[coded.indices.to_numpy()]
+
+
+def _are_figures(column: Any) -> bool:
+    return bool(matches(column, _FIGURE).all())
+
+
+def _are_labels(column: Any) -> bool:
+    """Its values come again, as a row's number or a turnover does not."""
+    return pc.count_distinct(column).as_py() <= max(2, len(column) // 2)
+
+
+def _floats(prices: Any) -> np.ndarray:
+    try:
+        return prices.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:  # spelled with other marks, the last of which is near enough the decimal one
+        bare = pc.replace_substring_regex(pc.replace_substring(prices, ",", "."), r"[^\d.]", "")
+        bare = pc.replace_substring_regex(bare, r"\.(\d{3})\.", r"\1.")
+        return (
+            pc.if_else(matches(bare, r"^\d+\.?\d*$"), bare, None)
+            .cast(pa.float64())
+            .to_numpy(zero_copy_only=False)
+        )
+
+
+def _jumps(prices: np.ndarray, before: Any, after: Any) -> np.ndarray:
+    low, high = np.minimum(prices[before], prices[after]), np.maximum(prices[before], prices[after])
+    return (low > 0) & (high > low * _JUMP)
