@@ -42,14 +42,9 @@ def sync(
     Gives the failures that no feed's status will show.
     """
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    bars = Progress(
-        TextColumn("{task.description}", markup=False),
-        *columns,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    title = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     with open_instance(settings, database) as instance, database.connect() as connection, bars:
         loop = _Loop(settings, database, instance, connection, bars)
         fail_dead_runs(instance, connection, settings)
@@ -118,14 +113,10 @@ class _Loop:
         if result.dagster_run.status is dg.DagsterRunStatus.CANCELED or set(errors) & set(_INTERRUPTS):
             raise KeyboardInterrupt
         failures = [f"{event.step_key}: {_cause(event)}" for event in failed]
-        self.bars.console.print(
-            "\n".join([f"{run}: {_summary(result)}", *(f"  {each}" for each in failures)])
-        )
+        self.bars.console.print(f"{run}: {_summary(result)}", *failures, sep="\n  ")
         # A failure to load what is owed shows in the feed's status, unless a later round mends it.
-        in_status = (
-            run.asks is not None and LAST_RUNS.read(self.connection).get(run.assets[0]) == result.run_id
-        )
-        if not (result.success or in_status):
+        recorded = LAST_RUNS.read(self.connection).get(run.assets[0]) == result.run_id
+        if not result.success and (run.asks is None or not recorded):
             self.unexplained.extend(failures or [f"{run}: the run failed."])
 
 

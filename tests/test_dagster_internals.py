@@ -175,4 +175,4 @@ def test_every_library_that_is_imported_is_declared():
     libraries = {name for name in imported - sys.stdlib_module_names if not (ROOT / name).is_dir()}
     providers = packages_distributions()
     assert {"psycopg2", "sqlalchemy"} <= libraries
-    assert [name for name in libraries if not declared & set(map(plain, providers[name]))] == []
+    assert [name for name in libraries if not declared & set(map(plain, providers.get(name, [name])))] == []

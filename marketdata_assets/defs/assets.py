@@ -12,7 +12,7 @@ from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.loader import Loader, open_loader
 from marketdata_assets.ingest.outcome import DayOutcome, Outcome
 from marketdata_assets.scheduling.work import Asks, outstanding
-from resources.core.intervals import DayRange, Span, union
+from resources.core.intervals import DayRange, Span, subtract, union
 from resources.core.times import format_duration, format_time, parse_time
 from resources.core.wording import listing
 from resources.dagster import partitions
@@ -22,15 +22,12 @@ from resources.dagster.resource import MarketdataResource
 from resources.settings.model import Feed, Settings
 from resources.store.scheduler_state import LAST_RUNS
 
-_ASK = {"start": str, "end": str, "symbols": [str]}
 # Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
-_CONFIG = {
-    "asks": dg.Field(
-        [_ASK],
-        is_required=False,
-        description="Ask only for what these symbols lack in these times. By default, for all of the days.",
-    )
-}
+_ASKS = dg.Field(
+    [{"start": str, "end": str, "symbols": [str]}],
+    is_required=False,
+    description="Ask only for what these symbols lack in these times. By default, for all of the days.",
+)
 
 Progress = Callable[[float], None]  # takes the share of a run's work that was just done
 
@@ -52,7 +49,7 @@ def build_ods_asset(settings: Settings, feed: Feed, progress: Progress) -> dg.As
         specs=[spec],
         check_specs=checks.check_specs(feed.name, partitions_def),
         can_subset=True,
-        config_schema=_CONFIG,
+        config_schema={"asks": _ASKS},
         backfill_policy=dg.BackfillPolicy.multi_run(partitions.days_per_run([feed])),
     )
     def load(context: dg.AssetExecutionContext, marketdata: MarketdataResource) -> Iterator[Any]:
@@ -67,15 +64,15 @@ def build_ods_asset(settings: Settings, feed: Feed, progress: Progress) -> dg.As
                 if loading:
                     state = read_feed_state(connection, settings, feed)
                     _load(loader, _asks(state, context.op_execution_context.op_config, days), progress)
-                    context.log.info(
-                        "{:,} rows inserted, {:,} duplicated, {:,} revised".format(*outcome.totals)
-                    )
+                    context.log.info("{:,} inserted, {:,} duplicated, {:,} revised".format(*outcome.totals))
             state = read_feed_state(connection, settings, feed)
-            failures = _failures(outcome) or (list(state.problems) if loading and not state.symbols else [])
-            if loading and not (failures and not outcome.failures):
-                yield from _materializations(context, key, outcome, days, checks.heatmap_metadata(state))
+            failures = [f"{f.symbol}, {f.first_day} to {f.last_day}: {f.cause}" for f in outcome.failures]
+            if loading and state.problems and not state.symbols:
+                failures += state.problems
+            elif loading:
+                yield from _materializations(context, outcome, days, checks.heatmap_metadata(state))
             if checks.COMPLETENESS in selected:
-                yield from checks.completeness(context.instance, connection, state, days.first, days.last)
+                yield from checks.completeness(context.instance, connection, state, days)
             if checks.FRESHNESS in selected:
                 yield checks.freshness(state)
             if checks.QUALITY in selected:
@@ -100,20 +97,6 @@ def _description(feed: Feed) -> str:
     )
 
 
-def asks_config(asks: Asks) -> dict[str, Any]:
-    """Symbols that lack the same time share an entry, which keeps the config of a wide feed small."""
-    symbols: dict[Span, list[str]] = defaultdict(list)
-    for symbol, spans in asks.items():
-        for span in spans:
-            symbols[span].append(symbol)
-    return {
-        "asks": [
-            {"start": format_time(start), "end": format_time(end), "symbols": names}
-            for (start, end), names in symbols.items()
-        ]
-    }
-
-
 def _asks(state: FeedState, config: Mapping[str, Any], days: DayRange) -> Asks:
     if "asks" not in config:
         return dict.fromkeys(state.symbols, (state.calendar.span_of(days.first, days.last),))
@@ -122,50 +105,29 @@ def _asks(state: FeedState, config: Mapping[str, Any], days: DayRange) -> Asks:
         span = Span(parse_time(ask["start"]), parse_time(ask["end"]))
         for symbol in ask["symbols"]:
             spans[symbol].append(span)
-    asks = {symbol: union(each) for symbol, each in spans.items()}
-    return outstanding(state, asks, days)
+    return outstanding(state, {symbol: union(each) for symbol, each in spans.items()}, days)
 
 
 def _load(loader: Loader, asks: Asks, progress: Progress) -> None:
     total = sum(span.end - span.start for spans in asks.values() for span in spans)
-
-    def advance(done: Span) -> None:
-        progress((done.end - done.start) / total)
-
-    loader.on_progress = advance
+    loader.on_progress = lambda done: progress((done.end - done.start) / total)
     for symbol, spans in asks.items():
         for span in spans:
             loader.load(symbol, span)
 
 
-def _failures(outcome: Outcome) -> list[str]:
-    return [f"{f.symbol}, {f.first_day} to {f.last_day}: {f.cause}" for f in outcome.failures]
-
-
 def _materializations(
-    context: dg.AssetExecutionContext,
-    key: dg.AssetKey,
-    outcome: Outcome,
-    days: DayRange,
-    extra: dict[str, Any],
+    context: dg.AssetExecutionContext, outcome: Outcome, days: DayRange, extra: dict[str, Any]
 ) -> Iterator[Any]:
     """Where some days failed the step gives no output, so the others are reported one by one."""
-    failed = {
-        day
-        for span in {(f.first_day, f.last_day) for f in outcome.failures}
-        for day in partitions.each_day(*span)
-    }
-    sound = {
-        f"{day}": _day_metadata(outcome.on(day))
-        for day in partitions.each_day(days.first, days.last)
-        if day not in failed
-    }
+    key, failed = context.asset_key, union(DayRange.of(f.first_day, f.last_day) for f in outcome.failures)
+    loaded = (day for rest in subtract([days], failed) for day in partitions.each_day(rest.first, rest.last))
+    sound = {f"{day}": _day_metadata(outcome.on(day)) for day in loaded}
     if sound:
         sound[max(sound)] |= extra
     if failed:
-        yield from (
-            dg.AssetMaterialization(key, partition=day, metadata=facts) for day, facts in sound.items()
-        )
+        for day, facts in sound.items():
+            yield dg.AssetMaterialization(key, partition=day, metadata=facts)
     else:
         describe_days(context, key, sound)
         yield dg.MaterializeResult(asset_key=key)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from datetime import date
 from typing import Any
 
 import dagster as dg
@@ -59,21 +58,20 @@ def _verdict(decision: Decision, error: str | None, gaps: list[Gap]) -> dict[str
 
 
 def completeness(
-    instance: dg.DagsterInstance, connection: Connection, state: FeedState, first: date, last: date
+    instance: dg.DagsterInstance, connection: Connection, state: FeedState, days: DayRange
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    name = state.feed.name
+    name, first, last = state.feed.name, days.first, days.last
     quiet = read_quiet(connection, state, state.calendar.span_of(first, last))
-    days = list(
-        day_reports(state, first, last, quiet, findings.days_with_repeats(connection, name, first, last))
-    )
-    results = {report.day.isoformat(): _day_result(report, bars=bool(state.feed.step)) for report in days}
+    repeats = findings.days_with_repeats(connection, name, first, last)
+    reports = list(day_reports(state, first, last, quiet, repeats))
+    results = {f"{report.day}": _day_result(report, bars=state.feed.on_grid) for report in reports}
     yield from daily_results(instance, check_key(name, COMPLETENESS), results)
     failing = {
-        f"{day_number(r.day)}": signature(r.decision) for r in days if r.decision.status is not Status.FRESH
+        f"{day_number(r.day)}": signature(r.decision)
+        for r in reports
+        if r.decision.status is not Status.FRESH
     }
-    FAILING_DAYS.update(
-        connection, failing, name, remove=[f"{day}" for day in range(*DayRange.of(first, last))]
-    )
+    FAILING_DAYS.update(connection, failing, name, remove=[f"{day}" for day in range(*days)])
 
 
 def _day_result(report: DayReport, *, bars: bool) -> dg.AssetCheckResult:

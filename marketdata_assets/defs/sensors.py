@@ -1,10 +1,8 @@
 """The sensors. The planner decides; these read its input, and hand Dagster its runs and a cursor."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing
 from dataclasses import asdict, replace
 
 import dagster as dg
@@ -46,8 +44,11 @@ def build_sensors(marketdata: MarketdataResource, ods: _Assets, dwd: _Assets) ->
             default_status=dg.DefaultSensorStatus.RUNNING,
         )
         def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-            with closing(_Tick(context, marketdata, late)) as tick:
+            tick = _Tick(context, marketdata, late)
+            try:
                 return tick.evaluate(decide)
+            finally:
+                tick.connection.close()
 
         return evaluate
 
@@ -93,19 +94,15 @@ class _Tick:
         self.events: list[dg.AssetCheckEvaluation] = []
         self.connection, self.now, self._late = self.database.open(), now_ns(), late
 
-    def close(self) -> None:
-        self.connection.close()
-
     def evaluate(self, decide: _Decide) -> dg.SensorResult:
         instance, keys = self.context.instance, asset_keys(self.settings)
         if not self.is_preview:  # no run could do this, since dead ones fill the queue
             fail_dead_runs(instance, self.connection, self.settings)
         project = read_project_id(self.connection)
         self.in_flight = runs_in_flight(instance, project, keys)
-        cursor = defaultdict(dict, json.loads(self.context.cursor or "{}"))
-        last_runs = LAST_RUNS.read(self.connection)
+        cursor, last_runs = json.loads(self.context.cursor or "{}"), LAST_RUNS.read(self.connection)
         assets = sorted(key.to_user_string() for key in keys)
-        self.launches = {asset: Launches(**cursor[asset]).after(last_runs.get(asset)) for asset in assets}
+        self.launches = {name: Launches(**cursor.get(name, {})).after(last_runs.get(name)) for name in assets}
         plan = planner.allocate(decide(self), self.in_flight, self.launches, self.settings, self.now)
         if plan.runs:
             self.context.log.info(plan.explanation)

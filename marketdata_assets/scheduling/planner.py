@@ -1,7 +1,6 @@
 """From state and time to the runs that should start, and a sentence that explains them.
 
-Pure: `snapshots` reads the state, `work` says what each symbol lacks, and the sensors and `sync` carry a
-plan out.
+Pure: `snapshots` reads the state, `work` says what a symbol lacks, and sensors and `sync` carry plans out.
 """
 
 from collections import defaultdict
@@ -30,14 +29,13 @@ class Purpose(StrEnum):
     SURVEY = "survey"  # records what changed in a feed's files or settings
     CHECK = "check"
     MERGE = "merge"
-    MANUAL = "manual"  # a person started it
 
 
 @dataclass(frozen=True)
 class Run:
     """One to request, or one in flight."""
 
-    purpose: Purpose
+    purpose: str  # a `Purpose`, or empty where a person started it
     assets: tuple[str, ...]  # such as ods/btc_1m
     days: DayRange | None = None
     asks: Asks | None = None  # a load with none asks for every symbol on all its days
@@ -133,9 +131,8 @@ def plan_updates(feed: FeedSnapshot) -> RunPlan:
         return RunPlan(held_back=[f"{feed.asset} keeps changing, so it is read less often."])
     if feed.source_changed:
         return RunPlan([Run(Purpose.SURVEY, (feed.asset,))])
-    if launches.surveys and (state.feed.end or rested > state.feed.refresh):
-        return RunPlan(launches={feed.asset: replace(launches, surveys=0)})
-    return RunPlan()
+    at_rest = state.feed.end or rested > state.feed.refresh
+    return RunPlan(launches={feed.asset: replace(launches, surveys=0)} if at_rest else {})
 
 
 def plan_repairs(feed: FeedSnapshot) -> RunPlan:
@@ -227,7 +224,7 @@ def allocate(
         held_back.append(f"Waiting for a free run: {listing(sorted(waiting))}.")
     for asset, purpose in {asset: run.purpose for run in chosen for asset in run.assets}.items():
         kept[asset] = replace(kept[asset], at=now, unfinished=kept[asset].unfinished + 1)
-        if purpose is Purpose.SURVEY:
+        if purpose == Purpose.SURVEY:
             kept[asset] = replace(kept[asset], surveyed_at=now, surveys=kept[asset].surveys + 1)
     # Dagster stores the cursor with every tick, so an idle asset leaves nothing in it.
     needed = {name: each for name, each in kept.items() if each.unfinished or each.surveys or name in waiting}
@@ -245,8 +242,8 @@ def _keeps_up(run: Run) -> bool:
 def _has_room(run: Run, others: Sequence[Run], settings: Settings) -> bool:
     """Up to `max_runs` loads. History leaves one of them free for keeping up with the present."""
     limit = settings.backfill.max_runs
-    if run.purpose is Purpose.MERGE:
-        return sum(other.purpose is Purpose.MERGE for other in others) < _MOST_MERGES
+    if run.purpose == Purpose.MERGE:
+        return sum(other.purpose == Purpose.MERGE for other in others) < _MOST_MERGES
     if _keeps_up(run):
         return sum(map(_keeps_up, others)) < limit
     loads = [other for other in others if any(asset.startswith("ods/") for asset in other.assets)]
@@ -258,7 +255,7 @@ def _has_room(run: Run, others: Sequence[Run], settings: Settings) -> bool:
 def _obstacle(feed: FeedSnapshot) -> str | None:
     if feed.settings_refused:
         return f"{feed.asset} waits, as a change to its settings was refused."
-    if any(run.purpose is Purpose.SURVEY for run in feed.in_flight):
+    if any(run.purpose == Purpose.SURVEY for run in feed.in_flight):
         return f"{feed.asset} waits for its survey."
     return None if feed.in_flight else feed.launches.backoff(feed.asset, feed.state.policy, feed.state.now)
 

@@ -31,7 +31,9 @@ RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_p
 ONE_PARTITION, PRIORITY = "dagster/partition", "dagster/priority"
 NO_CONSOLE_LOG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 NO_RETRIES = RetryMode.DISABLED
-SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
+_SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
+# Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
+_SESSION = f"SET search_path = {_SCHEMA}; SET synchronous_commit = off; SET timezone = 'UTC'"
 _EVENTS, _RESULTS = SqlEventLogStorageTable.c, AssetCheckExecutionsTable.c
 
 
@@ -146,13 +148,14 @@ def delete_check_results(
 ) -> None:
     """Those of these runs, and old ones with no run. `delete_run` leaves them, and no API removes them."""
     keys = [key.to_string() for key in assets]
-    runless = (_RESULTS.run_id == "") & (_RESULTS.evaluation_event_timestamp < before.replace(tzinfo=None))
-    old = _RESULTS.asset_key.in_(keys) & _RESULTS.id.not_in(_latest_results(keys))
-    events = select(_RESULTS.evaluation_event_storage_id).where(old, runless)
+    latest = _latest_results(keys).where(_RESULTS.partition.is_(None))
+    old = (_RESULTS.evaluation_event_timestamp < before.replace(tzinfo=None)) & _RESULTS.id.not_in(latest)
+    own, runless = _RESULTS.asset_key.in_(keys), (_RESULTS.run_id == "") & old
+    events = select(_RESULTS.evaluation_event_storage_id).where(own, runless)
     storage: Any = instance.event_log_storage
     with storage.index_connection() as connection:
         connection.execute(SqlEventLogStorageTable.delete().where(_EVENTS.id.in_(events)))
-        connection.execute(AssetCheckExecutionsTable.delete().where(old, runless | _RESULTS.run_id.in_(runs)))
+        connection.execute(AssetCheckExecutionsTable.delete().where(own, _RESULTS.run_id.in_(runs) | runless))
 
 
 class _InOurDatabase:
@@ -169,10 +172,7 @@ class _InOurDatabase:
         def connect() -> Any:
             connection = psycopg2.connect(database.url(), client_encoding="UTF8")
             with connection, connection.cursor() as cursor:
-                # Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
-                cursor.execute(
-                    f"SET search_path = {SCHEMA}; SET synchronous_commit = off; SET timezone = 'UTC'"
-                )
+                cursor.execute(_SESSION)
             return connection
 
         storage = cls(postgres_url=_DRIVER, should_autocreate_tables=False, inst_data=inst_data)
@@ -209,7 +209,7 @@ class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: igno
 def _migrate(storage: Any, connection: Connection) -> None:
     """Make its tables, or bring them up to this Dagster's schema. A later Dagster's are left as they are."""
     # Polled: some migrations build an index concurrently, and would wait for ever for a query that waits.
-    while connection.execute("SELECT pg_try_advisory_lock(hashtext(%s))", [SCHEMA]).fetchone() != (True,):
+    while connection.execute("SELECT pg_try_advisory_lock(hashtext(%s))", [_SCHEMA]).fetchone() != (True,):
         time.sleep(0.05)
     stored, head = storage.alembic_version()
     if stored not in (None, head):
@@ -217,7 +217,7 @@ def _migrate(storage: Any, connection: Connection) -> None:
             storage.upgrade()
         except CommandError:  # it does not know that revision
             return
-    mark = f"{SCHEMA}.made_{type(storage).__name__.lower()}_{head}"  # so that one cut short is done again
+    mark = f"{_SCHEMA}.made_{type(storage).__name__.lower()}_{head}"  # so that one cut short is done again
     if connection.execute("SELECT to_regclass(%s)", [mark]).fetchone() == (None,):
         storage._init_db()
         storage.migrate()

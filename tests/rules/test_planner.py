@@ -62,7 +62,7 @@ HOLED = {"A": loaded(Coverage(), WHOLE, NOW, [span("01-03T04:00", "01-03T05:00")
 
 
 def test_history_is_asked_for_newest_first_and_without_the_days_of_runs_in_flight():
-    backfill = Run(Purpose.MANUAL, ("ods/f",), days("01-05", "01-06"))
+    backfill = Run("", ("ods/f",), days("01-05", "01-06"))
     plan = planner.plan_repairs(snapshot(days_per_run=3, in_flight=[backfill]))
     assert [run.days for run in plan.runs] == [
         days("01-10"),
@@ -126,7 +126,7 @@ def test_a_run_that_finishes_ends_the_wait():
 
 def test_changed_files_and_changed_settings_are_surveyed_unless_a_run_will_do_so_anyway():
     changed = snapshot(coverage=FULL, source_changed=True, settings_changed=True)
-    busy = replace(changed, in_flight=[Run(Purpose.MANUAL, ("ods/f",), days("01-01"))])
+    busy = replace(changed, in_flight=[Run("", ("ods/f",), days("01-01"))])
     for plan in (planner.plan_updates, planner.plan_repairs):
         assert (shown(plan(changed).runs), shown(plan(busy).runs)) == (["survey ods/f"], [])
 
