@@ -41,6 +41,7 @@ def main() -> None:
                 rows.reading_mixed(bench, sizes, given.repeats)
             if "ledger" in given.only:
                 overheads.wide_ledgers(bench, given.repeats)
+                overheads.many_gaps(bench, given.repeats)
             if "startup" in given.only:
                 overheads.starting_up(bench, given.repeats)
         finally:

@@ -111,11 +111,30 @@ def wide_ledgers(bench: Bench, repeats: int) -> None:
                         due=span.end,
                         held=subtract([span], holes),
                         records=span,
+                        rules=feed.rules,
                     )
                     ledger.append(connection, feed, symbol, entry)
             for _ in range(repeats):
                 bench.results.add(f"status {label}", store.run(COMMAND, "status", statuses=[1]))
                 bench.results.add(f"tick {label}", store.work(ours.tick, "repair_gaps"))
+
+
+def many_gaps(bench: Bench, repeats: int) -> None:
+    """Every other 1s bar is lacking, 100,000 times."""
+    with bench.store() as store:
+        seconds = [*range(0, 200_000, 2), *range(200_000, 3 * 86_400)]
+        rows = (f"{1_704_067_200 + second},1,2,1,1,1\n" for second in seconds)
+        (store.folder / "a.csv").write_text("".join(["time,open,high,low,close,volume\n", *rows]))
+        store.configure(
+            '[feeds.f]\nkind = "candles"\nprovider = "files"\npath = "a.csv"\nsymbols = ["A"]\n'
+            'timeframe = "1s"\nstart = 2024-01-01\nend = 2024-01-03\ndwd = []\n'
+        )
+        store.run(COMMAND, "sync", statuses=[1])
+        for _ in range(repeats):
+            bench.results.add("status open", store.run(COMMAND, "status", statuses=[1]))
+        store.run(COMMAND, "gaps", "accept", "f", "--from", "2024-01-01", "--to", "2024-01-04", "--note", "-")
+        for _ in range(repeats):
+            bench.results.add("status accepted", store.run(COMMAND, "status"))
 
 
 def starting_up(bench: Bench, repeats: int) -> None:

@@ -45,7 +45,7 @@ def report(results: Results, small: int, large: int) -> Iterator[str]:
     for what, ours, peer, peer_name, scale, target in contests:
         if ours in results.samples and peer in results.samples:
             ratio = results.seconds(peer) * scale / results.seconds(ours)
-            verdict = f"{target:g}×" + ", **missed**" * (ratio < target)
+            verdict = f"{target:g}×, **missed**" if ratio < target else f"{target:g}×"
             cells = what, _figure(results, ours), peer_name, _figure(results, peer), f"{ratio:,.2f}×", verdict
             yield f"| {' | '.join(cells)} |"
     yield f"\n| Work | {few} rows | {many} rows | Time | Memory |\n|---|---|---|---|---|"
@@ -64,3 +64,6 @@ def report(results: Results, small: int, large: int) -> Iterator[str]:
         if f"tick {label}" in results.samples:
             status, tick = (results.seconds(f"{work} {label}") for work in ("status", "tick"))
             yield f"| {what} | {status:.2f} s | {tick:.2f} s |"
+    for state in ("open", "accepted"):
+        if f"status {state}" in results.samples:
+            yield f"| 100,000 {state} gaps | {results.seconds(f'status {state}'):.2f} s | |"

@@ -1,17 +1,18 @@
 """The one merge behind every fact: a window of ODS rows, upserted inside PostgreSQL."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
-from psycopg import sql
+from psycopg import Cursor, sql
 
 from dwd_assets.mappings import Fact
 from dwd_assets.sources import feeds_of, watched_feeds, without_refused
 from resources.calendars.calendar import feed_calendar
-from resources.core.intervals import Span
+from resources.core.intervals import Span, subtract
 from resources.core.times import MINUTE
+from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, lock, lock_feed
 from resources.postgres.partitions import (
     ensure_partitions,
@@ -22,7 +23,8 @@ from resources.postgres.statements import names
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
 from resources.store.backlog import Window, strike_off
-from resources.store.changes import fetched_between
+from resources.store.changes import Selection, fetched_between, retracted_between
+from resources.store.ledger import read_coverage
 
 SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")
 WINDOW = sql.SQL("fetched_at >= %(start)s AND fetched_at < %(end)s")
@@ -32,6 +34,7 @@ WINDOW = sql.SQL("fetched_at >= %(start)s AND fetched_at < %(end)s")
 class Merged:
     inserted: Counter[date] = field(default_factory=Counter)
     updated: Counter[date] = field(default_factory=Counter)
+    deleted: Counter[date] = field(default_factory=Counter)
 
 
 class _MonthLacking(Exception):
@@ -83,35 +86,50 @@ def _merge_feed(
     )
     if not fetched or not store.months():
         return
-    from_ns, to_ns = fetched.span
     if _lacking_months(connection, fact, feed, first, last):
         raise _MonthLacking
-    scope = days.within(Span(from_ns - from_ns % MINUTE, to_ns + -to_ns % MINUTE))
-    values: dict[str, Any] = {
-        "feed": feed.name,
-        "venue": feed.venue,
-        "timeframe": feed.timeframe,
-        **vars(window),
-    }
-    values |= {"symbols": list(fetched.symbols or ()), "from_ns": scope.start, "to_ns": scope.end}
     target = sql.Identifier("dwd", fact.name)
     there = sql.SQL("SELECT * FROM {} WHERE feed = %(feed)s AND {}").format(target, SCOPE)
-    untouched = not connection.execute(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), values).rowcount
-    rows = _typed_rows(fact, store.relation())
-    statement = _insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there)
-    for day, inserted, updated in connection.execute(statement, values):
-        merged.inserted[day] += inserted
-        merged.updated[day] += updated
+
+    def run(query: sql.Composed, chosen: Selection) -> Cursor[tuple[Any, ...]]:
+        start, end = chosen.span
+        scope = days.within(Span(start - start % MINUTE, end + -end % MINUTE))
+        values = {"feed": feed.name, "venue": feed.venue, "timeframe": feed.timeframe, **vars(window)}
+        return connection.execute(
+            query,
+            values | {"symbols": list(chosen.symbols or ()), "from_ns": scope.start, "to_ns": scope.end},
+        )
+
+    def write(query: sql.Composed, chosen: Selection) -> None:
+        for day, inserted, updated in run(query, chosen):
+            merged.inserted[day] += inserted
+            merged.updated[day] += updated
+
+    # Where records were retracted, the fact is made to equal all that stands, whenever that was fetched.
+    standing = _typed_rows(fact, store.relation(), sql.SQL("true"))
+    for retracted in retracted_between(connection, feed, days, window.start, window.end):
+        [state] = read_coverage(connection, feed.name, retracted.symbols).values() or [Coverage()]
+        for span in subtract([retracted.span], state.pruned):
+            merged.deleted.update(
+                dict(run(_delete(fact, target, standing), replace(retracted, span=span)).fetchall())
+            )
+            write(
+                _upsert(replace(fact, never_lower=None), target, standing, there),
+                replace(retracted, span=span),
+            )
+    rows = _typed_rows(fact, store.relation(), WINDOW)
+    untouched = not run(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), fetched).rowcount
+    write(_insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there), fetched)
 
 
-def _typed_rows(fact: Fact, ods: sql.Composable) -> sql.Composed:
+def _typed_rows(fact: Fact, ods: sql.Composable, window: sql.SQL) -> sql.Composed:
     columns = (
         sql.SQL("CAST({} AS {}) AS {}").format(
             sql.SQL(column.expression), sql.SQL(column.cast), sql.Identifier(column.name)
         )
         for column in fact.columns
     )
-    rows = sql.SQL(fact.rows).format(ods=ods, scope=SCOPE, window=WINDOW)
+    rows = sql.SQL(fact.rows).format(ods=ods, scope=SCOPE, window=window)
     return sql.SQL("SELECT {} FROM ({}) AS source").format(sql.SQL(", ").join(columns), rows)
 
 
@@ -121,6 +139,17 @@ def _insert(fact: Fact, target: sql.Identifier, rows: sql.Composed) -> sql.Compo
         """WITH written AS (INSERT INTO {target} ({columns}) {rows} RETURNING trading_day)
         SELECT trading_day, count(*), 0 FROM written GROUP BY trading_day"""
     ).format(target=target, columns=names(column.name for column in fact.columns), rows=rows)
+
+
+def _delete(fact: Fact, target: sql.Identifier, rows: sql.Composed) -> sql.Composed:
+    return sql.SQL(
+        """WITH gone AS (
+            DELETE FROM {target} WHERE feed = %(feed)s AND {scope} AND ({key}) IN (
+                SELECT {key} FROM {target} WHERE feed = %(feed)s AND {scope}
+                EXCEPT SELECT {key} FROM ({rows}) AS standing)
+            RETURNING trading_day)
+        SELECT trading_day, count(*) FROM gone GROUP BY trading_day"""
+    ).format(target=target, scope=SCOPE, key=names(fact.key), rows=rows)
 
 
 def _upsert(fact: Fact, target: sql.Identifier, rows: sql.Composed, there: sql.Composed) -> sql.Composed:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from resources.core.times import MINUTE
-from resources.kinds import Kind
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import meaning_problem
+from resources.suspects.volume import is_witness
 
 
 def is_enabled(settings: Settings, table: str) -> bool:
@@ -29,13 +28,7 @@ def reconciled_pairs(settings: Settings) -> Iterator[tuple[Feed, Feed]]:
     """Each trades feed that fills `fact_bar`, with each candles feed that may hold the same instruments."""
     for trades in feeds_of(settings, "fact_bar"):
         for candles in settings.feeds.values():
-            if (
-                candles.kind is Kind.CANDLES
-                and candles.venue == trades.venue
-                and not candles.step % MINUTE
-                and len({getattr(feed, "market", None) for feed in (candles, trades)} - {None}) < 2
-                and (not candles.symbols or not trades.symbols or set(candles.symbols) & set(trades.symbols))
-            ):
+            if is_witness(candles, trades):
                 yield trades, candles
 
 

@@ -77,12 +77,12 @@ class _Loop:
 
     def load(self, feed: Feed, refetch: Span | None) -> None:
         register_feed(self.connection, feed)
-        if feed.watched:
-            task = self.bars.add_task(f"{feed.name}: reading new and changed files", total=None)
+        read = partial(snapshots.read_feed, self.connection, self.settings, feed)
+        if feed.watched or read().state.unreviewed:
+            task = self.bars.add_task(f"{feed.name}: looking for what has changed", total=None)
             with open_loader(self.settings, self.database, feed) as loader:
                 loader.survey(thorough=True)
             self.bars.remove_task(task)
-        read = partial(snapshots.read_feed, self.connection, self.settings, feed)
         snapshot = read()
         if warning := size_warning(self.settings, self.database, snapshot.state):
             self.bars.console.print(warning)

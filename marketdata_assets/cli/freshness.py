@@ -133,7 +133,8 @@ def accept(
     chosen = settings.feed(feed)
     span = read_range(chosen, start, end)
     with database.connect() as connection:
-        _print_gaps(*accept_gaps(connection, settings, chosen, symbol or (), span, why), jsonl=False)
+        done = accept_gaps(connection, settings, chosen, symbol or (), span, why)
+    _print_gaps(done.state, done.gaps, jsonl=False)
 
 
 def read_range(feed: "Feed", start: str | None, end: str | None) -> "Span":

@@ -13,6 +13,7 @@ from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_quiet
 from resources.core.intervals import DayRange
 from resources.core.times import MINUTE, day_number, format_duration, format_time
+from resources.coverage.findings import CONFLICT, DISPUTED, SILENCE, WITHDRAWN
 from resources.coverage.gaps import Gap, feed_span
 from resources.dagster.internals import daily_results, evaluation, latest_result
 from resources.dagster.metadata import table
@@ -36,9 +37,7 @@ def check_specs(feed: str, days: dg.PartitionsDefinition) -> list[dg.AssetCheckS
         dg.AssetCheckSpec(
             FRESHNESS, asset=key, description="The whole feed's verdict, recorded whenever it changes."
         ),
-        dg.AssetCheckSpec(
-            QUALITY, asset=key, description="Odd values, repeats and conflicts. The rows are kept."
-        ),
+        dg.AssetCheckSpec(QUALITY, asset=key, description="Odd values and repeats. The rows are kept."),
     ]
 
 
@@ -126,9 +125,9 @@ def freshness(state: FeedState) -> dg.AssetCheckResult:
 def quality(connection: Connection, state: FeedState) -> dg.AssetCheckResult:
     span = feed_span(state.feed, state.calendar)
     largest = findings.largest_findings(connection, state.feed.name, state.symbols, span, most=10)
-    silences = [found for found in largest if found.finding == findings.SILENCE]
+    silences = [found for found in largest if found.finding == SILENCE]
     metadata: dict[str, Any] = {"findings": sum(state.findings.values()), **state.findings}
-    if examples := [found for found in largest if found.finding != findings.SILENCE]:
+    if examples := [found for found in largest if found.finding in state.findings]:
         metadata["examples"] = table(
             [
                 {
@@ -144,7 +143,7 @@ def quality(connection: Connection, state: FeedState) -> dg.AssetCheckResult:
     if silences:
         metadata["longest_silence_seconds"] = silences[0].count
         metadata["longest_silence"] = f"{silences[0].symbol}: {silences[0].example}"
-    lost = state.findings.keys() & {findings.CONFLICT, findings.WITHDRAWN}
+    lost = state.findings.keys() & {CONFLICT, WITHDRAWN, DISPUTED}
     return dg.AssetCheckResult(
         check_name=QUALITY,
         passed=not state.findings,

@@ -1,7 +1,7 @@
 """Each day's own verdict, with its counts and gaps, for the `completeness` check. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -46,9 +46,12 @@ def day_decisions(state: FeedState, days: DayRange) -> dict[int, tuple[Decision,
         for index, gap in enumerate(gaps):
             first, end = state.calendar.day_range(gap.span).within(days)
             example[first - days.start : max(first, end) - days.start] = index
-        for number in state.sessions_in((days,)).tolist():
-            if (index := example[number - days.start]) >= 0:
-                examples.setdefault(number, []).append(gaps[index])
+        marked = np.flatnonzero(example >= 0) + days.start
+        # A record on a closed day can be in doubt too.
+        for number in (
+            marked if gaps[0].in_doubt else np.intersect1d(marked, calendar.session_days)
+        ).tolist():
+            examples.setdefault(number, []).append(gaps[example[number - days.start]])
     decided = {}
     for number, gaps in examples.items():
         day = day_from_number(number)
@@ -74,7 +77,9 @@ def day_reports(
     gaps = sorted((g for g in state.gaps if not g.span.within(span).empty), key=lambda gap: not gap.owed)
     everything = [Gap("", state.window, Reason.NOT_FETCHED, State.OPEN)]
     expected = _amount(state, everything, edges) * max(len(state.symbols), 1)
-    present = np.maximum(expected - _amount(state, [*gaps, *quiet], edges), 0)
+    present = np.maximum(
+        expected - _amount(state, [*(gap for gap in gaps if not gap.in_doubt), *quiet], edges), 0
+    )
     expected = np.maximum(
         expected - _amount(state, [g for g in gaps if g.reason in _NOT_EXPECTED], edges), present
     )
@@ -90,9 +95,7 @@ def day_reports(
         touching = (
             shown[i] for i in np.flatnonzero((starts < bounds.end) & (ends > bounds.start))[:MOST_GAPS_SHOWN]
         )
-        cut = tuple(
-            replace(g, span=piece) for g in touching if (piece := state.hours.trim(g.span.within(bounds)))
-        )
+        cut = tuple(g._replace(span=piece) for g in touching if (piece := g.part(bounds, state.hours)))
         proven = {
             p: int(n[proof_at[number]])
             for p, n in proofs.items()

@@ -71,10 +71,13 @@ def decide(seen: Observation, window: Days) -> Decision:
         return Decision(seen.schedule, Status.ERROR, "error", backfill, retry)
     if missing:
         return Decision(seen.schedule, Status.STALE, "missing", backfill, retry)
-    if any(bucket.gap.reason is not Reason.PROVIDER_DELAY for bucket in owed):
+    lacking = {bucket.gap.reason for bucket in owed if not bucket.gap.in_doubt}
+    if lacking - {Reason.PROVIDER_DELAY}:
         return Decision(seen.schedule, Status.STALE, "gap", backfill, retry)
     if owed:
-        return Decision(seen.schedule, Status.STALE, "provider_delay", backfill, retry)
+        return Decision(
+            seen.schedule, Status.STALE, "provider_delay" if lacking else "suspect", backfill, retry
+        )
     return Decision(seen.schedule, Status.FRESH, "duplicate" if seen.duplicate_count else "none")
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from datetime import date
+from functools import cache, cached_property
 
 import numpy as np
 
 from marketdata_assets.freshness.decision import Bucket, Days, Decision, Observation, decide
 from resources.calendars.calendar import Calendar, Hours, Ints
 from resources.calendars.grid import Anchor
-from resources.core.intervals import DayRange, DayRanges, Span, clip, union
+from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, subtract, union
 from resources.core.times import DAY, day_from_number, day_number
+from resources.coverage.flags import Label, flagged
 from resources.coverage.gaps import (
     Gap,
     Reason,
@@ -19,6 +21,7 @@ from resources.coverage.gaps import (
     feed_symbols,
     find_gaps,
     join_gaps,
+    long_empty_spans,
 )
 from resources.coverage.proof import proof_counts
 from resources.coverage.state import Coverage
@@ -72,17 +75,41 @@ class FeedState:
     @cached_property
     def missing_days(self) -> DayRanges:
         """The numbers of the days on which a symbol has no data, closed days between them included."""
-        found = []
-        for gap in self.owed:
-            if gap.reason is not Reason.PROVIDER_DELAY:
-                first, last = self.calendar.days_of(gap.span)
-                covered = self.coverage.get(gap.symbol, Coverage())
-                has_first, has_last = (
-                    any(map(self.hours.trim, clip(covered.held, self.calendar.span_of(day))))
-                    for day in (first, last)
-                )
-                found.append(DayRange(day_number(first) + has_first, day_number(last) + 1 - has_last))
-        return union(found)
+
+        @cache
+        def has_data(symbol: str, day: date) -> bool:
+            covered, span = self.coverage.get(symbol, Coverage()), self.calendar.span_of(day)
+            withdrawn = flagged(covered.flags, Label.WITHDRAWN) if self.feed.daily else ()
+            return any(map(self.hours.trim, subtract(clip(covered.held, span), withdrawn)))
+
+        lacking = {
+            (gap.symbol, days)
+            for gap, days in self.buckets
+            if gap.reason is not Reason.PROVIDER_DELAY and not gap.in_doubt
+        }
+        return union(
+            DayRange(
+                day_number(first) + has_data(symbol, first), day_number(last) + 1 - has_data(symbol, last)
+            )
+            for symbol, (first, last) in lacking
+        )
+
+    @cached_property
+    def buckets(self) -> tuple[Bucket, ...]:
+        """The gaps that are owed, each with its days."""
+        edges = np.array([gap.span for gap in self.owed], np.int64).reshape(-1, 2) - [0, 1]
+        days = self.calendar.day_numbers(edges).astype("datetime64[D]").tolist()
+        return tuple(Bucket(gap, Days(*pair)) for gap, pair in zip(self.owed, days, strict=True))
+
+    @cached_property
+    def long_empty(self) -> Spans:
+        """No run is worth starting for these days."""
+        return long_empty_spans(self.feed, self.calendar, self.coverage, self.now) if self.surveyed else ()
+
+    @property
+    def unreviewed(self) -> bool:
+        """Whether some records have yet to be judged by the feed's present rules."""
+        return any(each.records and each.rules != self.feed.rules for each in self.coverage.values())
 
     def sessions_in(self, days: DayRanges) -> Ints:
         sessions = self.calendar.session_days
@@ -141,7 +168,7 @@ class FeedState:
             expected_to=None if self.window.empty else self.window.end,
             latest=max(ends, default=None),
             missing_dates=tuple(map(day_from_number, self.sessions_in(self.missing_days).tolist())),
-            gap_buckets=tuple(Bucket(gap, Days(*self.calendar.days_of(gap.span))) for gap in self.owed),
+            gap_buckets=self.buckets,
             duplicate_count=self.findings.get("repeated", 0),
             provider_delay_days=len(self.sessions_in(late)),
             error=" ".join(errors) or None,
@@ -156,5 +183,9 @@ class FeedState:
     @property
     def behind(self) -> int:
         """The longest time that a symbol lacks at the end of the window."""
-        tails = [gap.span for gap in self.owed if not self.hours.trim(Span(gap.span.end, self.window.end))]
+        tails = [
+            gap.span
+            for gap in self.owed
+            if not gap.in_doubt and not self.hours.trim(Span(gap.span.end, self.window.end))
+        ]
         return max((span.end - span.start for span in tails), default=0)

@@ -28,6 +28,7 @@ SHADES = (
     Shade("pruned", "#8d7b68", "p"),
     Shade("accepted", "#4f86c6", "a"),
     Shade("not fetched", "#c5b3e6", "?"),
+    Shade("suspect", "#d65fc0", "s"),
     Shade("provider delay", "#f2c14e", "d"),
     Shade("not delivered", "#f28e2b", "x"),
     Shade("exhausted", "#d1373f", "X"),
@@ -51,7 +52,7 @@ class Heatmap:
 
 
 def _level(gap: Gap) -> int:
-    return _LEVEL[gap.state if gap.state is State.EXHAUSTED else gap.reason]
+    return _LEVEL[gap.state if gap.state in (State.EXHAUSTED, State.SUSPECT) else gap.reason]
 
 
 def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
@@ -71,7 +72,9 @@ def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
         for gap in gaps.get(symbol, ()):
             first, end = state.calendar.day_range(gap.span)
             levels[first - days.start : end - days.start] = _level(gap)
-        cells[row] = np.maximum.reduceat(levels * trading, firsts)
+        cells[row] = np.maximum.reduceat(
+            np.where(trading | (levels == _LEVEL[State.SUSPECT]), levels, 0), firsts
+        )
     if len(symbols) > rows:
         symbols, cells = _pooled(symbols, cells, rows)
     return Heatmap(

@@ -20,6 +20,7 @@ class Origin:
     name: str
     rank: int
     dense_ids: bool
+    first_day: int | None = None  # the first that a file has for the symbol
 
 
 @dataclass(frozen=True)

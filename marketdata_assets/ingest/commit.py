@@ -1,33 +1,50 @@
-"""One load: a symbol's rows and the record of what they cover, in one transaction."""
+"""One change to a symbol's rows, and the record of what they now cover, in one transaction."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
-from marketdata_assets.ingest.outcome import stored_by_day
-from marketdata_assets.ingest.summary import LoadSummary, real_rows, summarize
-from resources.calendars.calendar import Calendar, Ints
-from resources.core.intervals import Span, clip
+from marketdata_assets.ingest.review import Known, Reviewer
+from marketdata_assets.ingest.summary import LoadSummary, summarize
+from marketdata_assets.ingest.writing import Target, Written, write
+from resources.calendars.calendar import Calendar, Ints, contain, feed_calendar
+from resources.core.intervals import Span, Spans, clip, subtract
 from resources.core.times import day_number
 from resources.coverage.entries import Entry, Event
-from resources.coverage.findings import Finding
-from resources.coverage.state import Coverage
-from resources.postgres.locks import Connection, lock_symbol
-from resources.postgres.statements import day_ranges
+from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.state import Coverage, advance
+from resources.postgres.locks import Connection, lock_feed, lock_symbol
 from resources.providers.base import Instrument
-from resources.settings.model import Feed
+from resources.records.trading_days import integers
+from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
-from resources.store.feeds import refuse_if_superseded
+from resources.store.feeds import meaning_problem, refuse_if_superseded
 from resources.store.findings import replace_findings
 from resources.store.instruments import note_instrument
-from resources.store.records import INSERTED, REVISED, Load, RecordStore
+from resources.store.records import Load
+from resources.suspects.volume import is_witness
 
 _SOURCES_NAMED = 1000
+
+
+def open_committer(
+    connection: Connection,
+    settings: Settings,
+    feed: Feed,
+    run_id: str | None = None,
+    now: Callable[[], int] = ledger.now_ns,
+) -> "Committer":
+    others = (
+        other for other in settings.feeds.values() if is_witness(other, feed) or is_witness(feed, other)
+    )
+    counterparts = [other for other in others if not meaning_problem(connection, other)]
+    return Committer(connection, feed, feed_calendar(feed), run_id, now, counterparts)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class Committer:
     calendar: Calendar
     run_id: str | None
     now: Callable[[], int]
+    # The candles that may show these trades to be lacking, or the trades that these candles may.
+    counterparts: Sequence[Feed]
 
     def load(
         self,
@@ -49,77 +68,113 @@ class Committer:
     ) -> tuple[LoadSummary, Ints, Ints]:
         """What the records were, and how many were inserted and revised on each of their days."""
         connection, feed, calendar = self.connection, self.feed, self.calendar
-        first_day, last_day = map(day_number, calendar.days_of(span))
-        seen = summarize(feed, buffer.read(first_day, last_day))
+        excluded: Spans = ()
+
+        def parts() -> Iterator[tuple[Origin, pa.Table]]:
+            for origin, rows in buffer.read(*map(day_number, calendar.days_of(span))):
+                yield origin, rows.filter(~contain(excluded, integers(rows["time_ns"]))) if excluded else rows
+
+        seen, store = summarize(feed, parts()), record_store(connection, feed)
         months = np.concatenate([seen.firsts, seen.lasts]).astype("datetime64[ns]").astype("datetime64[M]")
-        store = record_store(connection, feed)
         store.prepare(np.unique(months).astype(str).tolist())
-        restates = () if feed.kind.spec.revised else clip(evidence.restates, span)
-        with connection.transaction():
-            lock_symbol(connection, feed.name, symbol)
-            refuse_if_superseded(connection, feed)
-            before = ledger.read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage())
-            load = Load(
-                id=ledger.next_load_id(connection),
-                symbol=symbol,
-                span=span if restates else seen.records or span,
-                fetched_at=evidence.at,
-                observed_at=max(self.now(), evidence.at),
-                rows=lambda: _numbered(buffer.read(first_day, last_day)),
-                maybe_stored=bool(before.records and not before.records.within(span).empty),
-                sources_overlap=seen.sources_overlap,
-                may_repeat=seen.may_repeat,
-                restates=restates,
-            )
-            inserted, revised, changed, amiss = _write(store, load, seen)
+        with self.locked(symbol) as before:
             claimed = claim(feed, calendar, span, evidence, seen, before.anchor)
-            seen_again = map(day_ranges, (calendar.day_runs(seen.days), map(calendar.days_of, restates)))
-            findings = [*seen.findings, *claimed.findings, *amiss]
-            replace_findings(connection, feed.name, symbol, load.id, span, *seen_again, findings=findings)
+            entry = claimed.entry
+            if excluded := clip(before.excluded_spans, span):
+                seen = summarize(feed, parts())
+                entry = replace(entry, held=subtract(entry.held, excluded), records=seen.records)
+            load = self.new_load(symbol, evidence.at)
+            written = write(Target(store, calendar, load, before), span, parts, seen, evidence)
+            days = calendar.day_runs(seen.days)
+            findings = [*seen.findings, *claimed.findings, *written.findings]
+            replace_findings(connection, feed.name, symbol, load.id, span, days, findings)
             note_instrument(connection, feed, symbol, load.id, evidence.at, instrument.attributes)
             provenance = ledger.Provenance(
                 source="\n".join(
                     list(dict.fromkeys(filter(None, [*seen.sources, *requests])))[:_SOURCES_NAMED]
                 ),
                 run_id=self.run_id,
-                inserted=int(inserted.sum()),
-                duplicated=int((seen.counts - inserted - revised).sum()),
-                revised=int(revised.sum()),
-                changed_days=tuple(calendar.day_runs(seen.days[inserted + revised > 0])),
-                changed=changed,
+                inserted=int(written.inserted.sum()),
+                duplicated=int((seen.counts - written.inserted - written.revised).sum()),
+                revised=int(written.revised.sum()),
+                retracted=written.retracted,
+                changed_days=tuple(calendar.day_runs(written.changed_days)),
+                changed=written.changed,
                 present=claimed.present,
             )
-            ledger.append(connection, feed, symbol, claimed.entry, provenance, load.id)
-        return seen, inserted, revised
+            seen_again = Review(Label.DISPUTED, clip(calendar.day_spans(seen.days), span))
+            reviews = (seen_again, *written.reviews, *self._rebased(symbol, before, written))
+            entry = replace(entry, reviews=reviews, rules="" if before.records else feed.rules)
+            self.reviewer(symbol).keep(written.known)
+            self.record(load, before, entry, span, provenance, written.known)
+        return seen, written.inserted, written.revised
 
     def failure(
         self, symbol: str, span: Span, evidence: Evidence, cause: str, *, lasting: bool = False
     ) -> None:
-        with self.connection.transaction():
-            lock_symbol(self.connection, self.feed.name, symbol)
-            refuse_if_superseded(self.connection, self.feed)
+        with self.locked(symbol):
             entry = Entry(
                 Event.FAILURE, span, evidence.at, note=cause, lasting=lasting, rechecked=evidence.rechecked
             )
             ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
 
+    @contextmanager
+    def locked(self, symbol: str) -> Iterator[Coverage]:
+        """A transaction in which no other changes the symbol, here or in a feed that it is compared with."""
+        names = sorted(feed.name for feed in (self.feed, *self.counterparts))
+        with self.connection.transaction():
+            for name in names if self.counterparts else ():
+                lock_feed(self.connection, name)
+            for name in names:
+                lock_symbol(self.connection, name, symbol)
+            refuse_if_superseded(self.connection, self.feed)
+            yield self._coverage(self.feed, symbol)
 
-def _write(store: RecordStore, load: Load, seen: LoadSummary) -> tuple[Ints, Ints, Span, list[Finding]]:
-    nothing = Span(0, 0)
-    if not (seen.records or load.restates) or store.append(load):
-        return seen.counts, np.zeros_like(seen.counts), seen.records or nothing, []
-    outcomes = store.merge(load)
-    stored = [outcome for outcome in outcomes if outcome.finding in (INSERTED, REVISED)]
-    changed = Span(min(o.first_ns for o in stored), max(o.last_ns for o in stored) + 1) if stored else nothing
-    amiss = [outcome for outcome in outcomes if outcome.finding not in (INSERTED, REVISED)]
-    return *stored_by_day(seen, stored), changed, amiss
+    def new_load(self, symbol: str, fetched_at: int) -> Load:
+        return Load(ledger.next_load_id(self.connection), symbol, fetched_at, max(self.now(), fetched_at))
 
+    def reviewer(self, symbol: str) -> Reviewer:
+        return Reviewer(self.connection, self.feed, self.calendar, symbol)
 
-def _numbered(parts: Iterator[tuple[Origin, pa.Table]]) -> Iterator[pa.Table]:
-    numbers: dict[str, int] = {}
-    for origin, rows in parts:
-        rows = real_rows(rows)
-        rows = rows.append_column(
-            "source", pa.repeat(numbers.setdefault(origin.name, len(numbers)), len(rows))
-        )
-        yield rows.append_column("rank", pa.repeat(origin.rank, len(rows)))
+    def record(
+        self,
+        load: Load,
+        before: Coverage,
+        entry: Entry,
+        changed: Span,
+        provenance: ledger.Provenance,
+        known: Known = Known(),
+    ) -> None:
+        """Append the entry, with what the rules now find around `changed`. It ends the transaction's work."""
+        symbol, after = load.symbol, advance(before, entry)
+        if after.records:
+            changed = changed.within(self.calendar.whole_days(after.records))
+        reviews, theirs = [*entry.reviews], []
+        if after.records and not changed.empty:
+            reviews.extend(self.reviewer(symbol).judge(after, changed, known))
+            for other in self.counterparts:
+                state = self._coverage(other, symbol)
+                if state.records and is_witness(other, self.feed):
+                    reviews.append(self.reviewer(symbol).compare(after.after(reviews), other, changed))
+                elif state.records and state.rules:  # or else it is compared when it is first reviewed
+                    trades = Reviewer(self.connection, other, feed_calendar(other), symbol)
+                    theirs.append((other, state.news([trades.compare(state, self.feed, changed)])))
+        entry = replace(entry, reviews=before.news(reviews))
+        ledger.append(self.connection, self.feed, symbol, entry, provenance, load.id)
+        for other, news in theirs:
+            if news:
+                ledger.append(
+                    self.connection, other, symbol, Entry(Event.REVIEW, changed, entry.at, reviews=news)
+                )
+
+    def _rebased(self, symbol: str, before: Coverage, written: Written) -> Iterator[Review]:
+        for edge, field, factor, source in written.rebases:
+            older = Span(before.records.start if before.records else edge, edge)
+            if not older.empty and not self.reviewer(symbol).was_restated(before, edge, field, factor):
+                note = (
+                    f"the {field} of later bars was restated at {factor:.6g} times, and of these it was not"
+                )
+                yield Review(Label.REBASED, (older,), (Flag(older, factor, note, source),))
+
+    def _coverage(self, feed: Feed, symbol: str) -> Coverage:
+        return ledger.read_coverage(self.connection, feed.name, [symbol]).get(symbol, Coverage())

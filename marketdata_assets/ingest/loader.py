@@ -12,18 +12,19 @@ import numpy as np
 import psycopg
 import pyarrow as pa
 
+from marketdata_assets.ingest.amendments import review
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence
-from marketdata_assets.ingest.commit import Committer
+from marketdata_assets.ingest.commit import Committer, open_committer
 from marketdata_assets.ingest.outcome import Failure, Outcome
 from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
-from resources.calendars.calendar import feed_calendar
 from resources.core.errors import DatabaseError, MarketdataError, ProviderError
 from resources.core.intervals import Span, clip, subtract, union
 from resources.core.redaction import redacted
-from resources.core.times import FOREVER, day_from_number, day_number
-from resources.coverage.gaps import feed_span
+from resources.core.times import DAY, FOREVER, day_from_number, day_number
+from resources.coverage.gaps import feed_span, feed_symbols, long_empty_spans
+from resources.coverage.state import Coverage
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced
 from resources.providers.registry import BUILT_IN, open_provider
@@ -32,7 +33,7 @@ from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers, stored_times
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import register_feed
-from resources.store.ledger import now_ns, rebuild_coverage
+from resources.store.ledger import now_ns, read_coverage, rebuild_coverage
 
 ROWS_PER_LOAD = 1_000_000
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
@@ -53,7 +54,7 @@ def open_loader(
         rebuild_coverage(connection, feed.name)
         with closing(open_provider(settings, database, feed, now)) as provider:
             disks = [provider.context.scratch, *([database.server.data] if database.server else [])]
-            committer = Committer(connection, feed, feed_calendar(feed), run_id, now)
+            committer = open_committer(connection, settings, feed, run_id, now)
             yield Loader(provider, committer, disks, settings.storage.min_free)
 
 
@@ -69,9 +70,19 @@ class Loader:
         self._instruments: dict[str, Instrument] = {}
 
     def survey(self, *, thorough: bool = False) -> None:
-        """Call it before deciding what to load, so that a watched source's changes are on record."""
+        """Call it before deciding what to load, so that the ledger knows of changed files and rules."""
         if isinstance(self.feed, FileFeed):
             survey(self.connection, self.feed, self.provider.context, thorough=thorough)
+        coverage = read_coverage(self.connection, self.feed.name)
+        for symbol, covered in coverage.items():
+            if covered.records and covered.rules != self.feed.rules:
+                review(self.committer, symbol, covered)
+        if self.feed.watched:  # no run is asked for these, so they are answered here
+            for span in long_empty_spans(self.feed, self.calendar, coverage, self.committer.now()):
+                for symbol in feed_symbols(self.feed, coverage):
+                    answered = union(a.span for a in coverage.get(symbol, Coverage()).attempts if a.final)
+                    if subtract([span.within(Span(span.start, span.end - 3 * DAY))], answered):
+                        self.load(symbol, span)
 
     def load(self, symbol: str, span: Span) -> None:
         """`span` ends at the end of a day, and starts at the start of one or at the end of coverage."""
@@ -196,7 +207,7 @@ class _Request:
         if (wanted & (finished > self.evidence.at)).any():
             self.evidence = replace(self.evidence, deferred=True)
         if (wanted := wanted & (finished <= self.evidence.at)).any():
-            origin = Origin(given.source, given.rank, given.dense_ids or answer.dense_ids)
+            origin = Origin(given.source, given.rank, given.dense_ids or answer.dense_ids, given.first_day)
             self.buffer.add(origin, table if wanted.all() else table.filter(wanted))
 
     def _day_start(self, moment: int) -> int:

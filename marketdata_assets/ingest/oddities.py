@@ -9,11 +9,15 @@ import pyarrow as pa
 from resources.core.times import day_from_number, format_time
 from resources.coverage.findings import Finding
 from resources.kinds import Kind
+from resources.kinds.base import Floats
 from resources.records.trading_days import integers
 
 
-def odd_values(kind: Kind, rows: pa.Table) -> Iterator[Finding]:
-    value = {name: rows[name].cast(pa.float64()).to_numpy() for name in kind.spec.judged}  # null is NaN
+def judged_floats(kind: Kind, rows: pa.Table) -> Floats:
+    return {name: rows[name].cast(pa.float64()).to_numpy() for name in kind.spec.judged}
+
+
+def odd_values(kind: Kind, rows: pa.Table, value: Floats) -> Iterator[Finding]:
     for name, odd in kind.spec.oddities(value).items():
         yield from findings_by_day(name, rows, odd, kind.spec.judged)
 

@@ -1,6 +1,5 @@
 """What a run's loads did, by day, for its materializations."""
 
-from collections.abc import Iterable
 from datetime import date
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ import numpy as np
 from marketdata_assets.ingest.summary import LoadSummary
 from resources.calendars.calendar import Ints
 from resources.core.times import FOREVER, day_number
-from resources.coverage.findings import Finding
-from resources.store.records import INSERTED, REVISED
 
 _FIRST_DAY, _DAYS = day_number(date(1800, 1, 1)), 147_000
 
@@ -28,14 +25,6 @@ class Failure(NamedTuple):
     first_day: date
     last_day: date
     cause: str
-
-
-def stored_by_day(seen: LoadSummary, outcomes: Iterable[Finding]) -> tuple[Ints, Ints]:
-    """The rows inserted and revised on each of the summary's days."""
-    counts = {INSERTED: np.zeros_like(seen.counts), REVISED: np.zeros_like(seen.counts)}
-    for outcome in outcomes:
-        counts[outcome.finding][seen.days.searchsorted(day_number(outcome.trading_day))] = outcome.count
-    return counts[INSERTED], counts[REVISED]
 
 
 class Outcome:

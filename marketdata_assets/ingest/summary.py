@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.buffer import Origin
-from marketdata_assets.ingest.oddities import odd_values
+from marketdata_assets.ingest.oddities import judged_floats, odd_values
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, union
 from resources.core.times import SECOND
 from resources.coverage.entries import IdRun
 from resources.coverage.findings import Finding
 from resources.coverage.state import merge_id_runs
+from resources.kinds.base import Floats
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
+from resources.suspects.cells import NO_CELLS, Cells, cells_of, merged
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class LoadSummary:
     firsts: Ints
     lasts: Ints
     moments: Ints  # each bar's time, or each second that has a tick; once each, in order
+    cells: Cells
     id_runs: tuple[IdRun, ...]
     findings: tuple[Finding, ...]
     sources: tuple[str, ...]
@@ -43,41 +46,61 @@ def real_rows(rows: pa.Table) -> pa.Table:
     return rows.filter(~rows["void"].fill_null(False).to_numpy())
 
 
+def record_cells(feed: Feed, rows: pa.Table, floats: Floats | None = None, ids: Ints | None = None) -> Cells:
+    """`floats` and `ids` save casting the columns again."""
+    spec = feed.kind.spec
+    if not spec.prices:
+        return NO_CELLS
+    if floats is None:
+        floats, ids = judged_floats(feed.kind, rows), _ids(feed, rows)
+    return cells_of(feed, integers(rows["time_ns"]), spec.prices(floats), ids)
+
+
 def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSummary:
-    by_day, moments = [np.empty((4, 0), np.int64)], [np.empty(0, np.int64)]
+    by_day, moments, cells = [np.empty((4, 0), np.int64)], [np.empty(0, np.int64)], [NO_CELLS]
     runs: list[IdRun] = []
     findings: list[Finding] = []
     extents: dict[str, Span] = {}
-    highest_id, may_repeat = -1, not feed.kind.spec.identity
-    for origin, rows in parts:
-        if feed.kind.spec.identity and (origin.dense_ids or not may_repeat):
-            ids = _numeric(rows[feed.kind.spec.identity[0]])
-            may_repeat = may_repeat or ids is None or bool((np.diff(ids, prepend=highest_id) <= 0).any())
-            if ids is not None:
-                highest_id = int(ids[-1])
-                runs.extend(_id_runs(ids, integers(rows["time_ns"])) if origin.dense_ids else ())
-        if not len(rows := real_rows(rows)):
+    # A tick's twin in another source may be up to a second from it.
+    reach = 1 if feed.kind.spec.revised else SECOND
+    identity, highest_id, may_repeat = feed.kind.spec.identity, -1, False
+    for origin, given in parts:
+        if not len(given):
             continue
+        if (ids := _ids(feed, given)) is None:
+            may_repeat |= bool(identity) and given[identity[0]].null_count < len(given)
+        else:
+            may_repeat |= bool((np.diff(ids, prepend=highest_id) <= 0).any())
+            highest_id = int(ids[-1])
+            runs.extend(_id_runs(ids, integers(given["time_ns"])) if origin.dense_ids else ())
+        if not len(rows := real_rows(given)):
+            continue
+        floats = judged_floats(feed.kind, rows)
+        cells.append(record_cells(feed, rows, floats, ids if rows is given else None))
         times, days = integers(rows["time_ns"]), integers(rows["trading_day"])
         by_day.append(_per_day(days, np.ones_like(days), times, times))
-        moments.append(_distinct(times if feed.on_grid else times - times % SECOND))
-        findings.extend(odd_values(feed.kind, rows))
+        moments.append(_distinct(times if feed.on_grid or feed.kind.spec.revised else times - times % SECOND))
+        findings.extend(odd_values(feed.kind, rows, floats))
         seen = extents.get(origin.name, Span(int(times[0]), int(times[0])))
-        extents[origin.name] = Span(min(seen.start, int(times.min())), max(seen.end, int(times.max()) + 1))
-    merged = np.concatenate(by_day, axis=1)
-    days, counts, firsts, lasts = _per_day(*merged[:, np.argsort(merged[0])])
+        extents[origin.name] = Span(
+            min(seen.start, int(times.min())), max(seen.end, int(times.max()) + reach)
+        )
+    joined = np.concatenate(by_day, axis=1)
+    days, counts, firsts, lasts = _per_day(*joined[:, np.argsort(joined[0])])
+    distinct = _distinct(np.concatenate(moments))
     together = sum(span.end - span.start for span in union(extents.values()))
     return LoadSummary(
         days=days,
         counts=counts,
         firsts=firsts,
         lasts=lasts,
-        moments=_distinct(np.concatenate(moments)),
+        moments=distinct,
+        cells=merged(feed, np.concatenate(cells)),
         id_runs=merge_id_runs(runs),
         findings=tuple(findings),
         sources=tuple(extents),
         sources_overlap=together < sum(span.end - span.start for span in extents.values()),
-        may_repeat=may_repeat,
+        may_repeat=len(distinct) < counts.sum() if feed.kind.spec.revised else may_repeat,
     )
 
 
@@ -99,7 +122,12 @@ def _per_day(days: Ints, counts: Ints, firsts: Ints, lasts: Ints) -> Ints:
     )
 
 
-def _numeric(ids: pa.ChunkedArray) -> Ints | None:
+def _ids(feed: Feed, rows: pa.Table) -> Ints | None:
+    identity = feed.kind.spec.identity
+    return numeric_ids(rows[identity[0]]) if identity else None
+
+
+def numeric_ids(ids: pa.ChunkedArray) -> Ints | None:
     try:
         return None if ids.null_count else integers(ids)
     except pa.ArrowInvalid:

@@ -33,6 +33,7 @@ class _Update:
     had_errors: bool
     readings: frozenset[tuple[str, str]] = frozenset()
     replaces: str | None = None
+    rewritten: bool = False  # it may now rank otherwise, and was not merely appended to
 
 
 def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bool:
@@ -133,20 +134,30 @@ def _rescanned(file: ListedFile, scan: Scan, before: dict[str, FileDays]) -> _Up
         error = scan.errors.get(symbol) or (None if symbol in scan.digests else scan.errors.get(ANY_SYMBOL))
         old = before.get(symbol)
         days = _with_lost_days(scan.digests.get(symbol, {}), old.days if old else _NO_DAYS)
+        if old and not scan.at_rest:  # what a file has lost counts only once it is at rest
+            days = _with_shrunk_days_as_they_were(days, old.days)
         symbols[symbol] = FileDays(file.name, symbol, days, error and redacted(error))
         comparable = old and not (old.gone or old.error or error)
         changed[symbol] = _changed_days(old.days, days) if old and comparable else days[:, 0]
     # A file that was only touched does not come to outrank the others.
     touched = before and not any(map(len, changed.values()))
     modified_ns = next(iter(before.values())).modified_ns if touched else file.modified_ns
-    facts = FileDays(file.name, "", _NO_DAYS, None, file.version, modified_ns, scan.dense_ids)
+    facts = FileDays(
+        file.name, "", _NO_DAYS, None, file.version, modified_ns, scan.dense_ids, pattern=file.pattern
+    )
     changed = {
         symbol: days
         for symbol, days in changed.items()
         if symbol != ANY_SYMBOL and (len(days) or symbol not in before)
     }
     had_errors = any(part.error for part in before.values())
-    return _Update(facts, symbols, changed, had_errors, frozenset(scan.readings if scan.digests else ()))
+    rewritten = any(
+        part.pattern != file.pattern
+        or (len(changed.get(symbol, ())) and changed[symbol][0] < part.days[:, 0].max(initial=0))
+        for symbol, part in before.items()
+    )
+    readings = frozenset(scan.readings if scan.digests else ())
+    return _Update(facts, symbols, changed, had_errors, readings, rewritten=bool(rewritten))
 
 
 def _with_lost_days(digests: Digests, old: Ints) -> Ints:
@@ -158,6 +169,13 @@ def _with_lost_days(digests: Digests, old: Ints) -> Ints:
     return days[np.argsort(days[:, 0])]
 
 
+def _with_shrunk_days_as_they_were(new: Ints, old: Ints) -> Ints:
+    at, days = np.searchsorted(new[:, 0], old[:, 0]), new.copy()
+    shrunk = new[at, 1] < old[:, 1]
+    days[at[shrunk]] = old[shrunk]
+    return days
+
+
 def _changed_days(old: Ints, new: Ints) -> Ints:
     """`new` has every day that `old` has."""
     was = np.zeros_like(new)
@@ -166,8 +184,8 @@ def _changed_days(old: Ints, new: Ints) -> Ints:
 
 
 def _disputed_days(parts: list[FileDays], reranked: set[str]) -> Ints:
-    """Where files differ, the bars of the one changed last win. So a change or a deletion can alter days that
-    it did not touch, and they are loaded now, not at some later reload."""
+    """Where files differ, the one of higher rank wins. So a change or a deletion can alter days that it
+    did not touch, and they are loaded now, not at some later reload."""
     moved, present = (
         np.concatenate([_NO_DAYS, *(part.days[part.days[:, 1] > 0] for part in parts if wanted(part))])
         for wanted in (lambda part: part.path in reranked, lambda part: not (part.gone or part.error))
@@ -188,7 +206,9 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
             for symbol, state in ledger.read_coverage(connection, feed.name).items():
                 if failed := [attempt.span for attempt in state.attempts if attempt.error]:
                     changed[symbol].extend(failed)
-        reranked = [u for u in updates if feed.kind.spec.revised and (u.file.gone or u.changed)]
+        reranked = [
+            u for u in updates if u.rewritten or (feed.kind.spec.revised and (u.file.gone or u.changed))
+        ]
         lock_symbols(
             connection, feed.name, {*changed, *(s for u in updates for s in u.symbols if s != ANY_SYMBOL)}
         )

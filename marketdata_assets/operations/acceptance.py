@@ -1,45 +1,160 @@
-"""Recording that holes are real. Only those that exist now are accepted, so a later one still shows."""
+"""A person's word on gaps: accepting them, excluding wrong records, and undoing either."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from itertools import groupby
+
+import numpy as np
 
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.ingest import amendments
+from marketdata_assets.ingest.commit import open_committer
+from resources.calendars.grid import bar_grid
 from resources.core.errors import UsageError, suggestion
-from resources.core.intervals import Span, union
+from resources.core.intervals import Span, clip, union
 from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
+from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, lock_symbols
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
+from resources.store.backends import record_store
 from resources.store.feeds import register_feed
 
 LONGEST_NOTE = 2000
 
 
+@dataclass(frozen=True)
+class Amended:
+    """What a command did or, in a dry run, would do."""
+
+    state: FeedState  # from before it
+    gaps: list[Gap]
+    records: int = 0  # retracted or restored
+
+
 def accept_gaps(
-    connection: Connection, settings: Settings, feed: Feed, symbols: Collection[str], span: Span, note: str
-) -> tuple[FeedState, list[Gap]]:
-    if not 0 < len(note.strip()) <= LONGEST_NOTE:
-        raise UsageError(f"--note must say why the holes are real, in up to {LONGEST_NOTE:,} characters.")
-    register_feed(connection, feed)
-    known = read_feed_state(connection, settings, feed).symbols
-    for symbol in set(symbols) - set(known):
-        raise UsageError(f"{feed.name} has no symbol {symbol!r}.{suggestion(symbol, known)}")
+    connection: Connection,
+    settings: Settings,
+    feed: Feed,
+    symbols: Collection[str],
+    span: Span,
+    note: str,
+    *,
+    reasons: Collection[Reason] = (),
+    dry_run: bool = False,
+) -> Amended:
+    """Only the gaps that exist now are accepted, so a later one, or one for another reason, still shows."""
+    _check_note(note, "why the gaps are real")
+    chosen = _chosen(connection, settings, feed, symbols)[1]
     with connection.transaction():
-        lock_symbols(connection, feed.name, chosen := set(symbols or known) - {UNKNOWN_SYMBOL})
+        lock_symbols(connection, feed.name, chosen)
         state = read_feed_state(connection, settings, feed)
-        accepted = [
-            replace(gap, span=piece, reason=Reason.ACCEPTED, state=State.ACCEPTED, note=note)
+        wanted = [
+            gap._replace(span=piece)
             for gap in state.owed
-            if gap.symbol in chosen and (piece := state.hours.trim(gap.span.within(span)))
+            if gap.symbol in chosen
+            and (not reasons or gap.reason in reasons)
+            and (piece := gap.part(span, state.hours))
         ]
-        if not accepted:
+        if not wanted:
             raise UsageError(
-                f"{feed.name} has no open or exhausted gap in that range. `marketdata gaps` lists them."
+                f"{feed.name} has no open, exhausted or suspect gap like that in the range. "
+                "`marketdata gaps` lists them."
             )
-        for symbol, its_gaps in groupby(accepted, key=lambda gap: gap.symbol):
-            holes = union(gap.span for gap in its_gaps)
-            ledger.append(connection, feed, symbol, Entry(Event.ACCEPT, span, state.now, holes, note))
-    return state, accepted
+
+        def subject(gap: Gap) -> tuple[str, str]:
+            return gap.symbol, gap.reason.value if gap.in_doubt else ""
+
+        for (symbol, reason), gaps in groupby(sorted(() if dry_run else wanted, key=subject), key=subject):
+            entry = Entry(Event.ACCEPT, span, state.now, union(gap.span for gap in gaps), note, reason=reason)
+            ledger.append(connection, feed, symbol, entry)
+    return Amended(
+        state, [gap._replace(reason=Reason.ACCEPTED, state=State.ACCEPTED, note=note) for gap in wanted]
+    )
+
+
+def exclude_records(
+    connection: Connection,
+    settings: Settings,
+    feed: Feed,
+    symbols: Collection[str],
+    span: Span,
+    note: str,
+    *,
+    dry_run: bool = False,
+) -> Amended:
+    """Of the symbols that have records in the range."""
+    _check_note(note, "why the records are wrong")
+    state, chosen = _chosen(connection, settings, feed, symbols)
+    counts = record_store(connection, feed).count(chosen, span, standing=True)
+    if not counts:
+        raise UsageError(
+            f"{feed.name} has no such records in that range. `marketdata gaps accept` records a real hole."
+        )
+    committer, gaps = open_committer(connection, settings, feed), []
+    for symbol in counts:
+        hole = _whole_slots(state, state.coverage[symbol], span.within(Span(span.start, state.now)))
+        gaps.append(Gap(symbol, state.hours.trim(hole) or hole, Reason.ACCEPTED, State.ACCEPTED, note=note))
+        if not dry_run:
+            counts[symbol] = amendments.exclude(committer, symbol, hole, note)
+    return Amended(state, gaps, sum(counts.values()))
+
+
+def reopen_gaps(
+    connection: Connection,
+    settings: Settings,
+    feed: Feed,
+    symbols: Collection[str],
+    span: Span,
+    *,
+    dry_run: bool = False,
+) -> Amended:
+    state, chosen = _chosen(connection, settings, feed, symbols)
+    gaps = [
+        gap for symbol in sorted(chosen & state.coverage.keys()) for gap in _accepted(state, symbol, span)
+    ]
+    if not gaps:
+        raise UsageError(
+            f"Nothing of {feed.name} is accepted or excluded in that range. "
+            "`marketdata gaps --all` lists what is."
+        )
+    committer = open_committer(connection, settings, feed)
+    restored = (
+        amendments.reopen(committer, symbol, _whole_slots(state, state.coverage[symbol], span))
+        for symbol in dict.fromkeys(() if dry_run else (gap.symbol for gap in gaps))
+    )
+    return Amended(state, gaps, sum(restored))
+
+
+def _check_note(note: str, what: str) -> None:
+    if not 0 < len(note.strip()) <= LONGEST_NOTE:
+        raise UsageError(f"--note must say {what}, in up to {LONGEST_NOTE:,} characters.")
+
+
+def _chosen(
+    connection: Connection, settings: Settings, feed: Feed, symbols: Collection[str]
+) -> tuple[FeedState, set[str]]:
+    register_feed(connection, feed)
+    state = read_feed_state(connection, settings, feed)
+    for symbol in set(symbols) - set(state.symbols):
+        raise UsageError(f"{feed.name} has no symbol {symbol!r}.{suggestion(symbol, state.symbols)}")
+    return state, set(symbols or state.symbols) - {UNKNOWN_SYMBOL}
+
+
+def _accepted(state: FeedState, symbol: str, span: Span) -> Iterator[Gap]:
+    covered = state.coverage[symbol]
+    for each in sorted([*covered.accepted, *covered.excluded]):
+        for piece in clip((each.span,), span):
+            yield Gap(symbol, piece, Reason.ACCEPTED, State.ACCEPTED, note=each.note)
+
+
+def _whole_slots(state: FeedState, covered: Coverage, span: Span) -> Span:
+    """A bar belongs to a range in which it opens, and so does all of its slot."""
+    if not state.feed.on_grid:
+        return span
+    grid, edges = bar_grid(state.calendar, state.feed.step, covered.anchor), np.array(span)
+    inside = grid.slot_starts(edges) < edges
+    edges[inside] = grid.bounds_of(grid.slots_of(edges[inside]))[1]
+    return Span(*edges.tolist())

@@ -32,9 +32,13 @@ def problems(state: FeedState, sent: Mapping[str, str]) -> dict[str, str]:
             found.setdefault("delay", f"provider delay: nothing for {gap.symbol} since {start}")
             continue
         holes.append((gap.symbol, gap.span))
-        if gap.state is State.EXHAUSTED and clip(known.get(gap.symbol, ()), gap.span) != (gap.span,):
+        if gap.state in (State.EXHAUSTED, State.SUSPECT) and clip(known.get(gap.symbol, ()), gap.span) != (
+            gap.span,
+        ):
             key = f"gap {gap.span.start} {gap.span.end} {gap.symbol}"
-            found[key] = f"exhausted gap: {gap.symbol} from {start} to {end}"
+            found[key] = f"{gap.state} gap: {gap.symbol} from {start} to {end}" + (
+                f", {gap.reason}" if gap.in_doubt else ""
+            )
     # A hole that is being asked for again, or is partly filled, has not cleared.
     lacking = _by_symbol(holes)
     return found | {

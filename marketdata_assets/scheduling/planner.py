@@ -144,7 +144,8 @@ def plan_repairs(feed: FeedSnapshot) -> RunPlan:
         return RunPlan([replace(run, labels=_cause(feed, run)) for run in loads])
     if feed.in_flight:
         return RunPlan()
-    if feed.settings_changed:  # another provider may have what the last one lacked
+    # Another provider may have what the last one lacked, and other rules may find other suspects.
+    if feed.settings_changed or feed.state.unreviewed:
         return RunPlan([Run(Purpose.SURVEY, (feed.asset,))])
     return RunPlan(plan_checks(feed)[::-1])
 

@@ -35,7 +35,7 @@ def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
             if covered and covered.held and gap.span.start >= covered.held[-1].end and not state.surveyed:
                 days = days.within(Span(min(_end_of_records(state, covered), gap.span.start), FOREVER))
             spans[gap.symbol].append(days)
-    return {symbol: _joined(state, union(days)) for symbol, days in spans.items()}
+    return {symbol: subtract(_joined(state, union(days)), state.long_empty) for symbol, days in spans.items()}
 
 
 def updates(state: FeedState, retry_mode: RetryMode) -> Asks:
@@ -89,7 +89,8 @@ def outdated_days(state: FeedState, recorded: Mapping[int, str], days: DayRange)
     changed = [
         day for day in sorted({*recorded, *now}) if recorded.get(day) != now.get(day) and day in range(*days)
     ]
-    return union(map(state.calendar.day_range, state.calendar.day_spans(np.array(changed, np.int64))))
+    spans = subtract(state.calendar.day_spans(np.array(changed, np.int64)), state.long_empty)
+    return union(map(state.calendar.day_range, spans))
 
 
 def days_asked(state: FeedState, asks: Asks) -> DayRanges:
@@ -98,7 +99,7 @@ def days_asked(state: FeedState, asks: Asks) -> DayRanges:
 
 def is_wanted(gap: Gap, retry_mode: RetryMode, now: int) -> bool:
     if retry_mode is RetryMode.ALL:
-        return gap.owed
+        return gap.owed and not gap.in_doubt
     if gap.state is not State.OPEN or gap.retry_at is None:
         return False
     return gap.retry_at <= now if retry_mode is RetryMode.DUE else not gap.lasting

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
@@ -33,6 +34,7 @@ from resources.calendars.calendar import Calendar
 from resources.core.errors import UsageError
 from resources.core.intervals import Span
 from resources.core.times import format_time, to_datetime, to_ns
+from resources.coverage.findings import CONFLICT, RETRACTIONS, WITHDRAWN
 from resources.coverage.proof import proof_counts
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
@@ -40,7 +42,7 @@ from resources.records.tables import pc
 from resources.settings.model import Settings
 from resources.store.backends import scan
 from resources.store.changes import Selection, fewest_records
-from resources.store.findings import conflicts_as_of
+from resources.store.findings import findings_as_of
 from resources.store.ledger import coverage_as_of, latest_commit
 from resources.store.records import Order, RecordQuery
 
@@ -51,7 +53,7 @@ class _PlannedFeed(NamedTuple):
     selection: Selection
     note: FeedNote
     gaps: list[GapNote]
-    conflicts: list[ConflictNote]
+    findings: list[ConflictNote]
 
 
 def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan:
@@ -76,6 +78,10 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
             file_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         for part in parts:
             part.note["records"] = digest.by_feed[part.selection.feed.name]
+        findings, odd = [found for part in parts for found in part.findings], Counter[str]()
+        for found in findings:
+            if found["finding"] not in (CONFLICT, WITHDRAWN, *RETRACTIONS):
+                odd[found["finding"]] += found["count"]
         manifest: Manifest = {
             "format": FORMAT,
             "id": "",
@@ -91,7 +97,9 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
             "as_of": format_time(to_ns(as_of)),
             "revised_bars": revised,
             "gaps": gaps,
-            "conflicts": [conflict for part in parts for conflict in part.conflicts],
+            "conflicts": [found for found in findings if found["finding"] in (CONFLICT, WITHDRAWN)],
+            "retractions": [found for found in findings if found["finding"] in RETRACTIONS],
+            "findings": dict(sorted(odd.items())),
             "feeds": {part.selection.feed.name: part.note for part in parts},
             "events": {"digest": digest.hex, "file_sha256": file_sha256},
         }
@@ -138,13 +146,13 @@ def _describe(
         "proof": proof_counts(feed.model_copy(update={"symbols": tuple(symbols)}), calendar, chosen, span),
         "lacking": lacking,
     }
-    conflicts = [
+    findings = [
         {"feed": feed.name, **stretch(found.symbol, Span(found.first_ns, found.last_ns + 1))}
         | {"finding": found.finding, "count": found.count, "example": found.example}
-        for found in conflicts_as_of(connection, feed.name, span, as_of)
+        for found in findings_as_of(connection, feed.name, span, as_of)
         if found.symbol in chosen
     ]
-    return _PlannedFeed(selection, note, gaps, cast(list[ConflictNote], conflicts))
+    return _PlannedFeed(selection, note, gaps, cast(list[ConflictNote], findings))
 
 
 def _write_events(

@@ -1,7 +1,6 @@
 """What a plan lacks. These are rules over the ledger's state, and never look at the present time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from datetime import date
 from typing import cast
 
@@ -22,6 +21,7 @@ _GAPS_NAMED = 10
 _USUAL_ADVICE = "Fill gaps with `marketdata sync`, or record real ones with `marketdata gaps accept`."
 _ADVICE = {
     Reason.PRUNED.value: "`marketdata sync FEED --refetch --from DAY --to DAY` loads pruned days again.",
+    State.SUSPECT.value: "Mend what is suspect, or settle it with `marketdata gaps accept` or `exclude`.",
     OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
     OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
 }
@@ -56,9 +56,9 @@ def gaps_in(
     # A bar that opens in the range belongs to it, though it closes later.
     window = Span(span.start, span.end + 2 * feed.step).within(feed_span(feed, calendar))
     found = [
-        replace(gap, span=inside)
+        gap._replace(span=inside)
         for gap in find_gaps(only_chosen, calendar, coverage, window, policy)
-        if (inside := hours.trim(gap.span.within(span)) or _early_bar(feed, calendar, coverage, gap, span))
+        if (inside := gap.part(span, hours) or _early_bar(feed, calendar, coverage, gap, span))
     ]
     outside = [(symbol, *piece) for piece in _outside(feed, calendar, span) for symbol in chosen]
     notes = [
@@ -77,7 +77,7 @@ def _early_bar(
     feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], gap: Gap, span: Span
 ) -> Span | None:
     """A bar that counts from the clock hour may open within a range that ends before the market opens."""
-    if not feed.on_grid or gap.span.start < span.end:
+    if not feed.on_grid or gap.in_doubt or gap.span.start < span.end:
         return None
     grid = bar_grid(calendar, feed.step, coverage.get(gap.symbol, Coverage()).anchor)
     opens = int(grid.slot_starts(np.array([gap.span.start]))[0])
@@ -98,7 +98,9 @@ def refuse_if_lacking(gaps: Sequence[GapNote]) -> None:
     if len(lacking) > _GAPS_NAMED:
         lines.append(f"  and {len(lacking) - _GAPS_NAMED:,} more")
     count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
-    advice = dict.fromkeys(_ADVICE.get(gap["reason"], _USUAL_ADVICE) for gap in lacking)
+    advice = dict.fromkeys(
+        _ADVICE.get(gap["reason"]) or _ADVICE.get(gap["state"], _USUAL_ADVICE) for gap in lacking
+    )
     otherwise = (
         "Or narrow the range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is "
         "marked incomplete."
@@ -122,5 +124,5 @@ def _note(
 ) -> tuple[str, Span, GapNote]:
     """After the keys that it is sorted by. A failure's text stays behind, since plans are passed around."""
     why = {"reason": reason, "state": state.value, "attempts": attempts}
-    said = note if state is State.ACCEPTED else ""
+    said = note if state in (State.ACCEPTED, State.SUSPECT) else ""
     return symbol, span, cast(GapNote, {"feed": feed.name, **stretch(symbol, span), **why, "note": said})

@@ -26,7 +26,7 @@ class GapNote(Stretch):
 
 
 class ConflictNote(Stretch):
-    """Ticks that the source later changed or withdrew. The plan has them as they were first stored."""
+    """Records that were retracted or, under `conflicts`, that were kept though their source changed."""
 
     feed: str
     finding: str
@@ -66,12 +66,14 @@ class Manifest(TypedDict):
     revised_bars: int
     gaps: list[GapNote]
     conflicts: list[ConflictNote]
+    retractions: list[ConflictNote]
+    findings: dict[str, int]  # how many records are odd in each way
     feeds: dict[str, FeedNote]
     events: EventsNote
 
 
 def is_lacking(gap: GapNote) -> bool:
-    return gap["state"] in ("open", "exhausted") or gap["reason"] == PRUNED
+    return gap["state"] in ("open", "exhausted", "suspect") or gap["reason"] == PRUNED
 
 
 def plan_id(manifest: Manifest) -> str:
@@ -94,6 +96,8 @@ def plan_id(manifest: Manifest) -> str:
         "explained": [only(gap, *where, "reason", "note") for gap in manifest["gaps"] if not is_lacking(gap)],
         "conflicts": [only(conflict, *where, "finding", "count") for conflict in manifest["conflicts"]],
     }
+    if retractions := manifest.get("retractions"):
+        identity["retractions"] = [only(note, *where, "finding", "count") for note in retractions]
     return _sha256(identity)[:32]
 
 

@@ -52,7 +52,10 @@ class Hours:
         """`span` less the closed time at both of its ends; None if all of it is closed."""
         opens, closes = self._lists
         first, last = bisect_right(closes, span.start), bisect_left(opens, span.end) - 1
-        return None if first > last or span.empty else span.within(Span(opens[first], closes[last]))
+        if first > last or span.end <= span.start:
+            return None
+        inside = opens[first] <= span.start and span.end <= closes[last]
+        return span if inside else span.within(Span(opens[first], closes[last]))
 
     def contain(self, times: Ints) -> NDArray[np.bool_]:
         return np.searchsorted(self.opens, times, "right") > np.searchsorted(self.closes, times, "right")
@@ -61,6 +64,10 @@ class Hours:
         """Each time, moved past any closed time that it lies in. The last close stays where it is."""
         upcoming = np.append(self.opens, np.iinfo(np.int64).min)
         return np.maximum(times, upcoming[np.searchsorted(self.closes, times, "right")])
+
+
+def contain(spans: Spans, times: Ints) -> NDArray[np.bool_]:
+    return Hours(*np.array(spans, np.int64).reshape(-1, 2).T).contain(times)
 
 
 @dataclass(frozen=True, eq=False)

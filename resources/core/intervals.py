@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from datetime import date, datetime
 from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 from resources.core.times import day_from_number, day_number, to_datetime
@@ -23,6 +24,8 @@ class Interval(NamedTuple):
         return self.end <= self.start
 
     def within(self, other: Self) -> Self:
+        if other.start <= self.start and self.end <= other.end:
+            return self
         return type(self)(max(self.start, other.start), min(self.end, other.end))
 
 
@@ -67,6 +70,7 @@ class IdRange(Interval):
 Spans: TypeAlias = tuple[Span, ...]
 DayRanges: TypeAlias = tuple[DayRange, ...]
 R = TypeVar("R", bound=Interval)
+_START, _END = itemgetter(0), itemgetter(1)
 
 
 def union(*groups: Iterable[R]) -> tuple[R, ...]:
@@ -85,24 +89,29 @@ def union(*groups: Iterable[R]) -> tuple[R, ...]:
 def clip(ranges: tuple[R, ...], bounds: R) -> tuple[R, ...]:
     if bounds.empty:
         return ()
-    first = bisect_right(ranges, bounds.start, key=lambda each: each.end)
-    last = bisect_left(ranges, bounds.end, key=lambda each: each.start)
-    return tuple(each.within(bounds) for each in ranges[first:last])
+    first, last = bisect_right(ranges, bounds.start, key=_END), bisect_left(ranges, bounds.end, key=_START)
+    if last - first <= 2:
+        return tuple(each.within(bounds) for each in ranges[first:last])
+    return (ranges[first].within(bounds), *ranges[first + 1 : last - 1], ranges[last - 1].within(bounds))
 
 
 def intersect(ranges: tuple[R, ...], others: tuple[R, ...]) -> tuple[R, ...]:
-    return tuple(piece for each in ranges for piece in clip(others, each))
+    fewer, more = sorted((ranges, others), key=len)
+    return tuple(chain.from_iterable(clip(more, each) for each in fewer))
 
 
 def subtract(ranges: Iterable[R], removed: tuple[R, ...]) -> tuple[R, ...]:
     left: list[R] = []
     for each in ranges:
-        start = each.start
-        for cut in clip(removed, each):
-            left.append(type(each)(start, cut.start))
-            start = cut.end
-        left.append(type(each)(start, each.end))
-    return tuple(each for each in left if not each.empty)
+        start, end = each
+        at = bisect_right(removed, start, key=_END)
+        while at < len(removed) and removed[at].start < end:
+            if start < removed[at].start:
+                left.append(type(each)(start, removed[at].start))
+            start, at = removed[at].end, at + 1
+        if start < end:
+            left.append(each if start == each.start else type(each)(start, end))
+    return tuple(left)
 
 
 def batched(days: DayRanges, longest: int, most: int) -> list[DayRange]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from resources.calendars.grid import Anchor
 from resources.core.intervals import Span, Spans
+from resources.coverage.flags import Review
 
 
 class Event(StrEnum):
@@ -13,6 +14,9 @@ class Event(StrEnum):
     FAILURE = "failure"
     CHANGE = "change"  # the source changed, and `spans` must be loaded again
     ACCEPT = "accept"  # a person says that the holes in `spans` are real
+    EXCLUDE = "exclude"  # a person retracts the records in `spans`, and accepts the hole
+    REOPEN = "reopen"  # a person undoes both
+    REVIEW = "review"  # stored records were judged again; any `spans` must be loaded again
     PRUNE = "prune"  # retention removed the rows in `spans`
     DROP = "drop"  # the symbol's rows are gone, and its history starts again
 
@@ -34,6 +38,9 @@ class Entry:
     spans: Spans = ()
     note: str = ""  # a failure's cause, or a person's reason
     lasting: bool = False  # a failure that a quick retry cannot mend
+    reason: str = ""  # of an acceptance: the reason of the suspect gaps that it is for; empty for holes
+    reviews: tuple[Review, ...] = ()  # what the rules for suspect gaps now find
+    rules: str = ""  # all of the symbol's records have now been judged by these
     first_id_kept: int = 0  # of a prune: the id of the first trade after it
 
     due: int = 0  # the provider's delay had passed for the time before this

@@ -4,8 +4,11 @@ from datetime import date
 from typing import NamedTuple
 
 REPEATED = "repeated"  # one source gave a record twice
-CONFLICT = "conflict"  # a tick came back with other values
-WITHDRAWN = "withdrawn"  # a changed file no longer has a tick
+DISPUTED = "disputed"  # and with different values
+# Records that were retracted: their source gave other values, took them out, or a person did.
+RETRACTIONS = CORRECTED, REMOVED, EXCLUDED = "corrected", "removed", "excluded"
+# Release 0.1 noted a tick that came back with other values, or left its file, and kept it as it was.
+CONFLICT, WITHDRAWN = "conflict", "withdrawn"
 SILENCE = "silence"  # no fault: a load's longest time without a tick, counted in seconds
 
 

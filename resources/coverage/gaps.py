@@ -1,17 +1,20 @@
 """Every interval without data, and why: what the calendar expects less what the ledger covers."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from resources.calendars.calendar import Calendar, Hours
 from resources.calendars.grid import Anchor, bar_grid
 from resources.core.intervals import (
+    DayRange,
     Span,
     Spans,
     clip,
@@ -20,11 +23,14 @@ from resources.core.intervals import (
     union,
 )
 from resources.core.times import DAY, FOREVER, MINUTE
-from resources.coverage.state import Attempt, Coverage
+from resources.coverage.flags import Label, Review
+from resources.coverage.state import ALL_TIME, Acceptance, Attempt, Coverage
+from resources.coverage.suspects import Suspect, suspects
 from resources.settings.model import BackfillSettings, Feed
 
 # Stands for the symbols of a feed that names none, until its files have been read.
 UNKNOWN_SYMBOL = "*"
+_LONG_EMPTY = 92 * DAY
 
 
 class Reason(StrEnum):
@@ -37,29 +43,46 @@ class Reason(StrEnum):
     BEYOND_HISTORY = "beyond_history"
     PRUNED = "pruned"
     ACCEPTED = "accepted"
+    SILENCE = "silence"
+    LOST_TRADES = "lost_trades"
+    PRICE_JUMP = "price_jump"
+    BAD_PRICE = "bad_price"
+    DISPUTED = "disputed"
+    REBASED = "rebased"
+
+
+_OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
 
 
 class State(StrEnum):
     OPEN = "open"
     EXHAUSTED = "exhausted"
+    SUSPECT = "suspect"
     SETTLED = "settled"
     ACCEPTED = "accepted"
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(NamedTuple):
     symbol: str
     span: Span
     reason: Reason
     state: State
     attempts: int = 0
-    note: str = ""  # the failure's cause, or the reason that a person accepted it
+    note: str = ""  # the failure's cause, the evidence of a suspect, or the reason that a person accepted it
     retry_at: int | None = None  # when a sensor may ask again; None: not unless the source changes
     lasting: bool = False  # asking again at once cannot help
+    in_doubt: bool = False  # it has its records: it is suspect, or was until it was accepted
 
     @property
     def owed(self) -> bool:
-        return self.state in (State.OPEN, State.EXHAUSTED)
+        return self.state in (State.OPEN, State.EXHAUSTED, State.SUSPECT)
+
+    def part(self, span: Span, hours: Hours) -> Span | None:
+        """What of it lies in `span`. Closed time lacks nothing, but a record in it can be in doubt."""
+        inside = self.span.within(span)
+        if self.in_doubt and not inside.empty and (self.reason not in _OF_HOURS or inside == self.span):
+            return inside
+        return hours.trim(inside)
 
 
 def feed_span(feed: Feed, calendar: Calendar) -> Span:
@@ -81,12 +104,37 @@ def feed_symbols(feed: Feed, coverage: Mapping[str, Coverage]) -> tuple[str, ...
     return feed.symbols or tuple(sorted(coverage))
 
 
+def long_empty_spans(feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], now: int) -> Spans:
+    """The months on end for which none of a watched feed's files has a day, as before one stray line."""
+    used = union(
+        *(spans for state in coverage.values() for spans in (state.held, state.changed, state.pruned))
+    )
+    span = feed_span(feed, calendar).within(Span(-FOREVER, calendar.whole_days(Span(now, now + 1)).end))
+    empty = (each for each in subtract([span], used) if each.end - each.start > _LONG_EMPTY)
+    whole = (
+        DayRange(calendar.day_range(Span(start - 1, start)).end, calendar.day_range(Span(end, end + 1)).start)
+        for start, end in empty
+    )
+    return tuple(calendar.span_of(days.first, days.last) for days in whole) if used else ()
+
+
+def as_configured(feed: Feed, state: Coverage) -> Coverage:
+    if feed.dense_ids is not False:
+        return state
+    return replace(
+        state.after(Review(label, (ALL_TIME,)) for label in (Label.ID_RUN, Label.ID_JUMP)), id_runs=()
+    )
+
+
 def find_gaps(
     feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], window: Span, policy: BackfillSettings
 ) -> list[Gap]:
     """By symbol and time, without `no_trades`. Time outside `calendar.known` is the caller's to report."""
     hours = calendar.expected_hours(feed)
-    states = {s: coverage.get(s, Coverage()) for s in feed_symbols(feed, coverage) or [UNKNOWN_SYMBOL]}
+    states = {
+        s: as_configured(feed, coverage.get(s, Coverage()))
+        for s in feed_symbols(feed, coverage) or [UNKNOWN_SYMBOL]
+    }
     newest = max((state.records.end for state in coverage.values() if state.records), default=-FOREVER)
     gaps: list[Gap] = []
     for symbol, state in states.items():
@@ -96,9 +144,9 @@ def find_gaps(
     return gaps
 
 
-def lost_trades(state: Coverage, hours: Hours) -> Spans:
-    """The jumps in the ids. One across a day with no data is put down to that day, until it is filled."""
-    return tuple(span for span in state.id_breaks if not _trimmed(subtract([span], state.held), hours))
+def id_gaps(state: Coverage, hours: Hours) -> Spans:
+    """The jumps in the ids, and withdrawn records. A jump across a day with no data is that day's gap."""
+    return tuple(span for span in state.holed if not _trimmed(subtract([span], state.held), hours))
 
 
 def quiet_gaps(symbol: str, state: Coverage, present: Spans, hours: Hours, window: Span) -> list[Gap]:
@@ -110,29 +158,54 @@ def quiet_gaps(symbol: str, state: Coverage, present: Spans, hours: Hours, windo
 def join_gaps(gaps: Iterable[Gap], hours: Hours) -> list[Gap]:
     """Gaps of one reason that touch, or have only closed time between them, are one."""
     joined: list[Gap] = []
-    for gap in sorted(gaps, key=lambda gap: (gap.symbol, gap.span)):
+    # Suspect gaps may overlap others, so each reason is joined apart.
+    for gap in sorted(
+        gaps, key=lambda gap: (gap.symbol, gap.in_doubt, gap.in_doubt and gap.reason, gap.span)
+    ):
         last = joined[-1] if joined else None
         if (
             last
-            and (last.symbol, last.reason, last.state) == (gap.symbol, gap.reason, gap.state)
+            and (last.symbol, last.reason, last.state, last.in_doubt)
+            == (gap.symbol, gap.reason, gap.state, gap.in_doubt)
             and (last.note == gap.note or gap.state is not State.ACCEPTED)
             and hours.trim(Span(last.span.end, gap.span.start)) is None
         ):
-            span = Span(last.span.start, gap.span.end)
-            joined[-1] = replace(last, span=span, attempts=max(last.attempts, gap.attempts))
+            span = Span(last.span.start, max(last.span.end, gap.span.end))
+            joined[-1] = last._replace(span=span, attempts=max(last.attempts, gap.attempts))
         else:
             joined.append(gap)
-    return joined
+    return sorted(joined, key=lambda gap: (gap.symbol, gap.span))
 
 
 def wait_after(tries: int, policy: BackfillSettings, *, lasting: bool = False) -> int:
     """Four times longer after each try, up to a day."""
-    first = max(policy.first_wait, 15 * MINUTE * lasting)
+    first = max(policy.first_wait, 15 * MINUTE) if lasting else policy.first_wait
     return min(first * 4 ** min(max(tries, 1) - 1, 10), DAY)
 
 
 def _trimmed(spans: Iterable[Span], hours: Hours) -> Spans:
     return tuple(filter(None, map(hours.trim, spans)))
+
+
+class _Accepted(NamedTuple):
+    """Sorted and disjoint, each with its note."""
+
+    spans: Spans
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, accepted: Iterable[Acceptance], reason: str) -> "_Accepted":
+        pieces: list[tuple[Span, str]] = []
+        for span, note, _ in sorted(
+            (each for each in accepted if each.reason == reason), key=lambda each: each.span.start
+        ):
+            if not (left := Span(max(span.start, pieces[-1][0].end), span.end) if pieces else span).empty:
+                pieces.append((left, note))
+        return cls(tuple(span for span, _ in pieces), tuple(note for _, note in pieces))
+
+    def within(self, span: Span) -> Iterator[tuple[Span, str]]:
+        first = bisect_right(self.spans, span.start, key=lambda each: each.end)
+        return ((piece, self.notes[first + at]) for at, piece in enumerate(clip(self.spans, span)))
 
 
 @dataclass(frozen=True)
@@ -146,8 +219,35 @@ class _SymbolRule:
     newest: int  # just past the latest record of any symbol that the feed has stored
 
     def gaps(self, window: Span) -> Iterator[Gap]:
+        lacking = list(self._lacking(window))
+        yield from lacking
+        if not self.state.flags:
+            return
+        unlisted = union(
+            self.state.not_listed, (gap.span for gap in lacking if gap.reason is Reason.NOT_LISTED)
+        )
+        empty = union((gap.span for gap in lacking), self.state.excluded_spans)
+        by_reason: dict[str, list[Suspect]] = defaultdict(list)
+        for suspect in suspects(self.feed, self.state, self.hours, unlisted):
+            by_reason[suspect.reason].append(suspect)
+        for reason, found in by_reason.items():
+            accepted = _Accepted.of(self.state.accepted, reason)
+            for _, span, note in found:
+                for piece in subtract([span.within(window)], empty):
+                    # What lies between two holes may be only closed time.
+                    if piece == span or self.hours.trim(piece):
+                        yield from self._judged(piece, Reason(reason), note, accepted)
+
+    def _judged(self, span: Span, reason: Reason, evidence: str, accepted: "_Accepted") -> Iterator[Gap]:
+        for piece, note in accepted.within(span):
+            yield Gap(self.symbol, piece, Reason.ACCEPTED, State.ACCEPTED, note=note, in_doubt=True)
+        for piece in subtract([span], accepted.spans):
+            if piece == span or self.hours.trim(piece):
+                yield Gap(self.symbol, piece, reason, State.SUSPECT, note=evidence, in_doubt=True)
+
+    def _lacking(self, window: Span) -> Iterator[Gap]:
         state = self.state
-        holes = self._holes(window)
+        holes = union(self._holes(window), clip(state.excluded_spans, window))
         for reason, spans in (
             (Reason.PRUNED, state.pruned),
             (Reason.NOT_LISTED, state.not_listed),
@@ -156,10 +256,11 @@ class _SymbolRule:
             for span in _trimmed(intersect(holes, spans), self.hours):
                 yield Gap(self.symbol, span, reason, State.SETTLED)
             holes = subtract(holes, spans)
-        for accepted, note in state.accepted:
-            for span in _trimmed(clip(holes, accepted), self.hours):
+        accepted = _Accepted.of((*state.excluded, *state.accepted), "")
+        for piece, note in (each for hole in holes for each in accepted.within(hole)):
+            if span := self.hours.trim(piece):
                 yield Gap(self.symbol, span, Reason.ACCEPTED, State.ACCEPTED, note=note)
-            holes = subtract(holes, (accepted,))
+        holes = subtract(holes, accepted.spans)
         attempts = self._attempts()
         # Stored days whose source changed are owed again, which shows once reloading them has failed.
         failed = union(attempt.span for attempt in attempts if attempt.error)
@@ -173,7 +274,7 @@ class _SymbolRule:
     def _holes(self, window: Span) -> Spans:
         state = self.state
         empty = subtract([window], union(state.held, subtract(state.id_proven, state.pruned)))
-        return union(empty, clip(lost_trades(state, self.hours), window))
+        return union(empty, clip(id_gaps(state, self.hours), window))
 
     def _attempts(self) -> tuple[Attempt, ...]:
         """What came of asking up to the present holds too for the time that has passed since."""
@@ -192,8 +293,7 @@ class _SymbolRule:
             return gap
         if attempt.error:
             retry_at = attempt.at + wait_after(attempt.failures, self.policy, lasting=attempt.lasting)
-            return replace(
-                gap,
+            return gap._replace(
                 reason=Reason.FETCH_FAILED,
                 note=attempt.error,
                 retry_at=retry_at,
@@ -208,11 +308,11 @@ class _SymbolRule:
         if tail and not clip(self.state.not_listed, Span(span.end, FOREVER)):
             waited = attempt.at + wait_after(attempt.tries, self.policy)
             retry_at = self._day_over(attempt) if attempt.final else waited
-            return replace(gap, reason=Reason.PROVIDER_DELAY, retry_at=retry_at, lasting=attempt.final)
+            return gap._replace(reason=Reason.PROVIDER_DELAY, retry_at=retry_at, lasting=attempt.final)
         if attempt.final or attempt.answers >= self.policy.max_attempts:
-            return replace(gap, reason=Reason.NOT_DELIVERED, state=State.EXHAUSTED, retry_at=None)
+            return gap._replace(reason=Reason.NOT_DELIVERED, state=State.EXHAUSTED, retry_at=None)
         retry_at = attempt.at + wait_after(attempt.answers, self.policy)
-        return replace(gap, reason=Reason.NOT_DELIVERED, retry_at=retry_at)
+        return gap._replace(reason=Reason.NOT_DELIVERED, retry_at=retry_at)
 
     def _day_over(self, attempt: Attempt) -> int | None:
         """Ticks that were read before their day was over are read once more, to count for all of it."""
@@ -250,7 +350,10 @@ def _cut(attempts: tuple[Attempt, ...], hole: Span) -> Iterator[Attempt]:
         piece = attempts[index].span.within(hole)
         if piece.empty:
             break
-        yield Attempt(Span(start, piece.start))
-        yield attempts[index]._replace(span=piece)
+        if start < piece.start:
+            yield Attempt(Span(start, piece.start))
+        yield attempts[index] if piece == attempts[index].span else attempts[index]._replace(span=piece)
+        if piece.end == hole.end:
+            return
         start = piece.end
     yield Attempt(Span(start, hole.end))

@@ -6,7 +6,7 @@ import numpy as np
 
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Interval, Span, Spans, subtract, union
-from resources.coverage.gaps import feed_symbols, lost_trades
+from resources.coverage.gaps import as_configured, feed_symbols, id_gaps
 from resources.coverage.state import Coverage
 from resources.settings.model import Feed
 
@@ -32,11 +32,9 @@ def proofs_by_day(
         )
 
     for symbol in feed_symbols(feed, coverage) if feed.needs_proof else ():
-        state = coverage.get(symbol, Coverage())
+        state = as_configured(feed, coverage.get(symbol, Coverage()))
         unproven = days_inside(
-            subtract(
-                union(state.held, state.id_proven), union(lost_trades(state, calendar.hours), state.pruned)
-            )
+            subtract(union(state.held, state.id_proven), union(id_gaps(state, calendar.hours), state.pruned))
         )
         for proof, spans in zip(PROOFS, (state.id_proven, state.vouched, state.held), strict=True):
             left = subtract(unproven, days_inside(spans))

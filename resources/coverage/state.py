@@ -1,7 +1,8 @@
 """What a symbol's ledger entries add up to. `advance` is the only way from one state to the next."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,11 +11,13 @@ from resources.core.intervals import (
     Span,
     Spans,
     clip,
+    intersect,
     subtract,
     union,
 )
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, IdRun
+from resources.coverage.flags import Flags, Label, Review, flagged, reviewed
 
 ALL_TIME = Span(-FOREVER, FOREVER)
 # Raise it whenever `advance` would add old entries up differently. Stored coverage is then rebuilt.
@@ -38,6 +41,7 @@ class Attempt(NamedTuple):
 class Acceptance(NamedTuple):
     span: Span
     note: str
+    reason: str = ""  # of the suspect gap; empty for a hole
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,9 @@ class Coverage:
     beyond_history: Spans = ()
     pruned: Spans = ()
     accepted: tuple[Acceptance, ...] = ()
+    excluded: tuple[Acceptance, ...] = ()
+    flags: Flags = field(default_factory=dict)
+    rules: str = ""  # by which the flags were found
     id_runs: tuple[IdRun, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     records: Span | None = None
@@ -64,18 +71,44 @@ class Coverage:
     @property
     def id_breaks(self) -> Spans:
         """From the last trade before each jump in the ids to the first one after it."""
-        return union(
+        jumps = (
             Span(min(before.last_ns, after.first_ns), max(after.first_ns, before.last_ns + 1))
             for before, after in pairwise(self.id_runs)
         )
+        return union(jumps, flagged(self.flags, Label.ID_JUMP))
+
+    @property
+    def holed(self) -> Spans:
+        """The time that lacks records though it may be held."""
+        return union(self.id_breaks, flagged(self.flags, Label.WITHDRAWN))
+
+    @cached_property
+    def whole(self) -> Spans:
+        """The time that is held, less what has been found to lack records or was excluded."""
+        return subtract(self.held, union(self.excluded_spans, self.holed))
+
+    @property
+    def excluded_spans(self) -> Spans:
+        return union(exclusion.span for exclusion in self.excluded)
 
     @property
     def id_proven(self) -> Spans:
         """The time strictly inside each run of ids, where no trade can be lacking."""
-        return union(Span(run.first_ns + 1, run.last_ns) for run in self.id_runs)
+        runs = (Span(run.first_ns + 1, run.last_ns) for run in self.id_runs)
+        return union(runs, flagged(self.flags, Label.ID_RUN))
+
+    def after(self, reviews: Iterable[Review]) -> "Coverage":
+        return replace(self, flags=reviewed(self.flags, reviews))
+
+    def news(self, reviews: Iterable[Review]) -> tuple[Review, ...]:
+        """Those of the reviews that are about a label whose flags they change."""
+        flags = reviewed(self.flags, reviews := tuple(reviews))
+        return tuple(each for each in reviews if flags.get(each.label) != self.flags.get(each.label))
 
 
 def advance(state: Coverage, entry: Entry) -> Coverage:
+    if entry.reviews or entry.rules:
+        state = replace(state.after(entry.reviews), rules=entry.rules or state.rules)
     match entry.event:
         case Event.DROP:
             return Coverage()
@@ -88,12 +121,22 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
                 attempts=tuple(_only(state.attempts, subtract([ALL_TIME], entry.spans))),
             )
         case Event.ACCEPT:
+            accepted = (Acceptance(span, entry.note, entry.reason) for span in entry.spans)
+            return replace(state, accepted=(*state.accepted, *accepted))
+        case Event.EXCLUDE:
+            excluded = (Acceptance(span, entry.note) for span in entry.spans)
+            return replace(state, excluded=(*_without(state.excluded, entry.spans), *excluded))
+        case Event.REOPEN:
             return replace(
-                state, accepted=(*state.accepted, *(Acceptance(s, entry.note) for s in entry.spans))
+                _to_reload(state, intersect(state.excluded_spans, entry.spans), entry.at),
+                accepted=_without(state.accepted, entry.spans),
+                excluded=_without(state.excluded, entry.spans),
             )
+        case Event.REVIEW:
+            return _to_reload(state, entry.spans, entry.at)
         case Event.PRUNE:
             return replace(
-                state,
+                state.after(Review(label, (Span(-FOREVER, entry.span.end),)) for label in Label),
                 pruned=union(state.pruned, entry.spans),
                 held=subtract(state.held, entry.spans),
                 vouched=subtract(state.vouched, entry.spans),
@@ -105,7 +148,7 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
             state = _with_load(state, entry)
     lacking = union(
         subtract([ALL_TIME], union(state.held, state.not_listed, state.beyond_history)),
-        state.id_breaks,
+        state.holed,
         state.changed,
     )
     return replace(
@@ -125,6 +168,17 @@ def merge_id_runs(runs: Iterable[IdRun]) -> tuple[IdRun, ...]:
         elif run.last_id > merged[-1].last_id:
             merged[-1] = merged[-1]._replace(last_id=run.last_id, last_ns=run.last_ns)
     return tuple(merged)
+
+
+def _without(accepted: tuple[Acceptance, ...], spans: Spans) -> tuple[Acceptance, ...]:
+    return tuple(each._replace(span=left) for each in accepted for left in subtract([each.span], spans))
+
+
+def _to_reload(state: Coverage, spans: Spans, at: int) -> Coverage:
+    """Only a watched source is asked for what has changed."""
+    if not (spans and state.source_days):
+        return state
+    return replace(state, changed=union(state.changed, spans), changed_at=max(state.changed_at, at))
 
 
 def _ids_kept(state: Coverage, prune: Entry) -> tuple[IdRun, ...]:

@@ -6,6 +6,8 @@ from enum import Enum, EnumType, auto
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from resources.calendars.calendar import Calendar, Ints
 
 # Decimal fields by name, as NumPy floats in which null is NaN.
@@ -29,6 +31,12 @@ class FieldType(Enum):
     FLAG = auto()
 
 
+def single_prices(price: Any, volume: Any, unpriced: Any) -> dict[str, Any]:
+    """What `KindSpec.prices` gives for records that have one price each."""
+    same = dict.fromkeys(("open", "high", "low", "close"), price)
+    return same | {"volume": volume, "unpriced": unpriced, "active": np.ones(len(price), bool)}
+
+
 @dataclass(frozen=True)
 class Field:
     name: str
@@ -37,7 +45,7 @@ class Field:
     stored: bool = True  # false for what only guides the load
     shown: bool = True  # in history and plans
     choices: EnumType | None = None
-    tolerance: str | None = None  # a relative change below this is the source's rounding, and no revision
+    tolerance: float = 0  # a relative change below this is the source's rounding, and no revision
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,10 @@ class KindSpec:
     # The value rules: a mask for each way of being odd, given the fields in `judged`.
     oddities: Callable[[Floats], Mapping[str, Any]] = lambda values: {}
     judged: tuple[str, ...] = ()
+    # For the rules on suspect gaps, from the same fields: each record's `open`, `high`, `low`, `close` and
+    # `volume`, whether it is `unpriced`, and whether it is `active` and so no filler. None: no such rules.
+    prices: Callable[[Floats], Mapping[str, Any]] | None = None
+    rebased: tuple[str, ...] = ()  # the fields that a source may restate on another basis, as after a split
     # A row with none of these is no record.
     needs_any_of: tuple[str, ...] = ()
     # When each record can first be known, where that is not its own time: from the calendar, the length

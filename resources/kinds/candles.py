@@ -54,6 +54,13 @@ def _oddities(bars: Floats) -> dict[str, Any]:
     }
 
 
+def _prices(bars: Floats) -> dict[str, Any]:
+    prices = np.stack([bars[name] for name in _PRICES])
+    high, low = np.fmax.reduce(prices), np.fmin.reduce(prices)
+    flags = {"unpriced": np.isnan(bars["close"]), "active": (high != low) | (bars["volume"] > 0)}
+    return {**bars, "high": high, "low": low, **flags}
+
+
 def _closes(calendar: Calendar, step: int, stamps: Ints, days: Ints) -> Ints:
     if step != DAY:
         return stamps + step
@@ -75,7 +82,7 @@ SPEC = KindSpec(
     fields=(
         *(Field(name, required=True) for name in _PRICES),
         Field("volume"),
-        Field("adj_close", tolerance="0.000001"),
+        Field("adj_close", tolerance=1e-6),
         Field("quote_volume"),
         Field("taker_buy_volume"),
         Field("trade_count", FieldType.INTEGER),
@@ -86,6 +93,8 @@ SPEC = KindSpec(
     revised=True,
     oddities=_oddities,
     judged=(*_PRICES, "volume"),
+    prices=_prices,
+    rebased=("close", "adj_close"),
     needs_any_of=_PRICES,
     closes=_closes,
     facts=("fact_candle",),

@@ -4,8 +4,10 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from resources.core.times import time_property
-from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec
+from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec, single_prices
 
 
 class Quote(NamedTuple):
@@ -35,6 +37,17 @@ def _oddities(quotes: Floats) -> dict[str, Any]:
     }
 
 
+def _prices(quotes: Floats) -> dict[str, Any]:
+    """A side that is null or zero is absent. A one-sided quote is sound, and has no middle to compare."""
+    bid, ask = quotes["bid"], quotes["ask"]
+    lower = np.fmin(bid, ask)
+    neither_above_zero = np.fmax(bid, ask) <= 0
+    price = np.where(
+        (bid > 0) & (ask > 0), (bid + ask) / 2, np.where((lower < 0) | neither_above_zero, lower, np.nan)
+    )
+    return single_prices(price, np.zeros(len(price)), np.isnan(lower))
+
+
 SPEC = KindSpec(
     singular="quote",
     time_field="received_at",
@@ -50,6 +63,7 @@ SPEC = KindSpec(
     identity=("quote_id",),
     oddities=_oddities,
     judged=("bid", "ask", "bid_size", "ask_size"),
+    prices=_prices,
     facts=("fact_quote",),
     bytes_per_row=420,
 )

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from resources.core.times import time_property
-from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec
+from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec, single_prices
 
 
 class Side(StrEnum):
@@ -59,6 +59,7 @@ SPEC = KindSpec(
     identity=("trade_id", "exchange"),
     oddities=_oddities,
     judged=("price", "size"),
+    prices=lambda trades: single_prices(trades["price"], trades["size"], np.isnan(trades["price"])),
     facts=("fact_trade", "fact_bar"),
     bytes_per_row=410,
 )

@@ -3,6 +3,8 @@
 import selectors
 from collections.abc import Generator
 
+import pyarrow as pa
+import pyarrow.csv
 from psycopg import pq, sql
 
 from resources.core.errors import DatabaseError
@@ -35,3 +37,21 @@ def csv_blocks(connection: Connection, query: sql.Composable) -> Generator[bytea
                 raise DatabaseError(f"PostgreSQL: {result.get_error_message()}")
     if block:
         yield block
+
+
+def parse_block(block: bytearray, schema: pa.Schema) -> pa.Table:
+    """Times and dates must have been sent as integers."""
+    plain = {field.name: f"int{field.type.bit_width}" for field in schema if pa.types.is_temporal(field.type)}
+    parsed = pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=schema.names, use_threads=False, block_size=len(block) + 1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types={field.name: plain.get(field.name, field.type) for field in schema},
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            check_utf8=False,
+        ),
+    )
+    return pa.table([parsed[field.name].combine_chunks().view(field.type) for field in schema], schema=schema)

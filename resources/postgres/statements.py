@@ -8,7 +8,7 @@ from typing import Any
 
 from psycopg import sql
 
-from resources.core.intervals import Spans
+from resources.core.intervals import Interval
 
 
 @cache
@@ -22,7 +22,7 @@ def names(columns: Iterable[str], table: str | None = None) -> sql.Composed:
     return sql.SQL(", ").join(sql.Identifier(*filter(None, [table, name])) for name in columns)
 
 
-def multirange(spans: Spans) -> str:
+def multirange(spans: Iterable[Interval]) -> str:
     return "{" + ",".join(f"[{start},{end})" for start, end in spans) + "}"
 
 

@@ -56,6 +56,7 @@ class Sourced:
     source: str
     rank: int = 0
     dense_ids: bool = False
+    first_day: int | None = None  # the number of the first that this source has for the symbol
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Answer:
     lacking: Spans = ()
     # This span failed, though later ones may not.
     error: ProviderError | None = None
-    # Where the source restates all that it ever gave: a stored tick that is not among these was withdrawn.
+    # Where the source restates all that it ever gave: a stored record that is not among these is retracted.
     restates: Spans = ()
 
 

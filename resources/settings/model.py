@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationInfo
 
 from resources.calendars.names import calendar_name, clock_range, pause_minutes
 from resources.core.errors import UsageError, suggestion
@@ -45,6 +47,33 @@ def _calendar(name: str, info: ValidationInfo) -> str:
     return name if info.data.get("calendar_definition") else calendar_name(name)
 
 
+def _is_off(value: Any) -> bool:
+    return value is False or str(value).strip().lower() == "off"
+
+
+def _jump(value: Any) -> float:
+    with suppress(ValueError):
+        if (factor := inf if _is_off(value) else float(str(value).lower().rstrip("x× "))) > 1:
+            return factor
+    raise ValueError(f'{value!r} is not a factor above 1. Write it like 20, or "off".')
+
+
+def _jump_text(factor: float) -> float | str:
+    return "off" if factor == inf else factor
+
+
+def _silence(value: Any) -> int | None:
+    if value is None or _is_off(value):
+        return None if value is None else 0
+    if (bound := parse_duration(str(value))) < MINUTE:
+        raise ValueError(f'{value!r} is under a minute. Write it like "10m", or "off".')
+    return bound
+
+
+def _silence_text(bound: int | None) -> str | None:
+    return None if bound is None else f"{bound // SECOND}s" if bound else "off"
+
+
 def _pause(text: str) -> str:
     return clock_range(*pause_minutes(text))
 
@@ -80,6 +109,11 @@ class Feed(Section):
     retention: Duration | None = None
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"
+    max_jump: Annotated[float, BeforeValidator(_jump), PlainSerializer(_jump_text)] = 5.0
+    max_silence: Annotated[int | None, BeforeValidator(_silence), PlainSerializer(_silence_text)] = (
+        None  # 0: off
+    )
+    dense_ids: bool | None = None
     dwd: _Tables | None = None
 
     @property
@@ -96,6 +130,11 @@ class Feed(Section):
     def needs_proof(self) -> bool:
         """Whether its records cannot show by their count that a day is whole."""
         return self.sparse if self.on_grid else self.kind.spec.completeness is Completeness.STREAM
+
+    @property
+    def rules(self) -> str:
+        """Changes with the settings by which records are found suspect. They are then judged again."""
+        return f"1 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed}"
 
     @property
     def watched(self) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from resources.core.intervals import Span, Spans, union
+from resources.core.times import to_datetime
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed
 
@@ -50,8 +51,39 @@ def fetched_between(
     return Selection(feed, Span(*bounds), tuple(symbols)) if symbols else None
 
 
+def retracted_between(
+    connection: Connection, feed: Feed, span: Span, start: datetime, end: datetime
+) -> list[Selection]:
+    """Where in `span` the loads fetched from `start` up to `end` retracted each symbol's rows."""
+    rows = connection.execute(
+        """SELECT symbol, lower(piece), upper(piece) FROM (
+            SELECT symbol, range_agg(changed_ns * int8range(%s, %s)) AS pieces FROM marketdata.ledger
+            WHERE feed = %s AND fetched_at >= %s AND fetched_at < %s AND retracted > 0 GROUP BY symbol
+        ) AS retracting, unnest(pieces) AS piece""",
+        [*span, feed.name, start, end],
+    )
+    return [Selection(feed, Span(*bounds), (symbol,)) for symbol, *bounds in rows]
+
+
+def other_loads(
+    connection: Connection, feed: Feed, symbol: str, span: Span, fetched_at: int
+) -> tuple[list[int], list[int]]:
+    """Of the loads over `span`: those fetched after that time, and those of another provider."""
+    [(later, foreign)] = connection.execute(
+        """SELECT array_agg(id) FILTER (WHERE fetched_at > %s), array_agg(id) FILTER (WHERE provider <> %s)
+        FROM marketdata.ledger WHERE feed = %s AND symbol = %s AND to_ns > %s AND from_ns < %s""",
+        [to_datetime(fetched_at), feed.provider, feed.name, symbol, *span],
+    ).fetchall()
+    return later or [], foreign or []
+
+
+def exclusions(connection: Connection, feed: Feed, symbol: str) -> list[int]:
+    query = "SELECT id FROM marketdata.ledger WHERE feed = %s AND symbol = %s AND event = 'exclude'"
+    return [load for (load,) in connection.execute(query, [feed.name, symbol])]
+
+
 def later_loads(connection: Connection, selection: Selection, as_of: datetime) -> list[int]:
-    """The loads whose rows were not yet known at `as_of`."""
+    """The loads whose rows and retractions were not yet known at `as_of`."""
     query = f"SELECT id FROM {_ENTRIES} AND committed_at > %(as_of)s AND changed_ns && {_RANGE}"
     return [load for (load,) in connection.execute(query, _parameters(selection, as_of))]
 
@@ -65,8 +97,9 @@ def revised_spans(connection: Connection, selection: Selection, as_of: datetime)
 
 def fewest_records(connection: Connection, selection: Selection, as_of: datetime) -> int:
     """A floor for the count of rows, with none of them read: the loads that lie wholly in the range."""
-    query = f"""SELECT coalesce(sum(inserted), 0)::bigint FROM {_ENTRIES}
-        AND committed_at <= %(as_of)s AND changed_ns <@ {_RANGE} AND committed_at > (
+    query = f"""SELECT
+        coalesce(sum(inserted) FILTER (WHERE changed_ns <@ {_RANGE}) - sum(retracted), 0)::bigint
+        FROM {_ENTRIES} AND committed_at <= %(as_of)s AND changed_ns && {_RANGE} AND committed_at > (
             SELECT coalesce(max(committed_at), '-infinity') FROM {_ENTRIES}
             AND event IN ('prune', 'drop') AND to_ns > %(start)s AND from_ns < %(end)s)"""
     return connection.execute(query, _parameters(selection, as_of)).fetchall()[0][0]

@@ -46,6 +46,9 @@ def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iter
         wanted, readings = getattr(feed, key).casefold(), read_readings(connection, feed.name, key)
         if others := [used for used in readings if used.casefold() != wanted]:
             yield f"{key} was worked out to be {others[0]!r} and is now {_shown(feed, key)}"
+    # Another provider's stamps and ids for the same ticks may differ, and nothing could tell them for twins.
+    if stored.provider != feed.provider and not feed.kind.spec.revised:
+        yield f"provider was {stored.provider!r} and is now {feed.provider!r}"
     # Time that was put down as closed or quiet would pass for whole.
     if lifted := set(stored.closed) - set(feed.closed):
         yield f"closed had {', '.join(sorted(lifted))}"

@@ -8,6 +8,9 @@ import numpy as np
 from resources.calendars.calendar import Ints
 from resources.postgres.locks import Connection
 
+# The reading of a file whose trade ids are known not to run on by one.
+SKIPPING_IDS = ("ids", "skip")
+
 
 @dataclass(frozen=True)
 class FileDays:
@@ -21,6 +24,7 @@ class FileDays:
     modified_ns: int = 0
     dense_ids: bool = False
     gone: bool = False
+    pattern: int = 0
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ def days_in_file(connection: Connection, feed: str, path: str) -> list[FileDays]
 
 
 def days_of_symbols(connection: Connection, feed: str, symbols: Collection[str]) -> list[FileDays]:
+    """From the lowest rank to the highest."""
     return _read(connection, feed, symbols=list(symbols))
 
 
@@ -95,10 +100,10 @@ def _read(
     connection: Connection, feed: str, paths: list[str] | None = None, symbols: list[str] | None = None
 ) -> list[FileDays]:
     rows = connection.execute(
-        """SELECT path, symbol, days, error, version, modified_ns, dense_ids, gone
+        """SELECT path, symbol, days, error, version, modified_ns, dense_ids, gone, pattern
         FROM marketdata.source_days JOIN marketdata.source_files USING (feed, path)
         WHERE feed = %s AND (path = ANY(%s::text[]) OR symbol = ANY(%s::text[]))
-        ORDER BY modified_ns, path""",
+        ORDER BY pattern DESC, modified_ns, path""",
         [feed, paths, symbols],
         binary=True,
     )
@@ -115,8 +120,8 @@ def write_file(
     forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path IN (%s, %s)"
     connection.execute(forget, [feed, file.path, replaces])
     connection.execute(
-        "INSERT INTO marketdata.source_files VALUES (%s, %s, %s, %s, %s, %s)",
-        [feed, file.path, file.version, file.modified_ns, file.dense_ids, file.gone],
+        "INSERT INTO marketdata.source_files VALUES (%s, %s, %s, %s, %s, %s, %s)",
+        [feed, file.path, file.version, file.modified_ns, file.dense_ids, file.gone, file.pattern],
     )
     with connection.cursor() as cursor, cursor.copy("COPY marketdata.source_days FROM STDIN") as copy:
         for symbol, part in symbols.items():

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable
 from datetime import date, datetime
 
 from resources.core.intervals import Span
-from resources.coverage.findings import CONFLICT, REPEATED, SILENCE, WITHDRAWN, Finding
+from resources.coverage.findings import REPEATED, RETRACTIONS, SILENCE, Finding
 from resources.postgres.locks import Connection
+from resources.postgres.statements import day_ranges
 
 
 def replace_findings(
@@ -14,17 +15,15 @@ def replace_findings(
     symbol: str,
     load_id: int,
     span: Span,
-    days_with_rows: str,
-    days_restated: str,
-    *,
+    days: Iterable[tuple[date, date]],
     findings: Iterable[Finding],
 ) -> None:
-    """A load supersedes what was found in the time that it saw again. The days are `datemultirange`s."""
+    """A load supersedes what was found in `span` on the days that it saw again. Retractions stay."""
     connection.execute(
         """UPDATE marketdata.findings SET superseded_by = %s
         WHERE feed = %s AND symbol = %s AND superseded_by IS NULL AND first_ns >= %s AND last_ns < %s
-            AND trading_day <@ CASE finding WHEN %s THEN %s::datemultirange ELSE %s::datemultirange END""",
-        [load_id, feed, symbol, *span, WITHDRAWN, days_restated, days_with_rows],
+            AND trading_day <@ %s::datemultirange AND finding <> ALL(%s)""",
+        [load_id, feed, symbol, *span, day_ranges(days), list(RETRACTIONS)],
     )
     with connection.cursor() as cursor:
         cursor.executemany(
@@ -36,13 +35,13 @@ def replace_findings(
 
 
 def finding_totals(connection: Connection, feed: str, symbols: Collection[str], span: Span) -> dict[str, int]:
-    """The count of each kind that stands now, without silences."""
+    """The count of each kind that stands now, without silences and retractions, which are no faults."""
     rows = connection.execute(
         """SELECT finding, sum(count)::bigint FROM marketdata.findings
-        WHERE feed = %s AND symbol = ANY(%s) AND superseded_by IS NULL AND finding <> %s
+        WHERE feed = %s AND symbol = ANY(%s) AND superseded_by IS NULL AND finding <> ALL(%s)
             AND last_ns >= %s AND first_ns < %s
         GROUP BY finding ORDER BY finding""",
-        [feed, list(symbols), SILENCE, *span],
+        [feed, list(symbols), [SILENCE, *RETRACTIONS], *span],
     )
     return dict(rows.fetchall())
 
@@ -62,17 +61,26 @@ def largest_findings(
     return [Finding(*row) for row in rows]
 
 
-def conflicts_as_of(connection: Connection, feed: str, span: Span, as_of: datetime) -> list[Finding]:
-    """The ticks in `span` that their source had changed or withdrawn, as that was known at `as_of`."""
+def standing(connection: Connection, feed: str, symbol: str, names: Collection[str]) -> list[Finding]:
+    rows = connection.execute(
+        """SELECT finding, trading_day, count, first_ns, last_ns, example, symbol FROM marketdata.findings
+        WHERE feed = %s AND symbol = %s AND superseded_by IS NULL AND finding = ANY(%s)""",
+        [feed, symbol, list(names)],
+    )
+    return [Finding(*row) for row in rows]
+
+
+def findings_as_of(connection: Connection, feed: str, span: Span, as_of: datetime) -> list[Finding]:
+    """Those in `span` that stood at `as_of`, without silences."""
     rows = connection.execute(
         """SELECT finding, trading_day, count, first_ns, last_ns, example, findings.symbol
         FROM marketdata.findings
         JOIN marketdata.ledger AS found ON found.id = load_id
         LEFT JOIN marketdata.ledger AS superseded ON superseded.id = superseded_by
-        WHERE findings.feed = %s AND finding = ANY(%s) AND last_ns >= %s AND first_ns < %s
+        WHERE findings.feed = %s AND finding <> %s AND last_ns >= %s AND first_ns < %s
             AND found.committed_at <= %s AND coalesce(superseded.committed_at > %s, true)
         ORDER BY findings.symbol, first_ns, finding""",
-        [feed, [CONFLICT, WITHDRAWN], *span, as_of, as_of],
+        [feed, SILENCE, *span, as_of, as_of],
     )
     return [Finding(*row) for row in rows]
 
@@ -88,3 +96,4 @@ def days_with_repeats(connection: Connection, feed: str, first: date, last: date
 
 def forget_findings(connection: Connection, feed: str, until: date) -> None:
     connection.execute("DELETE FROM marketdata.findings WHERE feed = %s AND trading_day <= %s", [feed, until])
+    connection.execute("DELETE FROM marketdata.minutes WHERE feed = %s AND trading_day <= %s", [feed, until])

@@ -28,6 +28,7 @@ class Provenance:
     inserted: int = 0
     duplicated: int = 0
     revised: int = 0
+    retracted: int = 0
     changed_days: tuple[tuple[date, date], ...] = ()  # both ends included
     changed: Span = Span(0, 0)
     present: Spans = ()
@@ -67,14 +68,14 @@ def append(
             RETURNING committed_at)
         INSERT INTO marketdata.ledger (
             id, feed, symbol, event, from_ns, to_ns, fetched_at, committed_at, provider, source, run_id,
-            inserted, duplicated, revised, changed_days, changed_ns, present, entry)
+            inserted, duplicated, revised, retracted, changed_days, changed_ns, present, entry)
         VALUES (
             coalesce(%s, nextval('marketdata.load_id')), %s, %s, %s, %s, %s, %s, (TABLE tick), %s, %s, %s,
-            %s, %s, %s, %s, int8range(%s, %s), %s, %s)""",
+            %s, %s, %s, %s, %s, int8range(%s, %s), %s, %s)""",
         [
             *(load_id, *key, entry.event.value, *entry.span, to_datetime(entry.at)),
             *(feed.provider, provenance.source, provenance.run_id),
-            *(provenance.inserted, provenance.duplicated, provenance.revised),
+            *(provenance.inserted, provenance.duplicated, provenance.revised, provenance.retracted),
             day_ranges(provenance.changed_days),
             *provenance.changed,
             multirange(provenance.present),
@@ -107,6 +108,7 @@ def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] 
     which = "feed = %(feed)s AND (%(symbols)s::text[] IS NULL OR symbol = ANY(%(symbols)s))"
     connection.execute(f"DELETE FROM marketdata.findings WHERE {which}", chosen)
     connection.execute(f"DELETE FROM ods.instruments WHERE {which}", chosen)
+    connection.execute(f"DELETE FROM marketdata.minutes WHERE {which}", chosen)
     # Their files must be read again, should they still be there.
     connection.execute(
         f"""WITH forgotten AS (DELETE FROM marketdata.source_days WHERE {which} RETURNING path)

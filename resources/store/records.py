@@ -1,7 +1,7 @@
 """The interface behind which a feed's records are kept. `backends.record_store` gives a feed its store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -10,32 +10,42 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 from psycopg import sql
 
+from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, Spans
-from resources.coverage.findings import Finding
+from resources.kinds import Kind
 from resources.postgres.locks import Connection
-from resources.records.columns import event_schema
+from resources.records.columns import event_schema, provider_schema
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 
 T = TypeVar("T")
-INSERTED, REVISED = "inserted", "revised"
 
 
 @dataclass(frozen=True)
 class Load:
-    """One symbol's records over some days, as the sources gave them."""
+    """What all the rows that one ledger entry writes or retracts have in common."""
 
     id: int
     symbol: str
-    span: Span
     fetched_at: int
     observed_at: int
-    # It can be read more than once. Besides the kind's fields, a row has `source` and that source's `rank`.
-    rows: Callable[[], Iterator[pa.Table]]
-    maybe_stored: bool  # false where the ledger shows that the span has no rows
-    sources_overlap: bool
-    may_repeat: bool  # false only where no identity can occur twice
-    restates: Spans
+
+
+def stored_columns(kind: Kind) -> list[str]:
+    """Those that a row must have to be written."""
+    columns = ["time_ns", "trading_day", *(field.name for field in kind.spec.fields if field.stored)]
+    return [*columns, "close_ns"] if kind.spec.closes else columns
+
+
+def version_schema(kind: Kind) -> pa.Schema:
+    """A stored row in full. Times are nanoseconds."""
+    types = {field.name: field.type for field in provider_schema(kind)} | {
+        "trading_day": pa.date32(),
+        "revision": pa.int32(),
+    }
+    more = ("revision", "observed_ns") if kind.spec.revised else ("replaces",)
+    names = [*stored_columns(kind), "replay_sequence", "load_id", "retracted_by", *more]
+    return pa.schema((name, types.get(name, pa.int64())) for name in names)
 
 
 class Order(Enum):
@@ -48,7 +58,10 @@ class Order(Enum):
 
 @dataclass(frozen=True)
 class RecordQuery:
-    """The selections' rows as of a commit, in one order, with ties broken by `replay_sequence`."""
+    """The selections' rows as of a commit, in one order, with ties broken by `replay_sequence`.
+
+    Retracted rows are left out, except in the observed order, which gives each tick as it was first known.
+    """
 
     selections: Sequence[Selection]
     as_of: datetime
@@ -83,12 +96,20 @@ class RecordStore(ABC):
         """Make room for records in each `YYYY-MM`. Call it outside any transaction."""
 
     @abstractmethod
-    def append(self, load: Load) -> bool:
-        """Store the rows as they are, if their span is empty and none repeats. Whether that was so."""
+    def has_rows(self, symbol: str, span: Span) -> bool:
+        """Retracted ones count."""
 
     @abstractmethod
-    def merge(self, load: Load) -> list[Finding]:
-        """Compare the rows with each other and with what is stored. By day: what was new, what is amiss."""
+    def versions(self, symbol: str, span: Span) -> pa.Table:
+        """Every row, retracted or not, in `version_schema`, by time and then as they were stored."""
+
+    @abstractmethod
+    def write(self, load: Load, tables: Iterable[pa.Table]) -> None:
+        """In order. Besides `stored_columns`, they may have `revision` and `observed_ns`, or `replaces`."""
+
+    @abstractmethod
+    def retract(self, load: Load, span: Span, sequences: Ints | None = None) -> int:
+        """The rows in `span` with these values of `replay_sequence`, or all that stand. Gives their count."""
 
     @abstractmethod
     def scan(self, query: RecordQuery, then: Callable[[pa.Table], T]) -> Generator[T, None, None]:
@@ -96,15 +117,15 @@ class RecordStore(ABC):
 
     @abstractmethod
     def relation(self) -> sql.Composable:
-        """The records as something that SQL can select from, named `records`."""
+        """The records that stand, as something that SQL can select from, named `records`."""
 
     @abstractmethod
     def months(self) -> Collection[str]:
         """Each `YYYY-MM` that may have records."""
 
     @abstractmethod
-    def count(self, symbols: Collection[str] | None, span: Span) -> dict[str, int]:
-        """The rows of each symbol. None stands for all symbols."""
+    def count(self, symbols: Collection[str] | None, span: Span, *, standing: bool = False) -> dict[str, int]:
+        """The rows of each symbol, or with `standing` those not retracted. None stands for all symbols."""
 
     @abstractmethod
     def first_id(self, symbol: str, moment: int) -> int:

@@ -201,20 +201,6 @@ def test_a_daily_bar_is_its_date_whatever_midnight_it_is_stamped_at(project):
     ]
 
 
-def test_a_tick_that_changes_or_vanishes_stays_as_first_stored_and_is_reported(project):
-    project.configure(feed(kind="trades", **DAY))
-    project.write("data/a.csv", lines(TRADES, trade(1, 1), trade(2, 2), trade(3, 3)))
-    project.load("f")
-    before = everything(project, "trades")
-    project.write("data/a.csv", lines(TRADES, trade(1, 1, "999"), trade(3, 3)))
-    project.load("f")
-    assert everything(project, "trades") == before
-    assert feed_state(project).findings == {"conflict": 1, "withdrawn": 1}
-    project.write("data/a.csv", lines(TRADES, trade(1, 1), trade(2, 2), trade(3, 3)))
-    project.load("f")
-    assert feed_state(project).findings == {}
-
-
 def test_deleting_a_loaded_file_opens_no_gap_and_withdraws_nothing(project):
     project.configure(feed(kind="trades", **DAY))
     project.write("data/a.csv", lines(TRADES, trade(1, 1)))

@@ -57,7 +57,8 @@ def test_history_gives_each_binance_files_rows_times_and_sums(binance):
 
 def test_each_real_outage_is_found_to_the_bar(binance):
     project, feeds = binance
-    found = project.jsonl("gaps", expect=1)
+    gaps = project.jsonl("gaps", expect=1)
+    found = [gap for gap in gaps if gap["state"] != "suspect"]
     expected = [
         (name, ns(start), ns(end), "not_delivered", "exhausted")
         for name, entry in feeds.items()
@@ -65,6 +66,13 @@ def test_each_real_outage_is_found_to_the_bar(binance):
     ]
     assert len(expected) >= 6
     assert [(g["feed"], ns(g["from"]), ns(g["to"]), g["reason"], g["state"]) for g in found] == expected
+    # The hourly files have three rows with no volume, in outages. The trades stop an hour before the day ends.
+    assert sorted((feeds[g["feed"]]["path"], g["from"], g["reason"]) for g in gaps if g not in found) == [
+        ("binance-klines/BTCUSDT-1h-2021-02.csv", "2021-02-11T03:00:00Z", "silence"),
+        ("binance-klines/BTCUSDT-1h-2023-03.csv", "2023-03-24T12:00:00Z", "silence"),
+        ("binance-klines/ETHUSDT-1h-2021-02.csv", "2021-02-11T03:00:00Z", "silence"),
+        ("binance-trades/BTCUSDT-trades-2019-04.csv", "2019-04-01T23:00:00Z", "lost_trades"),
+    ]
 
 
 def test_dwd_has_the_manifests_counts_and_sums(binance):
@@ -118,7 +126,7 @@ def test_refetching_changes_no_row_and_no_sequence(binance):
         f"SELECT count(*), sum(replay_sequence), sum(xmin::text::bigint) FROM ods.{k}" for k in TIME
     )
     before = project.sql(state)
-    assert "179,173 duplicated" in project.run("sync", "--refetch", *names).stderr
+    assert "179,173 duplicated" in project.run("sync", "--refetch", *names, expect=1).stderr
     assert project.sql(state) == before
 
 

@@ -41,6 +41,8 @@ CREATE TABLE ods.ratings (
     replay_sequence bigint NOT NULL DEFAULT nextval('ods.replay_sequence'),
     fetched_at timestamptz NOT NULL,
     load_id bigint NOT NULL,
+    retracted_by bigint,
+    replaces bigint,
     trading_day date NOT NULL,
     feed text COLLATE "C" NOT NULL,
     symbol text COLLATE "C" NOT NULL,

@@ -48,7 +48,8 @@ class Market:
         usual = {"kind": f'"{kind}"', "provider": '"files"', "venue": '"test"', "path": f'"{name}.csv"'}
         usual |= {"start": "2024-01-02", "end": "2024-01-02"}
         if kind == "candles":
-            usual |= {"timeframe": '"1m"', "sparse": "true"}
+            # The bars are made up apart from the trades, so they are not of the same market.
+            usual |= {"timeframe": '"1m"', "sparse": "true", "venue": '"bars"', "max_jump": '"off"'}
         self.feeds[name] = usual
         self.set(name, **settings)
         self.load(name, rows)

@@ -145,17 +145,13 @@ def test_a_symbol_that_left_the_settings_counts_only_where_it_has_rows(market):
     assert market.plan(start="2024-01-03", end="2024-01-04").manifest["feeds"]["trades"]["symbols"] == ["A"]
 
 
-def test_a_tick_that_its_source_changed_stays_and_is_noted(mixed):
+def test_a_tick_that_its_source_changed_is_replaced_and_noted(mixed):
     before = mixed.plan("trades")
-    mixed.load("trades", [trade("10:00:30", 1, price=999), trade("10:01:30", 2, price="101.5")])
+    mixed.load("trades", [trade("10:00:30", 1, price=99), trade("10:01:30", 2, price="101.5")])
     plan = mixed.plan("trades")
-    assert list(plan.events()) == list(before.events())
-    [conflict] = plan.manifest["conflicts"]
-    assert (conflict["finding"], conflict["count"], conflict["from"]) == (
-        "conflict",
-        1,
-        "2024-01-02T10:00:30Z",
-    )
+    assert [str(event.price) for event in plan.events()] == ["99", "101.5"]
+    [noted] = plan.manifest["retractions"]
+    assert (noted["finding"], noted["count"], noted["from"]) == ("corrected", 1, "2024-01-02T10:00:30Z")
     assert mixed.plan("trades", as_of=before.as_of).id == before.id
 
 

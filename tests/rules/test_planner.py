@@ -40,7 +40,8 @@ def span(start, end):
 def loaded(covered, asked, at, without=()):
     held = subtract([asked.within(Span(0, at))], union(without))
     records = Span(held[0].start, held[-1].end - HOUR + 1) if held else None
-    return advance(covered, Entry(Event.LOAD, asked, at, due=min(asked.end, at), held=held, records=records))
+    entry = Entry(Event.LOAD, asked, at, due=min(asked.end, at), held=held, records=records)
+    return advance(covered, replace(entry, rules=configured().feed("f").rules))
 
 
 def snapshot(settings=None, coverage=None, now=NOW, days_per_run=366, **others):

@@ -27,6 +27,7 @@ from resources.readers.reader import ReadRequest, open_records
 from resources.records.columns import TIME, provider_schema
 from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers
+from resources.store.file_index import SKIPPING_IDS
 
 ANY_SYMBOL = ""
 MAX_BYTES = 4 * 2**30  # of cached files, and at most a quarter of the free disk
@@ -43,6 +44,7 @@ class Scan:
     digests: dict[str, Digests] = field(default_factory=lambda: defaultdict(dict))
     errors: dict[str, str] = field(default_factory=dict)
     dense_ids: bool = False
+    at_rest: bool = True
     readings: set[tuple[str, str]] = field(default_factory=set)
 
 
@@ -66,7 +68,7 @@ class FileCache:
                 start = copy.seek(max(copy.seek(0, os.SEEK_END) - LINE_BYTES, 0))
                 copy.truncate(start + copy.read().rfind(b"\n") + 1)
             scan = self._scan_at_rest(replace(file, path=Path(copy.name)))
-            return scan if scan and scan.digests and not scan.errors else None
+            return replace(scan, at_rest=False) if scan and scan.digests and not scan.errors else None
 
     def _scan_at_rest(self, file: ListedFile) -> Scan | None:
         """None if it changed meanwhile. Where only some symbols' rows are bad, the others are kept."""
@@ -150,6 +152,8 @@ class FileCache:
                         directory[symbol].append([number, *place])
                 cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
             scan.dense_ids, scan.readings = records.dense_ids, set(records.readings.items())
+            if records.ids_skip:
+                scan.readings.add(SKIPPING_IDS)
             if file_stamp(file.path) != stamp:
                 raise ProviderError("it changed")
             os.replace(f"{drafts}/draft", self._path(file))

@@ -29,6 +29,7 @@ class ListedFile:
     symbol: str | None  # from the name
     version: str  # changes with the file, and with the settings that say how to read it
     modified_ns: int
+    pattern: int  # the place in `path` of the first that matches
     day: date | None = None  # from the name
 
 
@@ -37,16 +38,14 @@ def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
     settings = feed.model_dump_json(include=_READING, exclude={"path"}, exclude_defaults=True)
     how = hashlib.sha256(f"{_READER_VERSION}{settings}".encode()).hexdigest()
     listed = {}
-    for path, symbol, day in (
-        found for pattern in patterns for found in matching_files(pattern, folder, feed.symbols)
-    ):
-        if stamp := file_stamp(path):
+    for pattern, glob in enumerate(patterns):
+        for path, symbol, day in matching_files(glob, folder, feed.symbols):
             name = str(path).removeprefix(f"{folder}/")
-            checksum = file_stamp(path.with_name(f"{path.name}.CHECKSUM"))
-            version = hashlib.sha256(repr((how, name, symbol, day, stamp, checksum)).encode()).hexdigest()[
-                :32
-            ]
-            listed[name] = ListedFile(path, name, symbol, version, stamp[1], day)
+            if name not in listed and (stamp := file_stamp(path)):
+                checksum = file_stamp(path.with_name(f"{path.name}.CHECKSUM"))
+                facts = (how, name, pattern, symbol, day, stamp, checksum)
+                version = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+                listed[name] = ListedFile(path, name, symbol, version, stamp[1], pattern, day)
     return listed
 
 

@@ -46,7 +46,15 @@ class FileSource:
                 abandoned[its[:, 0] - first] = True
             else:
                 rows[its[:, 0] - first] += its[:, 1]
-                restated[its[:, 0] - first] = True
+                # A day that a file has lost is taken out only if it is one bar, with others on both sides.
+                held = part.days[part.days[:, 1] > 0, 0]
+                lost = (its[:, 1] == 0) & ~(
+                    self._feed.daily
+                    & (its[:, 0] > held.min(initial=last))
+                    & (its[:, 0] < held.max(initial=first))
+                )
+                restated[its[~lost, 0] - first] = True
+                abandoned[its[lost, 0] - first] = True
         # A day that no sound file has may lie in the unread part of a broken one.
         if broken := [index for index, part in enumerate(parts) if part.error]:
             unfilled = (blame < 0) & (rows == 0) & ~abandoned
@@ -60,21 +68,19 @@ class FileSource:
                     stretch.within(span), error=ProviderError(parts[blame[start]].error or "", lasting=True)
                 )
                 continue
-            ticks = (
-                days[start:end][(restated & ~abandoned)[start:end]]
-                if not self._feed.kind.spec.revised
-                else days[:0]
-            )
+            restates = self._calendar.day_spans(days[start:end][(restated & ~abandoned)[start:end]])
             records = self._records(sound, int(days[start]), int(days[end - 1]))
-            yield Answer(stretch.within(span), records, restates=self._calendar.day_spans(ticks))
+            yield Answer(stretch.within(span), records, restates=restates)
 
     def _records(self, parts: list[FileDays], first_day: int, last_day: int) -> Iterator[Sourced]:
-        """In the order of the files' names, ranked by when they changed."""
+        """In the order of the files' names."""
         for rank, part in sorted(enumerate(parts), key=lambda ranked: ranked[1].path):
             start, end = np.searchsorted(part.days[:, 0], [first_day, last_day + 1])
             if part.days[start:end, 1].any():
                 for rows in self._cache.read(self._cached(part), part.symbol, first_day, last_day):
-                    yield Sourced(rows, part.path, rank, part.dense_ids)
+                    yield Sourced(
+                        rows, part.path, rank, part.dense_ids, int(part.days[part.days[:, 1] > 0][0, 0])
+                    )
 
     def _cached(self, part: FileDays) -> ListedFile:
         """The file as it is on record, read again if the cache has let it go."""

@@ -99,6 +99,7 @@ LAYOUTS = (
         _BINANCE,
         name="binance-futures-aggtrades",
         forms=[Form(TRADES, "agg_trade_id is_buyer_maker", _BINANCE_AGGREGATES)],
+        ids="skip",
     ),
     replace(
         _BINANCE,
@@ -127,6 +128,7 @@ LAYOUTS = (
         _BINANCE,
         name="binance-stream",
         forms=[Form(TRADES, "E s p q T m", columns=_BINANCE_LETTERS | {"trade_id": "t"})],
+        ids="skip",
     ),
     replace(
         _BINANCE,

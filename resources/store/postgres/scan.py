@@ -8,6 +8,7 @@ import pyarrow.csv
 from psycopg import sql
 
 from resources.kinds import Kind
+from resources.postgres.copy_out import parse_block
 from resources.postgres.locks import Connection
 from resources.postgres.statements import multirange
 from resources.records.columns import DECIMALS, TIME, own_columns
@@ -76,6 +77,11 @@ def _conditions(connection: Connection, query: RecordQuery, selection: Selection
     known = sql.SQL("feed = {} AND time_ns >= {} AND time_ns < {}").format(selection.feed.name, start, end)
     if later := later_loads(connection, selection, query.as_of):
         known += sql.SQL(" AND load_id <> ALL({}::bigint[])").format(later)
+    if query.order is not Order.OBSERVED:
+        since = sql.SQL(" OR retracted_by = ANY({}::bigint[])").format(later) if later else sql.SQL("")
+        known += sql.SQL(" AND (retracted_by IS NULL{})").format(since)
+    elif not kind.spec.revised:
+        known += sql.SQL(" AND replaces IS NULL")
     yield known
     if selection.symbols is not None:
         yield sql.SQL("symbol IN ({})").format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))
@@ -92,20 +98,8 @@ def _conditions(connection: Connection, query: RecordQuery, selection: Selection
 def as_table(query: RecordQuery, block: bytearray) -> pa.Table:
     first = {"at": TIME, "replay_sequence": pa.int64(), "number": pa.int32(), "symbol": pa.string()}
     types = first | {"trading_day": pa.date32()} | _sent(query)
-    plain = {TIME: pa.int64(), pa.date32(): pa.int32()}
-    parsed = pyarrow.csv.read_csv(
-        pa.py_buffer(block),
-        pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
-        pyarrow.csv.ParseOptions(newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(
-            column_types={name: plain.get(type_, type_) for name, type_ in types.items()},
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-            check_utf8=False,
-        ),
-    )
-    columns = {name: parsed[name].combine_chunks().view(type_) for name, type_ in types.items()}
+    parsed = parse_block(block, pa.schema(types))
+    columns = {name: parsed[name].combine_chunks() for name in types}
     at, number, feeds = columns["at"], columns["number"], [chosen.feed for chosen in query.selections]
     columns["feed"] = pa.array([feed.name for feed in feeds]).take(number)
     columns["kind"] = pa.array([feed.kind.spec.singular for feed in feeds]).take(number)

@@ -1,48 +1,79 @@
 """The record store over `ods.<kind>`, which is partitioned by feed and by month."""
 
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from resources.core.intervals import Span, Spans
+from resources.calendars.calendar import Ints
+from resources.core.intervals import Interval, Span, Spans, union
 from resources.core.threads import overlapped
-from resources.coverage.findings import Finding
 from resources.postgres import partitions
-from resources.postgres.copy_out import csv_blocks
+from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.statements import multirange, statement
+from resources.records.trading_days import integers
 from resources.store.postgres.scan import as_table, scan_statement
-from resources.store.postgres.write import write_merging, write_new
-from resources.store.records import Load, Miscount, RecordQuery, RecordStore, T
+from resources.store.postgres.write import write_rows
+from resources.store.records import Load, Miscount, RecordQuery, RecordStore, T, version_schema
+
+_EXPRESSIONS = {
+    "trading_day": sql.SQL("trading_day - date 'epoch'"),
+    "observed_ns": sql.SQL("marketdata.to_ns(observed_at)"),
+}
 
 
 class PostgresStore(RecordStore):
     def prepare(self, months: Collection[str]) -> None:
         partitions.ensure_partitions(self.connection, self._table, self.feed.name, months)
 
-    def append(self, load: Load) -> bool:
-        return write_new(self.connection, self.feed, self._partition, load)
+    def has_rows(self, symbol: str, span: Span) -> bool:
+        query = sql.SQL("SELECT FROM {} WHERE {} ORDER BY symbol, time_ns LIMIT 1")
+        return bool(self.connection.execute(query.format(self._whole, self._of(symbol, span))).rowcount)
 
-    def merge(self, load: Load) -> list[Finding]:
-        return write_merging(self.connection, self.feed, self._partition, load)
+    def versions(self, symbol: str, span: Span) -> pa.Table:
+        schema = version_schema(self.feed.kind)
+        columns = sql.SQL(", ").join(_EXPRESSIONS.get(name, sql.Identifier(name)) for name in schema.names)
+        query = sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._whole, self._of(symbol, span))
+        blocks = overlapped(lambda block: parse_block(block, schema), csv_blocks(self.connection, query))
+        rows = pa.concat_tables([schema.empty_table(), *blocks])
+        times, sequences = (np.diff(integers(rows[name])) for name in ("time_ns", "replay_sequence"))
+        if ((times > 0) | (times == 0) & (sequences > 0)).all():
+            return rows
+        return rows.sort_by([("time_ns", "ascending"), ("replay_sequence", "ascending")])
+
+    def write(self, load: Load, tables: Iterable[pa.Table]) -> None:
+        write_rows(self.connection, self.feed, self._partition, load, tables)
+
+    def retract(self, load: Load, span: Span, sequences: Ints | None = None) -> int:
+        query = sql.SQL("UPDATE {} SET retracted_by = {} WHERE {} AND retracted_by IS NULL")
+        query = query.format(self._whole, load.id, self._of(load.symbol, span))
+        if sequences is not None:
+            runs = union(map(Interval, sequences.tolist(), (sequences + 1).tolist()))
+            query += sql.SQL(" AND replay_sequence <@ {}::int8multirange").format(multirange(runs))
+        return self.connection.execute(query).rowcount
 
     def scan(self, query: RecordQuery, then: Callable[[pa.Table], T]) -> Generator[T, None, None]:
         with closing(csv_blocks(self.connection, scan_statement(self.connection, query))) as blocks:
             yield from overlapped(lambda block: then(as_table(query, block)), blocks)
 
     def relation(self) -> sql.Composable:
-        query = sql.SQL("(SELECT * FROM {} WHERE feed = {}) AS records")
-        return query.format(partitions.identifier(self._table), self.feed.name)
+        query = sql.SQL("(SELECT * FROM {} WHERE feed = {} AND retracted_by IS NULL) AS records")
+        return query.format(self._whole, self.feed.name)
 
     def months(self) -> Collection[str]:
         return partitions.month_partitions(self.connection, self._table, self.feed.name)
 
-    def count(self, symbols: Collection[str] | None, span: Span) -> dict[str, int]:
+    def count(self, symbols: Collection[str] | None, span: Span, *, standing: bool = False) -> dict[str, int]:
         query = sql.SQL("SELECT symbol, count(*) FROM {} WHERE {} GROUP BY 1 ORDER BY 1")
         chosen = partitions.rows_of(self.feed.name, symbols, span)
-        return dict(self.connection.execute(query.format(self.relation(), chosen)).fetchall())
+        return dict(
+            self.connection.execute(
+                query.format(self.relation() if standing else self._whole, chosen)
+            ).fetchall()
+        )
 
     def first_id(self, symbol: str, moment: int) -> int:
         query = sql.SQL(
@@ -54,16 +85,23 @@ class PostgresStore(RecordStore):
 
     def miscounts(self, trading: Spans) -> list[Miscount]:
         query = statement(__file__, "miscounted").format(
-            table=self.relation(),
+            table=self._whole,
             first_version=sql.SQL("revision = 1" if self.feed.kind.spec.revised else "true"),
         )
         rows = self.connection.execute(query, {"feed": self.feed.name, "trading": multirange(trading)})
         return [Miscount(symbol, Span(start or 0, end or 1), *counts) for symbol, start, end, *counts in rows]
 
     def remove(self, symbols: Collection[str] | None, span: Span) -> Callable[[], None]:
-        thinned = statement(__file__, "note_thinned_loads").format(table=self.relation())
+        thinned = statement(__file__, "note_thinned_loads").format(table=self._whole)
         self.connection.execute(thinned, {"feed": self.feed.name, "cutoff": span.end})
         return partitions.remove_rows(self.connection, self._table, self.feed.name, symbols, span)
+
+    def _of(self, symbol: str, span: Span) -> sql.Composed:
+        return partitions.rows_of(self.feed.name, None, span) + sql.SQL(" AND symbol = {}").format(symbol)
+
+    @property
+    def _whole(self) -> sql.Identifier:
+        return partitions.identifier(self._table)
 
     @property
     def _table(self) -> str:

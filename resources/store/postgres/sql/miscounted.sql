@@ -20,7 +20,7 @@ WITH counted AS (
 )
 SELECT symbol, kept_from, upper(changed_ns), recorded, there + again
 FROM differing, LATERAL (
-    SELECT count(*) AS again FROM {table}
+    SELECT count(*) AS again FROM {table} AS records
     WHERE feed = %(feed)s AND records.symbol = differing.symbol AND load_id > differing.id AND {first_version}
         AND time_ns >= kept_from AND time_ns < upper(changed_ns) AND NOT time_ns <@ holes
 ) AS reloaded

@@ -1,0 +1,113 @@
+"""Records that are known by their time, as bars are. Other values for a time are a new revision."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.buffer import Origin
+from marketdata_assets.ingest.reconcile.changes import Changes, Comparison, Rebase
+from marketdata_assets.ingest.reconcile.matching import NONE, pairs
+from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.grid import bar_grid
+from resources.core.intervals import Span, union
+from resources.core.times import FOREVER, MICROSECOND
+from resources.coverage.findings import DISPUTED, REMOVED, REPEATED
+from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.state import Coverage
+from resources.records.tables import pc
+from resources.suspects.cells import cell_span
+
+
+def reconcile_revisions(both: Comparison, calendar: Calendar, state: Coverage, observed_at: int) -> Changes:
+    times, count = both.times, len(both.incoming)
+    # Of each time, the highest rank wins, and within a source the last.
+    order = np.lexsort([-np.arange(count), both.sources[:count], -both.ranks[:count], times[:count]])
+    is_first = np.diff(times[order], prepend=-FOREVER) != 0
+    winners, winner_of = np.sort(order[is_first]), order[is_first][np.cumsum(is_first) - 1]
+    repeated = ~is_first & (np.diff(both.sources[order], prepend=NONE) == 0)
+    everything = both.codes(*(field.name for field in both.feed.kind.spec.values))
+    disputed = ~is_first & (both.sources[order] == both.sources[winner_of])
+    disputed &= everything[order] != everything[winner_of]
+
+    stored = np.arange(count, len(times))
+    latest = stored[np.diff(times[stored], append=FOREVER) != 0]
+    standing = np.isin(np.arange(len(times)), both.current)
+    given, had = pairs(winners, latest, times)
+    differs = ~both.newer[had] & (_differ(both, given, had) | ~standing[had])
+    earlier = np.full(len(times), NONE)
+    earlier[given] = had
+    new = np.setdiff1d(winners, given[~differs])
+    replacing = earlier[new] != NONE
+    revisions, known = (both.numbers(name)[earlier[new]] * replacing for name in ("revision", "observed_ns"))
+    rows = both.incoming.take(new).append_column("revision", pa.array(revisions + 1, pa.int32()))
+    rows = rows.append_column("observed_ns", pa.array(np.maximum(observed_at, known + MICROSECOND)))
+
+    left_out = np.setdiff1d(latest[standing[latest]], had)
+    gone = left_out[both.spanned(edges=False)[left_out]]
+    retracted = both.current[np.isin(times[both.current], times[gone])]
+    kept = np.concatenate([np.setdiff1d(left_out, gone), had[~differs & standing[had]]])
+
+    current = np.append(kept, new)
+    doubts = (cell_span(both.feed, calendar, time) for time in times[order[disputed]].tolist())
+    reviews = [
+        Review(
+            Label.DISPUTED,
+            (),
+            tuple(Flag(span, note="given twice, with different values") for span in doubts),
+        )
+    ]
+    if both.feed.on_grid and (len(gone) or Label.WITHDRAWN in state.flags):
+        grid = bar_grid(calendar, both.feed.step, state.anchor)
+        filled, emptied = (np.setdiff1d(grid.slots_of(times[rows]), [NONE]) for rows in (current, gone))
+        filled, emptied = (
+            union(map(Span, *(edge.tolist() for edge in grid.bounds_of(slots))))
+            for slots in (filled, np.setdiff1d(emptied, filled))
+        )
+        reviews.append(Review(Label.WITHDRAWN, filled, tuple(map(Flag, emptied))))
+    rebases: list[Rebase] = []
+    for source, origin in enumerate(both.origins):
+        if (its := both.sources[given] == source).any():
+            hull = Span(
+                int(times[given[its][0]]), cell_span(both.feed, calendar, int(times[given[its][-1]])).end
+            )
+            # Reading an old file again restates nothing.
+            reviews.append(Review(Label.REBASED, (hull,), source=None if differs[its].any() else origin.name))
+            rebases.extend(
+                _rebase(both, origin, given[its][:3], had[its][:3]) if differs[its][:3].sum() == 3 else ()
+            )
+    findings = list(both.findings({REPEATED: order[repeated], DISPUTED: order[disputed], REMOVED: gone}))
+    return Changes(
+        rows, replacing, both.rows.take(retracted), both.rows.take(current), findings, reviews, rebases
+    )
+
+
+def _differ(both: Comparison, given: Ints, had: Ints) -> np.ndarray:
+    values = both.feed.kind.spec.values
+    exact = both.codes(*(field.name for field in values if not field.tolerance))
+    differs = exact[given] != exact[had]
+    for field in values:
+        if field.tolerance:
+            changed = both.codes(field.name)[given] != both.codes(field.name)[had]
+            new, old = (_floats(both, field.name, rows) for rows in (given, had))
+            rounding = np.abs(new - old) < np.abs(old) * field.tolerance * (1 - 1e-9)
+            differs |= changed & ~rounding
+    return differs
+
+
+def _floats(both: Comparison, name: str, rows: Ints) -> np.ndarray:
+    return pc.cast(both.rows[name].take(rows), pa.float64()).to_numpy()
+
+
+def _rebase(both: Comparison, origin: Origin, given: Ints, had: Ints) -> Iterator[Rebase]:
+    """From a source's first three bars that were stored. One that has older days restates them too."""
+    if origin.first_day is not None and origin.first_day < both.days[given[0]]:
+        return
+    for name in both.feed.kind.spec.rebased:
+        with np.errstate(all="ignore"):
+            factors = _floats(both, name, given) / _floats(both, name, had)
+        factor, moved = float(factors[0]), abs(factors[0] - 1)
+        # Rounding to cents makes the factors differ a little.
+        if factor > 0 and 1e-4 < moved < np.inf and np.ptp(factors) <= min(0.01 * factor, moved / 4):
+            yield Rebase(int(both.times[given[0]]), name, factor, origin.name)
+            return

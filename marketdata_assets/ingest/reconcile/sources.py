@@ -1,0 +1,104 @@
+"""One trade is one record, however many of a load's sources give it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marketdata_assets.ingest.reconcile.changes import Comparison
+from marketdata_assets.ingest.reconcile.matching import NONE, combined, groups, pairs_in_time, precision
+from resources.calendars.calendar import Ints
+from resources.core.intervals import Span
+from resources.core.times import SECOND
+
+# The shares of matching rows at which two sources have the same trades, and different ones.
+MOST, HARDLY_ANY = 0.66, 0.1
+
+
+class Resolved(NamedTuple):
+    rows: Ints  # in the sources' order
+    times: Ints  # of every row; one that was also given at a finer precision has that time
+    repeated: Ints
+    disputed: Ints
+    overlaps: list[Span]  # in which sources half agree
+
+
+def has_id(both: Comparison) -> np.ndarray:
+    identity = both.feed.kind.spec.identity
+    return both.rows[identity[0]].is_valid().to_numpy() if identity else np.zeros(len(both.times), bool)
+
+
+def resolve(both: Comparison) -> Resolved:
+    spec, times, sources = both.feed.kind.spec, both.times.copy(), both.sources
+    named = has_id(both)[: len(both.incoming)]
+    ids, values = both.codes(*spec.identity), both.codes(*(field.name for field in spec.values))
+    rows = np.flatnonzero(named)
+    rows = rows[np.lexsort([times[rows], ids[rows]])]
+    units = precision(times[rows])
+    starts = np.ones(len(rows), bool)
+    starts[1:] = (np.diff(ids[rows]) != 0) | (np.diff(times[rows]) >= np.maximum(units[1:], units[:-1]))
+    trades, repeated, disputed = np.cumsum(starts) - 1, rows[:0], rows[:0]
+    if not starts.all():
+        finest = times[rows[np.lexsort([units, trades])]][starts]
+        # The highest rank wins, and within a source the first.
+        rows = rows[np.lexsort([rows, sources[rows], -both.ranks[rows], trades])]
+        winners = rows[starts][trades]
+        differs = ~starts & (sources[rows] == sources[winners]) & (values[rows] != values[winners])
+        repeated, disputed = (
+            rows[~starts & ~differs & (np.diff(sources[rows], prepend=NONE) == 0)],
+            rows[differs],
+        )
+        times[rows[starts]] = finest
+    rows = np.sort(np.concatenate([rows[starts], np.flatnonzero(~named)]))
+    overlaps: list[Span] = []
+    if len(both.origins) > 1 and not named.all():
+        by_day = (_without_copies(both, rows[day], named, overlaps) for day in groups(both.days[rows]))
+        rows = np.sort(np.concatenate(list(by_day)))
+    return Resolved(rows, times, repeated, disputed, overlaps)
+
+
+def _without_copies(both: Comparison, rows: Ints, named: np.ndarray, overlaps: list[Span]) -> Ints:
+    """A day's rows, taking in one source after another from the highest rank."""
+    kept, *others = (
+        rows[its] for its in groups(combined(-both.ranks[rows] + both.ranks.max(), both.sources[rows]))
+    )
+    for added in others:
+        if named[kept].all() and named[added].all():
+            kept = np.append(kept, added)
+        else:
+            kept = _joined(both, kept, added, named, overlaps)
+    return kept
+
+
+def _joined(both: Comparison, higher: Ints, lower: Ints, named: np.ndarray, overlaps: list[Span]) -> Ints:
+    unit = int(max(precision(both.times[rows]).min() for rows in (higher, lower)))
+    ticks = [both.times[rows] // unit for rows in (higher, lower)]
+    firsts, lasts = [int(each.min()) for each in ticks], [int(each.max()) for each in ticks]
+    # A source that begins or ends while the other goes on may hold only part of that instant.
+    first, last = max(firsts) + (firsts[0] != firsts[1]), min(lasts) - (lasts[0] != lasts[1])
+    ours, theirs = (
+        rows[(at >= first) & (at <= last)] for rows, at in zip((higher, lower), ticks, strict=True)
+    )
+    same, copies = pairs_in_time(higher, lower, both.codes(*both.feed.kind.spec.decimals), both.times)
+    smaller = min(ours, theirs, key=len)
+    share = np.isin(smaller, np.append(same, copies)).mean() if len(smaller) else MOST
+    if share <= HARDLY_ANY:
+        return np.append(higher, lower)
+    if share < MOST:
+        overlaps.append(Span(max(firsts) * unit, min(lasts) * unit + min(unit, SECOND)))
+    elif len(smaller) and _is_fuller(both, theirs, ours, named, all_match=share == 1):
+        return np.append(np.setdiff1d(higher, np.append(ours, same)), lower)
+    elif len(smaller):
+        copies = np.append(copies, theirs)
+    return np.append(higher, np.setdiff1d(lower, copies))
+
+
+def _is_fuller(both: Comparison, rows: Ints, others: Ints, named: np.ndarray, *, all_match: bool) -> bool:
+    """Whether `rows` should give an overlap in spite of their rank, since more would be lost otherwise."""
+    if not all_match:
+        return len(rows) > 1.01 * len(others) + 1
+
+    def detail(of: Ints) -> tuple[int, ...]:
+        fields = (np.count_nonzero(both.codes(field.name)[of]) for field in both.feed.kind.spec.values)
+        return len(of), int(named[of].sum()), -int(precision(both.times[of]).min()), int(sum(fields))
+
+    return detail(rows) > detail(others)

@@ -1,0 +1,193 @@
+"""Running the rules for suspect gaps over what has changed, with as much of its surroundings as they need."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.summary import record_cells
+from resources.calendars.calendar import Calendar, feed_calendar
+from resources.core.intervals import Span, clip, subtract, union
+from resources.core.times import FOREVER, MINUTE
+from resources.coverage.flags import Flag, Label, Review, flagged
+from resources.coverage.gaps import as_configured
+from resources.coverage.state import Coverage
+from resources.kinds import Kind
+from resources.postgres.locks import Connection
+from resources.providers.registry import BUILT_IN
+from resources.records.tables import pc
+from resources.records.trading_days import integers
+from resources.settings.model import Feed
+from resources.store.backends import record_store
+from resources.store.file_index import SKIPPING_IDS, read_readings
+from resources.store.minutes import read_minutes, replace_minutes
+from resources.suspects.cells import NO_CELLS, Cells, blocks_around, by_minute, within
+from resources.suspects.ids import id_flags
+from resources.suspects.prices import odd_prices, price_flags
+from resources.suspects.silence import long_silences, silence_flags, slots_of
+from resources.suspects.volume import lost_trades
+
+_JUDGED = (
+    Label.STEP,
+    Label.FIRST,
+    Label.SPIKE,
+    Label.BAD_PRICE,
+    Label.SILENCE,
+    Label.IDLE,
+    Label.ID_RUN,
+    Label.ID_JUMP,
+)
+
+
+class Known(NamedTuple):
+    """All the cells in a span, which the caller has at hand."""
+
+    span: Span = Span(0, 0)
+    cells: Cells = NO_CELLS
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    """For one symbol. The caller holds its lock, and puts the reviews into its ledger entry."""
+
+    connection: Connection
+    feed: Feed
+    calendar: Calendar
+    symbol: str
+
+    def keep(self, known: Known) -> None:
+        if by_minute(self.feed) and not known.span.empty:
+            replace_minutes(self.connection, self.feed.name, self.symbol, self.calendar, *known)
+
+    def recount(self, span: Span) -> None:
+        """Make the minutes again from the rows."""
+        if by_minute(self.feed):
+            for day in each_day(self.calendar, whole_minutes(span)):
+                self.keep(Known(day, record_cells(self.feed, self.current(day))))
+
+    def current(self, span: Span) -> pa.Table:
+        """The records that stand, each in its latest revision."""
+        rows = record_store(self.connection, self.feed).versions(self.symbol, span)
+        stands = rows["retracted_by"].is_null().to_numpy()
+        if self.feed.kind.spec.revised:
+            stands &= np.diff(integers(rows["time_ns"]), append=FOREVER) != 0
+        return rows.filter(stands)
+
+    def judge(self, state: Coverage, changed: Span, known: Known = Known()) -> Iterator[Review]:
+        feed, calendar, state = self.feed, self.calendar, as_configured(self.feed, state)
+        if not (state.records and feed.kind.spec.prices):
+            return
+        near = self._with_neighbours(state, changed)
+        # Reading bars costs more than reading minutes, and most loads need none but the days beside them.
+        if not by_minute(feed) and not clip(flagged(state.flags, Label.UNUSUAL), near):
+            known = Known(near, self._cells(state, near, known))
+            if not self._unusual(state, known.cells):
+                return
+        judged = self._with_neighbours(state, blocks_around(feed, calendar, changed, 1))
+        cells = self._cells(
+            state, self._with_neighbours(state, blocks_around(feed, calendar, judged, 1)), known
+        )
+        found: dict[Label, list[Flag]] = defaultdict(list)
+
+        def note(flags: Iterator[tuple[Label, Flag]]) -> None:
+            for label, flag in flags:
+                if not (span := flag.span.within(judged)).empty:
+                    found[label].append(flag._replace(span=span))
+
+        note(price_flags(feed, calendar, cells, state.records.start))
+        if not state.id_runs and self._infers_ids():
+            note(id_flags(feed, calendar, cells))
+        state = state.after(
+            [Review(label, (judged,), tuple(found[label])) for label in (Label.ID_RUN, Label.ID_JUMP)]
+        )
+        if feed.max_silence != 0:
+            note(silence_flags(feed, calendar, slots_of(feed, calendar, cells, state)))
+        yield from (Review(label, (judged,), tuple(found[label])) for label in _JUDGED)
+        if not by_minute(feed) and (unusual := self._unusual(state, cells[within(cells, judged)])):
+            yield Review(Label.UNUSUAL, (), (Flag(blocks_around(feed, calendar, unusual, 1)),))
+
+    def compare(self, state: Coverage, candles: Feed, changed: Span) -> Review:
+        """These trades against the bars of `candles` on the days that `changed` touches."""
+        theirs = Reviewer(self.connection, candles, feed_calendar(candles), self.symbol)
+        days = theirs.calendar.whole_days(Span(changed.start - candles.step, changed.end + candles.step))
+        around = Span(days.start - candles.step, days.end + candles.step)
+        held = clip(state.whole, around)
+        if not held:
+            return Review(Label.LOST_TRADES, (days,), source=candles.name)
+        bars = theirs.current(around.within(Span(held[0].start, held[-1].end)))
+        if not candles.daily:
+            bars = bars.filter(self.calendar.hours.contain(integers(bars["time_ns"])))
+        reach = Span(around.start, int(integers(bars["close_ns"]).max(initial=around.end)))
+        trades = read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, reach)
+        lost = lost_trades(candles, bars, trades, held)
+        inside = tuple(
+            flag._replace(span=span) for flag in lost if not (span := flag.span.within(days)).empty
+        )
+        return Review(Label.LOST_TRADES, (days,), inside, candles.name)
+
+    def was_restated(self, state: Coverage, before: int, field: str, factor: float) -> bool:
+        """Whether the last bar before that time was last moved by the same factor."""
+        span = Span(self._with_neighbours(state, Span(before, before + 1)).start, before)
+        rows = record_store(self.connection, self.feed).versions(self.symbol, span)
+        rows = rows.slice(max(len(rows) - 2, 0))
+        if len(rows) < 2 or len(pc.unique(rows["time_ns"])) > 1:
+            return False
+        old, new = pc.cast(rows[field], pa.float64()).to_numpy()
+        return bool(abs(new - old * factor) <= abs(old * (factor - 1)) / 4)
+
+    def _infers_ids(self) -> bool:
+        """The built-in vendors say where their ids are dense, and so do the layouts whose ids skip."""
+        feed = self.feed
+        if feed.kind is not Kind.TRADES or feed.dense_ids is not None:
+            return feed.kind is Kind.TRADES and bool(feed.dense_ids)
+        return (
+            not read_readings(self.connection, feed.name, SKIPPING_IDS[0])
+            if feed.watched
+            else feed.provider not in BUILT_IN
+        )
+
+    def _unusual(self, state: Coverage, cells: Cells) -> Span | None:
+        """From the first to the last time at which a rule may find something."""
+        times = cells["first_ns"][odd_prices(self.feed, cells)]
+        if self.feed.max_silence != 0:
+            slots = slots_of(self.feed, self.calendar, cells, state)
+            firsts, ends = long_silences(self.feed, self.calendar, slots)
+            times = np.concatenate([times, slots.starts[firsts], slots.starts[ends - 1]])
+        return Span(int(times.min()), int(times.max()) + 1) if len(times) else None
+
+    def _with_neighbours(self, state: Coverage, span: Span) -> Span:
+        """Whole days, out to the nearest on each side that has records, however far off that is."""
+        hours, held = (
+            self.calendar.expected_hours(self.feed),
+            state.whole,
+        )
+        earlier = (hours.trim(each) for each in reversed(clip(held, Span(-FOREVER, span.start))))
+        later = (hours.trim(each) for each in clip(held, Span(span.end, FOREVER)))
+        before, after = next(filter(None, earlier), None), next(filter(None, later), None)
+        return self.calendar.whole_days(
+            Span(before.end - 1 if before else span.start, after.start + 1 if after else span.end)
+        )
+
+    def _cells(self, state: Coverage, span: Span, known: Known) -> Cells:
+        if by_minute(self.feed):
+            return read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, span)
+        unread = subtract([span.within(state.records or span)], union([known.span]))
+        parts = [
+            known.cells[within(known.cells, span)],
+            *(record_cells(self.feed, self.current(each)) for each in unread),
+        ]
+        return np.concatenate(sorted(parts, key=lambda cells: cells["first_ns"][:1].tolist()))
+
+
+def whole_minutes(span: Span) -> Span:
+    return Span(span.start - span.start % MINUTE, span.end + -span.end % MINUTE)
+
+
+def each_day(calendar: Calendar, span: Span) -> Iterator[Span]:
+    edges = calendar.day_starts(
+        np.arange(calendar.day_range(span).start, calendar.day_range(span).end + 1)
+    ).tolist()
+    return (day.within(span) for day in map(Span, edges, edges[1:]))

@@ -1,0 +1,57 @@
+"""Trades that the venue's own candles show to be lacking."""
+
+import numpy as np
+import pyarrow as pa
+
+from resources.calendars.calendar import Hours
+from resources.core.intervals import Span, Spans
+from resources.core.times import MINUTE
+from resources.coverage.flags import Flag
+from resources.kinds import Kind
+from resources.records.trading_days import integers
+from resources.settings.model import Feed
+from resources.suspects.cells import Cells
+
+# The share of a bar's volume that may be lacking. A daily bar may hold auctions and trades after hours.
+_TOLERANCE, _DAILY_TOLERANCE = 0.1, 0.25
+_SAME = ("market", "data_feed")
+_UNNAMED_VENUE, _AGREEING = "files", 3
+
+
+def is_witness(candles: Feed, trades: Feed) -> bool:
+    """Whether these candles may be of the same instruments, from the same tape, as these trades."""
+    return (
+        (candles.kind, trades.kind) == (Kind.CANDLES, Kind.TRADES)
+        and candles.venue == trades.venue
+        and not candles.step % MINUTE
+        and all(len({getattr(feed, key, None) for feed in (candles, trades)} - {None}) < 2 for key in _SAME)
+        and (not candles.symbols or not trades.symbols or not set(candles.symbols).isdisjoint(trades.symbols))
+    )
+
+
+def lost_trades(candles: Feed, bars: pa.Table, trades: Cells, held: Spans) -> list[Flag]:
+    """Among the bars that lie wholly in the time which the trades feed holds."""
+    opens, closes, days = (integers(bars[name]) for name in ("time_ns", "close_ns", "trading_day"))
+    volumes = bars["volume"].cast(pa.float64()).to_numpy()
+    scope = Hours(*np.array(held, np.int64).reshape(-1, 2).T)
+    loaded = scope.contain(opens) & (
+        np.searchsorted(scope.closes, opens, "right") == np.searchsorted(scope.closes, closes)
+    )
+    sizes = trades["volume"]
+    totals, unsized = (np.append(0, np.cumsum(each)) for each in (np.nan_to_num(sizes), np.isnan(sizes)))
+    first, end = (np.searchsorted(trades["first_ns"], edge) for edge in (opens, closes))
+    found = totals[end] - totals[first]
+    lacking = np.where(loaded & (unsized[end] == unsized[first]), volumes - found, 0)
+    # An aggregate that straddles the edge of a bar is counted in the bar beside it.
+    surplus = np.pad(np.fmax(-lacking, 0), 1)
+    tolerance = _DAILY_TOLERANCE if candles.daily else _TOLERANCE
+    lost = (volumes > 0) & (lacking - surplus[:-2] - surplus[2:] > tolerance * volumes)
+    if candles.venue == _UNNAMED_VENUE:  # only their agreeing nearby shows that the two are of one market
+        agrees = loaded & (found > 0) & (np.abs(volumes - found) <= tolerance / 2 * volumes)
+        day, beside = np.unique(days, return_inverse=True)[1], np.pad(agrees, 1)
+        lost &= beside[:-2] | beside[2:] if candles.daily else np.bincount(day, agrees)[day] >= _AGREEING
+    note = f"{candles.name} has volume that these trades lack"
+    return [
+        Flag(span, note=note, source=candles.name)
+        for span in map(Span, opens[lost].tolist(), closes[lost].tolist())
+    ]
