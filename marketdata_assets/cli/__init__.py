@@ -5,7 +5,17 @@ import sys
 
 import typer
 
-from marketdata_assets.cli import database, files, freshness, history, pipeline, providers, replay, upkeep
+from marketdata_assets.cli import (
+    database,
+    files,
+    freshness,
+    gaps,
+    history,
+    pipeline,
+    providers,
+    replay,
+    upkeep,
+)
 from marketdata_assets.cli.common import note
 from resources.core.errors import MarketdataError
 from resources.core.redaction import redacted
@@ -20,19 +30,21 @@ app = typer.Typer(
 )
 for _command in (
     *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync),
-    *(freshness.status, freshness.gaps, history.history, database.sql, database.url, files.inspect),
+    *(freshness.status, gaps.gaps, history.history, database.sql, database.url, files.inspect),
     *(upkeep.drop, upkeep.prune, database.backup, database.restore, upkeep.doctor),
     *(providers.check_provider, pipeline.worker),
 ):
     app.command()(_command)
-app.command("gaps accept")(freshness.accept)
+_SETTLING = {"accept": gaps.accept, "exclude": gaps.exclude, "reopen": gaps.reopen}
+for _name, _command in _SETTLING.items():
+    app.command(f"gaps {_name}")(_command)
 app.add_typer(replay.app, name="replay")
 
 
 def main() -> None:
     arguments = sys.argv[1:]
-    if arguments[:2] == ["gaps", "accept"]:  # `gaps` takes feeds' names, so it cannot be a group
-        arguments[:2] = ["gaps accept"]
+    if arguments[:2] in (["gaps", name] for name in _SETTLING):  # it takes feeds, so it cannot be a group
+        arguments[:2] = [" ".join(arguments[:2])]
     try:
         app(arguments, prog_name="marketdata")
     except MarketdataError as error:

@@ -51,23 +51,27 @@ def accept_gaps(
     with connection.transaction():
         lock_symbols(connection, feed.name, chosen)
         state = read_feed_state(connection, settings, feed)
+        # A bar that opens in the range belongs to it, though it closes later.
+        ends = {s: _whole_slots(state, state.coverage.get(s, Coverage()), span).end for s in chosen}
         wanted = [
             gap._replace(span=piece)
             for gap in state.owed
             if gap.symbol in chosen
             and (not reasons or gap.reason in reasons)
-            and (piece := gap.part(span, state.hours))
+            and (piece := gap.part(Span(span.start, ends[gap.symbol]), state.hours))
         ]
         if not wanted:
             raise UsageError(
                 f"{feed.name} has no open, exhausted or suspect gap like that in the range. "
                 "`marketdata gaps` lists them."
             )
+        if dry_run:
+            return Amended(state, wanted)
 
         def subject(gap: Gap) -> tuple[str, str]:
             return gap.symbol, gap.reason.value if gap.in_doubt else ""
 
-        for (symbol, reason), gaps in groupby(sorted(() if dry_run else wanted, key=subject), key=subject):
+        for (symbol, reason), gaps in groupby(sorted(wanted, key=subject), key=subject):
             entry = Entry(Event.ACCEPT, span, state.now, union(gap.span for gap in gaps), note, reason=reason)
             ledger.append(connection, feed, symbol, entry)
     return Amended(

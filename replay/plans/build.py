@@ -63,13 +63,13 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
             as_of = latest_commit(connection)
             if query.as_of is not None:  # a later time would name commits that are still to come
                 as_of = min(as_of, to_datetime(query.as_of))
+            chosen = list(_select(connection, settings, query))
             parts = [
-                _describe(connection, settings, selection, calendar, as_of)
-                for selection, calendar in _select(connection, settings, query)
+                _describe(connection, settings, selection, calendar, as_of) for selection, calendar in chosen
             ]
             gaps = [gap for part in parts for gap in part.gaps]
             if not query.allow_gaps:
-                refuse_if_lacking(gaps)
+                refuse_if_lacking(gaps, [(selection.feed, calendar) for selection, calendar in chosen])
             selections = [part.selection for part in parts]
             digest, revised = _write_events(
                 connection, selections, as_of, query, draft, settings.storage.min_free

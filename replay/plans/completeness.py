@@ -11,17 +11,15 @@ from replay.plans.manifest import GapNote, Stretch, is_lacking
 from resources.calendars.calendar import Calendar, feed_calendar
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, subtract
-from resources.core.times import format_time, to_datetime
+from resources.core.times import format_time, parse_time, to_datetime
+from resources.coverage.advice import advise, bound
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, find_gaps, join_gaps
 from resources.coverage.state import Coverage
 from resources.settings.model import BackfillSettings, Feed
 
 OUTSIDE_SPAN, OUTSIDE_CALENDAR = "outside_span", "outside_calendar"
 _GAPS_NAMED = 10
-_USUAL_ADVICE = "Fill gaps with `marketdata sync`, or record real ones with `marketdata gaps accept`."
 _ADVICE = {
-    Reason.PRUNED.value: "`marketdata sync FEED --refetch --from DAY --to DAY` loads pruned days again.",
-    State.SUSPECT.value: "Mend what is suspect, or settle it with `marketdata gaps accept` or `exclude`.",
     OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
     OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
 }
@@ -88,19 +86,17 @@ def stretch(symbol: str, span: Span) -> Stretch:
     return {"symbol": symbol, "from": format_time(span.start), "to": format_time(span.end)}
 
 
-def refuse_if_lacking(gaps: Sequence[GapNote]) -> None:
+def refuse_if_lacking(gaps: Sequence[GapNote], feeds: Sequence[tuple[Feed, Calendar]]) -> None:
     if not (lacking := [gap for gap in gaps if is_lacking(gap)]):
         return
-    lines = [
-        "  {feed} {symbol} from {from} to {to}: {reason}, {state}".format_map(gap)
-        for gap in lacking[:_GAPS_NAMED]
-    ]
+    named = {feed.name: (feed, calendar) for feed, calendar in feeds}
+    lines = [line for gap in lacking[:_GAPS_NAMED] for line in _explained(*named[gap["feed"]], gap)]
     if len(lacking) > _GAPS_NAMED:
-        lines.append(f"  and {len(lacking) - _GAPS_NAMED:,} more")
+        lines.append(
+            f"  and {len(lacking) - _GAPS_NAMED:,} more, which `marketdata gaps --summary` groups by cause"
+        )
     count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
-    advice = dict.fromkeys(
-        _ADVICE.get(gap["reason"]) or _ADVICE.get(gap["state"], _USUAL_ADVICE) for gap in lacking
-    )
+    advice = dict.fromkeys(_ADVICE[gap["reason"]] for gap in lacking if gap["reason"] in _ADVICE)
     otherwise = (
         "Or narrow the range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is "
         "marked incomplete."
@@ -108,6 +104,16 @@ def refuse_if_lacking(gaps: Sequence[GapNote]) -> None:
     raise IncompletePlanError(
         "\n".join([f"No plan was made, because the range has {count}:", *lines, *advice, otherwise])
     )
+
+
+def _explained(feed: Feed, calendar: Calendar, note: GapNote) -> Iterator[str]:
+    span = Span(parse_time(note["from"]), parse_time(note["to"]))
+    span = calendar.whole_days(span) if feed.daily else span
+    start, end = (bound(calendar, edge) if feed.daily else format_time(edge) for edge in span)
+    yield f"  {feed.name} {note['symbol']} from {start} to {end}: {note['reason']}, {note['state']}"
+    if note["reason"] not in _ADVICE:
+        why = Reason(note["reason"]), State(note["state"]), note["attempts"], note["note"]
+        yield from (f"    {line}" for line in advise(feed, calendar, Gap(note["symbol"], span, *why)).lines)
 
 
 def _outside(feed: Feed, calendar: Calendar, span: Span) -> Iterator[tuple[Span, str]]:

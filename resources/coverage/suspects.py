@@ -12,6 +12,7 @@ from resources.coverage.state import Coverage
 from resources.settings.model import Feed
 
 _LONGEST_EXCURSION = 366 * DAY
+_STAYS = ", and not back"
 
 
 class Suspect(NamedTuple):
@@ -41,6 +42,10 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
         )
 
 
+def is_lasting_step(note: str) -> bool:
+    return note.endswith(_STAYS)
+
+
 def _excursions(steps: list[Flag], first: Spans) -> Iterator[Flag]:
     """Where a step is undone by the next, all that lies between them is on the wrong scale."""
     at = 0
@@ -53,7 +58,10 @@ def _excursions(steps: list[Flag], first: Spans) -> Iterator[Flag]:
             yield step._replace(span=Span(step.span.start, back.span.start), note=f"{step.note}, and back")
             at += 2
         else:
-            yield step._replace(span=Span(first[0].start, step.span.end)) if first and not at else step
+            if first and not at:
+                yield step._replace(span=Span(first[0].start, step.span.end))
+            else:
+                yield step._replace(note=step.note + _STAYS)
             at += 1
 
 

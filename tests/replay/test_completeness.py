@@ -171,5 +171,5 @@ def test_a_missing_daily_bar_counts_though_the_range_ends_before_its_session_ope
         **tokyo,
     )
     assert market.plan(start="2024-01-12", end="2024-01-12T00:00:00Z").records == 1
-    with pytest.raises(IncompletePlanError, match="from 2024-01-10T15:00:00Z"):
+    with pytest.raises(IncompletePlanError, match="bars A from 2024-01-11 to 2024-01-12: "):
         market.plan(start="2024-01-10", end="2024-01-11T00:00:00Z")

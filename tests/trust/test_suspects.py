@@ -37,9 +37,7 @@ def test_a_suspect_gap_reaches_the_verdict_the_check_and_the_plan_and_can_be_acc
         verdict(project)
         == "status=stale reason=suspect backfill_from=20240102 backfill_to=20240102 retry=false"
     )
-    with pytest.raises(
-        IncompletePlanError, match="2024-01-02T00:00:00Z to 2024-01-03T00:00:00Z: price_jump, suspect"
-    ):
+    with pytest.raises(IncompletePlanError, match="2024-01-02 to 2024-01-03: price_jump, suspect"):
         plan(project)
     with pipeline(project) as dagster:
         assert dagster.settle() == []

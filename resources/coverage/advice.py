@@ -1,0 +1,146 @@
+"""A gap in plain words, with the whole commands that settle it, for all that shows gaps to a person."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from resources.calendars.calendar import Calendar
+from resources.core.intervals import Span
+from resources.core.times import format_time
+from resources.core.wording import counted
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
+from resources.coverage.suspects import is_lasting_step
+from resources.settings.model import Feed
+
+# For each kind of doubt: what is seen, when to accept it, and the note that plans then show.
+_DOUBTS = {
+    Reason.PRICE_JUMP: (
+        "has a jump in its price",
+        "If the move is real, or a split",
+        "a real move or a split",
+    ),
+    Reason.BAD_PRICE: ("has a bad price", "If the market really gave that", "a real price"),
+    Reason.SILENCE: ("is unusually silent", "If it really did not trade", "it did not trade"),
+    Reason.LOST_TRADES: ("seems to have lost trades", "To go on without them", "some trades are lost"),
+    Reason.DISPUTED: ("has records that disagree", "To keep what is stored", "kept as stored"),
+    Reason.REBASED: ("has prices on an older basis", "To keep them as they are", "on an older basis"),
+}
+_CAUSES = {
+    Reason.NOT_FETCHED: "They have not been asked for yet.",
+    Reason.NO_TRADES: "Nothing traded.",
+    Reason.NOT_LISTED: "It was not listed.",
+    Reason.BEYOND_HISTORY: "The provider's history does not reach that far.",
+    Reason.PRUNED: "Retention removed them.",
+}
+
+
+class Remedy(NamedTuple):
+    when: str  # such as "If the hole is real"
+    command: str  # quoted for a POSIX shell
+
+
+class Advice(NamedTuple):
+    sentence: str  # plain text that holds users' symbols and notes, so escape it in Markdown or HTML
+    remedies: tuple[Remedy, ...]  # alternatives; none if the gap is settled or accepted
+
+    @property
+    def lines(self) -> list[str]:
+        """Each command has a line of its own, so that it can be copied whole."""
+        ways = (line for when, command in self.remedies for line in (f"{when}:", f"  {command}"))
+        return [self.sentence, *ways]
+
+
+def advise(feed: Feed, calendar: Calendar, gap: Gap) -> Advice:
+    return Advice(_sentence(feed, calendar, gap), tuple(remedies(feed, calendar, gap, [gap.symbol])))
+
+
+def needs_person(feed: Feed, gap: Gap) -> bool:
+    """Whether it is owed, and neither `sync` nor a sensor can be expected to mend it."""
+    return gap.owed and (gap.state is not State.OPEN or gap.lasting or (feed.watched and gap.attempts > 0))
+
+
+def remedies(
+    feed: Feed, calendar: Calendar, gap: Gap, symbols: Sequence[str], *, alone: bool = True
+) -> Iterator[Remedy]:
+    """No `symbols` means all. Unless `alone`, the gap stands for several with sound records between them."""
+    sync = ["marketdata", "sync", feed.name]
+    days = range_options(calendar, calendar.whole_days(gap.span))
+
+    def amend(when: str, action: str, note: str) -> Remedy:
+        chosen = [word for symbol in symbols for word in ("--symbol", symbol)]
+        chosen += ["--reason", gap.reason.value] if action == "accept" else []
+        where = range_options(calendar, gap.span)
+        return Remedy(
+            when, shlex.join(["marketdata", "gaps", action, feed.name, *chosen, *where, "--note", note])
+        )
+
+    if gap.reason is Reason.PRUNED:
+        yield Remedy("To load them again", shlex.join([*sync, "--refetch", *days]))
+    elif gap.state is State.SUSPECT:
+        if gap.reason in (Reason.REBASED, Reason.LOST_TRADES) and not feed.watched:
+            yield Remedy("To load those days again", shlex.join([*sync, "--refetch", *days]))
+        elif gap.reason is Reason.REBASED:
+            yield Remedy("Once the files hold the whole history on the new basis", shlex.join(sync))
+        _, when, note = _DOUBTS[gap.reason]
+        yield amend(when, "accept", note)
+        if alone and _can_be_excluded(gap):
+            yield amend(
+                "If the records are wrong, and the source cannot be mended", "exclude", "wrong records"
+            )
+    elif gap.reason is Reason.FETCH_FAILED:
+        yield Remedy("Once the cause is mended", shlex.join(sync))
+    elif gap.owed:
+        answered = gap.reason is not Reason.NOT_FETCHED and gap.symbol != UNKNOWN_SYMBOL
+        if answered and needs_person(feed, gap):
+            yield amend("If the hole is real", "accept", "the source has no data")
+        yield Remedy("Once a file has them" if answered and feed.watched else "To ask now", shlex.join(sync))
+
+
+def bound(calendar: Calendar, ns: int) -> str:
+    """As `--from` and `--to` take it: a date, if it is the start of one."""
+    day = calendar.day_of(ns)
+    return day.isoformat() if calendar.instant(day) == ns else format_time(ns)
+
+
+def range_options(calendar: Calendar, span: Span) -> list[str]:
+    return ["--from", bound(calendar, span.start), "--to", bound(calendar, span.end)]
+
+
+def period(feed: Feed, calendar: Calendar, span: Span) -> str:
+    """For a sentence. Whole days are named by the first and the last, so not as `--to` takes them."""
+    hours = calendar.expected_hours(feed)
+    first, last = calendar.days_of(span)
+    if (
+        feed.daily
+        or calendar.span_of(first, last) == span
+        or hours.trim(calendar.span_of(first, last)) == span
+    ):
+        return f"on {first}" if first == last else f"on the days {first} through {last}"
+    return f"from {format_time(span.start)} to {format_time(span.end)}"
+
+
+def _can_be_excluded(gap: Gap) -> bool:
+    """A step that is never undone would only move on to the next record."""
+    if gap.reason is Reason.PRICE_JUMP:
+        return not is_lasting_step(gap.note)
+    return gap.reason in (Reason.BAD_PRICE, Reason.DISPUTED, Reason.REBASED)
+
+
+def _sentence(feed: Feed, calendar: Calendar, gap: Gap) -> str:
+    who, when = feed.name if gap.symbol == UNKNOWN_SYMBOL else gap.symbol, period(feed, calendar, gap.span)
+    if gap.state is State.SUSPECT:
+        return f"{who} {_DOUBTS[gap.reason][0]} {when}: {gap.note}."
+    if gap.state is State.ACCEPTED:
+        return f"{who} has a gap {when} that was accepted: {gap.note}"
+    return f"{who} lacks {feed.kind.value} {when}. {_CAUSES.get(gap.reason) or _outcome(feed, gap)}"
+
+
+def _outcome(feed: Feed, gap: Gap) -> str:
+    if gap.reason is Reason.FETCH_FAILED:
+        return f"Asking for them failed: {gap.note}" if gap.note else "Asking for them failed."
+    if gap.reason is Reason.PROVIDER_DELAY:
+        return "Its files stop before then." if feed.watched else "The provider has nothing so recent yet."
+    if feed.watched:
+        return "Its files do not hold them."
+    asked = f"The provider was asked {counted(gap.attempts, 'time')}, and did not give them."
+    return asked if gap.state is State.EXHAUSTED else f"{asked} It will be asked again."
