@@ -1,6 +1,10 @@
 import os
+import tomllib
 
 import pytest
+
+from marketdata_assets.onboarding.add.command import add_feeds
+from resources.readers.options import ReadRequest
 
 
 @pytest.fixture
@@ -15,3 +19,15 @@ def save(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def add(project, monkeypatch):
+    """Gives the feeds' tables as `add` leaves them, and keeps what it printed as `add.printed`."""
+    monkeypatch.chdir(project.folder)
+
+    def run(*paths, name=None, symbol=None):
+        run.printed = add_feeds(list(map(str, paths)), ReadRequest(), {}, name=name, symbol=symbol)
+        return tomllib.loads(project.file.read_text())["feeds"]
+
+    return run

@@ -1,35 +1,18 @@
 """What `add` chooses, and that the feed then loads with exactly its real holes."""
 
-import tomllib
 from datetime import date, timedelta
 
 import pandas as pd
 import pytest
 
-from marketdata_assets.onboarding.add.command import add_feeds
 from resources.core.errors import MarketdataError
 from resources.readers.file_names import symbol_in
-from resources.readers.reader import ReadRequest
+from tests.files.adding import holes
 from tests.files.reading import bars, trades
 
+pytestmark = pytest.mark.xdist_group("calendars")  # as in test_calendar_fit
 # New York's trading days from 2024-01-08 to 2024-01-26. The 15th was a holiday.
 DAYS = [f"2024-01-{day:02}" for day in (8, 9, 10, 11, 12, 16, 17, 18, 19, 22, 23, 24, 25, 26)]
-
-
-@pytest.fixture
-def add(project, monkeypatch):
-    monkeypatch.chdir(project.folder)
-
-    def run(*paths, name=None, symbol=None):
-        add_feeds(list(map(str, paths)), ReadRequest(), {}, name=name, symbol=symbol)
-        return tomllib.loads(project.file.read_text())["feeds"]
-
-    return run
-
-
-def holes(project, name):
-    project.load(name)
-    return [(symbol, start) for symbol, start, _, _, state in project.gaps(name) if state != "settled"]
 
 
 def minutes(day, first, last):
@@ -49,6 +32,7 @@ def minutes(day, first, last):
             ("207940.csv", "207940"),
             ("202401.csv", None),
             ("spy_us_d.csv", "spy"),
+            ("Download Data - STOCK_US_XNAS_MSFT.csv", "MSFT"),
         ),
     ],
 )
@@ -211,3 +195,53 @@ def test_a_thin_market_is_sparse_unless_that_would_hide_an_outage_or_an_unfinish
         feeds = add(f"{name}-1m.csv")
     assert [name for name, feed in feeds.items() if feed.get("sparse")] == ["a_1m"]
     assert holes(project, "a_1m") == []
+
+
+def test_it_prints_what_it_ignores_skips_and_passes_over(project, add):
+    project.write("d/A.csv", f"My bars\ndate,open,high,low,close,note\n{DAYS[0]},2,4,1,3,x\nTotal,2,4,1,3,\n")
+    project.write("d/A-funding.csv", f"date,funding_rate\n{DAYS[0]},0.0001\n")
+    assert add("d")["a_1d"]["path"] == "d/A.csv"
+    assert "Passed over, as they hold funding rates: d/A-funding.csv." in add.printed
+    assert "The columns that are ignored: note." in add.printed
+    assert "A.csv: titles and units: 1 (line 1); totals and notes at the end: 1 (line 4)" in add.printed
+
+
+def test_a_folder_with_a_parq_file(project, add):
+    frame = pd.DataFrame({"date": DAYS, "open": 2, "high": 4, "low": 1, "close": 3})
+    frame.to_parquet(project.write("d/A.parq", ""))
+    assert holes(project, *add("d")) == []
+
+
+def test_it_asks_what_a_file_cannot_tell(project, add, tmp_path_factory):
+    tardis = tmp_path_factory.mktemp("vendor") / "A.csv"
+    tardis.write_text(
+        "exchange,symbol,timestamp,local_timestamp,id,side,price,amount\nx,A,1704189600000000,1,,buy,1,1\n"
+    )
+    with pytest.raises(MarketdataError, match=r"trades or liquidations.*--kind trades"):
+        add(tardis)
+    project.write(
+        "A.json", '[{"trade_id": 5, "side": "buy", "size": 1, "price": 2, "time": "2024-01-02T10:00:00Z"}]'
+    )
+    with pytest.raises(MarketdataError, match=r'layout = "coinbase".*layout = "plain"'):
+        add("A.json")
+    project.write("A.csv", bars(*pd.date_range("2024-01-06 01:00Z", "2024-01-08 00:00Z", freq="h")))
+    with pytest.raises(MarketdataError, match="--set stamp=close"):
+        add("A.csv")
+
+
+@pytest.mark.parametrize(("price", "symbols"), [(3, ["X"]), (30, ["X-1", "X-2"])])
+def test_numbered_files_are_parts_of_one_history_unless_their_prices_differ(project, add, price, symbols):
+    project.write("d/X-1.csv", bars(*DAYS))
+    project.write("d/X-2.csv", bars(*DAYS).replace(",2,4,1,3", f",{price - 1},{price + 1},1,{price}"))
+    project.load(*add("d"))
+    assert project.sql("SELECT DISTINCT symbol FROM ods.candles ORDER BY 1") == [
+        (symbol,) for symbol in symbols
+    ]
+
+
+def test_files_that_are_stamped_differently_are_kept_apart(project, add):
+    for symbol, hours in {"A": ("09:30-05:00", "15:55-05:00"), "B": ("09:35-05:00", "16:00-05:00")}.items():
+        project.write(f"d/{symbol}.csv", bars(*(time for day in DAYS[:3] for time in minutes(day, *hours))))
+    feeds = add("d")
+    assert {name: feed["stamp"] for name, feed in feeds.items()} == {"a_5m": "open", "b_5m": "close"}
+    assert holes(project, "a_5m") == holes(project, "b_5m") == []

@@ -413,6 +413,60 @@ okx.json
 {{"code": "0", "data": [["1704205800000", "10", "13", "9", "12", "500", "5", "5500.5", "1"]]}}
 = {MINUTE} 5500.5
 
+okx_swap.json
+{{"code": "0", "data": [["1704205860000", "10", "13", "9", "12", "628", "5", "55", "0"],
+["1704205800000", "10", "13", "9", "12", "628", "500", "5500.5", "1"]]}}
+= {MINUTE} 5500.5
+
+bybit_inverse.json
+[["1670608800000", "17071", "17073", "17027", "17055.5", "268611", "15.74462667"]]
+= 2022-12-09T18:00:00Z 17071 17073 17027 17055.5 15.74462667 268611
+
+kucoin_futures.json
+{{"code": "200000", "data": [[1704205800000, 10, 13, 9, 12, 500, 5.5005]]}}
+= {MINUTE} 5.5005
+
+oanda.json
+{{"instrument": "EUR_USD", "granularity": "M1", "candles": [
+{{"complete": true, "volume": 500, "time": "{T}.000000000Z", "mid": {{"o": "10", "h": "13", "l": "9", "c": "12"}}}},
+{{"complete": false, "volume": 1, "time": "2024-01-02T14:31:00Z", "mid": {{"o": "1", "h": "1", "l": "1", "c": "1"}}}}]}}
+= EUR_USD {MINUTE}
+
+oanda.csv
+time,volume,complete,o,h,l,c
+{T}Z,500,True,10,13,9,12
+2024-01-02T14:31:00Z,1,False,1,1,1,1
+= {MINUTE}
+
+20240102_aapl_minute_trade.csv
+34200000,100000,130000,90000,120000,500
+= AAPL {T}Z 10.0000 13.0000 9.0000 12.0000 500
+
+eurusd.csv
+20240102 00:00,10,13,9,12,0,11,14,10,13,0
+= EURUSD 2024-01-02T00:00:00Z 10 13 9 12
+
+nse.csv
+SYMBOL,SERIES,OPEN,HIGH,LOW,CLOSE,LAST,TOTTRDQTY,TIMESTAMP,TOTALTRADES,
+A,BE,10,13,9,12,11,500,02-JAN-2024,7,
+A,NA,20,23,19,22,21,5,02-JAN-2024,1,
+= A {DAILY} 7
+= A-NA 2024-01-02 20 23 19 22 5 1
+
+EQ020124.CSV
+SC_CODE,SC_NAME,SC_GROUP,SC_TYPE,OPEN,HIGH,LOW,CLOSE,LAST,NO_TRADES,NO_OF_SHRS
+500002,A LTD.    ,A ,Q,10,13,9,12,11,7,500
+= 500002 {DAILY} 7
+
+vnpy.csv
+symbol,date,time,lastPrice,lastVolume,bidPrice1,askPrice1,bidVolume1,askVolume1
+A,20240102,22:30:00.5,12.5,3,12,13,4,2
+= A {T}.500Z 12.5 3
+
+databento.jsonl
+{{"hd": {{"ts_event": "1704205800000000123", "rtype": 0, "instrument_id": 17}}, "action": "T", "price": "12500000000", "size": 3}}
+= 17 {T}.000000123Z 12.500000000 3
+
 kucoin.json
 {{"code": "200000", "data": [["1704205800", "10", "12", "13", "9", "500", "5500.5"]]}}
 = {MINUTE} 5500.5

@@ -1,0 +1,89 @@
+"""Real files that were once misread, refused or given the wrong calendar, with `add` and a load alone."""
+
+import json
+from decimal import Decimal
+
+import pandas as pd
+import pytest
+
+from resources.core.errors import MarketdataError
+from tests.files.adding import holes
+from tests.files.reading import records
+
+pytestmark = pytest.mark.xdist_group("calendars")
+
+
+@pytest.fixture(scope="module")
+def more(samples):
+    if not (folder := samples.with_name("more-samples")).exists():
+        pytest.skip(f"the real vendor files are not in {folder}")
+    return folder
+
+
+def entry_of(more, path):
+    return next(entry for entry in json.loads((more / "manifest.json").read_text()) if entry["path"] == path)
+
+
+@pytest.mark.parametrize(
+    ("path", "calendar", "real_holes"),
+    [
+        ("bloomberg/2018-11-02.parq", "XNYS", 0),
+        ("cme/6EH4.XCME_1min_bars_20240101_20240131.csv.gz", "CMEGlobex_FX", 354),
+        ("lean/daily/aapl.zip", "XNYS", 0),
+        ("lean/minute/aapl/20140606_trade.zip", "XNYS", 0),
+        ("oanda/eurusd.zip", "FX", 2),  # 12 to 15 December 2016, and 26 December 2018
+        ("sharadar/SHARADAR-SEP.csv", "XNYS", 0),
+        ("stooq/wig20_d.csv", "XWAR", 0),
+        ("tdx/SH#600000.txt", "XSHG", 40),  # 119 days of suspension
+        ("tiingo/AAPL.csv", "XNYS", 0),
+        ("vnpy/RM705-2017-03-20.csv", "china_futures", 0),
+        ("yfinance/4063-T-1d-bad-div-fixed.csv", "XTKS", 0),
+    ],
+)
+def test_it_loads_equal_to_its_manifest(project, add, more, path, calendar, real_holes):
+    [(name, feed)], entry = add(more / path).items(), entry_of(more, path)
+    assert (feed["calendar"], len(holes(project, name))) == (calendar, real_holes)
+    price, time = ("close", "open_time") if feed["kind"] == "candles" else ("price", "executed_at")
+    time = (
+        "trading_day"
+        if feed.get("timeframe") == "1d"
+        else "close_time"
+        if feed.get("stamp") == "close"
+        else time
+    )
+    [(rows, total, *span)] = project.sql(
+        f"SELECT count(*), sum({price}), min({time}), max({time}) FROM ods.{feed['kind']}"
+    )
+    assert (rows, total) == (entry["rows"], *map(Decimal, entry["sum"].values()))
+    assert list(map(pd.Timestamp, span)) == [pd.Timestamp(entry[end]) for end in ("first", "last")]
+
+
+@pytest.mark.parametrize(
+    ("path", "closes"),
+    [
+        ("nse/24MAR2021.csv", {"NTPC": "106", "NTPC-NC": "1216.01", "NHAI-NA": "1224"}),
+        ("bse/EQ060521.CSV", {"500002": "1381.40"}),
+    ],
+)
+def test_a_whole_markets_day_has_a_bar_for_each_instrument(project, add, more, path, closes):
+    """Loading thousands of symbols takes long, so this reads them as a load would."""
+    [feed], entry = add(more / path).values(), entry_of(more, path)
+    assert (feed["calendar"], str(feed["start"]), str(feed["end"])) == ("XBOM", entry["first"], entry["last"])
+    found = {bar["symbol"]: bar["close"] for bar in records(more / path, layout=feed["layout"], guess=False)}
+    assert (len(found), sum(map(Decimal, found.values()))) == (entry["rows"], Decimal(entry["sum"]["close"]))
+    assert closes.items() <= found.items()
+
+
+def test_leans_folder_gives_its_bars_and_names_the_rest(add, more):
+    assert sorted(feed["timeframe"] for feed in add(more / "lean").values()) == ["1d", "1m"]
+    assert "Passed over, as they hold factors for splits and dividends" in add.printed
+    assert "Passed over, as they hold the tickers of a security" in add.printed
+
+
+@pytest.mark.parametrize(
+    ("folder", "holds"),
+    [("tardis", "an order book"), ("binance", "funding rates"), ("freqtrade", "funding rates")],
+)
+def test_other_things_are_named(add, more, folder, holds):
+    with pytest.raises(MarketdataError, match=f"they hold {holds}"):
+        add(more / folder)
