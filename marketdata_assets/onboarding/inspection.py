@@ -50,6 +50,8 @@ def summary(file: RecordFile, path: Path) -> str:
         }
     facts["records"] = f"{count:,}" + (", newest first" if file.newest_first else "")
     facts["skipped"] = skipped_lines(file.skipped) or "none"
+    if file.open_end:
+        facts["end"] = f"no line end follows {file.open_end!r}, so check that it is whole"
     if chosen := guesses(file):
         facts["guessed"] = chosen
     if count:

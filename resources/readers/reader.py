@@ -134,6 +134,7 @@ class RecordFile:
         self.guesses = self._rows.guesses if self._rows else {}  # the reason for each that was not sure
         if sheet:
             self.readings["sheet"] = sheet
+        self.open_end: str | None = None  # its last value, where no line end shows that to be whole
         self.skipped = Skipped()
         if match:
             above = [row for row in raw.head[: match.first] if tuple(row.cells) != match.header]
@@ -189,7 +190,7 @@ class RecordFile:
         parts = {s: fields for s, fields in match.symbols.items() if s not in rows.request.skip_symbols}
         for block in rows.blocks(self.skipped):
             if UNTERMINATED in block.column_names and block[UNTERMINATED][-1].as_py():
-                check_last_line(block, match, self._source)
+                self.open_end = check_last_line(block, match, self._source)
             with self._naming_cells(block, match, match.fields):
                 moments = times.read(block)
             self.naive, self.zone, self.utc_offset = times.naive, times.zone, times.utc_offset

@@ -183,18 +183,23 @@ def test_a_real_file_loads_whole_with_just_its_known_gaps(project, add, samples,
     assert (feed["kind"], feed.get("timeframe"), feed["calendar"]) == tuple(
         entry[key] for key in ("kind", "timeframe", "calendar")
     )
-    assert len(holes(project, name)) == (entry["gaps"] or {"count": 0})["count"]
+    cut_short = path.startswith("tardis")  # after four minutes of its day
+    assert len(holes(project, name)) == (entry["gaps"] or {"count": int(cut_short)})["count"]
     assert project.value(f"SELECT count(*) FROM ods.{feed['kind']}") == entry["rows"]
 
 
-def test_a_thin_market_is_sparse_unless_that_would_hide_an_outage_or_an_unfinished_day(project, add, samples):
+def test_a_thin_market_is_sparse_and_still_shows_an_outage_or_an_unfinished_day(project, add, samples):
     unfinished = pd.read_feather(samples / "freqtrade-feather/XRP_ETH-1m.feather")
     whole = unfinished[unfinished["date"] < "2019-10-13"]
     for name, frame in {"A": whole, "B": whole.drop(range(1000, 1100)), "C": unfinished}.items():
         frame.to_csv(project.folder / f"{name}-1m.csv", index=False)
         feeds = add(f"{name}-1m.csv")
-    assert [name for name, feed in feeds.items() if feed.get("sparse")] == ["a_1m"]
+    assert [name for name, feed in feeds.items() if feed.get("sparse")] == ["a_1m", "b_1m", "c_1m"]
     assert holes(project, "a_1m") == []
+    after = (pd.Timestamp(at) + pd.Timedelta(minutes=1) for at in unfinished["date"].iloc[[999, -1]])
+    assert holes(project, "b_1m") + holes(project, "c_1m") == [
+        (symbol, f"{at:%FT%TZ}") for symbol, at in zip("BC", after, strict=True)
+    ]
 
 
 def test_it_prints_what_it_ignores_skips_and_passes_over(project, add):
@@ -204,6 +209,11 @@ def test_it_prints_what_it_ignores_skips_and_passes_over(project, add):
     assert "Passed over, as they hold funding rates: d/A-funding.csv." in add.printed
     assert "The columns that are ignored: note." in add.printed
     assert "A.csv: titles and units: 1 (line 1); totals and notes at the end: 1 (line 4)" in add.printed
+
+
+def test_it_asks_about_a_last_value_that_may_be_cut(save, add):
+    add(save("time,price,size\n1704189600,12.5,3\n1704189601,12.5,15", "A.csv"))
+    assert "No line end follows '15' in A.csv" in add.printed
 
 
 def test_a_folder_with_a_parq_file(project, add):

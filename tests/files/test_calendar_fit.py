@@ -22,8 +22,8 @@ def sessions(days, hours, zone, freq="5min"):
     for day in days:
         for each in hours(day) if callable(hours) else hours:
             start, end = (pd.Timestamp(f"{day} {clock}") for clock in each.split("-"))
-            start -= pd.Timedelta(days=start >= end)
-            stamps += pd.date_range(start, end, freq=freq, inclusive="left", tz=zone)
+            start -= pd.Timedelta(days=int(start >= end))
+            stamps.extend(pd.date_range(start, end, freq=freq, inclusive="left", tz=zone))
     return stamps
 
 
@@ -55,7 +55,7 @@ def test_tel_aviv_across_its_change_of_week(project, add):
         for day in pd.date_range("2025-12-14", "2026-01-04")
         if day.day_name() not in ("Friday", "Saturday")
     ]
-    days = [f"{day:%F}" for day in before[:-1]] + weekdays("2026-01-05", "2026-01-23")
+    days = [f"{day:%F}" for day in before] + weekdays("2026-01-05", "2026-01-23")
     for name in ("ABCD.TA", "ABCD"):
         project.configure("")
         feed, found = added(project, add, f"{name}.csv", days)

@@ -33,7 +33,7 @@ def test_trades_quotes_and_bars(save):
     expected = [f"ESH4 {T}.000000001Z 4750.250000000 3 sell", f"ESH4 {T}.000000002Z 0.000005000 3 sell"]
     assert brief(save(TRADES)) == brief(save(pa.compress(TRADES, "zstd", asbytes=True))) == expected
     level = dbn.BidAskPair(4750_250000000, dbn.UNDEF_PRICE, 3, 0)
-    quote = dbn.MBP1Msg(1, 17, AT, 1, 3, dbn.Action.ADD, dbn.Side.BID, 0, AT + 900, levels=[level])
+    quote = dbn.MBP1Msg(1, 17, AT, 1, 3, dbn.Action.ADD, dbn.Side.BID, 0, AT + 900, levels=level)
     assert brief(save(file_of("mbp-1", [quote]))) == [f"ESH4 {T}.000000900Z 4750.250000000 3 0"]
     bar = dbn.OHLCVMsg(0x21, 1, 17, AT, *(price * 10**9 for price in (10, 13, 9, 12)), 500)
     assert brief(save(file_of("ohlcv-1m", [bar], symbol=None))) == [
@@ -61,7 +61,8 @@ def test_without_the_extra_it_says_what_to_install(save, monkeypatch):
 
 
 def test_a_download_loads_with_add_alone(project, add, save):
-    save(pa.compress(TRADES, "zstd", asbytes=True), "d/glbx-mdp3-20240102.trades.dbn.zst")
+    packed = pa.compress(file_of("trades", [trade(1), trade(2)]), "zstd", asbytes=True)
+    save(packed, "d/glbx-mdp3-20240102.trades.dbn.zst")
     save("{}", "d/metadata.json")
     assert holes(project, *add("d")) == []
     assert project.sql("SELECT symbol, sum(size) FROM ods.trades GROUP BY 1") == [("ESH4", 6)]

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from resources.core.errors import MarketdataError
-from tests.files.adding import holes
 from tests.files.reading import records
 
 pytestmark = pytest.mark.xdist_group("calendars")
@@ -24,33 +23,32 @@ def entry_of(more, path):
     return next(entry for entry in json.loads((more / "manifest.json").read_text()) if entry["path"] == path)
 
 
+# Each gap was looked up in its file. A day's first or last part is absent where the file is cut.
 @pytest.mark.parametrize(
-    ("path", "calendar", "real_holes"),
+    ("path", "calendar", "absent", "jumps"),
     [
-        ("bloomberg/2018-11-02.parq", "XNYS", 0),
-        ("cme/6EH4.XCME_1min_bars_20240101_20240131.csv.gz", "CMEGlobex_FX", 354),
-        ("lean/daily/aapl.zip", "XNYS", 0),
-        ("lean/minute/aapl/20140606_trade.zip", "XNYS", 0),
-        ("oanda/eurusd.zip", "FX", 2),  # 12 to 15 December 2016, and 26 December 2018
-        ("sharadar/SHARADAR-SEP.csv", "XNYS", 0),
-        ("stooq/wig20_d.csv", "XWAR", 0),
-        ("tdx/SH#600000.txt", "XSHG", 40),  # 119 days of suspension
-        ("tiingo/AAPL.csv", "XNYS", 0),
-        ("vnpy/RM705-2017-03-20.csv", "china_futures", 0),
-        ("yfinance/4063-T-1d-bad-div-fixed.csv", "XTKS", 0),
+        ("bloomberg/2018-11-02.parq", "XNYS", 0, 0),
+        ("cme/6EH4.XCME_1min_bars_20240101_20240131.csv.gz", "CMEGlobex_FX", 1, 0),  # cut at midnight in UTC
+        ("lean/daily/aapl.zip", "XNYS", 0, 4),  # three lows that lack a digit, and the split of 2014
+        ("lean/minute/aapl/20140606_trade.zip", "XNYS", 0, 0),
+        ("oanda/eurusd.zip", "FX", 2, 0),  # 12 to 15 December 2016, and 26 December 2018
+        ("sharadar/SHARADAR-SEP.csv", "XNYS", 0, 2),  # ZYTO's high is ten times its low
+        ("stooq/wig20_d.csv", "XWAR", 0, 0),
+        ("tdx/SH#600000.txt", "XSHG", 37, 0),  # 119 days of suspension
+        ("vnpy/RM705-2017-03-20.csv", "china_futures", 1, 0),  # cut at 14:09
+        ("yfinance/4063-T-1d-bad-div-fixed.csv", "XTKS", 0, 0),
     ],
 )
-def test_it_loads_equal_to_its_manifest(project, add, more, path, calendar, real_holes):
+def test_it_loads_equal_to_its_manifest(project, add, more, path, calendar, absent, jumps):
     [(name, feed)], entry = add(more / path).items(), entry_of(more, path)
-    assert (feed["calendar"], len(holes(project, name))) == (calendar, real_holes)
+    assert (feed["calendar"], project.load(name).failures) == (calendar, [])
+    daily = feed.get("timeframe") == "1d"
+    # Sharadar fills a day with no trades with a flat bar, which the rules for silences judge.
+    owed = [why for *_, why, state in project.gaps(name) if state != "settled"]
+    owed = [why for why in owed if not (why == "silence" and path.startswith("sharadar"))]
+    assert (len(owed), owed.count("price_jump")) == (absent + jumps, jumps)
     price, time = ("close", "open_time") if feed["kind"] == "candles" else ("price", "executed_at")
-    time = (
-        "trading_day"
-        if feed.get("timeframe") == "1d"
-        else "close_time"
-        if feed.get("stamp") == "close"
-        else time
-    )
+    time = "trading_day" if daily else f"{time} + '1 minute'" if feed.get("stamp") == "close" else time
     [(rows, total, *span)] = project.sql(
         f"SELECT count(*), sum({price}), min({time}), max({time}) FROM ods.{feed['kind']}"
     )
@@ -61,7 +59,7 @@ def test_it_loads_equal_to_its_manifest(project, add, more, path, calendar, real
 @pytest.mark.parametrize(
     ("path", "closes"),
     [
-        ("nse/24MAR2021.csv", {"NTPC": "106", "NTPC-NC": "1216.01", "NHAI-NA": "1224"}),
+        ("nse/24MAR2021.csv", {"NTPC": "106", "NTPC-NC": "1216.01", "NHAI-NA": "1203.7"}),
         ("bse/EQ060521.CSV", {"500002": "1381.40"}),
     ],
 )

@@ -70,9 +70,11 @@ def test_a_time_of_day_with_no_date_is_not_offered_a_unit(save):
     assert "time_format" not in error
 
 
-def test_a_time_format_may_describe_the_clock_alone(save):
-    path = save("date,time,price,size\n2024-01-02,9h30,1,1\n")
-    assert times(path, time_format="%Hh%M") == ["2024-01-02T09:30:00Z"]
+@pytest.mark.parametrize(("clock", "time_format"), [("9h30", "%Hh%M"), ("34200000", "ms"), ("34200", "s")])
+def test_a_time_format_may_describe_the_clock_alone(save, clock, time_format):
+    path = save(f"date,time,price,size\n2024-01-02,{clock},1,1\n")
+    assert times(path, time_format=time_format) == ["2024-01-02T09:30:00Z"]
+    assert "has no date" in str(refusal(save(f"time,price,size\n{clock},1,1\n"), time_format=time_format))
 
 
 @pytest.mark.parametrize(

@@ -165,6 +165,18 @@ def test_ticks_of_two_instruments_under_an_unknown_name(save):
     assert len(records(ticks(*[("ok", 10)] * 5, ("late", 15), ("ok", 10)))) == 7  # one bad print
 
 
+@pytest.mark.parametrize("column", ["Expiry", "strike_price", "contract_month", "ISIN"])
+def test_ticks_of_two_contracts_at_near_prices(save, column):
+    def ticks(*labelled):
+        rows = (f"ES,{1704067200 + n},{label},{4750 + label},1\n" for n, label in labelled)
+        return save(f"symbol,time,{column},price,size\n" + "".join(rows))
+
+    assert refusal(ticks((0, 3), (1, 3), (2, 6), (3, 3))).column == column
+    assert refusal(ticks((0, 3), (1, 3), (1, 6))).column == column
+    assert len(records(ticks((0, 3), (1, 3), (2, 6), (3, 6)))) == 4  # a roll from one to the next
+    assert len(records(ticks((0, 3), (1, 6), (2, 3)), where={column: ["3", "6"]})) == 3
+
+
 TARDIS = "exchange,symbol,timestamp,local_timestamp"
 AT = "x,A,1704189600000000,1704189600000001"
 

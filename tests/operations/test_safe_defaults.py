@@ -46,7 +46,8 @@ def test_sql_prints_exact_values(project):
     assert project.jsonl("sql", query) == [
         {"a": "0.00000001", "a_2": 2, "b": None, "c": '%s "q"', "t": "2024-01-02T10:00:00Z", "y": True}
     ]
-    assert project.run("sql", "SELECT null AS nothing").stdout == "nothing\n\n"
+    floats = "SELECT null AS nothing, 'inf'::float8 AS a, '-inf'::float4 AS b, 'nan'::float8 AS c"
+    assert project.run("sql", floats).stdout.split()[4:] == ["Infinity", "-Infinity", "NaN"]
     assert 'relation "nope" does not exist' in project.run("sql", "TABLE nope", expect=2).stderr
 
 

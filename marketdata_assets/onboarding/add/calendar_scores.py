@@ -44,7 +44,8 @@ def score_days(calendar: Calendar, days: Ints) -> DayScore:
     owed = sessions[(sessions >= days[0]) & (sessions <= days[-1])]
     extra = np.setdiff1d(days, owed, assume_unique=True)
     if calendar.name == FOREX:  # days that are cut at midnight have a short Sunday, and parts of holidays
-        extra = extra[weekday_of(extra) == 5]
+        for_a_friday = (weekday_of(extra) == 6) & np.isin(extra - 2, np.setdiff1d(owed, days))
+        extra = extra[(weekday_of(extra) == 5) | for_a_friday]
     absent = np.isin(owed, days, invert=True)
     edges = np.flatnonzero(np.diff(absent, prepend=False, append=False))
     misfit = len(extra) + int(np.minimum(edges[1::2] - edges[::2], _LONGEST_ABSENCE).sum())
@@ -115,9 +116,10 @@ class Activity:
         if not whole_days:
             opens, closes = np.clip(opens, first, end), np.clip(closes, first, end)
         share = filled.sum() / max(1, (closes - opens)[active].sum())
-        # A bar at the close itself is the auction's.
+        # A bar at the close itself is the auction's, where there is one.
+        side = "right" if calendar.name == FOREX else "left"
         begun = np.searchsorted(calendar.hours.opens, self.times + max(self.step or 0, MINUTE))
-        inside = (begun > np.searchsorted(calendar.hours.closes, self.times)).astype(float)
+        inside = (begun > np.searchsorted(calendar.hours.closes, self.times, side)).astype(float)
         day_score = score_days(calendar, np.unique(calendar.day_numbers(self.times)))
         if calendar.name in _EXTENDED and not (calendar.name == NEW_YORK and day_score.extra):
             hour = to_wall(self.times, calendar.zone) % DAY / HOUR

@@ -33,13 +33,19 @@ def china_with_its_nights(activity: Activity) -> tuple[CalendarDefinition, HourS
 def usual_week(activity: Activity, zone: str) -> CalendarDefinition | None:
     """The hours that most days have records in, on the weekdays that have any."""
     counts = _days_with_each_minute(*activity.stretches, zone)
-    if not (runs := _runs(counts * 2 >= counts.max())):
+    if not 0 < len(runs := _runs(counts * 2 >= counts.max())) <= 6:
         return None
-    pauses = [(start - runs[at - 1][1]) % _MINUTES for at, (start, _) in enumerate(runs)]
-    first = pauses.index(max(pauses))  # a day begins after the longest pause
-    hours = [clock_range(*run) for run in (*runs[first:], *runs[:first])]
-    if len(hours) > 6:
-        return None
+    # A day mostly begins after the longest pause, but the ends of the week may show otherwise.
+    firsts = sorted(range(len(runs)), key=lambda at: -((runs[at][0] - runs[at - 1][1]) % _MINUTES))
+    weeks = (_week_of([clock_range(*run) for run in runs[at:] + runs[:at]], activity, zone) for at in firsts)
+    return min(
+        filter(None, weeks),
+        key=lambda week: activity.score(calendar_over("", activity.times, definition=week)).misfit,
+        default=None,
+    )
+
+
+def _week_of(hours: list[str], activity: Activity, zone: str) -> CalendarDefinition | None:
     every_day = CalendarDefinition(timezone=zone, sessions=tuple(f"Mon-Sun {each}" for each in hours))
     calendar = calendar_over("", activity.times, definition=every_day)
     days = np.unique(calendar.day_numbers(activity.times[calendar.hours.contain(activity.times)]))

@@ -59,6 +59,7 @@ class FileProfile:
     choices: dict[str, str] = field(default_factory=dict)
     guesses: dict[str, str] = field(default_factory=dict)
     skipped: Skipped = field(default_factory=Skipped)
+    open_end: str | None = None
 
     @property
     def kind(self) -> Kind:
@@ -104,7 +105,7 @@ def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile
     found.stamp_unknown = file.stamp_unknown and not found.dated
     found.zoneless = file.naive and not file.zone and not found.dated
     found.zone, found.utc_offset, found.skipped = file.zone, file.utc_offset, file.skipped
-    found.choices, found.guesses = file.choices, file.guesses
+    found.choices, found.guesses, found.open_end = file.choices, file.guesses, file.open_end
     hinted = step_in(path.name) if found.kind is Kind.CANDLES and not request.step else None
     if hinted and found.rows < FEW_BARS and not file.dates_only and (found.step or hinted) % hinted == 0:
         found.step, found.dated = hinted, found.dated and hinted == DAY

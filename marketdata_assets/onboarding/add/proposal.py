@@ -10,7 +10,7 @@ import numpy as np
 
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, HoursFit, fit_days
 from marketdata_assets.onboarding.add.calendar_scores import Activity
-from marketdata_assets.onboarding.add.grouping import Hints, all_times, by_symbol, recent_times
+from marketdata_assets.onboarding.add.grouping import Hints, all_times, recent_times
 from marketdata_assets.onboarding.add.own_calendar import daily_pauses
 from marketdata_assets.onboarding.add.profile import FileProfile
 from marketdata_assets.onboarding.inspection import columns_used, skipped_lines
@@ -18,7 +18,7 @@ from resources.calendars.calendar import Calendar
 from resources.calendars.grid import bar_grid
 from resources.calendars.names import ALWAYS_OPEN, CME_PRODUCTS
 from resources.core.errors import UsageError
-from resources.core.times import DAY, SECOND, day_from_number, format_time
+from resources.core.times import DAY, MINUTE, SECOND, day_from_number, format_time
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
 from resources.readers.formats.cells import Skipped
@@ -178,6 +178,8 @@ def _note_what_is_left_out(proposal: Proposal, files: Sequence[FileProfile]) -> 
         if rest:
             shown.append(f"{counted(len(skipping) - 5, 'more file')}: {skipped_lines(rest)}")
         proposal.notes.append("\n  ".join(["The lines that are skipped:", *shown]))
+    if ends := [f"{file.open_end!r} in {file.path.name}" for file in files if file.open_end]:
+        proposal.notes.append(f"Is the last value whole? No line end follows {listing(ends, 5)}.")
 
 
 def _days_by_symbol(files: Sequence[FileProfile], calendar: Calendar) -> dict[str, tuple[date, date]]:
@@ -224,7 +226,7 @@ def _choose_listed(
 
 
 def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
-    """Sparse excuses every hole, so it is chosen only where each is short and the market plainly thin."""
+    """Sparse excuses short holes, so it is chosen only where they are many and the market is plainly thin."""
     step, rows = files[0].step, sum(file.rows for file in files)
     if not step or any(file.sparsity.without_volume for file in files):
         return
@@ -237,31 +239,21 @@ def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: C
     thin = files[0].layout.sparse or sum(file.sparsity.flat for file in files) * 10 >= rows
     if len(holes) < 20 or not thin:
         return
+    proposal.settings["sparse"] = True
+    proposal.reasons["sparse"] = "the market is thin, and bars without trades are left out"
     trading = calendar.hours.trim(calendar.span_of(proposal.settings["end"]))
     tail = (trading.end - max(file.last for file in files)) // step if trading else 0
-    if max(holes.max(), tail) <= 15 * holes.mean() and _has_every_day(files, calendar):
-        proposal.settings["sparse"] = True
-        proposal.reasons["sparse"] = "the market is thin, and bars without trades are left out"
-    else:
-        proposal.notes.append(
-            "Bars without trades seem to be left out, but a hole, or the silence at the end, is too long "
-            "to be only that. All will be gaps; sparse = true would excuse all."
-        )
-
-
-def _has_every_day(files: Sequence[FileProfile], calendar: Calendar) -> bool:
-    for same in by_symbol(files):
-        days = np.unique(calendar.day_numbers(all_times(same)))
-        sessions = calendar.session_days
-        if not np.isin(sessions[(sessions > days[0]) & (sessions < days[-1])], days).all():
-            return False
-    return True
+    longest = int(15 * holes[holes <= 15 * holes.mean()].mean())  # an outage must not raise the bound
+    if max(holes.max(), tail) > longest:
+        proposal.settings["max_silence"] = timeframe_name(max((longest + 1) * step, MINUTE))
+        proposal.reasons["max_silence"] = "some holes are far longer than the rest, and stay gaps"
 
 
 def _note_unfinished_day(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
     step, end = files[0].step, proposal.settings["end"]
     trading = calendar.hours.trim(calendar.span_of(end))
-    if "sparse" in proposal.settings or not step or step == DAY or not trading:
+    excused = "sparse" in proposal.settings and "max_silence" not in proposal.settings
+    if excused or not step or step == DAY or not trading:
         return
     if (stop := max(file.last for file in files) + step) < trading.end:
         proposal.notes.append(

@@ -27,7 +27,7 @@ _COINBASE_QUESTION = (
 _DATABENTO_SYMBOL = {"symbol": "symbol instrument_id"}
 _HISTDATA_PATH = r"(DAT_(ASCII|M[ST]|NT|XLSX)_|HISTDATA)[^/]*$"
 _NINJATRADER_PATH = r"\.(Last|Bid|Ask)\b[^/]*$"
-_OKX = replace(_CRYPTO, family="okx", settings={"timezone": "Asia/Hong_Kong", **_AT_OPEN})
+_OKX = replace(_CRYPTO, family="okx", once_read_as="okx", settings={"timezone": "Asia/Hong_Kong", **_AT_OPEN})
 _OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
 _LEAN_BAR = " ".join(f"{price}:digits" for price in _OHLC.split()) + " volume:digits"
 _LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
@@ -304,6 +304,7 @@ LAYOUTS = (
         states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9.]*)(_(minute|second)_\w+)?\.csv$",
         calendars=["XNYS"],
         sparse=True,
+        once_read_as="plain",
     ),
     Layout(
         "lean-forex",

@@ -52,6 +52,7 @@ class DataRows:
     def __init__(self, raw: RawTable, match: LayoutMatch, request: ReadRequest) -> None:
         self.raw, self.match, self.request, self.options = raw, match, request, request.options
         self.head = [row.cells for row in raw.head[match.first :] if not is_comment(row.cells)]
+        self.head = self.head or [raw.head[match.first].cells]  # all may be records that look like comments
         # Each setting that the reading has depended on so far, with the value that was given or worked out.
         self.readings = {"layout": match.layout.name}
         self.guesses = {"layout": match.guessed} if match.guessed else {}  # with the reason for each

@@ -73,6 +73,15 @@ def is_signed(form: Form, header: Sequence[str]) -> bool:
     return bool(form.signature) and {*header, *map(folded, header)}.issuperset(_spelled(form.signature))
 
 
+def is_time_of_day(cell: str, time_format: str | None) -> bool:
+    if not time_format:
+        return bool(re.fullmatch(rf"{SHAPES['clock']}|\d{{1,4}}|[012]\d{{5}}|9[0-5]\d{{3}}", cell))
+    if "%" in time_format:
+        return not re.search("%-?[YyF]", time_format)
+    digits = {"s": 5, "ms": 8, "us": 11, "ns": 14, "excel": 1}[time_format]
+    return bool(re.fullmatch(rf"\d{{1,{digits}}}([.,]\d*)?", cell))
+
+
 def _spelled(names: str) -> list[str]:
     return [name if len(name) == 1 else folded(name) for name in names.split()]
 
@@ -140,7 +149,7 @@ def _fields(
     if form.kind is Kind.CANDLES and "volume" not in fields and "volume" not in given:
         pair = next((cells[fields["symbol"]] for cells in data if "symbol" in fields), "")
         fields |= _volumes_by_currency(names, pair)
-    return _settle_times(fields, names, data, set(given)), tuple(series)
+    return _settle_times(fields, names, data, set(given), sample.request.options.time_format), tuple(series)
 
 
 def _volumes_by_currency(names: Sequence[str], symbol: str) -> dict[str, int]:
@@ -156,7 +165,7 @@ def _volumes_by_currency(names: Sequence[str], symbol: str) -> dict[str, int]:
 
 
 def _settle_times(
-    fields: dict[str, int], names: Sequence[str], data: _Rows, given: set[str]
+    fields: dict[str, int], names: Sequence[str], data: _Rows, given: set[str], time_format: str | None
 ) -> dict[str, int]:
     """Keep `date` only beside a time of day. An index or a first column of any name may be the date."""
 
@@ -164,6 +173,8 @@ def _settle_times(
         return next((cells[at] for cells in data if cells[at]), "")
 
     def is_clock(at: int) -> bool:
+        if time_format and sample(at) and is_time_of_day(sample(at), time_format):
+            return True
         return bool(re.fullmatch(r"\d\d?:\d\d.*|\d{1,6}|[012]\d{8}", sample(at))) and not (
             re.fullmatch(r"\d{5}", sample(at)) and "date" not in fields
         )

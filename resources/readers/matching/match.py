@@ -12,7 +12,8 @@ from resources.readers.formats.cells import ParseError, Row, is_comment
 from resources.readers.layouts.catalog import FORMS
 from resources.readers.layouts.column_names import required
 from resources.readers.layouts.layout import SHAPES
-from resources.readers.matching.header import choose_kind, column_at, is_signed, match_header
+from resources.readers.matching.first_release import refuse_misreading
+from resources.readers.matching.header import choose_kind, column_at, is_signed, is_time_of_day, match_header
 from resources.readers.matching.headerless import fits, is_data, is_named, match_positions
 from resources.readers.matching.layout_match import IN_NAME, LayoutMatch, Sample, lacking_fields
 
@@ -40,6 +41,7 @@ def match_layout(sample: Sample) -> LayoutMatch:
         if whole := [match for match in found if not lacking_fields(match.kind, match.fields)]:
             match = choose_kind(sample, whole, row.line) if whole[0].header else whole[0]
             _refuse_records_above(sample, match)
+            refuse_misreading(sample, match)
             return replace(match, where=_where(sample, match, row.line))
     _refuse_other_content(sample, fallback=True)
     raise _no_match(sample)
@@ -86,7 +88,7 @@ def _with_date_from_name(sample: Sample, match: LayoutMatch) -> LayoutMatch:
             match.fields["time"],
         )
         first = next((cells[at] for cells in sample.rows_from(match.first) if cells[at:]), "0")
-        if not _is_time_of_day(first, time_format):
+        if not is_time_of_day(first, time_format):
             return match
     elif not match.kind.spec.revised:
         return match
@@ -94,15 +96,6 @@ def _with_date_from_name(sample: Sample, match: LayoutMatch) -> LayoutMatch:
     for name in (sample.path.rpartition("/")[2], sample.name):
         date = date or date_in(name, match.layout, guess=sample.request.guess)
     return replace(match, fields={**match.fields, "date": IN_NAME}, date=date) if date else match
-
-
-def _is_time_of_day(cell: str, time_format: str | None) -> bool:
-    if not time_format:
-        return bool(re.fullmatch(rf"{SHAPES['clock']}|\d{{1,4}}|[012]\d{{5}}|9[0-5]\d{{3}}", cell))
-    if "%" in time_format:
-        return not re.search("%-?[YyF]", time_format)
-    digits = {"s": 5, "ms": 8, "us": 11, "ns": 14, "excel": 1}[time_format]
-    return bool(re.fullmatch(rf"\d{{1,{digits}}}([.,]\d*)?", cell))
 
 
 def _where(sample: Sample, match: LayoutMatch, line: int) -> dict[int, tuple[str, ...]]:

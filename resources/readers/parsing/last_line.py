@@ -16,11 +16,14 @@ QUIET_SECONDS = 2
 _NUMBER = re.compile(r"[-+$]?(\d*)(?:([.,])(\d*))?")
 
 
-def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> None:
-    """Only the last cell is in doubt: a line that lacks a cell has been refused already."""
+def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> str | None:
+    """Only the last cell is in doubt: a line that lacks a cell has been refused already.
+
+    Gives that cell, where it is read and nothing proves it whole.
+    """
     at = match.width - 1
     if at not in match.used or block[CELLS][-1].as_py() > match.width:
-        return
+        return None
     *earlier, last = cells(block, at)[-1000:].to_pylist()
     line, column = block[LINE][-1].as_py(), match.column_name(at)
     if at == match.fields.get("symbol") or at in match.series:
@@ -36,11 +39,12 @@ def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> 
             column=column,
         )
     if source.packing:
-        return
+        return None
     if 0 <= (age := time.time() - source.path.stat().st_mtime) < QUIET_SECONDS:
         time.sleep(QUIET_SECONDS - age)
     if source.path.stat().st_size != source.size:
         raise ParseError("the file is still being written. Try again when it is whole.", line=line)
+    return last[:60]
 
 
 def looks_cut(last: str, earlier: Sequence[str], *, price: bool) -> bool:

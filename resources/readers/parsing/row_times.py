@@ -19,7 +19,7 @@ from resources.readers.matching.layout_match import IN_NAME
 from resources.readers.parsing import local_clocks
 from resources.readers.parsing.dates import date_order_of
 from resources.readers.parsing.spacing import is_newest_first
-from resources.readers.parsing.timestamps import Timestamps, dates_in, read_timestamps
+from resources.readers.parsing.timestamps import NO_DAY, Timestamps, dates_in, read_timestamps
 from resources.records.tables import pc
 
 _zone_names = cache(available_timezones)
@@ -104,7 +104,10 @@ class TimeParser:
                 (clocks.wall < 0) | (clocks.wall > DAY), "is not a time of day. Mend it, or time_format."
             )
             return Timestamps(dates.wall + clocks.wall, clocks.offset, clocks.epoch or clocks.naive)
-        return self.timestamps(self._text(block), None if self.match.date and len(columns) == 1 else format)
+        stamps = self.timestamps(self._text(block), None if self.match.date and len(columns) == 1 else format)
+        if format and ((stamps.wall >= 0) & (stamps.wall < DAY)).all():  # or they would all be of 1970-01-01
+            raise CellError(0, NO_DAY)
+        return stamps
 
     def _dates(self, column: Any) -> Any:
         """Six digits are a date with a short year, in an order that is settled like any other's."""

@@ -4,13 +4,14 @@ The first pass over a file only looks for a sign of one. Where there is a sign, 
 """
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from resources.readers.formats.cells import LINE, ParseError, as_text, cells, matches
-from resources.readers.layouts.column_names import required
+from resources.readers.layouts.column_names import folded, required
 from resources.readers.layouts.layout import SHAPES
 from resources.readers.matching.data_rows import DataRows
 from resources.readers.parsing.row_times import TimeParser
@@ -19,6 +20,11 @@ from resources.records.tables import pc
 
 # These say when a row was written, so that a second one is a correction.
 _WHEN_WRITTEN = re.compile("updat|modifi|fetch|download|creat|load|retriev", re.IGNORECASE)
+# These name an instrument, however near its price is to another's.
+_OF_AN_INSTRUMENT = re.compile(
+    r"^(exp(ir[a-z]*|date)|maturity|delivery|strike|contract(month|id|code|name)|series$|putcall|callput|right$"
+    r"|opt(ion)?type|cpflag|isin|cusip|sedol|figi|permno|conid|(instrument|security)(id|token|code)|到期|合约)"
+)
 _FIGURE = r"^([-+($]?[\d.,][\d.,\s']*([eE][-+]?\d+)?[%)KMB]?|-|null|NaN|)$"
 _JUMP = 1.2
 _MOST_ROWS = 100_000
@@ -33,6 +39,10 @@ class SeriesCheck:
             at for at in self.match.unused if not _WHEN_WRITTEN.search(self.match.column_name(at))
         ]
         # Ticks share times anyway, so what counts is a label that parts far-off prices, in an unknown layout.
+        self.naming: list[int] = []
+        if not self.bars and self.match.layout.general:
+            names = {at: folded(self.match.column_name(at)) for at in self.columns}
+            self.naming = [at for at in names if _OF_AN_INSTRUMENT.match(names[at])]
         if not self.bars:
             labels = (at for at in self.columns if not _are_figures(pa.array(self._in_head(at), pa.string())))
             self.columns = list(labels) if self.match.layout.general else []
@@ -58,6 +68,8 @@ class SeriesCheck:
             self.spans[symbol] = (min(first, earlier[0]), max(last, earlier[1])) if earlier else (first, last)
 
     def finish(self) -> None:
+        if self.naming:
+            self._check_names()
         if self.suspect:
             self._check_bars() if self.bars else self._check_ticks()
 
@@ -78,10 +90,7 @@ class SeriesCheck:
             labels = labels or {at: _are_labels(cells(table, at)) for at in self.columns}
             found.append(table.filter(np.isin(_keys(table), repeated[:_MOST_ROWS])))
         table = pa.concat_tables(found).sort_by([("symbol", "ascending"), ("time", "ascending")])
-
-        def differs(name: str) -> np.ndarray:
-            return pc.not_equal(table[name][1:], table[name][:-1]).to_numpy()
-
+        differs = partial(_differs, table)
         rivals = (
             ~differs("symbol") & ~differs("time") & np.logical_or.reduce([differs(str(at)) for at in values])
         )
@@ -95,6 +104,20 @@ class SeriesCheck:
         if ranks and (any(ranks[best := max(ranks, key=ranks.__getitem__)][:2]) or mostly):
             at = int(telling[best].argmax())
             raise self._refusal(best, table.take([at, at + 1]), "different bars for one symbol and time")
+
+    def _check_names(self) -> None:
+        """One contract may follow another under a symbol, but two may not trade side by side."""
+        for block in self.rows.blocks(also=self.naming):
+            whole = self._table(block, self.naming)
+            for at in self.naming:
+                table = whole.filter(pc.not_equal(whole[str(at)], ""))
+                table = table.sort_by([("symbol", "ascending"), ("time", "ascending")])
+                changes = np.flatnonzero(_differs(table, str(at)) & ~_differs(table, "symbol"))
+                series = len(table.group_by(["symbol", str(at)]).aggregate([]))
+                returns = len(changes) > series - pc.count_distinct(table["symbol"]).as_py()
+                if returns or not _differs(table, "time")[changes].all():
+                    pair = table.take([changes[0], changes[0] + 1])
+                    raise self._refusal(at, pair, "two instruments under one symbol")
 
     def _check_ticks(self) -> None:
         price = self.match.fields[self.price]
@@ -142,6 +165,11 @@ class SeriesCheck:
             line=other_line,
             column=name,
         )
+
+
+def _differs(table: pa.Table, name: str) -> np.ndarray:
+    """Whether each row's cell differs from the next one's."""
+    return pc.not_equal(table[name][1:], table[name][:-1]).to_numpy()
 
 
 def _keys(table: pa.Table) -> np.ndarray:

@@ -20,6 +20,7 @@ _EARLIEST, _LATEST = -62_091 * DAY, 84_006 * DAY  # the years 1800 and 2200
 _EXCEL_1970 = 25_569
 _NO_TIME = 'is not a time. Mend it, or describe it, like time_format = "%d/%m/%Y %H:%M:%S".'
 _ADD_A_DATE = 'Add a column of dates or, if the name has one, say so in path, like "{date:%Y%m%d}.csv".'
+NO_DAY = f"is a time of day, and the row has no date. {_ADD_A_DATE}"
 _NO_DATE = "is no date when read in the order of the file's other dates. Mend it, or set date_order."
 # Only names that mean one thing: CST and IST do not.
 _ZONE_HOURS = dict.fromkeys(("", "z", "utc", "gmt"), 0) | {"jst": 9, "kst": 9, "hkt": 8}
@@ -67,7 +68,7 @@ def read_timestamps(column: Any, time_format: str | None, date_order: Callable[[
     if time_format:
         return _by_format(column, time_format) if "%" in time_format else _numeric(column, time_format)
     if re.fullmatch(r"\d\d?:\d\d[\d:.]*", first):
-        raise CellError(0, f"is a time of day, and the row has no date. {_ADD_A_DATE}")
+        raise CellError(0, NO_DAY)
     if re.fullmatch(_LOOKS_PACKED, first):
         return _from_parts(_parts(pc.replace_substring_regex(column, r"^(\d+)\.0$", r"\1"), _PACKED))
     if re.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?", first):
