@@ -12,7 +12,9 @@ from marketdata_assets.definitions import build_definitions
 from marketdata_assets.defs.checks import changed_freshness
 from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
+from marketdata_assets.freshness.notices import take_notices
 from marketdata_assets.ingest.loader import open_loader
+from marketdata_assets.ingest.survey import source_changed
 from marketdata_assets.onboarding.sizing import size_warning
 from marketdata_assets.operations.alerts import send_alerts
 from marketdata_assets.operations.instance import open_instance
@@ -78,7 +80,7 @@ class _Loop:
     def load(self, feed: Feed, refetch: Span | None) -> None:
         register_feed(self.connection, feed)
         read = partial(snapshots.read_feed, self.connection, self.settings, feed)
-        if feed.watched or read().state.unreviewed:
+        if feed.watched or source_changed(self.connection, self.settings, feed) or read().state.unreviewed:
             task = self.bars.add_task(f"{feed.name}: looking for what has changed", total=None)
             with open_loader(self.settings, self.database, feed) as loader:
                 loader.survey(thorough=True)
@@ -101,6 +103,8 @@ class _Loop:
             self.execute(run)
         if result := changed_freshness(self.instance, snapshot.state):
             self.instance.report_runless_asset_event(result)
+        for notice in take_notices(self.connection, snapshot.state):
+            self.bars.console.print(notice)
         send_alerts(self.connection, snapshot.state, self.bars.console.print)
 
     def execute(self, run: Run) -> None:

@@ -89,6 +89,8 @@ def _description(feed: Feed) -> str:
     what = f"{feed.timeframe} candles" if feed.timeframe else feed.kind.capitalize()
     source = "**Simulated, not real.**" if feed.provider == "simulated" else f"From {plain(feed.provider)}."
     until = f"to {feed.end}" if feed.end else f"on, brought up to date every {format_duration(feed.refresh)}"
+    if feed.ends_with_data:
+        until = "to the last day that its files hold"
     return (
         f"{what} of {plain(listing(feed.symbols, 5)) or 'every symbol in its files'} on {plain(feed.venue)}. "
         f"{source}\n\n"

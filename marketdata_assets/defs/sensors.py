@@ -59,7 +59,7 @@ def keep_up_to_date(tick: "_Tick") -> list[RunPlan]:
     """Brings open-ended feeds up to the present, and loads files that changed."""
 
     def plan(connection: Connection, feed: FeedSnapshot) -> RunPlan:
-        changed = feed.state.feed.watched and source_changed(connection, tick.settings, feed.state.feed)
+        changed = source_changed(connection, tick.settings, feed.state.feed)
         return planner.plan_updates(replace(feed, source_changed=changed))
 
     return tick.plan_feeds(plan)

@@ -139,13 +139,20 @@ class FeedState:
     @property
     def calendar_notice(self) -> str | None:
         """Of a problem that is still to come."""
-        calendar, end = self.calendar, self.feed.end
+        calendar, end = self.calendar, self.feed.last_day
         if self.calendar_problem or (end or calendar.day_of(self.now + 28 * DAY)) <= calendar.known_until:
             return None
         return (
             f"The {calendar.name} calendar ends on {calendar.known_until}, and later days will be an error. "
             f"{self._carrying_on} before then."
         )
+
+    @property
+    def end_notice(self) -> str | None:
+        """Where `end = "data"` stands, as such a feed is fresh however old its files are."""
+        if not (self.feed.data_end and any(covered.records for covered in self.coverage.values())):
+            return None
+        return f'It ends on {self.feed.data_end}, the last day that its files hold (end = "data").'
 
     @cached_property
     def observation(self) -> Observation:

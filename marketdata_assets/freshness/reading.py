@@ -3,25 +3,30 @@
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
-from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps
+from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps, with_data_end
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import meaning_problem
 from resources.store.file_index import read_survey
 from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
+from resources.store.scheduler_state import LISTINGS_FILE
 
 
 def read_feed_state(
     connection: Connection, settings: Settings, feed: Feed, now: int | None = None
 ) -> FeedState:
     calendar, coverage = feed_calendar(feed), read_coverage(connection, feed.name)
+    now = now or now_ns()
+    feed = with_data_end(feed, calendar, coverage, now)
     findings = finding_totals(connection, feed.name, feed_symbols(feed, coverage), feed_span(feed, calendar))
     survey = read_survey(connection, feed.name) if feed.watched else None
-    problems = (*filter(None, [meaning_problem(connection, feed)]), *(survey.problems if survey else ()))
-    return FeedState(
-        feed, calendar, coverage, now or now_ns(), settings.backfill, findings, problems, bool(survey)
+    unread = LISTINGS_FILE.read(connection, feed.name).get("problem") if feed.listings else None
+    problems = (
+        *filter(None, [meaning_problem(connection, feed), unread]),
+        *(survey.problems if survey else ()),
     )
+    return FeedState(feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey))
 
 
 def read_quiet(connection: Connection, state: FeedState, span: Span) -> list[Gap]:

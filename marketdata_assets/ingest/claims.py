@@ -34,6 +34,7 @@ class Evidence:
     deferred: bool = False
     vouched: Spans = ()
     not_listed: Spans = ()
+    listing_known: bool = False
     beyond_history: Spans = ()
     lacking: Spans = ()
     restates: Spans = ()
@@ -62,6 +63,7 @@ def claim(
         deferred=evidence.deferred,
         rechecked=evidence.rechecked,
         not_listed=clip(evidence.not_listed, settled),
+        listing_known=evidence.listing_known,
         beyond_history=clip(evidence.beyond_history, settled),
         id_runs=seen.id_runs,
         records=seen.records,

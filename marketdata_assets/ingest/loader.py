@@ -16,6 +16,7 @@ from marketdata_assets.ingest.amendments import review
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer, open_committer
+from marketdata_assets.ingest.listings import record_listings
 from marketdata_assets.ingest.outcome import Failure, Outcome
 from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
@@ -73,6 +74,7 @@ class Loader:
         """Call it before deciding what to load, so that the ledger knows of changed files and rules."""
         if isinstance(self.feed, FileFeed):
             survey(self.connection, self.feed, self.provider.context, thorough=thorough)
+        record_listings(self.connection, self.provider.context.folder, self.feed, self.committer.now)
         coverage = read_coverage(self.connection, self.feed.name)
         for symbol, covered in coverage.items():
             if covered.records and covered.rules != self.feed.rules:
@@ -146,7 +148,11 @@ class _Request:
             -FOREVER if known.listed_from is None else known.listed_from,
             FOREVER if known.listed_until is None else known.listed_until,
         ).within(Span(-FOREVER, FOREVER))
-        self.evidence = replace(self.evidence, not_listed=subtract([self.span], union([listed])))
+        self.evidence = replace(
+            self.evidence,
+            not_listed=subtract([self.span], union([listed])),
+            listing_known=known.listed_from is not None,
+        )
         if (asked := self.span.within(listed)).empty:
             return asked
         asked = self.calendar.whole_days(asked).within(self.span)

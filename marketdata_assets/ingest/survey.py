@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from marketdata_assets.ingest.listings import listings_changed
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span, union
 from resources.core.redaction import redacted
@@ -38,6 +39,8 @@ class _Update:
 
 def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bool:
     """Whether any file has come, gone or changed since the last survey. It opens none of them."""
+    if listings_changed(connection, settings.folder, feed):
+        return True
     if not isinstance(feed, FileFeed):
         return False
     last = file_index.read_survey(connection, feed.name)

@@ -6,10 +6,13 @@ from typing import Any
 
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.ingest.listings import listings_path
 from marketdata_assets.onboarding.sizing import size_warning
 from resources.calendars.calendar import feed_calendar
+from resources.core.errors import FileError
 from resources.postgres.database import Database
 from resources.providers.files.listing import list_files
+from resources.readers.listings import read_listings
 from resources.readers.options import FileFeed
 from resources.settings.model import Settings
 from resources.store.ledger import now_ns
@@ -47,6 +50,11 @@ def _warnings(settings: Settings, database: Database, state: FeedState) -> Itera
     feed = state.feed
     if isinstance(feed, FileFeed) and not list_files(feed, settings.folder):
         yield f"{feed.name}: path = {feed.path!r} matches no file under {settings.folder}."
+    try:
+        if feed.listings:
+            read_listings(listings_path(settings.folder, feed))
+    except FileError as error:
+        yield f"{feed.name}: listings: {error}"
     if calendar := state.calendar_problem or state.calendar_notice:
         yield f"{feed.name}: {calendar}"
     yield from filter(None, [size_warning(settings, database, state)])

@@ -13,7 +13,8 @@ from marketdata_assets.ingest.commit import open_committer
 from resources.calendars.grid import bar_grid
 from resources.core.errors import UsageError, suggestion
 from resources.core.intervals import Span, clip, union
-from resources.coverage.entries import Entry, Event
+from resources.core.times import FOREVER
+from resources.coverage.entries import Entry, Event, Unlisted
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
 from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, lock_symbols
@@ -77,6 +78,43 @@ def accept_gaps(
     return Amended(
         state, [gap._replace(reason=Reason.ACCEPTED, state=State.ACCEPTED, note=note) for gap in wanted]
     )
+
+
+def delist_symbols(
+    connection: Connection,
+    settings: Settings,
+    feed: Feed,
+    symbols: Collection[str],
+    span: Span,
+    note: str,
+    *,
+    dry_run: bool = False,
+) -> Amended:
+    """Ends for good each symbol whose records stop, if the gap after them reaches into the range."""
+    _check_note(note, "why the symbol has ended")
+    chosen = _chosen(connection, settings, feed, symbols)[1]
+    with connection.transaction():
+        lock_symbols(connection, feed.name, chosen)
+        state, tails = read_feed_state(connection, settings, feed), {}
+        for gap in state.owed[::-1]:
+            covered = state.coverage.get(gap.symbol, Coverage())
+            stopped = covered.records and gap.span.start >= covered.records.end and not gap.in_doubt
+            if gap.symbol in chosen and stopped and (piece := gap.part(span, state.hours)):
+                tails[gap.symbol] = gap._replace(span=Span(piece.start, state.window.end))
+        if not tails:
+            raise UsageError(
+                f"No such symbol of {feed.name} has a gap after its last record in that range, so none has "
+                "ended there. For a hole between records, leave out --delisted."
+            )
+        for symbol, gap in sorted(() if dry_run else tails.items()):
+            ended = Unlisted(Span(gap.span.start, FOREVER), note)
+            ledger.append(
+                connection, feed, symbol, Entry(Event.DELIST, ended.span, state.now, unlisted=(ended,))
+            )
+    settled = (
+        gap._replace(reason=Reason.NOT_LISTED, state=State.SETTLED, note=note) for gap in tails.values()
+    )
+    return Amended(state, sorted(settled))
 
 
 def exclude_records(
@@ -152,6 +190,10 @@ def _accepted(state: FeedState, symbol: str, span: Span) -> Iterator[Gap]:
     for each in sorted([*covered.accepted, *covered.excluded]):
         for piece in clip((each.span,), span):
             yield Gap(symbol, piece, Reason.ACCEPTED, State.ACCEPTED, note=each.note)
+    for ended in covered.delisted:
+        if clip((span,), ended.span):
+            piece = ended.span.within(Span(ended.span.start, max(state.window.end, ended.span.start + 1)))
+            yield Gap(symbol, piece, Reason.NOT_LISTED, State.SETTLED, note=ended.note)
 
 
 def _whole_slots(state: FeedState, covered: Coverage, span: Span) -> Span:

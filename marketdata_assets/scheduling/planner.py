@@ -248,7 +248,7 @@ def _has_room(run: Run, others: Sequence[Run], settings: Settings) -> bool:
     if _keeps_up(run):
         return sum(map(_keeps_up, others)) < limit
     loads = [other for other in others if any(asset.startswith("ods/") for asset in other.assets)]
-    live = any(feed.end is None for feed in settings.feeds.values())
+    live = any(not (feed.end or feed.ends_with_data) for feed in settings.feeds.values())
     for_history = max(limit - 1, 1) if live else limit
     return len(loads) < limit and (not run.is_history or sum(r.is_history for r in loads) < for_history)
 

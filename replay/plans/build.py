@@ -35,6 +35,7 @@ from resources.core.errors import UsageError
 from resources.core.intervals import Span
 from resources.core.times import format_time, to_datetime, to_ns
 from resources.coverage.findings import CONFLICT, RETRACTIONS, WITHDRAWN
+from resources.coverage.gaps import with_data_end
 from resources.coverage.proof import proof_counts
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
@@ -131,6 +132,7 @@ def _describe(
     feed, span = selection.feed, selection.span
     refuse_if_removed(connection, selection, as_of)
     coverage = coverage_as_of(connection, feed.name, as_of)
+    feed = with_data_end(feed, calendar, coverage, to_ns(as_of))
     symbols = list(selection.symbols or symbols_in(feed, coverage, span))
     gaps, lacking = gaps_in(feed, calendar, coverage, symbols, span, settings.backfill)
     chosen = {symbol: coverage[symbol] for symbol in symbols if symbol in coverage}

@@ -15,7 +15,9 @@ class Event(StrEnum):
     CHANGE = "change"  # the source changed, and `spans` must be loaded again
     ACCEPT = "accept"  # a person says that the holes in `spans` are real
     EXCLUDE = "exclude"  # a person retracts the records in `spans`, and accepts the hole
-    REOPEN = "reopen"  # a person undoes both
+    REOPEN = "reopen"  # a person undoes either, or a delisting
+    DELIST = "delist"  # a person says that the symbol has ended
+    LISTING = "listing"  # the listings file says something new of the symbol
     REVIEW = "review"  # stored records were judged again; any `spans` must be loaded again
     PRUNE = "prune"  # retention removed the rows in `spans`
     DROP = "drop"  # the symbol's rows are gone, and its history starts again
@@ -30,6 +32,14 @@ class IdRun(NamedTuple):
     last_ns: int
 
 
+class Unlisted(NamedTuple):
+    """Time in which the symbol is said not to have been listed."""
+
+    span: Span
+    note: str = ""
+    inferred: bool = False  # from where its records stopped, so a record in this time refutes it
+
+
 @dataclass(frozen=True)
 class Entry:
     event: Event
@@ -41,6 +51,7 @@ class Entry:
     reason: str = ""  # of an acceptance: the reason of the suspect gaps that it is for; empty for holes
     reviews: tuple[Review, ...] = ()  # what the rules for suspect gaps now find
     rules: str = ""  # all of the symbol's records have now been judged by these
+    unlisted: tuple[Unlisted, ...] = ()  # of a listing or a delisting
     first_id_kept: int = 0  # of a prune: the id of the first trade after it
 
     due: int = 0  # the provider's delay had passed for the time before this
@@ -50,6 +61,7 @@ class Entry:
     held: Spans = ()  # whole: it has its records, or is known to have none
     vouched: Spans = ()  # the provider answered for all of it
     not_listed: Spans = ()
+    listing_known: bool = False  # the provider knows when the symbol was listed
     beyond_history: Spans = ()
     id_runs: tuple[IdRun, ...] = ()
     records: Span | None = None  # from its first record to just past its last

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from resources.core.intervals import (
     subtract,
     union,
 )
-from resources.core.times import DAY, FOREVER, MINUTE
+from resources.core.times import DAY, FOREVER, MINUTE, day_number
+from resources.coverage.entries import Unlisted
 from resources.coverage.flags import Label, Review
 from resources.coverage.state import ALL_TIME, Acceptance, Attempt, Coverage
 from resources.coverage.suspects import Suspect, suspects
@@ -31,6 +32,7 @@ from resources.settings.model import BackfillSettings, Feed
 # Stands for the symbols of a feed that names none, until its files have been read.
 UNKNOWN_SYMBOL = "*"
 _LONG_EMPTY = 92 * DAY
+F = TypeVar("F", bound=Feed)
 
 
 class Reason(StrEnum):
@@ -86,8 +88,21 @@ class Gap(NamedTuple):
 
 
 def feed_span(feed: Feed, calendar: Calendar) -> Span:
-    end = calendar.span_of(feed.end).end if feed.end else FOREVER
+    end = calendar.span_of(feed.last_day).end if feed.last_day else FOREVER
     return Span(calendar.span_of(feed.start).start, end)
+
+
+def with_data_end(feed: F, calendar: Calendar, coverage: Mapping[str, Coverage], now: int) -> F:
+    """For `end = "data"`: the last day up to now that is stored, or that a file holds and is yet to load."""
+    if not feed.ends_with_data:
+        return feed
+    ends = [calendar.span_of(feed.start).end]
+    for state in coverage.values():
+        waiting = clip(state.changed, state.source_days or Span(0, 0))
+        ends += [
+            span.end for span in clip(union(waiting, filter(None, [state.records])), Span(-FOREVER, now))
+        ]
+    return feed.model_copy(update={"data_end": calendar.day_of(max(ends) - 1)})
 
 
 def due_until(feed: Feed, calendar: Calendar, moment: int, anchor: Anchor) -> int:
@@ -109,7 +124,8 @@ def long_empty_spans(feed: Feed, calendar: Calendar, coverage: Mapping[str, Cove
     used = union(
         *(spans for state in coverage.values() for spans in (state.held, state.changed, state.pruned))
     )
-    span = feed_span(feed, calendar).within(Span(-FOREVER, calendar.whole_days(Span(now, now + 1)).end))
+    span = feed_span(with_data_end(feed, calendar, coverage, now), calendar)
+    span = span.within(Span(-FOREVER, calendar.whole_days(Span(now, now + 1)).end))
     empty = (each for each in subtract([span], used) if each.end - each.start > _LONG_EMPTY)
     whole = (
         DayRange(calendar.day_range(Span(start - 1, start)).end, calendar.day_range(Span(end, end + 1)).start)
@@ -135,11 +151,10 @@ def find_gaps(
         s: as_configured(feed, coverage.get(s, Coverage()))
         for s in feed_symbols(feed, coverage) or [UNKNOWN_SYMBOL]
     }
-    newest = max((state.records.end for state in coverage.values() if state.records), default=-FOREVER)
     gaps: list[Gap] = []
     for symbol, state in states.items():
         due = Span(window.start, due_until(feed, calendar, window.end, state.anchor))
-        rule = _SymbolRule(feed, calendar, hours, policy, symbol, state, newest)
+        rule = _SymbolRule(feed, calendar, hours, policy, symbol, state)
         gaps.extend(sorted(rule.gaps(due.within(window).within(calendar.known)), key=lambda gap: gap.span))
     return gaps
 
@@ -216,7 +231,6 @@ class _SymbolRule:
     policy: BackfillSettings
     symbol: str
     state: Coverage
-    newest: int  # just past the latest record of any symbol that the feed has stored
 
     def gaps(self, window: Span) -> Iterator[Gap]:
         lacking = list(self._lacking(window))
@@ -224,7 +238,9 @@ class _SymbolRule:
         if not self.state.flags:
             return
         unlisted = union(
-            self.state.not_listed, (gap.span for gap in lacking if gap.reason is Reason.NOT_LISTED)
+            self.state.not_listed,
+            (each.span for each in self._unlisted),
+            (gap.span for gap in lacking if gap.reason is Reason.NOT_LISTED),
         )
         empty = union((gap.span for gap in lacking), self.state.excluded_spans)
         by_reason: dict[str, list[Suspect]] = defaultdict(list)
@@ -256,6 +272,10 @@ class _SymbolRule:
             for span in _trimmed(intersect(holes, spans), self.hours):
                 yield Gap(self.symbol, span, reason, State.SETTLED)
             holes = subtract(holes, spans)
+        for unlisted in self._unlisted:
+            for span in _trimmed(clip(holes, unlisted.span), self.hours):
+                yield Gap(self.symbol, span, Reason.NOT_LISTED, State.SETTLED, note=unlisted.note)
+            holes = subtract(holes, (unlisted.span,))
         accepted = _Accepted.of((*state.excluded, *state.accepted), "")
         for piece, note in (each for hole in holes for each in accepted.within(hole)):
             if span := self.hours.trim(piece):
@@ -301,11 +321,9 @@ class _SymbolRule:
             )
         first, last = self._extent
         tail = last is not None and span.start >= max(last, self._held_until)
-        if self.feed.listed == "data":
-            before = first is not None and span.end <= first
-            if before or (tail and self.newest > self._tail_start()):
-                return Gap(self.symbol, span, Reason.NOT_LISTED, State.SETTLED)
-        if tail and not clip(self.state.not_listed, Span(span.end, FOREVER)):
+        if first is not None and span.end <= first and self._listed_by(first):
+            return Gap(self.symbol, span, Reason.NOT_LISTED, State.SETTLED)
+        if tail and not self._ends_after(span):
             waited = attempt.at + wait_after(attempt.tries, self.policy)
             retry_at = self._day_over(attempt) if attempt.final else waited
             return gap._replace(reason=Reason.PROVIDER_DELAY, retry_at=retry_at, lasting=attempt.final)
@@ -313,6 +331,10 @@ class _SymbolRule:
             return gap._replace(reason=Reason.NOT_DELIVERED, state=State.EXHAUSTED, retry_at=None)
         retry_at = attempt.at + wait_after(attempt.answers, self.policy)
         return gap._replace(reason=Reason.NOT_DELIVERED, retry_at=retry_at)
+
+    def _ends_after(self, span: Span) -> bool:
+        ends = (*self.state.not_listed[-1:], *(each.span for each in self._unlisted))
+        return any(end > span.end for _, end in ends)
 
     def _day_over(self, attempt: Attempt) -> int | None:
         """Ticks that were read before their day was over are read once more, to count for all of it."""
@@ -322,8 +344,23 @@ class _SymbolRule:
         over = int(self.calendar.day_closes(day)[0]) + self.feed.delay + self.feed.step
         return over if attempt.at < over else None
 
-    def _tail_start(self) -> int:
-        return max(self._held_until, feed_span(self.feed, self.calendar).start)
+    def _listed_by(self, first: int) -> bool:
+        """Whether the first record may be taken for the listing. Less than a session before it is a loss."""
+        dated = any(each.span.start == -FOREVER and not each.inferred for each in self._unlisted)
+        if self.feed.listed != "data" or self.state.listing_known or dated:
+            return False
+        days = [day_number(self.feed.start), day_number(self.calendar.day_of(first))]
+        since, until = self.calendar.session_days.searchsorted(days)
+        return since < until
+
+    @cached_property
+    def _unlisted(self) -> list[Unlisted]:
+        """What a person or the listings file says, less the inferences that a record refutes."""
+        if not (said := [*self.state.delisted, *self.state.unlisted]):
+            return []
+        first, last = self._extent
+        life = Span(0, 0) if first is None or last is None else Span(first, last + 1)
+        return [each for each in said if not each.inferred or each.span.within(life).empty]
 
     @cached_property
     def _extent(self) -> tuple[int | None, int | None]:

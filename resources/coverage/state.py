@@ -16,7 +16,7 @@ from resources.core.intervals import (
     union,
 )
 from resources.core.times import FOREVER
-from resources.coverage.entries import Entry, Event, IdRun
+from resources.coverage.entries import Entry, Event, IdRun, Unlisted
 from resources.coverage.flags import Flags, Label, Review, flagged, reviewed
 
 ALL_TIME = Span(-FOREVER, FOREVER)
@@ -50,7 +50,10 @@ class Coverage:
 
     held: Spans = ()
     vouched: Spans = ()
-    not_listed: Spans = ()
+    not_listed: Spans = ()  # by the provider
+    listing_known: bool = False
+    unlisted: tuple[Unlisted, ...] = ()  # by the listings file
+    delisted: tuple[Unlisted, ...] = ()  # by a person
     beyond_history: Spans = ()
     pruned: Spans = ()
     accepted: tuple[Acceptance, ...] = ()
@@ -131,7 +134,12 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
                 _to_reload(state, intersect(state.excluded_spans, entry.spans), entry.at),
                 accepted=_without(state.accepted, entry.spans),
                 excluded=_without(state.excluded, entry.spans),
+                delisted=tuple(each for each in state.delisted if not clip(entry.spans, each.span)),
             )
+        case Event.DELIST:
+            return replace(state, delisted=entry.unlisted)
+        case Event.LISTING:
+            return replace(state, unlisted=entry.unlisted)
         case Event.REVIEW:
             return _to_reload(state, entry.spans, entry.at)
         case Event.PRUNE:
@@ -205,6 +213,7 @@ def _with_load(state: Coverage, entry: Entry) -> Coverage:
         held=union(state.held, entry.held),
         vouched=union(state.vouched, entry.vouched),
         not_listed=union(state.not_listed, entry.not_listed),
+        listing_known=state.listing_known or entry.listing_known,
         beyond_history=union(state.beyond_history, entry.beyond_history),
         pruned=subtract(state.pruned, (entry.span,)),
         id_runs=merge_id_runs([*state.id_runs, *entry.id_runs]),

@@ -159,6 +159,8 @@ def _read_feed(
         problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
     if "calendar_definition" in table:
         problems.append(f"{where}.calendar_definition: unknown key. Write a table [calendars.NAME].")
+    for key in table.keys() & {"ends_with_data", "data_end"}:
+        problems.append(f'{where}.{key}: unknown key. Write end = "data".')
     named = str(table.get("provider", "")).strip()
     provider = named.lower() if named.lower() in BUILT_IN else named
     try:
@@ -170,6 +172,8 @@ def _read_feed(
     others = {key: whose_key(key, provider) for key in table if key not in model.model_fields}
     own = {key: value for key, value in table.items() if not others.get(key)}
     own |= defined_calendar(table.get("calendar"), calendars)
+    if str(own.get("end")).strip().lower() == "data":
+        own |= {"end": None, "ends_with_data": True}
     venue = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
     feed, wrong = _read(model, {"venue": venue, **own, "name": name, "provider": provider}, where, problems)
     found = list(_contradictions(feed, wrong))
@@ -185,6 +189,8 @@ def _read_feed(
 def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
     if feed.end and feed.end < feed.start:
         yield "end", f"{feed.end} is before start, {feed.start}."
+    if feed.ends_with_data and not feed.watched:
+        yield "end", '"data" is for files. Give a date, or leave it out to keep up with the present.'
     if feed.recheck > 28 * DAY:
         yield "recheck", 'the limit is "28d". For older days use `marketdata sync --refetch`.'
     if feed.retention is not None and feed.retention < max(feed.recheck, 1):

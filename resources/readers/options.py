@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 from resources.core.errors import suggestion
+from resources.core.intervals import Span
 from resources.kinds import Kind
 from resources.readers.layouts.catalog import LAYOUT_NAMES
 from resources.readers.layouts.column_names import FIELDS
@@ -142,6 +143,7 @@ class ReadRequest:
     exchange_hours: bool = False  # the calendar is not 24/7, so intraday times need a zone
     skip_symbols: frozenset[str] = frozenset()  # their rows are dropped before their values are read
     day: date | None = None  # of the rows, where the feed's `path` gives it
+    within: Span | None = None  # for `add`: records outside it are strays, and are passed over
     # For `add` and `inspect`: where a file leaves two readings, take the likelier one, and say so.
     guess: bool = False
     # What an earlier release, which guessed as it loaded, chose for this feed: each setting's values.

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.core.errors import FileError
+from resources.core.intervals import Span
 from resources.kinds import Kind
 from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import (
@@ -39,6 +40,8 @@ from resources.readers.parsing.series import SeriesCheck
 from resources.readers.parsing.values import ValueParser
 from resources.records.columns import TIME, provider_schema
 
+STRAYS = "records that are years from all the others"
+
 
 class OtherContentError(FileError):
     """A sound file of something that is not read, which `holds` names."""
@@ -51,13 +54,13 @@ class OtherContentError(FileError):
 @contextmanager
 def open_records(path: Path, request: ReadRequest) -> Iterator["RecordFile"]:
     with ExitStack() as stack:
-        with _as_file_errors(path):
+        with as_file_errors(path):
             file = RecordFile(source_file(path), request, stack)
         yield file
 
 
 @contextmanager
-def _as_file_errors(path: Path) -> Iterator[None]:
+def as_file_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OtherContent as other:
@@ -165,7 +168,7 @@ class RecordFile:
 
     def _batches(self) -> Generator[pa.Table]:
         held = None
-        with _as_file_errors(self._source.path):
+        with as_file_errors(self._source.path):
             for table in filter(len, self._tables(self._rows) if self._rows else ()):
                 if self.newest_first is None:
                     self.newest_first = spacing.is_newest_first(table)
@@ -214,8 +217,15 @@ class RecordFile:
                 if bars:
                     table = self.skipped.drop(table, absent_bars(table), "bars with no prices")
                 series.note(table)
+                table = self._without_strays(table, rows.request.within)
                 yield table.drop_columns(LINE)
         series.finish()
+
+    def _without_strays(self, table: pa.Table, within: Span | None) -> pa.Table:
+        if not within:
+            return table
+        times = spacing.times_of(table)
+        return self.skipped.drop(table, (times < within.start) | (times >= within.end), STRAYS)
 
     @contextmanager
     def _naming_cells(

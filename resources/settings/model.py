@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from math import inf
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -103,18 +104,25 @@ class Feed(Section):
     closed: Annotated[tuple[Annotated[str, AfterValidator(_pause)], ...], OneOrMany] = ()
     start: Day
     end: Day | None = None
+    ends_with_data: bool = False  # `end = "data"`
+    data_end: date | None = Field(default=None, exclude=True)  # where that stands, once read from the ledger
     refresh: Duration = Field(default=15 * MINUTE, ge=SECOND)
     delay: Duration = 0
     recheck: Duration = 0
     retention: Duration | None = None
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"
+    listings: str | None = Field(default=None, min_length=1)
     max_jump: Annotated[float, BeforeValidator(_jump), PlainSerializer(_jump_text)] = 5.0
     max_silence: Annotated[int | None, BeforeValidator(_silence), PlainSerializer(_silence_text)] = (
         None  # 0: off
     )
     dense_ids: bool | None = None
     dwd: _Tables | None = None
+
+    @property
+    def last_day(self) -> date | None:
+        return self.end or self.data_end
 
     @property
     def step(self) -> int:

@@ -39,6 +39,8 @@ LAST_RUNS = Topic[str]("runs")  # by asset: the last run that got far enough to 
 OPEN_ALERTS = Topic[str]("webhook")  # by problem: the text that was sent
 WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project
 OVERDUE = Topic[int | None]("waiting")  # `since` when a repair has been due
+LISTINGS_FILE = Topic[str]("listings")  # its `version` when it was last read, and any `problem` with it
+UNTOLD_DELISTINGS = Topic[int]("delistings")  # by symbol: the end that an upgrade wrote down
 _PROJECT = Topic[str]("project")
 
 

@@ -208,7 +208,7 @@ def test_one_symbols_hole_is_not_hidden_by_anothers_data(project):
     ]
 
 
-def test_listed_by_data_settles_only_the_time_before_and_after_a_symbols_life(project):
+def test_listed_by_data_settles_only_the_time_before_a_symbols_first_record(project):
     project.configure(
         feed(
             symbols=None,
@@ -224,8 +224,8 @@ def test_listed_by_data_settles_only_the_time_before_and_after_a_symbols_life(pr
         project.write(f"data/{symbol}.csv", candles_csv(f"2024-01-0{day}" for day in its))
     project.load("f")
     assert [(g[0], int(g[1][8:10]), int(g[2][8:10]), g[3]) for g in project.gaps("f")] == [
-        ("BEFORE", 2, 8, "not_listed"),
-        *[("GONE", 3, 4, "not_delivered"), ("GONE", 5, 8, "not_listed")],
+        ("BEFORE", 2, 8, "provider_delay"),
+        *[("GONE", 3, 4, "not_delivered"), ("GONE", 5, 8, "provider_delay")],
         *[("NEW", 2, 5, "not_listed"), ("NEW", 7, 8, "provider_delay")],
         *[("OLD", 2, 3, "not_delivered"), ("OLD", 7, 8, "provider_delay")],
     ]

@@ -20,6 +20,7 @@ from marketdata_assets.onboarding.add.grouping import (
     feeds_of,
     keep_numbered_symbols_apart,
 )
+from marketdata_assets.onboarding.add.lives import as_listings, without_strays
 from marketdata_assets.onboarding.add.patterns import matched, path_and_symbols
 from marketdata_assets.onboarding.add.profile import FileProfile, profile
 from marketdata_assets.onboarding.add.proposal import Proposal, check_step, choose_calendar, propose
@@ -27,9 +28,10 @@ from marketdata_assets.onboarding.add.stamping import by_stamp
 from marketdata_assets.onboarding.inspection import printable
 from resources.calendars.names import calendar_name
 from resources.core.errors import FileError, MarketdataError, UsageError
+from resources.core.intervals import Span
 from resources.core.wording import counted, listing
 from resources.project.settings_file import defined_calendar, load_settings, parse_settings, settings_file
-from resources.providers.files.patterns import MatchedFile, matching_files
+from resources.providers.files.patterns import LISTINGS_ENDING, MatchedFile, matching_files
 from resources.readers.file_names import stem_of
 from resources.readers.layouts.catalog import LAYOUTS
 from resources.readers.options import FileFeed
@@ -85,9 +87,9 @@ def add_feeds(
         names = (f"{proposal.name}_{n}" if n > 1 else proposal.name for n in count(1))
         proposal.name = name or next(free for free in names if free not in taken)
         taken.add(proposal.name)
-    known = dict(calendars)
+    known, listings = dict(calendars), dict(_listings_files(proposals, target.parent))
     tables = [_calendar_table(proposal, known) + _as_toml(proposal) for proposal in proposals]
-    _append(target, "\n".join(tables))
+    _append(target, "\n".join(tables), listings)
     for proposal, table in zip(proposals, tables, strict=True):
         report += [f"Added {proposal.name} to {_shown(target)}: {proposal.summary}.", "", table]
         report += [f"Note: {note}\n" for note in proposal.notes]
@@ -207,11 +209,14 @@ def _proposals(
     folder: Path,
 ) -> Iterator[Proposal]:
     check_step(group[0])
+    sound = without_strays(all_times(group))
+    group = [_within(file, request, sound) for file in group]
+    request = replace(request, within=sound)
     if len(by_symbol(group)) == 1 and all(file.guessed for file in group):  # as tickers are written
         group = [replace(file, spans={s.upper(): span for s, span in file.spans.items()}) for file in group]
     fit = named or choose_calendar(group, hints)
-    if fit.timezone:
-        group = [_in_zone(file, request, fit.timezone) for file in group]
+    if fit.timezone:  # the times move, and some may turn out never to have happened
+        group = [_read_again(file, request, {"timezone": fit.timezone}) for file in group]
     for alike in by_stamp(group, fit.over(all_times(group))):
         for part in [alike] if path_and_symbols(alike, empty, folder) else by_symbol(alike):
             if not (where := path_and_symbols(part, empty, folder)):
@@ -224,12 +229,33 @@ def _proposals(
             yield propose(part, fit, *where, given)
 
 
-def _in_zone(file: FileProfile, request: ReadRequest, zone: str) -> FileProfile:
-    """The times move, and some may turn out never to have happened."""
+def _within(file: FileProfile, request: ReadRequest, sound: Span) -> FileProfile:
+    if sound.start <= file.first and file.last < sound.end:
+        return file
+    again = _read_again(file, replace(request, within=sound), {})
+    return replace(again, stray_at_the_end=file.last >= sound.end)
+
+
+def _read_again(file: FileProfile, request: ReadRequest, more: Mapping[str, str]) -> FileProfile:
     options = {key: value for key, value in file.choices.items() if key in ("date_order", "decimal")}
-    again = profile(file.path, _with_options(request, options | {"timezone": zone}), next(iter(file.spans)))
+    again = profile(file.path, _with_options(request, {**options, **more}), next(iter(file.spans)))
     kept = {"named": file.named, "has_symbols": file.has_symbols, "step": file.step, "guesses": file.guesses}
-    return replace(again or file, **kept)
+    return replace(again or file, stray_at_the_end=file.stray_at_the_end, **kept)
+
+
+def _listings_files(proposals: Sequence[Proposal], folder: Path) -> Iterator[tuple[Path, str]]:
+    """Each with its text. The proposals come to name them."""
+    for proposal in proposals:
+        if not proposal.ended or "listings" in proposal.settings:
+            continue
+        names = (f"{proposal.name}{f'_{n}' if n > 1 else ''}{LISTINGS_ENDING}" for n in count(1))
+        name = proposal.settings["listings"] = next(free for free in names if not (folder / free).exists())
+        proposal.reasons["listings"] = "the symbols that have ended"
+        proposal.notes.append(
+            f"These symbols stop before {proposal.days.last}, and are written to {name} as ended: "
+            f"{listing(list(proposal.ended), 100)}. Delete the row of any whose file is only incomplete."
+        )
+        yield folder / name, as_listings(proposal.ended)
 
 
 def _calendar_table(proposal: Proposal, known: dict[str, CalendarDefinition]) -> str:
@@ -263,13 +289,15 @@ def _as_toml(proposal: Proposal) -> str:
     return tomlkit.dumps({"feeds": {proposal.name: table}})
 
 
-def _append(target: Path, feeds: str) -> None:
+def _append(target: Path, feeds: str, beside: Mapping[Path, str]) -> None:
     """The user's own bytes are never rewritten."""
     try:
         before = target.read_bytes().decode("utf-8-sig") if target.exists() else ""
         gap = "" if not before.strip() else "\n" if before.endswith("\n") else "\n\n"
         addition = (gap + feeds).replace("\n", "\r\n" if "\r\n" in before else "\n")
         parse_settings(before + addition, target)
+        for path, text in beside.items():
+            path.write_text(text, "utf-8")
         with target.open("ab") as stream:
             stream.write(addition.encode())
     except OSError as error:

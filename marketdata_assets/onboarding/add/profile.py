@@ -60,6 +60,7 @@ class FileProfile:
     guesses: dict[str, str] = field(default_factory=dict)
     skipped: Skipped = field(default_factory=Skipped)
     open_end: str | None = None
+    stray_at_the_end: bool = False
 
     @property
     def kind(self) -> Kind:

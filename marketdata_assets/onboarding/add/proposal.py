@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, HoursFit, fit_days
 from marketdata_assets.onboarding.add.calendar_scores import Activity
 from marketdata_assets.onboarding.add.grouping import Hints, all_times, recent_times
+from marketdata_assets.onboarding.add.lives import ENDED_AFTER_SESSIONS, Life, sessions_between
 from marketdata_assets.onboarding.add.own_calendar import daily_pauses
 from marketdata_assets.onboarding.add.profile import FileProfile
 from marketdata_assets.onboarding.inspection import columns_used, skipped_lines
@@ -23,6 +24,7 @@ from resources.core.wording import counted, listing
 from resources.kinds import Kind
 from resources.readers.formats.cells import Skipped
 from resources.readers.parsing.spacing import timeframe_name, too_long_bars
+from resources.readers.reader import STRAYS
 from resources.settings.calendars import CalendarDefinition
 
 
@@ -30,10 +32,12 @@ from resources.settings.calendars import CalendarDefinition
 class Proposal:
     name: str
     summary: str
+    days: Life
     settings: dict[str, Any]
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     calendar: CalendarDefinition | None = None
+    ended: dict[str, Life] = field(default_factory=dict)  # for its listings file
 
 
 def choose_calendar(files: Sequence[FileProfile], hints: Hints) -> CalendarFit:
@@ -91,6 +95,7 @@ def propose(
     calendar = fit.over(all_times(files), closed)
     days = _days_by_symbol(files, calendar)
     start, end = min(first for first, _ in days.values()), max(last for _, last in days.values())
+    stray_at_the_end = any(file.stray_at_the_end for file in files)
     timeframe = timeframe_name(one.step) if one.kind is Kind.CANDLES and one.step else None
     settings = {
         "kind": one.kind.value,
@@ -103,14 +108,20 @@ def propose(
         "calendar": fit.calendar,
         "closed": list(closed),
         "start": start,
-        "end": end,
+        "end": end if stray_at_the_end else "data",
     }
     rows, records = sum(file.rows for file in files), f"{timeframe} candles" if timeframe else one.kind.value
     proposal = Proposal(
         _name(files, list(days), timeframe or one.kind.value),
         f"{rows:,} {records} of {listing(sorted(days), 5)} in {counted(len(files), 'file')}",
+        Life(start, end),
         {key: value for key, value in settings.items() if value},
-        {"calendar": fit.why, "end": "the files' last day; remove it if newer files will follow"},
+        {
+            "calendar": fit.why,
+            "end": "the last day of the sound records"
+            if stray_at_the_end
+            else f"the files' last day, now {end}; remove it to be told when they are late",
+        },
         calendar=fit.definition,
     )
     if fit.timezone:
@@ -123,7 +134,8 @@ def propose(
         proposal.reasons["closed"] = "no day has a bar then"
     _write_down_choices(proposal, files)
     _note_what_is_left_out(proposal, files)
-    _choose_listed(proposal, files, calendar, days)
+    _note_strays(proposal, files)
+    _choose_listed(proposal, calendar, days)
     _choose_sparse(proposal, files, calendar)
     _note_unfinished_day(proposal, files, calendar)
     proposal.reasons = {key: why for key, why in proposal.reasons.items() if key not in given}
@@ -182,13 +194,13 @@ def _note_what_is_left_out(proposal: Proposal, files: Sequence[FileProfile]) -> 
         proposal.notes.append(f"Is the last value whole? No line end follows {listing(ends, 5)}.")
 
 
-def _days_by_symbol(files: Sequence[FileProfile], calendar: Calendar) -> dict[str, tuple[date, date]]:
-    days: dict[str, tuple[date, date]] = {}
+def _days_by_symbol(files: Sequence[FileProfile], calendar: Calendar) -> dict[str, Life]:
+    days: dict[str, Life] = {}
     for file in files:
         for symbol, span in file.spans.items():
             first, last = (day_from_number(ns // DAY) if file.dated else calendar.day_of(ns) for ns in span)
             before = days.get(symbol, (first, last))
-            days[symbol] = min(first, before[0]), max(last, before[1])
+            days[symbol] = Life(min(first, before[0]), max(last, before[1]))
     return days
 
 
@@ -200,29 +212,34 @@ def _name(files: Sequence[FileProfile], symbols: Sequence[str], ending: str) -> 
     return subject if subject.endswith(ending) else f"{subject}_{ending}"
 
 
-def _choose_listed(
-    proposal: Proposal,
-    files: Sequence[FileProfile],
-    calendar: Calendar,
-    days: Mapping[str, tuple[date, date]],
-) -> None:
-    start, end, step = proposal.settings["start"], proposal.settings["end"], files[0].step
-    late = any(first > start for first, _ in days.values())
-    if not late and step and step < DAY and (trading := calendar.hours.trim(calendar.span_of(start))):
-        firsts: dict[str, int] = {}
-        for file in files:
-            firsts |= {s: min(first, firsts.get(s, first)) for s, (first, _) in file.spans.items()}
-        late = max(firsts.values()) >= trading.start + step
-    if late:
+def _choose_listed(proposal: Proposal, calendar: Calendar, lives: Mapping[str, Life]) -> None:
+    start, end = proposal.days
+    eve = timedelta(days=1)
+    if late := sorted(
+        s for s, life in lives.items() if sessions_between(calendar, start - eve, life.first - eve)
+    ):
         proposal.settings["listed"] = "data"
         proposal.reasons["listed"] = "nothing is expected of a symbol before its first record"
-    if early := sorted(symbol for symbol, (_, last) in days.items() if last < end):
-        outcome = (
-            'They count as delisted. If their files are only incomplete, remove listed = "data".'
-            if late
-            else 'The rest will be a gap. If they were delisted, set listed = "data".'
+        proposal.notes.append(
+            f"These symbols begin after {start}, and count as listed from their first records: "
+            f'{listing(late, 20)}. If their files are only incomplete, remove listed = "data".'
         )
-        proposal.notes.append(f"These symbols stop before {end}: {listing(early, 5)}. {outcome}")
+    lacking = {symbol: sessions_between(calendar, life.last, end) for symbol, life in sorted(lives.items())}
+    proposal.ended = {s: lives[s] for s, sessions in lacking.items() if sessions >= ENDED_AFTER_SESSIONS}
+    if behind := [s for s, sessions in lacking.items() if 0 < sessions < ENDED_AFTER_SESSIONS]:
+        proposal.notes.append(
+            f"These symbols stop just before {end}, so the rest will be a gap: {listing(behind, 20)}."
+        )
+
+
+def _note_strays(proposal: Proposal, files: Sequence[FileProfile]) -> None:
+    for file in [file for file in files if STRAYS in file.skipped][:5]:
+        count, line = file.skipped[STRAYS]
+        more = f", and so are {count - 1:,} more" if count > 1 else ""
+        proposal.notes.append(
+            f"{file.path.name}, line {line}: its time is years from the other records{more}. "
+            "The feed's start and end leave it out. Mend the line, or move those if it is right."
+        )
 
 
 def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
@@ -241,7 +258,7 @@ def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: C
         return
     proposal.settings["sparse"] = True
     proposal.reasons["sparse"] = "the market is thin, and bars without trades are left out"
-    trading = calendar.hours.trim(calendar.span_of(proposal.settings["end"]))
+    trading = calendar.hours.trim(calendar.span_of(proposal.days.last))
     tail = (trading.end - max(file.last for file in files)) // step if trading else 0
     longest = int(15 * holes[holes <= 15 * holes.mean()].mean())  # an outage must not raise the bound
     if max(holes.max(), tail) > longest:
@@ -250,7 +267,7 @@ def _choose_sparse(proposal: Proposal, files: Sequence[FileProfile], calendar: C
 
 
 def _note_unfinished_day(proposal: Proposal, files: Sequence[FileProfile], calendar: Calendar) -> None:
-    step, end = files[0].step, proposal.settings["end"]
+    step, end = files[0].step, proposal.days.last
     trading = calendar.hours.trim(calendar.span_of(end))
     excused = "sparse" in proposal.settings and "max_silence" not in proposal.settings
     if excused or not step or step == DAY or not trading:
@@ -258,5 +275,5 @@ def _note_unfinished_day(proposal: Proposal, files: Sequence[FileProfile], calen
     if (stop := max(file.last for file in files) + step) < trading.end:
         proposal.notes.append(
             f"The bars stop at {format_time(stop)}, before {end} is over, so the rest of it is missing. "
-            "Make end a day earlier, or accept the gap with `marketdata gaps accept`."
+            "Add the rest, set end to the day before, or accept the gap with `marketdata gaps accept`."
         )

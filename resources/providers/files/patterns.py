@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 from resources.readers.file_names import read_date
 
-# Checksums, downloads in progress, and the lock files of spreadsheets.
-_NOT_DATA = re.compile(r"(\.(checksum|part|partial|crdownload|download|tmp)$)|^~\$|^\.", re.IGNORECASE)
+LISTINGS_ENDING = ".listings.csv"
+# Checksums, downloads in progress, listings, and the lock files of spreadsheets.
+_NOT_DATA = re.compile(
+    r"\.(checksum|part|partial|crdownload|download|tmp)$|(^|\.)listings\.csv$|^~\$|^\.", re.IGNORECASE
+)
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _WILDCARDS = re.compile(r"(\{symbol\}|\{date(?::[^}]*)?\}|\*\*/|\*+|\?|\[!?.[^\]]*\])")
 _DATE_PARTS = {

@@ -1,0 +1,49 @@
+"""Where a new feed's symbols begin and end, and the lines that lie years away from all the others."""
+
+import csv
+import io
+from collections.abc import Mapping
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+
+from resources.calendars.calendar import Calendar, Ints
+from resources.core.intervals import Span
+from resources.core.times import DAY, FOREVER, day_number
+
+# A file that lacks fewer of the last sessions is more likely late than ended.
+ENDED_AFTER_SESSIONS = 3
+_MOST_STRAYS = 3
+
+
+class Life(NamedTuple):
+    """The days of a symbol's first and last record."""
+
+    first: date
+    last: date
+
+
+def sessions_between(calendar: Calendar, after: date, until: date) -> int:
+    since, end = calendar.session_days.searchsorted([day_number(after), day_number(until)], "right")
+    return int(end - since)
+
+
+def as_listings(lives: Mapping[str, Life]) -> str:
+    text = io.StringIO()
+    rows = [(symbol, *life, "yes") for symbol, life in sorted(lives.items())]
+    csv.writer(text, lineterminator="\n").writerows([("symbol", "from", "to", "inferred"), *rows])
+    return text.getvalue()
+
+
+def without_strays(times: Ints) -> Span:
+    """Leaves out up to three times at either end that are parted from the rest by far the longest pause."""
+    steps, start, end = np.diff(times), -FOREVER, FOREVER
+    if len(steps) < 4 * _MOST_STRAYS:
+        return Span(start, end)
+    far = np.flatnonzero(steps > max(366 * DAY, 10 * steps[_MOST_STRAYS:-_MOST_STRAYS].max()))
+    if len(early := far[far < _MOST_STRAYS]):
+        start = int(times[early[-1] + 1]) - 7 * DAY
+    if len(late := far[far >= len(steps) - _MOST_STRAYS]):
+        end = int(times[late[0]]) + 7 * DAY
+    return Span(start, end)
