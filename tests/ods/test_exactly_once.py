@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from itertools import count
 
 import psycopg
 import pytest
@@ -13,9 +14,10 @@ from hypothesis import strategies as st
 
 from tests.builders import CANDLE_HEADER, candles_csv, feed, lines, times
 from tests.pipeline import feed_state, observed, synced, verdict
-from tests.project import Project, ns
+from tests.project import ns
 
 DAY = {"start": "2024-01-02", "end": "2024-01-02"}
+NAMES = count()
 TRADES = "time,price,size,side,trade_id"
 
 
@@ -54,28 +56,24 @@ def test_four_loads_at_once_store_it_once(project, kind):
 
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    st.lists(
-        st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["1", "1.0", "2"])), min_size=1), max_size=3
-    )
+    st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["1", "1.0", "2"])), min_size=1),
+    st.lists(st.randoms(use_true_random=False), max_size=2),
+    st.integers(0, 2),
 )
-def test_ticks_with_no_id_are_stored_as_often_as_the_file_that_has_most(
-    tmp_path_factory, new_database, files
-):
-    project = Project(tmp_path_factory.mktemp("files"), new_database())
-    project.configure(feed(kind="trades", **DAY))
-    expected = Counter()
+def test_ticks_with_no_id_are_stored_as_often_as_the_file_that_has_most(project, trades, chances, place):
+    name = f"f{next(NAMES)}"
+    project.configure(feed(name, kind="trades", path=f"{name}/*", **DAY))
+    files = [chance.sample(trades, chance.randint(1, len(trades))) for chance in chances]
+    files.insert(place, trades)
     for number, rows in enumerate(files):
         project.write(
-            f"data/{number}.csv", lines(TRADES, *(trade(second, price=price) for second, price in rows))
+            f"{name}/{number}.csv", lines(TRADES, *(trade(second, price=price) for second, price in rows))
         )
-        expected |= Counter((second, Decimal(price)) for second, price in rows)
         if number != 0:  # so the first two arrive together
-            project.load("f")
-    project.load("f")
-    assert (
-        Counter(project.sql("SELECT extract(second FROM executed_at)::int, price FROM ods.trades"))
-        == expected
-    )
+            project.load(name)
+    project.load(name)
+    stored = "SELECT extract(second FROM executed_at)::int, price FROM ods.trades WHERE feed = %s AND retracted_by IS NULL"
+    assert Counter(project.sql(stored, name)) == Counter((second, Decimal(price)) for second, price in trades)
 
 
 def test_the_sequence_is_shared_follows_the_source_and_cannot_be_changed(project):
@@ -151,11 +149,11 @@ def test_a_change_of_winner_is_loaded_at_once_so_that_a_later_reload_flips_nothi
 
 def test_a_renamed_file_is_the_same_file(project):
     project.configure(feed(kind="trades", **DAY))
-    for name, ids, withdrawn in [("x", [1, 2, 3], None), ("x", [1, 2], 1), ("y", [1, 2], 1), ("y", [1], 2)]:
+    for name, ids, reasons in [("x", [1, 3, 7], []), ("y", [1, 3, 7], []), ("y", [1, 7], ["disputed"])]:
         (project.folder / "data/x.csv").unlink(missing_ok=True)
         project.write(f"data/{name}.csv", lines(TRADES, *(trade(n, n) for n in ids)))
         project.load("f")
-        assert feed_state(project).findings.get("withdrawn") == withdrawn
+        assert [gap[3] for gap in project.gaps("f")] == reasons
 
 
 def test_a_file_that_is_being_appended_to_loads_up_to_its_last_whole_line(project):

@@ -98,7 +98,7 @@ def test_the_free_plans_last_quarter_hour_is_left_for_later(project, alpaca):
 
 
 def test_a_rename_joins_no_series_and_ends_the_old_symbol(project, alpaca):
-    alpaca.feed(timeframe="1d", symbols=["OLD", "NEW"], end="2024-01-05")
+    alpaca.feed(timeframe="1d", symbols=["OLD", "NEW"], end="2024-01-05", max_jump="off")
     alpaca.rows["1Day"] = {
         "OLD": daily(2, 3, close="1"),
         "NEW": daily(2, close="99") + daily(4, 5, close="2"),

@@ -179,10 +179,10 @@ def test_a_base_url_that_serves_nothing_is_an_error(project, binance):
 def test_usdm_has_its_own_hosts_and_its_attributes_are_kept(project, binance):
     binance.feed(market="usdm", start="2023-12-31")
     binance.entry |= {"onboardDate": ms("2024-01-01T23:00"), "contractType": "PERPETUAL"}
-    binance.bars = [bar("2024-01-01T23:00", close="0.12345678901234567890"), *day(1)[1381:]]
+    binance.bars = [bar("2024-01-01T23:00", close="100.12345678901234567890"), *day(1)[1381:]]
     load(project)
     assert gaps(project) == [("12-31T00:00", "01-01T23:00", "not_listed")]
-    assert column(project, "close", "candles")[0] == Decimal("0.12345678901234567890")
+    assert column(project, "close", "candles")[0] == Decimal("100.12345678901234567890")
     assert all(request.path.startswith(("/fapi/v1/", "/data/futures/um/")) for request in binance.requests)
     attributes = project.value("SELECT attributes FROM ods.instruments")
     assert (attributes["tick_size"], attributes["lot_size"], attributes["status"]) == (

@@ -149,9 +149,13 @@ def test_a_feed_may_change_provider_and_return_only_as_it_left(project, provider
     same = {name: value for name, value in NEEDED[provider].items() if name != key}
     project.configure(table("simulated", **same))
     assert project.load("f").totals[0] > 0
-    with pytest.raises(UsageError, match=REFUSED.format(f"{key} was '{first}' and is now '{other}',")):
+    with pytest.raises(UsageError, match=f"feeds.f: {key} was '{first}' and is now '{other}'[,;]"):
         register(project, provider, **{key: other})
-    register(project, provider, **{key: first})
+    if project.settings.feed("f").kind == "candles":
+        register(project, provider, **{key: first})
+    else:  # its ticks could be stored twice, under other stamps
+        with pytest.raises(UsageError, match=REFUSED.format("provider was 'simulated' and is now 'tardis',")):
+            register(project, provider, **{key: first})
 
 
 def test_a_stored_feed_opens_with_stray_keys_and_without_its_provider(project):

@@ -26,6 +26,7 @@ HEADERS = {
 }
 # The least that a cut must take to be found. With no slots or ids to count, it must be a silence.
 SMALLEST_CUT = {"bars": 1, "ids": 1, "sparse": 30, "no ids": 30}
+SHOWS_A_HABIT = 60  # minutes with records, where a feed has no other day
 SMALLEST_FACTOR = 6  # the bound is 5, and the price also moves by itself
 examples = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -67,7 +68,7 @@ def damage(project, name, form, truth, how, at, length, factor):
     if how == "cut":
         write(project, name, form, [row for row in truth if not at <= row[0] < at + cut])
     elif how == "truncate":
-        write(project, name, form, truth[: min(at, MINUTES - 30)])
+        write(project, name, form, truth[: min(max(at, SHOWS_A_HABIT), MINUTES - 30)])
     elif how == "double":
         write(project, name, form, truth)
         write(project, name, form, truth[at : at + length], "b")
