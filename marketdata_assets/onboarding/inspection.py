@@ -115,7 +115,8 @@ def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.Record
         spec.time_field: records[0].cast(pa.date32()) if file.dates_only else records[0],
     }
     for name in (f.name for f in spec.fields if f.stored and f.shown and f.name not in spec.identity[1:]):
-        columns[name] = _written_out(records[name]) if name in spec.decimals else records[name]
+        if name in table.column_names or name not in spec.clocks:
+            columns[name] = _written_out(records[name]) if name in spec.decimals else records[name]
     return pa.record_batch(columns)
 
 

@@ -51,9 +51,10 @@ def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
     times = {
         f"{field.name.rpartition('_')[0]}_ns": field.name for field in table.schema if field.type == TIME
     }
-    rows = table.select([times.get(field, field) for field in record._fields])
+    names = [times.get(field, field) for field in record._fields]
+    rows = table.select([name for name in names if name in table.column_names])
     rows = rows if mask is None else rows.filter(mask)
-    columns = map(_as_list, rows.column_names, rows.columns)
+    columns = (_as_list(n, rows[n]) if n in rows.column_names else [None] * len(rows) for n in names)
     return map(tuple.__new__, repeat(record), zip(*columns, strict=True))
 
 

@@ -49,6 +49,13 @@ def time_property(field: str) -> "Timestamp":
     return cast("Timestamp", property(lambda record: timestamp(getattr(record, field))))
 
 
+def optional_time_property(field: str) -> "Timestamp | None":
+    def read(record: object) -> "Timestamp | None":
+        return None if (ns := getattr(record, field)) is None else timestamp(ns)
+
+    return cast("Timestamp | None", property(read))
+
+
 def day_number(day: date) -> int:
     """Days since 1970-01-01, as Arrow's date32 counts them."""
     return day.toordinal() - EPOCH.toordinal()

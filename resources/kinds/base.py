@@ -28,6 +28,7 @@ class FieldType(Enum):
     TEXT = auto()
     LABEL = auto()  # text with few distinct values
     DATE = auto()
+    TIME = auto()
     FLAG = auto()
 
 
@@ -35,6 +36,11 @@ def single_prices(price: Any, volume: Any, unpriced: Any) -> dict[str, Any]:
     """What `KindSpec.prices` gives for records that have one price each."""
     same = dict.fromkeys(("open", "high", "low", "close"), price)
     return same | {"volume": volume, "unpriced": unpriced, "active": np.ones(len(price), bool)}
+
+
+def in_nanoseconds(name: str) -> str:
+    """What a time such as `executed_at` or `open_time` is called where it is an integer."""
+    return f"{name.rpartition('_')[0]}_ns"
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,7 @@ class KindSpec:
     # When each record can first be known, where that is not its own time: from the calendar, the length
     # of a bar, the times written and their trading days. It is stored as `close_ns`, and replays then.
     closes: Callable[[Calendar, int, Ints, Ints], Ints] | None = None
+    venue_clock: str | None = None  # the field with the venue's own time, where that is not `time_field`
     facts: tuple[str, ...] = ()  # the DWD tables that it can fill
     bytes_per_row: int = 400  # in ODS and DWD together, with their indexes
 
@@ -81,6 +88,12 @@ class KindSpec:
         return tuple(field.name for field in self.fields if field.type is FieldType.DECIMAL)
 
     @cached_property
+    def clocks(self) -> tuple[str, ...]:
+        """A tick's times besides `time_field`. Two recordings of one tick may differ in them."""
+        return tuple(field.name for field in self.fields if field.type is FieldType.TIME)
+
+    @cached_property
     def values(self) -> tuple[Field, ...]:
-        """The fields in which two records of one identity can differ."""
-        return tuple(field for field in self.fields if field.stored and field.name not in self.identity)
+        """The fields in which two records of one identity can disagree."""
+        apart = (*self.identity, *self.clocks)
+        return tuple(field for field in self.fields if field.stored and field.name not in apart)

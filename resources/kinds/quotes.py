@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from resources.core.times import time_property
+from resources.core.times import optional_time_property, time_property
 from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec, single_prices
 
 
@@ -21,7 +21,9 @@ class Quote(NamedTuple):
     trading_day: date
     replay_ns: int
     replay_sequence: int
+    quoted_ns: int | None = None
 
+    quoted_at = optional_time_property("quoted_ns")
     received_at = time_property("received_ns")
     replay_at = time_property("replay_ns")
 
@@ -57,6 +59,7 @@ SPEC = KindSpec(
         Field("bid_size"),
         Field("ask_size"),
         Field("quote_id", FieldType.TEXT, shown=False),
+        Field("quoted_at", FieldType.TIME),
     ),
     completeness=Completeness.STREAM,
     event=Quote,
@@ -64,6 +67,7 @@ SPEC = KindSpec(
     oddities=_oddities,
     judged=("bid", "ask", "bid_size", "ask_size"),
     prices=_prices,
+    venue_clock="quoted_at",
     facts=("fact_quote",),
     bytes_per_row=420,
 )

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from resources.core.times import time_property
+from resources.core.times import optional_time_property, time_property
 from resources.kinds.base import Completeness, Field, FieldType, Floats, KindSpec, single_prices
 
 
@@ -30,8 +30,10 @@ class Trade(NamedTuple):
     trading_day: date
     replay_ns: int
     replay_sequence: int
+    received_ns: int | None = None
 
     executed_at = time_property("executed_ns")
+    received_at = optional_time_property("received_ns")
     replay_at = time_property("replay_ns")
 
     @property
@@ -52,6 +54,7 @@ SPEC = KindSpec(
         Field("side", FieldType.LABEL, choices=Side),
         Field("trade_id", FieldType.TEXT),
         Field("exchange", FieldType.LABEL),  # that reported it, where ids are unique only within one
+        Field("received_at", FieldType.TIME),
         Field("void", FieldType.FLAG, stored=False),  # it holds a place in a run of ids, and is no trade
     ),
     completeness=Completeness.STREAM,

@@ -9,6 +9,7 @@ from psycopg import pq, sql
 
 from resources.core.errors import DatabaseError
 from resources.postgres.locks import Connection
+from resources.records.tables import arrow_copy
 
 BLOCK_BYTES = 8 * 2**20
 
@@ -43,7 +44,7 @@ def parse_block(block: bytearray, schema: pa.Schema) -> pa.Table:
     """Times and dates must have been sent as integers."""
     plain = {field.name: f"int{field.type.bit_width}" for field in schema if pa.types.is_temporal(field.type)}
     parsed = pyarrow.csv.read_csv(
-        pa.py_buffer(block),
+        arrow_copy(block),
         pyarrow.csv.ReadOptions(column_names=schema.names, use_threads=False, block_size=len(block) + 1),
         pyarrow.csv.ParseOptions(newlines_in_values=True),
         pyarrow.csv.ConvertOptions(

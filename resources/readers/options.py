@@ -54,6 +54,10 @@ def _columns(table: Any) -> Any:
     columns = {}
     for key, column in table.items():
         name = "time" if key.lower() in (kind.time_field for kind in Kind) else key.lower()
+        if key.lower() == "received_at" and (
+            column == "" or {"time", "executed_at"} & set(map(str.lower, table))
+        ):
+            name = "received_at"  # a trade's second clock, and not a quote's first
         if name not in FIELDS:
             listing = f" The fields are: {', '.join(FIELDS)}."
             raise ValueError(

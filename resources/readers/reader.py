@@ -36,6 +36,7 @@ from resources.readers.parsing import spacing
 from resources.readers.parsing.bars import BarParser, absent_bars
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.row_times import TimeParser
+from resources.readers.parsing.second_clock import second_clock
 from resources.readers.parsing.series import SeriesCheck
 from resources.readers.parsing.values import ValueParser
 from resources.records.columns import TIME, provider_schema
@@ -196,6 +197,7 @@ class RecordFile:
                 self.open_end = check_last_line(block, match, self._source)
             with self._naming_cells(block, match, match.fields):
                 moments = times.read(block)
+                other_time = second_clock(times, block, moments)
             self.naive, self.zone, self.utc_offset = times.naive, times.zone, times.utc_offset
             if bars:
                 columns = bars.columns(block, moments)
@@ -206,7 +208,7 @@ class RecordFile:
                 )
                 self.dates_only = bool(times.dates_only)
             else:
-                columns = {self.kind.time_field: pa.array(moments.instants, TIME)}
+                columns = {self.kind.time_field: pa.array(moments.instants, TIME)} | other_time
             for symbol, fields in parts.items() if match.symbols else [(None, match.fields)]:
                 with self._naming_cells(block, match, fields, symbol):
                     read = columns | values.read(block, fields)

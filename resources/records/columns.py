@@ -13,7 +13,12 @@ from resources.kinds import Kind
 from resources.kinds.base import FieldType
 
 TIME = pa.timestamp("ns", "UTC")
-_TYPES = {FieldType.INTEGER: pa.int64(), FieldType.DATE: pa.date32(), FieldType.FLAG: pa.bool_()}
+_TYPES = {
+    FieldType.INTEGER: pa.int64(),
+    FieldType.DATE: pa.date32(),
+    FieldType.TIME: TIME,
+    FieldType.FLAG: pa.bool_(),
+}
 _FIELDS = [field for kind in Kind for field in kind.spec.fields]
 
 DECIMALS = frozenset(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)

@@ -13,6 +13,13 @@ from resources.records.columns import CHOICES, TIME, provider_schema
 pc: Any = pyarrow.compute
 
 
+def arrow_copy(data: bytes | bytearray) -> pa.Buffer:
+    """For Arrow's readers. Their threads abort the program if they let go of Python's memory as it exits."""
+    copy = pa.allocate_buffer(len(data))
+    memoryview(copy).cast("B")[:] = data
+    return copy
+
+
 def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
     """A provider's table in exactly `provider_schema(kind)`, or an error that names the column at fault.
 
@@ -45,7 +52,7 @@ def _conform_column(kind: Kind, field: pa.Field, given: Any) -> Any:
     if field.type == TIME:
         if pa.types.is_timestamp(given.type) and given.type.tz is None:
             raise ValueError("the times have no zone. Give aware times, or nanoseconds since 1970.")
-        if given.null_count:
+        if given.null_count and field.name == kind.time_field:
             raise ValueError("a record has no time.")
     column = given.cast(field.type)
     if field.name in kind.decimals:

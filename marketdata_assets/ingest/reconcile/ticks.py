@@ -90,7 +90,7 @@ class _Matching:
         self.both, self.given, self.times = both, given, times
         spec = both.feed.kind.spec
         self.named, self.ids, self.core = has_id(both), both.codes(*spec.identity), both.codes(*spec.decimals)
-        self._values = combined(self.ids, both.codes(*(field.name for field in spec.values)))
+        self._values = combined(self.ids, both.codes(*(field.name for field in spec.values), *spec.clocks))
         self.exact = combined(times, self._values)
         self.partner, self.same = np.full(len(times), NONE), np.zeros(len(times), bool)
         self._link(*pairs(given, both.current, self.exact), same=True)
@@ -120,7 +120,7 @@ class _Matching:
         """A copy that only says less than the stored record replaces it only where its source restates it."""
         spec, times = self.both.feed.kind.spec, self.times
         poorer = precision(times[new]) >= precision(times[old])
-        for name in (*spec.identity[:1], *(field.name for field in spec.values)):
+        for name in (*spec.identity[:1], *(field.name for field in spec.values), *spec.clocks):
             ours, theirs = self.both.codes(name)[new], self.both.codes(name)[old]
             poorer &= (ours == theirs) | (ours == 0)
         coarser = precision(times[new]) > precision(times[old])

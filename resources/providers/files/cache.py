@@ -221,7 +221,9 @@ def _one_batch(rows: pa.Table) -> pa.RecordBatch:
 def _add_digests(scan: Scan, rows: pa.Table, days: Ints, by_symbol: dict[str, tuple[int, int]]) -> None:
     if not by_symbol:
         return
-    texts = [rows.column(0).cast(pa.int64()), *rows.columns[1:], pa.repeat("", len(rows))]
+    # A second clock counts only in a file that has one, so the days of other files keep their digests.
+    columns = [c for c in rows.columns if c.type != TIME or c.null_count < len(c)]
+    texts = [*(c.cast(pa.int64()) if c.type == TIME else c for c in columns), pa.repeat("", len(rows))]
     lines = pc.binary_join_element_wise(
         *(text.cast(pa.string()) for text in texts), ",", null_handling="replace"
     )

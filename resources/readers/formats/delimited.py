@@ -28,7 +28,7 @@ from resources.readers.formats.cells import (
     block_of,
     head_of,
 )
-from resources.records.tables import pc
+from resources.records.tables import arrow_copy, pc
 
 CHUNK_BYTES = 6_000_000
 _HEAD_BYTES = 100_000
@@ -143,7 +143,7 @@ def _regular(chunk: _Chunk, separator: str, width: int, wanted: Sequence[int]) -
     every, names = [str(at) for at in range(width)], [str(at) for at in wanted if at < width]
     try:
         block = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
+            arrow_copy(data),
             pyarrow.csv.ReadOptions(column_names=every, use_threads=False, block_size=len(data) + 1),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(

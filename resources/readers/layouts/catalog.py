@@ -137,7 +137,7 @@ LAYOUTS = (
             Form(
                 QUOTES,
                 "update_id best_bid_price",
-                "quote_id:whole bid bid_size ask ask_size -:epoch time:epoch",
+                "quote_id:whole bid bid_size ask ask_size quoted_at:epoch time:epoch",
             )
         ],
     ),

@@ -103,6 +103,7 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         trade_id="trade_id agg_trade_id aggregate_trade_id id tid trd_match_id tradeno i",
         first_trade_id="first_trade_id",
         exchange="",
+        received_at="received_at ts_recv time_coinapi sip_timestamp local_timestamp",
     ),
     Kind.QUOTES: _SHARED
     | _table(
@@ -127,6 +128,7 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
             ask_sz_00 offer_size as 매도잔량 卖量 卖一量
         """,
         quote_id="quote_id update_id",
+        quoted_at="quoted_at ts_event time_exchange participant_timestamp transaction_time timestamp",
     ),
 }
 FIELDS = tuple(dict.fromkeys(field for fields in NAMES.values() for field in fields))

@@ -149,7 +149,21 @@ def _fields(
     if form.kind is Kind.CANDLES and "volume" not in fields and "volume" not in given:
         pair = next((cells[fields["symbol"]] for cells in data if "symbol" in fields), "")
         fields |= _volumes_by_currency(names, pair)
+    for clock in set(form.kind.spec.clocks) & fields.keys() - given.keys():
+        if not _is_second_clock(fields[clock], fields.get("time"), names, data, layout):
+            del fields[clock]
     return _settle_times(fields, names, data, set(given), sample.request.options.time_format), tuple(series)
+
+
+def _is_second_clock(at: int, time: int | None, names: Sequence[str], data: _Rows, layout: Layout) -> bool:
+    """In a file of no known vendor, a `local_timestamp` in words may be the same time in another zone."""
+    if time is None or time == at:
+        return False
+    sample = next((cells[at] for cells in data if cells[at]), "")
+    if names[at] in (pair := {"timestamp", "localtimestamp"}):
+        return {names[at], names[time]} == pair and (sample.isdigit() or not layout.general)
+    has_a_clock = re.fullmatch(SHAPES["epoch"], sample) or ":" in sample
+    return not (layout.general and sample) or bool(has_a_clock and re.fullmatch(SHAPES["moment"], sample))
 
 
 def _volumes_by_currency(names: Sequence[str], symbol: str) -> dict[str, int]:

@@ -15,7 +15,7 @@ from resources.readers.parsing import numbers
 from resources.records.tables import pc
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
-_NOT_VALUES = ("time", "date", "close_time", "finished")
+_NOT_VALUES = ("time", "date", "close_time", "received_at", "quoted_at", "finished")
 _SIDES = {
     **dict.fromkeys(
         ("buy", "b", "buyer", "bought", "1", "+1", "매수", "买", "买入", "买盘", "покупка"), "buy"

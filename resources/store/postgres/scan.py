@@ -8,6 +8,7 @@ import pyarrow.csv
 from psycopg import sql
 
 from resources.kinds import Kind
+from resources.kinds.base import in_nanoseconds
 from resources.postgres.copy_out import parse_block
 from resources.postgres.locks import Connection
 from resources.postgres.statements import multirange
@@ -50,15 +51,15 @@ def _unsent_times(query: RecordQuery) -> dict[str, Kind]:
 
 
 def _sent(query: RecordQuery) -> dict[str, pa.DataType]:
-    unsent = _unsent_times(query)
-    own = (column for chosen in query.selections for column in own_columns(chosen.feed.kind).items())
-    return {name: type_ for name, type_ in own if name not in unsent}
+    kinds, unsent = [selection.feed.kind for selection in query.selections], _unsent_times(query)
+    own = ((kind, *column) for kind in kinds for column in own_columns(kind).items())
+    return {name: type_ for kind, name, type_ in own if unsent.get(name) is not kind}
 
 
 def _columns(query: RecordQuery, number: int) -> Any:
     kind = query.selections[number].feed.kind
     expressions = _EXPRESSIONS | {name: f"nullif({name}, '')" for name in kind.spec.identity[1:]}
-    expressions[kind.time_field] = "time_ns"
+    expressions |= {name: in_nanoseconds(name) for name in kind.spec.clocks} | {kind.time_field: "time_ns"}
     own = (
         expressions.get(name, f'"{name}"')
         if name in own_columns(kind)
@@ -105,7 +106,8 @@ def as_table(query: RecordQuery, block: bytearray) -> pa.Table:
     columns["kind"] = pa.array([feed.kind.spec.singular for feed in feeds]).take(number)
     columns["replay_at"] = columns.get("close_time", at) if query.order is Order.OPEN else at
     for name, kind in _unsent_times(query).items():
-        columns[name] = pc.if_else(pa.array([feed.kind is kind for feed in feeds]).take(number), at, None)
+        of_kind = pa.array([feed.kind is kind for feed in feeds]).take(number)
+        columns[name] = pc.if_else(of_kind, at, columns.get(name))
     table = pa.table([columns[name] for name in query.schema.names], schema=query.schema)
     check_rows(table)
     return table

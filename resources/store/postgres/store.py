@@ -11,6 +11,7 @@ from psycopg import sql
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Interval, Span, Spans, union
 from resources.core.threads import overlapped
+from resources.kinds.base import in_nanoseconds
 from resources.postgres import partitions
 from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.statements import multirange, statement
@@ -35,7 +36,9 @@ class PostgresStore(RecordStore):
 
     def versions(self, symbol: str, span: Span) -> pa.Table:
         schema = version_schema(self.feed.kind)
-        columns = sql.SQL(", ").join(_EXPRESSIONS.get(name, sql.Identifier(name)) for name in schema.names)
+        clocks = {name: sql.Identifier(in_nanoseconds(name)) for name in self.feed.kind.spec.clocks}
+        expressions = _EXPRESSIONS | clocks
+        columns = sql.SQL(", ").join(expressions.get(name, sql.Identifier(name)) for name in schema.names)
         query = sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._whole, self._of(symbol, span))
         blocks = overlapped(lambda block: parse_block(block, schema), csv_blocks(self.connection, query))
         rows = pa.concat_tables([schema.empty_table(), *blocks])

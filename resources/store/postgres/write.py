@@ -7,6 +7,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from resources.core.times import to_datetime
+from resources.kinds.base import in_nanoseconds
 from resources.postgres.copy_in import copy_in
 from resources.postgres.locks import Connection
 from resources.records.columns import TIME
@@ -31,6 +32,8 @@ def write_rows(
         columns = {name: rows[name] for name in names} | {
             name: pa.repeat(value, len(rows)) for name, value in same.items()
         }
+        for name in feed.kind.spec.clocks:
+            columns[in_nanoseconds(name)] = columns.pop(name).cast(pa.int64())
         if "observed_ns" in rows.column_names:
             columns["observed_at"] = rows["observed_ns"].cast(TIME).cast(_MICROSECONDS, safe=False)
         elif feed.kind.spec.revised:
