@@ -30,11 +30,14 @@ TRADES = file_of("trades", [trade(1), trade(2, 5000)])
 
 
 def test_trades_quotes_and_bars(save):
-    expected = [f"ESH4 {T}.000000001Z 4750.250000000 3 sell", f"ESH4 {T}.000000002Z 0.000005000 3 sell"]
+    expected = [
+        f"ESH4 {T}.000000001Z 4750.250000000 3 sell {T}.000000900Z",
+        f"ESH4 {T}.000000002Z 0.000005000 3 sell {T}.000000900Z",
+    ]
     assert brief(save(TRADES)) == brief(save(pa.compress(TRADES, "zstd", asbytes=True))) == expected
     level = dbn.BidAskPair(4750_250000000, dbn.UNDEF_PRICE, 3, 0)
     quote = dbn.MBP1Msg(1, 17, AT, 1, 3, dbn.Action.ADD, dbn.Side.BID, 0, AT + 900, levels=level)
-    assert brief(save(file_of("mbp-1", [quote]))) == [f"ESH4 {T}.000000900Z 4750.250000000 3 0"]
+    assert brief(save(file_of("mbp-1", [quote]))) == [f"ESH4 {T}.000000900Z 4750.250000000 3 0 {T}Z"]
     bar = dbn.OHLCVMsg(0x21, 1, 17, AT, *(price * 10**9 for price in (10, 13, 9, 12)), 500)
     assert brief(save(file_of("ohlcv-1m", [bar], symbol=None))) == [
         f"17 {T}Z 10.000000000 13.000000000 9.000000000 12.000000000 500"

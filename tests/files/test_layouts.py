@@ -83,13 +83,13 @@ ts_recv,ts_event,rtype,publisher_id,instrument_id,action,side,depth,price,size,f
 {T}.000000900Z,{T}.000000123Z,0,1,17,T,A,0,4750.250000000,3,0,9,ESH4
 {T}.000001900Z,{T}.000001123Z,160,1,17,C,B,0,4750.000000000,8,0,10,ESH4
 {T}.000002900Z,{T}.000002123Z,0,1,17,T,N,0,4750.500000000,1,0,11,ESH4
-= ESH4 {T}.000000123Z 4750.250000000 3 sell
-= ESH4 {T}.000002123Z 4750.500000000 1
+= ESH4 {T}.000000123Z 4750.250000000 3 sell {T}.000000900Z
+= ESH4 {T}.000002123Z 4750.500000000 1 {T}.000002900Z
 
 databento_quotes.csv
 ts_recv,ts_event,rtype,instrument_id,action,price,size,bid_px_00,ask_px_00,bid_sz_00,ask_sz_00
 1704205800000000900,1704205800000000123,1,17,A,4750250000000,3,4750250000000,9223372036854775807,3,0
-= 17 {T}.000000900Z 4750.250000000 3 0
+= 17 {T}.000000900Z 4750.250000000 3 0 {T}.000000123Z
 
 polygon_bars.csv
 ticker,volume,open,close,high,low,window_start,transactions
@@ -99,17 +99,17 @@ NA,500,10,12,13,9,1704205800000000000,7
 polygon_trades.csv
 ticker,conditions,correction,exchange,id,participant_timestamp,price,sequence_number,sip_timestamp,size,tape
 A,"12,37",0,11,5,1704205800000000123,12.5,88,1704205800000000900,3,1
-= A {T}.000000123Z 12.5 3 5
+= A {T}.000000123Z 12.5 3 5 {T}.000000900Z
 
 polygon_quotes.csv
 ticker,ask_exchange,ask_price,ask_size,bid_exchange,bid_price,bid_size,participant_timestamp,sip_timestamp
 A,11,12.6,2,12,12.5,4,1704205800000000123,1704205800000000900
-= A {T}.000000900Z 12.5 12.6 4 2
+= A {T}.000000900Z 12.5 12.6 4 2 {T}.000000123Z
 
 tardis.csv
 exchange,symbol,timestamp,local_timestamp,id,side,price,amount
 deribit,BTC-PERPETUAL,1704205800000123,1704205800000900,,unknown,4.2e-4,3
-= BTC-PERPETUAL {T}.000123Z 0.00042 3
+= BTC-PERPETUAL {T}.000123Z 0.00042 3 {T}.000900Z
 
 bybit.csv
 timestamp,symbol,side,size,price,tickDirection,trdMatchID
@@ -125,7 +125,7 @@ binance.csv
 
 binance_quotes.csv
 3319366863672,12.5,4,12.6,2,1704205800012,1704205800018
-= {T}.018Z 12.5 12.6 4 2
+= {T}.018Z 12.5 12.6 4 2 {T}.012Z
 
 kraken.csv
 1704205800,10,13,9,12,500,7

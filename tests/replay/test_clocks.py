@@ -65,7 +65,10 @@ def test_quotes_stored_by_their_arrival_gain_the_venues_time_and_do_not_double(p
     rows = [f"{micros(made)},{micros(at)},{bid},101" for made, at, bid in quotes]
     load(project, "quotes", "timestamp,local_timestamp,bid,ask", *rows)
     assert clocks(project, "quotes") == [(at, made) for made, at, _ in quotes]
-    assert (project.gaps("f"), project.sql("SELECT finding FROM marketdata.findings")) == ([], [])
+    assert (project.gaps("f"), connect().plan("f", "2024-01-02", "2024-01-03").manifest["retractions"]) == (
+        [],
+        [],
+    )
     first = connect().page("f").items[0]
     assert (first.quoted_at, first.received_at) == (
         pd.Timestamp(TEN + 10**6, tz="UTC"),
