@@ -14,6 +14,7 @@ from marketdata_assets.cli import (
     pipeline,
     providers,
     replay,
+    report,
     upkeep,
 )
 from marketdata_assets.cli.common import note
@@ -30,7 +31,7 @@ app = typer.Typer(
 )
 for _command in (
     *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync),
-    *(freshness.status, gaps.gaps, history.history, database.sql, database.url, files.inspect),
+    *(freshness.status, gaps.gaps, report.report, history.history, database.sql, database.url, files.inspect),
     *(upkeep.drop, upkeep.prune, database.backup, database.restore, upkeep.doctor),
     *(providers.check_provider, pipeline.worker),
 ):

@@ -192,7 +192,8 @@ def _print_summary(state: "FeedState", found: "Sequence[Gap]", *, jsonl: bool, n
                 f"  And {len(rest):,} more, with {overview(state, [g for each in rest for g in each.gaps])}"
             )
     if found:
-        print("\n--symbol, --reason, --from and --to narrow this down, and --no-summary lists every gap.")
+        print("\nA gap that you mend at its source goes with the next `marketdata sync`.")
+        print("--symbol, --reason, --from and --to narrow this down, and --no-summary lists every gap.")
 
 
 def _cause_fields(cause: "Cause") -> dict[str, object]:

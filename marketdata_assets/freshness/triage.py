@@ -49,19 +49,25 @@ class Cause:
 
     def advice(self, *, name_all: bool = False) -> Advice:
         """A command for many symbols names none, and so takes in the whole feed, unless `name_all`."""
+        feed, alone = self.state.feed, len(self.gaps) == 1
+        named = self.symbols if name_all or len(self.symbols) <= _MOST_NAMED else []
+        ways = tuple(remedies(feed, self.state.calendar, self.hull, named, alone=alone))
+        # A plain sync is the same for every cause, so it is given only where there is nothing else.
+        particular = tuple(way for way in ways if "--from" in way.command)
+        return Advice(self._sentence, particular or ways)
+
+    @property
+    def _sentence(self) -> str:
         feed, calendar, hull = self.state.feed, self.state.calendar, self.hull
         if len(self.gaps) == 1:
-            return advise(feed, calendar, hull)
+            return advise(feed, calendar, hull).sentence
         when, why = period(feed, calendar, hull.span), f"{hull.reason}, {hull.state}"
         if self.shared is Shared.DAYS:
             count = f"{len(self.symbols):,} of {counted(len(self.state.symbols), 'symbol')}"
-            sentence = f"{count} have gaps {when} ({why}): {listing(self.symbols, _MOST_NAMED)}."
-        else:
-            first, last = calendar.days_of(hull.span)
-            days = f"{counted(self.days, 'day')}, {first} through {last}" if first < last else f"{first}"
-            sentence = f"{hull.symbol} has {counted(len(self.gaps), 'gap')} on {days} ({why})."
-        named = self.symbols if name_all or len(self.symbols) <= _MOST_NAMED else []
-        return Advice(sentence, tuple(remedies(feed, calendar, hull, named, alone=False)))
+            return f"{count} have gaps {when} ({why}): {listing(self.symbols, _MOST_NAMED)}."
+        first, last = calendar.days_of(hull.span)
+        days = f"{counted(self.days, 'day')}, {first} through {last}" if first < last else f"{first}"
+        return f"{hull.symbol} has {counted(len(self.gaps), 'gap')} on {days} ({why})."
 
 
 def matching(

@@ -80,15 +80,15 @@ class Reviewer:
         feed, calendar, state = self.feed, self.calendar, as_configured(self.feed, state)
         if not (state.records and feed.kind.spec.prices):
             return
-        near = self._with_neighbours(state, changed)
+        near = self.with_neighbours(state, changed)
         # Reading bars costs more than reading minutes, and most loads need none but the days beside them.
         if not by_minute(feed) and not clip(flagged(state.flags, Label.UNUSUAL), near):
-            known = Known(near, self._cells(state, near, known))
+            known = Known(near, self.cells(state, near, known))
             if not self._unusual(state, known.cells):
                 return
-        judged = self._with_neighbours(state, blocks_around(feed, calendar, changed, 1))
-        cells = self._cells(
-            state, self._with_neighbours(state, blocks_around(feed, calendar, judged, 1)), known
+        judged = self.with_neighbours(state, blocks_around(feed, calendar, changed, 1))
+        cells = self.cells(
+            state, self.with_neighbours(state, blocks_around(feed, calendar, judged, 1)), known
         )
         found: dict[Label, list[Flag]] = defaultdict(list)
 
@@ -130,7 +130,7 @@ class Reviewer:
 
     def was_restated(self, state: Coverage, before: int, field: str, factor: float) -> bool:
         """Whether the last bar before that time was last moved by the same factor."""
-        span = Span(self._with_neighbours(state, Span(before, before + 1)).start, before)
+        span = Span(self.with_neighbours(state, Span(before, before + 1)).start, before)
         rows = record_store(self.connection, self.feed).versions(self.symbol, span)
         rows = rows.slice(max(len(rows) - 2, 0))
         if len(rows) < 2 or len(pc.unique(rows["time_ns"])) > 1:
@@ -158,7 +158,7 @@ class Reviewer:
             times = np.concatenate([times, slots.starts[firsts], slots.starts[ends - 1]])
         return Span(int(times.min()), int(times.max()) + 1) if len(times) else None
 
-    def _with_neighbours(self, state: Coverage, span: Span) -> Span:
+    def with_neighbours(self, state: Coverage, span: Span) -> Span:
         """Whole days, out to the nearest on each side that has records, however far off that is."""
         hours, held = (
             self.calendar.expected_hours(self.feed),
@@ -171,7 +171,7 @@ class Reviewer:
             Span(before.end - 1 if before else span.start, after.start + 1 if after else span.end)
         )
 
-    def _cells(self, state: Coverage, span: Span, known: Known) -> Cells:
+    def cells(self, state: Coverage, span: Span, known: Known = Known()) -> Cells:
         if by_minute(self.feed):
             return read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, span)
         unread = subtract([span.within(state.records or span)], union([known.span]))

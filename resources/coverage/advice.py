@@ -14,11 +14,7 @@ from resources.settings.model import Feed
 
 # For each kind of doubt: what is seen, when to accept it, and the note that plans then show.
 _DOUBTS = {
-    Reason.PRICE_JUMP: (
-        "has a jump in its price",
-        "If the move is real, or a split",
-        "a real move or a split",
-    ),
+    Reason.PRICE_JUMP: ("has a jump in its price", "If the move is real", "a real move"),
     Reason.BAD_PRICE: ("has a bad price", "If the market really gave that", "a real price"),
     Reason.SILENCE: ("is unusually silent", "If it really did not trade", "it did not trade"),
     Reason.LOST_TRADES: ("seems to have lost trades", "To go on without them", "some trades are lost"),
@@ -82,6 +78,8 @@ def remedies(
         elif gap.reason is Reason.REBASED:
             yield Remedy("Once the files hold the whole history on the new basis", shlex.join(sync))
         _, when, note = _DOUBTS[gap.reason]
+        if is_lasting_step(gap.note):
+            when, note = "If it is a split or a real move", "a split or a real move"
         yield amend(when, "accept", note)
         if alone and _can_be_excluded(gap):
             yield amend(
@@ -116,7 +114,7 @@ def period(feed: Feed, calendar: Calendar, span: Span) -> str:
         or hours.trim(calendar.span_of(first, last)) == span
     ):
         return f"on {first}" if first == last else f"on the days {first} through {last}"
-    return f"from {format_time(span.start)} to {format_time(span.end)}"
+    return f"between {format_time(span.start)} and {format_time(span.end)}"
 
 
 def _can_be_excluded(gap: Gap) -> bool:

@@ -45,20 +45,20 @@ def price_flags(feed: Feed, calendar: Calendar, cells: Cells, first_ns: int) -> 
         for at in np.searchsorted(sound, chosen).tolist():
             cell, before = cells[sound[at]], cells[sound[max(at - 1, 0)]]
             span = cell_span(feed, calendar, int(cell["first_ns"]))
-            moves = [(Label.SPIKE, cell["low"], cell["high"]), (Label.STEP, before["close"], cell["close"])]
+            moves = [
+                (Label.SPIKE, cell["low"], cell["high"], "a low of {:.7g} and a high of {:.7g}"),
+                (Label.STEP, before["close"], cell["close"], "from {:.7g} to {:.7g}"),
+            ]
             if _factor(before["close"], cell["close"]) < feed.max_jump > _factor(cell["low"], cell["high"]):
-                moves = [(Label.SPIKE, before["close"], cell["open"])]
-            for label, start, end in moves:
+                moves = [(Label.SPIKE, before["close"], cell["open"], "from {:.7g} to an open of {:.7g}")]
+            for label, start, end, words in moves:
                 factor = float(_factor(start, end))
                 if (
                     factor >= feed.max_jump
                     and abs(end - start) > least_move
                     and not (common and factor < _WRONG_UNIT)
                 ):
-                    yield (
-                        label,
-                        Flag(span, factor if end > start else 1 / factor, f"from {start:.7g} to {end:.7g}"),
-                    )
+                    yield label, Flag(span, factor if end > start else 1 / factor, words.format(start, end))
                     if label is Label.STEP and before["first_ns"] == first_ns:
                         yield Label.FIRST, Flag(cell_span(feed, calendar, first_ns))
 

@@ -81,3 +81,16 @@ def amend(project, action, start, end, *note, name="f", **options):
         return getattr(acceptance, action)(
             connection, settings, settings.feed(name), (), span, *note, **options
         )
+
+
+def market(project, symbols, days, close, **settings):
+    """Daily bars from 1 January. `close(symbol, day)` is None where there is none."""
+    rows = (
+        f'"{symbol}",{day(at)},{c},{c},{c},{c},7'
+        for symbol in symbols
+        for at in range(1, days + 1)
+        if (c := close(symbol, at)) is not None
+    )
+    put(project, "data/all.csv", f"symbol,{CANDLE_HEADER}", *rows)
+    daily_feed(project, days, symbols=list(symbols), **settings)
+    load(project)

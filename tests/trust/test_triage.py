@@ -4,35 +4,13 @@ import json
 import os
 import pty
 import re
-import shlex
 import subprocess
-import sys
-from collections import namedtuple
 
 import pytest
 
-from marketdata_assets.cli import main
-from tests.builders import CANDLE_HEADER, candles_csv, feed, times
+from tests.builders import candles_csv, feed, times
 from tests.project import COMMAND
-from tests.trust.files import column, daily, daily_feed, day, is_fresh, load, owed, plan, put
-
-Done = namedtuple("Done", "out err")
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    """The command line, in this process."""
-
-    def command(line, expect=0):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["marketdata", *shlex.split(line.removeprefix("marketdata "))])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        done = Done(*capsys.readouterr())
-        assert exit.value.code == expect, done
-        return done
-
-    return command
+from tests.trust.files import column, daily, daily_feed, is_fresh, load, market, owed, plan, put
 
 
 def commands(text, action="(?:accept|exclude)"):
@@ -41,19 +19,6 @@ def commands(text, action="(?:accept|exclude)"):
 
 def objects(done):
     return [json.loads(line) for line in done.out.splitlines()]
-
-
-def market(project, symbols, days, close, **settings):
-    """Daily bars from 1 January. `close(symbol, day)` is None where there is none."""
-    rows = (
-        f'"{symbol}",{day(at)},{c},{c},{c},{c},7'
-        for symbol in symbols
-        for at in range(1, days + 1)
-        if (c := close(symbol, at)) is not None
-    )
-    put(project, "data/all.csv", f"symbol,{CANDLE_HEADER}", *rows)
-    daily_feed(project, days, symbols=list(symbols), **settings)
-    load(project)
 
 
 def test_a_daily_gap_prints_as_dates_and_its_command_works_in_a_shell_whatever_the_symbol(project, run):

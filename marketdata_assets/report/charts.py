@@ -1,0 +1,84 @@
+"""What the report's charts show, as plain values. `charts.js` draws them."""
+
+from typing import Any
+
+import numpy as np
+
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.heatmap import SHADES, heatmap
+from marketdata_assets.ingest.review import Reviewer
+from resources.calendars.calendar import Hours, Ints
+from resources.calendars.grid import bar_grid
+from resources.core.intervals import Span, subtract, union
+from resources.core.times import DAY, MILLISECOND, MINUTE
+from resources.coverage.gaps import Gap
+from resources.postgres.locks import Connection
+from resources.suspects.cells import Cells, within
+
+# In bars, or minutes of ticks: how many lie on each side of a suspect, and how much of a long one is drawn.
+_MARGIN, _LONGEST = 30, 300
+
+
+def heat_chart(state: FeedState) -> dict[str, Any] | None:
+    if not (grid := heatmap(state, rows=36, columns=300)):
+        return None
+    return {
+        "labels": grid.labels,
+        "days": [day.isoformat() for day in grid.days],
+        "cells": grid.cells.tolist(),
+        "shades": [shade._asdict() for shade in SHADES],
+        "legend": [shade._asdict() for shade in grid.legend],
+    }
+
+
+def price_chart(connection: Connection, state: FeedState, gap: Gap) -> dict[str, Any]:
+    """Times are milliseconds in UTC. A daily bar is at the UTC midnight of its date."""
+    feed, calendar = state.feed, state.calendar
+    step = max(feed.step, MINUTE)
+    span, cells = _around(connection, state, gap, step)
+    times, marked = cells["first_ns"], np.array(span)
+    if feed.daily:
+        times, marked = (calendar.day_numbers(each) * DAY for each in (times, marked))
+    elif feed.step < MINUTE:
+        times = times - times % MINUTE
+    return {
+        "step": step // MILLISECOND,
+        "times": (times // MILLISECOND).tolist(),
+        **{name: _numbers(cells[name]) for name in ("close", "high", "low", "volume")},
+        "suspect": (marked // MILLISECOND).tolist(),
+        "cut": span.start > gap.span.start,
+        "closed": [] if feed.daily else _closed(calendar.hours, span, times, step),
+    }
+
+
+def _around(connection: Connection, state: FeedState, gap: Gap, step: int) -> tuple[Span, Cells]:
+    """The part of the gap that is drawn, which is its end, and the cells in and beside it."""
+    covered, span = state.coverage[gap.symbol], gap.span
+    grid = bar_grid(state.calendar, step, covered.anchor)
+    first, end = grid.slots_before(np.array(span))
+    if end - first > _LONGEST:
+        first = end - _LONGEST
+        span = Span(int(grid.bounds_of(np.array([first]))[0][0]), span.end)
+    slots = np.clip([first - _MARGIN, end + _MARGIN - 1], 0, grid.count(state.calendar.known) - 1)
+    starts, ends = grid.bounds_of(slots)
+    wide = Span(min(int(starts[0]), span.start), max(int(ends[1]), span.end))
+    reviewer = Reviewer(connection, state.feed, state.calendar, gap.symbol)
+    cells = reviewer.cells(covered, wide)
+    inside = within(cells, span)
+    if inside.start == 0 or inside.stop == len(cells):  # the record that it is compared with may be far off
+        cells = reviewer.cells(covered, reviewer.with_neighbours(covered, wide))
+        inside = within(cells, span)
+    return span, cells[max(inside.start - _MARGIN, 0) : inside.stop + _MARGIN]
+
+
+def _closed(hours: Hours, span: Span, times: Ints, step: int) -> list[list[int]]:
+    """The closed stretches of the chart that have no records, and so can be left out."""
+    drawn = union([span], map(Span, times.tolist(), (times + step).tolist()))
+    whole = Span(drawn[0].start, drawn[-1].end)
+    near = slice(hours.closes.searchsorted(whole.start), hours.opens.searchsorted(whole.end))
+    used = union(drawn, Hours(hours.opens[near], hours.closes[near]).spans)
+    return [[edge // MILLISECOND for edge in each] for each in subtract([whole], used)]
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()

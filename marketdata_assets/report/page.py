@@ -1,0 +1,71 @@
+"""Gathering what the report says of each feed, and writing the page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from marketdata_assets.freshness.decision import as_line
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.triage import Cause, causes, overview
+from marketdata_assets.report.charts import heat_chart, price_chart
+from resources.core.errors import MarketdataError
+from resources.core.times import to_datetime
+from resources.core.wording import counted
+from resources.coverage.advice import Advice, advise, period
+from resources.coverage.gaps import State
+from resources.postgres.locks import Connection
+
+MOST_CHARTS, MOST_CAUSES = 500, 500  # of a feed, and under one of its headings
+
+
+@dataclass(frozen=True)
+class Section:
+    state: FeedState
+    heat: dict[str, Any] | None
+    causes: dict[str, list[Cause]]  # by heading
+    suspects: list[tuple[Advice, dict[str, Any]]]
+    uncharted: int
+    accepted: int
+
+
+def read_section(connection: Connection, state: FeedState) -> Section:
+    grouped = causes(state, state.owed)
+    doubts = [cause.gaps for cause in grouped if cause.hull.state is State.SUSPECT]
+    # One of each cause before the second of any, so that one bad symbol cannot take all the charts.
+    places = sorted((turn, at) for at, gaps in enumerate(doubts) for turn in range(len(gaps)))
+    charted = sorted((doubts[at][turn] for turn, at in places[:MOST_CHARTS]), key=lambda gap: gap[:2])
+    # A suspect with a cause of its own is shown once, with its chart.
+    drawn = set(charted)
+    shown = (cause for cause in grouped if len(cause.gaps) > 1 or cause.gaps[0] not in drawn)
+    return Section(
+        state,
+        heat_chart(state),
+        {heading: list(alike) for heading, alike in groupby(shown, key=lambda cause: cause.heading)},
+        [(advise(state.feed, state.calendar, gap), price_chart(connection, state, gap)) for gap in charted],
+        uncharted=len(places) - len(charted),
+        accepted=sum(gap.state is State.ACCEPTED for gap in state.gaps),
+    )
+
+
+def write_report(sections: Sequence[Section], project: str, now: int, out: Path) -> None:
+    pages = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = pages.get_template("page.html").render(
+        {"sections": sections, "project": project, "made": to_datetime(now), "plotly": get_plotlyjs()},
+        **{helper.__name__: helper for helper in (as_line, counted, overview, period)},
+        most_causes=MOST_CAUSES,
+    )
+    try:
+        out.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise MarketdataError(f"{out} cannot be written: {error.strerror or error}.") from error
