@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,24 +76,35 @@ def gaps(
 
 def accept(
     feed: _Feed,
-    start: Annotated[str, _FROM],
-    end: Annotated[str, _TO],
     why: Annotated[str, typer.Option("--note", help="Why the gaps are real. Every plan over them shows it.")],
+    start: Annotated[str | None, _FROM] = None,
+    end: Annotated[str | None, _TO] = None,
     symbols: _Symbols = None,
     reasons: _Reasons = None,
+    delisted: Annotated[
+        bool, typer.Option("--delisted", help="End a symbol that has stopped, for good.")
+    ] = False,
     dry_run: _DryRun = False,
 ) -> None:
     """Record that the gaps now in a range are real, so that the feed counts as fresh."""
-    from marketdata_assets.operations.acceptance import accept_gaps
+    from marketdata_assets.operations.acceptance import accept_gaps, delist_symbols
 
-    settings, database = project()
-    chosen, wanted = settings.feed(feed), _read_reasons(reasons)
-    span = read_range(chosen, start, end)
-    with database.connect() as connection:
-        done = accept_gaps(
-            connection, settings, chosen, symbols or (), span, why, reasons=wanted, dry_run=dry_run
+    if not (start and end) and not (delisted and symbols):
+        raise UsageError("Give both --from and --to. Only --delisted with --symbol needs no range.")
+    if delisted and reasons:
+        raise UsageError(
+            "--delisted takes whatever gap follows a symbol's last record, so leave out --reason."
         )
-    _tell(done, f"{'Would accept' if dry_run else 'Accepted'} {counted(len(done.gaps), 'gap')}")
+    settings, database = project()
+    chosen = settings.feed(feed)
+    span = read_range(chosen, start, end)
+    act = delist_symbols if delisted else partial(accept_gaps, reasons=_read_reasons(reasons))
+    with database.connect() as connection:
+        done = act(connection, settings, chosen, symbols or (), span, why, dry_run=dry_run)
+    if delisted:
+        _tell(done, f"{'Would end' if dry_run else 'Ended'} the listing")
+    else:
+        _tell(done, f"{'Would accept' if dry_run else 'Accepted'} {counted(len(done.gaps), 'gap')}")
 
 
 def exclude(

@@ -11,7 +11,7 @@ import numpy as np
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.core.intervals import DayRange, Span, union
 from resources.core.wording import counted, listing
-from resources.coverage.advice import Advice, advise, period, remedies
+from resources.coverage.advice import Advice, advise, period, remedies, sync_command
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason
 
 _MOST_NAMED = 5  # symbols in a sentence or a command
@@ -53,7 +53,7 @@ class Cause:
         named = self.symbols if name_all or len(self.symbols) <= _MOST_NAMED else []
         ways = tuple(remedies(feed, self.state.calendar, self.hull, named, alone=alone))
         # A plain sync is the same for every cause, so it is given only where there is nothing else.
-        particular = tuple(way for way in ways if "--from" in way.command)
+        particular = tuple(way for way in ways if way.command != sync_command(feed))
         return Advice(self._sentence, particular or ways)
 
     @property

@@ -20,7 +20,7 @@ function drawHeat(element, { labels, days, cells, shades }) {
     ...LAYOUT,
     margin: { t: 4, r: 4, b: 36, l: 40 },
     xaxis: { type: "category", nticks: 10, tickangle: 0, showgrid: false },
-    yaxis: { autorange: "reversed", tickvals: rows, ticktext: labels.map(plain), automargin: true, showgrid: false, zeroline: false },
+    yaxis: { autorange: "reversed", tickmode: "array", tickvals: rows, ticktext: labels.map(plain), automargin: true, showgrid: false, zeroline: false },
   }, OPTIONS);
 }
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from resources.calendars.calendar import Calendar
 from resources.core.intervals import Span
-from resources.core.times import format_time
+from resources.core.times import DAY, format_time
 from resources.core.wording import counted
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
 from resources.coverage.suspects import is_lasting_step
 from resources.settings.model import Feed
 
+_LONGEST_DELAY = 3 * DAY  # past this, the symbol may have ended
 # For each kind of doubt: what is seen, when to accept it, and the note that plans then show.
 _DOUBTS = {
     Reason.PRICE_JUMP: ("has a jump in its price", "If the move is real", "a real move"),
@@ -52,46 +53,55 @@ def advise(feed: Feed, calendar: Calendar, gap: Gap) -> Advice:
 
 def needs_person(feed: Feed, gap: Gap) -> bool:
     """Whether it is owed, and neither `sync` nor a sensor can be expected to mend it."""
-    return gap.owed and (gap.state is not State.OPEN or gap.lasting or (feed.watched and gap.attempts > 0))
+    stopped = gap.reason is Reason.PROVIDER_DELAY and gap.span.end - gap.span.start >= _LONGEST_DELAY
+    stuck = gap.lasting or stopped or (feed.watched and gap.attempts > 0)
+    return gap.owed and (gap.state is not State.OPEN or stuck)
+
+
+def sync_command(feed: Feed) -> str:
+    return shlex.join(["marketdata", "sync", feed.name])
 
 
 def remedies(
     feed: Feed, calendar: Calendar, gap: Gap, symbols: Sequence[str], *, alone: bool = True
 ) -> Iterator[Remedy]:
     """No `symbols` means all. Unless `alone`, the gap stands for several with sound records between them."""
-    sync = ["marketdata", "sync", feed.name]
-    days = range_options(calendar, calendar.whole_days(gap.span))
+    sync, where = sync_command(feed), range_options(calendar, gap.span)
 
-    def amend(when: str, action: str, note: str) -> Remedy:
-        chosen = [word for symbol in symbols for word in ("--symbol", symbol)]
-        chosen += ["--reason", gap.reason.value] if action == "accept" else []
-        where = range_options(calendar, gap.span)
-        return Remedy(
-            when, shlex.join(["marketdata", "gaps", action, feed.name, *chosen, *where, "--note", note])
-        )
+    def refetch() -> str:
+        return " ".join([sync, "--refetch", *range_options(calendar, calendar.whole_days(gap.span))])
+
+    def amend(action: str, options: list[str], note: str) -> str:
+        chosen = (word for symbol in symbols for word in ("--symbol", symbol))
+        return shlex.join(["marketdata", "gaps", action, feed.name, *chosen, *options, "--note", note])
+
+    def accept(note: str) -> str:
+        return amend("accept", ["--reason", gap.reason.value, *where], note)
 
     if gap.reason is Reason.PRUNED:
-        yield Remedy("To load them again", shlex.join([*sync, "--refetch", *days]))
+        yield Remedy("To load them again", refetch())
     elif gap.state is State.SUSPECT:
         if gap.reason in (Reason.REBASED, Reason.LOST_TRADES) and not feed.watched:
-            yield Remedy("To load those days again", shlex.join([*sync, "--refetch", *days]))
+            yield Remedy("To load those days again", refetch())
         elif gap.reason is Reason.REBASED:
-            yield Remedy("Once the files hold the whole history on the new basis", shlex.join(sync))
+            yield Remedy("Once the files hold the whole history on the new basis", sync)
         _, when, note = _DOUBTS[gap.reason]
         if is_lasting_step(gap.note):
             when, note = "If it is a split or a real move", "a split or a real move"
-        yield amend(when, "accept", note)
+        yield Remedy(when, accept(note))
         if alone and _can_be_excluded(gap):
-            yield amend(
-                "If the records are wrong, and the source cannot be mended", "exclude", "wrong records"
-            )
+            wrong = "If the records are wrong, and the source cannot be mended"
+            yield Remedy(wrong, amend("exclude", where, "wrong records"))
     elif gap.reason is Reason.FETCH_FAILED:
-        yield Remedy("Once the cause is mended", shlex.join(sync))
+        yield Remedy("Once the cause is mended", sync)
     elif gap.owed:
         answered = gap.reason is not Reason.NOT_FETCHED and gap.symbol != UNKNOWN_SYMBOL
         if answered and needs_person(feed, gap):
-            yield amend("If the hole is real", "accept", "the source has no data")
-        yield Remedy("Once a file has them" if answered and feed.watched else "To ask now", shlex.join(sync))
+            yield Remedy("If the hole is real", accept("the source has no data"))
+            # Many symbols that stop together are a failed download.
+            if gap.reason is Reason.PROVIDER_DELAY and symbols:
+                yield Remedy("If it was delisted", amend("accept", ["--delisted"], "delisted"))
+        yield Remedy("Once a file has them" if answered and feed.watched else "To ask now", sync)
 
 
 def bound(calendar: Calendar, ns: int) -> str:

@@ -43,7 +43,12 @@ def test_the_page_needs_no_network_draws_each_suspect_and_its_commands_settle_th
         page.wait_for_selector("[data-price] >> nth=3 >> .point", state="attached")
         assert seen == [out.as_uri()]
         assert page.locator("td .verdict").all_inner_texts() == ["stale: missing", "stale: suspect"]
-        assert set(page.locator("[data-heat] .ytick").all_text_contents()) == {"삼성전자", TAGGED, "C", "A"}
+        assert set(page.locator("[data-heat] .ytick text").all_text_contents()) == {
+            "삼성전자",
+            TAGGED,
+            "C",
+            "A",
+        }
         charts = page.locator("[data-price]").evaluate_all(
             "all => all.map(chart => [chart.data[1].x, chart.data[1].y, chart.layout.shapes[0].x0])"
         )

@@ -86,6 +86,20 @@ def test_the_commands_in_a_plans_refusal_let_that_plan_be_made(project, run, end
     run(asked)
 
 
+def test_a_symbol_that_has_stopped_is_offered_a_delisting_which_outlasts_the_range(project, run):
+    market(project, ["A", "B"], 6, lambda symbol, at: None if symbol == "B" and at > 3 else 10)
+    [_, ended] = commands(run("gaps", 1).err)
+    assert "Give both --from and --to" in run("gaps accept f --delisted --note all", 2).err
+    assert "Give both --from and --to" in run("gaps accept f --symbol B --note all", 2).err
+    run(f"{ended} --dry-run")
+    assert not is_fresh(project)
+    run(ended)
+    market(project, ["A", "B"], 9, lambda symbol, at: None if symbol == "B" and at > 3 else 10)
+    assert is_fresh(project)
+    run("gaps reopen f --symbol B --from 2024-01-08 --to 2024-01-09")
+    assert owed(project) == [("04T00:00", "10T00:00", "provider_delay")]
+
+
 def eventful(symbol, at):
     """The market is shut on the 10th and 11th, S1 is suspended three times, and S2 has a bad print."""
     if at in (10, 11) or (symbol == "S1" and at in (3, 4, 6, 15)):
