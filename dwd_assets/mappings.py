@@ -143,4 +143,33 @@ FACT_BAR = Fact(
     outlives_source=True,
 )
 
-FACTS = {fact.name: fact for fact in (FACT_CANDLE, FACT_TRADE, FACT_QUOTE, FACT_BAR)}
+FACT_FUNDING = Fact(
+    name="fact_funding",
+    kind=Kind.FUNDING,
+    description="One row for each settlement of a perpetual's funding.",
+    rows="SELECT * FROM {ods} WHERE {scope} AND {window}",
+    key=("feed", "symbol", "time_ns", "rate_type"),
+    columns=(
+        *_common("funded_at", "funded_at"),
+        Column("rate", "numeric", "rate", "A fraction of the position's value. Longs pay a positive one."),
+        Column("interval_hours", "bigint", "interval_hours", "Where the source states it."),
+        *_numeric("mark_price"),
+        Column("rate_type", "text", "rate_type", "regular, or special for one outside the schedule."),
+    ),
+    totals=(("count(*)", "count(*)"), ("sum(rate)", "sum(rate)")),
+)
+
+FACT_OPEN_INTEREST = Fact(
+    name="fact_open_interest",
+    kind=Kind.OPEN_INTEREST,
+    description="One row for each measurement of a contract's open interest.",
+    rows="SELECT * FROM {ods} WHERE {scope} AND {window}",
+    key=("feed", "symbol", "time_ns"),
+    columns=(*_common("measured_at", "measured_at"), *_numeric("open_interest", "open_interest_value")),
+    totals=(("count(*)", "count(*)"), ("sum(open_interest)", "sum(open_interest)")),
+)
+
+FACTS = {
+    fact.name: fact
+    for fact in (FACT_CANDLE, FACT_TRADE, FACT_QUOTE, FACT_BAR, FACT_FUNDING, FACT_OPEN_INTEREST)
+}

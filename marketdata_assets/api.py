@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
     from replay.store import Store, connect
     from resources.kinds.candles import Candle
+    from resources.kinds.funding import Funding, RateType
+    from resources.kinds.open_interest import OpenInterest
     from resources.kinds.quotes import Quote
     from resources.kinds.trades import Side, Trade
     from resources.providers.conformance import check_conformance
@@ -54,6 +56,8 @@ _HEAVY = {
     "replay.store": ("Store", "connect"),
     "replay.history.events": ("Event",),
     "resources.kinds.candles": ("Candle",),
+    "resources.kinds.funding": ("Funding", "RateType"),
+    "resources.kinds.open_interest": ("OpenInterest",),
     "resources.kinds.quotes": ("Quote",),
     "resources.providers.conformance": ("check_conformance",),
     "resources.kinds.trades": ("Side", "Trade"),
@@ -72,6 +76,7 @@ __all__ = [
     "Event",
     "Feed",
     "FileError",
+    "Funding",
     "HistoryReader",
     "HistoryRemovedError",
     "IncompletePlanError",
@@ -80,6 +85,7 @@ __all__ = [
     "Manifest",
     "MarketdataError",
     "NewerPlanError",
+    "OpenInterest",
     "Page",
     "Plan",
     "PlanError",
@@ -87,6 +93,7 @@ __all__ = [
     "Provider",
     "ProviderError",
     "Quote",
+    "RateType",
     "ReplayClock",
     "ReplaySession",
     "ReplaySessionFactory",

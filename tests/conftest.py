@@ -1,16 +1,20 @@
 """Real PostgreSQL for every test: one private server for each test process, and a fresh database per test."""
 
 import json
+import shlex
 import shutil
 import signal
+import sys
 import tempfile
 import uuid
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from psycopg.conninfo import conninfo_to_dict
 
+from marketdata_assets.cli import main
 from resources.postgres.database import Database
 from tests.project import Project, clear_environment
 
@@ -73,3 +77,22 @@ def project(tmp_path, server, new_database, monkeypatch):
         monkeypatch.setenv(name, value)
     yield made
     server[0].execute(f"DROP DATABASE {conninfo_to_dict(made.database.url())['dbname']} WITH (FORCE)")
+
+
+Done = namedtuple("Done", "out err")
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """The command line, in this process."""
+
+    def command(line, expect=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["marketdata", *shlex.split(line.removeprefix("marketdata "))])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        done = Done(*capsys.readouterr())
+        assert exit.value.code == expect, done
+        return done
+
+    return command

@@ -38,6 +38,7 @@ class Evidence:
     beyond_history: Spans = ()
     lacking: Spans = ()
     restates: Spans = ()
+    interval: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ def claim(
     if feed.kind.spec.completeness is Completeness.SPORADIC:
         answered = subtract([settled], evidence.lacking) if evidence.final else vouched
         return Claim(replace(entry, held=answered, vouched=answered), (), ())
+    if feed.kind.spec.cadence:  # what it holds depends on the records around it too
+        return Claim(entry, (), ())
     if feed.on_grid:
         grid = bar_grid(calendar, feed.step, anchor)
         # A day's last slot may reach past the close, but a bar that opens after the close does not fill it.

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
+from marketdata_assets.ingest.periodic import periodic_held
 from marketdata_assets.ingest.review import Known, Reviewer
 from marketdata_assets.ingest.summary import LoadSummary, summarize
 from marketdata_assets.ingest.writing import Target, Written, write
@@ -85,6 +86,9 @@ class Committer:
                 entry = replace(entry, held=subtract(entry.held, excluded), records=seen.records)
             load = self.new_load(symbol, evidence.at)
             written = write(Target(store, calendar, load, before), span, parts, seen, evidence)
+            if feed.kind.spec.cadence:
+                held = periodic_held(feed, calendar, entry, evidence, before, self.reviewer(symbol).current)
+                entry = replace(entry, held=subtract(held, before.excluded_spans))
             days = calendar.day_runs(seen.days)
             findings = [*seen.findings, *claimed.findings, *written.findings]
             replace_findings(connection, feed.name, symbol, load.id, span, days, findings)

@@ -192,6 +192,7 @@ class _Request:
             known,
             lacking=union(known.lacking, answer.lacking),
             restates=union(known.restates, clip(answer.restates, span)),
+            interval=answer.interval or known.interval,
         )
 
     def _add(self, records: pa.Table | pa.RecordBatch | Sourced, answer: Answer, span: Span) -> None:

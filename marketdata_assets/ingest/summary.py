@@ -63,7 +63,7 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
     extents: dict[str, Span] = {}
     # A tick's twin in another source may be up to a second from it.
     reach = 1 if feed.kind.spec.revised else SECOND
-    identity, highest_id, may_repeat = feed.kind.spec.identity, -1, False
+    identity, highest_id, may_repeat = feed.kind.spec.identity, -1, feed.kind.spec.unique
     for origin, given in parts:
         if not len(given):
             continue

@@ -14,12 +14,14 @@ import pyarrow as pa
 
 from resources.kinds import Kind
 from resources.kinds.candles import Candle
+from resources.kinds.funding import Funding
+from resources.kinds.open_interest import OpenInterest
 from resources.kinds.quotes import Quote
 from resources.kinds.trades import Trade
 from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
 from resources.records.tables import pc
 
-Event: TypeAlias = Trade | Quote | Candle
+Event: TypeAlias = Trade | Quote | Candle | Funding | OpenInterest
 
 _KINDS = {kind.spec.singular: kind for kind in Kind}
 _BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES

@@ -89,7 +89,7 @@ class Gap(NamedTuple):
 
 def feed_span(feed: Feed, calendar: Calendar) -> Span:
     end = calendar.span_of(feed.last_day).end if feed.last_day else FOREVER
-    return Span(calendar.span_of(feed.start).start, end)
+    return Span(calendar.span_of(feed.start).start, feed.data_end_ns or end)
 
 
 def with_data_end(feed: F, calendar: Calendar, coverage: Mapping[str, Coverage], now: int) -> F:
@@ -102,7 +102,10 @@ def with_data_end(feed: F, calendar: Calendar, coverage: Mapping[str, Coverage],
         ends += [
             span.end for span in clip(union(waiting, filter(None, [state.records])), Span(-FOREVER, now))
         ]
-    return feed.model_copy(update={"data_end": calendar.day_of(max(ends) - 1)})
+    day = calendar.day_of(max(ends) - 1)
+    # A settlement or a measurement at midnight closes the day before, and does not begin another.
+    at_midnight = feed.kind.spec.cadence and max(ends) - calendar.span_of(day).start < MINUTE
+    return feed.model_copy(update={"data_end": day, "data_end_ns": max(ends) if at_midnight else None})
 
 
 def due_until(feed: Feed, calendar: Calendar, moment: int, anchor: Anchor) -> int:

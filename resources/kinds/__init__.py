@@ -16,6 +16,8 @@ class Kind(StrEnum):
     CANDLES = "candles"
     TRADES = "trades"
     QUOTES = "quotes"
+    FUNDING = "funding"
+    OPEN_INTEREST = "open_interest"
 
     # The other modules are members too. Those above are spelled out for type checkers.
     _ignore_ = "module"

@@ -19,6 +19,7 @@ class Completeness(Enum):
 
     GRID = auto()  # a record in each slot of the feed's timeframe
     STREAM = auto()  # records on each day, with a proof that none is lost
+    PERIODIC = auto()  # a record after each interval, which may change
     SPORADIC = auto()  # only that the source has answered for it, since most days have no record
 
 
@@ -51,7 +52,16 @@ class Field:
     stored: bool = True  # false for what only guides the load
     shown: bool = True  # in history and plans
     choices: EnumType | None = None
+    default: str | None = None  # stored where the source says nothing
     tolerance: float = 0  # a relative change below this is the source's rounding, and no revision
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """Of a periodic kind."""
+
+    longest: int  # no longer interval is inferred, unless the feed's timeframe is longer
+    hours_field: str | None = None  # in which a record may state its interval
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,9 @@ class KindSpec:
     # The field with a record's id, then any that ids are unique within. Those are stored as '' for null.
     # A record with no id is known by its values, and its ordinal among equal rows of its source.
     identity: tuple[str, ...] = ()
+    # A symbol has one record for each time and identity, so one that comes again is a repeat or a correction.
+    unique: bool = False
+    cadence: Cadence | None = None
     # A record is known by its time alone, and other values for that time are a new revision.
     revised: bool = False
     # The value rules: a mask for each way of being odd, given the fields in `judged`.

@@ -159,7 +159,7 @@ def _read_feed(
         problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
     if "calendar_definition" in table:
         problems.append(f"{where}.calendar_definition: unknown key. Write a table [calendars.NAME].")
-    for key in table.keys() & {"ends_with_data", "data_end"}:
+    for key in table.keys() & {"ends_with_data", "data_end", "data_end_ns"}:
         problems.append(f'{where}.{key}: unknown key. Write end = "data".')
     named = str(table.get("provider", "")).strip()
     provider = named.lower() if named.lower() in BUILT_IN else named
@@ -199,7 +199,7 @@ def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
         return
     if feed.on_grid and not feed.timeframe:
         yield "timeframe", f'{feed.kind} need one, such as "1m", "1h" or "1d".'
-    if not feed.on_grid and feed.timeframe:
+    if not (feed.on_grid or feed.kind.spec.cadence) and feed.timeframe:
         yield "timeframe", f"{feed.kind} have none. Remove it."
     for table in set(feed.dwd or ()) - {*feed.kind.spec.facts, "dim_instrument"}:
         yield "dwd", f"{feed.kind} cannot fill {table}, only {' and '.join(feed.kind.spec.facts)}."

@@ -18,6 +18,7 @@ from pydantic import Field
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span, Spans
 from resources.core.times import MINUTE
+from resources.core.wording import listing
 from resources.kinds import Kind
 from resources.settings.model import Feed
 from resources.settings.values import BaseUrl
@@ -82,6 +83,8 @@ class Answer:
     error: ProviderError | None = None
     # Where the source restates all that it ever gave: a stored record that is not among these is retracted.
     restates: Spans = ()
+    # The interval at which the venue now settles funding, so that a longer one is not taken for a delay.
+    interval: int = 0
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ class Provider(ABC, Generic[F]):
     def check_settings(cls, feed: F) -> Iterator[tuple[str, str]]:
         """Each mistake, as the setting's key and a sentence. It must not contact the vendor."""
         if feed.kind not in cls.kinds:
-            yield "kind", f"{feed.provider} has {' and '.join(cls.kinds)}, not {feed.kind}."
+            yield "kind", f"{feed.provider} has {listing(cls.kinds)}, not {feed.kind}."
         if not feed.symbols:
             yield "symbols", 'name at least one, like symbols = ["BTCUSDT"].'
 

@@ -147,6 +147,7 @@ class ReadRequest:
     exchange_hours: bool = False  # the calendar is not 24/7, so intraday times need a zone
     skip_symbols: frozenset[str] = frozenset()  # their rows are dropped before their values are read
     day: date | None = None  # of the rows, where the feed's `path` gives it
+    zero_bars: bool = False  # a bar of nothing but zeros is a real one, as a premium's may be
     within: Span | None = None  # for `add`: records outside it are strays, and are passed over
     # For `add` and `inspect`: where a file leaves two readings, take the likelier one, and say so.
     guess: bool = False

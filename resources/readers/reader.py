@@ -208,7 +208,8 @@ class RecordFile:
                 )
                 self.dates_only = bool(times.dates_only)
             else:
-                columns = {self.kind.time_field: pa.array(moments.instants, TIME)} | other_time
+                instants = (match.layout.true_times or np.asarray)(moments.instants)
+                columns = {self.kind.time_field: pa.array(instants, TIME)} | other_time
             for symbol, fields in parts.items() if match.symbols else [(None, match.fields)]:
                 with self._naming_cells(block, match, fields, symbol):
                     read = columns | values.read(block, fields)
@@ -217,7 +218,8 @@ class RecordFile:
                     read["symbol"] = pa.repeat(symbol, len(block))
                 table = pa.table({name: read[name] for name in names if name in read} | {LINE: block[LINE]})
                 if bars:
-                    table = self.skipped.drop(table, absent_bars(table), "bars with no prices")
+                    absent = absent_bars(table, zero_bars=rows.request.zero_bars)
+                    table = self.skipped.drop(table, absent, "bars with no prices")
                 series.note(table)
                 table = self._without_strays(table, rows.request.within)
                 yield table.drop_columns(LINE)

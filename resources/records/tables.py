@@ -45,6 +45,9 @@ def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
             columns.append(_conform_column(kind, field, records[field.name]))
         except (ValueError, pa.ArrowNotImplementedError) as error:
             raise ProviderError(f"The provider's column {field.name}: {error}", lasting=True) from error
+    for at, declared in enumerate(kind.spec.fields, 1):
+        if declared.default:
+            columns[at] = columns[at].fill_null(declared.default)
     return pa.table(columns, schema=schema)
 
 

@@ -106,6 +106,7 @@ class Feed(Section):
     end: Day | None = None
     ends_with_data: bool = False  # `end = "data"`
     data_end: date | None = Field(default=None, exclude=True)  # where that stands, once read from the ledger
+    data_end_ns: int | None = Field(default=None, exclude=True)  # if that day has only its first instant
     refresh: Duration = Field(default=15 * MINUTE, ge=SECOND)
     delay: Duration = 0
     recheck: Duration = 0
@@ -126,7 +127,12 @@ class Feed(Section):
 
     @property
     def step(self) -> int:
-        """The length of a bar; 0 for trades and quotes."""
+        """The length of a bar; 0 for other kinds."""
+        return self.period if self.on_grid else 0
+
+    @property
+    def period(self) -> int:
+        """The timeframe, which for a periodic kind is the longest time between two records; or 0."""
         return parse_duration(self.timeframe) if self.timeframe else 0
 
     @property

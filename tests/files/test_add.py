@@ -206,7 +206,7 @@ def test_it_prints_what_it_ignores_skips_and_passes_over(project, add):
     project.write("d/A.csv", f"My bars\ndate,open,high,low,close,note\n{DAYS[0]},2,4,1,3,x\nTotal,2,4,1,3,\n")
     project.write("d/A-funding.csv", f"date,funding_rate\n{DAYS[0]},0.0001\n")
     assert add("d")["a_1d"]["path"] == "d/A.csv"
-    assert "Passed over, as they hold funding rates: d/A-funding.csv." in add.printed
+    assert "Passed over, as they hold funding with no time of day: d/A-funding.csv." in add.printed
     assert "The columns that are ignored: note." in add.printed
     assert "A.csv: titles and units: 1 (line 1); totals and notes at the end: 1 (line 4)" in add.printed
 

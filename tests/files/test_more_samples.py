@@ -78,10 +78,6 @@ def test_leans_folder_gives_its_bars_and_names_the_rest(add, more):
     assert "Passed over, as they hold the tickers of a security" in add.printed
 
 
-@pytest.mark.parametrize(
-    ("folder", "holds"),
-    [("tardis", "an order book"), ("binance", "funding rates"), ("freqtrade", "funding rates")],
-)
-def test_other_things_are_named(add, more, folder, holds):
-    with pytest.raises(MarketdataError, match=f"they hold {holds}"):
-        add(more / folder)
+def test_other_things_are_named(add, more):
+    with pytest.raises(MarketdataError, match="they hold an order book"):
+        add(more / "tardis")

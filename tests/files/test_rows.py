@@ -190,19 +190,8 @@ AT = "x,A,1704189600000000,1704189600000001"
         (
             "A.csv",
             f"{TARDIS},funding_rate,open_interest,last_price\n{AT},0.1,5,1",
-            "funding rates and open interest",
+            "a ticker with estimates of funding",
         ),
-        (
-            "A.csv",
-            "create_time,symbol,sum_open_interest,sum_open_interest_value\n2024-01-02 00:05:00,A,5,6",
-            "open interest",
-        ),
-        (
-            "A.csv",
-            "calc_time,funding_interval_hours,last_funding_rate\n1704189600000,8,0.0001",
-            "funding rates",
-        ),
-        ("A-8h-funding_rate.csv", f"date,open,high,low,close,volume\n{T},0.0001,0,0,0,0", "funding rates"),
         ("factor_files/a.csv", "19980102,0.86,0.5\n20501231,1,1", "factors for splits and dividends"),
         ("a.csv", "19980102,a,Q\n20501231,a,Q", "the tickers of a security"),
     ],

@@ -23,8 +23,10 @@ class Resolved(NamedTuple):
 
 
 def has_id(both: Comparison) -> np.ndarray:
-    identity = both.feed.kind.spec.identity
-    return both.rows[identity[0]].is_valid().to_numpy() if identity else np.zeros(len(both.times), bool)
+    spec = both.feed.kind.spec
+    if spec.unique or not spec.identity:
+        return np.full(len(both.times), spec.unique)
+    return both.rows[spec.identity[0]].is_valid().to_numpy()
 
 
 def resolve(both: Comparison) -> Resolved:

@@ -24,15 +24,17 @@ _MOST_WITHDRAWN = 0.01  # of a day's ticks; more may be a damaged file, and a pe
 def reconcile_ticks(both: Comparison, calendar: Calendar, state: Coverage) -> Changes:
     given = resolve(both)
     match = _Matching(both, given.rows, given.times)
+    twice = f"one {'time' if both.feed.kind.spec.unique else 'id'} is given twice, with different values"
     doubts = [
-        Flag(cell_span(both.feed, calendar, time), note="one id is given twice, with different values")
+        Flag(cell_span(both.feed, calendar, time), note=twice)
         for time in given.times[given.disputed].tolist()
     ]
     doubts += [Flag(span, note="its sources only partly agree") for span in given.overlaps]
     copies = withdrawn = given.rows[:0]
     if len(match.unmatched) and len(match.left_out):
         match.find_twins()
-        doubts += match.find_corrections()
+        if not both.feed.kind.spec.unique:  # or else another time is another record
+            doubts += match.find_corrections()
     if len(left_out := match.left_out):
         # A source still holds these, but another's record of the same trade has won.
         losers = np.setdiff1d(np.flatnonzero(np.arange(len(given.times)) < len(both.incoming)), given.rows)
@@ -57,10 +59,11 @@ def reconcile_ticks(both: Comparison, calendar: Calendar, state: Coverage) -> Ch
     replaces = pa.array(both.numbers("replay_sequence")[earlier], mask=earlier == NONE)
     found = {REPEATED: given.repeated, DISPUTED: given.disputed, CORRECTED: corrected, REMOVED: withdrawn}
     reviews = [Review(Label.DISPUTED, (), tuple(doubts))]
-    if state.id_runs:  # they were recorded with the withdrawn trades among them
+    if (periodic := both.feed.kind.spec.cadence) or state.id_runs:  # the withdrawn ones were counted as held
+        returning = new if periodic else new[earlier != NONE]
         back, holes = (
             union(Span(time, time + 1) for time in given.times[each].tolist())
-            for each in (new[earlier != NONE] if Label.WITHDRAWN in state.flags else new[:0], withdrawn)
+            for each in (returning if Label.WITHDRAWN in state.flags else new[:0], withdrawn)
         )
         reviews.append(Review(Label.WITHDRAWN, back, tuple(map(Flag, holes))))
     return Changes(

@@ -64,7 +64,7 @@ def add_feeds(
     report += [f"Passed over, as they hold {holds}: {listing(names, 5)}." for holds, names in others.items()]
     if not files:
         rest = " or the other files" if len(paths) > 1 else ""
-        nothing = f"There are no candles, trades or quotes in {_shown(next(iter(paths)))}{rest}."
+        nothing = f"There are no records to load in {_shown(next(iter(paths)))}{rest}."
         raise UsageError("\n".join([*report, nothing]))
     passed_over = {name for names in others.values() for name in names}
     empty = {

@@ -42,7 +42,10 @@ class Proposal:
 
 def choose_calendar(files: Sequence[FileProfile], hints: Hints) -> CalendarFit:
     one, symbols = files[0], sorted({symbol for file in files for symbol in file.spans})
-    if hints == (ALWAYS_OPEN,):
+    if one.kind is Kind.FUNDING:
+        zone = _zone_of_settlements(files) if one.zoneless else None
+        fit = CalendarFit(ALWAYS_OPEN, "perpetuals trade at weekends too", timezone=zone)
+    elif hints == (ALWAYS_OPEN,):
         fit = CalendarFit(ALWAYS_OPEN, "this market trades at weekends too")
         fit = None if one.zoneless and one.layout.likely_zones else fit
     elif one.step == DAY:
@@ -65,6 +68,20 @@ def choose_calendar(files: Sequence[FileProfile], hints: Hints) -> CalendarFit:
             "with --timezone. An FX broker whose week opens on Monday at 00:00 keeps America/New_York+7h."
         )
     return fit
+
+
+def _zone_of_settlements(files: Sequence[FileProfile]) -> str | None:
+    """Venues settle on UTC's fourth hours, or hourly. None where the times fit that as they are."""
+    minutes = (recent_times(files) + MINUTE) // (15 * MINUTE) * 15
+    if (minutes % 240 == 0).mean() > 0.6 or np.median(np.diff(minutes, append=minutes[-1])) < 240:
+        return None
+    ahead = (min(file.first for file in files) + MINUTE) % DAY // (15 * MINUTE) * 15
+    if ahead % 60 == 0 and ahead < 8 * 60 and ((minutes - ahead) % 240 == 0).all():
+        return f"Etc/GMT{-ahead // 60:+}"  # these zones count westwards
+    raise UsageError(
+        f"{files[0].path}: its times have no zone, and are not the hours of UTC at which funding is settled. "
+        "Give the zone that they were written in with --timezone."
+    )
 
 
 def check_step(file: FileProfile) -> None:
@@ -124,7 +141,9 @@ def propose(
         },
         calendar=fit.definition,
     )
-    if fit.timezone:
+    if fit.timezone and one.kind is Kind.FUNDING:
+        proposal.reasons["timezone"] = "the times have no zone, and in this one begin at UTC's midnight"
+    elif fit.timezone:
         proposal.reasons["timezone"] = "the times have no zone, and fit the trading hours in this one"
     elif one.zoneless:
         proposal.notes.append("The times have no zone and are read as UTC. If they are local, set timezone.")

@@ -11,6 +11,7 @@ from resources.providers.http.provider import NetworkProvider
 
 class AlpacaProvider(NetworkProvider[AlpacaFeed]):
     feed_model = AlpacaFeed
+    kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES)
     vendor_class = "resources.providers.alpaca.history:Alpaca"
 
     def rows_per_day(self, symbol: str) -> int:

@@ -11,6 +11,7 @@ from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFee
 
 class SimulatedProvider(Provider[SimulatedFeed]):
     feed_model = SimulatedFeed
+    kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES)
 
     @classmethod
     def defaults(cls, feed: SimulatedFeed) -> Defaults:

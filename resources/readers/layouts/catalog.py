@@ -5,17 +5,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 
+import numpy as np
+
 from resources.calendars.names import ALWAYS_OPEN, CHINA_FUTURES, FOREX
+from resources.calendars.zones import Ints
+from resources.core.times import DAY, MINUTE, day_number
 from resources.kinds import Kind
 from resources.readers.layouts.layout import Form, Layout
 
 CANDLES, TRADES, QUOTES = Kind.CANDLES, Kind.TRADES, Kind.QUOTES
-BOOK, FUNDING, LIQUIDATIONS, OPEN_INTEREST = "an order book", "funding rates", "liquidations", "open interest"
+FUNDING, OPEN_INTEREST = Kind.FUNDING, Kind.OPEN_INTEREST
+BOOK, LIQUIDATIONS = "an order book", "liquidations"
 
 _OHLC = "open high low close"
 _AT_OPEN, _AT_CLOSE = {"stamp": "open"}, {"stamp": "close"}
 _CRYPTO = Layout("", settings=_AT_OPEN, calendars=[ALWAYS_OPEN])
 _BINANCE = replace(_CRYPTO, venue="binance")
+_BINANCE_FUTURES = replace(_CRYPTO, venue="binance-usdm", settings={"timezone": "UTC"})
+_METRICS_RELABELLED = day_number(date(2026, 6, 25)) * DAY
+_FREQTRADE_FUNDING = r"-funding_rate\.[^/]*$"
 _BINANCE_TRADES = "trade_id:whole price size - time:epoch buyer_is_maker:flag"
 _BINANCE_AGGREGATES = "trade_id:whole price size first_trade_id:whole -:whole time:epoch buyer_is_maker:flag"
 _BINANCE_LETTERS = {"time": "T", "symbol": "s", "first_trade_id": "f", "buyer_is_maker": "m"}
@@ -39,6 +47,16 @@ def _dotted_date(cells: Sequence[str]) -> bool:
     return bool(re.match(r"\d{4}\.", cells[0]))
 
 
+def _binance_measurements(labels: Ints) -> Ints:
+    """A row was labelled with the end of its five minutes, and from one midnight on with their start.
+
+    That midnight is the last label of one file, and the first of the next.
+    """
+    later, at_the_change = labels > _METRICS_RELABELLED, labels == _METRICS_RELABELLED
+    begins = np.append(later[1:], False) | (later.any() and labels.min() >= _METRICS_RELABELLED)
+    return labels + 5 * MINUTE * (later | at_the_change & begins)
+
+
 PLAIN = Layout(
     "plain",
     [
@@ -55,8 +73,6 @@ PLAIN = Layout(
         Form(QUOTES, cells="time:moment bid ask"),
         Form(QUOTES, cells="date:date time:clock bid ask"),
         Form(QUOTES, cells="time:moment bid ask bid_size ask_size"),
-        *(Form(FUNDING, name, fallback=True) for name in ("funding_rate", "last_funding_rate")),
-        *(Form(OPEN_INTEREST, name, fallback=True) for name in ("open_interest", "sum_open_interest")),
         Form(BOOK, "bids asks", fallback=True),
         Form(
             LIQUIDATIONS,
@@ -115,9 +131,31 @@ LAYOUTS = (
             Form(LIQUIDATIONS, "time_in_force original_quantity average_price order_status"),
             Form(BOOK, "percentage depth notional"),
             Form(BOOK, "first_update_id last_update_id side"),
-            Form(FUNDING, path=r"-fundingRate-[^/]*$"),
         ],
         ids="skip",
+    ),
+    replace(
+        _BINANCE_FUTURES,
+        name="binance-funding",
+        forms=[
+            Form(FUNDING, "calc_time last_funding_rate"),
+            Form(FUNDING, cells="time:epoch interval_hours:digits rate", path=r"-fundingRate-[^/]*$"),
+        ],
+        symbol_in_name=[r"^(?P<symbol>\w+)-fundingRate-"],
+    ),
+    replace(
+        _BINANCE_FUTURES,
+        name="binance-metrics",
+        forms=[
+            Form(OPEN_INTEREST, "create_time sum_open_interest"),
+            Form(
+                OPEN_INTEREST,
+                cells="time:moment symbol:any open_interest open_interest_value -:any -:any -:any -:any",
+                path=r"-metrics-\d[^/]*$",
+            ),
+        ],
+        true_times=_binance_measurements,
+        symbol_in_name=[r"^(?P<symbol>\w+)-metrics-"],
     ),
     replace(
         _BINANCE,
@@ -147,7 +185,7 @@ LAYOUTS = (
         forms=[
             Form(BOOK, f"{_TARDIS} is_snapshot"),
             Form(BOOK, f"{_TARDIS} asks[0].price"),
-            Form("funding rates and open interest", f"{_TARDIS} funding_rate open_interest"),
+            Form("a ticker with estimates of funding", f"{_TARDIS} funding_rate open_interest"),
             Form("an options chain", f"{_TARDIS} strike_price expiration"),
             Form(TRADES, _TARDIS, lookalike=LIQUIDATIONS),
             Form(QUOTES, _TARDIS),
@@ -209,7 +247,9 @@ LAYOUTS = (
         name="freqtrade",
         forms=[
             Form(TRADES, cells="time:epoch trade_id:any -:any side:side price size -"),
-            Form(FUNDING, path=r"-funding_rate\.[^/]*$"),  # under the names of a bar's columns
+            # The rate stands where a bar's open would.
+            Form(FUNDING, "date open", columns={"rate": "open"}, path=_FREQTRADE_FUNDING),
+            Form(FUNDING, cells="time:epoch rate - - - -", path=_FREQTRADE_FUNDING, fallback=True),
         ],
     ),
     Layout(

@@ -130,6 +130,25 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         quote_id="quote_id update_id",
         quoted_at="quoted_at ts_event time_exchange participant_timestamp transaction_time timestamp",
     ),
+    Kind.FUNDING: _SHARED
+    | _table(
+        time=f"funded_at calc_time funding_time funding_rate_timestamp settlement_time settle_time {_TIME}",
+        rate="realized_rate funding_rate last_funding_rate rate funding 资金费率 資金費率 펀딩비",
+        interval_hours="interval_hours funding_interval_hours",
+        mark_price="mark_price",
+        rate_type="rate_type",
+    ),
+    Kind.OPEN_INTEREST: _SHARED
+    | _table(
+        time=f"measured_at create_time {_TIME}",
+        open_interest="open_interest sum_open_interest open_interest_amount oi 持仓量 미결제약정",
+        open_interest_value="open_interest_value sum_open_interest_value",
+    ),
+}
+# A time and one number could be anything. Unless its kind is given, such a file must have one of these words.
+TELLTALES = {
+    Kind.FUNDING: "(?i)fund(ing|ed)|资金费率|資金費率|펀딩",
+    Kind.OPEN_INTEREST: r"(?i)open.?interest|\boi\b|持仓量|미결제약정",
 }
 FIELDS = tuple(dict.fromkeys(field for fields in NAMES.values() for field in fields))
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")

@@ -95,6 +95,7 @@ class Layout:
     likely_zones: Sequence[str] = ()  # where each user's differs, and the file does not say
     date_in_name: tuple[str, str] | None = None  # a regular expression with the group `date`, and its format
     states_step: bool = False  # by its closing times
+    true_times: Callable[[Any], Any] | None = None  # from a block's times as written, in nanoseconds
 
     # Values
     sides: Mapping[str, str] = field(default_factory=dict)

@@ -41,13 +41,15 @@ def match_header(sample: Sample, at: int) -> list[LayoutMatch]:
 
 def choose_kind(sample: Sample, found: list[LayoutMatch], line: int) -> LayoutMatch:
     """Bars often come with a last price, a bid and an ask, so they win. Trades beside quotes are either."""
+    found = [match for match in found if not match.kind.spec.cadence] or found  # it is then one more column
     found = [match for match in found if not match.form.fallback] or found
     match = found[0]
     if len(found) > 1 and match.kind is not Kind.CANDLES:
         match = found[-1]
         if match.layout is PLAIN:
+            one, other = found[0].kind, match.kind
             problem = (
-                'it has the columns of trades and of quotes. Say which: kind = "trades" or kind = "quotes".'
+                f'it has the columns of {one} and of {other}. Say which: kind = "{one}" or kind = "{other}".'
             )
             raise ParseError(problem, line=line)
     if match.form.question and sample.wanted == "auto":
@@ -88,7 +90,9 @@ def _spelled(names: str) -> list[str]:
 
 def _named_layout(sample: Sample, header: Sequence[str], kind: Kind) -> tuple[Layout, Form]:
     signed = [
-        (layout, form) for layout, form in sample.forms if form.holds is kind and is_signed(form, header)
+        (layout, form)
+        for layout, form in sample.forms
+        if form.holds is kind and is_signed(form, header) and sample.is_named(form)
     ]
     if sample.wanted != "auto":
         layout = next(layout for layout in LAYOUTS if layout.name == sample.wanted)

@@ -63,7 +63,7 @@ def _choose(sample: Sample, first: int) -> tuple[_Reading, str | None] | None:
     fitting = [_Reading(*each) for each in sample.forms if each[1].cells and fits(each[1], data)]
     inherited = [each for each in fitting if each.layout.name in sample.request.inherited.get("layout", ())]
     fitting = [each for each in inherited if each.layout.superseded] or inherited or fitting
-    named = [each for each in fitting if each.form.path and is_named(each.form, sample)]
+    named = [each for each in fitting if each.form.path and sample.is_named(each.form)]
     if (
         sample.wanted == "auto" and not inherited
     ):  # such a vendor's commonest shapes say nothing by themselves
@@ -95,10 +95,6 @@ def _choose(sample: Sample, first: int) -> tuple[_Reading, str | None] | None:
     )
     problem = f"it has no header, and could be {one} or {other}. Say which: {' or '.join(ways)}."
     raise ParseError(problem, line=sample.head[first].line)
-
-
-def is_named(form: Form, sample: Sample) -> bool:
-    return any(re.search(form.path or "", name) for name in (sample.path, sample.name))
 
 
 def fits(form: Form, data: _Rows) -> bool:

@@ -1,5 +1,6 @@
 """What matching starts from, and what it finds."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ from resources.kinds import Kind
 from resources.readers.file_names import DateInName
 from resources.readers.formats.cells import Row, is_comment
 from resources.readers.layouts.catalog import FORMS
-from resources.readers.layouts.column_names import NAMES, required
+from resources.readers.layouts.column_names import NAMES, TELLTALES, required
 from resources.readers.layouts.layout import Form, Layout
 from resources.readers.options import FileOptions, ReadRequest
 
@@ -26,9 +27,20 @@ class Sample:
     path: str
     name: str  # of the file in a zip, where there is one
 
-    @property
+    @cached_property
     def kinds(self) -> list[Kind]:
-        return [self.request.kind] if self.request.kind else list(NAMES)
+        """Those that it may hold. A name alone does not overrule a user who has named the columns."""
+        asked = self.request.kind
+        for _, form in FORMS if not self.columns else ():
+            if form.holds in TELLTALES and form.path and self.is_named(form):
+                return [form.kind] if asked in (None, form.kind) else []
+        if asked:
+            return [asked]
+        words = " ".join([self.name, *(cell[:100] for row in self.head[:20] for cell in row.cells[:100])])
+        return [kind for kind in NAMES if re.search(TELLTALES.get(kind, ""), words)]
+
+    def is_named(self, form: Form) -> bool:
+        return any(re.search(form.path or "", name) for name in (self.path, self.name))
 
     @property
     def columns(self) -> Mapping[str, Any]:

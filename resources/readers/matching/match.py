@@ -14,7 +14,7 @@ from resources.readers.layouts.column_names import required
 from resources.readers.layouts.layout import SHAPES
 from resources.readers.matching.first_release import refuse_misreading
 from resources.readers.matching.header import choose_kind, column_at, is_signed, is_time_of_day, match_header
-from resources.readers.matching.headerless import fits, is_data, is_named, match_positions
+from resources.readers.matching.headerless import fits, is_data, match_positions
 from resources.readers.matching.layout_match import IN_NAME, LayoutMatch, Sample, lacking_fields
 
 _TOO_MANY_TITLES = f"it has more than the limit of {limits.TITLE_ROWS} rows above its header. Delete them."
@@ -25,7 +25,7 @@ class OtherContent(ParseError):
     """A sound file that holds something which is not read, such as an order book."""
 
     def __init__(self, holds: str) -> None:
-        super().__init__(f"it holds {holds}, not candles, trades or quotes. Leave it out of path.")
+        super().__init__(f"it holds {holds}, not records that a feed can keep. Leave it out of path.")
         self.holds = holds
 
 
@@ -42,6 +42,7 @@ def match_layout(sample: Sample) -> LayoutMatch:
             match = choose_kind(sample, whole, row.line) if whole[0].header else whole[0]
             _refuse_records_above(sample, match)
             refuse_misreading(sample, match)
+            _refuse_dates_alone(sample, match)
             return replace(match, where=_where(sample, match, row.line))
     _refuse_other_content(sample, fallback=True)
     raise _no_match(sample)
@@ -67,7 +68,7 @@ def _refuse_other_content(sample: Sample, *, fallback: bool) -> None:
     """A `fallback` form counts only where the file cannot be read as records."""
     headers = [row.cells for _, row in _first_rows(sample) if not is_data(row.cells)]
     for _, form in FORMS:
-        if form.is_read or form.fallback != fallback or not is_named(form, sample):
+        if form.is_read or form.fallback != fallback or not sample.is_named(form):
             continue
         if form.signature and not any(is_signed(form, header) for header in headers):
             continue
@@ -122,12 +123,22 @@ def _refuse_records_above(sample: Sample, match: LayoutMatch) -> None:
             raise ParseError(problem, line=line)
 
 
+def _refuse_dates_alone(sample: Sample, match: LayoutMatch) -> None:
+    """A day's figure is known only at its end, so it is not put at midnight unless the kind is asked for."""
+    if match.kind.spec.cadence and not sample.request.kind and len(times := match.time_columns) == 1:
+        cells = [cell for row in sample.rows_from(match.first) for cell in row[times[0] :][:1]]
+        if cells and all(re.fullmatch(SHAPES["date"], cell) for cell in cells):
+            raise OtherContent(f"{match.kind.replace('_', ' ')} with no time of day")
+
+
 def _no_match(sample: Sample) -> ParseError:
     head, kind = sample.head, sample.request.kind
     if kind:
         with suppress(ParseError):
             other = match_layout(replace(sample, request=replace(sample.request, kind=None))).kind
             return ParseError(f'it holds {other}, not {kind}. Set kind = "{other}", or leave it out of path.')
+    if kind and not sample.kinds:  # its name says that it holds another
+        return _no_match(replace(sample, request=replace(sample.request, kind=None)))
     first = next((at for at, row in enumerate(head) if is_data(row.cells)), len(head))
     at = max(range(first - 1, -1, -1) or [0], key=lambda at: sum(map(bool, head[at].cells)))
     line, cells = head[at]

@@ -99,7 +99,7 @@ class BarParser:
         return length if whole and counts.max() * 2 > len(opens) else None
 
 
-def absent_bars(table: pa.Table) -> np.ndarray:
+def absent_bars(table: pa.Table, *, zero_bars: bool) -> np.ndarray:
     """Where nothing traded, vendors write a bar with no prices, or with nothing but zeros."""
 
     def nonzero(name: str) -> np.ndarray:
@@ -111,4 +111,4 @@ def absent_bars(table: pa.Table) -> np.ndarray:
     figures = [
         nonzero(n) for n in (*required(Kind.CANDLES), "volume", "trade_count") if n in table.column_names
     ]
-    return ~(np.logical_or.reduce(priced) & np.logical_or.reduce(figures))
+    return ~(np.logical_or.reduce(priced) & (np.logical_or.reduce(figures) | zero_bars))

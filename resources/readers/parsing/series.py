@@ -33,7 +33,7 @@ _MOST_ROWS = 100_000
 class SeriesCheck:
     def __init__(self, rows: DataRows, times: TimeParser) -> None:
         self.rows, self.match, self.times = rows, rows.match, times
-        self.bars = self.match.kind.spec.revised
+        self.bars = self.match.kind.spec.revised or self.match.kind.spec.unique
         self.price = required(self.match.kind)[0]
         self.columns = [
             at for at in self.match.unused if not _WHEN_WRITTEN.search(self.match.column_name(at))

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from resources.kinds.base import FieldType
+from resources.kinds.funding import RateType
 from resources.readers.formats.cells import CellError, as_text, cells, map_distinct, matches, refuse_any
 from resources.readers.layouts.column_names import folded
 from resources.readers.matching.data_rows import DataRows
@@ -15,6 +16,7 @@ from resources.readers.parsing import numbers
 from resources.records.tables import pc
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
+_PERCENT, _HOURS = "[ \u00a0\u202f]?%$", "(?i) ?h(ours?)?$"
 _NOT_VALUES = ("time", "date", "close_time", "received_at", "quoted_at", "finished")
 _SIDES = {
     **dict.fromkeys(
@@ -70,10 +72,12 @@ class ValueParser:
         return mark if mark and self.rows.may_guess("decimal", mark, why) else None
 
     def _in_head(self, places: Collection[int]) -> Any:
-        return pa.array([row[at] for row in self.rows.head for at in places if at < len(row)], pa.string())
+        found = pa.array([row[at] for row in self.rows.head for at in places if at < len(row)], pa.string())
+        return pc.replace_substring_regex(found, _PERCENT, "")
 
     def read(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
         text = {field: as_text(cells(block, at)) for field, at in fields.items() if field not in _NOT_VALUES}
+        percent = _without_units(text)
         plain = {field: numbers.is_plain(text[field]) for field in self.numeric if field in text}
         for field in [field for field in plain if not plain[field]]:  # empty cells alone keep the quick path
             text[field] = numbers.with_nulls(text[field])
@@ -90,6 +94,10 @@ class ValueParser:
                 if field in plain:
                     column = column if plain[field] and mark == "." else numbers.decimals(column, mark)
                     values[field] = self._scaled(field, column)
+                    if field == "rate" and percent.any():
+                        values[field] = pc.if_else(percent, numbers.scaled(column, "0.01"), column)
+                elif field == "rate_type":
+                    values[field] = _rate_types(column)
                 elif field in ("side", "buyer_is_maker") and "side" not in values:
                     words = _SIDES | dict(self.match.layout.sides) if field == "side" else _BUYER_IS_MAKER
                     values["side"] = _sides(column, words, field)
@@ -155,6 +163,26 @@ def _customary_mark(prices: Any, sizes: Any, separator: str | None) -> tuple[str
     doubtful = prices.filter(numbers.either_way(prices, mark))
     all_round = len(doubtful) and pc.all(pc.ends_with(doubtful, "0")).as_py()
     return None if all_round or numbers.either_way(sizes, mark).any() else mark, False
+
+
+def _without_units(text: dict[str, Any]) -> Any:
+    """Exchanges' sites write a rate as 0.01% and an interval as 8h. Gives the rates that were percentages."""
+    if "interval_hours" in text:
+        text["interval_hours"] = pc.replace_substring_regex(text["interval_hours"], _HOURS, "")
+    if "rate" not in text:
+        return None
+    percent, text["rate"] = (
+        matches(text["rate"], _PERCENT),
+        pc.replace_substring_regex(text["rate"], _PERCENT, ""),
+    )
+    return percent
+
+
+def _rate_types(column: Any) -> Any:
+    types = pc.utf8_lower(numbers.with_nulls(column))
+    problem = 'is not regular or special. Mend it, or leave the column out with columns = { rate_type = "" }.'
+    refuse_any(pc.invert(pc.is_in(types, pa.array([*RateType, None], pa.string()))), problem)
+    return types
 
 
 def _sides(column: Any, words: Mapping[str, str | None], field: str) -> Any:
