@@ -11,12 +11,15 @@ from replay.errors import (
     CursorError,
     DamagedPlanError,
     HistoryRemovedError,
+    IncompleteDataWarning,
     IncompletePlanError,
     NewerPlanError,
     PlanError,
     PlanTooLargeError,
     SessionError,
+    TooManyDigitsError,
 )
+from replay.history.arguments import Clock
 from replay.plans.manifest import Manifest
 from replay.plans.query import Timeline
 from resources.core.errors import (
@@ -34,12 +37,12 @@ from resources.providers.base import Answer, Defaults, Instrument, Provider
 from resources.providers.base import CustomFeed as Feed
 
 if TYPE_CHECKING:
+    from marketdata_assets.store import Store, connect
     from replay.history.events import Event
     from replay.history.pages import HistoryReader, Page
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
-    from replay.store import Store, connect
     from resources.kinds.candles import Candle
     from resources.kinds.funding import Funding, RateType
     from resources.kinds.open_interest import OpenInterest
@@ -53,7 +56,7 @@ _HEAVY = {
     "replay.history.pages": ("HistoryReader", "Page"),
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
-    "replay.store": ("Store", "connect"),
+    "marketdata_assets.store": ("Store", "connect"),
     "replay.history.events": ("Event",),
     "resources.kinds.candles": ("Candle",),
     "resources.kinds.funding": ("Funding", "RateType"),
@@ -66,6 +69,7 @@ _HEAVY = {
 __all__ = [
     "Answer",
     "Candle",
+    "Clock",
     "ClockError",
     "Consumer",
     "CorruptRowError",
@@ -79,6 +83,7 @@ __all__ = [
     "Funding",
     "HistoryReader",
     "HistoryRemovedError",
+    "IncompleteDataWarning",
     "IncompletePlanError",
     "Instrument",
     "Kind",
@@ -104,6 +109,7 @@ __all__ = [
     "Span",
     "Store",
     "Timeline",
+    "TooManyDigitsError",
     "Trade",
     "UsageError",
     "check_conformance",

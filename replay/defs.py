@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from replay.history.arguments import Clock
 from replay.history.output import EVENT_FIELDS, json_lines
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
@@ -31,6 +32,12 @@ _CONFIG = {
         default_value=Timeline.FINAL.value,
         description="final: each bar once, at its close. observed: each revision, when it became known.",
     ),
+    "clock": dg.Field(
+        dg.Enum("Clock", [dg.EnumValue(clock.value) for clock in Clock]),
+        default_value=Clock.ARRIVAL.value,
+        description="arrival: the later of a tick's two times. exchange: the venue's.",
+    ),
+    "name": dg.Field(dg.Noneable(str), default_value=None, description="A name that stands for its id."),
     "as_of": dg.Field(dg.Noneable(str), default_value=None, description="Only what was known by this time."),
     "max_records": dg.Field(int, default_value=MAX_RECORDS, description="Fail past this many events."),
     "allow_gaps": dg.Field(
@@ -50,6 +57,8 @@ def run_plan_job(
         "symbols": list(query.symbols or ()),
         "timeline": query.timeline.value,
         "as_of": None if query.as_of is None else format_moment(query.as_of),
+        "clock": query.clock.value,
+        "name": query.name,
         "max_records": query.max_records,
         "allow_gaps": query.allow_gaps,
     }

@@ -1,36 +1,38 @@
 """A project's history, for programs. Each call has a connection of its own, closed before it returns."""
 
-import os
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Self
 
 import pandas as pd
 import pyarrow as pa
 
 from replay.errors import CursorError
-from replay.history.arguments import Moment, Names
-from replay.history.events import Event, events_of
-from replay.history.frames import compact, to_frame
+from replay.history.arguments import Clock, Moment, Names
+from replay.history.events import Event, events_of, with_sources
+from replay.history.ordering import with_replay_times
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
+from replay.history.research import read_frame, warn_of_gaps
 from replay.history.selection import select
-from replay.history.snapshot import open_history, refuse_if_removed, snapshot
+from replay.history.snapshot import refuse_if_removed, snapshot
+from replay.history.spool import as_numbers, native_reader, scratch
+from replay.history.views import View
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
+from replay.reading import open_history
 from resources.core.errors import UsageError
 from resources.core.times import to_datetime, to_ns
+from resources.kinds.base import in_nanoseconds
 from resources.postgres.database import Database
-from resources.project.settings_file import load_settings
-from resources.records.columns import event_schema, record_fields
-from resources.settings.model import Settings
+from resources.settings.model import Feed, Settings
 from resources.store.backends import scan
 from resources.store.ledger import latest_commit
 from resources.store.records import RecordQuery
 
 
-class Store:
+class History:
     """Ranges run from `start` up to but not including `end`. A date is the start of that trading day."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
@@ -51,14 +53,44 @@ class Store:
         symbols: Names | None = None,
         revisions: bool = False,
         exact: bool = False,
+        as_of: Moment | None = None,
+        timeframe: str | None = None,
+        session: str = "all",
+        wide: str | None = None,
     ) -> pd.DataFrame:
-        """What is stored, in time order, gaps or not. Prices are floats, or with `exact` Decimals."""
-        prepare = partial(compact, exact=exact)
-        history = open_history(self._settings, self._database, feed, start, end, symbols, revisions, prepare)
-        with history as (kind, tables):
-            parts = [table.select(record_fields(kind)) for table in tables]
-        parts = parts or [prepare(event_schema([kind]).empty_table()).select(record_fields(kind))]
-        return to_frame(pa.concat_tables(parts), exact=exact)
+        """In time order, with a warning over gaps. Prices are floats, or with `exact` Decimals.
+
+        `timeframe` makes longer bars, or bars of trades. `session="regular"` keeps the calendar's hours.
+        `wide` names one value of a bar, which then has a column for each symbol.
+        """
+        view = View(timeframe, session, wide, revisions)
+        with open_history(self._settings, self._database, feed, start, end, symbols, as_of, view) as reading:
+            frame = read_frame(reading, exact=exact)
+        warn_of_gaps(reading.scope, 'All are in frame.attrs["gaps"].')
+        return frame
+
+    def arrow(
+        self,
+        feed: str,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        *,
+        symbols: Names | None = None,
+        revisions: bool = False,
+        floats: bool = False,
+        as_of: Moment | None = None,
+        timeframe: str | None = None,
+        session: str = "all",
+    ) -> pa.RecordBatchReader:
+        """As `frame`, for Polars and DuckDB. Prices are `DECIMAL`, or with `floats` doubles."""
+        view = View(timeframe, session, None, revisions)
+        with (
+            open_history(self._settings, self._database, feed, start, end, symbols, as_of, view) as reading,
+            scratch() as folder,
+        ):
+            reader = native_reader(*as_numbers(reading.schema, reading.tables, folder, floats=floats), folder)
+        warn_of_gaps(reading.scope, "store.gaps() lists them.")
+        return reader
 
     def page(
         self,
@@ -85,11 +117,15 @@ class Store:
                 as_of, after = to_datetime(position.as_of_ns), position[1:]
                 refuse_if_removed(connection, selection, as_of)
             rows = RecordQuery([selection], as_of, revisions=revisions, after=after, limit=limit + 1)
-            items = [event for events in scan(connection, rows, events_of) for event in events]
+            items = [
+                event
+                for events in scan(connection, rows, partial(_events, selection.feed))
+                for event in events
+            ]
         if len(items) <= limit:
             return Page(tuple(items), None)
         last = items[limit - 1]
-        time_ns = getattr(last, f"{selection.feed.kind.time_field.rpartition('_')[0]}_ns")
+        time_ns = getattr(last, in_nanoseconds(selection.feed.kind.time_field))
         return Page(
             tuple(items[:limit]), write_cursor(query, Position(to_ns(as_of), time_ns, last.replay_sequence))
         )
@@ -105,17 +141,18 @@ class Store:
         as_of: Moment | None = None,
         max_records: int = MAX_RECORDS,
         allow_gaps: bool = False,
+        clock: str = Clock.ARRIVAL,
+        name: str | None = None,
     ) -> Plan:
         """Make a plan, or find the one that the same query and data made before."""
-        query = PlanQuery(feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps)
+        query = PlanQuery(feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name)
         return build_plan(self._settings, self._database, query)
 
     def open_plan(self, plan_id: str) -> Plan:
-        """One of this project's plans, by its id."""
+        """One of this project's plans, by its id or its name."""
         return PlanStore(self._settings).open(plan_id)
 
 
-def connect(settings: str | os.PathLike[str] | None = None) -> Store:
-    """The project with this settings file, by default the one that the command line would use."""
-    loaded = load_settings(None if settings is None else Path(settings).expanduser())
-    return Store(loaded, Database.at(loaded.home))
+def _events(feed: Feed, table: pa.Table) -> Iterator[Event]:
+    timed = with_replay_times(table, [feed], Clock.ARRIVAL)
+    return events_of(with_sources(timed, {feed.name: (feed.venue, feed.timeframe)}))

@@ -24,6 +24,13 @@ def project() -> "tuple[Settings, Database]":
     return settings, Database.at(settings.home)
 
 
+def project_to_read() -> "tuple[Settings, Database]":
+    """For commands that change nothing, and so need no settings file where a database is named."""
+    from resources.project.reader import open_project
+
+    return open_project()
+
+
 def database_only() -> "Database":
     """For commands that must work while the settings have a mistake."""
     from resources.postgres.database import Database

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from marketdata_assets.cli.common import Feeds, Jsonl, note, project
+from marketdata_assets.cli.common import Feeds, Jsonl, note, project_to_read
 from resources.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def status(feeds: Feeds = None, jsonl: Jsonl = False) -> None:
     """Say for each feed whether it is fresh, and if not, why and what a backfill should cover."""
-    settings, database = project()
+    settings, database = project_to_read()
     raise typer.Exit(print_status(settings, database, settings.select(feeds), jsonl=jsonl))
 
 

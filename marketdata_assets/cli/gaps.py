@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marketdata_assets.cli.common import Feeds, Jsonl, note, project
+from marketdata_assets.cli.common import Feeds, Jsonl, note, project, project_to_read
 from marketdata_assets.cli.freshness import conclude, read_range
 from resources.core.errors import UsageError, suggestion
 from resources.core.wording import counted
@@ -51,7 +51,7 @@ def gaps(
     from marketdata_assets.freshness.triage import matching
     from resources.coverage.gaps import Reason
 
-    settings, database = project()
+    settings, database = project_to_read()
     wanted, worst, on_screen = _read_reasons(reasons), 0, sys.stdout.isatty() and not jsonl
     with database.connect() as connection:
         states = [read_feed_state(connection, settings, feed) for feed in settings.select(feeds)]

@@ -2,14 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marketdata_assets.cli.common import note, project
+from marketdata_assets.cli.common import note, project_to_read
 from resources.core.errors import UsageError
+from resources.core.wording import counted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from replay.history.views import Reading
 
 Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol. It can be repeated.")]
 
@@ -22,27 +29,70 @@ def history(
     revisions: Annotated[bool, typer.Option("--revisions", help="Every version of each candle.")] = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="One JSON object a line.")] = False,
     out: Annotated[Path | None, typer.Option(help="Write a .parquet or .csv file.")] = None,
+    floats: Annotated[
+        bool, typer.Option("--floats", help="Doubles in the Parquet file, not DECIMAL.")
+    ] = False,
+    as_of: Annotated[str | None, typer.Option(help="Only what was known by this time.")] = None,
+    timeframe: Annotated[str | None, typer.Option(help="Make bars of this length, such as 1h or 1d.")] = None,
+    session: Annotated[str, typer.Option(help="all, or regular for the calendar's hours only.")] = "all",
+    wide: Annotated[
+        str | None, typer.Option(help="A value such as close, with a column for each symbol.")
+    ] = None,
 ) -> None:
     """Print or save a feed's stored records, in time order."""
-    import pyarrow as pa
-
     from replay.history import output
-    from replay.history.snapshot import open_history
-    from resources.records.columns import event_schema, record_fields
+    from replay.history.views import View
+    from replay.reading import open_history
 
     if jsonl and out:
         raise UsageError("Give --jsonl or --out, not both.")
     if out:
         output.check_file_name(out)
-    settings, database = project()
-    with open_history(settings, database, feed, start, end, symbols or None, revisions) as (kind, tables):
+    parquet = out if out and out.suffix.lower() == ".parquet" else None
+    if floats and not parquet:
+        raise UsageError("--floats is for --out FILE.parquet. Text always has every digit.")
+    view = View(timeframe, session, wide, revisions)
+    with (
+        open_history(*project_to_read(), feed, start, end, symbols or None, as_of, view) as reading,
+        _columns(reading, parquet, floats=floats, named=bool(out or jsonl)) as (schema, tables),
+    ):
         if out:
-            schema = pa.schema(map(event_schema([kind]).field, ["kind", *record_fields(kind)]))
-            note(f"Wrote {output.write_file(tables, schema, out):,} records to {out}.")
+            note(
+                f"Wrote {output.write_file(tables, schema, out):,} {'rows' if wide else 'records'} to {out}."
+            )
         elif jsonl:
-            print_all(lines for table in tables for lines in output.json_lines(table))
-        elif not print_all(output.aligned_lines(tables, record_fields(kind))):
+            print_all(lines for table in tables for lines in output.json_rows(table))
+        elif not print_all(output.aligned_lines(filter(len, tables), schema.names)):
             note(f"No records. `marketdata gaps {feed} --all` says why.")
+    if warning := reading.scope.warning:
+        note(f"{warning} `marketdata gaps {feed}` says what to do.")
+
+
+@contextmanager
+def _columns(
+    reading: "Reading", parquet: Path | None, *, floats: bool, named: bool
+) -> "Iterator[tuple[pa.Schema, Iterable[pa.Table]]]":
+    """As they are written out. With `named`, each record begins with its kind."""
+    import pyarrow as pa
+
+    from replay.history.spool import as_numbers, scratch
+    from replay.history.views import incomplete_bars, widened
+
+    schema, tables, view = reading.schema, reading.tables, reading.view
+    with ExitStack() as held:
+        if parquet or view.wide:
+            folder = held.enter_context(scratch(parquet and parquet.parent))
+            schema, tables = as_numbers(schema, tables, folder, floats=floats)
+        if view.wide:
+            rows = pa.concat_tables([schema.empty_table(), *tables])
+            if view.step and (count := len(incomplete_bars(rows))):
+                note(f"Not complete: {counted(count, 'bar')}. `--wide complete` shows which.")
+            schema, tables = (wide := widened(reading, rows)).schema, [wide]
+        elif named:
+            kind = "candle" if view.step else reading.scope.feed.kind.spec.singular
+            schema = schema.insert(0, pa.field("kind", pa.string()))
+            tables = (table.add_column(0, "kind", pa.repeat(kind, len(table))) for table in tables)
+        yield schema, tables
 
 
 def print_all(blocks: Iterable[bytes]) -> bool:

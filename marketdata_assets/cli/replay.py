@@ -2,14 +2,17 @@
 
 import json
 import os
+from collections import defaultdict
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from marketdata_assets.cli.common import note, project
+from marketdata_assets.cli.common import note, project_to_read
 from marketdata_assets.cli.history import Symbols, print_all
 from replay.errors import DamagedPlanError, NewerPlanError
+from replay.history.arguments import Clock
+from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, dump_manifest
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
 from resources.core.times import parse_moment
 from resources.core.wording import counted
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Make immutable plans for backtests, and read them.", no_args_is_help=True)
 
-_Plan = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its folder or URL.")]
+_Plan = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id or name, or its folder or URL.")]
 
 
 @app.command()
@@ -40,17 +43,32 @@ def plan(
     allow_gaps: Annotated[
         bool, typer.Option("--allow-gaps", help="Go on over gaps, marking the plan incomplete.")
     ] = False,
+    clock: Annotated[
+        Clock,
+        typer.Option(
+            case_sensitive=False, help="arrival: the later of a tick's two times. exchange: the venue's."
+        ),
+    ] = Clock.ARRIVAL,
+    name: Annotated[str | None, typer.Option(help="A name that stands for the plan's id.")] = None,
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
-    query = PlanQuery(feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps)
-    settings, database = project()
+    query = PlanQuery(
+        feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name
+    )
+    settings, database = project_to_read()
 
-    from marketdata_assets.operations.instance import open_instance
-    from replay.defs import run_plan_job
+    from replay.plans.build import build_plan
     from replay.plans.plan_store import PlanStore
+    from resources.project.reader import can_write
 
-    with open_instance(settings, database) as instance:
-        made = PlanStore(settings).open(run_plan_job(settings, database, instance, query))
+    if settings.file.exists() and can_write(database):
+        from marketdata_assets.operations.instance import open_instance
+        from replay.defs import run_plan_job
+
+        with open_instance(settings, database) as instance:
+            made = PlanStore(settings).open(run_plan_job(settings, database, instance, query))
+    else:  # a reader cannot record a run
+        made = build_plan(settings, database, query)
     note(f"{_summary(made)}, as of {made.as_of}, in {made.path}")
     print(made.id)
 
@@ -61,9 +79,8 @@ def list_plans(
 ) -> None:
     """List this project's plans, from the oldest as_of to the newest."""
     from replay.plans.plan_store import PlanStore
-    from resources.project.settings_file import load_settings
 
-    plan_store, plans, sound = PlanStore(load_settings()), [], True
+    plan_store, plans, sound = PlanStore(project_to_read()[0]), [], True
     for plan_id in plan_store.ids():
         try:
             plans.append(plan_store.open(plan_id))
@@ -71,7 +88,10 @@ def list_plans(
             note(error)
             sound = False
     plans.sort(key=lambda found: parse_moment(found.as_of))
-    print_all(f"{_listed(found, jsonl=jsonl)}\n".encode() for found in plans)
+    names = defaultdict(list)
+    for name, plan_id in plan_store.names().items():
+        names[plan_id].append(name)
+    print_all(f"{_listed(found, names[found.id], jsonl=jsonl)}\n".encode() for found in plans)
     if not sound:
         raise typer.Exit(DamagedPlanError.exit_status)
 
@@ -79,8 +99,6 @@ def list_plans(
 @app.command()
 def show(name: _Plan) -> None:
     """Print a plan's manifest as JSON."""
-    from replay.plans.manifest import dump_manifest
-
     print_all([dump_manifest(_open(name).manifest)])
 
 
@@ -100,18 +118,19 @@ def cat(name: _Plan) -> None:
     found = _open(name)
     if not found.complete:
         note(f"{found.id}: {_summary(found)}")
+    clocks = found.manifest["format"] > 1
     with closing(found.tables()) as tables:
-        print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS))
+        print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS, clocks=clocks))
 
 
 def _open(name: str) -> "Plan":
     from replay.plans.plan import open_plan
     from replay.plans.plan_store import PlanStore
-    from resources.project.settings_file import load_settings
 
-    if "/" in name or os.path.exists(name):
+    # A plan may be named like a folder that holds something else.
+    if "/" in name or any(os.path.exists(os.path.join(name, file)) for file in (MANIFEST_FILE, EVENTS_FILE)):
         return open_plan(name)
-    return PlanStore(load_settings()).open(name.strip().lower())
+    return PlanStore(project_to_read()[0]).open(name)
 
 
 def _summary(found: "Plan") -> str:
@@ -126,7 +145,7 @@ def _summary(found: "Plan") -> str:
     return f"{found.records:,} records, {state}" + (f", with {noted} in its manifest" if noted else "")
 
 
-def _listed(found: "Plan", *, jsonl: bool) -> str:
+def _listed(found: "Plan", names: list[str], *, jsonl: bool) -> str:
     query = found.manifest["query"]
     fields = {
         "id": found.id,
@@ -136,9 +155,9 @@ def _listed(found: "Plan", *, jsonl: bool) -> str:
         "as_of": found.as_of,
     }
     if jsonl:
-        return json.dumps(fields | {"path": found.path})
+        return json.dumps(fields | {"path": found.path, "names": names, "fingerprint": found.fingerprint})
     return (
         f"{found.id} feeds={','.join(query['feeds'])} from={query['from']} to={query['to']} "
         f"timeline={query['timeline']} records={found.records} complete={str(found.complete).lower()} "
         f"as_of={found.as_of}"
-    )
+    ) + (f" names={','.join(names)}" if names else "")

@@ -2,14 +2,22 @@
 
 from collections.abc import Iterable
 from datetime import date, datetime
+from enum import StrEnum
 from typing import TypeAlias
 
 from resources.core.errors import UsageError
-from resources.core.times import FOREVER, format_time, parse_moment, to_ns
+from resources.core.times import DAY, FOREVER, day_number, format_time, parse_moment, to_ns
 
 # A date or a time, as text or as a value. An integer is nanoseconds since 1970.
 Moment: TypeAlias = str | date | datetime | int
 Names: TypeAlias = str | Iterable[str]
+
+
+class Clock(StrEnum):
+    """What times a tick that has both the venue's time and that of its arrival."""
+
+    ARRIVAL = "arrival"  # the later of the two
+    EXCHANGE = "exchange"
 
 
 def read_moment(moment: Moment) -> date | int:
@@ -22,6 +30,12 @@ def read_moment(moment: Moment) -> date | int:
     raise UsageError(
         f"{moment!r} is neither a date nor a time. Write '2024-01-31' or '2024-01-31T14:30:00Z'."
     )
+
+
+def read_as_of(moment: Moment | None) -> int | None:
+    """A date is its midnight in UTC."""
+    known_at = None if moment is None else read_moment(moment)
+    return day_number(known_at) * DAY if isinstance(known_at, date) else known_at
 
 
 def read_names(names: Names) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ Each time is kept as integer nanoseconds (`executed_ns`) and given on request as
 Timestamp (`executed_at`), which is a datetime that keeps them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -12,7 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from replay.history.decimals import distinct_texts
 from resources.kinds import Kind
+from resources.kinds.base import in_nanoseconds
 from resources.kinds.candles import Candle
 from resources.kinds.funding import Funding
 from resources.kinds.open_interest import OpenInterest
@@ -39,9 +41,21 @@ def events_of(table: pa.Table) -> Iterator[Event]:
     return map(next, map(streams.__getitem__, kinds.indices.to_numpy().tolist()))
 
 
+def with_sources(table: pa.Table, feeds: Mapping[str, tuple[str, str | None]]) -> pa.Table:
+    """With the `venue` of each row's feed and, where a feed has one, its `timeframe`."""
+    places = pc.index_in(table["feed"].cast(pa.string()), pa.array(list(feeds)))
+    for name, values in zip(("venue", "timeframe"), zip(*feeds.values(), strict=True), strict=True):
+        if any(values):
+            table = table.append_column(name, pa.array(values, pa.string()).take(places))
+    return table
+
+
 def python_values(name: str, column: pa.ChunkedArray) -> np.ndarray:
     """An array of objects, in which each distinct value was built once."""
-    encoded = _encoded(column)
+    return _built(name, _encoded(column))
+
+
+def _built(name: str, encoded: pa.DictionaryArray) -> np.ndarray:
     distinct = encoded.dictionary.to_pylist()
     built = np.full(len(distinct) + 1, None, object)
     built[:-1] = np.fromiter(map(_BUILDERS[name], distinct) if name in _BUILDERS else distinct, object)
@@ -50,25 +64,38 @@ def python_values(name: str, column: pa.ChunkedArray) -> np.ndarray:
 
 def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
     record = _KINDS[kind].spec.event
-    times = {
-        f"{field.name.rpartition('_')[0]}_ns": field.name for field in table.schema if field.type == TIME
-    }
+    times = {in_nanoseconds(field.name): field.name for field in table.schema if field.type == TIME}
     names = [times.get(field, field) for field in record._fields]
     rows = table.select([name for name in names if name in table.column_names])
     rows = rows if mask is None else rows.filter(mask)
-    columns = (_as_list(n, rows[n]) if n in rows.column_names else [None] * len(rows) for n in names)
-    return map(tuple.__new__, repeat(record), zip(*columns, strict=True))
+    columns: dict[str, Iterable[Any]] = {}
+    for name in rows.column_names:
+        # Most events replay at one of their own times, and can share its integers.
+        twins = (other for other in columns if name == "replay_at" and rows[other].equals(rows[name]))
+        columns[name] = columns[twin] if (twin := next(twins, None)) else _values(name, rows[name])
+    # A plan in the first format has no second clocks.
+    return map(
+        tuple.__new__, repeat(record), zip(*(columns.get(n, repeat(None)) for n in names), strict=False)
+    )
 
 
-def _as_list(name: str, column: pa.ChunkedArray) -> list[Any]:
+def _values(name: str, column: pa.ChunkedArray) -> Iterable[Any]:
+    """Endless where all are the same."""
     if column.null_count == len(column):
-        return [None] * len(column)
+        return repeat(None)
     if name in DECIMALS or name in LABELS or name == "trading_day":
-        return python_values(name, column).tolist()
-    if column.null_count:
-        return column.to_pylist()
-    return (column.cast(pa.int64()) if column.type == TIME else column).to_numpy().tolist()
+        encoded = _encoded(column)
+        same = len(encoded.dictionary) == 1 and not encoded.null_count
+        return repeat(_built(name, encoded[:1])[0]) if same else _built(name, encoded).tolist()
+    numbers = column.cast(pa.int64()) if column.type == TIME else column
+    return numbers.to_pylist() if column.null_count else numbers.to_numpy().tolist()
 
 
 def _encoded(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    return column.combine_chunks().dictionary_encode()
+    whole = one_array(column)
+    return distinct_texts(whole) if pa.types.is_decimal(whole.type) else whole.dictionary_encode()
+
+
+def one_array(column: pa.ChunkedArray) -> pa.Array:
+    """Without a copy where it is one already."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -6,39 +6,32 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from replay.history.events import python_values
+from replay.history.decimals import nearest_floats
+from replay.history.events import one_array, python_values
 from resources.records.columns import DECIMALS, INTEGERS, LABELS, TIME
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
 _TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
-def compact(table: pa.Table, *, exact: bool) -> pa.Table:
-    """Smaller, for keeping until all of a frame has arrived. `to_frame` gives the same with it or without."""
-    for position, name in enumerate(table.column_names):
-        if name in LABELS:
-            table = table.set_column(position, name, table[name].dictionary_encode())
-        elif name in DECIMALS and not exact:
-            table = table.set_column(position, name, table[name].cast(pa.float64()))
-    return table
-
-
 def to_frame(table: pa.Table, *, exact: bool, first_row: int = 0) -> pd.DataFrame:
     """Labels are categories. Prices and sizes are the nearest floats, or with `exact` Decimals."""
-    columns = {name: _values(name, table[name], exact) for name in table.column_names}
+    columns = {name: values_of(name, table[name], exact) for name in table.column_names}
     return pd.DataFrame(columns, pd.RangeIndex(first_row, first_row + len(table)), copy=False)
 
 
-def _values(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
+def values_of(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
     """Each in memory of its own, since Arrow's cannot be assigned to."""
     if name in DECIMALS and exact:
         return python_values(name, chunks)
-    column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    column = one_array(chunks)
     if name in DECIMALS:
-        return _floats(column)
+        return floats_of(column)
     if name in LABELS:
         encoded = column.dictionary_encode()
         return pd.Categorical.from_codes(_codes(encoded), pd.Index(encoded.dictionary.to_pylist(), dtype=str))
+    if column.type == TIME and column.null_count == len(column):
+        return pd.array(np.full(len(column), pd.NaT.value), "datetime64[ns, UTC]", copy=False)
     if column.type == TIME:
         return pd.array(_owned(column).view(np.int64), "datetime64[ns, UTC]", copy=False)
     if name in INTEGERS:  # they stay whole numbers where some are null
@@ -48,9 +41,11 @@ def _values(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
     return _TEXT.__from_arrow__(column) if column.type == pa.string() else _owned(column)
 
 
-def _floats(column: pa.Array) -> np.ndarray:
+def floats_of(column: pa.Array) -> np.ndarray:
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
+    if pa.types.is_decimal(column.type):
+        return nearest_floats(column)
     if isinstance(column, pa.DictionaryArray):
         return np.append(column.dictionary.cast(pa.float64()).to_numpy(), np.nan).take(_codes(column))
     return _owned(column.cast(pa.float64()))

@@ -1,8 +1,9 @@
 """Tables of records as JSON lines, aligned text, CSV or Parquet."""
 
 import json
+import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,34 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from replay.history.decimals import plain_text
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 from resources.records.columns import DECIMALS, TIME, record_fields
 from resources.records.tables import pc
 
-EVENT_FIELDS = ("feed", "replay_at", "replay_sequence")
+EVENT_FIELDS = ("feed", "replay_at", "replay_sequence", "venue", "timeframe")
 _ROWS_AT_ONCE = 16_384
+_FORMULA = r"^([=+@\t\r]|-\d*\D)"
 
 
-def json_lines(table: pa.Table, extra: Iterable[str] = ()) -> Iterator[bytes]:
-    """Each row with the fields of its own kind, and `extra`."""
+def json_lines(table: pa.Table, extra: Sequence[str] = (), *, clocks: bool = True) -> Iterator[bytes]:
+    """Each row with the fields of its own kind, and those of `extra` that the table and that kind have."""
     for batch in table.to_batches(_ROWS_AT_ONCE):
         lines: Any = pa.nulls(len(batch), pa.string())
         for kind in Kind:
             of_kind = pc.equal(batch["kind"], kind.spec.singular)
             if of_kind.true_count:
-                objects = json_objects(batch.select(["kind", *record_fields(kind), *extra]).filter(of_kind))
-                lines = pc.replace_with_mask(lines, of_kind, objects)
+                rows = batch.filter(of_kind)
+                own = (name for name in record_fields(kind) if clocks or name not in kind.spec.clocks)
+                more = (name for name in extra if name in rows.schema.names and not rows[name].null_count)
+                lines = pc.replace_with_mask(lines, of_kind, json_objects(rows.select(["kind", *own, *more])))
         yield "".join(lines.to_pylist()).encode()
+
+
+def json_rows(table: pa.Table) -> Iterator[bytes]:
+    """Each row with all of its columns."""
+    return ("".join(json_objects(batch).to_pylist()).encode() for batch in table.to_batches(_ROWS_AT_ONCE))
 
 
 def aligned_lines(tables: Iterable[pa.Table], names: list[str]) -> Iterator[bytes]:
@@ -80,6 +90,8 @@ def write_file(tables: Iterable[pa.Table], schema: pa.Schema, path: Path) -> int
 
 def _text(column: Any) -> Any:
     """Times are spelled as `format_time` spells one."""
+    if pa.types.is_decimal(column.type):
+        return plain_text(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
     if column.type != TIME:
         return column.cast(pa.string())
     spaced = column.cast(pa.timestamp("ns")).cast(pa.string())
@@ -87,19 +99,22 @@ def _text(column: Any) -> Any:
     return pc.binary_join_element_wise(short, "Z", "")
 
 
-def json_objects(batch: pa.RecordBatch) -> Any:
+def json_objects(batch: pa.RecordBatch | pa.Table) -> Any:
     pieces = []
     for index, name in enumerate(batch.schema.names):
-        pieces += [f'{", " if index else "{"}"{name}": ', _json_values(name, batch[name]).fill_null("null")]
+        pieces += [
+            f"{', ' if index else '{'}{json.dumps(name)}: ",
+            _json_values(name, batch[name]).fill_null("null"),
+        ]
     return pc.binary_join_element_wise(*pieces, "}\n", "")
 
 
 def _json_values(name: str, column: pa.Array) -> Any:
-    if pa.types.is_integer(column.type):
+    if pa.types.is_integer(column.type) or column.type == pa.bool_():
         return _text(column)
     if _is_free_text(name, column) and pc.match_substring_regex(column, r"[^ !#-\[\]-~]").true_count:
-        distinct = column.dictionary_encode()
-        return pa.array(map(json.dumps, distinct.dictionary.to_pylist())).take(distinct.indices)
+        distinct = pc.unique(column).drop_null()
+        return pa.array(map(json.dumps, distinct.to_pylist())).take(pc.index_in(column, distinct))
     return pc.binary_join_element_wise('"', _text(column), '"', "")
 
 
@@ -108,8 +123,9 @@ def _for_csv(table: pa.Table) -> pa.Table:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if _is_free_text(name, column):
-            column = pc.replace_substring_regex(column, r"^([=+@\t\r]|-\d*\D)", r"'\1")
-        columns[name] = _text(column) if column.type == TIME else column
+            column = pc.replace_substring_regex(column, _FORMULA, r"'\1")
+        spelled = column.type == TIME or pa.types.is_decimal(column.type)
+        columns[re.sub(_FORMULA, r"'\1", name)] = _text(column) if spelled else column
     return pa.table(columns)
 
 

@@ -1,23 +1,15 @@
-"""One consistent, read-only view of some feeds, and a feed's records streamed from it."""
+"""One consistent, read-only view of some feeds."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
-import pyarrow as pa
-
 from replay.errors import HistoryRemovedError
-from replay.history.arguments import Moment, Names
-from replay.history.selection import select
-from resources.core.times import format_time, to_ns
-from resources.kinds import Kind
+from resources.core.times import format_time, to_datetime, to_ns
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection, lock_feed
-from resources.settings.model import Settings
-from resources.store.backends import scan
 from resources.store.changes import Selection, first_removal
 from resources.store.ledger import latest_commit
-from resources.store.records import RecordQuery
 
 # A new partition has no statistics, and the planner would sort a whole range for each page of it.
 # Index scans give the order as they go. A sort that nothing can replace still runs.
@@ -40,23 +32,10 @@ def snapshot(database: Database, feeds: Iterable[str]) -> Iterator[Connection]:
         yield connection
 
 
-@contextmanager
-def open_history(
-    settings: Settings,
-    database: Database,
-    feed: str,
-    start: Moment | None = None,
-    end: Moment | None = None,
-    symbols: Names | None = None,
-    revisions: bool = False,
-    prepare: Callable[[pa.Table], pa.Table] = lambda table: table,
-) -> Iterator[tuple[Kind, Iterator[pa.Table]]]:
-    """The feed's kind, and its rows in time order. `prepare` works on each table while the next arrives."""
-    with snapshot(database, [feed]) as connection:
-        selection = select(connection, settings, feed, start, end, symbols)
-        rows = RecordQuery([selection], latest_commit(connection), revisions=revisions)
-        with closing(scan(connection, rows, prepare)) as tables:
-            yield selection.feed.kind, tables
+def commit_as_of(connection: Connection, known_at: int | None) -> datetime:
+    """Never past the latest commit, since a later time would name commits that are still to come."""
+    latest = latest_commit(connection)
+    return latest if known_at is None else min(latest, to_datetime(known_at))
 
 
 def refuse_if_removed(connection: Connection, selection: Selection, as_of: datetime) -> None:

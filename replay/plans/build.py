@@ -1,30 +1,27 @@
 """Making a plan: the ledger and the rows from one snapshot, streamed into a draft that is then published."""
 
-import hashlib
-import shutil
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from pathlib import Path
+from decimal import Context, Decimal
 from typing import NamedTuple, cast
 
-import pyarrow as pa
-
-from replay.errors import PlanError, PlanTooLargeError
 from replay.history.selection import find_feed, known_symbols, refuse_unknown, span_between
-from replay.history.snapshot import refuse_if_removed, snapshot
-from replay.plans.completeness import calendar_over, gaps_in, refuse_if_lacking, stretch, symbols_in
-from replay.plans.events_file import EventDigest, open_writer
+from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
+from replay.plans.completeness import calendar_over, gaps_in, joined, refuse_if_lacking, stretch, symbols_in
+from replay.plans.events_draft import EventsDraft, Written
 from replay.plans.manifest import (
-    EVENTS_FILE,
     FORMAT,
     MANIFEST_FILE,
     ConflictNote,
     FeedNote,
     GapNote,
+    InstrumentNote,
     Manifest,
+    Stretch,
     dump_manifest,
+    fingerprint,
     plan_id,
 )
 from replay.plans.plan import Plan
@@ -33,80 +30,100 @@ from replay.plans.query import PlanQuery, Timeline, format_moment
 from resources.calendars.calendar import Calendar
 from resources.core.errors import UsageError
 from resources.core.intervals import Span
-from resources.core.times import format_time, to_datetime, to_ns
+from resources.core.times import format_time, to_ns
 from resources.coverage.findings import CONFLICT, RETRACTIONS, WITHDRAWN
 from resources.coverage.gaps import with_data_end
 from resources.coverage.proof import proof_counts
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
-from resources.records.tables import pc
-from resources.settings.model import Settings
-from resources.store.backends import scan
-from resources.store.changes import Selection, fewest_records
+from resources.settings.model import Feed, Settings
+from resources.store.changes import Selection
 from resources.store.findings import findings_as_of
-from resources.store.ledger import coverage_as_of, latest_commit
-from resources.store.records import Order, RecordQuery
+from resources.store.instruments import attributes_as_of
+from resources.store.ledger import coverage_as_of, latest_commit, now_ns
+
+_SIZE = re.compile(r"\d{1,40}(\.\d{1,40})?([eE][-+]?\d\d?)?")
 
 
 class _PlannedFeed(NamedTuple):
     """What the ledger says of one feed's share of a plan."""
 
-    selection: Selection
     note: FeedNote
     gaps: list[GapNote]
+    holes: list[Stretch]  # the same gaps, joined whatever their reasons
     findings: list[ConflictNote]
+    instruments: list[InstrumentNote]
 
 
 def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan:
     plan_store = PlanStore(settings)
     with plan_store.draft() as draft:
         with snapshot(database, query.feeds) as connection:
-            as_of = latest_commit(connection)
-            if query.as_of is not None:  # a later time would name commits that are still to come
-                as_of = min(as_of, to_datetime(query.as_of))
+            as_of, latest = commit_as_of(connection, query.as_of), latest_commit(connection)
             chosen = list(_select(connection, settings, query))
-            parts = [
-                _describe(connection, settings, selection, calendar, as_of) for selection, calendar in chosen
-            ]
-            gaps = [gap for part in parts for gap in part.gaps]
+
+            def described(commit: datetime) -> dict[str, _PlannedFeed]:
+                return {each[0].feed.name: _describe(connection, settings, *each, commit) for each in chosen}
+
+            parts = described(as_of)
             if not query.allow_gaps:
-                refuse_if_lacking(gaps, [(selection.feed, calendar) for selection, calendar in chosen])
-            selections = [part.selection for part in parts]
-            digest, revised = _write_events(
-                connection, selections, as_of, query, draft, settings.storage.min_free
+                today = (lambda: _gaps(described(latest))) if as_of < latest else None
+                feeds = [(selection.feed, calendar) for selection, calendar in chosen]
+                refuse_if_lacking(_gaps(parts), feeds, now_ns(), today)
+            events = EventsDraft(
+                [selection for selection, _ in chosen], query, draft, settings.storage.min_free
             )
-        with (draft / EVENTS_FILE).open("rb") as file:
-            file_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        for part in parts:
-            part.note["records"] = digest.by_feed[part.selection.feed.name]
-        findings, odd = [found for part in parts for found in part.findings], Counter[str]()
-        for found in findings:
-            if found["finding"] not in (CONFLICT, WITHDRAWN, *RETRACTIONS):
-                odd[found["finding"]] += found["count"]
-        manifest: Manifest = {
-            "format": FORMAT,
-            "id": "",
-            "records": digest.by_feed.total(),
-            "complete": not any(part.note["lacking"] for part in parts),
-            "query": {
-                "feeds": list(query.feeds),
-                "from": format_moment(query.start),
-                "to": format_moment(query.end),
-                "symbols": list(query.symbols) if query.symbols else None,
-                "timeline": query.timeline.value,
-            },
-            "as_of": format_time(to_ns(as_of)),
-            "revised_bars": revised,
-            "gaps": gaps,
-            "conflicts": [found for found in findings if found["finding"] in (CONFLICT, WITHDRAWN)],
-            "retractions": [found for found in findings if found["finding"] in RETRACTIONS],
-            "findings": dict(sorted(odd.items())),
-            "feeds": {part.selection.feed.name: part.note for part in parts},
-            "events": {"digest": digest.hex, "file_sha256": file_sha256},
-        }
-        manifest["id"] = plan_id(manifest)
+            events.gather(connection, as_of)
+        manifest = _manifest(query, as_of, parts, events.write())
         (draft / MANIFEST_FILE).write_bytes(dump_manifest(manifest))
-        return plan_store.publish(draft, manifest["id"])
+        plan = plan_store.publish(draft, manifest)
+        if query.name:
+            plan_store.give_name(plan.id, query.name)
+        return plan
+
+
+def _gaps(parts: Mapping[str, _PlannedFeed]) -> list[GapNote]:
+    return [gap for part in parts.values() for gap in part.gaps]
+
+
+def _manifest(
+    query: PlanQuery, as_of: datetime, parts: Mapping[str, _PlannedFeed], events: Written
+) -> Manifest:
+    findings, odd = [found for part in parts.values() for found in part.findings], Counter[str]()
+    for found in findings:
+        if found["finding"] not in (CONFLICT, WITHDRAWN, *RETRACTIONS):
+            odd[found["finding"]] += found["count"]
+    holes = ((part.note, part.holes) for part in parts.values())
+    manifest: Manifest = {
+        "format": FORMAT,
+        "id": "",
+        "fingerprint": fingerprint(events.digest.content, holes)
+        if query.timeline is Timeline.FINAL
+        else None,
+        "records": events.digest.by_feed.total(),
+        "complete": not any(part.note["lacking"] for part in parts.values()),
+        "query": {
+            "feeds": list(query.feeds),
+            "from": format_moment(query.start),
+            "to": format_moment(query.end),
+            "symbols": list(query.symbols) if query.symbols else None,
+            "timeline": query.timeline.value,
+            "clock": query.clock.value,
+        },
+        "as_of": format_time(to_ns(as_of)),
+        "revised_bars": events.revised_bars,
+        "gaps": _gaps(parts),
+        "conflicts": [found for found in findings if found["finding"] in (CONFLICT, WITHDRAWN)],
+        "retractions": [found for found in findings if found["finding"] in RETRACTIONS],
+        "findings": dict(sorted(odd.items())),
+        "feeds": {
+            name: {**part.note, "records": events.digest.by_feed[name]} for name, part in parts.items()
+        },
+        "instruments": [instrument for part in parts.values() for instrument in part.instruments],
+        "events": events.note,
+    }
+    manifest["id"] = plan_id(manifest)
+    return manifest
 
 
 def _select(
@@ -136,11 +153,14 @@ def _describe(
     symbols = list(selection.symbols or symbols_in(feed, coverage, span))
     gaps, lacking = gaps_in(feed, calendar, coverage, symbols, span, settings.backfill)
     chosen = {symbol: coverage[symbol] for symbol in symbols if symbol in coverage}
+    definition = feed.calendar_definition
     note: FeedNote = {
         "kind": feed.kind.value,
         "venue": feed.venue,
         "timeframe": feed.timeframe,
         "calendar": feed.calendar,
+        "closed": list(feed.closed),
+        "calendar_definition": definition and definition.model_dump(mode="json", exclude_defaults=True),
         "from": format_time(span.start),
         "to": format_time(span.end),
         "symbols": symbols,
@@ -154,51 +174,23 @@ def _describe(
         for found in findings_as_of(connection, feed.name, span, as_of)
         if found.symbol in chosen
     ]
-    return _PlannedFeed(selection, note, gaps, cast(list[ConflictNote], findings))
+    attributes = attributes_as_of(connection, feed.name, as_of)
+    instruments = [_instrument(feed, symbol, attributes.get(symbol, {})) for symbol in symbols]
+    holes = joined(gaps, calendar.expected_hours(feed))
+    return _PlannedFeed(note, gaps, holes, cast(list[ConflictNote], findings), instruments)
 
 
-def _write_events(
-    connection: Connection,
-    selections: Sequence[Selection],
-    as_of: datetime,
-    query: PlanQuery,
-    draft: Path,
-    min_free: int,
-) -> tuple[EventDigest, int]:
-    """Their digest, and how many bars among them were revised."""
-    observed, digest = query.timeline is Timeline.OBSERVED, EventDigest()
-    _check_size(sum(fewest_records(connection, selection, as_of) for selection in selections), query)
-    order = Order.OBSERVED if observed else Order.CLOSE
-    rows = RecordQuery(selections, as_of, order, revisions=observed, limit=query.max_records + 1)
+def _instrument(feed: Feed, symbol: str, attributes: Mapping[str, str]) -> InstrumentNote:
+    def size(name: str) -> str | None:
+        number = _SIZE.fullmatch(attributes.get(name, "")) and Decimal(attributes[name])
+        return f"{number.normalize(Context(prec=100)):f}" if number else None
 
-    def write(table: pa.Table) -> int:
-        digest.add(table)
-        _check_size(digest.by_feed.total(), query)
-        _check_room(draft, min_free)
-        writer.write_table(table)
-        if "revision" not in table.column_names:
-            return 0
-        return pc.sum((pc.equal if observed else pc.greater_equal)(table["revision"], 2), min_count=0).as_py()
-
-    with (
-        (draft / EVENTS_FILE).open("wb") as file,
-        open_writer(file, rows.schema) as writer,
-        closing(scan(connection, rows, write)) as revised,
-    ):
-        return digest, sum(revised)
-
-
-def _check_size(records: int, query: PlanQuery) -> None:
-    if records > query.max_records:
-        raise PlanTooLargeError(
-            f"No plan was made, because the range holds more than max_records, {query.max_records:,}. "
-            "Narrow the range or the symbols, or raise --max-records."
-        )
-
-
-def _check_room(folder: Path, min_free: int) -> None:
-    if (free := shutil.disk_usage(folder).free) < min_free:
-        raise PlanError(
-            f"No plan was made, because the disk that holds {folder.parents[2]} has {free // 10**6:,} MB "
-            f"free and storage.min_free is {min_free // 10**6:,} MB. Free some space, or lower it."
-        )
+    return {
+        "feed": feed.name,
+        "venue": feed.venue,
+        "symbol": symbol,
+        "tick_size": size("tick_size"),
+        "lot_size": size("lot_size"),
+        "base_currency": attributes.get("base_asset"),
+        "quote_currency": attributes.get("quote_asset"),
+    }

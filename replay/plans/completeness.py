@@ -1,6 +1,6 @@
-"""What a plan lacks. These are rules over the ledger's state, and never look at the present time."""
+"""What a plan lacks. It follows from the ledger, and only the words of a refusal from the present time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import cast
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from replay.errors import IncompletePlanError
 from replay.plans.manifest import GapNote, Stretch, is_lacking
-from resources.calendars.calendar import Calendar, feed_calendar
+from resources.calendars.calendar import Calendar, Hours, feed_calendar
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, subtract
-from resources.core.times import format_time, parse_time, to_datetime
+from resources.core.times import SECOND, format_time, parse_time, to_datetime
 from resources.coverage.advice import advise, bound
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, find_gaps, join_gaps
 from resources.coverage.state import Coverage
@@ -25,8 +25,9 @@ _ADVICE = {
 }
 
 
-def calendar_over(feed: Feed, *moments: date | int) -> Calendar:
-    """The feed's calendar, reaching over these moments wherever the feed starts and ends."""
+def calendar_over(feed: Feed, *moments: date | int, until: int | None = None) -> Calendar:
+    """The feed's calendar, reaching over these moments and, if the feed has no end, `until` then."""
+    moments += (feed.start,) if feed.end or until is None else (until,)
     days = [moment if isinstance(moment, date) else to_datetime(moment).date() for moment in moments]
     first, last = min(feed.start, *days), max(feed.end or feed.start, *days)
     return feed_calendar(feed.model_copy(update={"start": first, "end": last}))
@@ -82,21 +83,41 @@ def _early_bar(
     return Span(opens, span.end) if span.start <= opens < span.end else None
 
 
+def joined(gaps: Sequence[GapNote], hours: Hours) -> list[Stretch]:
+    """The time that they take in, whatever their reasons."""
+    alike = (Gap(gap["symbol"], _span_of(gap), Reason.NOT_FETCHED, State.OPEN) for gap in gaps)
+    return [stretch(gap.symbol, gap.span) for gap in join_gaps(alike, hours)]
+
+
+def _span_of(gap: Stretch) -> Span:
+    return Span(parse_time(gap["from"]), parse_time(gap["to"]))
+
+
 def stretch(symbol: str, span: Span) -> Stretch:
     return {"symbol": symbol, "from": format_time(span.start), "to": format_time(span.end)}
 
 
-def refuse_if_lacking(gaps: Sequence[GapNote], feeds: Sequence[tuple[Feed, Calendar]]) -> None:
+def refuse_if_lacking(
+    gaps: Sequence[GapNote],
+    feeds: Sequence[tuple[Feed, Calendar]],
+    now: int,
+    gaps_today: Callable[[], Sequence[GapNote]] | None,
+) -> None:
+    """`gaps_today` is for a plan with an earlier `as_of`, which nothing that is done now can mend."""
     if not (lacking := [gap for gap in gaps if is_lacking(gap)]):
         return
     named = {feed.name: (feed, calendar) for feed, calendar in feeds}
-    lines = [line for gap in lacking[:_GAPS_NAMED] for line in _explained(*named[gap["feed"]], gap)]
+    today = None if gaps_today is None else [gap for gap in gaps_today() if is_lacking(gap)]
+    lines = [
+        line for gap in lacking[:_GAPS_NAMED] for line in _explained(*named[gap["feed"]], gap, now, today)
+    ]
     if len(lacking) > _GAPS_NAMED:
         lines.append(
             f"  and {len(lacking) - _GAPS_NAMED:,} more, which `marketdata gaps --summary` groups by cause"
         )
     count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
-    advice = dict.fromkeys(_ADVICE[gap["reason"]] for gap in lacking if gap["reason"] in _ADVICE)
+    reasons = (gap["reason"] for gap in (lacking if today is None else today) if _span_of(gap).start < now)
+    advice = dict.fromkeys(_ADVICE[reason] for reason in reasons if reason in _ADVICE)
     otherwise = (
         "Or narrow the range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is "
         "marked incomplete."
@@ -106,12 +127,28 @@ def refuse_if_lacking(gaps: Sequence[GapNote], feeds: Sequence[tuple[Feed, Calen
     )
 
 
-def _explained(feed: Feed, calendar: Calendar, note: GapNote) -> Iterator[str]:
-    span = Span(parse_time(note["from"]), parse_time(note["to"]))
-    span = calendar.whole_days(span) if feed.daily else span
+def _explained(
+    feed: Feed, calendar: Calendar, note: GapNote, now: int, today: Sequence[GapNote] | None
+) -> Iterator[str]:
+    span = calendar.whole_days(_span_of(note)) if feed.daily else _span_of(note)
     start, end = (bound(calendar, edge) if feed.daily else format_time(edge) for edge in span)
     yield f"  {feed.name} {note['symbol']} from {start} to {end}: {note['reason']}, {note['state']}"
+    if span.end > now:
+        yield f"    The range ends in the future. End it before {format_time(now - now % SECOND)}."
+    if span.end > now and span.start >= now - feed.delay - feed.refresh - feed.step:
+        return
+    if today is not None:
+        its = (
+            gap
+            for gap in today
+            if gap["feed"] == feed.name and note["symbol"] in (gap["symbol"], UNKNOWN_SYMBOL)
+        )
+        if all(_span_of(gap).within(span).empty for gap in its):
+            yield "    This was loaded or settled only after as_of. Give a later as_of, or none."
+            return
+        yield "    What is loaded or settled from now on counts only with a later as_of, or none."
     if note["reason"] not in _ADVICE:
+        span = span.within(Span(span.start, now))
         why = Reason(note["reason"]), State(note["state"]), note["attempts"], note["note"]
         yield from (f"    {line}" for line in advise(feed, calendar, Gap(note["symbol"], span, *why)).lines)
 

@@ -1,26 +1,34 @@
 """A plan's Parquet file, and a digest of its events that does not depend on how they are stored."""
 
 import hashlib
+import os
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+from fsspec.implementations.local import LocalFileSystem
 
+from resources.core.errors import UsageError, suggestion
 from resources.records.columns import DECIMALS, LABELS, TIME
 from resources.records.tables import pc
 
+# These tell of the store and its loads, and not of the market.
+_NOT_CONTENT = ("feed", "replay_sequence", "revision", "observed_at")
 
-def open_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
+
+def open_writer(file: pa.NativeFile, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
     rising = [field.name for field in schema if field.type == TIME or field.name == "replay_sequence"]
     writer: Any = pyarrow.parquet.ParquetWriter  # its options are typed by their defaults
     return writer(
         file,
         schema,
         compression="zstd",
-        use_dictionary=[name for name in schema.names if name not in (*rising, "trade_id")],
+        use_dictionary=[name for name in schema.names if name in LABELS or name == "trading_day"],
         dictionary_pagesize_limit=2**23,
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=["replay_at", "feed", "symbol"],
@@ -28,10 +36,29 @@ def open_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.ParquetWri
     )
 
 
-def read_tables(file: BinaryIO, columns: Sequence[str] | None, *, encoded: bool) -> Iterator[pa.Table]:
-    """A row group at a time. `encoded` leaves labels and prices as dictionaries of their distinct values."""
+@contextmanager
+def open_native(files: Any, path: str) -> Iterator[pa.NativeFile]:
+    """As Arrow's own file, downloaded if need be. Its threads abort an exiting program over a Python file."""
+    with ExitStack() as held:
+        if not isinstance(files, LocalFileSystem):
+            copy = os.path.join(held.enter_context(tempfile.TemporaryDirectory()), "events")
+            files.get_file(path, copy)
+            path = copy
+        yield held.enter_context(pa.OSFile(path))
+
+
+def file_sha256(file: Any) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_tables(file: pa.NativeFile, columns: Sequence[str] | None, *, encoded: bool) -> Iterator[pa.Table]:
+    """A row group at a time. `encoded` leaves labels, and prices that are text, as dictionaries."""
     metadata = pyarrow.parquet.read_metadata(file)
-    repeating = [name for name in metadata.schema.names if encoded and (name in DECIMALS or name in LABELS)]
+    schema = metadata.schema.to_arrow_schema()
+    for name in columns or ():
+        if name not in schema.names:
+            raise UsageError(f"The plan has no column {name!r}.{suggestion(name, schema.names)}")
+    repeating = [f.name for f in schema if encoded and f.type == pa.string() and f.name in DECIMALS | LABELS]
     with pyarrow.parquet.ParquetFile(
         file, metadata=metadata, read_dictionary=repeating, page_checksum_verification=True, pre_buffer=False
     ) as parquet:
@@ -40,16 +67,18 @@ def read_tables(file: BinaryIO, columns: Sequence[str] | None, *, encoded: bool)
 
 
 class EventDigest:
-    """Counts and a digest of events. However they are cut into tables, it comes out the same."""
+    """Counts and digests of events. However they are cut into tables, they come out the same."""
 
     def __init__(self) -> None:
         self.by_feed: Counter[str] = Counter()
         self._hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+        self._filled: set[str] = set()
 
     def add(self, table: pa.Table) -> None:
         self.by_feed.update(
             {row["values"]: row["counts"] for row in pc.value_counts(table["feed"]).to_pylist()}
         )
+        self._filled |= {name for name in table.column_names if table[name].null_count < len(table)}
         for batch in table.to_batches():
             for name, column in zip(batch.schema.names, batch.columns, strict=True):
                 for part, data in _parts(column):
@@ -57,7 +86,16 @@ class EventDigest:
 
     @property
     def hex(self) -> str:
-        lines = (f"{part} {digest.hexdigest()}\n" for part, digest in sorted(self._hashes.items()))
+        return self._digest(self._hashes)
+
+    @property
+    def content(self) -> str:
+        """Of the market's values alone. An empty column is left out, so that a new one changes nothing."""
+        names = self._filled.difference(_NOT_CONTENT)
+        return self._digest(part for part in self._hashes if part.partition(".")[0] in names)
+
+    def _digest(self, parts: Iterable[str]) -> str:
+        lines = (f"{part} {self._hashes[part].hexdigest()}\n" for part in sorted(parts))
         return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
@@ -65,6 +103,10 @@ def _parts(column: pa.Array) -> Iterator[tuple[str, Any]]:
     """A byte per row for whether it has a value, then the values as little-endian integers or UTF-8."""
     yield "present", column.is_valid().to_numpy(zero_copy_only=False)
     values = column.drop_null()
+    if pa.types.is_decimal(values.type):
+        units = memoryview(values.buffers()[1] or b"")
+        yield f"scale {values.type.scale}", units[16 * values.offset : 16 * (values.offset + len(values))]
+        return
     if values.type != pa.string():
         width = values.type.byte_width
         yield "values", values.view(f"int{8 * width}").to_numpy().astype(f"<i{width}", copy=False)

@@ -1,15 +1,17 @@
 """A plan's manifest, and the id that is derived from it. Plans outlive releases: see docs/replay.md.
 
 New keys may be added within a format. Any change to a key's meaning, or to what the id hashes, is a new one.
+The classes describe the present format. The first lacks the keys that are marked 2.
 """
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any, TypedDict
 
 from replay.errors import DamagedPlanError, NewerPlanError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE, EVENTS_FILE = "manifest.json", "events.parquet"
 PRUNED = "pruned"
 
@@ -38,6 +40,7 @@ class QueryNote(Range):
     feeds: list[str]
     symbols: list[str] | None
     timeline: str
+    clock: str  # 2
 
 
 class FeedNote(Range):
@@ -45,13 +48,29 @@ class FeedNote(Range):
     venue: str
     timeframe: str | None
     calendar: str
+    closed: list[str]  # 2
+    calendar_definition: dict[str, Any] | None  # 2: its [calendars.NAME] table
     symbols: list[str]
     records: int
     proof: dict[str, int]  # symbol-days of ticks, by what shows them to be whole
     lacking: list[Stretch]  # the gaps that make the plan incomplete, joined whatever their reasons
 
 
+class InstrumentNote(TypedDict):
+    """What the provider had said of a symbol. A size is decimal text."""
+
+    feed: str
+    venue: str
+    symbol: str
+    tick_size: str | None
+    lot_size: str | None
+    base_currency: str | None
+    quote_currency: str | None
+
+
 class EventsNote(TypedDict):
+    first_replay_at: str | None  # 2
+    scales: dict[str, int]  # 2: of each DECIMAL column
     digest: str  # of the values, whatever file holds them
     file_sha256: str
 
@@ -59,6 +78,7 @@ class EventsNote(TypedDict):
 class Manifest(TypedDict):
     format: int
     id: str
+    fingerprint: str | None  # 2
     records: int
     complete: bool
     query: QueryNote
@@ -69,6 +89,7 @@ class Manifest(TypedDict):
     retractions: list[ConflictNote]
     findings: dict[str, int]  # how many records are odd in each way
     feeds: dict[str, FeedNote]
+    instruments: list[InstrumentNote]  # 2
     events: EventsNote
 
 
@@ -98,7 +119,23 @@ def plan_id(manifest: Manifest) -> str:
     }
     if retractions := manifest.get("retractions"):
         identity["retractions"] = [only(note, *where, "finding", "count") for note in retractions]
+    if manifest["format"] > 1:
+        identity["clock"] = manifest["query"]["clock"]
+        identity["hours"] = {
+            n: only(feed, "closed", "calendar_definition") for n, feed in manifest["feeds"].items()
+        }
+        identity |= {"fingerprint": manifest["fingerprint"], "instruments": manifest["instruments"]}
     return _sha256(identity)[:32]
+
+
+def fingerprint(content: str, feeds: Iterable[tuple[FeedNote, list[Stretch]]]) -> str:
+    """From the digest of the events' content, and each feed's gaps, joined whatever their reasons."""
+    holes = (
+        [feed["kind"], feed["venue"], feed["timeframe"] or "", gap["symbol"], gap["from"], gap["to"]]
+        for feed, gaps in feeds
+        for gap in gaps
+    )
+    return _sha256([content, sorted(holes)])
 
 
 def dump_manifest(manifest: Any) -> bytes:

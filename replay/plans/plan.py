@@ -1,9 +1,8 @@
 """A published plan. Reading one takes no settings and no database."""
 
 import copy
-import hashlib
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -14,19 +13,19 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import PlanError
-from replay.history.events import Event, events_of
+from replay.history.arguments import Moment, Names
+from replay.history.events import Event, events_of, with_sources
 from replay.history.frames import to_frame
-from replay.plans.events_file import EventDigest, read_tables
+from replay.plans.display import plan_html
+from replay.plans.events_file import EventDigest, file_sha256, open_native, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
-from resources.core.errors import UsageError, suggestion
+from resources.core.errors import UsageError
 from resources.core.redaction import checked_url, redacted
 from resources.core.times import parse_time
-from resources.kinds import Kind
-from resources.records.columns import event_schema
 
 
 class Plan:
-    """Events in the order `(replay_at, replay_sequence)`. Each reading checks the file first."""
+    """Events in the order of `replay_at`. Each reading checks the file first."""
 
     def __init__(self, location: str) -> None:
         self._location = location
@@ -45,6 +44,9 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"Plan(id={self.id!r}, records={self.records}, complete={self.complete})"
+
+    def _repr_html_(self) -> str:
+        return plan_html(self._manifest, self.path)
 
     @property
     def path(self) -> str:
@@ -77,9 +79,15 @@ class Plan:
         return copy.deepcopy(self._manifest["gaps"])
 
     @property
+    def fingerprint(self) -> str | None:
+        """Of the market's content alone. Only a `final` plan in format 2 or later has one."""
+        return self._manifest.get("fingerprint")
+
+    @property
     def start_ns(self) -> int:
-        """No event is earlier."""
-        return min(parse_time(feed["from"]) for feed in self._manifest["feeds"].values())
+        """No event is earlier. By the venue's clock, a quote may come before the range that it arrived in."""
+        starts = [feed["from"] for feed in self._manifest["feeds"].values()]
+        return min(map(parse_time, filter(None, [*starts, self._manifest["events"].get("first_replay_at")])))
 
     def reopened(self) -> "Plan":
         """The same plan, read afresh."""
@@ -89,7 +97,42 @@ class Plan:
         return plan
 
     def events(self) -> Iterator[Event]:
-        return chain.from_iterable(map(events_of, self.tables(encoded=True)))
+        return chain.from_iterable(self.event_batches())
+
+    def event_batches(self) -> Generator[Iterator[Event], None, None]:
+        """Closing it closes the file."""
+        sources = {name: (feed["venue"], feed["timeframe"]) for name, feed in self._manifest["feeds"].items()}
+        with closing(self.tables(encoded=True)) as tables:
+            for table in tables:
+                yield events_of(table if "venue" in table.column_names else with_sources(table, sources))
+
+    def frame(
+        self,
+        feed: str,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        *,
+        symbols: Names | None = None,
+        revisions: bool = False,
+        exact: bool = False,
+        as_of: Moment | None = None,
+        timeframe: str | None = None,
+        session: str = "all",
+        wide: str | None = None,
+    ) -> pd.DataFrame:
+        """One feed, as `Store.frame` gives it."""
+        from replay.history.research import read_frame, warn_of_gaps  # playing a plan needs none of these
+        from replay.history.views import View
+        from replay.plans.frames import open_feed
+
+        view = View(timeframe, session, wide, revisions)
+        with (
+            closing(self.tables()) as events,
+            open_feed(self._manifest, events, feed, start, end, symbols, as_of, view) as reading,
+        ):
+            frame = read_frame(reading, exact=exact)
+        warn_of_gaps(reading.scope, 'All are in frame.attrs["gaps"].')
+        return frame
 
     def frames(self, *, exact: bool = False, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Consecutive frames. Prices and sizes are floats, or with `exact` Decimals."""
@@ -102,21 +145,14 @@ class Plan:
     def tables(
         self, columns: Sequence[str] | None = None, *, encoded: bool = False
     ) -> Generator[pa.Table, None, None]:
-        """Consecutive Arrow tables, with prices and sizes as decimal text."""
-        names = event_schema([Kind(feed["kind"]) for feed in self._manifest["feeds"].values()]).names
+        """Consecutive Arrow tables. Prices and sizes are `DECIMAL`, or in the first format decimal text."""
         columns = [columns] if isinstance(columns, str) else columns
-        for name in columns or ():
-            if name not in names:
-                raise UsageError(f"The plan has no column {name!r}.{suggestion(name, names)}")
         with self._checked_file() as file:
             yield from read_tables(file, columns, encoded=encoded)
 
     def verify(self) -> None:
         """Read every event, and refuse unless they are the ones that the id stands for."""
-        digest = EventDigest()
-        for table in self.reopened().tables():
-            digest.add(table)
-        if digest.hex != self._manifest["events"]["digest"] or digest.by_feed.total() != self.records:
+        if not holds_events_of(self.reopened().tables(), self._manifest):
             raise damaged(self.path, "its events are not the ones that its id stands for")
 
     def check_file(self) -> None:
@@ -125,16 +161,23 @@ class Plan:
             pass
 
     @contextmanager
-    def _checked_file(self) -> Iterator[Any]:
+    def _checked_file(self) -> Iterator[pa.NativeFile]:
         try:
-            with self._files.open(f"{self._folder}/{EVENTS_FILE}", "rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != self._manifest["events"]["file_sha256"]:
+            with open_native(self._files, f"{self._folder}/{EVENTS_FILE}") as file:
+                if file_sha256(file) != self._manifest["events"]["file_sha256"]:
                     raise damaged(self.path, f"{EVENTS_FILE} has changed")
                 yield file
         except FileNotFoundError:
             raise damaged(self.path, f"it has no {EVENTS_FILE}") from None
         except (OSError, pa.ArrowInvalid) as error:
             raise PlanError(f"The plan at {self.path} cannot be read: {redacted(str(error))}") from None
+
+
+def holds_events_of(tables: Iterable[pa.Table], manifest: Manifest) -> bool:
+    digest = EventDigest()
+    for table in tables:
+        digest.add(table)
+    return (digest.hex, digest.by_feed.total()) == (manifest["events"]["digest"], manifest["records"])
 
 
 def open_plan(path: str | os.PathLike[str]) -> Plan:

@@ -1,25 +1,27 @@
 """Where a project keeps its plans: finding them, and publishing one whole or not at all."""
 
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import pyarrow as pa
 from filelock import FileLock, Timeout
 from fsspec.implementations.local import LocalFileSystem
 
 from replay.errors import DamagedPlanError, PlanError
-from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, damaged
-from replay.plans.plan import Plan, locate
+from replay.plans.events_file import file_sha256, open_native, read_tables
+from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, Manifest, damaged, dump_manifest
+from replay.plans.plan import Plan, holds_events_of, locate
+from replay.plans.query import PLAN_ID, PLAN_NAME
 from resources.core.errors import UsageError, suggestion
 from resources.core.home import private_folder
 from resources.core.redaction import redacted
 from resources.settings.model import Settings
 
-PLAN_ID = re.compile(r"[0-9a-f]{32}")
+_NAMES = "names"  # a folder with a file for each name, which holds an id
 
 
 class PlanStore:
@@ -33,6 +35,8 @@ class PlanStore:
             )
         self._files, self._root = locate(self._location)
         self._local = isinstance(self._files, LocalFileSystem)
+        # S3 and its like have no folders. They write an object whole, and can refuse to replace one.
+        self._objects = self._files.async_impl
         # A local plan is built beside the others, since only a move within one disk is atomic.
         self._staging = (
             Path(self._root) if self._local else private_folder(settings.home, "plans")
@@ -41,15 +45,39 @@ class PlanStore:
     def ids(self) -> list[str]:
         """A folder with no manifest is an upload that has not finished."""
         with self._translated_errors():
-            self._files.invalidate_cache()
-            paths = self._files.ls(self._root, detail=False) if self._files.exists(self._root) else []
-            names = (path.rstrip("/").rpartition("/")[2] for path in paths)
-            return sorted(name for name in names if PLAN_ID.fullmatch(name) and self._has(name))
+            self._require_bucket()
+            return [name for name in self._listed(self._root) if PLAN_ID.fullmatch(name) and self._has(name)]
 
-    def open(self, plan_id: str) -> Plan:
+    def names(self) -> dict[str, str]:
+        """The id that each name stands for."""
+        with self._translated_errors():
+            names = self._listed(f"{self._root}/{_NAMES}")
+            return {name: plan_id for name in names if (plan_id := self._named(name))}
+
+    def give_name(self, plan_id: str, name: str) -> None:
+        """A name never moves to another plan while its own is there, so a backtest by name repeats."""
+        path = f"{self._root}/{_NAMES}/{name}"
+        with self._translated_errors(), FileLock(self._staging / "names.lock"):
+            if not self._objects:
+                self._files.makedirs(f"{self._root}/{_NAMES}", exist_ok=True)
+            try:
+                self._files.pipe_file(path, f"{plan_id}\n".encode(), mode="create")
+            except FileExistsError:
+                if (other := self._named(name)) and other != plan_id:
+                    raise UsageError(
+                        f"Plan {plan_id} was made, but {name} is the name of plan {other}. Choose another, "
+                        f"or free this one by deleting {redacted(self._location)}/{_NAMES}/{name}."
+                    ) from None
+                if not other:
+                    self._files.pipe_file(path, f"{plan_id}\n".encode())
+
+    def open(self, wanted: str) -> Plan:
+        """By its id or its name."""
+        with self._translated_errors():
+            plan_id = self._named(given := wanted.strip().lower()) or given
         if not (PLAN_ID.fullmatch(plan_id) and self._files.exists(f"{self._root}/{plan_id}")):
-            hint = suggestion(plan_id, self.ids()) or " `marketdata replay list` shows them."
-            raise UsageError(f"There is no plan {plan_id!r} in {redacted(self._location)}.{hint}")
+            hint = suggestion(given, [*self.ids(), *self.names()]) or " `marketdata replay list` shows them."
+            raise UsageError(f"There is no plan {wanted!r} in {redacted(self._location)}.{hint}")
         plan = Plan(f"{self._location}/{plan_id}")
         if plan.id != plan_id:
             raise damaged(plan.path, f"it holds plan {plan.id}")
@@ -59,6 +87,7 @@ class PlanStore:
     def draft(self) -> Iterator[Path]:
         """An empty local folder that is removed on leaving or, after a crash, by the next draft."""
         with self._translated_errors(), ExitStack() as held:
+            self._require_bucket()
             self._staging.mkdir(parents=True, exist_ok=True)
             slot = self._staging / uuid.uuid4().hex
             with FileLock(self._staging / "lock"):
@@ -68,22 +97,52 @@ class PlanStore:
                 held.enter_context(FileLock(slot / "lock"))
             yield slot / "plan"
 
-    def publish(self, draft: Path, plan_id: str) -> Plan:
+    def publish(self, draft: Path, manifest: Manifest) -> Plan:
         """A sound plan with this id stays as it is. A damaged one is replaced."""
+        plan_id = manifest["id"]
         with FileLock(self._staging / ("lock" if self._local else "upload.lock")):
-            if not self._is_sound(plan_id):
-                (self._move if self._local else self._upload)(draft, f"{self._root}/{plan_id}")
+            target, sound = f"{self._root}/{plan_id}", self._is_sound(plan_id)
+            if self._local and not sound:
+                self._move(draft, target)
+            elif not sound:
+                if sound is not None:
+                    self._files.rm_file(f"{target}/{MANIFEST_FILE}")
+                self._upload(draft, target, manifest)
         return self.open(plan_id)
+
+    def _listed(self, folder: str) -> list[str]:
+        self._files.invalidate_cache()
+        paths = self._files.ls(folder, detail=False) if self._files.exists(folder) else []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+    def _named(self, name: str) -> str | None:
+        """None too if that plan has been deleted."""
+        if not PLAN_NAME.fullmatch(name):
+            return None
+        try:
+            plan_id = self._files.cat_file(f"{self._root}/{_NAMES}/{name}").decode(errors="replace").strip()
+        except FileNotFoundError:
+            return None
+        return plan_id if PLAN_ID.fullmatch(plan_id) and self._has(plan_id) else None
+
+    def _require_bucket(self) -> None:
+        if self._objects and not self._files.exists(bucket := self._root.partition("/")[0]):
+            raise UsageError(
+                f"storage.plans names the bucket {bucket!r}, which does not exist or is closed to these "
+                "credentials. Check its spelling, or create it."
+            )
 
     def _has(self, plan_id: str) -> bool:
         return self._files.exists(f"{self._root}/{plan_id}/{MANIFEST_FILE}")
 
-    def _is_sound(self, plan_id: str) -> bool:
+    def _is_sound(self, plan_id: str) -> bool | None:
+        """None if it is not there."""
         self._files.invalidate_cache()
-        if self._has(plan_id):
-            with suppress(DamagedPlanError):
-                self.open(plan_id).check_file()
-                return True
+        if not self._has(plan_id):
+            return None
+        with suppress(DamagedPlanError):
+            self.open(plan_id).check_file()
+            return True
         return False
 
     def _move(self, draft: Path, target: str) -> None:
@@ -96,15 +155,33 @@ class PlanStore:
         draft.rename(target)
         _fsync(Path(self._root))
 
-    def _upload(self, draft: Path, target: str) -> None:
-        """Object stores cannot move a folder, so the manifest goes last, and is what makes it a plan."""
-        self._files.makedirs(target, exist_ok=True)
-        partial = f"{target}/.{draft.parent.name}.partial"
-        with suppress(FileNotFoundError):
-            self._files.rm_file(f"{target}/{MANIFEST_FILE}")
-        self._files.put_file(str(draft / EVENTS_FILE), f"{target}/{EVENTS_FILE}")
-        self._files.put_file(str(draft / MANIFEST_FILE), partial)
-        self._files.mv(partial, f"{target}/{MANIFEST_FILE}")
+    def _upload(self, draft: Path, target: str, manifest: Manifest) -> None:
+        """The manifest goes last, and is what makes it a plan. Another machine may be doing the same."""
+        if not self._objects:
+            self._files.makedirs(target, exist_ok=True)
+        events, published = f"{target}/{EVENTS_FILE}", f"{target}/{MANIFEST_FILE}"
+        try:
+            self._files.put_file(str(draft / EVENTS_FILE), events, mode="create")
+        except FileExistsError:
+            # The same events may be other bytes, and the other machine's manifest vouches for its own.
+            if theirs := self._sha256_if_sound(events, manifest):
+                manifest = {**manifest, "events": {**manifest["events"], "file_sha256": theirs}}
+            else:
+                self._files.put_file(str(draft / EVENTS_FILE), events)
+        if self._objects:
+            with suppress(FileExistsError):
+                self._files.pipe_file(published, dump_manifest(manifest), mode="create")
+        elif not self._has(manifest["id"]):
+            self._files.pipe_file(
+                partial := f"{target}/.{draft.parent.name}.partial", dump_manifest(manifest)
+            )
+            self._files.mv(partial, published)
+        self._files.invalidate_cache()
+
+    def _sha256_if_sound(self, events: str, manifest: Manifest) -> str | None:
+        with open_native(self._files, events) as file, suppress(OSError, KeyError, pa.ArrowException):
+            sha256 = file_sha256(file)
+            return sha256 if holds_events_of(read_tables(file, None, encoded=False), manifest) else None
 
     def _sweep(self) -> None:
         for slot in filter(Path.is_dir, self._staging.iterdir()):

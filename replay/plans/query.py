@@ -1,14 +1,17 @@
 """What a plan is asked to hold."""
 
+import re
 from datetime import date
 from enum import StrEnum
 from typing import Final
 
-from replay.history.arguments import Moment, Names, read_moment, read_names, read_symbols
+from replay.history.arguments import Clock, Moment, Names, read_as_of, read_moment, read_names, read_symbols
 from resources.core.errors import UsageError
-from resources.core.times import DAY, day_number, format_time
+from resources.core.times import format_time
 
 MAX_RECORDS = 50_000_000
+PLAN_ID = re.compile(r"[0-9a-f]{32}")
+PLAN_NAME = re.compile(rf"(?!{PLAN_ID.pattern}$)[a-z0-9][a-z0-9._-]{{0,62}}")
 
 
 class Timeline(StrEnum):
@@ -29,6 +32,8 @@ class PlanQuery:
         as_of: Moment | None,
         max_records: int,
         allow_gaps: bool,
+        clock: str = Clock.ARRIVAL,
+        name: str | None = None,
     ) -> None:
         if not (names := read_names(feeds)):
             raise UsageError("A plan needs at least one feed.")
@@ -36,15 +41,22 @@ class PlanQuery:
             raise UsageError(f"{timeline!r} is not a timeline. Use {' or '.join(Timeline)}.")
         if not isinstance(max_records, int) or not 1 <= max_records <= 10**15:
             raise UsageError(f"max_records is {max_records!r}. Give a whole number from 1 to 10^15.")
-        known_at = None if as_of is None else read_moment(as_of)
+        if str(clock).lower() not in tuple(Clock):
+            raise UsageError(f"{clock!r} is not a clock. Use {' or '.join(Clock)}.")
+        if name is not None and not PLAN_NAME.fullmatch(str(name).lower()):
+            raise UsageError(
+                f"{name!r} cannot name a plan. Use up to 63 ASCII letters, digits, ., _ and -, like q1-2024."
+            )
         self.feeds: Final = names
         self.start: Final = read_moment(start)
         self.end: Final = read_moment(end)
         self.symbols: Final = read_symbols(symbols)
         self.timeline: Final = Timeline(timeline.lower())
-        self.as_of: Final = day_number(known_at) * DAY if isinstance(known_at, date) else known_at
+        self.as_of: Final = read_as_of(as_of)
         self.max_records: Final = max_records
         self.allow_gaps: Final = allow_gaps
+        self.clock: Final = Clock(clock.lower())
+        self.name: Final = None if name is None else str(name).lower()
 
 
 def format_moment(moment: date | int) -> str:

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from replay.errors import SessionError
-from replay.history.events import Event, events_of
+from replay.history.events import Event
 from replay.plans.plan import Plan, open_plan
 from replay.playback.clock import ReplayClock
 from resources.core.times import timestamp
@@ -76,8 +76,8 @@ class ReplaySession:
             raise SessionError(f"A session runs once, and this one is {self._state}. Create another.")
         try:
             self._state = SessionState.RUNNING
-            with closing(self.plan.tables(encoded=True)) as tables:
-                yield chain.from_iterable(map(events_of, tables))
+            with closing(self.plan.event_batches()) as batches:
+                yield chain.from_iterable(batches)
             self._state = SessionState.COMPLETED
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)

@@ -92,6 +92,7 @@ class KindSpec:
     # When each record can first be known, where that is not its own time: from the calendar, the length
     # of a bar, the times written and their trading days. It is stored as `close_ns`, and replays then.
     closes: Callable[[Calendar, int, Ints, Ints], Ints] | None = None
+    replay_rank: int = 9  # at one instant, the kind with the lowest replays first
     venue_clock: str | None = None  # the field with the venue's own time, where that is not `time_field`
     facts: tuple[str, ...] = ()  # the DWD tables that it can fill
     bytes_per_row: int = 400  # in ODS and DWD together, with their indexes

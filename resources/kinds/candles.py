@@ -33,6 +33,8 @@ class Candle(NamedTuple):
     trading_day: date
     replay_ns: int
     replay_sequence: int
+    venue: str = ""
+    timeframe: str = ""
 
     open_time = time_property("open_ns")
     close_time = time_property("close_ns")
@@ -97,6 +99,7 @@ SPEC = KindSpec(
     rebased=("close", "adj_close"),
     needs_any_of=_PRICES,
     closes=_closes,
+    replay_rank=1,
     facts=("fact_candle",),
     bytes_per_row=500,
 )

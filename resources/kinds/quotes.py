@@ -22,6 +22,7 @@ class Quote(NamedTuple):
     replay_ns: int
     replay_sequence: int
     quoted_ns: int | None = None
+    venue: str = ""
 
     quoted_at = optional_time_property("quoted_ns")
     received_at = time_property("received_ns")
@@ -68,6 +69,7 @@ SPEC = KindSpec(
     judged=("bid", "ask", "bid_size", "ask_size"),
     prices=_prices,
     venue_clock="quoted_at",
+    replay_rank=3,
     facts=("fact_quote",),
     bytes_per_row=420,
 )

@@ -31,6 +31,7 @@ class Trade(NamedTuple):
     replay_ns: int
     replay_sequence: int
     received_ns: int | None = None
+    venue: str = ""
 
     executed_at = time_property("executed_ns")
     received_at = optional_time_property("received_ns")
@@ -63,6 +64,7 @@ SPEC = KindSpec(
     oddities=_oddities,
     judged=("price", "size"),
     prices=lambda trades: single_prices(trades["price"], trades["size"], np.isnan(trades["price"])),
+    replay_rank=2,
     facts=("fact_trade", "fact_bar"),
     bytes_per_row=410,
 )

@@ -20,10 +20,11 @@ _TYPES = {
     FieldType.FLAG: pa.bool_(),
 }
 _FIELDS = [field for kind in Kind for field in kind.spec.fields]
+_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "reason")
 
 DECIMALS = frozenset(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)
 INTEGERS = frozenset(["revision", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)])
-LABELS = frozenset(["kind", "feed", "symbol", *(f.name for f in _FIELDS if f.type is FieldType.LABEL)])
+LABELS = frozenset([*_LABELS, *(f.name for f in _FIELDS if f.type is FieldType.LABEL)])
 CHOICES: dict[str, Any] = {field.name: field.choices for field in _FIELDS if field.choices}
 
 _EVENT = {
@@ -52,6 +53,11 @@ def own_columns(kind: Kind) -> dict[str, pa.DataType]:
     if spec.closes:
         columns["close_time"] = TIME
     return columns
+
+
+def scanned_columns(kind: Kind) -> dict[str, pa.DataType]:
+    """With its id though that is not shown, since ids order the records of one instant."""
+    return own_columns(kind) | dict.fromkeys(kind.spec.identity, pa.string())
 
 
 def record_fields(kind: Kind) -> list[str]:

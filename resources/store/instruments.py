@@ -38,6 +38,14 @@ def note_instrument(
     )
 
 
+def attributes_as_of(connection: Connection, feed: str, as_of: datetime) -> dict[str, dict[str, str]]:
+    query = sql.SQL(
+        """SELECT DISTINCT ON (symbol) symbol, attributes FROM {}
+        WHERE feed = %s AND committed_at <= %s AND attributes <> '{{}}' ORDER BY symbol, committed_at DESC"""
+    )
+    return dict(connection.execute(query.format(OBSERVED_INSTRUMENTS), [feed, as_of]).fetchall())
+
+
 def instruments_changed_since(connection: Connection, commit: datetime) -> bool:
     query = sql.SQL("SELECT FROM {} WHERE committed_at > %s LIMIT 1").format(OBSERVED_INSTRUMENTS)
     return bool(connection.execute(query, [commit]).rowcount)

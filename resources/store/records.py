@@ -14,7 +14,7 @@ from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, Spans
 from resources.kinds import Kind
 from resources.postgres.locks import Connection
-from resources.records.columns import event_schema, provider_schema
+from resources.records.columns import event_schema, provider_schema, scanned_columns
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 
@@ -60,6 +60,7 @@ class Order(Enum):
 class RecordQuery:
     """The selections' rows as of a commit, in one order, with ties broken by `replay_sequence`.
 
+    A tick is placed by its time field. Its other clock, and the order that users see, are the caller's.
     Retracted rows are left out, except in the observed order, which gives each tick as it was first known.
     """
 
@@ -72,7 +73,9 @@ class RecordQuery:
 
     @property
     def schema(self) -> pa.Schema:
-        return event_schema([selection.feed.kind for selection in self.selections])
+        kinds = [selection.feed.kind for selection in self.selections]
+        shown = {field.name: field.type for field in event_schema(kinds)}
+        return pa.schema(shown | dict(column for kind in kinds for column in scanned_columns(kind).items()))
 
 
 class Miscount(NamedTuple):

@@ -85,7 +85,7 @@ def test_a_new_kind_in_one_module_is_loaded_checked_and_replayed(project, tmp_pa
     done = project.run("sync", "--refetch", expect=1)
     assert "backfill_from=20240104 backfill_to=20240104" in done.stdout
     assert "failing: completeness, freshness, quality" in done.stderr
-    assert project.python(PROGRAM).splitlines() == ["1704067200000000005 4.50 x", "1704240000000000000 6 y"]
+    assert project.python(PROGRAM).splitlines() == ["1704067200000000005 4.5 x", "1704240000000000000 6 y"]
     assert json.loads(project.run("history", "f", "--jsonl").stdout.splitlines()[0]) == {
         "kind": "rating",
         "symbol": "A",

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from marketdata_assets.api import CorruptRowError, DatabaseError, UsageError
 from marketdata_assets.cli.history import history
 from replay.history.output import json_lines
-from replay.history.snapshot import open_history
+from replay.history.views import View
+from replay.reading import open_history
 from resources.core.times import FOREVER, format_time
 from resources.kinds import Kind
 from resources.records.columns import event_schema
@@ -96,8 +97,8 @@ def test_only_the_latest_revision_shows_unless_all_are_asked_for(market, capfd):
         market.load("bars", [bar("10:00:00", close), bar("10:00:00", 7, "B"), bar("10:01:00")])
     history("bars", jsonl=True)
     assert [(r["symbol"], r["close"], r["revision"]) for r in printed(capfd)] == [
-        ("B", "7", 1),
         ("A", "102", 3),
+        ("B", "7", 1),
         ("A", "100", 1),
     ]
     history("bars", ["A"], end="2024-01-02T10:01", revisions=True, jsonl=True)
@@ -159,7 +160,9 @@ def test_files_keep_values_exact_and_text_as_text(market, tmp_path):
         ("A", "2024-01-02T10:00:00.123456789Z", "0.0000000123", "7"),
         (f"'{odd}", "2024-01-02T10:00:01Z", "-5", "'@x"),
     ]
-    assert pd.read_parquet(tmp_path / "out.parquet")[["symbol", "price"]].values.tolist() == [[odd, "-5"]]
+    assert pd.read_parquet(tmp_path / "out.parquet")[["symbol", "price"]].values.tolist() == [
+        [odd, Decimal(-5)]
+    ]
 
 
 def test_the_plain_form_lines_up_under_a_header(mixed, capfd):
@@ -192,15 +195,16 @@ def test_a_corrupt_row_is_refused_by_every_reader(mixed, tmp_path, feed, change,
 
 @pytest.mark.parametrize("stop", ["pg_terminate_backend", "pg_cancel_backend"])
 def test_rows_that_are_cut_short_never_pass_for_all_of_them(market, small_blocks, stop):
-    market.add("trades", "trades", [trade("10:00:00", f"{number:0100}x") for number in range(10_000)])
+    market.add("trades", "trades", [trade(f"10:00:00.{n:04}", f"{n:0100}x") for n in range(10_000)])
+    everything = "trades", None, None, None, None, View(None, "all", None, False)
     project = market.project
     with (
         pytest.raises(DatabaseError),
-        open_history(project.settings, project.database, "trades") as (_, tables),
+        open_history(project.settings, project.database, *everything) as reading,
     ):
-        next(tables)
+        next(reading.tables)
         project.sql(f"SELECT {stop}(%s)", *market.sessions("query LIKE 'COPY%'"))
-        list(tables)
+        list(reading.tables)
 
 
 @given(st.integers(-FOREVER // 2, FOREVER), st.sampled_from([1, 10**3, 10**6, 10**8, 10**9]), st.text())

@@ -34,6 +34,10 @@ def listed(market):
     return PlanStore(market.project.settings).ids()
 
 
+def drafts(market):
+    return list((market.project.folder / ".marketdata" / "plans" / ".building").glob("*/plan"))
+
+
 def overwrite(file, data):
     file.chmod(0o644)
     file.write_bytes(data)
@@ -59,7 +63,7 @@ def test_a_plan_is_a_read_only_folder_named_by_its_id(mixed):
     assert not any(file.stat().st_mode & 0o222 for file in folder.iterdir())
     events = pd.read_parquet(folder / "events.parquet")
     assert events["kind"].tolist() == ["quote", "trade", "candle", "trade", "candle"]
-    assert events["price"].dropna().tolist() == ["100", "101.5"]
+    assert events["price"].dropna().tolist() == [100, Decimal("101.5")]
 
 
 def test_two_makers_at_once_publish_one_plan(mixed, background):
@@ -104,12 +108,12 @@ def test_a_killed_maker_leaves_no_plan_and_its_draft_is_cleared(mixed):
         try:
             mixed.blocked()
             other = mixed.plan("bars")
-            assert mixed.plan_files() == ["events.parquet", *BOTH]  # a live draft is left alone
+            assert len(drafts(mixed)) == 1  # a live one is left alone
         finally:
             maker.kill()
     assert listed(mixed) == [other.id]
     mixed.plan("bars")
-    assert mixed.plan_files() == BOTH
+    assert (mixed.plan_files(), drafts(mixed)) == (BOTH, [])
 
 
 def test_a_plan_in_the_first_format_replays_with_no_settings_or_database(copied):
@@ -166,10 +170,10 @@ def test_making_a_damaged_plan_again_mends_it(mixed):
 
 def test_a_newer_format_is_refused_untouched(mixed):
     plan = mixed.plan()
-    file, newer = Path(plan.path, "manifest.json"), json.dumps({"format": 2}).encode()
+    file, newer = Path(plan.path, "manifest.json"), json.dumps({"format": 3}).encode()
     overwrite(file, newer)
     for use in (lambda: open_plan(plan.path), mixed.plan):
-        with pytest.raises(NewerPlanError, match=r"has format 2.*Upgrade"):
+        with pytest.raises(NewerPlanError, match=r"has format 3.*Upgrade"):
             use()
     assert file.read_bytes() == newer
 
@@ -191,16 +195,18 @@ def test_plans_can_live_at_a_url(remote):
 
 @pytest.mark.parametrize("failing", BOTH)
 def test_an_upload_cut_short_is_not_listed(remote, monkeypatch, failing):
-    put_file = MemoryFileSystem.put_file
+    pipe_file = MemoryFileSystem.pipe_file
 
-    def cut_short(files, source, target):
-        if source.endswith(failing):
-            files.pipe_file(target, Path(source).read_bytes()[:50])
-            raise ConnectionResetError("the store went away")
-        put_file(files, source, target)
+    def cut_short(files, *arguments, **_):
+        pipe_file(files, next(each for each in arguments if str(each).startswith(files_root)), b"PAR1 {")
+        raise ConnectionResetError("the store went away")
+
+    files_root = f"/{remote.project.folder.name}"
 
     with monkeypatch.context() as patched, pytest.raises(PlanError, match="the store went away"):
-        patched.setattr(MemoryFileSystem, "put_file", cut_short)
+        patched.setattr(
+            MemoryFileSystem, "put_file" if failing == "events.parquet" else "pipe_file", cut_short
+        )
         remote.plan()
     assert listed(remote) == []
     remote.plan().verify()

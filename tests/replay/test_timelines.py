@@ -20,7 +20,7 @@ def closes(plan):
     return [event.close for event in plan.events()]
 
 
-def test_mixed_events_with_equal_times_follow_the_sequence(market, small_blocks):
+def test_mixed_events_with_equal_times_go_by_kind_and_then_as_their_source_gave_them(market, small_blocks):
     minutes = random.Random(5).choices(range(1, 6), k=60)
     trades = [trade(f"10:0{minute}:00", number) for number, minute in enumerate(minutes)]
     market.add("z_trades", "trades", trades[:30])
@@ -28,17 +28,18 @@ def test_mixed_events_with_equal_times_follow_the_sequence(market, small_blocks)
     market.add("a_quotes", "quotes", [quote(f"10:0{minute}:00", bid) for bid, minute in enumerate(minutes)])
     market.load("z_trades", trades)
     stored = market.project.sql(
-        """SELECT time_ns, replay_sequence, feed FROM ods.trades
-        UNION ALL SELECT time_ns, replay_sequence, feed FROM ods.quotes
-        UNION ALL SELECT time_ns + 60000000000, replay_sequence, feed FROM ods.candles"""
+        """SELECT time_ns, 2, trade_id::int, replay_sequence, feed FROM ods.trades
+        UNION ALL SELECT time_ns, 3, bid, replay_sequence, feed FROM ods.quotes
+        UNION ALL SELECT time_ns + 60000000000, 1, 0, replay_sequence, feed FROM ods.candles ORDER BY 1, 2, 3"""
     )
+    stored = [(time, sequence, feed) for time, _, _, sequence, feed in stored]
     plan = market.plan()
     assert len(stored) == plan.records == 125
-    assert [(e.replay_ns, e.replay_sequence, e.feed) for e in plan.events()] == sorted(stored)
+    assert [(e.replay_ns, e.replay_sequence, e.feed) for e in plan.events()] == stored
     frames = list(plan.frames())
     together = pd.concat(frames)
     assert len(frames) > 10
-    assert together["replay_sequence"].tolist() == [row[1] for row in sorted(stored)]
+    assert together["replay_sequence"].tolist() == [row[1] for row in stored]
     assert together.index.tolist() == list(range(125))
     assert len({tuple(map(str, frame.dtypes)) for frame in frames}) == 1
 
@@ -107,7 +108,7 @@ def test_a_correction_is_observed_only_once_it_was_known(market):
 
 
 def test_nanoseconds_and_eighteen_decimals_come_back(market):
-    price, size = "12345678901234567890123.123456789012345678", "0.000000000000000001"
+    price, size = "12345678901234567890.123456789012345678", "0.000000000000000001"
     market.add("trades", "trades", [trade("10:00:00.123456789", 1, price, size)])
     plan = market.plan()
     [event], [frame], [floats] = plan.events(), plan.frames(exact=True), plan.frames(columns=["size"])

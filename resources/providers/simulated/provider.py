@@ -18,7 +18,8 @@ class SimulatedProvider(Provider[SimulatedFeed]):
         return Defaults(delay=MINUTE, sparse=bool(feed.step % MINUTE))
 
     def instrument(self, symbol: str) -> Instrument:
-        return Instrument({"tick_size": "0.01", "lot_size": "0.001", "status": "SIMULATED"})
+        currencies = {"base_asset": symbol.removeprefix("SIM-"), "quote_asset": "USD"}
+        return Instrument({"tick_size": "0.01", "lot_size": "0.001", "status": "SIMULATED", **currencies})
 
     def rows_per_day(self, symbol: str) -> int | None:
         return None if self.feed.kind is Kind.CANDLES else TICKS_PER_MINUTE * 1440

@@ -12,7 +12,7 @@ from resources.kinds.base import in_nanoseconds
 from resources.postgres.copy_out import parse_block
 from resources.postgres.locks import Connection
 from resources.postgres.statements import multirange
-from resources.records.columns import DECIMALS, TIME, own_columns
+from resources.records.columns import DECIMALS, TIME, scanned_columns
 from resources.records.tables import pc
 from resources.store.changes import Selection, later_loads, revised_spans
 from resources.store.records import Order, RecordQuery
@@ -52,7 +52,7 @@ def _unsent_times(query: RecordQuery) -> dict[str, Kind]:
 
 def _sent(query: RecordQuery) -> dict[str, pa.DataType]:
     kinds, unsent = [selection.feed.kind for selection in query.selections], _unsent_times(query)
-    own = ((kind, *column) for kind in kinds for column in own_columns(kind).items())
+    own = ((kind, *column) for kind in kinds for column in scanned_columns(kind).items())
     return {name: type_ for kind, name, type_ in own if unsent.get(name) is not kind}
 
 
@@ -62,7 +62,7 @@ def _columns(query: RecordQuery, number: int) -> Any:
     expressions |= {name: in_nanoseconds(name) for name in kind.spec.clocks} | {kind.time_field: "time_ns"}
     own = (
         expressions.get(name, f'"{name}"')
-        if name in own_columns(kind)
+        if name in scanned_columns(kind)
         else f"NULL::{'numeric' if name in DECIMALS else _SQL_TYPES[type_]}"
         for name, type_ in _sent(query).items()
     )

@@ -1,0 +1,148 @@
+"""Prices and sizes between decimal text, `DECIMAL` and floats. Only a float ever loses a digit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from replay.errors import TooManyDigitsError
+from resources.records.columns import DECIMALS
+from resources.records.tables import pc
+
+# The most that DuckDB, Polars and Spark read. With 18 or fewer, DuckDB's price × size would overflow.
+PRECISION = 38
+
+
+class Digits(NamedTuple):
+    """What a column needs on each side of the point."""
+
+    whole: int = 0
+    scale: int = 0
+
+
+class Scales:
+    """Finds the least scale of each column of decimal text that loses no digit of the tables it is shown."""
+
+    def __init__(self, way_out: str) -> None:
+        self._way_out = way_out
+        self._digits: dict[str, Digits] = {}
+
+    def add(self, table: pa.Table) -> None:
+        for name in DECIMALS.intersection(table.column_names):
+            before, (whole, scale) = self._digits.get(name, Digits()), _digits_of_each(table[name])
+            self._digits[name] = needed = Digits(*map(max, before, (_most(whole), _most(scale))))
+            if sum(needed) > PRECISION:
+                grew = scale if needed.scale > before.scale else whole
+                row = table.slice(pc.index(grew, _most(grew)).as_py(), 1).to_pylist()[0]
+                raise TooManyDigitsError(
+                    f"The {name} of {row['symbol']} on {row['trading_day']} is {row[name][:100]}. With it, "
+                    f"the column needs {needed.whole} digits before the point and {needed.scale} after it, "
+                    f"and DECIMAL holds {PRECISION} in all. Nothing was rounded or written. {self._way_out}"
+                )
+
+    def of(self, name: str) -> int:
+        return self._digits.get(name, Digits()).scale
+
+    def schema(self, text: pa.Schema) -> pa.Schema:
+        return pa.schema(
+            field.with_type(pa.decimal128(PRECISION, self.of(field.name)))
+            if field.name in DECIMALS
+            else field
+            for field in text
+        )
+
+
+def float_schema(text: pa.Schema) -> pa.Schema:
+    return pa.schema(field.with_type(pa.float64()) if field.name in DECIMALS else field for field in text)
+
+
+def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The schema's columns, with decimal text turned into its numbers."""
+    return pa.table([_cast(table[field.name], field.type) for field in schema], schema=schema)
+
+
+def exact(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As the narrowest decimal that holds it, of a kind that has room for products and sums."""
+    if pa.types.is_decimal(column.type):
+        ends = (abs(int(end or 0)) for end in pc.min_max(column).as_py().values())
+        digits = Digits(len(str(max(ends))), column.type.scale)
+    else:
+        digits = Digits(*map(_most, _digits_of_each(column)))
+    if sum(digits) > 76:
+        raise TooManyDigitsError(
+            f"The {name} needs {sum(digits)} digits, and a sum holds 76. Leave out timeframe."
+        )
+    return _cast(column, pa.decimal256(max(sum(digits), 1), digits.scale))
+
+
+def plain_text(numbers: pa.Array) -> pa.Array:
+    """A decimal column with no exponent, and no zeros that end a fraction."""
+    wide = pa.decimal256 if pa.types.is_decimal256(numbers.type) else pa.decimal128
+    digits, scale = numbers.view(wide(numbers.type.precision, 0)).cast(pa.string()), numbers.type.scale
+    if not scale:
+        return digits
+    padded = pc.ascii_lpad(pc.ascii_ltrim(digits, "-"), scale + 1, "0")
+    text = pc.ascii_rtrim(pc.ascii_rtrim(pc.binary_replace_slice(padded, -scale, -scale, "."), "0"), ".")
+    negative = pc.starts_with(digits, "-")
+    return (
+        pc.if_else(negative, pc.binary_replace_slice(text, 0, 0, "-"), text) if negative.true_count else text
+    )
+
+
+def nearest_floats(numbers: pa.Array) -> np.ndarray:
+    """With NaN for null. Arrow's own cast of a decimal is off in the last bit for one number in eight."""
+    units, scale = _small_units(numbers), numbers.type.scale
+    if units is None or scale > 22 or np.abs(units).max(initial=0) > 2**53:
+        return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    floats = units / float(10**scale)  # both are exact, so the quotient is the nearest
+    if numbers.null_count:
+        floats[_nulls(numbers)] = np.nan
+    return floats
+
+
+def distinct_texts(numbers: pa.Array) -> pa.DictionaryArray:
+    """A decimal column as its distinct values, in plain text."""
+    if (units := _small_units(numbers)) is None:
+        coded = numbers.dictionary_encode()
+        return pa.DictionaryArray.from_arrays(coded.indices, plain_text(coded.dictionary))
+    coded = pa.array(units, mask=_nulls(numbers) if numbers.null_count else None).dictionary_encode()
+    distinct = coded.dictionary.cast(pa.decimal128(PRECISION, 0)).view(
+        pa.decimal128(PRECISION, numbers.type.scale)
+    )
+    return pa.DictionaryArray.from_arrays(coded.indices, plain_text(distinct), safe=False)
+
+
+def _small_units(numbers: pa.Array) -> np.ndarray | None:
+    """Each as a count of its last digit, with 0 for null, if all fit in 64 bits."""
+    words = np.frombuffer(numbers.buffers()[1], np.int64, 2 * len(numbers), 16 * numbers.offset)
+    low, high = words[::2].copy(), words[1::2]
+    if numbers.null_count:
+        given = ~_nulls(numbers)
+        low, high = low * given, high * given
+    return low if np.array_equal(high, low >> 63) else None
+
+
+def _nulls(column: pa.Array) -> np.ndarray:
+    return column.is_null().to_numpy(zero_copy_only=False)
+
+
+def _digits_of_each(text: pa.ChunkedArray) -> tuple[Any, Any]:
+    short = pc.ascii_ltrim(text.drop_null() if text.null_count == len(text) else text, "-0")
+    point = pc.find_substring(short, ".")
+    whole = pc.less(point, 0)
+    after = pc.subtract(pc.binary_length(pc.ascii_rtrim(short, "0")), pc.add(point, 1))
+    return pc.if_else(whole, pc.binary_length(short), point), pc.if_else(whole, 0, after)
+
+
+def _most(counts: Any) -> int:
+    return pc.max(counts).as_py() or 0
+
+
+def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    if (
+        column.type == pa.string()
+        and pa.types.is_decimal(wanted)
+        and _most(pc.binary_length(column)) > PRECISION
+    ):
+        column = pc.replace_substring_regex(column, r"(\.\d+?)0+$", r"\1")  # Arrow counts them as digits
+    return column.cast(wanted)

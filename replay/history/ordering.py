@@ -1,0 +1,93 @@
+"""When each record replays, and the order of those that share an instant. Both follow from the data alone."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from replay.history.arguments import Clock
+from resources.calendars.auctions import closing_auction_wait
+from resources.core.times import FOREVER
+from resources.kinds import Kind
+from resources.records.tables import pc
+from resources.records.trading_days import integers
+from resources.settings.model import Feed
+
+
+def with_replay_times(table: pa.Table, feeds: Sequence[Feed], clock: Clock) -> pa.Table:
+    """A store places a tick by its time field, and a bar by its close."""
+    times, specs = table["replay_at"], [kind.spec for kind in {feed.kind for feed in feeds}]
+    if clock is Clock.ARRIVAL:
+        others = (table[name] for spec in specs for name in spec.clocks)
+        times = pc.max_element_wise(times, *(other for other in others if other.null_count < len(other)))
+    else:
+        times = pc.coalesce(*(table[spec.venue_clock] for spec in specs if spec.venue_clock), times)
+    for feed in feeds:
+        if feed.daily and (wait := closing_auction_wait(feed.calendar)):
+            settled = pc.add(table["close_time"], pa.scalar(wait, pa.duration("ns")))
+            times = pc.max_element_wise(times, pc.if_else(pc.equal(table["feed"], feed.name), settled, None))
+    return table.set_column(table.column_names.index("replay_at"), "replay_at", times)
+
+
+def in_market_order(table: pa.Table, time: str, feeds: Sequence[Feed]) -> pa.Table:
+    """By `time`, then kind, length of bar, feed, symbol and numeric id, and last as the source gave them.
+
+    Loads keep `replay_sequence` in the source's order among the ticks of one time that have no numeric id.
+    """
+    if (np.diff(integers(table[time])) > 0).all():
+        return table
+    keys = [table[time]]
+    if len(feeds) > 1:
+        ranked = sorted(feeds, key=lambda feed: (feed.kind.spec.replay_rank, feed.step, feed.name))
+        keys.append(pc.index_in(table["feed"], pa.array([feed.name for feed in ranked])))
+    keys.append(table["symbol"])
+    for kind in sorted({feed.kind for feed in feeds}):
+        keys.extend(_id_keys(table, kind))
+        if time != kind.time_field:
+            keys.append(pc.if_else(pc.equal(table["kind"], kind.spec.singular), table[kind.time_field], None))
+    return _sorted(table, [*keys, table["replay_sequence"]])
+
+
+def in_stored_order(table: pa.Table, time: str) -> pa.Table:
+    return _sorted(table, [table[time], table["replay_sequence"]])
+
+
+def whole_instants(tables: Iterable[pa.Table], time: str) -> Iterator[pa.Table]:
+    """Tables that come in order of `time`, cut again so that no instant is split between two."""
+    return merged(((table, table[time][-1].value) for table in filter(len, tables)), time)
+
+
+def merged(runs: Iterable[tuple[pa.Table, int]], time: str) -> Iterator[pa.Table]:
+    """Each run is sorted by `time`, and comes with the earliest time that a later one can hold.
+
+    A table that is given has all the rows of its instants, in no order. The next one has later instants.
+    """
+    held: list[pa.Table] = []
+
+    def before(limit: int) -> Iterator[pa.Table]:
+        cuts = [(run, int(integers(run[time]).searchsorted(limit))) for run in held]
+        held[:] = [run.slice(cut) for run, cut in cuts if cut < len(run)]
+        if ready := [run.slice(0, cut) for run, cut in cuts if cut]:
+            yield pa.concat_tables(ready).combine_chunks()
+
+    for run, later in runs:
+        held.append(run)
+        yield from before(later)
+    yield from before(FOREVER)
+
+
+def _id_keys(table: pa.Table, kind: Kind) -> list[Any]:
+    """Digits sort as numbers by their count and then as text, however many there are."""
+    if not kind.spec.identity or kind.spec.identity[0] not in table.column_names:
+        return []
+    ids, *scopes = (table[name] for name in kind.spec.identity)
+    numeric = pc.ascii_is_decimal(ids)
+    digits, *scopes = (pc.if_else(numeric, key, None) for key in (pc.ascii_ltrim(ids, "0"), *scopes))
+    return [pc.binary_length(digits), digits, *scopes]
+
+
+def _sorted(table: pa.Table, keys: Sequence[Any]) -> pa.Table:
+    telling = {str(at): key.combine_chunks() for at, key in enumerate(keys) if key.null_count < len(key)}
+    order = pc.sort_indices(pa.record_batch(telling), [(name, "ascending") for name in telling])
+    return table if (np.diff(order.to_numpy().view(np.int64)) == 1).all() else table.take(order)

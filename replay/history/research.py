@@ -1,0 +1,63 @@
+"""A whole reading as one pandas frame, which says what it lacks."""
+
+import copy
+import json
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import pandas as pd
+import pyarrow as pa
+
+from replay.errors import IncompleteDataWarning
+from replay.history.events import one_array
+from replay.history.frames import floats_of, to_frame, values_of
+from replay.history.output import json_objects
+from replay.history.views import Reading, Scope, incomplete_bars, widened
+from resources.core.threads import overlapped
+from resources.records.columns import DECIMALS, LABELS
+
+
+class _Notes(list[Any]):
+    """pandas would copy a frame's `attrs`, item by item, at every step that is taken with it."""
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
+    wide, gaps = reading.view.wide, _Notes(copy.deepcopy(reading.scope.lacking))
+    parts = list(overlapped(partial(_compact, exact=exact), reading.tables))
+    rows = pa.concat_tables(parts or [_compact(reading.schema.empty_table(), exact=exact)])
+    if wide:
+        rows = rows.set_column(0, "symbol", rows["symbol"].cast(pa.string()))
+        index, *columns = (table := widened(reading, rows)).columns
+        frame = pd.DataFrame(
+            {at: values_of(wide, column, exact) for at, column in enumerate(columns)},
+            pd.Index(values_of(reading.index, index, exact), name=reading.index),
+        ).set_axis(pd.Index(table.column_names[1:], name="symbol"), axis=1)
+        if reading.view.step:
+            lines = json_objects(incomplete_bars(rows)).to_pylist()
+            frame.attrs["incomplete"] = _Notes(map(json.loads, lines))
+    else:
+        frame = to_frame(rows, exact=exact)
+    frame.attrs["gaps"] = gaps
+    return frame
+
+
+def warn_of_gaps(scope: Scope, where: str) -> None:
+    """Call it from the method that the user called."""
+    if scope.warning:
+        warnings.warn(f"{scope.warning} {where}", IncompleteDataWarning, stacklevel=3)
+
+
+def _compact(table: pa.Table, *, exact: bool) -> pa.Table:
+    """Smaller, for keeping until all of a frame has arrived. `to_frame` gives the same with it or without."""
+    for position, name in enumerate(table.column_names):
+        if name in LABELS:
+            table = table.set_column(position, name, table[name].dictionary_encode())
+        elif name in DECIMALS and not exact:
+            table = table.set_column(
+                position, name, pa.array(floats_of(one_array(table[name])), from_pandas=True)
+            )
+    return table

@@ -1,0 +1,105 @@
+"""Writing a plan's events. They wait on disk first, since their order and scales depend on all of them."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from replay.errors import PlanError, PlanTooLargeError
+from replay.history.decimals import Scales, in_schema
+from replay.history.events import with_sources
+from replay.history.ordering import in_market_order, in_stored_order, with_replay_times
+from replay.history.spool import Spool
+from replay.plans.events_file import EventDigest, file_sha256, open_writer
+from replay.plans.manifest import EVENTS_FILE, EventsNote
+from replay.plans.query import PlanQuery, Timeline
+from resources.core.threads import overlapped
+from resources.core.times import format_time
+from resources.postgres.locks import Connection
+from resources.records.columns import DECIMALS, event_schema
+from resources.records.tables import pc
+from resources.store.backends import scan
+from resources.store.changes import Selection, fewest_records
+from resources.store.records import Order, RecordQuery
+
+
+class Written(NamedTuple):
+    digest: EventDigest
+    note: EventsNote
+    revised_bars: int
+
+
+class EventsDraft:
+    def __init__(self, selections: Sequence[Selection], query: PlanQuery, draft: Path, min_free: int) -> None:
+        self._selections, self._query, self._draft, self._min_free = selections, query, draft, min_free
+        self._feeds = [selection.feed for selection in selections]
+        self._observed = query.timeline is Timeline.OBSERVED
+        self._spool = Spool(draft.parent, "replay_at")
+        self._scales = Scales(
+            "Leave that day or symbol out of the plan, or retract it with `marketdata gaps exclude`."
+        )
+        self._records = self._revised_bars = 0
+
+    def gather(self, connection: Connection, as_of: datetime) -> None:
+        self._check_size(sum(fewest_records(connection, selection, as_of) for selection in self._selections))
+        order, limit = Order.OBSERVED if self._observed else Order.CLOSE, self._query.max_records + 1
+        rows = RecordQuery(self._selections, as_of, order, revisions=self._observed, limit=limit)
+        with closing(scan(connection, rows, self._set_aside)) as revised:
+            self._revised_bars = sum(revised)
+
+    def write(self) -> Written:
+        """It needs no database."""
+        sources = {feed.name: (feed.venue, feed.timeframe) for feed in self._feeds}
+        empty = event_schema([feed.kind for feed in self._feeds]).empty_table()
+        schema, digest, first = self._scales.schema(with_sources(empty, sources).schema), EventDigest(), None
+
+        def finished(table: pa.Table) -> pa.Table:
+            if self._observed:
+                return in_schema(with_sources(in_stored_order(table, "replay_at"), sources), schema)
+            return in_schema(with_sources(in_market_order(table, "replay_at", self._feeds), sources), schema)
+
+        with pa.OSFile(str(self._draft / EVENTS_FILE), "wb") as file, open_writer(file, schema) as writer:
+            for table in overlapped(finished, self._spool.tables()):
+                self._check_room()
+                first = first or format_time(table["replay_at"][0].value)
+                digest.add(table)
+                writer.write_table(table, self._spool.longest + self._spool.longest // 8)
+        with (self._draft / EVENTS_FILE).open("rb") as file:
+            note: EventsNote = {
+                "first_replay_at": first,
+                "scales": {name: self._scales.of(name) for name in schema.names if name in DECIMALS},
+                "digest": digest.hex,
+                "file_sha256": file_sha256(file),
+            }
+        return Written(digest, note, self._revised_bars)
+
+    def _set_aside(self, table: pa.Table) -> int:
+        """Gives how many bars among them were revised."""
+        self._records += len(table)
+        self._check_size(self._records)
+        self._check_room()
+        self._scales.add(table)
+        self._spool.add(with_replay_times(table, self._feeds, self._query.clock))
+        if "revision" not in table.column_names:
+            return 0
+        revised = pc.equal if self._observed else pc.greater_equal
+        return pc.sum(revised(table["revision"], 2), min_count=0).as_py()
+
+    def _check_size(self, records: int) -> None:
+        if records > (most := self._query.max_records):
+            raise PlanTooLargeError(
+                f"No plan was made, because the range holds more than max_records, {most:,}. "
+                "Narrow the range or the symbols, or raise --max-records."
+            )
+
+    def _check_room(self) -> None:
+        if (free := shutil.disk_usage(self._draft).free) < self._min_free:
+            raise PlanError(
+                f"No plan was made, because the disk that holds {self._draft.parents[2]} has "
+                f"{free // 10**6:,} MB free and storage.min_free is {self._min_free // 10**6:,} MB. "
+                "Free some space, or lower it."
+            )
