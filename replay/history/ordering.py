@@ -10,6 +10,7 @@ from replay.history.arguments import Clock
 from resources.calendars.auctions import closing_auction_wait
 from resources.core.times import FOREVER
 from resources.kinds import Kind
+from resources.records.columns import TIME
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
@@ -17,17 +18,20 @@ from resources.settings.model import Feed
 
 def with_replay_times(table: pa.Table, feeds: Sequence[Feed], clock: Clock) -> pa.Table:
     """A store places a tick by its time field, and a bar by its close."""
-    times, specs = table["replay_at"], [kind.spec for kind in {feed.kind for feed in feeds}]
+
+    def ns(name: str) -> pa.ChunkedArray:
+        return table[name].cast(pa.int64())
+
+    times, specs = ns("replay_at"), [kind.spec for kind in {feed.kind for feed in feeds}]
     if clock is Clock.ARRIVAL:
-        others = (table[name] for spec in specs for name in spec.clocks)
-        times = pc.max_element_wise(times, *(other for other in others if other.null_count < len(other)))
+        times = pc.max_element_wise(times, *(ns(name) for spec in specs for name in spec.clocks))
     else:
-        times = pc.coalesce(*(table[spec.venue_clock] for spec in specs if spec.venue_clock), times)
+        times = pc.coalesce(*(ns(spec.venue_clock) for spec in specs if spec.venue_clock), times)
     for feed in feeds:
         if feed.daily and (wait := closing_auction_wait(feed.calendar)):
-            settled = pc.add(table["close_time"], pa.scalar(wait, pa.duration("ns")))
-            times = pc.max_element_wise(times, pc.if_else(pc.equal(table["feed"], feed.name), settled, None))
-    return table.set_column(table.column_names.index("replay_at"), "replay_at", times)
+            settled = pc.if_else(pc.equal(table["feed"], feed.name), pc.add(ns("close_time"), wait), None)
+            times = pc.max_element_wise(times, settled)
+    return table.set_column(table.column_names.index("replay_at"), "replay_at", times.cast(TIME))
 
 
 def in_market_order(table: pa.Table, time: str, feeds: Sequence[Feed]) -> pa.Table:

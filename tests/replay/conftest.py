@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.project import Project
 from tests.replay.market import Market, bar, quote, trade
 
 
@@ -29,3 +30,16 @@ def background():
 def small_blocks(monkeypatch):
     """So that a few rows cross the edges that millions would."""
     monkeypatch.setattr("resources.postgres.copy_out.BLOCK_BYTES", 150)
+
+
+@pytest.fixture
+def new_project(tmp_path_factory, new_database, monkeypatch):
+    """Makes another project with a database of its own, and points the environment at it."""
+
+    def make():
+        made = Project(tmp_path_factory.mktemp("other"), new_database())
+        for name, value in made.variables.items():
+            monkeypatch.setenv(name, value)
+        return made
+
+    return make

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from marketdata_assets.api import connect
+from marketdata_assets.api import ReplaySessionFactory, connect
 from tests.builders import feed, lines
 from tests.project import ns
 
@@ -76,6 +76,64 @@ def test_quotes_stored_by_their_arrival_gain_the_venues_time_and_do_not_double(p
     )
     project.load("f")
     assert project.value("SELECT count(*) FROM ods.quotes WHERE retracted_by IS NOT NULL") == len(quotes)
+
+
+def replayed(**options):
+    return [
+        (e.kind, (e.replay_ns - TEN) // 10**6)
+        for e in connect().plan(["t", "q"], "2024-01-02", "2024-01-03", **options).events()
+    ]
+
+
+def test_a_tick_replays_at_the_later_of_its_times_or_at_the_venues(project, small_blocks):
+    project.configure(
+        lines(*(feed(kind[0], kind=kind, path=f"{kind}.csv", **DAY) for kind in ("trades", "quotes")))
+    )
+    # The recorder's clock is behind for the second of each. The last quote was made before the range.
+    pairs = [(10, 130), (50, 40), (60, 70)]
+    for kind, rows in (("trades", pairs), ("quotes", [(20, 100), (120, 110), (-36_000_001, 140)])):
+        header = "timestamp,local_timestamp," + ("price,size" if kind == "trades" else "bid,ask")
+        project.write(f"{kind}.csv", lines(header, *(f"{micros(a)},{micros(b)},1,2" for a, b in rows)))
+        project.load(kind[0])
+    assert (
+        replayed()
+        == replayed(timeline="observed")
+        == [("trade", 50), ("trade", 70), ("quote", 100), ("quote", 120), ("trade", 130), ("quote", 140)]
+    )
+    assert replayed(clock="exchange") == [
+        ("quote", -36_000_001),
+        ("trade", 10),
+        ("quote", 20),
+        ("trade", 50),
+        ("trade", 60),
+        ("quote", 120),
+    ]
+    assert [item.replay_ns for item in connect().page("t")] == [micros(at) * 1000 for at in (130, 50, 70)]
+    session = ReplaySessionFactory(lambda clock: id).create(
+        connect().plan("q", "2024-01-02", "2024-01-03", clock="exchange")
+    )
+    session.run()
+    assert session.delivered == 3
+    # The range selects by executed_at.
+    assert connect().plan("t", "2024-01-02", "2024-01-02T10:00:00.020Z").records == 1
+
+
+@pytest.mark.parametrize(("clock", "column"), [("arrival", "local_timestamp"), ("exchange", "timestamp")])
+def test_tardis_trades_meet_the_quote_that_stood_on_the_same_clock(project, samples, clock, column):
+    files = {kind: samples / f"tardis-{kind}" / f"{kind}.csv" for kind in ("trades", "quotes")}
+    day = {"start": "2020-02-22", "end": "2020-02-22", "symbols": None}
+    project.configure(lines(*(feed(kind, kind=kind, path=str(file), **day) for kind, file in files.items())))
+    for kind in files:
+        project.load(kind)
+    met, bid = {}, 0.0
+    for event in connect().plan(files, "2020-02-22", "2020-02-23", clock=clock, allow_gaps=True).events():
+        if event.kind == "quote":
+            bid = float(event.bid)
+        else:
+            met[int(event.trade_id)] = bid
+    trades, quotes = (pd.read_csv(file).sort_values(column, kind="stable") for file in files.values())
+    expected = pd.merge_asof(trades, quotes, on=column, allow_exact_matches=False).fillna(0.0)
+    assert met == dict(zip(expected["id"], expected["bid_price"], strict=True))
 
 
 def test_a_trade_that_arrived_twice_is_one_trade_and_no_dispute(project):
