@@ -99,7 +99,7 @@ def _text(column: Any) -> Any:
     return pc.binary_join_element_wise(short, "Z", "")
 
 
-def json_objects(batch: pa.RecordBatch | pa.Table) -> Any:
+def json_objects(batch: pa.RecordBatch) -> Any:
     pieces = []
     for index, name in enumerate(batch.schema.names):
         pieces += [
@@ -113,8 +113,8 @@ def _json_values(name: str, column: pa.Array) -> Any:
     if pa.types.is_integer(column.type) or column.type == pa.bool_():
         return _text(column)
     if _is_free_text(name, column) and pc.match_substring_regex(column, r"[^ !#-\[\]-~]").true_count:
-        distinct = pc.unique(column).drop_null()
-        return pa.array(map(json.dumps, distinct.to_pylist())).take(pc.index_in(column, distinct))
+        distinct = column.dictionary_encode()
+        return pa.array(map(json.dumps, distinct.dictionary.to_pylist())).take(distinct.indices)
     return pc.binary_join_element_wise('"', _text(column), '"', "")
 
 

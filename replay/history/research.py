@@ -12,7 +12,7 @@ import pyarrow as pa
 from replay.errors import IncompleteDataWarning
 from replay.history.events import one_array
 from replay.history.frames import floats_of, to_frame, values_of
-from replay.history.output import json_objects
+from replay.history.output import json_rows
 from replay.history.views import Reading, Scope, incomplete_bars, widened
 from resources.core.threads import overlapped
 from resources.records.columns import DECIMALS, LABELS
@@ -37,7 +37,7 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
             pd.Index(values_of(reading.index, index, exact), name=reading.index),
         ).set_axis(pd.Index(table.column_names[1:], name="symbol"), axis=1)
         if reading.view.step:
-            lines = json_objects(incomplete_bars(rows)).to_pylist()
+            lines = b"".join(json_rows(incomplete_bars(rows))).splitlines()
             frame.attrs["incomplete"] = _Notes(map(json.loads, lines))
     else:
         frame = to_frame(rows, exact=exact)

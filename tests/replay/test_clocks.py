@@ -132,7 +132,7 @@ def test_tardis_trades_meet_the_quote_that_stood_on_the_same_clock(project, samp
         else:
             met[int(event.trade_id)] = bid
     trades, quotes = (pd.read_csv(file).sort_values(column, kind="stable") for file in files.values())
-    expected = pd.merge_asof(trades, quotes, on=column, allow_exact_matches=False).fillna(0.0)
+    expected = pd.merge_asof(trades, quotes, on=column, allow_exact_matches=False).fillna({"bid_price": 0.0})
     assert met == dict(zip(expected["id"], expected["bid_price"], strict=True))
 
 

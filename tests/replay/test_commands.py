@@ -166,7 +166,8 @@ def test_the_example_agrees_with_pandas_and_repeats_from_the_plan_alone(project,
 def test_the_manuals_examples_run(project, instance, monkeypatch):
     simulate(project, "2024-01-02")
     monkeypatch.chdir(project.folder)
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "replay.md").read_text(), re.DOTALL)
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("replay.md", "research.md"))
+    blocks = re.findall(r"```(?!console)(\w+)\n(.*?)```", pages, re.DOTALL)
     assert {language for language, _ in blocks} == {"sh", "python", "yaml"}
     for language, code in blocks:
         if language == "python":

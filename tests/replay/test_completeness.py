@@ -1,5 +1,7 @@
 """A plan says what it lacks."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from marketdata_assets.api import IncompletePlanError
@@ -173,3 +175,35 @@ def test_a_missing_daily_bar_counts_though_the_range_ends_before_its_session_ope
     assert market.plan(start="2024-01-12", end="2024-01-12T00:00:00Z").records == 1
     with pytest.raises(IncompletePlanError, match="bars A from 2024-01-11 to 2024-01-12: "):
         market.plan(start="2024-01-10", end="2024-01-11T00:00:00Z")
+
+
+def refusal(market, *feeds, **options):
+    with pytest.raises(IncompletePlanError) as refused:
+        market.plan(*feeds, **options)
+    return str(refused.value)
+
+
+def test_an_as_of_before_the_load_is_named_as_the_cause(holed):
+    before = holed.plan(allow_gaps=True).as_of
+    assert "counts only with a later as_of" in refusal(holed, as_of="2020-01-01")
+    holed.load("bars", [bar(f"{hour:02}:00:00", symbol=s) for s in "AB" for hour in range(24)])
+    for as_of in ("2020-01-01", before):
+        said = refusal(holed, as_of=as_of)
+        assert ("only after as_of" in said, "marketdata" in said) == (True, False)
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_an_end_in_the_future_is_named_as_the_cause(market, ends):
+    today = datetime.now(UTC).date()
+    market.add(
+        "sim",
+        "candles",
+        [],
+        provider='"simulated"',
+        path="",
+        symbols='["A"]',
+        start=today - timedelta(days=1),
+        end=ends and today,
+    )
+    said = refusal(market, start=today, end=today + timedelta(days=3))
+    assert ("The range ends in the future" in said, "marketdata" in said) == (True, False)

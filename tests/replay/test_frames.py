@@ -282,7 +282,6 @@ def test_any_symbol_can_head_a_column(market, tmp_path, capfd):
     assert pd.read_parquet(tmp_path / "wide.parquet")[symbols].values.tolist() == [[Decimal("1e-7")] * 3]
 
 
-@pytest.mark.filterwarnings("ignore::marketdata_assets.api.IncompleteDataWarning")
 def test_binances_trades_by_the_hour_equal_its_own_bars(project, samples):
     file = samples / "binance-trades" / "BTCUSDT-trades-2019-04.csv"
     project.configure(
@@ -292,9 +291,10 @@ def test_binances_trades_by_the_hour_equal_its_own_bars(project, samples):
     names = ["open", "high", "low", "close", "volume", "quote_volume", "trade_count", "taker_buy_volume"]
     klines = csv.reader((samples / "binance-klines" / "BTCUSDT-1h-2019-04.csv").read_text().splitlines())
     theirs = {int(row[0]) * 10**6: [Decimal(cell) for cell in (*row[1:6], *row[7:10])] for row in klines}
-    bars = connect().frame("f", timeframe="1h", exact=True)
+    with pytest.warns(IncompleteDataWarning):
+        bars = connect().frame("f", timeframe="1h", exact=True)
     same = [row[names].tolist() == theirs[row["open_time"].value] for _, row in bars.iterrows()]
-    print(len(same), sum(same), list(zip(same, reasons(bars))))
+    print(len(same), sum(same), bars["complete"].sum())
     assert sum(same) >= 10
     assert same == bars["complete"].tolist()
 

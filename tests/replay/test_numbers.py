@@ -44,6 +44,7 @@ def test_a_decimal_becomes_the_nearest_float(units, scale):
     assert nearest_floats(pa.array([number], pa.decimal128(38, scale))).tolist() == [float(number)]
 
 
+@pytest.mark.filterwarnings("ignore:f has 1 gap")  # the file ends early in its day
 def test_duckdb_polars_and_pandas_give_the_true_figures_of_real_trades(project, samples, tmp_path):
     file = samples / "tardis-trades" / "trades.csv"
     project.configure(feed(kind="trades", path=str(file), symbols=None, start="2020-02-22", end="2020-02-22"))
@@ -56,7 +57,7 @@ def test_duckdb_polars_and_pandas_give_the_true_figures_of_real_trades(project, 
     assert plan.manifest["events"]["scales"] == {"price": 2, "size": 3}
     query = "SELECT max(size), sum(size), sum(price * size) FROM "
     for path in (f"{plan.path}/events.parquet", str(tmp_path / "out.parquet")):
-        assert duckdb.execute(query + "read_parquet(?)", [path]).fetchone() == true
+        assert duckdb.execute(query + "read_parquet(?)", [path]).fetchall() == [true]
         rows = pd.read_parquet(path)
         assert (rows["size"].max(), rows["size"].sum(), (rows["price"] * rows["size"]).sum()) == true
         rows = pl.read_parquet(path)
@@ -65,7 +66,7 @@ def test_duckdb_polars_and_pandas_give_the_true_figures_of_real_trades(project, 
         assert (rows["price"] * rows["size"]).sum() == sum(
             value.quantize(Decimal("0.001")) for value in prices * sizes
         )
-    assert duckdb.from_arrow(connect().arrow("f")).query("trades", query + "trades").fetchone() == true
+    assert duckdb.from_arrow(connect().arrow("f")).query("trades", query + "trades").fetchall() == [true]
     assert pl.DataFrame(connect().arrow("f"))["size"].sum() == true[1]
     assert pl.DataFrame(connect().arrow("f", floats=True))["size"].max() == float(true[0])
 

@@ -217,3 +217,17 @@ def test_a_url_that_cannot_be_used_is_refused_without_its_password(mixed):
     mixed.set()
     with pytest.raises(UsageError, match="nosuch://<credentials>@store/plans cannot be used for plans"):
         mixed.plan()
+
+
+def test_a_name_stands_for_one_plan_for_as_long_as_that_is_there(mixed):
+    plan = mixed.plan(name="Q1-2024")
+    assert mixed.store.open_plan("q1-2024").id == mixed.plan(name="q1-2024").id == mixed.plan().id == plan.id
+    with pytest.raises(UsageError, match=f"was made, but q1-2024 is the name of plan {plan.id}"):
+        mixed.plan("bars", name="q1-2024")
+    with pytest.raises(UsageError, match="Did you mean 'q1-2024'"):
+        mixed.store.open_plan("q1-2025")
+    shutil.rmtree(plan.path)
+    assert mixed.plan("bars", name="q1-2024").id == mixed.store.open_plan("Q1-2024").id != plan.id
+    for wrong in ("", "../up", "a b", plan.id):
+        with pytest.raises(UsageError, match="cannot name a plan"):
+            mixed.plan(name=wrong)

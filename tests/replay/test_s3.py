@@ -1,0 +1,81 @@
+"""Plans on S3, through s3fs and a stand-in on loopback."""
+
+import uuid
+
+import fsspec
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+from marketdata_assets.api import UsageError, open_plan
+from replay.plans.plan_store import PlanStore
+from tests.replay.market import quote
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    # With keys given, nothing looks for others.
+    options = {
+        "key": "test",
+        "secret": "test",
+        "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(fsspec.config.conf, "s3", options)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+    server.stop()
+
+
+@pytest.fixture
+def shared(mixed, s3):
+    mixed.bucket = uuid.uuid4().hex
+    s3.mkdir(mixed.bucket)
+    mixed.extra += f'\nplans = "s3://{mixed.bucket}/plans"'
+    mixed.set()
+    return mixed
+
+
+def test_a_plan_is_published_named_listed_and_played(shared):
+    plan = shared.plan(name="day")
+    plans = PlanStore(shared.project.settings)
+    assert (plans.ids(), plans.names()) == ([plan.id], {"day": plan.id})
+    assert len(list(shared.store.open_plan("day").events())) == 5
+    with pytest.raises(UsageError, match="day is the name of plan"):
+        shared.plan("bars", name="day")
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_second_machine_never_touches_what_the_first_has_published(
+    shared, s3, monkeypatch, request, finished
+):
+    first = shared.plan("bars", "trades")
+    files = {path: s3.cat_file(path) for path in s3.find(first.path)}
+    [events, manifest] = sorted(files)
+    if not finished:
+        s3.rm_file(manifest)
+    # The second looked before the first had published. It has a later as_of, and cuts its file otherwise.
+    shared.load("quotes", [quote("10:00:10"), quote("11:00:00")])
+    request.getfixturevalue("small_blocks")
+    monkeypatch.setattr(PlanStore, "_is_sound", lambda *_: None)
+    second = shared.plan("bars", "trades")
+    second.verify()
+    assert (second.id, second.as_of == first.as_of) == (first.id, finished)
+    assert (s3.cat_file(events), s3.cat_file(manifest) == files[manifest]) == (files[events], finished)
+
+
+def test_making_a_damaged_plan_again_mends_it(shared, s3):
+    plan = shared.plan()
+    s3.pipe_file(f"{plan.path}/events.parquet", b"PAR1")
+    open_plan(shared.plan().path).verify()
+
+
+def test_a_mistyped_bucket_is_an_error_and_is_not_created(mixed, s3):
+    mixed.extra += '\nplans = "s3://mistyped/plans"'
+    mixed.set()
+    for use in (mixed.plan, PlanStore(mixed.project.settings).ids):
+        with pytest.raises(UsageError, match="the bucket 'mistyped', which does not exist"):
+            use()
+    assert "mistyped" not in s3.ls("", refresh=True)
