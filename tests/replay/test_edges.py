@@ -46,15 +46,15 @@ def test_a_missing_clock_hour_bar_counts_though_the_range_ends_at_the_open(proje
         plan(project, end="2024-01-09T14:30Z")
 
 
-def test_status_and_plans_agree_on_a_delisting_that_a_removed_symbol_showed(project):
+def test_status_and_plans_agree_that_a_symbol_which_stops_has_not_ended(project):
     settings = {"timeframe": "1h", "listed": "data", "path": "data/{symbol}.csv"} | DAY
     project.configure(feed(symbols=["A", "B"], **settings))
     for symbol, last in (("A", "15:00"), ("B", "23:00")):
         project.write(f"data/{symbol}.csv", candles_csv(times("2024-01-09T00:00", f"2024-01-09T{last}", 60)))
     project.load("f")
     project.configure(feed(symbols=["A"], **settings))
-    assert [gap[3] for gap in project.gaps("f")] == ["not_listed"]
-    assert [gap["reason"] for gap in plan(project).gaps] == ["not_listed"]
+    assert [gap[3] for gap in project.gaps("f")] == ["provider_delay"]
+    assert [gap["reason"] for gap in plan(project, allow_gaps=True).gaps] == ["provider_delay"]
 
 
 def test_dropping_a_symbol_that_came_later_leaves_an_earlier_as_of_readable(project):

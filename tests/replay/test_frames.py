@@ -294,9 +294,7 @@ def test_binances_trades_by_the_hour_equal_its_own_bars(project, samples):
     with pytest.warns(IncompleteDataWarning):
         bars = connect().frame("f", timeframe="1h", exact=True)
     same = [row[names].tolist() == theirs[row["open_time"].value] for _, row in bars.iterrows()]
-    print(len(same), sum(same), bars["complete"].sum())
-    assert sum(same) >= 10
-    assert same == bars["complete"].tolist()
+    assert same == bars["complete"].tolist() == [True] * 23  # the file stops at 23:00 on its first day
 
 
 def test_leans_spy_minutes_by_session_equal_a_plain_reading(project, samples):

@@ -105,6 +105,7 @@ def test_only_the_latest_revision_shows_unless_all_are_asked_for(market, capfd):
     assert [record["close"] for record in printed(capfd)] == ["100", "101", "102"]
 
 
+@pytest.mark.filterwarnings("ignore:trades has 1 gap")
 def test_a_date_bound_is_the_start_of_the_feeds_trading_day(market):
     rows = [trade("2024-01-03T00:30:00Z", 1), trade("2024-01-03T15:00:00Z", 2)]  # the first is after hours
     market.add("trades", "trades", rows, calendar='"XNYS"', end="2024-01-03")

@@ -62,7 +62,7 @@ def test_a_reader_needs_no_settings_file(analyst, monkeypatch, tmp_path_factory)
     assert list(folder.iterdir()) == []
     run("replay", "plan", "bars", "--from", DAY["start"], "--to", DAY["end"], "--name", "mine")
     assert run("replay", "verify", "mine").stdout.startswith(with_file.plan("bars", **DAY).id)
-    with pytest.raises(UsageError, match="The database has no feed 'bar'. Did you mean 'bars'"):
+    with pytest.raises(UsageError, match=r"The database has no feed 'bar'\. Did you mean 'bars'"):
         store.frame("bar")
     with pytest.raises(SettingsError, match="no such file"):
         run("sync")
