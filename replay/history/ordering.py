@@ -28,7 +28,7 @@ def with_replay_times(table: pa.Table, feeds: Sequence[Feed], clock: Clock) -> p
     else:
         times = pc.coalesce(*(ns(spec.venue_clock) for spec in specs if spec.venue_clock), times)
     for feed in feeds:
-        if feed.daily and (wait := closing_auction_wait(feed.calendar)):
+        if feed.on_grid and feed.daily and (wait := closing_auction_wait(feed.calendar)):
             settled = pc.if_else(pc.equal(table["feed"], feed.name), pc.add(ns("close_time"), wait), None)
             times = pc.max_element_wise(times, settled)
     return table.set_column(table.column_names.index("replay_at"), "replay_at", times.cast(TIME))
@@ -86,6 +86,8 @@ def _id_keys(table: pa.Table, kind: Kind) -> list[Any]:
     if not kind.spec.identity or kind.spec.identity[0] not in table.column_names:
         return []
     ids, *scopes = (table[name] for name in kind.spec.identity)
+    if kind.spec.unique:
+        return [ids, *scopes]
     numeric = pc.ascii_is_decimal(ids)
     digits, *scopes = (pc.if_else(numeric, key, None) for key in (pc.ascii_ltrim(ids, "0"), *scopes))
     return [pc.binary_length(digits), digits, *scopes]

@@ -34,7 +34,7 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
         index, *columns = (table := widened(reading, rows)).columns
         frame = pd.DataFrame(
             {at: values_of(wide, column, exact) for at, column in enumerate(columns)},
-            pd.Index(values_of(reading.index, index, exact), name=reading.index),
+            pd.Index(values_of(reading.wide_index, index, exact), name=reading.wide_index),
         ).set_axis(pd.Index(table.column_names[1:], name="symbol"), axis=1)
         if reading.view.step:
             lines = b"".join(json_rows(incomplete_bars(rows))).splitlines()

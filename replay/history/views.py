@@ -109,8 +109,7 @@ class Reading(NamedTuple):
     tables: Iterator[pa.Table]
 
     @property
-    def index(self) -> str:
-        """Of its wide form."""
+    def wide_index(self) -> str:
         return "trading_day" if self.view.timeframe == "1d" or self.scope.feed.daily else "open_time"
 
 
@@ -128,7 +127,7 @@ def viewed(scope: Scope, view: View, tables: Iterable[pa.Table]) -> Reading:
 
 def widened(reading: Reading, rows: pa.Table) -> pa.Table:
     """The index, and then a column for each symbol. Nothing is filled in."""
-    index, values = rows[reading.index], rows[str(reading.view.wide)].combine_chunks()
+    index, values = rows[reading.wide_index], rows[str(reading.view.wide)].combine_chunks()
     symbols = sorted({*reading.scope.symbols, *pc.unique(rows["symbol"]).to_pylist()})
     _, firsts, lines = np.unique(integers(index), return_index=True, return_inverse=True)
     places = np.full((len(symbols), len(firsts)), -1)
@@ -136,7 +135,7 @@ def widened(reading: Reading, rows: pa.Table) -> pa.Table:
         len(rows)
     )
     columns = (values.take(pa.array(column, mask=column < 0)) for column in places)
-    return pa.table([index.take(firsts), *columns], names=[reading.index, *symbols])
+    return pa.table([index.take(firsts), *columns], names=[reading.wide_index, *symbols])
 
 
 def incomplete_bars(rows: pa.Table) -> pa.Table:

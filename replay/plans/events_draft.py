@@ -15,7 +15,7 @@ from replay.history.events import with_sources
 from replay.history.ordering import in_market_order, in_stored_order, with_replay_times
 from replay.history.spool import Spool
 from replay.plans.events_file import EventDigest, file_sha256, open_writer
-from replay.plans.manifest import EVENTS_FILE, EventsNote
+from replay.plans.manifest import EVENTS_FILE, FORMAT, EventsNote
 from replay.plans.query import PlanQuery, Timeline
 from resources.core.threads import overlapped
 from resources.core.times import format_time
@@ -72,7 +72,7 @@ class EventsDraft:
             note: EventsNote = {
                 "first_replay_at": first,
                 "scales": {name: self._scales.of(name) for name in schema.names if name in DECIMALS},
-                "digest": digest.hex,
+                "digest": digest.hex(FORMAT),
                 "file_sha256": file_sha256(file),
             }
         return Written(digest, note, self._revised_bars)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -84,17 +84,17 @@ class EventDigest:
                 for part, data in _parts(column):
                     self._hashes[f"{name}.{part}"].update(data)
 
-    @property
-    def hex(self) -> str:
-        return self._digest(self._hashes)
+    def hex(self, plan_format: int) -> str:
+        """From format 2 on it leaves out empty columns, so that a release which adds one changes no id."""
+        return self._digest(self._filled if plan_format > 1 else None)
 
     @property
     def content(self) -> str:
-        """Of the market's values alone. An empty column is left out, so that a new one changes nothing."""
-        names = self._filled.difference(_NOT_CONTENT)
-        return self._digest(part for part in self._hashes if part.partition(".")[0] in names)
+        """Of the market's values alone."""
+        return self._digest(self._filled.difference(_NOT_CONTENT))
 
-    def _digest(self, parts: Iterable[str]) -> str:
+    def _digest(self, columns: set[str] | None) -> str:
+        parts = (part for part in self._hashes if columns is None or part.partition(".")[0] in columns)
         lines = (f"{part} {self._hashes[part].hexdigest()}\n" for part in sorted(parts))
         return hashlib.sha256("".join(lines).encode()).hexdigest()
 

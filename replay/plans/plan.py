@@ -177,7 +177,8 @@ def holds_events_of(tables: Iterable[pa.Table], manifest: Manifest) -> bool:
     digest = EventDigest()
     for table in tables:
         digest.add(table)
-    return (digest.hex, digest.by_feed.total()) == (manifest["events"]["digest"], manifest["records"])
+    found = digest.hex(manifest["format"]), digest.by_feed.total()
+    return found == (manifest["events"]["digest"], manifest["records"])
 
 
 def open_plan(path: str | os.PathLike[str]) -> Plan:

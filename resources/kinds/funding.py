@@ -27,6 +27,7 @@ class Funding(NamedTuple):
     trading_day: date
     replay_ns: int
     replay_sequence: int
+    venue: str = ""
 
     funded_at = time_property("funded_ns")
     replay_at = time_property("replay_ns")

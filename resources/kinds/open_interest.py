@@ -19,6 +19,7 @@ class OpenInterest(NamedTuple):
     trading_day: date
     replay_ns: int
     replay_sequence: int
+    venue: str = ""
 
     measured_at = time_property("measured_ns")
     replay_at = time_property("replay_ns")

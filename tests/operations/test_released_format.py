@@ -40,4 +40,4 @@ def test_it_opens_whole_and_makes_the_same_plan(project):
     assert [found.level for found in examine() if found.subject.startswith("ledger")] == ["ok"] * 4
     with connect(project.file) as store:
         plan = store.plan(["bars", "trades", "quotes"], "2019-01-01", "2019-01-04", allow_gaps=True)
-    assert (plan.records, plan.id) == (45 + 47 + 1, "9cb8dc53d6398ad681e74ed52186e8c0")
+    assert (plan.records, plan.id) == (45 + 47 + 1, "8ede14c1d3b2281300fedeb757a28f37")
