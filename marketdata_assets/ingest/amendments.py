@@ -7,23 +7,24 @@ import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.commit import Committer
+from marketdata_assets.ingest.inherited import with_old_faults
 from marketdata_assets.ingest.review import each_day
-from resources.core.intervals import Span, clip, subtract, union
+from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import DAY, FOREVER, MICROSECOND
 from resources.coverage.entries import Entry, Event
-from resources.coverage.findings import CONFLICT, DISPUTED, EXCLUDED, WITHDRAWN, Finding
-from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.findings import EXCLUDED, Finding
+from resources.coverage.flags import Label, Review
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.locks import Connection, lock_symbol
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
-from resources.store import file_index, findings, ledger
+from resources.store import findings, ledger
 from resources.store.backends import record_store
 from resources.store.changes import exclusions
 from resources.store.feeds import stored_feeds
-from resources.suspects.cells import by_minute, cell_span
+from resources.suspects.cells import by_minute
 
 
 def exclude(committer: Committer, symbol: str, span: Span, note: str) -> int:
@@ -46,6 +47,12 @@ def exclude(committer: Committer, symbol: str, span: Span, note: str) -> int:
         committer.record(
             load, before, Entry(Event.EXCLUDE, span, load.fetched_at, (span,), note), span, provenance
         )
+        # Dense ids now jump, from the last trade before the hole to the first one after it.
+        after = ledger.read_coverage(committer.connection, feed.name, [symbol])[symbol]
+        if edges := subtract(clip(after.holed, _widened(span, after.holed)), union(before.holed, [span])):
+            ledger.append(
+                committer.connection, feed, symbol, Entry(Event.ACCEPT, span, load.fetched_at, edges, note)
+            )
     return count
 
 
@@ -72,10 +79,17 @@ def reopen(committer: Committer, symbol: str, span: Span, note: str = "") -> int
                 changed=changed,
                 changed_days=tuple(map(calendar.days_of, excluded)),
             )
+        edges = [_widened(each, before.holed) for each in excluded]
+        undone = union([span], subtract(edges, subtract(before.excluded_spans, (span,))))
         committer.record(
-            load, before, Entry(Event.REOPEN, span, load.fetched_at, (span,), note), changed, provenance
+            load, before, Entry(Event.REOPEN, span, load.fetched_at, undone, note), changed, provenance
         )
     return count
+
+
+def _widened(span: Span, holes: Spans) -> Span:
+    """With the holes that reach out of it."""
+    return next(each for each in union(holes, [span]) if each.end >= span.end)
 
 
 def _stored_part(committer: Committer, state: Coverage, span: Span) -> Span:
@@ -136,7 +150,7 @@ def review(committer: Committer, symbol: str, state: Coverage) -> None:
         _record_review(committer, symbol, Entry(Event.REVIEW, part, committer.now()))
     last = Entry(Event.REVIEW, Span(0, 0), committer.now(), rules=feed.rules)
     _record_review(
-        committer, symbol, last if state.rules else _with_old_conflicts(committer, symbol, state, last)
+        committer, symbol, last if state.rules else with_old_faults(committer, symbol, state, last)
     )
 
 
@@ -144,34 +158,3 @@ def _record_review(committer: Committer, symbol: str, entry: Entry) -> None:
     with committer.locked(symbol) as before:
         load = committer.new_load(symbol, entry.at)
         committer.record(load, before, entry, entry.span, ledger.Provenance(run_id=committer.run_id))
-
-
-def _with_old_conflicts(committer: Committer, symbol: str, state: Coverage, entry: Entry) -> Entry:
-    """Records stored before corrections won are in doubt until their days are loaded again.
-
-    That is asked for at once where files hold them, and also where several files hold a day.
-    """
-    feed, calendar = committer.feed, committer.calendar
-    found = findings.standing(committer.connection, feed.name, symbol, (CONFLICT, WITHDRAWN, DISPUTED))
-    doubted = [
-        Span(cell_span(feed, calendar, each.first_ns).start, cell_span(feed, calendar, each.last_ns).end)
-        for each in found
-    ]
-    flags = tuple(Flag(span, note="its source later gave other values") for span in doubted)
-    files = [
-        part
-        for part in file_index.days_of_symbols(committer.connection, feed.name, [symbol])
-        if not part.gone
-    ]
-    held = np.concatenate([np.empty(0, np.int64), *(part.days[:, 0] for part in files)])
-    days, counts = np.unique(held, return_counts=True)
-    emptied = [part.days[part.days[:, 1] == 0, 0] for part in files]
-    again = union(
-        calendar.day_spans(np.unique(np.concatenate([days[counts > 1], *emptied]))),
-        map(calendar.whole_days, doubted),
-    )
-    return replace(
-        entry,
-        spans=subtract(again, state.pruned) if files else (),
-        reviews=(Review(Label.DISPUTED, (), flags),),
-    )

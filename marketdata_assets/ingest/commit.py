@@ -10,6 +10,7 @@ import pyarrow as pa
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
 from marketdata_assets.ingest.periodic import periodic_held
+from marketdata_assets.ingest.reconcile.changes import Rebase
 from marketdata_assets.ingest.review import Known, Reviewer
 from marketdata_assets.ingest.summary import LoadSummary, summarize
 from marketdata_assets.ingest.writing import Target, Written, write
@@ -17,7 +18,7 @@ from resources.calendars.calendar import Calendar, Ints, contain, feed_calendar
 from resources.core.intervals import Span, Spans, clip, subtract
 from resources.core.times import day_number
 from resources.coverage.entries import Entry, Event
-from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.flags import Label, Review
 from resources.coverage.state import Coverage, advance
 from resources.postgres.locks import Connection, lock_feed, lock_symbol
 from resources.providers.base import Instrument
@@ -174,11 +175,16 @@ class Committer:
     def _rebased(self, symbol: str, before: Coverage, written: Written) -> Iterator[Review]:
         for edge, field, factor, source in written.rebases:
             older = Span(before.records.start if before.records else edge, edge)
-            if not older.empty and not self.reviewer(symbol).was_restated(before, edge, field, factor):
-                note = (
-                    f"the {field} of later bars was restated at {factor:.6g} times, and of these it was not"
-                )
-                yield Review(Label.REBASED, (older,), (Flag(older, factor, note, source),))
+            undone = [
+                flag
+                for flag in before.flags.get(Label.REBASED, ())
+                if flag.span.end == edge
+                and abs(flag.size * factor - 1) <= abs(factor - 1) / 4 / max(factor, 1)
+            ]
+            if undone:
+                yield Review(Label.REBASED, tuple(flag.span for flag in undone))
+            elif not older.empty and not self.reviewer(symbol).was_restated(before, edge, field, factor):
+                yield Review(Label.REBASED, (older,), (Rebase(edge, field, factor, source).flag(older),))
 
     def _coverage(self, feed: Feed, symbol: str) -> Coverage:
         return ledger.read_coverage(self.connection, feed.name, [symbol]).get(symbol, Coverage())

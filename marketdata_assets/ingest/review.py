@@ -122,7 +122,7 @@ class Reviewer:
             bars = bars.filter(self.calendar.hours.contain(integers(bars["time_ns"])))
         reach = Span(around.start, int(integers(bars["close_ns"]).max(initial=around.end)))
         trades = read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, reach)
-        lost = lost_trades(candles, bars, trades, held)
+        lost = lost_trades(self.feed, candles, bars, trades, held)
         inside = tuple(
             flag._replace(span=span) for flag in lost if not (span := flag.span.within(days)).empty
         )

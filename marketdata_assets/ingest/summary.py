@@ -1,5 +1,6 @@
 """One pass over a load's records, which gathers all that the ledger and the checks need to know of them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from marketdata_assets.ingest.buffer import Origin
 from marketdata_assets.ingest.oddities import judged_floats, odd_values
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, union
-from resources.core.times import SECOND
+from resources.core.times import FOREVER, SECOND
 from resources.coverage.entries import IdRun
 from resources.coverage.findings import Finding
 from resources.coverage.state import merge_id_runs
@@ -18,6 +19,8 @@ from resources.kinds.base import Floats
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 from resources.suspects.cells import NO_CELLS, Cells, cells_of, merged
+
+FEWEST_REPEATED = 2  # steps in time that a source must go over again, to be seen to repeat itself
 
 
 @dataclass(frozen=True)
@@ -64,11 +67,13 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
     # A tick's twin in another source may be up to a second from it.
     reach = 1 if feed.kind.spec.revised else SECOND
     identity, highest_id, may_repeat = feed.kind.spec.identity, -1, feed.kind.spec.unique
+    unnamed: dict[str, list[Ints]] = defaultdict(list)  # each source's times, where it has no ids
     for origin, given in parts:
         if not len(given):
             continue
         if (ids := _ids(feed, given)) is None:
             may_repeat |= bool(identity) and given[identity[0]].null_count < len(given)
+            unnamed[origin.name].append(integers(given["time_ns"]))
         else:
             may_repeat |= bool((np.diff(ids, prepend=highest_id) <= 0).any())
             highest_id = int(ids[-1])
@@ -85,6 +90,9 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
         extents[origin.name] = Span(
             min(seen.start, int(times.min())), max(seen.end, int(times.max()) + reach)
         )
+    may_repeat = may_repeat or any(
+        rewinds(np.concatenate(times))[2].max() >= FEWEST_REPEATED for times in unnamed.values()
+    )
     joined = np.concatenate(by_day, axis=1)
     days, counts, firsts, lasts = _per_day(*joined[:, np.argsort(joined[0])])
     distinct = _distinct(np.concatenate(moments))
@@ -102,6 +110,21 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
         sources_overlap=together < sum(span.end - span.start for span in extents.values()),
         may_repeat=len(distinct) < counts.sum() if feed.kind.spec.revised else may_repeat,
     )
+
+
+def rewinds(times: Ints) -> tuple[Ints, np.ndarray, Ints]:
+    """A source's rows as runs, of which each begins where its time goes back.
+
+    Gives each row's run, whether the step to it goes over old time, and how many such steps of each run
+    move its time on.
+    """
+    steps = np.diff(times, prepend=times[:1])
+    if not (back := steps < 0).any():
+        return np.zeros_like(times), back, np.zeros(1, np.int64)
+    runs, latest = np.cumsum(back.astype(np.int64)), np.maximum.accumulate(times)
+    reached = np.append(-FOREVER, latest[back])[runs]
+    retraced = ~back & (times - steps < reached) & (times <= reached)
+    return runs, retraced, np.bincount(runs[retraced & (steps > 0)], minlength=runs[-1] + 1)
 
 
 def _distinct(values: Ints) -> Ints:

@@ -12,7 +12,7 @@ from resources.coverage.state import Coverage
 from resources.settings.model import Feed
 
 _LONGEST_EXCURSION = 366 * DAY
-_STAYS = ", and not back"
+_STAYS, _TO_AND_FRO = ", and not back", ", and then to and fro"
 
 
 class Suspect(NamedTuple):
@@ -43,26 +43,35 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
 
 
 def is_lasting_step(note: str) -> bool:
-    return note.endswith(_STAYS)
+    return note.endswith((_STAYS, _TO_AND_FRO))
 
 
 def _excursions(steps: list[Flag], first: Spans) -> Iterator[Flag]:
     """Where a step is undone by the next, all that lies between them is on the wrong scale."""
-    at = 0
-    while at < len(steps):
-        step, back = steps[at], steps[min(at + 1, len(steps) - 1)]
-        if (
-            abs(log(step.size) + log(back.size)) < max(log(2), abs(log(step.size)) / 4)
-            and back.span.start - step.span.start <= _LONGEST_EXCURSION
-        ):
-            yield step._replace(span=Span(step.span.start, back.span.start), note=f"{step.note}, and back")
-            at += 2
+    chains: list[list[Flag]] = []
+    for step in steps:
+        if chains and _undoes(step, chains[-1][-1]):
+            chains[-1].append(step)
         else:
-            if first and not at:
-                yield step._replace(span=Span(first[0].start, step.span.end))
-            else:
-                yield step._replace(note=step.note + _STAYS)
-            at += 1
+            chains.append([step])
+    for chain in chains:
+        step, opening = chain[0], first[0].start if first and chain is chains[0] else None
+        if len(chain) % 2 and opening is not None:  # it began on the wrong scale
+            yield step._replace(span=Span(opening, step.span.end))
+            chain = chain[1:]
+        if len(chain) % 2:  # it ends on another scale than it began on, and either may be the wrong one
+            yield step._replace(
+                span=Span(step.span.start, chain[-1].span.end),
+                note=step.note + (_TO_AND_FRO if chain[1:] else _STAYS),
+            )
+            continue
+        for out, back in zip(chain[::2], chain[1::2], strict=True):
+            yield out._replace(span=Span(out.span.start, back.span.start), note=f"{out.note}, and back")
+
+
+def _undoes(back: Flag, step: Flag) -> bool:
+    near = back.span.start - step.span.start <= _LONGEST_EXCURSION
+    return near and abs(log(step.size) + log(back.size)) < max(log(2), abs(log(step.size)) / 4)
 
 
 def _prolonged(silences: tuple[Flag, ...], idle: tuple[Flag, ...], hours: Hours) -> Iterator[Flag]:
@@ -81,7 +90,7 @@ def _prolonged(silences: tuple[Flag, ...], idle: tuple[Flag, ...], hours: Hours)
 def _disjoint(reason: str, flags: Iterable[Flag]) -> Iterator[Suspect]:
     """Where flags overlap, the earlier one speaks for both."""
     end = None
-    for flag in sorted(flags):
+    for flag in sorted(flags, key=lambda flag: flag.span):
         span = flag.span if end is None else Span(max(flag.span.start, end), flag.span.end)
         if not span.empty:
             end = span.end

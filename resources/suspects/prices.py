@@ -14,6 +14,8 @@ _FEW_TICKS = 10
 _LARGEST_TICK = 0.05  # round prices such as 10 and 50 do not show that the tick is 10
 # A symbol makes such steps commonly if this many of its nearby cells do, and this share of them.
 _COMMON_COUNT, _COMMON_SHARE = 6, 0.05
+_CALM_SHARE = 0.25  # in place of that, where the price is otherwise steady: a few bad prints make no habit
+_CHEAP, _RESTLESS = 100, 1.1  # the ticks in its usual price, and its usual step
 _WRONG_UNIT = 50  # a step this large, as between pence and pounds, is never a habit
 
 
@@ -40,7 +42,9 @@ def price_flags(feed: Feed, calendar: Calendar, cells: Cells, first_ns: int) -> 
         if (nearby["low"] < 0).any() and _reaches_zero(nearby):
             continue
         count = jumped[slice(*np.searchsorted(sound, [window.start, window.stop]))].sum()
-        common = count >= max(_COMMON_COUNT, _COMMON_SHARE * len(nearby))
+        common = count >= max(
+            _COMMON_COUNT, (_COMMON_SHARE if _is_wild(feed, nearby) else _CALM_SHARE) * len(nearby)
+        )
         least_move = _FEW_TICKS * _tick(nearby) * 1.001
         for at in np.searchsorted(sound, chosen).tolist():
             cell, before = cells[sound[at]], cells[sound[max(at - 1, 0)]]
@@ -81,6 +85,13 @@ def _jumps(feed: Feed, cells: Cells) -> np.ndarray:
     before = np.append(cells["close"][:1], cells["close"][:-1])
     moves = (before, cells["close"]), (before, cells["open"]), (cells["low"], cells["high"])
     return np.logical_or.reduce([_factor(*move) >= feed.max_jump for move in moves])
+
+
+def _is_wild(feed: Feed, cells: Cells) -> bool:
+    closes = cells["close"][_sound(cells)]
+    steps = _factor(closes[:-1], closes[1:])
+    steps = steps[steps < feed.max_jump]
+    return not len(steps) or np.median(steps) >= _RESTLESS or np.median(closes) <= _CHEAP * _tick(cells)
 
 
 def _tick(cells: Cells) -> float:

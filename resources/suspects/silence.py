@@ -19,6 +19,7 @@ _SHORTEST = 30 * MINUTE
 # A silence is suspect where chance would give it less than once in e to this power.
 _SURPRISE = 20
 _ENOUGH_SLOTS = 20  # with records, to show a habit
+_THIN = 0.05  # a symbol whose volume falls to this share of its usual on some days may have a day with none
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Slots:
     ends: Ints
     days: Ints
     counts: Ints  # of records, filler aside
+    volumes: np.ndarray
     filler: np.ndarray
     doubted: np.ndarray  # silent, with no proof that nothing traded
 
@@ -58,7 +60,9 @@ def slots_of(feed: Feed, calendar: Calendar, cells: Cells, state: Coverage) -> S
     proven = contain(union(state.vouched, state.id_proven), starts)
     held = state.whole
     kept = (counts > 0) | filler | contain(held, starts) & contain(held, ends - 1)
-    columns = starts, ends, calendar.day_numbers(starts), counts, filler, filler | (counts == 0) & ~proven
+    volumes = np.bincount(at[inside], cells["volume"][inside], len(numbers))
+    doubted = filler | (counts == 0) & ~proven
+    columns = starts, ends, calendar.day_numbers(starts), counts, volumes, filler, doubted
     return Slots(*(column[kept] for column in columns))
 
 
@@ -107,7 +111,9 @@ def _surprise(
     alone = (feed.step >= 15 * MINUTE) & (everywhere >= _ENOUGH_SLOTS) & (everywhere >= 0.99 * others)
     if feed.daily:
         surprise = _chance(lengths, everywhere / (others + 1)) if everywhere >= _ENOUGH_SLOTS else np.nan
-        return np.where(alone, np.inf, surprise)
+        volumes = slots.volumes[window][slots.volumes[window] > 0]
+        thin = len(volumes) > 0 and volumes.min() < _THIN * np.median(volumes)
+        return np.where(alone & (not thin), np.inf, surprise)
     days = slots.days[first]
     day_first, day_end = (np.searchsorted(slots.days, days, side) for side in ("left", "right"))
     own, rest = slots.active(day_first, day_end), day_end - day_first - lengths

@@ -15,7 +15,7 @@ from resources.suspects.cells import Cells
 # The share of a bar's volume that may be lacking. A daily bar may hold auctions and trades after hours.
 _TOLERANCE, _DAILY_TOLERANCE = 0.1, 0.25
 _SAME = ("market", "data_feed")
-_UNNAMED_VENUE, _AGREEING = "files", 3
+_AGREEING = 3
 
 
 def is_witness(candles: Feed, trades: Feed) -> bool:
@@ -29,8 +29,13 @@ def is_witness(candles: Feed, trades: Feed) -> bool:
     )
 
 
-def lost_trades(candles: Feed, bars: pa.Table, trades: Cells, held: Spans) -> list[Flag]:
-    """Among the bars that lie wholly in the time which the trades feed holds."""
+def _may_be_any_market(feed: Feed) -> bool:
+    """The venues that `add` writes tell neither one exchange from the whole tape, nor spot from futures."""
+    return feed.watched and feed.venue in ("files", "binance", feed.calendar.lower())
+
+
+def lost_trades(feed: Feed, candles: Feed, bars: pa.Table, trades: Cells, held: Spans) -> list[Flag]:
+    """Among the bars that lie wholly in the time which `feed`, of trades, holds."""
     opens, closes, days = (integers(bars[name]) for name in ("time_ns", "close_ns", "trading_day"))
     volumes = bars["volume"].cast(pa.float64()).to_numpy()
     scope = Hours(*np.array(held, np.int64).reshape(-1, 2).T)
@@ -46,7 +51,7 @@ def lost_trades(candles: Feed, bars: pa.Table, trades: Cells, held: Spans) -> li
     surplus = np.pad(np.fmax(-lacking, 0), 1)
     tolerance = _DAILY_TOLERANCE if candles.daily else _TOLERANCE
     lost = (volumes > 0) & (lacking - surplus[:-2] - surplus[2:] > tolerance * volumes)
-    if candles.venue == _UNNAMED_VENUE:  # only their agreeing nearby shows that the two are of one market
+    if _may_be_any_market(candles) or _may_be_any_market(feed):  # then only their agreeing shows it
         agrees = loaded & (found > 0) & (np.abs(volumes - found) <= tolerance / 2 * volumes)
         day, beside = np.unique(days, return_inverse=True)[1], np.pad(agrees, 1)
         lost &= beside[:-2] | beside[2:] if candles.daily else np.bincount(day, agrees)[day] >= _AGREEING

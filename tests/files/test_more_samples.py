@@ -43,9 +43,7 @@ def test_it_loads_equal_to_its_manifest(project, add, more, path, calendar, abse
     [(name, feed)], entry = add(more / path).items(), entry_of(more, path)
     assert (feed["calendar"], project.load(name).failures) == (calendar, [])
     daily = feed.get("timeframe") == "1d"
-    # Sharadar fills a day with no trades with a flat bar, which the rules for silences judge.
     owed = [why for *_, why, state in project.gaps(name) if state != "settled"]
-    owed = [why for why in owed if not (why == "silence" and path.startswith("sharadar"))]
     assert (len(owed), owed.count("price_jump")) == (absent + jumps, jumps)
     price, time = ("close", "open_time") if feed["kind"] == "candles" else ("price", "executed_at")
     time = "trading_day" if daily else f"{time} + '1 minute'" if feed.get("stamp") == "close" else time

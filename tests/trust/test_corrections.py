@@ -95,6 +95,61 @@ def test_morning_and_afternoon_files_whose_ids_each_start_at_1_are_all_kept(proj
     assert (len(column(project, "price")), owed(project)) == (1440, [])
 
 
+def test_trades_without_ids_of_two_exchanges_are_all_kept_though_one_file_holds_both(project):
+    trades_feed(project)
+    rows = [f"{minute(n)},{price},1" for price in (100, 101) for n in range(1440)]
+    put(project, "data/a.csv", PLAIN, *rows)
+    load(project)
+    assert (len(column(project, "price")), owed(project)) == (2880, [])
+
+
+@pytest.mark.parametrize(
+    ("seconds", "kept"),
+    [
+        ([1, 2, 3, 4, 2, 3, 4, 5], [1, 2, 3, 4, 5]),
+        ([1, 2, 2, 3, 1, 2, 2, 3, 1, 2, 2, 3], [1, 2, 2, 3]),
+        ([1, 2, 3, 1, 2, 3, 3, 4], [1, 2, 3, 3, 4]),  # the first download ended within an instant
+        ([1, 2, 3, 4, 5, 6, 1, 3, 5, 7], [1, 1, 2, 3, 3, 4, 5, 5, 6, 7]),  # late reports
+        ([1, 2, 3, 2, 3, 4], [1, 2, 2, 3, 3, 4]),  # too few to tell
+    ],
+)
+def test_a_download_that_is_appended_to_the_file_that_it_overlaps_doubles_no_trade(project, seconds, kept):
+    trades_feed(project)
+    put(project, "data/a.csv", PLAIN, *(f"{AT}0{second}Z,100,1" for second in seconds))
+    for _ in range(2):
+        load(project)
+        assert ([int(time[17:19]) for time in column(project, "executed_at")], owed(project)) == (kept, [])
+
+
+def test_a_file_that_goes_back_and_says_some_trades_otherwise_is_disputed(project):
+    trades_feed(project)
+    rows = [f"{minute(n)},100,1" for n in range(1440)]
+    put(project, "data/a.csv", PLAIN, *rows[:700], *rows[600:650], f"{minute(650)},101,1", *rows[651:])
+    load(project)
+    assert (len(column(project, "price")), owed(project)) == (1441, [("01T10:49", "01T10:51", "disputed")])
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_one_id_price_and_size_that_two_files_stamp_differently_is_disputed(project, replaced):
+    trades_feed(project)
+    for name, second in (("data/a.csv", "30.123"), ("data/b.csv", "30.131")):
+        put(project, name, WITH_IDS, *(f"{minute(n, second)},100,1,{n}" for n in range(1440)))
+        load(project)
+        if replaced:
+            (project.folder / name).unlink()
+    assert owed(project) == [("01T00:00", "01T23:59", "disputed")]
+
+
+def test_deleting_one_of_two_files_that_disagree_does_not_hide_that_its_trades_are_still_stored(project):
+    trades_feed(project)
+    put(project, "data/a.csv", PLAIN, *(f"{AT}{n:02d}Z,100,{n + 1}" for n in range(20)))
+    put(project, "data/b.csv", PLAIN, *(f"{AT}{n:02d}Z,{100 + n % 2},{n + 1}" for n in range(20)))
+    load(project)
+    (project.folder / "data/b.csv").unlink()
+    load(project)
+    assert (len(column(project, "price")), [gap[2] for gap in owed(project)]) == (30, ["disputed"])
+
+
 def test_a_tick_feed_may_not_change_its_provider(project):
     trades_feed(project, provider="simulated")
     load(project)
@@ -289,6 +344,16 @@ def test_a_dividend_that_moves_only_the_recent_adjusted_closes_rebases_the_older
     assert owed(project) == [("01T00:00", "04T00:00", "rebased")]
     write("data/old.csv", range(1, 8), 0.99)
     assert owed(project) == []
+
+
+def test_a_file_that_goes_back_to_the_old_basis_ends_the_rebase(project):
+    daily_feed(project, 8)
+    daily(project, [20] * 7, "data/old.csv")
+    load(project)
+    for close, gaps in ((10, [("01T00:00", "04T00:00", "rebased")]), (20, [])):
+        daily(project, [close] * 5, "data/new.csv", first=4)
+        load(project)
+        assert owed(project) == gaps
 
 
 def test_a_history_that_is_restated_whole_or_mended_in_the_middle_is_not_rebased(project):

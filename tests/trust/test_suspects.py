@@ -71,6 +71,13 @@ def test_an_accepted_hole_does_not_hide_a_wrong_price_that_later_fills_it(projec
         ([10, 10, 1000, 1010, 990, 10], [("03", "06", "price_jump")]),
         ([700, 700, 100, 101], [("03", "04", "price_jump")]),
         ([1000, 10, 10], [("01", "03", "price_jump")]),
+        ([1000, 1000, 10, 10, 1000, 10, 10], [("03", "07", "price_jump")]),  # either scale may be wrong
+        ([1000, 10, 10, 1000, 10], [("01", "03", "price_jump"), ("04", "05", "price_jump")]),
+        (
+            [1000 if n in (5, 12, 20) else 100 + n % 3 for n in range(1, 31)],  # bad prints are no habit
+            [("05", "06", "price_jump"), ("12", "13", "price_jump"), ("20", "21", "price_jump")],
+        ),
+        ([1.4 if n in (5, 12, 20) else 0.15 for n in range(1, 31)], []),
         ([10, 10, 50], [("03", "04", "price_jump")]),
         ([10, 10, 49], []),
         ([10, 0, 11], [("02", "03", "bad_price")]),
@@ -220,6 +227,20 @@ def test_a_fund_that_never_has_volume_stays_fresh(project):
     assert owed(project) == []
 
 
+@pytest.mark.parametrize(("quietest", "gaps"), [(300, []), (20_000, [("30T00:00", "31T00:00", "silence")])])
+def test_one_day_with_no_volume_is_a_silence_unless_the_share_has_days_with_hardly_any(
+    project, quietest, gaps
+):
+    daily_feed(project, 150)
+    rows = (
+        f"{day(n)},5,5,5,5,0" if n == 30 else f"{day(n)},5,6,5,5,{50_000 if n % 40 else quietest}"
+        for n in range(1, 151)
+    )
+    put(project, "data/a.csv", CANDLE_HEADER, *rows)
+    load(project)
+    assert owed(project) == gaps
+
+
 def with_ids(project, kept, step=lambda n: n, **settings):
     trades_feed(project, days=3, **settings)
     put(
@@ -247,6 +268,17 @@ def test_ids_that_run_on_by_one_are_dense_in_any_layout(project):
 )
 def test_ids_that_often_skip_or_start_again_each_day_are_no_gap(project, step):
     assert with_ids(project, lambda n: True, step) == []
+
+
+def test_row_numbers_that_symbols_share_are_not_their_trade_ids(project):
+    for shared, gaps in ((True, []), (False, [("01T00:06", "01T00:08", "not_delivered")] * 2)):
+        name = f"shared_{shared}".lower()
+        project.configure(feed(name, kind="trades", symbols=["A", "B"], start="2024-01-01", end="2024-01-02"))
+        rows = [(s, d * 1440 + n) for d in range(2) for s in "AB" for n in range(1440) if d or n != 7]
+        lines = (f"{s},{minute(n)},100,1,{at if shared else n}" for at, (s, n) in enumerate(rows))
+        put(project, "data/a.csv", f"symbol,{WITH_IDS}", *lines)
+        load(project, name)
+        assert owed(project, name) == gaps
 
 
 def test_usd_m_ids_may_skip_unless_the_settings_say_otherwise(project):
@@ -289,11 +321,12 @@ def test_candles_show_lost_trades_whichever_feed_loads_last(project, order):
     assert owed(project) == []
 
 
-def test_feeds_with_no_named_venue_are_compared_only_where_they_are_seen_to_be_of_one_market(project):
-    both_feeds(project, {}, dict.fromkeys(range(24), 6000), venue="files")
+@pytest.mark.parametrize("venue", ["files", "binance"])
+def test_files_whose_venue_names_no_one_market_are_compared_only_where_they_are_seen_to_agree(project, venue):
+    both_feeds(project, {}, dict.fromkeys(range(24), 6000), venue=venue)
     load(project, "f", "bars")
     assert owed(project) == []
-    both_feeds(project, {}, {5: 6000}, venue="files")
+    both_feeds(project, {}, {5: 6000}, venue=venue)
     load(project, "bars")
     assert owed(project) == [("01T05:00", "01T06:00", "lost_trades")]
 

@@ -9,8 +9,21 @@ import subprocess
 import pytest
 
 from tests.builders import candles_csv, feed, times
+from tests.pipeline import feed_state
 from tests.project import COMMAND
-from tests.trust.files import column, daily, daily_feed, is_fresh, load, market, owed, plan, put
+from tests.trust.files import (
+    column,
+    daily,
+    daily_feed,
+    is_fresh,
+    load,
+    market,
+    minute,
+    owed,
+    plan,
+    put,
+    trades_feed,
+)
 
 
 def commands(text, action="(?:accept|exclude)"):
@@ -69,6 +82,28 @@ def test_each_command_that_is_offered_settles_its_suspect_and_reopen_undoes_it(
         assert is_fresh(project)
         run("gaps reopen f --from 2024-01-01 --to 2024-01-07")
         assert (owed(project), column(project, "close")) == (before, stored)
+
+
+def test_excluding_a_minute_of_trades_with_dense_ids_settles_it_and_hides_no_other_loss(project, run):
+    trades_feed(project)
+
+    def write(*lost):
+        rows = (
+            f"{minute(n // 3, f'{n % 3 * 20 + 5:02d}')},{1 if n == 1801 else 100},1,{n}"
+            for n in range(4320)
+            if n not in lost
+        )
+        put(project, "data/a.csv", "time,price,size,trade_id", *rows)
+        load(project)
+
+    write()
+    run(commands(run("gaps", 1).err, "exclude")[0])
+    assert (owed(project), len(column(project, "price"))) == ([], 4317)
+    write(900)
+    assert owed(project) == [("01T04:59", "01T05:00", "not_delivered")]
+    run("gaps reopen f --from 2024-01-01T10:00Z --to 2024-01-01T10:01Z")
+    assert owed(project)[1:] == [("01T10:00", "01T10:01", "price_jump")]
+    assert feed_state(project).coverage["A"].accepted == ()
 
 
 @pytest.mark.parametrize("end", ["2024-01-02", "2024-01-01T03:10:30Z"])

@@ -14,7 +14,7 @@ from marketdata_assets.ingest.reconcile.matching import codes, combined, groups
 from resources.calendars.calendar import Ints, contain
 from resources.core.intervals import Span, Spans, union
 from resources.coverage.findings import Finding
-from resources.coverage.flags import Review
+from resources.coverage.flags import Flag, Review
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 
@@ -106,6 +106,12 @@ class Rebase(NamedTuple):
     field: str
     factor: float
     source: str
+
+    def flag(self, older: Span) -> Flag:
+        note = (
+            f"the {self.field} of later bars was restated at {self.factor:.6g} times, and of these it was not"
+        )
+        return Flag(older, self.factor, note, self.source)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from resources.records.tables import pc
 from resources.records.trading_days import integers
 
 NONE = -1
+# The shares of matching rows at which two sources have the same trades, and different ones.
+MOST, HARDLY_ANY = 0.66, 0.1
 _UNITS = (MICROSECOND, MILLISECOND, SECOND)
 _ROUNDINGS = [(1, 0), *((unit, shift) for unit in _UNITS for shift in (0, unit // 2))]
 

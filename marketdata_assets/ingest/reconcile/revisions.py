@@ -16,6 +16,7 @@ from resources.coverage.findings import DISPUTED, REMOVED, REPEATED
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import Coverage
 from resources.records.tables import pc
+from resources.settings.model import Feed
 from resources.suspects.cells import cell_span
 
 
@@ -103,11 +104,17 @@ def _rebase(both: Comparison, origin: Origin, given: Ints, had: Ints) -> Iterato
     """From a source's first three bars that were stored. One that has older days restates them too."""
     if origin.first_day is not None and origin.first_day < both.days[given[0]]:
         return
-    for name in both.feed.kind.spec.rebased:
+    for name, factor in moved_together(both.feed, both.rows.take(given), both.rows.take(had)):
+        yield Rebase(int(both.times[given[0]]), name, factor, origin.name)
+
+
+def moved_together(feed: Feed, new: pa.Table, old: pa.Table) -> Iterator[tuple[str, float]]:
+    """The first field, if any, that differs by one factor in all of these bars."""
+    for name in feed.kind.spec.rebased:
         with np.errstate(all="ignore"):
-            factors = _floats(both, name, given) / _floats(both, name, had)
+            factors = np.divide(*(pc.cast(rows[name], pa.float64()).to_numpy() for rows in (new, old)))
         factor, moved = float(factors[0]), abs(factors[0] - 1)
         # Rounding to cents makes the factors differ a little.
         if factor > 0 and 1e-4 < moved < np.inf and np.ptp(factors) <= min(0.01 * factor, moved / 4):
-            yield Rebase(int(both.times[given[0]]), name, factor, origin.name)
+            yield name, factor
             return

@@ -5,13 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from marketdata_assets.ingest.reconcile.changes import Comparison
-from marketdata_assets.ingest.reconcile.matching import NONE, combined, groups, pairs_in_time, precision
+from marketdata_assets.ingest.reconcile.doubles import said_again
+from marketdata_assets.ingest.reconcile.matching import (
+    HARDLY_ANY,
+    MOST,
+    NONE,
+    combined,
+    groups,
+    pairs_in_time,
+    precision,
+)
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span
 from resources.core.times import SECOND
-
-# The shares of matching rows at which two sources have the same trades, and different ones.
-MOST, HARDLY_ANY = 0.66, 0.1
 
 
 class Resolved(NamedTuple):
@@ -50,8 +56,14 @@ def resolve(both: Comparison) -> Resolved:
             rows[differs],
         )
         times[rows[starts]] = finest
-    rows = np.sort(np.concatenate([rows[starts], np.flatnonzero(~named)]))
-    overlaps: list[Span] = []
+    unnamed, overlaps = np.flatnonzero(~named), list[Span]()
+    kept = np.ones(len(named), bool)
+    for its in groups(sources[unnamed]):
+        again, doubted = said_again(both, unnamed[its])
+        kept[again] = False
+        overlaps += doubted
+    repeated = np.append(repeated, np.flatnonzero(~kept))
+    rows = np.sort(np.concatenate([rows[starts], unnamed[kept[unnamed]]]))
     if len(both.origins) > 1 and not named.all():
         by_day = (_without_copies(both, rows[day], named, overlaps) for day in groups(both.days[rows]))
         rows = np.sort(np.concatenate(list(by_day)))

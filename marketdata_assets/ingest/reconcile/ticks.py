@@ -6,15 +6,25 @@ import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.reconcile.changes import Changes, Comparison
-from marketdata_assets.ingest.reconcile.matching import NONE, combined, pairs, pairs_in_time, precision
-from marketdata_assets.ingest.reconcile.sources import HARDLY_ANY, MOST, has_id, resolve
+from marketdata_assets.ingest.reconcile.doubles import restamped
+from marketdata_assets.ingest.reconcile.matching import (
+    HARDLY_ANY,
+    MOST,
+    NONE,
+    combined,
+    groups,
+    pairs,
+    pairs_in_time,
+    precision,
+)
+from marketdata_assets.ingest.reconcile.sources import has_id, resolve
 from marketdata_assets.ingest.summary import numeric_ids
-from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.calendar import Calendar, Ints, contain
 from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, day_from_number
 from resources.core.wording import counted
 from resources.coverage.findings import CORRECTED, DISPUTED, REMOVED, REPEATED
-from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.flags import Flag, Label, Review, flagged
 from resources.coverage.state import Coverage
 from resources.suspects.cells import cell_span
 
@@ -30,27 +40,37 @@ def reconcile_ticks(both: Comparison, calendar: Calendar, state: Coverage) -> Ch
         for time in given.times[given.disputed].tolist()
     ]
     doubts += [Flag(span, note="its sources only partly agree") for span in given.overlaps]
-    copies = withdrawn = given.rows[:0]
+    copies = outdated = withdrawn = given.rows[:0]
     if len(match.unmatched) and len(match.left_out):
         match.find_twins()
         if not both.feed.kind.spec.unique:  # or else another time is another record
             doubts += match.find_corrections()
     if len(left_out := match.left_out):
         # A source still holds these, but another's record of the same trade has won.
-        losers = np.setdiff1d(np.flatnonzero(np.arange(len(given.times)) < len(both.incoming)), given.rows)
+        as_given = given.rows[given.times[given.rows] == both.times[given.rows]]
+        losers = np.setdiff1d(np.arange(len(both.incoming)), as_given)
         copies = pairs(left_out, losers, match.exact_as_given)[0]
-        left_out = np.setdiff1d(left_out, copies)
+        outdated = _outdated(both, state, np.setdiff1d(left_out, copies), match.partner[given.rows])
+        left_out = np.setdiff1d(left_out, np.append(copies, outdated))
         withdrawn, too_many = _withdrawals(both, left_out[both.spanned(edges=False)[left_out]])
         for day, count in too_many:
             note = f"its file has lost {counted(count, 'record')}, too many to retract"
             doubts.append(Flag(calendar.span_of(day_from_number(day)), note=note))
-    corrected = match.changed_values()
+        left_out = np.setdiff1d(left_out, withdrawn)
+        doubts += _still_disputed(both, state, left_out)
+    if (len(left_out) or len(both.origins) > 1) and not both.feed.kind.spec.unique:
+        rows = np.append(given.rows, left_out)
+        rows = rows[match.named[rows]]
+        sources = np.where(rows < len(both.incoming), both.sources[rows], NONE)
+        note = "two sources give the same trades at different times"
+        doubts += [Flag(span, note=note) for span in restamped(both, rows, sources)]
+    corrected = np.append(match.changed_values(), outdated)
     match.keep_order()
 
     new = given.rows[~match.same[given.rows]]
     earlier = match.partner[new]
     succeeded = earlier[earlier != NONE]
-    retracted = np.sort(np.concatenate([succeeded, copies, withdrawn]))
+    retracted = np.sort(np.concatenate([succeeded, copies, outdated, withdrawn]))
     stored = np.arange(len(both.incoming), len(given.times))
     if len(gone := np.setdiff1d(stored, both.current)):  # a record that returns is no new one
         returned, before = pairs(new[earlier == NONE], gone, match.exact)
@@ -74,6 +94,24 @@ def reconcile_ticks(both: Comparison, calendar: Calendar, state: Coverage) -> Ch
         list(both.findings(found)),
         reviews,
     )
+
+
+def _outdated(both: Comparison, state: Coverage, left_out: Ints, partners: Ints) -> Ints:
+    """Those with no id whose correction a later load stored beside them, before corrections won."""
+    kept, times, loads = partners[partners != NONE], both.times, both.numbers("load_id")
+    left_out = left_out[~has_id(both)[left_out]]
+    # A file that rolls on may have lost part of its first instant.
+    rolled = np.isin(times[left_out], [times[kept[its]].min() for its in groups(both.days[kept])])
+    rolled &= ~contain(flagged(state.flags, Label.DISPUTED), times[left_out])
+    old, new = pairs(left_out[both.spanned(edges=True)[left_out] & ~rolled], np.sort(kept)[::-1], times)
+    return old[loads[new] > loads[old]]
+
+
+def _still_disputed(both: Comparison, state: Coverage, unclaimed: Ints) -> list[Flag]:
+    """Deleting one of two files ends no dispute, since its records stay."""
+    times = np.sort(both.times[unclaimed[~both.in_restated_day[unclaimed]]])
+    flags = state.flags.get(Label.DISPUTED, ())
+    return [flag for flag in flags if times.searchsorted(flag.span.start) < times.searchsorted(flag.span.end)]
 
 
 def _withdrawals(both: Comparison, left_out: Ints) -> tuple[Ints, list[tuple[int, int]]]:

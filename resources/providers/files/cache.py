@@ -143,6 +143,8 @@ class FileCache:
                     rows, days, by_symbol = self._arranged(file, batch, dates_only=records.dates_only)
                     cache.write_batch(_one_batch(rows.append_column("day", pa.array(days.astype(np.int32)))))
                     _add_digests(scan, rows, days, by_symbol)
+                    if _symbols_share_ids(batch):
+                        scan.readings.add(SKIPPING_IDS)
                     return [
                         (s, [a, b - a, int(days[a]), int(days[b - 1])]) for s, (a, b) in by_symbol.items()
                     ]
@@ -151,7 +153,8 @@ class FileCache:
                     for symbol, place in places:
                         directory[symbol].append([number, *place])
                 cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
-            scan.dense_ids, scan.readings = records.dense_ids, set(records.readings.items())
+            scan.dense_ids = records.dense_ids
+            scan.readings.update(records.readings.items())
             if records.ids_skip:
                 scan.readings.add(SKIPPING_IDS)
             if file_stamp(file.path) != stamp:
@@ -212,6 +215,19 @@ def _directory(path: Path) -> dict[str, list[list[int]]]:
         return json.loads(
             reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)[1][b"directory"]
         )
+
+
+def _symbols_share_ids(batch: pa.Table) -> bool:
+    """Whether the ids run on across symbols, as a table's row numbers do. Each symbol's own then skip."""
+    if not {"symbol", "trade_id"} <= set(batch.column_names) or len(batch) < 2:
+        return False
+    changes = np.flatnonzero(
+        pc.not_equal(batch["symbol"][1:], batch["symbol"][:-1]).fill_null(False).to_numpy()
+    )
+    with suppress(pa.ArrowInvalid):
+        before, after = (integers(batch["trade_id"].take(at).fill_null("0")) for at in (changes, changes + 1))
+        return len(changes) > 0 and (after == before + 1).mean() >= 0.9
+    return False
 
 
 def _one_batch(rows: pa.Table) -> pa.RecordBatch:

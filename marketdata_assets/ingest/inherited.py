@@ -1,0 +1,83 @@
+"""Faults in records that were stored before corrections won. A load now catches them as it commits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from marketdata_assets.ingest.commit import Committer
+from marketdata_assets.ingest.reconcile.changes import Rebase
+from marketdata_assets.ingest.reconcile.revisions import moved_together
+from resources.calendars.calendar import Ints
+from resources.core.intervals import Span, subtract, union
+from resources.core.times import DAY, FOREVER
+from resources.coverage.entries import Entry
+from resources.coverage.findings import CONFLICT, DISPUTED, WITHDRAWN
+from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.state import Coverage
+from resources.records.trading_days import integers
+from resources.store import file_index, findings, ledger
+from resources.store.backends import record_store
+from resources.store.changes import Selection, revised_spans
+from resources.store.file_index import FileDays
+from resources.store.minutes import read_minutes
+from resources.suspects.cells import cell_span
+
+
+def with_old_faults(committer: Committer, symbol: str, state: Coverage, entry: Entry) -> Entry:
+    """Records whose source later changed are in doubt until their days are loaded again.
+
+    That is asked for at once where files hold them, and also where several files hold a day.
+    """
+    feed, calendar = committer.feed, committer.calendar
+    found = findings.standing(committer.connection, feed.name, symbol, (CONFLICT, WITHDRAWN, DISPUTED))
+    doubted = [
+        Span(cell_span(feed, calendar, each.first_ns).start, cell_span(feed, calendar, each.last_ns).end)
+        for each in found
+    ]
+    flags = tuple(Flag(span, note="its source later gave other values") for span in doubted)
+    parts = file_index.days_of_symbols(committer.connection, feed.name, [symbol])
+    files = [part for part in parts if not part.gone]
+    held = np.concatenate([np.empty((0, 3), np.int64), *(part.days for part in files)])
+    days, counts = np.unique(held[:, 0], return_counts=True)
+    odd = [days[counts > 1], held[held[:, 1] == 0, 0], *_overfull_days(committer, symbol, held)]
+    again = union(calendar.day_spans(np.unique(np.concatenate(odd))), map(calendar.whole_days, doubted))
+    rebased = tuple(_rebased(committer, symbol, state, files))
+    return replace(
+        entry,
+        spans=subtract(again, state.pruned) if files else (),
+        reviews=(Review(Label.DISPUTED, (), flags), Review(Label.REBASED, (), rebased)),
+    )
+
+
+def _overfull_days(committer: Committer, symbol: str, held: Ints) -> Iterator[Ints]:
+    """Those with more ticks stored than their file holds, as where a line was read while half written."""
+    feed, calendar = committer.feed, committer.calendar
+    for at in range(0, len(held), 100) if not feed.kind.spec.revised else ():
+        days, rows = held[at : at + 100, 0], held[at : at + 100, 1]
+        spans = calendar.day_spans(np.unique(days))
+        cells = np.concatenate(
+            [read_minutes(committer.connection, feed.name, symbol, calendar, s) for s in spans]
+        )
+        stored, totals = calendar.day_numbers(cells["first_ns"]), np.append(0, np.cumsum(cells["count"]))
+        yield days[totals[stored.searchsorted(days, "right")] - totals[stored.searchsorted(days)] > rows]
+
+
+def _rebased(committer: Committer, symbol: str, state: Coverage, files: Sequence[FileDays]) -> Iterator[Flag]:
+    """Where revisions begin with three bars that moved by one factor. In a file, on its first day only."""
+    connection, feed, calendar = committer.connection, committer.feed, committer.calendar
+    if not (feed.kind.spec.rebased and state.records):
+        return
+    firsts = {int(day): part.path for part in files for day in part.days[part.days[:, 1] > 0, 0][:1]}
+    selection = Selection(feed, state.records, (symbol,))
+    for edge, end in revised_spans(connection, selection, ledger.latest_commit(connection)):
+        source = firsts.get(calendar.day_range(Span(edge, end)).start) if feed.watched else ""
+        if source is None or edge <= state.records.start:
+            continue
+        span = Span(edge, min(end, edge + (14 * DAY if feed.daily else 300 * feed.step + 4 * DAY)))
+        rows = record_store(connection, feed).versions(symbol, span)
+        latest = np.flatnonzero(np.diff(integers(rows["time_ns"]), append=FOREVER))[:3]
+        if np.count_nonzero(integers(rows["revision"])[latest] > 1) == 3:
+            for field, factor in moved_together(feed, rows.take(latest), rows.take(latest - 1)):
+                if not committer.reviewer(symbol).was_restated(state, edge, field, factor):
+                    yield Rebase(edge, field, factor, source).flag(Span(state.records.start, edge))
