@@ -1,10 +1,19 @@
 """`dim_instrument`: a version of each instrument for every change of its attributes (SCD2)."""
 
+from collections.abc import Iterator
+
+from psycopg.types.json import Jsonb
+
+from resources.calendars.calendar import feed_calendar
+from resources.core.times import FOREVER
+from resources.coverage.gaps import listed_time
+from resources.kinds import Kind
 from resources.postgres.locks import Connection, lock
 from resources.postgres.statements import statement
 from resources.store.backlog import mark_seen, seen_until
+from resources.store.feeds import stored_feeds
 from resources.store.instruments import OBSERVED_INSTRUMENTS, instruments_changed_since
-from resources.store.ledger import latest_commit
+from resources.store.ledger import latest_commit, read_coverage
 
 DIM_INSTRUMENT = "dim_instrument"
 _ALL_FEEDS = ""
@@ -19,7 +28,32 @@ def merge_instruments(connection: Connection) -> tuple[int, int]:
         mark_seen(connection, DIM_INSTRUMENT, _ALL_FEEDS, latest_commit(connection))
         query = statement(__file__, "instruments").format(observed=OBSERVED_INSTRUMENTS)
         [(inserted, updated)] = connection.execute(query, {"number": _NUMBER}).fetchall()
+        connection.execute(statement(__file__, "listings"), [Jsonb(list(_listings(connection)))])
         return inserted, updated
+
+
+def _listings(connection: Connection) -> Iterator[dict[str, str | None]]:
+    """The first and last day of each feed's symbols, where anything says that they have one."""
+    for feed in stored_feeds(connection).values():
+        for symbol, state in (
+            () if feed.kind is Kind.ACTIONS else read_coverage(connection, feed.name).items()
+        ):
+            said = (
+                state.unlisted
+                or state.instruments
+                or state.delisted
+                or state.not_listed
+                or feed.listed == "data"
+            )
+            if said and (listed := listed_time(feed, calendar := feed_calendar(feed), state)):
+                start, end = listed[0].start, listed[-1].end
+                yield {
+                    "venue": feed.venue,
+                    "symbol": symbol,
+                    "instrument": state.instrument_at(end - 1),
+                    "listed_from": None if start == -FOREVER else str(calendar.day_of(start)),
+                    "listed_to": None if end == FOREVER else str(calendar.day_of(end - 1)),
+                }
 
 
 def instruments_are_behind(connection: Connection) -> bool:

@@ -143,6 +143,27 @@ FACT_BAR = Fact(
     outlives_source=True,
 )
 
+_LATEST_ACTION = "SELECT DISTINCT ON (symbol, time_ns, action) * FROM {ods} WHERE "
+
+FACT_ACTION = Fact(
+    name="fact_action",
+    kind=Kind.ACTIONS,
+    description="One row for each split and each day's dividend, at its latest revision.",
+    rows=_LATEST_ACTION + "{scope} AND {window} ORDER BY symbol, time_ns, action, revision DESC",
+    all_rows=_LATEST_ACTION + "{scope} ORDER BY symbol, time_ns, action, revision DESC",
+    key=("feed", "symbol", "time_ns", "action"),
+    columns=(
+        *_common("effective_at", "effective_at"),
+        Column("ex_date", "date", "ex_date", "The first day that trades without it."),
+        Column("action", "text", "action", "split or dividend."),
+        Column("ratio", "numeric", "ratio", "New shares for each old one."),
+        Column("amount", "numeric", "amount", "Cash for each share."),
+        Column("revision", "integer", "revision", "1, and one more for each correction."),
+    ),
+    totals=(("count(*)", "count(*)"), ("sum(ratio)", "sum(ratio)"), ("sum(amount)", "sum(amount)")),
+    never_lower="revision",
+)
+
 FACT_FUNDING = Fact(
     name="fact_funding",
     kind=Kind.FUNDING,
@@ -171,5 +192,5 @@ FACT_OPEN_INTEREST = Fact(
 
 FACTS = {
     fact.name: fact
-    for fact in (FACT_CANDLE, FACT_TRADE, FACT_QUOTE, FACT_BAR, FACT_FUNDING, FACT_OPEN_INTEREST)
+    for fact in (FACT_CANDLE, FACT_TRADE, FACT_QUOTE, FACT_BAR, FACT_ACTION, FACT_FUNDING, FACT_OPEN_INTEREST)
 }

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
+    from resources.kinds.actions import Dividend, Split
     from resources.kinds.candles import Candle
     from resources.kinds.funding import Funding, RateType
     from resources.kinds.open_interest import OpenInterest
@@ -58,6 +59,7 @@ _HEAVY = {
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "marketdata_assets.store": ("Store", "connect"),
     "replay.history.events": ("Event",),
+    "resources.kinds.actions": ("Dividend", "Split"),
     "resources.kinds.candles": ("Candle",),
     "resources.kinds.funding": ("Funding", "RateType"),
     "resources.kinds.open_interest": ("OpenInterest",),
@@ -77,6 +79,7 @@ __all__ = [
     "DamagedPlanError",
     "DatabaseError",
     "Defaults",
+    "Dividend",
     "Event",
     "Feed",
     "FileError",
@@ -107,6 +110,7 @@ __all__ = [
     "SettingsError",
     "Side",
     "Span",
+    "Split",
     "Store",
     "Timeline",
     "TooManyDigitsError",

@@ -13,6 +13,7 @@ from marketdata_assets.defs.checks import changed_freshness
 from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
 from marketdata_assets.freshness.notices import take_notices
+from marketdata_assets.ingest.listings import record_universes, universe_problems
 from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.ingest.survey import source_changed
 from marketdata_assets.onboarding.sizing import size_warning
@@ -50,7 +51,10 @@ def sync(
     with open_instance(settings, database) as instance, database.connect() as connection, bars:
         loop = _Loop(settings, database, instance, connection, bars)
         fail_dead_runs(instance, connection, settings)
-        for feed in feeds:
+        record_universes(connection, settings)
+        loop.unexplained.extend(universe_problems(connection, settings))
+        # Actions go first, so that the prices meet the splits that explain them.
+        for feed in settings.select([*filter(None, (f.actions for f in feeds)), *(f.name for f in feeds)]):
             try:
                 loop.load(feed, refetch.get(feed.name))
             except (MarketdataError, OSError) as error:  # one broken feed holds up no other

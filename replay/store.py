@@ -8,14 +8,15 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import CursorError
-from replay.history.arguments import Clock, Moment, Names
+from replay.history.arguments import Clock, Moment, Names, read_as_of, read_moment
 from replay.history.events import Event, events_of, with_sources
 from replay.history.ordering import with_replay_times
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.history.research import read_frame, warn_of_gaps
 from replay.history.selection import select
-from replay.history.snapshot import refuse_if_removed, snapshot
+from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
 from replay.history.spool import as_numbers, native_reader, scratch
+from replay.history.universes import members_at
 from replay.history.views import View
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
@@ -28,7 +29,7 @@ from resources.kinds.base import in_nanoseconds
 from resources.postgres.database import Database
 from resources.settings.model import Feed, Settings
 from resources.store.backends import scan
-from resources.store.ledger import latest_commit
+from resources.store.ledger import latest_commit, now_ns
 from resources.store.records import RecordQuery
 
 
@@ -147,6 +148,14 @@ class History:
         """Make a plan, or find the one that the same query and data made before."""
         query = PlanQuery(feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name)
         return build_plan(self._settings, self._database, query)
+
+    def universe(self, name: str, at: Moment | None = None, *, as_of: Moment | None = None) -> list[str]:
+        """A universe's members, or a feed's listed symbols, on that day or at that time. By default, now."""
+        with snapshot(self._database, [name]) as connection:
+            known = commit_as_of(connection, read_as_of(as_of))
+            return members_at(
+                connection, self._settings, name, now_ns() if at is None else read_moment(at), known
+            )
 
     def open_plan(self, plan_id: str) -> Plan:
         """One of this project's plans, by its id or its name."""

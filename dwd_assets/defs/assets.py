@@ -137,6 +137,7 @@ def _instrument_asset(settings: Settings) -> dg.AssetsDefinition:
         **{"venue": "text", "symbol": "text", "version": "integer"},
         **{"valid_from": "timestamptz", "valid_to": "timestamptz", "is_current": "boolean"},
         **{"tick_size": "numeric", "lot_size": "numeric", "status": "text", "attributes": "jsonb"},
+        **{"instrument": "text", "listed_from": "date", "listed_to": "date"},
     }
     schema = dg.TableSchema.from_name_type_dict(columns)
 

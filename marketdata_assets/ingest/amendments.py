@@ -10,7 +10,7 @@ from marketdata_assets.ingest.commit import Committer
 from marketdata_assets.ingest.inherited import with_old_faults
 from marketdata_assets.ingest.review import each_day
 from resources.core.intervals import Span, Spans, clip, subtract, union
-from resources.core.times import DAY, FOREVER, MICROSECOND
+from resources.core.times import DAY, MICROSECOND
 from resources.coverage.entries import Entry, Event
 from resources.coverage.findings import EXCLUDED, Finding
 from resources.coverage.flags import Label, Review
@@ -18,7 +18,7 @@ from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.locks import Connection, lock_symbol
 from resources.records.tables import pc
-from resources.records.trading_days import integers
+from resources.records.trading_days import are_latest, integers
 from resources.settings.model import Feed
 from resources.store import findings, ledger
 from resources.store.backends import record_store
@@ -66,7 +66,9 @@ def reopen(committer: Committer, symbol: str, span: Span, note: str = "") -> int
         entries = pa.array(exclusions(committer.connection, committer.feed, symbol), pa.int64())
         for each in excluded:
             for part in each_day(calendar, each) if by_minute(committer.feed) else [each]:
-                rows = _successors(store.versions(symbol, part), entries, load.observed_at)
+                rows = _successors(
+                    committer.feed.kind, store.versions(symbol, part), entries, load.observed_at
+                )
                 store.write(load, [rows])
                 count += len(rows)
             committer.reviewer(symbol).recount(each)
@@ -96,7 +98,7 @@ def _stored_part(committer: Committer, state: Coverage, span: Span) -> Span:
     return span.within(state.records or Span(0, 0))
 
 
-def _successors(versions: pa.Table, excluded_by: pa.Array, now: int) -> pa.Table:
+def _successors(kind: Kind, versions: pa.Table, excluded_by: pa.Array, now: int) -> pa.Table:
     """New versions of the excluded records that have none yet."""
     excluded = pc.is_in(versions["retracted_by"], excluded_by)
     if "revision" not in versions.column_names:
@@ -104,9 +106,7 @@ def _successors(versions: pa.Table, excluded_by: pa.Array, now: int) -> pa.Table
             pc.and_not(excluded, pc.is_in(versions["replay_sequence"], versions["replaces"]))
         )
         return rows.drop_columns("replaces").append_column("replaces", rows["replay_sequence"])
-    rows = versions.filter(
-        excluded.to_numpy() & (np.diff(integers(versions["time_ns"]), append=FOREVER) != 0)
-    )
+    rows = versions.filter(excluded.to_numpy() & are_latest(kind, versions))
     later = {
         "revision": pc.add(rows["revision"], pa.scalar(1, pa.int32())),
         "observed_ns": pa.array(np.maximum(integers(rows["observed_ns"]) + MICROSECOND, now)),

@@ -73,6 +73,8 @@ def claim(
     vouched = clip(subtract(evidence.vouched, evidence.lacking), settled.within(calendar.known))
     if feed.kind.spec.completeness is Completeness.SPORADIC:
         answered = subtract([settled], evidence.lacking) if evidence.final else vouched
+        if feed.kind.spec.day_field:  # a day's records are known once it has begun
+            answered = clip(union(Span(each.start, calendar.whole_days(each).end) for each in answered), span)
         return Claim(replace(entry, held=answered, vouched=answered), (), ())
     if feed.kind.spec.cadence:  # what it holds depends on the records around it too
         return Claim(entry, (), ())

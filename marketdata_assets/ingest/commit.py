@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from marketdata_assets.ingest.action_review import review_actions
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
 from marketdata_assets.ingest.periodic import periodic_held
@@ -20,6 +21,7 @@ from resources.core.times import day_number
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Label, Review
 from resources.coverage.state import Coverage, advance
+from resources.kinds import Kind
 from resources.postgres.locks import Connection, lock_feed, lock_symbol
 from resources.providers.base import Instrument
 from resources.records.trading_days import integers
@@ -46,7 +48,9 @@ def open_committer(
         other for other in settings.feeds.values() if is_witness(other, feed) or is_witness(feed, other)
     )
     counterparts = [other for other in others if not meaning_problem(connection, other)]
-    return Committer(connection, feed, feed_calendar(feed), run_id, now, counterparts)
+    linked = [*settings.followers(feed), *(f for f in settings.feeds.values() if f.name == feed.actions)]
+    linked = [other for other in linked if not meaning_problem(connection, other)]
+    return Committer(connection, feed, feed_calendar(feed), run_id, now, counterparts, linked)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Committer:
     now: Callable[[], int]
     # The candles that may show these trades to be lacking, or the trades that these candles may.
     counterparts: Sequence[Feed]
+    linked: Sequence[Feed]  # the feed of its actions or, for actions, the feeds that take them
 
     def load(
         self,
@@ -126,9 +131,9 @@ class Committer:
     @contextmanager
     def locked(self, symbol: str) -> Iterator[Coverage]:
         """A transaction in which no other changes the symbol, here or in a feed that it is compared with."""
-        names = sorted(feed.name for feed in (self.feed, *self.counterparts))
+        names = sorted(feed.name for feed in (self.feed, *self.counterparts, *self.linked))
         with self.connection.transaction():
-            for name in names if self.counterparts else ():
+            for name in names if len(names) > 1 else ():
                 lock_feed(self.connection, name)
             for name in names:
                 lock_symbol(self.connection, name, symbol)
@@ -164,6 +169,11 @@ class Committer:
                 elif state.records and state.rules:  # or else it is compared when it is first reviewed
                     trades = Reviewer(self.connection, other, feed_calendar(other), symbol)
                     theirs.append((other, state.news([trades.compare(state, self.feed, changed)])))
+        if self.feed.kind is Kind.ACTIONS:
+            theirs.extend(self._review_followers(symbol, provenance.changed))
+        elif after.records and not changed.empty:
+            actions = next(iter(self.linked), None)
+            reviews.extend(review_actions(self.reviewer(symbol), after.after(reviews), actions, changed))
         entry = replace(entry, reviews=before.news(reviews))
         ledger.append(self.connection, self.feed, symbol, entry, provenance, load.id)
         for other, news in theirs:
@@ -171,6 +181,12 @@ class Committer:
                 ledger.append(
                     self.connection, other, symbol, Entry(Event.REVIEW, changed, entry.at, reviews=news)
                 )
+
+    def _review_followers(self, symbol: str, changed: Span) -> Iterator[tuple[Feed, tuple[Review, ...]]]:
+        for other in () if changed.empty else self.linked:
+            if (state := self._coverage(other, symbol)).records:
+                prices = Reviewer(self.connection, other, feed_calendar(other), symbol)
+                yield other, state.news(review_actions(prices, state, self.feed, changed))
 
     def _rebased(self, symbol: str, before: Coverage, written: Written) -> Iterator[Review]:
         for edge, field, factor, source in written.rebases:

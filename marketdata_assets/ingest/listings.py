@@ -1,6 +1,6 @@
-"""Recording in the ledger what a feed's listings file says, so that `as_of` and plans pin it."""
+"""Recording what listings files and the files of universes say, so that `as_of` and plans pin it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from resources.calendars.calendar import feed_calendar
@@ -8,49 +8,87 @@ from resources.core.errors import FileError
 from resources.core.redaction import redacted
 from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import feed_symbols
-from resources.coverage.listings import unlisted_time
+from resources.coverage.listings import Listing, named_time, unlisted_time
 from resources.coverage.state import ALL_TIME, Coverage
-from resources.postgres.locks import Connection, lock_symbols
+from resources.postgres.locks import Connection, lock, lock_symbols
 from resources.providers.files.listing import file_stamp
+from resources.providers.files.patterns import matching_files
 from resources.readers.listings import read_listings
-from resources.settings.model import Feed
+from resources.settings.model import Feed, Settings
 from resources.store import ledger
-from resources.store.scheduler_state import LISTINGS_FILE
+from resources.store.scheduler_state import LISTINGS_FILE, UNIVERSE_FILES
+from resources.store.universes import Membership, append_universe, read_universe
+
+
+def listings_at(folder: Path, pattern: str) -> dict[str, list[Listing]]:
+    return read_listings(*_paths(folder, pattern))
 
 
 def listings_changed(connection: Connection, folder: Path, feed: Feed) -> bool:
     """It does not open the file."""
-    return LISTINGS_FILE.read(connection, feed.name).get("version", "") != _version(folder, feed)
+    return LISTINGS_FILE.read(connection, feed.name).get("version", "") != _version(folder, feed.listings)
 
 
 def record_listings(connection: Connection, folder: Path, feed: Feed, now: Callable[[], int]) -> None:
     """A file that cannot be read is the feed's problem, and what it last said stands until it is mended."""
     if not (feed.listings or listings_changed(connection, folder, feed)):
         return
-    version, problem = _version(folder, feed), ""
+    version, problem = _version(folder, feed.listings), ""
     try:
-        listings = read_listings(listings_path(folder, feed)) if feed.listings else {}
+        listings = listings_at(folder, feed.listings) if feed.listings else {}
     except FileError as error:
         listings, problem = None, redacted(f"listings: {error}")
     calendar, coverage = feed_calendar(feed), ledger.read_coverage(connection, feed.name)
+    news = {}
     # One file may serve many feeds, so it adds no symbol to this one.
-    wanted = {
-        symbol: unlisted_time(listings.get(symbol, ()), calendar)
-        for symbol in {*coverage, *feed_symbols(feed, coverage)}
-        if listings is not None
-    }
-    news = {s: unlisted for s, unlisted in wanted.items() if unlisted != coverage.get(s, Coverage()).unlisted}
+    for symbol in {*coverage, *feed_symbols(feed, coverage)} if listings is not None else ():
+        its, state = (listings or {}).get(symbol, ()), coverage.get(symbol, Coverage())
+        said = unlisted_time(its, calendar), named_time(symbol, its, calendar)
+        if said != (state.unlisted, state.instruments):
+            news[symbol] = said
     with connection.transaction():
         lock_symbols(connection, feed.name, news)
         LISTINGS_FILE.update(connection, {"version": version, "problem": problem}, feed.name)
-        for symbol, unlisted in sorted(news.items()):
-            entry = Entry(Event.LISTING, ALL_TIME, now(), unlisted=unlisted)
+        for symbol, (unlisted, instruments) in sorted(news.items()):
+            entry = Entry(Event.LISTING, ALL_TIME, now(), unlisted=unlisted, instruments=instruments)
             ledger.append(connection, feed, symbol, entry, ledger.Provenance(feed.listings or ""))
 
 
-def listings_path(folder: Path, feed: Feed) -> Path:
-    return folder / Path(feed.listings or "").expanduser()
+def changed_universes(connection: Connection, settings: Settings) -> dict[str, str]:
+    """Each with its file's present version. It opens none of them."""
+    seen = UNIVERSE_FILES.read(connection) if settings.universes else {}
+    versions = {name: _version(settings.folder, each.path) for name, each in settings.universes.items()}
+    return {name: version for name, version in versions.items() if seen.get(name) != version}
 
 
-def _version(folder: Path, feed: Feed) -> str:
-    return repr((feed.listings, file_stamp(listings_path(folder, feed)))) if feed.listings else ""
+def record_universes(connection: Connection, settings: Settings) -> None:
+    for name, version in changed_universes(connection, settings).items():
+        with connection.transaction():
+            lock(connection, "universe", name)
+            try:
+                said = Membership(listings_at(settings.folder, settings.universes[name].path))
+            except FileError as error:
+                said = Membership({}, redacted(f"universes.{name}: {error}"))
+            UNIVERSE_FILES.update(connection, {name: version})
+            append_universe(connection, name, said)
+
+
+def universe_problems(connection: Connection, settings: Settings) -> Iterator[str]:
+    return (
+        said.problem
+        for name in settings.universes
+        if (said := read_universe(connection, name)) and said.problem
+    )
+
+
+def _paths(folder: Path, pattern: str) -> list[Path]:
+    """With no match, the path that an error should name."""
+    return [each.path for each in matching_files(pattern, folder)] or [folder / Path(pattern).expanduser()]
+
+
+def _version(folder: Path, pattern: str | None) -> str:
+    return (
+        repr((pattern, hash(tuple(file_stamp(path) or 0 for path in _paths(folder, pattern)))))
+        if pattern
+        else ""
+    )

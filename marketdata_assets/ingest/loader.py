@@ -4,8 +4,9 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +17,17 @@ from marketdata_assets.ingest.amendments import review
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer, open_committer
-from marketdata_assets.ingest.listings import record_listings
+from marketdata_assets.ingest.listings import listings_at, record_listings, record_universes
 from marketdata_assets.ingest.outcome import Failure, Outcome
 from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
-from resources.core.errors import DatabaseError, MarketdataError, ProviderError
+from resources.core.errors import DatabaseError, FileError, MarketdataError, ProviderError
 from resources.core.intervals import Span, clip, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span, feed_symbols, long_empty_spans
 from resources.coverage.state import Coverage
+from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced
 from resources.providers.registry import BUILT_IN, open_provider
@@ -56,24 +58,51 @@ def open_loader(
         with closing(open_provider(settings, database, feed, now)) as provider:
             disks = [provider.context.scratch, *([database.server.data] if database.server else [])]
             committer = open_committer(connection, settings, feed, run_id, now)
-            yield Loader(provider, committer, disks, settings.storage.min_free)
+            known = partial(_known_symbols, settings, database, feed, now)
+            yield Loader(provider, committer, disks, settings, known)
+
+
+def _known_symbols(
+    settings: Settings, database: Database, feed: Feed, now: Callable[[], int]
+) -> frozenset[str] | None:
+    """Those that a feed of actions may name, if anything says which they are."""
+    if feed.symbols or not (followers := settings.followers(feed)):
+        return frozenset(feed.symbols) or None
+    known: set[str] = set()
+    for other in followers:
+        with open_loader(settings, database, other, now=now) as loader:
+            loader.survey()
+            known.update(other.symbols, read_coverage(loader.connection, other.name))
+        with suppress(FileError):  # which is that feed's problem
+            known.update(listings_at(settings.folder, other.listings) if other.listings else ())
+    return frozenset(known) or None
 
 
 class Loader:
     """Loads one feed. A failure is recorded in the ledger and in `outcome`, and is not raised."""
 
-    def __init__(self, provider: Provider, committer: Committer, disks: list[Path], min_free: int) -> None:
+    def __init__(
+        self,
+        provider: Provider,
+        committer: Committer,
+        disks: list[Path],
+        settings: Settings,
+        known_symbols: Callable[[], frozenset[str] | None],
+    ) -> None:
         self.provider, self.committer = provider, committer
         self.feed, self.calendar, self.connection = committer.feed, committer.calendar, committer.connection
         self.outcome, self.went_silent = Outcome(), False
         self.on_progress: Callable[[Span], None] = lambda span: None
-        self._disks, self._min_free = disks, min_free
+        self._disks, self._min_free = disks, settings.storage.min_free
+        self._settings, self._known_symbols = settings, known_symbols
         self._instruments: dict[str, Instrument] = {}
 
     def survey(self, *, thorough: bool = False) -> None:
         """Call it before deciding what to load, so that the ledger knows of changed files and rules."""
         if isinstance(self.feed, FileFeed):
-            survey(self.connection, self.feed, self.provider.context, thorough=thorough)
+            known = self._known_symbols() if self.feed.kind is Kind.ACTIONS else None
+            survey(self.connection, self.feed, self.provider.context, thorough=thorough, known=known)
+        record_universes(self.connection, self._settings)
         record_listings(self.connection, self.provider.context.folder, self.feed, self.committer.now)
         coverage = read_coverage(self.connection, self.feed.name)
         for symbol, covered in coverage.items():

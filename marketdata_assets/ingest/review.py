@@ -19,7 +19,7 @@ from resources.kinds import Kind
 from resources.postgres.locks import Connection
 from resources.providers.registry import BUILT_IN
 from resources.records.tables import pc
-from resources.records.trading_days import integers
+from resources.records.trading_days import are_latest, integers
 from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.file_index import SKIPPING_IDS, read_readings
@@ -73,7 +73,7 @@ class Reviewer:
         rows = record_store(self.connection, self.feed).versions(self.symbol, span)
         stands = rows["retracted_by"].is_null().to_numpy()
         if self.feed.kind.spec.revised:
-            stands &= np.diff(integers(rows["time_ns"]), append=FOREVER) != 0
+            stands &= are_latest(self.feed.kind, rows)
         return rows.filter(stands)
 
     def judge(self, state: Coverage, changed: Span, known: Known = Known()) -> Iterator[Review]:

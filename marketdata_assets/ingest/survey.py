@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marketdata_assets.ingest.listings import listings_changed
+from marketdata_assets.ingest.listings import changed_universes, listings_changed
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span, union
 from resources.core.redaction import redacted
-from resources.core.times import day_from_number
+from resources.core.times import FOREVER, day_from_number
 from resources.coverage.entries import Entry, Event
+from resources.coverage.gaps import feed_span
 from resources.postgres.locks import Connection, lock, lock_symbols, unlock
 from resources.providers.base import ProviderContext
 from resources.providers.files.cache import ANY_SYMBOL, Digests, FileCache, Scan
@@ -41,19 +42,31 @@ def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bo
     """Whether any file has come, gone or changed since the last survey. It opens none of them."""
     if listings_changed(connection, settings.folder, feed):
         return True
+    if feed.name == next(iter(settings.feeds)) and changed_universes(connection, settings):
+        return True  # any feed's survey records them
     if not isinstance(feed, FileFeed):
         return False
     last = file_index.read_survey(connection, feed.name)
     return not last or last.version != listing_version(feed, list_files(feed, settings.folder))
 
 
-def survey(connection: Connection, feed: FileFeed, context: ProviderContext, *, thorough: bool) -> None:
-    """A `thorough` one tries the broken files again too, in case the fault lay outside them."""
+def survey(
+    connection: Connection,
+    feed: FileFeed,
+    context: ProviderContext,
+    *,
+    thorough: bool,
+    known: frozenset[str] | None = None,
+) -> None:
+    """A `thorough` one tries the broken files again too, in case the fault lay outside them.
+
+    A list of actions may name only `known` symbols.
+    """
     # One at a time for each feed. The lock is taken before any other, and outside any transaction.
     lock(connection, "survey", feed.name, until_closed=True)
     try:
         inherited = file_index.inherited_readings(connection, feed.name)
-        cache = FileCache(feed, feed_calendar(feed), context.scratch, inherited)
+        cache = FileCache(feed, feed_calendar(feed), context.scratch, inherited, known)
         _survey(connection, cache, list_files(feed, context.folder), context.now, thorough)
     finally:
         if not connection.broken:
@@ -220,6 +233,8 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
             file_index.write_file(connection, feed.name, update.file, update.symbols, update.replaces)
             for symbol, days in update.changed.items():
                 changed[symbol].extend(calendar.day_spans(days))
+                if update.symbols[symbol].error and feed.kind.spec.day_field:  # the bad row may be any day's
+                    changed[symbol].append(feed_span(feed, calendar).within(Span(-FOREVER, now())))
                 held = update.symbols[symbol].days
                 extents[symbol].extend(held[held[:, 1] > 0, 0][[0, -1]].tolist() if held[:, 1].any() else ())
                 sources[symbol].append(update.file.path)

@@ -104,7 +104,11 @@ def _named_symbol(path: Path) -> str | None:
 
 
 def _time(file: RecordFile, ns: int) -> str:
-    return format_time(ns)[: len("2024-01-31")] if file.dates_only else format_time(ns)
+    return (
+        format_time(ns)[: len("2024-01-31")]
+        if file.dates_only or file.kind.spec.day_field
+        else format_time(ns)
+    )
 
 
 def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.RecordBatch:
@@ -114,6 +118,8 @@ def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.Record
         "symbol": symbols_of(table) or pa.repeat(pa.scalar(symbol, pa.string()), len(table)),
         spec.time_field: records[0].cast(pa.date32()) if file.dates_only else records[0],
     }
+    if spec.day_field:  # its time depends on the feed's calendar
+        del columns[spec.time_field]
     for name in (f.name for f in spec.fields if f.stored and f.shown and f.name not in spec.identity[1:]):
         if name in table.column_names or name not in spec.clocks:
             columns[name] = _written_out(records[name]) if name in spec.decimals else records[name]
@@ -128,7 +134,7 @@ def _written_out(numbers: Any) -> Any:
 
 
 def _zone(file: RecordFile) -> str:
-    if file.dates_only:
+    if file.dates_only or file.kind.spec.day_field:
         return "none: the file has dates only"
     if not file.naive:
         return "stated by the times themselves"

@@ -6,13 +6,12 @@ from typing import Any
 
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
-from marketdata_assets.ingest.listings import listings_path
+from marketdata_assets.ingest.listings import listings_at
 from marketdata_assets.onboarding.sizing import size_warning
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import FileError
 from resources.postgres.database import Database
 from resources.providers.files.listing import list_files
-from resources.readers.listings import read_listings
 from resources.readers.options import FileFeed
 from resources.settings.model import Settings
 from resources.store.ledger import now_ns
@@ -52,9 +51,14 @@ def _warnings(settings: Settings, database: Database, state: FeedState) -> Itera
         yield f"{feed.name}: path = {feed.path!r} matches no file under {settings.folder}."
     try:
         if feed.listings:
-            read_listings(listings_path(settings.folder, feed))
+            listings_at(settings.folder, feed.listings)
     except FileError as error:
         yield f"{feed.name}: listings: {error}"
+    for name, universe in settings.universes.items() if feed.name == next(iter(settings.feeds)) else ():
+        try:
+            listings_at(settings.folder, universe.path)
+        except FileError as error:
+            yield f"universes.{name}: {error}"
     if calendar := state.calendar_problem or state.calendar_notice:
         yield f"{feed.name}: {calendar}"
     yield from filter(None, [size_warning(settings, database, state)])

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from replay.history.decimals import distinct_texts
 from resources.kinds import Kind
+from resources.kinds.actions import Dividend, Split
 from resources.kinds.base import in_nanoseconds
 from resources.kinds.candles import Candle
 from resources.kinds.funding import Funding
@@ -23,7 +24,7 @@ from resources.kinds.trades import Trade
 from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
 from resources.records.tables import pc
 
-Event: TypeAlias = Trade | Quote | Candle | Funding | OpenInterest
+Event: TypeAlias = Trade | Quote | Candle | Split | Dividend | Funding | OpenInterest
 
 _KINDS = {kind.spec.singular: kind for kind in Kind}
 _BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES
@@ -63,7 +64,8 @@ def _built(name: str, encoded: pa.DictionaryArray) -> np.ndarray:
 
 
 def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
-    record = _KINDS[kind].spec.event
+    spec = _KINDS[kind].spec
+    record = spec.event
     times = {in_nanoseconds(field.name): field.name for field in table.schema if field.type == TIME}
     names = [times.get(field, field) for field in record._fields]
     rows = table.select([name for name in names if name in table.column_names])
@@ -73,10 +75,11 @@ def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
         # Most events replay at one of their own times, and can share its integers.
         twins = (other for other in columns if name == "replay_at" and rows[other].equals(rows[name]))
         columns[name] = columns[twin] if (twin := next(twins, None)) else _values(name, rows[name])
-    # A plan in the first format has no second clocks.
-    return map(
-        tuple.__new__, repeat(record), zip(*(columns.get(n, repeat(None)) for n in names), strict=False)
+    classes = (
+        map(spec.events.__getitem__, rows[spec.identity[0]].to_pylist()) if spec.events else repeat(record)
     )
+    # A plan in the first format has no second clocks.
+    return map(tuple.__new__, classes, zip(*(columns.get(n, repeat(None)) for n in names), strict=False))
 
 
 def _values(name: str, column: pa.ChunkedArray) -> Iterable[Any]:

@@ -52,7 +52,11 @@ def open_feed(
             spool.add(table)
         tables = (in_market_order(table, time, [feed]) for table in spool.tables())
         yield viewed(
-            scope, view, map(_latest, tables) if feed.kind.spec.revised and not view.revisions else tables
+            scope,
+            view,
+            (_latest(feed.kind, table) for table in tables)
+            if feed.kind.spec.revised and not view.revisions
+            else tables,
         )
 
 
@@ -124,8 +128,8 @@ def _rows_of(scope: Scope, events: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.table(columns | {"replay_sequence": next(numbers) + np.arange(len(table))})
 
 
-def _latest(bars: pa.Table) -> pa.Table:
-    """Each bar's revisions lie together, the last one last."""
-    symbols, times = bars["symbol"], integers(bars["open_time"])
-    same = (times[1:] == times[:-1]) & pc.equal(symbols[1:], symbols[:-1]).to_numpy()
-    return bars.filter(np.append(~same, True))
+def _latest(kind: Kind, rows: pa.Table) -> pa.Table:
+    """Each record's revisions lie together, the last one last."""
+    keys = (rows[name] for name in ("symbol", kind.time_field, *kind.spec.identity))
+    same = np.logical_and.reduce([pc.equal(key[1:], key[:-1]).to_numpy() for key in keys])
+    return rows.filter(np.append(~same, True))

@@ -21,6 +21,11 @@ _DOUBTS = {
     Reason.LOST_TRADES: ("seems to have lost trades", "To go on without them", "some trades are lost"),
     Reason.DISPUTED: ("has records that disagree", "To keep what is stored", "kept as stored"),
     Reason.REBASED: ("has prices on an older basis", "To keep them as they are", "on an older basis"),
+    Reason.ACTION_MISMATCH: (
+        "disagrees with its splits and dividends",
+        "If the actions on record are right",
+        "the actions are right",
+    ),
 }
 _CAUSES = {
     Reason.NOT_FETCHED: "They have not been asked for yet.",
@@ -85,6 +90,8 @@ def remedies(
             yield Remedy("To load those days again", refetch())
         elif gap.reason is Reason.REBASED:
             yield Remedy("Once the files hold the whole history on the new basis", sync)
+        elif gap.reason is Reason.ACTION_MISMATCH:
+            yield Remedy(f"Once {feed.actions} or the setting prices is mended", sync)
         _, when, note = _DOUBTS[gap.reason]
         if is_lasting_step(gap.note):
             when, note = "If it is a split or a real move", "a split or a real move"

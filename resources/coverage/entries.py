@@ -38,6 +38,14 @@ class Unlisted(NamedTuple):
     span: Span
     note: str = ""
     inferred: bool = False  # from where its records stopped, so a record in this time refutes it
+    unless_held: bool = False  # nothing is owed, but records in this time are of a listing that is not known
+
+
+class Named(NamedTuple):
+    """Time in which the symbol stood for this instrument."""
+
+    span: Span
+    instrument: str
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Entry:
     reviews: tuple[Review, ...] = ()  # what the rules for suspect gaps now find
     rules: str = ""  # all of the symbol's records have now been judged by these
     unlisted: tuple[Unlisted, ...] = ()  # of a listing or a delisting
+    instruments: tuple[Named, ...] = ()  # of a listing
     first_id_kept: int = 0  # of a prune: the id of the first trade after it
 
     due: int = 0  # the provider's delay had passed for the time before this

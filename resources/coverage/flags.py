@@ -17,6 +17,8 @@ class Label(StrEnum):
     LOST_TRADES = "lost_trades"
     DISPUTED = "disputed"
     REBASED = "rebased"
+    SPLIT = "split"  # the first record after a split of `size` for 1 that is on record
+    ACTION_MISMATCH = "action_mismatch"
     WITHDRAWN = "withdrawn"  # its source took a bar out
     ID_RUN = "id_run"  # ids that were seen to be dense run on through it
     ID_JUMP = "id_jump"

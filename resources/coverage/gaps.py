@@ -51,6 +51,7 @@ class Reason(StrEnum):
     BAD_PRICE = "bad_price"
     DISPUTED = "disputed"
     REBASED = "rebased"
+    ACTION_MISMATCH = "action_mismatch"
 
 
 _OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
@@ -98,7 +99,9 @@ def with_data_end(feed: F, calendar: Calendar, coverage: Mapping[str, Coverage],
         return feed
     ends = [calendar.span_of(feed.start).end]
     for state in coverage.values():
-        waiting = clip(state.changed, state.source_days or Span(0, 0))
+        # Most days have no action, so a file of them reaches as far as it says, not as far as its last.
+        unloaded = (ALL_TIME,) if feed.kind.spec.day_field else state.changed
+        waiting = clip(unloaded, state.source_days or Span(0, 0))
         ends += [
             span.end for span in clip(union(waiting, filter(None, [state.records])), Span(-FOREVER, now))
         ]
@@ -160,6 +163,12 @@ def find_gaps(
         rule = _SymbolRule(feed, calendar, hours, policy, symbol, state)
         gaps.extend(sorted(rule.gaps(due.within(window).within(calendar.known)), key=lambda gap: gap.span))
     return gaps
+
+
+def listed_time(feed: Feed, calendar: Calendar, state: Coverage) -> Spans:
+    """All time but that which the vendor, the listings file, a person or `listed` rules out."""
+    rule = _SymbolRule(feed, calendar, calendar.expected_hours(feed), BackfillSettings(), "", state)
+    return subtract([ALL_TIME], rule.unlisted_time())
 
 
 def id_gaps(state: Coverage, hours: Hours) -> Spans:
@@ -256,6 +265,20 @@ class _SymbolRule:
                     # What lies between two holes may be only closed time.
                     if piece == span or self.hours.trim(piece):
                         yield from self._judged(piece, Reason(reason), note, accepted)
+
+    def unlisted_time(self) -> Spans:
+        state, (first, last) = self.state, self._extent
+        spans = [*state.not_listed]
+        for each in self._unlisted:
+            spans.extend(subtract([each.span], state.held if each.unless_held else ()))
+        if first is not None and self._listed_by(first):
+            spans.append(Span(-FOREVER, self.calendar.whole_days(Span(first, first + 1)).start))
+        # A vendor speaks only of the time that it was asked about.
+        if state.not_listed and (first is None or state.not_listed[0].end <= first):
+            spans.append(Span(-FOREVER, state.not_listed[0].end))
+        if state.not_listed and (last is None or state.not_listed[-1].start > last):
+            spans.append(Span(state.not_listed[-1].start, FOREVER))
+        return union(spans)
 
     def _judged(self, span: Span, reason: Reason, evidence: str, accepted: "_Accepted") -> Iterator[Gap]:
         for piece, note in accepted.within(span):

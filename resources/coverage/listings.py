@@ -1,4 +1,4 @@
-"""When a symbol was not listed, by the word of a listings file or a person."""
+"""When a symbol was listed or was a member of a universe, and as which instrument, by the word of a file."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -8,33 +8,46 @@ from typing import NamedTuple
 from resources.calendars.calendar import Calendar
 from resources.core.intervals import Span
 from resources.core.times import FOREVER
-from resources.coverage.entries import Unlisted
+from resources.coverage.entries import Named, Unlisted
 
 _FIRST_DAY, _LAST_DAY = date(1850, 1, 1), date(2150, 1, 1)
+_NOTE = "by the listings file"
 
 
 class Listing(NamedTuple):
     first: date  # date.min where it is not known
     last: date  # included; date.max while it lasts
     inferred: bool = False  # from where the symbol's records began and stopped
+    instrument: str = ""
+    owed: bool = True  # false for time in which some other company may have had the symbol
+
+    def span(self, calendar: Calendar) -> Span:
+        def start_of(day: date) -> int:
+            return (
+                -FOREVER if day < _FIRST_DAY else FOREVER if day > _LAST_DAY else calendar.span_of(day).start
+            )
+
+        return Span(start_of(self.first), start_of(min(self.last, _LAST_DAY) + timedelta(days=1)))
 
 
 def unlisted_time(listings: Sequence[Listing], calendar: Calendar) -> tuple[Unlisted, ...]:
     """Before, between and after a symbol's listings, which are in order. With none, nothing is known."""
-
-    def start_of(day: date) -> int:
-        return -FOREVER if day < _FIRST_DAY else FOREVER if day > _LAST_DAY else calendar.span_of(day).start
-
-    def end_of(day: date) -> int:
-        return start_of(min(day, _LAST_DAY) + timedelta(days=1))
-
     if not listings:
         return ()
     pieces = [
-        (Span(-FOREVER, start_of(listings[0].first)), listings[0]),
-        *((Span(end_of(before.last), start_of(after.first)), before) for before, after in pairwise(listings)),
-        (Span(end_of(listings[-1].last), FOREVER), listings[-1]),
+        (Span(-FOREVER, listings[0].span(calendar).start), listings[0]),
+        *((Span(a.span(calendar).end, b.span(calendar).start), a) for a, b in pairwise(listings)),
+        (Span(listings[-1].span(calendar).end, FOREVER), listings[-1]),
     ]
+    between = (Unlisted(span, _NOTE, listing.inferred) for span, listing in pieces if not span.empty)
+    unknown = (Unlisted(each.span(calendar), _NOTE, unless_held=True) for each in listings if not each.owed)
+    return tuple(sorted([*between, *unknown]))
+
+
+def named_time(symbol: str, listings: Sequence[Listing], calendar: Calendar) -> tuple[Named, ...]:
+    """Where the instrument is not the symbol itself."""
     return tuple(
-        Unlisted(span, "by the listings file", listing.inferred) for span, listing in pieces if not span.empty
+        Named(each.span(calendar), each.instrument)
+        for each in listings
+        if each.instrument not in ("", symbol)
     )

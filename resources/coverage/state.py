@@ -16,7 +16,7 @@ from resources.core.intervals import (
     union,
 )
 from resources.core.times import FOREVER
-from resources.coverage.entries import Entry, Event, IdRun, Unlisted
+from resources.coverage.entries import Entry, Event, IdRun, Named, Unlisted
 from resources.coverage.flags import Flags, Label, Review, flagged, reviewed
 
 ALL_TIME = Span(-FOREVER, FOREVER)
@@ -53,6 +53,7 @@ class Coverage:
     not_listed: Spans = ()  # by the provider
     listing_known: bool = False
     unlisted: tuple[Unlisted, ...] = ()  # by the listings file
+    instruments: tuple[Named, ...] = ()  # by the same
     delisted: tuple[Unlisted, ...] = ()  # by a person
     beyond_history: Spans = ()
     pruned: Spans = ()
@@ -100,6 +101,10 @@ class Coverage:
         runs = (Span(run.first_ns + 1, run.last_ns) for run in self.id_runs)
         return union(runs, flagged(self.flags, Label.ID_RUN))
 
+    def instrument_at(self, time: int) -> str | None:
+        """None where it is the symbol itself."""
+        return next((name for span, name in self.instruments if span.start <= time < span.end), None)
+
     def after(self, reviews: Iterable[Review]) -> "Coverage":
         return replace(self, flags=reviewed(self.flags, reviews))
 
@@ -139,7 +144,7 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
         case Event.DELIST:
             return replace(state, delisted=entry.unlisted)
         case Event.LISTING:
-            return replace(state, unlisted=entry.unlisted)
+            return replace(state, unlisted=entry.unlisted, instruments=entry.instruments)
         case Event.REVIEW:
             return _to_reload(state, entry.spans, entry.at)
         case Event.PRUNE:

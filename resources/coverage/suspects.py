@@ -5,8 +5,8 @@ from math import log
 from typing import NamedTuple
 
 from resources.calendars.calendar import Hours
-from resources.core.intervals import Span, Spans, subtract, union
-from resources.core.times import DAY
+from resources.core.intervals import Span, Spans, clip, subtract, union
+from resources.core.times import DAY, FOREVER
 from resources.coverage.flags import Flag, Label, flagged
 from resources.coverage.state import Coverage
 from resources.settings.model import Feed
@@ -24,14 +24,21 @@ class Suspect(NamedTuple):
 def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iterator[Suspect]:
     flags = state.flags
     steps, spikes = (
-        [flag for flag in flags.get(label, ()) if max(flag.size, 1 / flag.size) >= feed.max_jump]
+        [flag for flag in flags.get(label, ()) if _is_a_jump(feed, flag, flags.get(Label.SPLIT, ()))]
         for label in (Label.STEP, Label.SPIKE)
     )
+    steps = [step for step in steps if not _begins_an_instrument(state, hours, step)]
     yield from _disjoint("price_jump", [*_excursions(steps, flagged(flags, Label.FIRST)), *spikes])
+    mismatches = flags.get(Label.ACTION_MISMATCH, ())
+    yield from _disjoint(
+        "action_mismatch", (flag for flag in mismatches if not _begins_an_instrument(state, hours, flag))
+    )
     for label in (Label.BAD_PRICE, Label.DISPUTED):
         yield from _disjoint(label.value, flags.get(label, ()))
     for label in (Label.REBASED, Label.LOST_TRADES):
-        yield from _trimmed(_disjoint(label.value, flags.get(label, ())), hours)
+        # With actions on record, nothing rests on the vendor's adjusted close.
+        found = (flag for flag in flags.get(label, ()) if not (feed.actions and "adj_close" in flag.note))
+        yield from _trimmed(_disjoint(label.value, found), hours)
     if feed.max_silence != 0:
         explained = union(unlisted, flagged(flags, Label.LOST_TRADES))
         silent = _disjoint(
@@ -40,6 +47,24 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
         yield from _trimmed(
             (s._replace(span=left) for s in silent for left in subtract([s.span], explained)), hours
         )
+
+
+def _begins_an_instrument(state: Coverage, hours: Hours, flag: Flag) -> bool:
+    """Whether the record before it is another company's, under the same symbol."""
+    if not state.instruments:
+        return False
+    time = flag.span.start
+    unlisted = union(each.span for each in state.unlisted if not (each.unless_held or each.inferred))
+    earlier = map(hours.trim, reversed(subtract(clip(state.held, Span(-FOREVER, time)), unlisted)))
+    before = next(filter(None, earlier), None)
+    return bool(before) and state.instrument_at(before.end - 1) != state.instrument_at(time)
+
+
+def _is_a_jump(feed: Feed, flag: Flag, splits: tuple[Flag, ...]) -> bool:
+    """A move within a record has no direction, so a split may explain it either way."""
+    ratios = [split.size for split in splits if not split.span.within(flag.span).empty]
+    sizes = [flag.size, *(flag.size * ratio for ratio in ratios), *(flag.size / ratio for ratio in ratios)]
+    return min(max(size, 1 / size) for size in sizes) >= feed.max_jump
 
 
 def is_lasting_step(note: str) -> bool:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.intervals import DayRange
-from resources.core.times import HOUR, MINUTE
+from resources.core.times import DAY, HOUR, MINUTE
 from resources.settings.model import DWD_TABLES, Feed, Settings
 
 
@@ -59,7 +59,7 @@ def partition_days(settings: Settings, feeds: Collection[Feed]) -> DayRange:
 
 def days_per_run(feeds: Collection[Feed]) -> int:
     """So that a run is neither mostly overhead nor so long that it holds up the others."""
-    step = min(feed.step for feed in feeds)
+    step = min(DAY if feed.daily else feed.step for feed in feeds)
     return 3660 if step >= HOUR else 366 if step >= MINUTE else 31
 
 

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     QUOTES = "quotes"
     FUNDING = "funding"
     OPEN_INTEREST = "open_interest"
+    ACTIONS = "actions"
 
     # The other modules are members too. Those above are spelled out for type checkers.
     _ignore_ = "module"

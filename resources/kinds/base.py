@@ -72,13 +72,16 @@ class KindSpec:
     completeness: Completeness
     # The NamedTuple that pages and sessions give. A time such as `executed_at` is `executed_ns` in it.
     event: type[Any]
+    events: Mapping[Any, type[Any]] | None = None  # subclasses of it, by a record's id
+    # The field with the date of a record that has no time of day. Its time is the start of that day.
+    day_field: str | None = None
     # The field with a record's id, then any that ids are unique within. Those are stored as '' for null.
     # A record with no id is known by its values, and its ordinal among equal rows of its source.
     identity: tuple[str, ...] = ()
     # A symbol has one record for each time and identity, so one that comes again is a repeat or a correction.
     unique: bool = False
     cadence: Cadence | None = None
-    # A record is known by its time alone, and other values for that time are a new revision.
+    # A record is known by its time and any id, and other values for those are a new revision.
     revised: bool = False
     # The value rules: a mask for each way of being odd, given the fields in `judged`.
     oddities: Callable[[Floats], Mapping[str, Any]] = lambda values: {}

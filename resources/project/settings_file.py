@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from resources.calendars.names import calendar_name
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
+from resources.project.links import link_problems, with_inherited
 from resources.providers.registry import BUILT_IN, provider_class, whose_key
 from resources.settings.calendars import CalendarDefinition
 from resources.settings.model import (
@@ -21,6 +22,7 @@ from resources.settings.model import (
     Feed,
     Settings,
     StorageSettings,
+    Universe,
 )
 from resources.settings.values import Section, explain
 
@@ -28,7 +30,7 @@ S = TypeVar("S", bound=Section)
 MAX_BYTES = 10_000_000
 FEED_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 # They stand in for wrong or absent values, so that the rest of a feed can still be checked.
-_STAND_INS = {"kind": "candles", "venue": "-", "start": "1900-01-01"}
+_STAND_INS = {"kind": "candles", "venue": "-", "start": "1900-01-01", "path": "-"}
 
 
 def settings_file() -> Path:
@@ -69,21 +71,23 @@ def parse_settings(text: str, file: Path) -> Settings:
         raise SettingsError(file, [f"it is not valid TOML: {error}. {hint}"]) from None
     problems: list[str] = []
     tables: dict[str, dict[str, Any]] = {
-        name: {} for name in ("feeds", "calendars", "backfill", "storage", "dwd")
+        name: {} for name in ("feeds", "calendars", "universes", "backfill", "storage", "dwd")
     }
     for name, table in document.items():
         if name not in tables:
             problems.append(f"{name}: unknown key.{suggestion(name, tables)}")
         elif not isinstance(table, dict):
-            heading = f"{name}.NAME" if name in ("feeds", "calendars") else name
+            heading = f"{name}.NAME" if name in ("feeds", "calendars", "universes") else name
             problems.append(f"{name}: it must be a table, headed [{heading}].")
         else:
             tables[name] = table
     calendars = _read_calendars(tables["calendars"], problems)
     feeds = {
-        n: _read_feed(n, table, calendars, file.parent, problems) for n, table in tables["feeds"].items()
+        n: _read_feed(n, with_inherited(n, tables["feeds"]), calendars, file.parent, problems)
+        for n in tables["feeds"]
     }
-    problems.extend(_clashing_names(feeds))
+    problems.extend([*_clashing_names(feeds), *link_problems(feeds)])
+    universes = dict(_read_universes(tables["universes"], feeds, problems))
     backfill, _ = _read(BackfillSettings, tables["backfill"], "backfill", problems)
     storage, _ = _read(StorageSettings, tables["storage"], "storage", problems)
     dwd, _ = _read(DwdSettings, tables["dwd"], "dwd", problems)
@@ -92,7 +96,14 @@ def parse_settings(text: str, file: Path) -> Settings:
     if problems:
         raise SettingsError(file, problems)
     return Settings(
-        file, home_of(file), {n: f for n, f in feeds.items() if f}, backfill, storage, dwd, calendars
+        file,
+        home_of(file),
+        {n: f for n, f in feeds.items() if f},
+        backfill,
+        storage,
+        dwd,
+        calendars,
+        universes,
     )
 
 
@@ -130,6 +141,19 @@ def _read_calendars(tables: Mapping[str, Any], problems: list[str]) -> dict[str,
         if name and not wrong:
             problems.extend(f"{where}.{key}: {problem}" for key, problem in definition.contradictions(name))
     return calendars
+
+
+def _read_universes(
+    tables: Mapping[str, Any], feeds: Mapping[str, object], problems: list[str]
+) -> Iterator[tuple[str, Universe]]:
+    for name, table in tables.items():
+        where = f"universes.{name}"
+        if not isinstance(table, dict):
+            problems.append(f"{where}: a universe is a table of its own, headed [universes.NAME].")
+        elif name in feeds:
+            problems.append(f"{where}: a feed has this name too. Rename one of them.")
+        else:
+            yield name, _read(Universe, table, where, problems)[0]
 
 
 def _library_name(given: str) -> str | None:

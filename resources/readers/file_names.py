@@ -23,6 +23,7 @@ _NOISE = re.compile(
     r"""(data|dataset|prices?|bars?|candles?|candlesticks?|klines?|ohlcv?t?|(agg)?trades?|quotes?|ticks?|book
     |bookticker|history|historical|historicaldata|export|download|samples?|test|file|part|day|daily|hour|hourly
     |minute|min|intraday|stocks?|market|bid|ask|last|copy|new|old|full|raw|spot|futures|adjusted|unadjusted
+    |dividends?|divs?|splits?|actions?|corporate
     |yahoo|yahoofinance|yfinance|binance|kraken|coinbase|bybit|tardis|polygon|of|to)\d*
     |\d+(s|sec|m|min|mins|minutes?|h|hours?|d|days?|w|mo)|[mhdw]\d\d?|\d{1,3}|(19|20)\d\d(\d\d)?|\d{8,}""",
     re.IGNORECASE | re.VERBOSE,

@@ -1,16 +1,18 @@
-"""Listings files: a row for each stretch of days in which a symbol was listed."""
+"""Listings files: a row for each stretch of days in which a symbol was listed, or was a member."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import date
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from resources.core.errors import FileError
 from resources.core.times import DAY, day_from_number
 from resources.coverage.listings import Listing
+from resources.readers.file_names import stem_of
 from resources.readers.formats.archives import source_file
 from resources.readers.formats.cells import (
     LINE,
@@ -26,6 +28,7 @@ from resources.readers.formats.cells import (
 from resources.readers.formats.detection import open_tables
 from resources.readers.layouts.column_names import folded
 from resources.readers.options import FileOptions
+from resources.readers.parsing import lean
 from resources.readers.parsing.dates import date_order_of
 from resources.readers.parsing.timestamps import dates_in, read_timestamps
 from resources.readers.reader import as_file_errors
@@ -36,27 +39,53 @@ _NAMES = {
     "from": ("from", "start", "startdate", "ipodate", "listingdate"),
     "to": ("to", "end", "enddate", "delistingdate"),
     "inferred": ("inferred",),
+    "instrument": ("instrument",),
 }
 _NO_DATE = r"(?i)^(|-|null|none|nan|nat|#?n/?a|.*9999.*)$"
 
 
-def read_listings(path: Path) -> dict[str, list[Listing]]:
+class _Row(NamedTuple):
+    listing: Listing
+    symbol: str
+    path: Path
+    line: int
+
+
+def read_listings(*paths: Path) -> dict[str, list[Listing]]:
     """Each symbol's, oldest first."""
-    with ExitStack() as stack, as_file_errors(path):
-        rows = _rows(next(iter(open_tables(source_file(path), FileOptions(), stack).values())))
-        found: dict[str, list[tuple[Listing, int]]] = defaultdict(list)
-        columns = (rows["symbol"].to_pylist(), _days(rows, "from"), _days(rows, "to"))
-        guesses = matches(rows["inferred"], r"(?i)^(yes|y|true|1)$")
-        for symbol, first, last, inferred, line in zip(
-            *columns, guesses, rows[LINE].to_pylist(), strict=True
-        ):
-            if not symbol:
-                raise ParseError("the cell is empty. Name the symbol.", line=line, column="symbol")
-            listing = Listing(first or date.min, last or date.max, bool(inferred))
-            if listing.last < listing.first:
-                raise ParseError(f"{symbol} ends on {last}, before it begins. Mend a date.", line=line)
-            found[symbol].append((listing, line))
-        return {symbol: _in_order(symbol, its) for symbol, its in found.items()}
+    found: dict[tuple[Listing, str], _Row] = {}  # a row that is only repeated says nothing new
+    mapped: set[str] = set()
+    for path in paths:
+        with ExitStack() as stack, as_file_errors(path):
+            raw = next(iter(open_tables(source_file(path), FileOptions(), stack).values()))
+            is_map = lean.is_map(raw)
+            for symbol, listing, line in (
+                lean.tickers(raw, stem_of(path.name).upper()) if is_map else _listed(raw)
+            ):
+                found.setdefault((listing, symbol), _Row(listing, symbol, path, line))
+                mapped.update([symbol] if is_map else ())
+    rows = sorted(found.values())
+    by_symbol = _apart(rows, lambda row: row.symbol)
+    instruments = _apart(rows, lambda row: row.listing.instrument or row.symbol)
+    return {
+        symbol: lean.with_other_owners(symbol, its, symbol in instruments) if symbol in mapped else its
+        for symbol, its in by_symbol.items()
+    }
+
+
+def _listed(raw: RawTable) -> Iterator[tuple[str, Listing, int]]:
+    rows = _rows(raw)
+    symbols, instruments, lines = (rows[name].to_pylist() for name in ("symbol", "instrument", LINE))
+    guesses = matches(rows["inferred"], r"(?i)^(yes|y|true|1)$").tolist()
+    for symbol, first, last, inferred, instrument, line in zip(
+        symbols, _days(rows, "from"), _days(rows, "to"), guesses, instruments, lines, strict=True
+    ):
+        if not symbol:
+            raise ParseError("the cell is empty. Name the symbol.", line=line, column="symbol")
+        listing = Listing(first or date.min, last or date.max, inferred, instrument)
+        if listing.last < listing.first:
+            raise ParseError(f"{symbol} ends on {last}, before it begins. Mend a date.", line=line)
+        yield symbol, listing, line
 
 
 def _rows(raw: RawTable) -> pa.Table:
@@ -103,10 +132,15 @@ def _date_order(rows: pa.Table) -> str | None:
     return None if guessed else order
 
 
-def _in_order(symbol: str, rows: list[tuple[Listing, int]]) -> list[Listing]:
-    lines = dict(sorted(rows))  # a row that is only repeated says nothing new
-    for before, after in pairwise(lines):
-        if after.first <= before.last:
-            problem = f"this listing of {symbol} overlaps the one on line {lines[before]}. Mend or join them."
-            raise ParseError(problem, line=lines[after])
-    return list(lines)
+def _apart(rows: list[_Row], name_of: Callable[[_Row], str]) -> dict[str, list[Listing]]:
+    """The listings under each name, which must not overlap."""
+    latest: dict[str, _Row] = {}
+    found: dict[str, list[Listing]] = defaultdict(list)
+    for row in rows:
+        if (before := latest.get(name := name_of(row))) and row.listing.first <= before.listing.last:
+            place = f"line {before.line}" + ("" if before.path == row.path else f" of {before.path}")
+            problem = f"this listing of {name} overlaps the one on {place}. Mend or join them."
+            raise FileError(row.path, problem, line=row.line)
+        latest[name] = row
+        found[name].append(row.listing)
+    return found

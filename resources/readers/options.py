@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
+from resources.calendars.calendar import Calendar
 from resources.core.errors import suggestion
 from resources.core.intervals import Span
 from resources.kinds import Kind
@@ -58,6 +59,7 @@ def _columns(table: Any) -> Any:
             column == "" or {"time", "executed_at"} & set(map(str.lower, table))
         ):
             name = "received_at"  # a trade's second clock, and not a quote's first
+        name = "date" if name == "ex_date" else name
         if name not in FIELDS:
             listing = f" The fields are: {', '.join(FIELDS)}."
             raise ValueError(
@@ -153,6 +155,9 @@ class ReadRequest:
     guess: bool = False
     # What an earlier release, which guessed as it loaded, chose for this feed: each setting's values.
     inherited: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # For actions: the days on which one may fall, and the symbols that a plain list may name.
+    calendar: Calendar | None = None
+    known_symbols: frozenset[str] | None = None
 
 
 class FileFeed(Feed, FileOptions):

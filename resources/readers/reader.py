@@ -33,6 +33,7 @@ from resources.readers.matching.layout_match import LayoutMatch, Sample
 from resources.readers.matching.match import OtherContent, match_layout
 from resources.readers.options import ReadRequest
 from resources.readers.parsing import spacing
+from resources.readers.parsing.actions import ActionParser
 from resources.readers.parsing.bars import BarParser, absent_bars
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.row_times import TimeParser
@@ -187,6 +188,9 @@ class RecordFile:
             yield held.take(np.arange(len(held))[::-1])
 
     def _tables(self, rows: DataRows) -> Iterator[pa.Table]:
+        if self.kind is Kind.ACTIONS:
+            yield from ActionParser(rows, self._source.path, self._naming_cells).tables(self.skipped)
+            return
         match, times, values = rows.match, TimeParser(rows), ValueParser(rows)
         bars = BarParser(rows, times) if self.kind is Kind.CANDLES else None
         series = SeriesCheck(rows, times)

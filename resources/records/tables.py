@@ -33,6 +33,8 @@ def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
             raise ProviderError(
                 f"{kind} have no column {name!r}.{suggestion(name, schema.names)}", lasting=True
             )
+    if (day := kind.spec.day_field) in records.column_names and kind.time_field not in records.column_names:
+        records = records.append_column(kind.time_field, _midnights(day, records[day]))
     required = [kind.time_field, *(field.name for field in kind.spec.fields if field.required)]
     if lacking := [name for name in required if name not in records.column_names]:
         raise ProviderError(f"The provider's {kind} lack the columns {', '.join(lacking)}.", lasting=True)
@@ -49,6 +51,13 @@ def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
         if declared.default:
             columns[at] = columns[at].fill_null(declared.default)
     return pa.table(columns, schema=schema)
+
+
+def _midnights(name: object, dates: Any) -> Any:
+    try:
+        return dates.cast(pa.date32()).cast(TIME)
+    except (ValueError, pa.ArrowNotImplementedError) as error:
+        raise ProviderError(f"The provider's column {name}: {error}", lasting=True) from error
 
 
 def _conform_column(kind: Kind, field: pa.Field, given: Any) -> Any:

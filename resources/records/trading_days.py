@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Calendar, Ints
-from resources.core.times import DAY
+from resources.core.times import DAY, FOREVER
+from resources.kinds import Kind
 from resources.records.tables import conform, pc
 from resources.settings.model import Feed
 
@@ -18,6 +19,8 @@ def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
 def dated(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> tuple[pa.Table, Ints]:
     """The conformed records, and the number of each one's trading day: for a daily bar, the date written."""
     table = conform(feed.kind, records)
+    if day_field := feed.kind.spec.day_field:
+        return table, integers(table[day_field])
     times = integers(table[feed.kind.time_field])
     days = calendar.day_numbers(times)
     if feed.daily and "date" in table.column_names:
@@ -37,3 +40,20 @@ def finish_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> In
     """When each record can first be known: a bar's close, or a tick's own time."""
     closes = feed.kind.spec.closes
     return closes(calendar, feed.step, stamps, days) if closes else stamps
+
+
+def identities(kind: Kind, rows: pa.Table) -> Ints:
+    """Of a revised kind: equal for the revisions of one record, and in order of time."""
+    times = integers(rows["time_ns"])
+    if not kind.spec.identity:
+        return times
+    ids = rows[kind.spec.identity[0]].combine_chunks().dictionary_encode(null_encoding="encode")
+    return np.unique(times, return_inverse=True)[1] * len(ids.dictionary) + integers(ids.indices)
+
+
+def are_latest(kind: Kind, versions: pa.Table) -> np.ndarray:
+    """Of a revised kind's rows, by time and then as they were stored: which have no later revision."""
+    keys, latest = identities(kind, versions), np.zeros(len(versions), bool)
+    order = np.argsort(keys, kind="stable")
+    latest[order] = np.diff(keys[order], append=FOREVER) != 0
+    return latest

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from enum import StrEnum
 from math import inf
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -87,6 +88,14 @@ _Symbols = Annotated[
 _Tables = Annotated[tuple[Annotated[str, AfterValidator(_dwd_table)], ...], OneOrMany]
 
 
+class Prices(StrEnum):
+    """What a source has done to its prices already."""
+
+    RAW = "raw"
+    SPLIT_ADJUSTED = "split_adjusted"
+    ADJUSTED = "adjusted"  # for dividends too
+
+
 class Feed(Section):
     """The keys of every `[feeds.<name>]` table. Each provider adds its own in a subclass."""
 
@@ -114,6 +123,8 @@ class Feed(Section):
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"
     listings: str | None = Field(default=None, min_length=1)
+    actions: str | None = Field(default=None, min_length=1)  # the feed with its splits and dividends
+    prices: Annotated[Prices, Word] | None = None
     max_jump: Annotated[float, BeforeValidator(_jump), PlainSerializer(_jump_text)] = 5.0
     max_silence: Annotated[int | None, BeforeValidator(_silence), PlainSerializer(_silence_text)] = (
         None  # 0: off
@@ -148,7 +159,8 @@ class Feed(Section):
     @property
     def rules(self) -> str:
         """Changes with the settings by which records are found suspect. They are then judged again."""
-        return f"1 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed}"
+        linked = f" {self.actions} {self.prices}" if self.actions else ""
+        return f"1 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed}{linked}"
 
     @property
     def watched(self) -> bool:
@@ -157,7 +169,8 @@ class Feed(Section):
 
     @property
     def daily(self) -> bool:
-        return self.step == DAY
+        """Whether each record stands for a whole trading day."""
+        return self.step == DAY or bool(self.kind.spec.day_field)
 
     @property
     def facts(self) -> tuple[str, ...]:
@@ -167,6 +180,10 @@ class Feed(Section):
     def may_confirm(self, key: str) -> bool:
         """Whether `key` may be set although rows are stored, if it agrees with what was inferred for them."""
         return False
+
+
+class Universe(Section):
+    path: str = Field(min_length=1)
 
 
 class BackfillSettings(Section):
@@ -195,6 +212,7 @@ class Settings:
     storage: StorageSettings
     dwd: DwdSettings
     calendars: Mapping[str, CalendarDefinition]
+    universes: Mapping[str, Universe]
 
     @property
     def folder(self) -> Path:
@@ -206,6 +224,10 @@ class Settings:
             known = f" It has: {', '.join(self.feeds) or 'none'}."
             raise UsageError(f"{self.file} has no feed {name!r}.{suggestion(name, self.feeds) or known}")
         return self.feeds[name]
+
+    def followers(self, actions: Feed) -> list[Feed]:
+        """The feeds that take their splits and dividends from this one."""
+        return [feed for feed in self.feeds.values() if feed.actions == actions.name]
 
     def select(self, names: Iterable[str] | None) -> list[Feed]:
         """The named feeds, or all of them when none is named."""

@@ -47,5 +47,10 @@ def attributes_as_of(connection: Connection, feed: str, as_of: datetime) -> dict
 
 
 def instruments_changed_since(connection: Connection, commit: datetime) -> bool:
-    query = sql.SQL("SELECT FROM {} WHERE committed_at > %s LIMIT 1").format(OBSERVED_INSTRUMENTS)
-    return bool(connection.execute(query, [commit]).rowcount)
+    """Their attributes or their listings."""
+    query = sql.SQL(
+        """SELECT FROM {} WHERE committed_at > %(commit)s UNION ALL
+        SELECT FROM marketdata.feeds JOIN marketdata.ledger ON feed = name
+        WHERE committed_at > %(commit)s AND event IN ('listing', 'delist', 'reopen') LIMIT 1"""
+    ).format(OBSERVED_INSTRUMENTS)
+    return bool(connection.execute(query, {"commit": commit}).rowcount)

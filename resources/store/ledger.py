@@ -123,6 +123,14 @@ def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] 
         append(connection, feed, symbol, Entry(Event.DROP, ALL_TIME, now_ns()))
 
 
+def next_commit(connection: Connection) -> datetime:
+    """For what is recorded beside the ledger. Every other writer waits from here until the commit."""
+    query = """UPDATE marketdata.commit_clock
+        SET committed_at = greatest(clock_timestamp(), committed_at + interval '1 microsecond')
+        RETURNING committed_at"""
+    return connection.execute(query).fetchall()[0][0]
+
+
 def latest_commit(connection: Connection) -> datetime:
     """The newest `committed_at` that this connection, or its snapshot, can see."""
     return connection.execute("SELECT committed_at FROM marketdata.commit_clock").fetchall()[0][0]

@@ -40,6 +40,7 @@ OPEN_ALERTS = Topic[str]("webhook")  # by problem: the text that was sent
 WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project
 OVERDUE = Topic[int | None]("waiting")  # `since` when a repair has been due
 LISTINGS_FILE = Topic[str]("listings")  # its `version` when it was last read, and any `problem` with it
+UNIVERSE_FILES = Topic[str]("universes")  # by universe: its file's version when it was last read
 UNTOLD_DELISTINGS = Topic[int]("delistings")  # by symbol: the end that an upgrade wrote down
 _PROJECT = Topic[str]("project")
 

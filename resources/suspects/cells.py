@@ -25,7 +25,7 @@ NO_CELLS = np.empty(0, CELL)
 
 
 def by_minute(feed: Feed) -> bool:
-    return feed.step < MINUTE
+    return feed.step < MINUTE and not feed.daily
 
 
 def cells_of(feed: Feed, times: Ints, prices: Mapping[str, Any], ids: Ints | None) -> Cells:

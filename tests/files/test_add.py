@@ -179,7 +179,8 @@ def test_every_bad_file_is_named_and_nothing_is_added(project, add):
     ],
 )
 def test_a_real_file_loads_whole_with_just_its_known_gaps(project, add, samples, manifest, path):
-    [(name, feed)], entry = add(samples / path).items(), manifest[path]
+    [(name, feed), *actions], entry = add(samples / path).items(), manifest[path]
+    assert [holes(project, other) for other, _ in actions] == [[]] * ("actions" in feed)
     assert (feed["kind"], feed.get("timeframe"), feed["calendar"]) == tuple(
         entry[key] for key in ("kind", "timeframe", "calendar")
     )

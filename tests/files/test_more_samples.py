@@ -40,7 +40,9 @@ def entry_of(more, path):
     ],
 )
 def test_it_loads_equal_to_its_manifest(project, add, more, path, calendar, absent, jumps):
-    [(name, feed)], entry = add(more / path).items(), entry_of(more, path)
+    (name, feed), *actions = add(more / path).items()
+    entry = entry_of(more, path)
+    assert [project.load(other).failures for other, _ in actions] == [[]] * ("actions" in feed)
     assert (feed["calendar"], project.load(name).failures) == (calendar, [])
     daily = feed.get("timeframe") == "1d"
     owed = [why for *_, why, state in project.gaps(name) if state != "settled"]
@@ -68,12 +70,6 @@ def test_a_whole_markets_day_has_a_bar_for_each_instrument(project, add, more, p
     found = {bar["symbol"]: bar["close"] for bar in records(more / path, layout=feed["layout"], guess=False)}
     assert (len(found), sum(map(Decimal, found.values()))) == (entry["rows"], Decimal(entry["sum"]["close"]))
     assert closes.items() <= found.items()
-
-
-def test_leans_folder_gives_its_bars_and_names_the_rest(add, more):
-    assert sorted(feed["timeframe"] for feed in add(more / "lean").values()) == ["1d", "1m"]
-    assert "Passed over, as they hold factors for splits and dividends" in add.printed
-    assert "Passed over, as they hold the tickers of a security" in add.printed
 
 
 def test_other_things_are_named(add, more):

@@ -192,7 +192,6 @@ AT = "x,A,1704189600000000,1704189600000001"
             f"{TARDIS},funding_rate,open_interest,last_price\n{AT},0.1,5,1",
             "a ticker with estimates of funding",
         ),
-        ("factor_files/a.csv", "19980102,0.86,0.5\n20501231,1,1", "factors for splits and dividends"),
         ("a.csv", "19980102,a,Q\n20501231,a,Q", "the tickers of a security"),
     ],
 )

@@ -31,6 +31,7 @@ class FakeAlpaca(FakeVendor):
         self.rows = defaultdict(dict)
         self.renames = {}  # from the old symbol to the new one and its first day
         self.assets = {}
+        self.actions = []  # each as its type and its record
         self.page_cap = 10_000
         self.newest_allowed = None  # the free plan's limit
 
@@ -44,6 +45,8 @@ class FakeAlpaca(FakeVendor):
             name = request.path.rpartition("/")[2]
             missing = Reply({"code": 40410000, "message": f"asset not found for {name}"}, 404)
             return Reply(self.assets[name]) if name in self.assets else missing
+        if request.path == "/v1/corporate-actions":
+            return self._actions(request.query)
         kind, query = request.path.removeprefix("/v2/stocks/"), request.query
         start, end = (pd.Timestamp(query[name]) for name in ("start", "end"))
         if self.newest_allowed and end.value > self.newest_allowed:
@@ -56,6 +59,23 @@ class FakeAlpaca(FakeVendor):
         page = {symbol: found[first:last]} if found[first:last] else {}
         token = f"p{last}" if last < len(found) else None
         return Reply({kind: page, "next_page_token": token}, headers={"X-RateLimit-Limit": 10_000})
+
+    def _actions(self, query):
+        """Its range is of the days on which they were processed."""
+        found = [
+            (kind, row)
+            for kind, row in sorted(self.actions, key=lambda action: action[1]["process_date"])
+            if kind in query["types"].split(",")
+            and row["symbol"] == query["symbols"]
+            and query["start"] <= row["process_date"] <= query["end"]
+        ]
+        first = int(query.get("page_token", "p0")[1:])
+        last, page = first + min(int(query.get("limit", 100)), self.page_cap), defaultdict(list)
+        for kind, row in found[first:last]:
+            page[f"{kind}s"].append(row)
+        return Reply(
+            {"corporate_actions": page, "next_page_token": f"p{last}" if last < len(found) else None}
+        )
 
     def _history(self, by_symbol, symbol, asof):
         """Unless `asof` is "-", a symbol stands for the company that had it on that day."""

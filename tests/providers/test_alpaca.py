@@ -194,3 +194,40 @@ def test_attributes_come_from_the_trading_api_and_data_loads_without_it(project,
     load(project)
     newest = project.value("SELECT attributes FROM ods.instruments ORDER BY fetched_at DESC LIMIT 1")
     assert newest == {"status": "active", "exchange": "NYSE"}
+
+
+def action(kind, number, ex_date, processed=None, **values):
+    numbers = {name: Number(value) for name, value in values.items()}
+    return kind, {
+        "id": number,
+        "symbol": "AAA",
+        "ex_date": ex_date,
+        "process_date": processed or ex_date,
+    } | numbers
+
+
+def test_actions_are_found_by_their_ex_dates_and_a_correction_is_a_revision(project, alpaca):
+    alpaca.feed(kind="actions", end="2024-01-31")
+    alpaca.rows["1Day"]["AAA"], alpaca.page_cap = daily(2), 2
+    alpaca.actions = [
+        action("cash_dividend", "a", "2023-12-29", "2024-01-12", rate="0.9"),
+        action("reverse_split", "b", "2024-01-10", old_rate="8", new_rate="1"),
+        action("stock_dividend", "c", "2024-01-17", rate="0.05"),
+        action("cash_dividend", "d", "2024-01-30", "2024-02-14", rate="0.24"),
+        action("cash_dividend", "e", "2024-01-30", "2024-03-01", rate="1.5"),
+    ]
+    load(project)
+    alpaca.actions[3] = action("cash_dividend", "d", "2024-01-30", "2024-02-14", rate="0.25")
+    load(project)
+    assert project.sql("SELECT ex_date, action, ratio, amount, revision FROM ods.actions ORDER BY 1, 5") == [
+        (date(2024, 1, 10), "split", Decimal("0.125"), None, 1),
+        (date(2024, 1, 17), "split", Decimal("1.05"), None, 1),
+        (date(2024, 1, 30), "dividend", None, Decimal("1.74"), 1),
+        (date(2024, 1, 30), "dividend", None, Decimal("1.75"), 2),
+    ]
+    assert gaps(project) == []
+
+
+def test_a_misspelt_symbol_is_not_taken_to_have_no_actions(project, alpaca):
+    alpaca.feed(kind="actions")
+    assert "'AAA'" in failure(project)

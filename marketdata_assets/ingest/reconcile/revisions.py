@@ -16,25 +16,25 @@ from resources.coverage.findings import DISPUTED, REMOVED, REPEATED
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import Coverage
 from resources.records.tables import pc
+from resources.records.trading_days import are_latest, identities
 from resources.settings.model import Feed
 from resources.suspects.cells import cell_span
 
 
 def reconcile_revisions(both: Comparison, calendar: Calendar, state: Coverage, observed_at: int) -> Changes:
-    times, count = both.times, len(both.incoming)
-    # Of each time, the highest rank wins, and within a source the last.
-    order = np.lexsort([-np.arange(count), both.sources[:count], -both.ranks[:count], times[:count]])
-    is_first = np.diff(times[order], prepend=-FOREVER) != 0
+    times, keys, count = both.times, identities(both.feed.kind, both.rows), len(both.incoming)
+    # Of each record, the highest rank wins, and within a source the last.
+    order = np.lexsort([-np.arange(count), both.sources[:count], -both.ranks[:count], keys[:count]])
+    is_first = np.diff(keys[order], prepend=-FOREVER) != 0
     winners, winner_of = np.sort(order[is_first]), order[is_first][np.cumsum(is_first) - 1]
     repeated = ~is_first & (np.diff(both.sources[order], prepend=NONE) == 0)
     everything = both.codes(*(field.name for field in both.feed.kind.spec.values))
     disputed = ~is_first & (both.sources[order] == both.sources[winner_of])
     disputed &= everything[order] != everything[winner_of]
 
-    stored = np.arange(count, len(times))
-    latest = stored[np.diff(times[stored], append=FOREVER) != 0]
+    latest = count + np.flatnonzero(are_latest(both.feed.kind, both.stored))
     standing = np.isin(np.arange(len(times)), both.current)
-    given, had = pairs(winners, latest, times)
+    given, had = pairs(winners, latest, keys)
     differs = ~both.newer[had] & (_differ(both, given, had) | ~standing[had])
     earlier = np.full(len(times), NONE)
     earlier[given] = had
@@ -46,7 +46,7 @@ def reconcile_revisions(both: Comparison, calendar: Calendar, state: Coverage, o
 
     left_out = np.setdiff1d(latest[standing[latest]], had)
     gone = left_out[both.spanned(edges=False)[left_out]]
-    retracted = both.current[np.isin(times[both.current], times[gone])]
+    retracted = both.current[np.isin(keys[both.current], keys[gone])]
     kept = np.concatenate([np.setdiff1d(left_out, gone), had[~differs & standing[had]]])
 
     current = np.append(kept, new)

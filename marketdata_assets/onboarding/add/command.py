@@ -12,6 +12,7 @@ from typing import Any
 import tomlkit
 import tomlkit.items
 
+from marketdata_assets.onboarding.add.actions import Linker, use_map_files
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit
 from marketdata_assets.onboarding.add.grouping import (
     Hints,
@@ -30,10 +31,11 @@ from resources.calendars.names import calendar_name
 from resources.core.errors import FileError, MarketdataError, UsageError
 from resources.core.intervals import Span
 from resources.core.wording import counted, listing
+from resources.kinds import Kind
 from resources.project.settings_file import defined_calendar, load_settings, parse_settings, settings_file
 from resources.providers.files.patterns import LISTINGS_ENDING, MatchedFile, matching_files
 from resources.readers.file_names import stem_of
-from resources.readers.layouts.catalog import LAYOUTS
+from resources.readers.layouts.catalog import LAYOUTS, LEAN_MAP
 from resources.readers.options import FileFeed
 from resources.readers.reader import OtherContentError, ReadRequest
 from resources.settings.calendars import CalendarDefinition
@@ -61,18 +63,20 @@ def add_feeds(
         return "\n".join(report)
     request = replace(request, guess=True)
     files, others = _profile_all(paths, request, symbol)
+    passed_over = {name for names in others.values() for name in names}
+    lists = [file for file in files if file.kind is Kind.ACTIONS]
+    maps = others.pop(LEAN_MAP, []) if any(file.layout.name == "lean" for file in files) else []
     report += [f"Passed over, as they hold {holds}: {listing(names, 5)}." for holds, names in others.items()]
     if not files:
         rest = " or the other files" if len(paths) > 1 else ""
         nothing = f"There are no records to load in {_shown(next(iter(paths)))}{rest}."
         raise UsageError("\n".join([*report, nothing]))
-    passed_over = {name for names in others.values() for name in names}
     empty = {
         path for path in paths.keys() - {file.path for file in files} if str(_shown(path)) not in passed_over
     }
     proposals = [
         proposal
-        for group, hints in feeds_of(files)
+        for group, hints in feeds_of([file for file in files if file.kind is not Kind.ACTIONS])
         for proposal in _proposals(group, hints, named, empty, request, given, target.parent)
     ]
     if name and len(proposals) > 1:
@@ -83,10 +87,17 @@ def add_feeds(
     taken = {other.replace("-", "_") for other in existing}
     if name and name.replace("-", "_") in taken:
         raise UsageError(f"{target} has a feed {name} already. Give another --name.")
+
+    def free_name(wanted: str) -> str:
+        names = (f"{wanted}_{n}" if n > 1 else wanted for n in count(1))
+        taken.add(free := next(each for each in names if each not in taken))
+        return free
+
     for proposal in proposals:
-        names = (f"{proposal.name}_{n}" if n > 1 else proposal.name for n in count(1))
-        proposal.name = name or next(free for free in names if free not in taken)
-        taken.add(proposal.name)
+        proposal.name = name or free_name(proposal.name)
+    use_map_files(proposals, maps, target.parent)
+    linker = Linker(request, given, existing, empty, target.parent, name, free_name)
+    proposals += linker.propose(proposals, lists)
     known, listings = dict(calendars), dict(_listings_files(proposals, target.parent))
     tables = [_calendar_table(proposal, known) + _as_toml(proposal) for proposal in proposals]
     _append(target, "\n".join(tables), listings)
@@ -182,7 +193,7 @@ def _profile_all(
             "\n".join([*map(str, list(faults.values())[:_SHOWN_FAULTS]), *more, "Nothing was added."])
         )
     files = [file for file in files if file]
-    _name_the_nameless(files)
+    _name_the_nameless([file for file in files if file.kind is not Kind.ACTIONS])
     keep_numbered_symbols_apart(files)
     return files, others
 

@@ -134,8 +134,9 @@ def _note_records(found: FileProfile, file: RecordFile, table: pa.Table, symbol:
     if (file.step == DAY or one_each) and not table["date"].null_count:
         found.dated = True
         times = table["date"].cast(pa.int32()).to_numpy().astype(np.int64) * DAY
+    found.dated |= file.kind is Kind.ACTIONS
     found.rows += len(table)
-    prices = table[required(file.kind)[0]]
+    prices = table[(required(file.kind) or ["amount"])[0]]
     for ends in (slice(20), slice(-20, None)):
         found.some_prices |= zip(
             times[ends].tolist(), prices[ends].cast(pa.float64()).to_numpy().tolist(), strict=True

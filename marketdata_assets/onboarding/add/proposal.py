@@ -23,6 +23,7 @@ from resources.core.times import DAY, MINUTE, SECOND, day_from_number, format_ti
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
 from resources.readers.formats.cells import Skipped
+from resources.readers.matching.actions import has_action_columns
 from resources.readers.parsing.spacing import timeframe_name, too_long_bars
 from resources.readers.reader import STRAYS
 from resources.settings.calendars import CalendarDefinition
@@ -38,6 +39,8 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
     calendar: CalendarDefinition | None = None
     ended: dict[str, Life] = field(default_factory=dict)  # for its listings file
+    files: Sequence[FileProfile] = ()
+    sessions: Calendar | None = None  # its calendar, over its files' days
 
 
 def choose_calendar(files: Sequence[FileProfile], hints: Hints) -> CalendarFit:
@@ -140,6 +143,8 @@ def propose(
             else f"the files' last day, now {end}; remove it to be told when they are late",
         },
         calendar=fit.definition,
+        files=files,
+        sessions=calendar,
     )
     if fit.timezone and one.kind is Kind.FUNDING:
         proposal.reasons["timezone"] = "the times have no zone, and in this one begin at UTC's midnight"
@@ -198,9 +203,11 @@ def _write_down_choices(proposal: Proposal, files: Sequence[FileProfile]) -> Non
 def _note_what_is_left_out(proposal: Proposal, files: Sequence[FileProfile]) -> None:
     matches = {columns_used(file.match): file.match for file in files}
     proposal.notes.append(f"The columns that are read: {listing(list(matches), 1)}.")
-    ignored = dict.fromkeys(f.match.column_name(at) for f in files for at in f.match.unused)
-    if ignored:
-        proposal.notes.append(f"The columns that are ignored: {listing(list(ignored), 30)}.")
+    unused = dict.fromkeys(f.match.column_name(at) for f in files for at in f.match.unused)
+    if ignored := [
+        name for name in unused if not has_action_columns([name])
+    ]:  # those get a feed of their own
+        proposal.notes.append(f"The columns that are ignored: {listing(ignored, 30)}.")
     if skipping := [file for file in files if file.skipped]:
         shown = [f"{file.path.name}: {skipped_lines(file.skipped)}" for file in skipping[:5]]
         rest = Skipped()

@@ -10,10 +10,12 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from resources.calendars.calendar import feed_calendar
 from resources.core.errors import ProviderError, suggestion
 from resources.core.intervals import Span
 from resources.core.times import DAY, HOUR, MINUTE, SECOND, day_number, format_time, to_datetime, to_ns
 from resources.kinds import Kind
+from resources.providers.alpaca.actions import actions_answer
 from resources.providers.alpaca.options import AlpacaFeed, timeframe_name
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.http.budget import share_of_minute
@@ -62,6 +64,11 @@ class Alpaca(Vendor):
 
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         symbol = symbol.upper()
+        if self._feed.kind is Kind.ACTIONS:
+            yield actions_answer(
+                self.http, symbol, span, feed_calendar(self._feed), share_of_minute(1, self._limit)
+            )
+            return
         # Silence is evidence only for a symbol that Alpaca is known to have.
         first = self._first_record(symbol)
         if first is not None and _HISTORY_BEGINS.start <= first and span.start < _HISTORY_BEGINS.start:
@@ -141,6 +148,12 @@ class Alpaca(Vendor):
 
     def instrument(self, symbol: str) -> Instrument:
         symbol = symbol.upper()
+        if (
+            self._feed.kind is Kind.ACTIONS
+        ):  # it has none for most symbols, so only bars can show a misspelling
+            if not (self._asset(symbol) or self._first(Kind.CANDLES, DAY, symbol, self._history())):
+                raise self._unknown(symbol)
+            return Instrument()
         try:
             first = self._first_record(symbol)
         except RejectedError as error:

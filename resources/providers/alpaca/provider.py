@@ -10,16 +10,20 @@ from resources.providers.http.provider import NetworkProvider
 
 
 class AlpacaProvider(NetworkProvider[AlpacaFeed]):
+    kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES, Kind.ACTIONS)
     feed_model = AlpacaFeed
-    kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES)
     vendor_class = "resources.providers.alpaca.history:Alpaca"
 
     def rows_per_day(self, symbol: str) -> int:
+        if self.feed.kind is Kind.ACTIONS:
+            return 0
         rows = 1_000_000 if self.feed.kind is Kind.QUOTES else 200_000
         return rows if self.feed.data_feed == "sip" else rows // 20
 
     @classmethod
     def defaults(cls, feed: AlpacaFeed) -> Defaults:
+        if feed.kind is Kind.ACTIONS:  # one may be entered weeks after its ex-date
+            return Defaults(recheck=28 * DAY)
         if feed.daily:  # its volume grows until 20:00, which on a half day is seven hours after the close
             return Defaults(delay=8 * HOUR, sparse=feed.data_feed != "sip", recheck=3 * DAY)
         # The free plan has nothing from the last 15 minutes.

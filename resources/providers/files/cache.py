@@ -54,6 +54,7 @@ class FileCache:
     calendar: Calendar
     folder: Path
     inherited: Mapping[str, Collection[str]]  # as `ReadRequest` has it
+    known_symbols: frozenset[str] | None = None  # likewise
 
     def scan(self, file: ListedFile) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had."""
@@ -128,6 +129,8 @@ class FileCache:
             skip,
             file.day,
             inherited=self.inherited,
+            calendar=self.calendar,
+            known_symbols=self.known_symbols,
         )
         schema = provider_schema(feed.kind).append(pa.field("day", pa.int32()))
         directory: dict[str, list[list[int]]] = defaultdict(list)

@@ -14,6 +14,7 @@ from resources.providers.base import Answer, ProviderContext, Sourced
 from resources.providers.files.cache import ANY_SYMBOL, FileCache
 from resources.providers.files.listing import ListedFile, list_files
 from resources.readers.options import FileFeed
+from resources.readers.parsing.actions import LISTS
 from resources.store import file_index
 from resources.store.file_index import FileDays
 
@@ -38,6 +39,11 @@ class FileSource:
         days = np.arange(first, last + 1)
         rows, blame = np.zeros_like(days), np.full(len(days), -1)
         restated, abandoned = np.zeros(len(days), bool), np.zeros(len(days), bool)
+        # A list of actions is all that there are, so it restates every day that it ever had.
+        whole = bool(
+            self._feed.kind.spec.day_field
+            and file_index.read_readings(self._connection, self._feed.name, LISTS)
+        )
         for index, part in enumerate(parts):
             its = part.days[(part.days[:, 0] >= first) & (part.days[:, 0] <= last)]
             if part.error:
@@ -53,6 +59,7 @@ class FileSource:
                     & (its[:, 0] > held.min(initial=last))
                     & (its[:, 0] < held.max(initial=first))
                 )
+                lost &= not whole
                 restated[its[~lost, 0] - first] = True
                 abandoned[its[lost, 0] - first] = True
         # A day that no sound file has may lie in the unread part of a broken one.

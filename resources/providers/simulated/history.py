@@ -20,6 +20,7 @@ from resources.core.times import HOUR, MICROSECOND, MILLISECOND, MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Answer, ProviderContext
 from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFeed
+from resources.providers.simulated.shares import action_columns, before_actions
 from resources.records.columns import TIME
 from resources.records.tables import pc
 from resources.records.trading_days import integers
@@ -35,10 +36,13 @@ def answers(feed: SimulatedFeed, symbol: str, span: Span) -> Iterator[Answer]:
     seed = zlib.crc32(f"{feed.options.seed} {symbol}".encode())
     days = 1 if feed.options.faults else _DAYS_PER_ANSWER
     dense = feed.kind is Kind.TRADES and feed.calendar == ALWAYS_OPEN and not feed.closed
+    if feed.kind is Kind.ACTIONS:
+        yield Answer(span, [pa.table(action_columns(feed, calendar, symbol))], _SOURCE, complete=True)
+        return
     start = span.start
     while start < span.end:
         end = min(span.end, calendar.span_of(calendar.day_of(start) + timedelta(days)).start)
-        records = pa.table(_columns(feed, calendar, seed, Span(start, end)))
+        records = pa.table(_columns(feed, calendar, symbol, seed, Span(start, end)))
         yield Answer(Span(start, end), [records], _SOURCE, complete=True, dense_ids=dense)
         start = end
 
@@ -68,12 +72,13 @@ def _decimal(units: Ints, unit: str) -> pa.Array:
     return pc.multiply(pa.array(units).cast(pa.decimal128(19, 0)), pa.scalar(Decimal(unit)))
 
 
-def _columns(feed: SimulatedFeed, calendar: Calendar, seed: int, span: Span) -> dict[str, Any]:
+def _columns(feed: SimulatedFeed, calendar: Calendar, symbol: str, seed: int, span: Span) -> dict[str, Any]:
     end = span.end if feed.daily else span.end + feed.step
     numbers = np.arange(span.start // _SPACING, end // _SPACING + 1)
     numbers = numbers[calendar.hours.contain(numbers * _SPACING)]
     noise, mid = _noise(seed, numbers), _mid_cents(seed, numbers)
     times = numbers * _SPACING + MILLISECOND + noise % ((_SPACING - MILLISECOND) // MICROSECOND) * MICROSECOND
+    mid = before_actions(feed, calendar, symbol, times, mid)
     buys, sizes = (noise >> 40) & 1, 1 + (noise >> 44) % 2_000
     prices = mid + 2 * buys - 1  # at the ask or the bid of the quote just before
     if feed.kind is Kind.TRADES:

@@ -14,8 +14,8 @@ from resources.kinds import Kind
 from resources.readers.layouts.layout import Form, Layout
 
 CANDLES, TRADES, QUOTES = Kind.CANDLES, Kind.TRADES, Kind.QUOTES
-FUNDING, OPEN_INTEREST = Kind.FUNDING, Kind.OPEN_INTEREST
-BOOK, LIQUIDATIONS = "an order book", "liquidations"
+ACTIONS, FUNDING, OPEN_INTEREST = Kind.ACTIONS, Kind.FUNDING, Kind.OPEN_INTEREST
+BOOK, LIQUIDATIONS, LEAN_MAP = "an order book", "liquidations", "the tickers of a security"
 
 _OHLC = "open high low close"
 _AT_OPEN, _AT_CLOSE = {"stamp": "open"}, {"stamp": "close"}
@@ -39,6 +39,7 @@ _OKX = replace(_CRYPTO, family="okx", once_read_as="okx", settings={"timezone": 
 _OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
 _LEAN_BAR = " ".join(f"{price}:digits" for price in _OHLC.split()) + " volume:digits"
 _LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
+_LEAN_FACTORS, _LEAN_FACTOR_PATH = "date:yyyymmdd price_factor:share split_factor", "/factor_files/[^/]*$"
 _TARDIS = "exchange symbol timestamp local_timestamp"
 
 
@@ -222,6 +223,8 @@ LAYOUTS = (
             Form(TRADES, "ticker exchange sip_timestamp", columns={"exchange": "exchange"}),
             Form(TRADES, "ticker exchange participant_timestamp", columns={"exchange": "exchange"}),
             Form(QUOTES, "ticker bid_exchange"),
+            Form(ACTIONS, "ticker execution_date split_from split_to"),
+            Form(ACTIONS, "ticker ex_dividend_date cash_amount"),
         ],
         settings=_AT_OPEN,
         ids="skip",
@@ -334,10 +337,10 @@ LAYOUTS = (
                 cells=f"time:millis_of_day {_LEAN_BAR}",
                 settings={"time_format": "ms", **_LEAN_SHARES},
             ),
-            Form("factors for splits and dividends", path="/factor_files/[^/]*$"),
-            Form("factors for splits and dividends", cells="-:yyyymmdd - - -", fallback=True),
-            Form("the tickers of a security", cells="-:yyyymmdd -:word -:word", fallback=True),
-            Form("the tickers of a security", cells="-:yyyymmdd -:word", fallback=True),
+            Form(ACTIONS, cells=f"{_LEAN_FACTORS} reference_price", path=_LEAN_FACTOR_PATH, fallback=True),
+            Form(ACTIONS, cells=_LEAN_FACTORS, path=_LEAN_FACTOR_PATH, fallback=True),
+            Form(LEAN_MAP, cells="-:yyyymmdd -:word -:word", fallback=True),
+            Form(LEAN_MAP, cells="-:yyyymmdd -:word", fallback=True),
         ],
         settings=_AT_OPEN,
         date_in_name=(r"^(?P<date>\d{8})_", "%Y%m%d"),
@@ -345,6 +348,7 @@ LAYOUTS = (
         calendars=["XNYS"],
         sparse=True,
         once_read_as="plain",
+        prices="raw",
     ),
     Layout(
         "lean-forex",
@@ -475,9 +479,24 @@ LAYOUTS = (
     Layout(
         "nasdaq", [Form(CANDLES, "date close/last")], {"date_order": "mdy"}, general=True, calendars=["XNYS"]
     ),
-    Layout("sharadar", [Form(CANDLES, "ticker date closeunadj")], general=True),
-    Layout("quandl", [Form(CANDLES, "date ex_dividend split_ratio")], general=True),
-    Layout("tiingo", [Form(CANDLES, "date div_cash split_factor")], general=True),
+    Layout(
+        "sharadar",
+        [
+            Form(CANDLES, "ticker date closeunadj"),
+            Form(ACTIONS, "ticker date closeunadj"),
+            Form(
+                ACTIONS,
+                "date action ticker value contraticker",
+                settings={"where": {"action": ["split", "dividend"]}},
+            ),
+        ],
+        general=True,
+        prices="split_adjusted",
+    ),
+    Layout("quandl", [Form(CANDLES, "date ex_dividend split_ratio")], general=True, prices="raw"),
+    Layout("tiingo", [Form(CANDLES, "date div_cash split_factor")], general=True, prices="raw"),
+    Layout("alpha-vantage", [Form(CANDLES, "dividend_amount split_coefficient")], general=True, prices="raw"),
+    Layout("zipline", [Form(CANDLES, "date volume dividend split")], general=True, prices="raw"),
     Layout("yahoo", [Form(CANDLES, "date adj_close")], general=True),
     # These vendors' files are told by their usual column names alone.
     YFINANCE,

@@ -130,6 +130,25 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         quote_id="quote_id update_id",
         quoted_at="quoted_at ts_event time_exchange participant_timestamp transaction_time timestamp",
     ),
+    Kind.ACTIONS: _table(
+        date="""
+            ex_date ex_dividend_date ex_div_date execution_date effective_date date trade_date datetime
+            timestamp time
+        """,
+        time="",
+        symbol="symbol ticker code",
+        action="action action_type type event",
+        ratio="split_ratio split_factor split_coefficient stock_splits stock_split splits split ratio",
+        amount="dividend dividends dividend_amount div_cash ex_dividend cash_amount cash_dividend div amount",
+        value="value",  # either of those, as the action says
+        split_from="split_from old_rate denominator",
+        split_to="split_to new_rate numerator",
+        action_id="id dividend_type distribution_type",  # tells a day's dividends apart
+        close="close adj_close price bid",  # shows that its rows are prices, most with no action
+        price_factor="",
+        split_factor="",
+        reference_price="",
+    ),
     Kind.FUNDING: _SHARED
     | _table(
         time=f"funded_at calc_time funding_time funding_rate_timestamp settlement_time settle_time {_TIME}",
@@ -157,7 +176,8 @@ _VOCABULARY = {"€", "£", "¥", "руб", *_BEYOND_ASCII.findall(_ALL_NAMES)}
 
 
 def required(kind: Kind) -> list[str]:
-    return [field.name for field in kind.spec.fields if field.required]
+    """The columns that each file must have. Actions may have any of several."""
+    return [field.name for field in kind.spec.fields if field.required and kind is not Kind.ACTIONS]
 
 
 def known_words(text: str) -> int:

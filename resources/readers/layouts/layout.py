@@ -30,6 +30,7 @@ SHAPES = {
     "yyyymmdd": r"(19|20)\d{6}",
     "yyyymmdd_clock": r"(19|20)\d{6} \d\d:\d\d",
     "minute": r"(19|20)\d{10}",
+    "share": r"0[.,]\d+|1([.,]0*)?",
     "bit": "[01]",
     "date": _DATE,
     "clock": r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?",
@@ -113,6 +114,7 @@ class Layout:
     # What `add` writes, and passes over
     venue: str | None = None
     calendars: Sequence[str] = ()
+    prices: str | None = None  # what it has done to them, where its files come with actions
     sparse: bool = False  # it writes no bar for a time without trades
     companions: Sequence[str] = ()  # files beside the data, by their names less the extension
 

@@ -8,6 +8,7 @@ from resources.readers.formats.cells import ParseError, Row, is_comment
 from resources.readers.layouts.catalog import LAYOUTS, PLAIN, YFINANCE
 from resources.readers.layouts.column_names import NAMES, folded
 from resources.readers.layouts.layout import SHAPES, Form, Layout
+from resources.readers.matching.actions import action_fields
 from resources.readers.matching.layout_match import (
     LayoutMatch,
     Sample,
@@ -27,7 +28,7 @@ def match_header(sample: Sample, at: int) -> list[LayoutMatch]:
     if not any(name and not name[0].isdigit() for name in header):
         return []
     if tickers := _tickers_beside(sample.head, at):
-        return _wide(sample, at, tickers) if Kind.CANDLES in sample.kinds else []
+        return _wide(sample, at, tickers) if sample.kinds[0] in (Kind.CANDLES, Kind.ACTIONS) else []
     data = [cells + [""] * (len(header) - len(cells)) for cells in sample.rows_from(first)]
     found = []
     for kind in sample.kinds:
@@ -156,7 +157,10 @@ def _fields(
     for clock in set(form.kind.spec.clocks) & fields.keys() - given.keys():
         if not _is_second_clock(fields[clock], fields.get("time"), names, data, layout):
             del fields[clock]
-    return _settle_times(fields, names, data, set(given), sample.request.options.time_format), tuple(series)
+    fields = _settle_times(fields, names, data, set(given), sample.request.options.time_format)
+    if form.kind is Kind.ACTIONS:
+        fields = action_fields(fields, names, data, given, asked=bool(sample.request.kind))
+    return fields, tuple(series)
 
 
 def _is_second_clock(at: int, time: int | None, names: Sequence[str], data: _Rows, layout: Layout) -> bool:
@@ -247,7 +251,7 @@ def _tickers_beside(head: Sequence[Row], at: int) -> Sequence[str] | None:
 
 
 def _wide(sample: Sample, at: int, tickers: Sequence[str]) -> list[LayoutMatch]:
-    head, form, header = sample.head, Form(Kind.CANDLES), ["Date", *sample.head[at].cells[1:]]
+    head, form, header = sample.head, Form(sample.kinds[0]), ["Date", *sample.head[at].cells[1:]]
     dates = int(folded(header[1]) in _WIDE_LABELS)  # row numbers may stand before them
     places: dict[str, list[int]] = {}
     for column, ticker in enumerate(tickers):

@@ -9,7 +9,13 @@ from resources.readers.formats.cells import HEAD_ROWS, ParseError
 from resources.readers.layouts.catalog import COLUMNS, PLAIN
 from resources.readers.layouts.column_names import NAMES
 from resources.readers.layouts.layout import SHAPES, Form, Layout
-from resources.readers.matching.layout_match import LayoutMatch, Sample, defaults_of, own_fields
+from resources.readers.matching.layout_match import (
+    LayoutMatch,
+    Sample,
+    defaults_of,
+    lacking_fields,
+    own_fields,
+)
 
 _FIGURE = re.compile(r"[-+$€£]?[.,]?\d[-+\d.,:/\sTZeE']*")
 
@@ -44,7 +50,7 @@ def match_positions(sample: Sample, first: int) -> LayoutMatch | None:
     for kind in sample.kinds:
         fields = own_fields(kind, given)
         timed = sample.request.day or fields.keys() & {"time", "date", "close_time"}
-        if timed and all(field.name in fields for field in kind.spec.fields if field.required):
+        if timed and set(lacking_fields(kind, fields)) <= {"time"}:
             return LayoutMatch(COLUMNS, Form(kind), (), width, first, fields, series=series)
     if above and sample.wanted == "auto" and sum(map(bool, above[-1])) >= max(3, width - 1):
         return None  # a header that was not understood may say that the order is another

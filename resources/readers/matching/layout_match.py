@@ -12,6 +12,7 @@ from resources.readers.formats.cells import Row, is_comment
 from resources.readers.layouts.catalog import FORMS
 from resources.readers.layouts.column_names import NAMES, TELLTALES, required
 from resources.readers.layouts.layout import Form, Layout
+from resources.readers.matching.actions import has_action_values
 from resources.readers.options import FileOptions, ReadRequest
 
 # The place of a date that is in the file's name.
@@ -119,4 +120,6 @@ def own_fields(kind: Kind, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def lacking_fields(kind: Kind, fields: Mapping[str, int]) -> list[str]:
     lacking = [name for name in required(kind) if name not in fields]
+    if kind is Kind.ACTIONS and not has_action_values(fields):
+        lacking = ["amount"]
     return lacking if fields.keys() & {"time", "date", "close_time"} else ["time", *lacking]

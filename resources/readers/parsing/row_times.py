@@ -69,7 +69,7 @@ class TimeParser:
     def __init__(self, rows: DataRows) -> None:
         self.rows, self.match, self.options = rows, rows.match, rows.options
         defaults, at = self.match.defaults, self.match.time_columns[-1]
-        self.bars = self.match.kind is Kind.CANDLES
+        self.bars = self.match.kind in (Kind.CANDLES, Kind.ACTIONS)  # which may have a date alone
         self.time_format = self.options.time_format or defaults.time_format
         # Interactive Brokers writes the zone's name after each time.
         self.suffix = _zone_named_in(next(iter(rows.head[0][at:]), "")) if at != IN_NAME else None

@@ -19,8 +19,18 @@ from resources.store.records import Order, RecordQuery
 from resources.store.soundness import check_rows
 
 # The columns that ODS does not hold under the same name, and in the form in which they are sent.
-_EXPRESSIONS = {"close_time": "close_ns", "observed_at": "marketdata.to_ns(observed_at)"}
-_SQL_TYPES = {TIME: "bigint", pa.int64(): "bigint", pa.int32(): "integer", pa.string(): "text"}
+_EXPRESSIONS = {
+    "close_time": "close_ns",
+    "observed_at": "marketdata.to_ns(observed_at)",
+    "ex_date": "ex_date - date 'epoch'",
+}
+_SQL_TYPES = {
+    TIME: "bigint",
+    pa.int64(): "bigint",
+    pa.int32(): "integer",
+    pa.date32(): "integer",
+    pa.string(): "text",
+}
 
 
 def scan_statement(connection: Connection, query: RecordQuery) -> sql.Composed:
@@ -88,12 +98,13 @@ def _conditions(connection: Connection, query: RecordQuery, selection: Selection
         yield sql.SQL("symbol IN ({})").format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))
     latest_only = kind.spec.revised and not query.revisions
     if latest_only and (revised := revised_spans(connection, selection, query.as_of)):
+        same_id = [sql.SQL(" AND {0} = stored.{0}").format(sql.Identifier(n)) for n in kind.spec.identity]
         # Asking for the revisions in order leaves one index to use, with statistics or without.
         yield sql.SQL(
             """(NOT time_ns <@ {}::int8multirange OR revision = (
                 SELECT revision FROM {} WHERE {} AND symbol = stored.symbol
-                    AND time_ns = stored.time_ns ORDER BY revision DESC LIMIT 1))"""
-        ).format(multirange(revised), sql.Identifier("ods", kind), known)
+                    AND time_ns = stored.time_ns{} ORDER BY revision DESC LIMIT 1))"""
+        ).format(multirange(revised), sql.Identifier("ods", kind), known, sql.Composed(same_id))
 
 
 def as_table(query: RecordQuery, block: bytearray) -> pa.Table:

@@ -21,7 +21,6 @@ from resources.store.postgres.write import write_rows
 from resources.store.records import Load, Miscount, RecordQuery, RecordStore, T, version_schema
 
 _EXPRESSIONS = {
-    "trading_day": sql.SQL("trading_day - date 'epoch'"),
     "observed_ns": sql.SQL("marketdata.to_ns(observed_at)"),
 }
 
@@ -37,7 +36,9 @@ class PostgresStore(RecordStore):
     def versions(self, symbol: str, span: Span) -> pa.Table:
         schema = version_schema(self.feed.kind)
         clocks = {name: sql.Identifier(in_nanoseconds(name)) for name in self.feed.kind.spec.clocks}
-        expressions = _EXPRESSIONS | clocks
+        dates = (field.name for field in schema if field.type == pa.date32())
+        days = {name: sql.SQL("{} - date 'epoch'").format(sql.Identifier(name)) for name in dates}
+        expressions = _EXPRESSIONS | clocks | days
         columns = sql.SQL(", ").join(expressions.get(name, sql.Identifier(name)) for name in schema.names)
         query = sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._whole, self._of(symbol, span))
         blocks = overlapped(lambda block: parse_block(block, schema), csv_blocks(self.connection, query))

@@ -1,0 +1,102 @@
+"""Telling what a source has done to its prices, from its layout and from the closes around its splits."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.onboarding.add.profile import FileProfile
+from resources.calendars.calendar import Calendar
+from resources.core.errors import UsageError
+from resources.core.times import DAY
+from resources.readers.layouts.column_names import folded
+from resources.readers.options import ReadRequest
+from resources.readers.parsing.spacing import times_of
+from resources.readers.reader import open_records
+from resources.records.actions import floats
+from resources.records.tables import pc
+from resources.records.trading_days import integers
+from resources.settings.model import Prices
+from resources.suspects.actions import basis_shown
+
+_SPLITS_LOOKED_AT = 20
+_NEAR = 10 * DAY
+_ASK = (
+    "Say which: --set prices=raw for prices as they traded, --set prices=split_adjusted, or "
+    "--set prices=adjusted if dividends are taken off too."
+)
+
+
+def choose_prices(
+    files: Sequence[FileProfile], actions: pa.Table, request: ReadRequest, calendar: Calendar
+) -> tuple[Prices, str]:
+    """With the reason. `actions` has each row's symbol."""
+    said, one = {_of_layout(file) for file in files}, files[0]
+    votes = Counter(filter(None, _around_splits(files, actions, request, calendar)))
+    shown = votes.most_common(1)[0][0] if votes else None
+    if len(said - {None}) > 1:
+        raise UsageError(
+            f"{one.path} and the files beside it are adjusted in different ways. Add each sort alone."
+        )
+    if usual := next(filter(None, said), None):
+        if not shown or (shown is Prices.RAW) == (usual is Prices.RAW):
+            return usual, "as this layout has them" + (
+                ", and the closes around a split agree" if shown else ""
+            )
+        if usual is not Prices.RAW:  # such a vendor has no raw prices, so it has missed a split
+            return usual, "as this layout has them, though the closes around a split do not agree"
+        raise UsageError(
+            f"{one.path}: such files have raw prices, but these do not move at their splits. {_ASK}"
+        )
+    if shown is Prices.RAW:
+        return shown, "the closes move at the splits"
+    if shown and ("adj_close" in one.match.fields or actions["amount"].null_count == len(actions)):
+        return shown, "the closes do not move at the splits"
+    doubt = "for dividends as well as splits" if shown else "already"
+    raise UsageError(f"{one.path}: nothing shows whether its prices are adjusted {doubt}. {_ASK}")
+
+
+def _of_layout(file: FileProfile) -> Prices | None:
+    """yfinance leaves out `Adj Close` just when it has put that in `Close`."""
+    if "stocksplits" in map(folded, file.match.header):
+        return Prices.SPLIT_ADJUSTED if "adj_close" in file.match.fields else Prices.ADJUSTED
+    return Prices(file.layout.prices) if file.layout.prices else None
+
+
+def _around_splits(
+    files: Sequence[FileProfile], actions: pa.Table, request: ReadRequest, calendar: Calendar
+) -> Iterator[Prices | None]:
+    splits, looked = actions.filter(actions["ratio"].is_valid()), 0
+    for symbol, day, ratio in zip(
+        splits["symbol"].to_pylist(),
+        integers(splits["ex_date"]).tolist(),
+        floats(splits["ratio"]),
+        strict=True,
+    ):
+        spans = ((file, *file.spans[symbol]) for file in files if symbol in file.spans)
+        near = [file for file, first, last in spans if first - _NEAR < day * DAY < last + _NEAR]
+        closes = dict(pair for file in near for pair in _closes(file, symbol, day, request, calendar))
+        before, after = [each for each in closes if each < day], [each for each in closes if each >= day]
+        if before and after:
+            yield basis_shown(ratio, closes[max(before)], closes[min(after)])
+        if (looked := looked + bool(near)) == _SPLITS_LOOKED_AT:
+            return
+
+
+def _closes(
+    file: FileProfile, symbol: str, day: int, request: ReadRequest, calendar: Calendar
+) -> Iterator[tuple[int, float]]:
+    """With the number of its day, each price near that one, in order of time."""
+    with open_records(file.path, request) as records:
+        for table in records.batches():
+            if "symbol" in table.column_names:
+                table = table.filter(pc.equal(table["symbol"], symbol))
+            times = times_of(table)
+            days = integers(table["date"]) if file.dated else calendar.day_numbers(times)
+            prices = floats(
+                table[next(name for name in ("close", "price", "bid") if name in table.column_names)]
+            )
+            rows = np.flatnonzero((np.abs(days - day) * DAY < _NEAR) & (prices > 0))
+            rows = rows[np.argsort(times[rows], kind="stable")]
+            yield from dict(zip(days[rows].tolist(), prices[rows].tolist(), strict=True)).items()

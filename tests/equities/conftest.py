@@ -1,0 +1,3 @@
+from tests.files.conftest import add, save
+
+__all__ = ["add", "save"]
