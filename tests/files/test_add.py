@@ -185,7 +185,8 @@ def test_a_real_file_loads_whole_with_just_its_known_gaps(project, add, samples,
         entry[key] for key in ("kind", "timeframe", "calendar")
     )
     cut_short = path.startswith("tardis")  # after four minutes of its day
-    assert len(holes(project, name)) == (entry["gaps"] or {"count": int(cut_short)})["count"]
+    miscounted = "double-count" in path  # Yahoo's adjusted close takes a capital gain off twice
+    assert len(holes(project, name)) == (entry["gaps"] or {"count": int(cut_short or miscounted)})["count"]
     assert project.value(f"SELECT count(*) FROM ods.{feed['kind']}") == entry["rows"]
 
 
