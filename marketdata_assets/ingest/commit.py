@@ -199,7 +199,7 @@ class Committer:
             ]
             if undone:
                 yield Review(Label.REBASED, tuple(flag.span for flag in undone))
-            elif not older.empty and not self.reviewer(symbol).was_restated(before, edge, field, factor):
+            elif not older.empty and not self.reviewer(symbol).older_bars_agree(before, edge, field, factor):
                 yield Review(Label.REBASED, (older,), (Rebase(edge, field, factor, source).flag(older),))
 
     def _coverage(self, feed: Feed, symbol: str) -> Coverage:

@@ -79,5 +79,5 @@ def _rebased(committer: Committer, symbol: str, state: Coverage, files: Sequence
         latest = np.flatnonzero(np.diff(integers(rows["time_ns"]), append=FOREVER))[:3]
         if np.count_nonzero(integers(rows["revision"])[latest] > 1) == 3:
             for field, factor in moved_together(feed, rows.take(latest), rows.take(latest - 1)):
-                if not committer.reviewer(symbol).was_restated(state, edge, field, factor):
+                if not committer.reviewer(symbol).older_bars_agree(state, edge, field, factor):
                     yield Rebase(edge, field, factor, source).flag(Span(state.records.start, edge))

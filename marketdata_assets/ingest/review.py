@@ -30,6 +30,7 @@ from resources.suspects.prices import odd_prices, price_flags
 from resources.suspects.silence import long_silences, silence_flags, slots_of
 from resources.suspects.volume import lost_trades
 
+_PLAIN_MOVE = np.log(1.25)  # a smaller one could be a step of the market's own
 _JUDGED = (
     Label.STEP,
     Label.FIRST,
@@ -128,15 +129,20 @@ class Reviewer:
         )
         return Review(Label.LOST_TRADES, (days,), inside, candles.name)
 
-    def was_restated(self, state: Coverage, before: int, field: str, factor: float) -> bool:
-        """Whether the last bar before that time was last moved by the same factor."""
-        span = Span(self.with_neighbours(state, Span(before, before + 1)).start, before)
+    def older_bars_agree(self, state: Coverage, edge: int, field: str, factor: float) -> bool:
+        """With the bar at `edge`, which has moved by `factor`: they moved too, or it came to their level."""
+        span = Span(self.with_neighbours(state, Span(edge, edge + 1)).start, edge + 1)
         rows = record_store(self.connection, self.feed).versions(self.symbol, span)
-        rows = rows.slice(max(len(rows) - 2, 0))
-        if len(rows) < 2 or len(pc.unique(rows["time_ns"])) > 1:
+        times, values = integers(rows["time_ns"]), pc.cast(rows[field], pa.float64()).to_numpy()
+        if not (count := int(times.searchsorted(edge))):
             return False
-        old, new = pc.cast(rows[field], pa.float64()).to_numpy()
-        return bool(abs(new - old * factor) <= abs(old * (factor - 1)) / 4)
+        with np.errstate(all="ignore"):
+            step, move = np.log(values[-1] / values[count - 1]), np.log(factor)
+        if abs(move) >= _PLAIN_MOVE and abs(step) < abs(step - move):
+            return True
+        old, new = values[[count - 2, count - 1]]
+        revised = count > 1 and times[count - 2] == times[count - 1]
+        return bool(revised and abs(new - old * factor) <= abs(old * (factor - 1)) / 4)
 
     def _infers_ids(self) -> bool:
         """The built-in vendors say where their ids are dense, and so do the layouts whose ids skip."""

@@ -12,7 +12,13 @@ from resources.coverage.state import Coverage
 from resources.settings.model import Feed
 
 _LONGEST_EXCURSION = 366 * DAY
-_STAYS, _TO_AND_FRO = ", and not back", ", and then to and fro"
+# An excursion as from pounds to pence may be the right side, if it is this long and this much of the history.
+_OTHER_UNIT, _LONG, _MUCH = 50, 5 * DAY, 0.25
+_STAYS, _TO_AND_FRO, _EITHER = (
+    ", and not back",
+    ", and then to and fro",
+    ", but either scale may be the wrong one",
+)
 
 
 class Suspect(NamedTuple):
@@ -28,7 +34,7 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
         for label in (Label.STEP, Label.SPIKE)
     )
     steps = [step for step in steps if not _begins_an_instrument(state, hours, step)]
-    yield from _disjoint("price_jump", [*_excursions(steps, flagged(flags, Label.FIRST)), *spikes])
+    yield from _disjoint("price_jump", [*_wrong_scales(steps, state, hours), *spikes])
     mismatches = flags.get(Label.ACTION_MISMATCH, ())
     yield from _disjoint(
         "action_mismatch", (flag for flag in mismatches if not _begins_an_instrument(state, hours, flag))
@@ -68,7 +74,20 @@ def _is_a_jump(feed: Feed, flag: Flag, splits: tuple[Flag, ...]) -> bool:
 
 
 def is_lasting_step(note: str) -> bool:
-    return note.endswith((_STAYS, _TO_AND_FRO))
+    """Whether a price jump leaves it open which side of it is wrong."""
+    return note.endswith((_STAYS, _TO_AND_FRO, _EITHER))
+
+
+def _wrong_scales(steps: list[Flag], state: Coverage, hours: Hours) -> list[Flag]:
+    found = list(_excursions(steps, flagged(state.flags, Label.FIRST)))
+    units = [
+        flag for flag in found if abs(log(flag.size)) >= log(_OTHER_UNIT) and not is_lasting_step(flag.note)
+    ]
+    if units and state.held and (whole := hours.trim(Span(state.held[0].start, state.held[-1].end))):
+        longest = max(units, key=lambda flag: flag.span.end - flag.span.start)
+        if longest.span.end - longest.span.start >= max(_LONG, _MUCH * (whole.end - whole.start)):
+            return [longest._replace(span=whole, note=longest.note + _EITHER), *found]
+    return found
 
 
 def _excursions(steps: list[Flag], first: Spans) -> Iterator[Flag]:

@@ -2,10 +2,11 @@
 
 import os
 import time
+import warnings
 from datetime import date, timedelta
 from itertools import count
 
-from marketdata_assets.api import connect
+from marketdata_assets.api import IncompleteDataWarning, connect
 from marketdata_assets.operations import acceptance
 from resources.core.intervals import Span
 from tests.builders import CANDLE_HEADER, feed, lines
@@ -59,9 +60,9 @@ def owed(project, name="f"):
 
 
 def column(project, name, of="f"):
-    return [
-        None if value is None else str(value) for value in connect(project.file).frame(of, exact=True)[name]
-    ]
+    with warnings.catch_warnings(action="ignore", category=IncompleteDataWarning):
+        values = connect(project.file).frame(of, exact=True)[name]
+    return [None if value is None else str(value) for value in values]
 
 
 def plan(project, name="f", **options):

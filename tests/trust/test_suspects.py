@@ -1,6 +1,5 @@
 """Data in doubt is a gap, and ordinary data is not in doubt."""
 
-import json
 import random
 import shutil
 
@@ -69,6 +68,8 @@ def test_an_accepted_hole_does_not_hide_a_wrong_price_that_later_fills_it(projec
     ("closes", "found"),
     [
         ([10, 10, 1000, 1010, 990, 10], [("03", "06", "price_jump")]),
+        ([10] * 4 + [1000] * 9 + [10] * 10, [("01", "24", "price_jump")]),  # the ends may be the wrong ones
+        ([10] * 4 + [1000] * 5 + [10] * 20, [("05", "10", "price_jump")]),
         ([700, 700, 100, 101], [("03", "04", "price_jump")]),
         ([1000, 10, 10], [("01", "03", "price_jump")]),
         ([1000, 1000, 10, 10, 1000, 10, 10], [("03", "07", "price_jump")]),  # either scale may be wrong
@@ -345,7 +346,7 @@ def test_the_hour_that_binances_real_trades_lack_is_a_gap_with_or_without_its_ca
 @pytest.mark.parametrize(
     ("name", "settings", "days"),
     [
-        ("AET-L-1d-100x-error", {"timeframe": "1d", "calendar": "XLON"}, ("2022-05-09", "2022-05-19")),
+        ("AET-L-1d-100x-error", {"timeframe": "1d", "calendar": "XLON"}, ("2022-05-03", "2022-06-06")),
         ("ALPHA-PA-1d-bad-stock-split", {"timeframe": "1d", "calendar": "XPAR"}, ("2023-05-08",) * 2),
         (
             "ASAI-L-1h-bad-unit",
@@ -362,15 +363,16 @@ def test_yahoos_wrong_prices_are_suspect_and_their_mended_twins_are_not(
     (project.folder / "data").mkdir()
     shutil.copyfile(folder / f"{name}.csv", project.folder / "data/a.csv")
     load(project)
-    [gap] = [
-        json.loads(line)
-        for line in project.run("gaps", "--jsonl", expect=1).stdout.splitlines()
-        if "suspect" in line
-    ]
+    [gap] = project.jsonl("gaps", "--reason", "price_jump", expect=1)
+    assert len([each for each in project.gaps("f") if each[4] == "suspect"]) == 1
+    before = column(project, "close")
     assert (gap["reason"], gap["first_day"], gap["last_day"]) == ("price_jump", *days)
     shutil.copyfile(folder / f"{name}-fixed.csv", project.folder / "data/a.csv")
     load(project)
     assert [gap for gap in project.gaps("f") if gap[4] == "suspect"] == []
+    rows = zip(column(project, "trading_day"), before, column(project, "close"), strict=True)
+    wrong = [date[:10] for date, old, new in rows if not 0.5 < float(old) / float(new) < 2]
+    assert days[0] <= min(wrong) <= max(wrong) <= days[1]
 
 
 def test_data_that_the_last_release_stored_is_judged_by_the_next_sync(project):

@@ -226,7 +226,7 @@ def _symbols_share_ids(batch: pa.Table) -> bool:
         return False
     changes = np.flatnonzero(
         pc.not_equal(batch["symbol"][1:], batch["symbol"][:-1]).fill_null(False).to_numpy()
-    )
+    )[:1000]
     with suppress(pa.ArrowInvalid):
         before, after = (integers(batch["trade_id"].take(at).fill_null("0")) for at in (changes, changes + 1))
         return len(changes) > 0 and (after == before + 1).mean() >= 0.9
