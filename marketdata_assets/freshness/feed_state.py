@@ -1,5 +1,6 @@
 """All that is known of one feed at one moment, and what follows from it. Pure: `report` reads one."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -77,21 +78,23 @@ class FeedState:
         """The numbers of the days on which a symbol has no data, closed days between them included."""
 
         @cache
-        def has_data(symbol: str, day: date) -> bool:
-            covered, span = self.coverage.get(symbol, Coverage()), self.calendar.span_of(day)
-            withdrawn = flagged(covered.flags, Label.WITHDRAWN) if self.feed.daily else ()
-            return any(map(self.hours.trim, subtract(clip(covered.held, span), withdrawn)))
+        def held(symbol: str) -> Spans:
+            covered = self.coverage.get(symbol, Coverage())
+            return subtract(covered.held, flagged(covered.flags, Label.WITHDRAWN) if self.feed.daily else ())
 
-        lacking = {
-            (gap.symbol, days)
-            for gap, days in self.buckets
-            if gap.reason is not Reason.PROVIDER_DELAY and not gap.in_doubt
-        }
+        def all_have(symbols: set[str], day: date) -> bool:
+            span = self.calendar.span_of(day)
+            return all(any(map(self.hours.trim, clip(held(symbol), span))) for symbol in symbols)
+
+        lacking: dict[Days, set[str]] = defaultdict(set)
+        for gap, days in self.buckets:
+            if gap.reason is not Reason.PROVIDER_DELAY and not gap.in_doubt:
+                lacking[days].add(gap.symbol)
         return union(
             DayRange(
-                day_number(first) + has_data(symbol, first), day_number(last) + 1 - has_data(symbol, last)
+                day_number(first) + all_have(symbols, first), day_number(last) + 1 - all_have(symbols, last)
             )
-            for symbol, (first, last) in lacking
+            for (first, last), symbols in lacking.items()
         )
 
     @cached_property
