@@ -58,7 +58,8 @@ def long_backfill(bench: Bench) -> None:
             stderr=subprocess.DEVNULL,
         ) as up:
             try:
-                assert up.stdout and up.stdout.readline()
+                assert up.stdout
+                token = up.stdout.readline().decode().strip().partition("?token=")[2]
                 bench.results.add("backfill", _span_of_runs(store, "marketdata/load", 1))
                 results = """SELECT count(DISTINCT partition) FROM marketdata_dagster.asset_check_executions
                     WHERE execution_status = 'SUCCEEDED'"""
@@ -76,6 +77,7 @@ def long_backfill(bench: Bench) -> None:
                     httpx.post(
                         f"http://127.0.0.1:{port}/graphql",
                         json={"query": _LAUNCH, "variables": {"run": run}},
+                        headers={"Authorization": f"Bearer {token}"},
                         timeout=60,
                     ).raise_for_status()
                 bench.results.add("run per day", _span_of_runs(store, "dagster/partition", DAYS_ONE_BY_ONE))

@@ -1,6 +1,7 @@
 """Checking DWD: each fact against ODS, and the bars built from trades against the venue's own."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -11,12 +12,13 @@ from dwd_assets.mappings import Fact
 from dwd_assets.merge import SCOPE
 from dwd_assets.sources import feeds_of, reconciled_pairs, without_refused
 from resources.calendars.calendar import feed_calendar
-from resources.core.intervals import clip, subtract
+from resources.core.intervals import DayRange, DayRanges, clip, subtract, union
 from resources.core.times import format_time
 from resources.postgres.locks import Connection, lock_feed
 from resources.postgres.statements import multirange, statement
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
+from resources.store.backlog import read_backlog
 from resources.store.ledger import read_coverage
 
 MOST_LISTED = 2000  # of one day's differences; more than a day's minutes
@@ -29,17 +31,36 @@ class Audit:
     compared: Counter[date] = field(default_factory=Counter)
     differing: Counter[date] = field(default_factory=Counter)
     listed: dict[date, list[dict[str, str]]] = field(default_factory=lambda: defaultdict(list))
+    waiting: dict[date, set[str]] = field(default_factory=lambda: defaultdict(set))  # feeds not compared
 
 
 def _read(
-    connection: Connection, feeds: list[Feed], query: sql.Composable, values: dict[str, Any]
-) -> list[Any]:
-    """Under the feeds' locks, since pruning takes the same tables in another order."""
+    connection: Connection,
+    audit: Audit,
+    fact: str,
+    feeds: list[Feed],
+    query: sql.Composable,
+    values: dict[str, Any],
+) -> Iterator[Any]:
+    """A row for each day, but for those on which the first feed has a load that the fact has yet to merge."""
+
+    def backlog() -> DayRanges:
+        found = read_backlog(connection, fact, feeds[0].name, 0)
+        return found.days if found else ()
+
+    # Under the feeds' locks, since pruning takes the same tables in another order.
     with connection.transaction():
         for name in sorted(feed.name for feed in feeds):
             lock_feed(connection, name)
         connection.execute("SET LOCAL jit = off")
-        return connection.execute(query.as_bytes(connection), values).fetchall()
+        before = backlog()  # and after, as a load or another merge may commit meanwhile
+        rows = connection.execute(query.as_bytes(connection), values).fetchall()
+        waiting = union(before, backlog())
+    for row in rows:
+        if clip(waiting, DayRange.of(row[0], row[0])):
+            audit.waiting[row[0]].add(feeds[0].name)
+        else:
+            yield row
 
 
 def compare_with_ods(
@@ -62,7 +83,8 @@ def compare_with_ods(
             by_pruned[multirange(clip(state.pruned, span) if fact.outlives_source else ())].append(symbol)
         for pruned, symbols in by_pruned.items():
             values = {"feed": feed.name, "symbols": symbols, "from_ns": span.start, "to_ns": span.end}
-            for day, count, source, merged in _read(connection, [feed], query, values | {"pruned": pruned}):
+            values["pruned"] = pruned
+            for day, count, source, merged in _read(connection, audit, fact.name, [feed], query, values):
                 audit.compared[day] += int(count)
                 nothing = [None] * len(fact.totals)
                 for (total, _), one, other in zip(
@@ -90,7 +112,9 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
                 continue
             values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
             values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}
-            for day, count, differing, bars in _read(connection, [trades, candles], query, values):
+            for day, count, differing, bars in _read(
+                connection, audit, "fact_bar", [trades, candles], query, values
+            ):
                 audit.compared[day] += count
                 audit.differing[day] += differing
                 audit.listed[day].extend(

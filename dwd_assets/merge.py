@@ -24,7 +24,7 @@ from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
 from resources.store.backlog import Window, strike_off
 from resources.store.changes import Selection, fetched_between, retracted_between
-from resources.store.ledger import read_coverage
+from resources.store.ledger import read_coverage, stored_symbols
 
 SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")
 WINDOW = sql.SQL("fetched_at >= %(start)s AND fetched_at < %(end)s")
@@ -64,6 +64,21 @@ def merge_fact(
                 return merged
         except _MonthLacking:
             continue
+
+
+def rows_by_day(
+    connection: Connection, settings: Settings, fact: Fact, first: date, last: date
+) -> Counter[date]:
+    query = sql.SQL("SELECT trading_day, count(*) FROM {} WHERE feed = %(feed)s AND {} GROUP BY 1")
+    rows = Counter[date]()
+    for feed in feeds_of(settings, fact.name):
+        span = feed_calendar(feed).span_of(first, last)
+        values = {"symbols": stored_symbols(connection, feed.name), "from_ns": span.start, "to_ns": span.end}
+        counts = connection.execute(
+            query.format(sql.Identifier("dwd", fact.name), SCOPE), values | {"feed": feed.name}
+        )
+        rows.update(dict(counts.fetchall()))
+    return rows
 
 
 def _lacking_months(connection: Connection, fact: Fact, feed: Feed, first: date, last: date) -> list[str]:

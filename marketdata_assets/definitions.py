@@ -1,43 +1,98 @@
-"""The product as Dagster definitions. A team's own project merges in `build_definitions()`."""
+"""The product as Dagster definitions, and all that a team's own project imports."""
 
 import os
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from dwd_assets.defs.assets import build_dwd_assets
+from dwd_assets.sources import feeds_of
 from marketdata_assets.defs.assets import Progress, build_ods_asset
 from marketdata_assets.defs.sensors import build_sensors
+from marketdata_assets.defs.settling import settle_graph
 from marketdata_assets.defs.upkeep import build_upkeep_schedule
 from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE
-from replay.defs import plan_graph
+from marketdata_assets.store import Store
+from replay.defs import plan_graph, plan_spec
+from resources.dagster.daily import days_complete
 from resources.dagster.internals import accepting_previews
-from resources.dagster.resource import MarketdataResource, in_process_job
+from resources.dagster.names import Names
+from resources.dagster.partitions import partitions_over
+from resources.dagster.resource import (
+    RESOURCE,
+    ProjectResource,
+    SettingsSource,
+    in_process_job,
+    settings_from,
+)
 from resources.dagster.runs import BROKER_VARIABLE
-from resources.postgres.database import Database
 from resources.project.settings_file import load_settings
-from resources.settings.model import Settings
+
+__all__ = [
+    "MarketdataComponent",
+    "MarketdataResource",
+    "build_definitions",
+    "days_complete",
+    "partitions_for",
+]
+
+
+class MarketdataResource(ProjectResource):
+    """A project's history, settings and database. It takes the path of a settings file, or the usual one."""
+
+    __init__ = ProjectResource.__init__  # or a type checker would make one up from the fields
+
+    @property
+    def store(self) -> Store:
+        """What `marketdata_assets.api.connect()` gives."""
+        return Store(self.settings, self.database)
 
 
 def build_definitions(
-    settings: Settings | Path | str | None = None, progress: Progress = lambda share: None
+    settings: SettingsSource = None,
+    *,
+    key_prefix: str | Sequence[str] | None = None,
+    progress: Progress = lambda share: None,
 ) -> dg.Definitions:
-    """From the usual settings file, or the given one. They name no executor, and bring their resource."""
-    if not isinstance(settings, Settings):
-        settings = load_settings(Path(settings) if settings else None)
-    marketdata = MarketdataResource(settings=settings, database=Database.at(settings.home))
+    """From the usual settings file, or the given one. They name no executor, and bring their resource.
+
+    `key_prefix` goes before every asset's key, and the name of every job, sensor, group and resource.
+    """
+    marketdata = MarketdataResource(settings, names=Names.under(key_prefix))
     with accepting_previews():
-        ods = [build_ods_asset(settings, feed, progress) for feed in settings.feeds.values()]
-        dwd = build_dwd_assets(settings)
+        ods = [build_ods_asset(marketdata, feed, progress) for feed in marketdata.settings.feeds.values()]
+        dwd = build_dwd_assets(marketdata)
         return dg.Definitions(
-            assets=[*ods, *dwd],
-            jobs=[in_process_job(plan_graph, marketdata)],
+            assets=[*ods, *dwd, plan_spec(marketdata.names)],
+            jobs=[in_process_job(graph, marketdata) for graph in (plan_graph, settle_graph)],
             sensors=build_sensors(marketdata, ods, dwd) if ods else [],
             schedules=[build_upkeep_schedule(marketdata)],
-            resources={"marketdata": marketdata},
+            resources={marketdata.names.of(RESOURCE): marketdata},
         )
+
+
+def partitions_for(feed: str, settings: SettingsSource = None) -> dg.DailyPartitionsDefinition:
+    """The days of a feed's asset, or of a DWD fact's, for an asset of your own downstream of it."""
+    settings = settings_from(settings)
+    feeds = feed not in settings.feeds and feeds_of(settings, feed)
+    return partitions_over(settings, feeds or [settings.feed(feed)])
+
+
+class MarketdataComponent(dg.Component, dg.Resolvable, dg.Model):
+    """Market data: the assets, checks, sensors and jobs of one settings file.
+
+    `settings` is that file's path from the project's root, and `key_prefix` tells several apart.
+    """
+
+    settings: str = "marketdata.toml"
+    key_prefix: str | None = None
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        file = context.project_root / Path(self.settings).expanduser()
+        return build_definitions(file, key_prefix=self.key_prefix)
 
 
 def _executor() -> dg.ExecutorDefinition:

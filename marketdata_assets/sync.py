@@ -1,7 +1,7 @@
 """Carrying out the planner's runs without the daemon: load, check, repair and merge, in this process."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import dagster as dg
@@ -13,6 +13,7 @@ from marketdata_assets.defs.checks import changed_freshness
 from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
 from marketdata_assets.freshness.notices import take_notices
+from marketdata_assets.freshness.publishing import publish_coverage
 from marketdata_assets.ingest.listings import record_universes, universe_problems
 from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.ingest.survey import source_changed
@@ -59,7 +60,7 @@ def sync(
                 loop.load(feed, refetch.get(feed.name))
             except (MarketdataError, OSError) as error:  # one broken feed holds up no other
                 loop.unexplained.append(f"{feed.name}: {error}")
-        tables = snapshots.read_tables(connection, settings)
+        tables = snapshots.read_tables(connection, settings, now_ns(), empty_days=False)
         for run in planner.plan_merges(tables, [], {}, settings.backfill, now_ns()).runs:
             loop.execute(run)
         delete_old_runs(instance, connection, settings, most=500)
@@ -78,7 +79,7 @@ class _Loop:
     def __post_init__(self) -> None:
         self._task = TaskID(0)
         self._definitions = build_definitions(
-            self.settings, lambda share: self.bars.advance(self._task, share)
+            self.settings, progress=lambda share: self.bars.advance(self._task, share)
         )
 
     def load(self, feed: Feed, refetch: Span | None) -> None:
@@ -103,9 +104,14 @@ class _Loop:
             for run in retries:
                 self.execute(run)
         snapshot = read()
-        for run in planner.plan_checks(snapshot):
+        # Closed days that no run has had matter only in the UI, whose sensors see to them.
+        unchecked = tuple(
+            days for days in snapshot.unchecked_days if len(snapshot.state.sessions_in((days,)))
+        )
+        for run in planner.plan_checks(replace(snapshot, unchecked_days=unchecked)):
             self.execute(run)
-        if result := changed_freshness(self.instance, snapshot.state):
+        publish_coverage(self.connection, self.settings, feed)
+        if result := changed_freshness(self.instance, self.connection, snapshot.state):
             self.instance.report_runless_asset_event(result)
         for notice in take_notices(self.connection, snapshot.state):
             self.bars.console.print(notice)
@@ -137,7 +143,7 @@ def _cause(event: dg.DagsterEvent) -> str:
 
 
 def _summary(result: dg.ExecuteInProcessResult) -> str:
-    totals = dict.fromkeys(("inserted", "duplicated", "revised", "updated"), 0)
+    totals = dict.fromkeys(("inserted", "duplicated", "revised", "updated", "deleted"), 0)
     for event in result.get_asset_materialization_events():
         for name, value in event.materialization.metadata.items():
             if name in totals and isinstance(value.value, int):

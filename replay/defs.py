@@ -11,14 +11,16 @@ from replay.history.output import EVENT_FIELDS, json_lines
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, format_moment
+from resources.core.wording import listing
 from resources.dagster.internals import NO_CONSOLE_LOG
-from resources.dagster.metadata import table
-from resources.dagster.resource import MarketdataResource, in_process_job
+from resources.dagster.metadata import plain, table
+from resources.dagster.names import Names
+from resources.dagster.resource import ProjectResource, in_process_job
 from resources.dagster.runs import PLAN_JOB
 from resources.postgres.database import Database
 from resources.settings.model import Settings
 
-OP, ASSET = "build_replay_plan", ("replay", "plan")
+OP, ASSET = "build_replay_plan", "replay/plan"
 _ROWS_SHOWN = 20
 
 # Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
@@ -63,7 +65,7 @@ def run_plan_job(
         "allow_gaps": query.allow_gaps,
     }
     run_config = {"ops": {OP: {"config": config}}, **NO_CONSOLE_LOG}
-    job = in_process_job(plan_graph, MarketdataResource(settings=settings, database=database))
+    job = in_process_job(plan_graph, ProjectResource(settings=settings, database=database))
     try:
         return job.execute_in_process(run_config, instance).output_for_node(OP)
     except dg.Failure as failure:
@@ -73,12 +75,15 @@ def run_plan_job(
 
 
 @dg.op(name=OP, config_schema=_CONFIG, description="Freeze a range of history into a plan. Gives its id.")
-def _build(context: dg.OpExecutionContext, marketdata: MarketdataResource) -> str:
+def _build(context: dg.OpExecutionContext, marketdata: ProjectResource) -> str:
     config = context.op_config
-    with marketdata.step(context):
+    with marketdata.step(context, _CONFIG):
         query = PlanQuery(**config | {"symbols": config["symbols"] or None})
         plan = build_plan(marketdata.settings, marketdata.database, query)
-        context.log_event(dg.AssetMaterialization(ASSET, metadata=_metadata(plan)))
+        start, end = format_moment(query.start), format_moment(query.end)
+        description = f"{listing(query.feeds)} from {start} to {end}"
+        metadata = {"start": start, "end": end} | _metadata(plan)
+        context.log_event(dg.AssetMaterialization(marketdata.names.key(ASSET), plain(description), metadata))
     return plan.id
 
 
@@ -86,6 +91,14 @@ def _build(context: dg.OpExecutionContext, marketdata: MarketdataResource) -> st
 def plan_graph() -> None:
     """Make an immutable plan of some feeds over a range, for a backtest to replay."""
     _build()
+
+
+def plan_spec(names: Names) -> dg.AssetSpec:
+    description = (
+        "Each event here is a plan: some feeds over a range, frozen into files that a backtest replays. "
+        f"To make one, open the job {names.of(PLAN_JOB)} and its Launchpad."
+    )
+    return dg.AssetSpec(names.key(ASSET), description=description, group_name=names.of("replay"))
 
 
 def _metadata(plan: Plan) -> dict[str, Any]:

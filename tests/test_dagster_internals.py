@@ -95,7 +95,7 @@ def test_the_graph_and_its_sensors_merge_into_a_teams_own_definitions(project):
         key.to_user_string(): sorted(p.to_user_string() for p in graph.get(key).parent_keys)
         for key in graph.get_all_asset_keys()
     } == {
-        **{"ods/f": [], "ods/t-1": [], "signals": ["dwd/fact_bar"]},
+        **{"ods/f": [], "ods/t-1": [], "replay/plan": [], "signals": ["dwd/fact_bar"]},
         **{"dwd/fact_candle": ["ods/f"], "dwd/fact_trade": ["ods/t-1"], "dwd/fact_bar": ["ods/t-1"]},
         "dwd/dim_instrument": ["ods/f", "ods/t-1"],
     }

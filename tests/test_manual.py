@@ -67,7 +67,10 @@ def test_the_analysts_queries_give_what_the_demos_market_implies(demo):
 
 
 def test_the_python_and_the_run_config_are_valid(demo):
-    [program], [config] = examples("python", "operations"), examples("yaml", "dwd")
+    [program], [config] = examples("python", "dagster"), examples("yaml", "dwd")
+    program += "dg.Definitions.validate_loadable(defs)\n"
+    program += "job = defs.resolve_implicit_global_asset_job_def()\n"
+    program += "assert job.execute_in_process(asset_selection=[daily_range.key], partition_key='2024-01-01').success\n"
     program += (
         f"dg.validate_run_config(defs.resolve_implicit_global_asset_job_def(), {yaml.safe_load(config)!r})"
     )

@@ -31,9 +31,15 @@ def _cell(value: object) -> str:
     return value if isinstance(value, str) and value.isprintable() else json.dumps(value, ensure_ascii=False)
 
 
-def url() -> None:
+def url(
+    ui: Annotated[bool, typer.Option("--ui", help="Print the UI's address instead, with its token.")] = False,
+) -> None:
     """Print the connection string, for psql, pandas or a dashboard, and leave the server running."""
     database = database_only()
+    if ui:
+        from marketdata_assets.operations.services import ui_address
+
+        return print(ui_address(database.home))
     database.open().close()
     print(database.url())
 

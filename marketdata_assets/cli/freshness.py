@@ -1,7 +1,7 @@
 """The status command, and what the other commands that read the ledger share with it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,9 +16,19 @@ if TYPE_CHECKING:
     from resources.settings.model import Feed, Settings
 
 
-def status(feeds: Feeds = None, jsonl: Jsonl = False) -> None:
+def status(
+    feeds: Feeds = None,
+    jsonl: Jsonl = False,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Print metrics for Prometheus.")] = False,
+) -> None:
     """Say for each feed whether it is fresh, and if not, why and what a backfill should cover."""
     settings, database = project_to_read()
+    if prometheus:
+        from marketdata_assets.operations.metrics import read_metrics
+
+        text, worst = read_metrics(settings, database, settings.select(feeds))
+        print(text)
+        raise typer.Exit(worst)
     raise typer.Exit(print_status(settings, database, settings.select(feeds), jsonl=jsonl))
 
 

@@ -1,43 +1,49 @@
-"""What the three checks on every ODS asset show."""
+"""What the three checks on every ODS asset show, and the feed's entries on its overview."""
 
 import hashlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import date, timedelta
 from typing import Any
 
 import dagster as dg
 
-from marketdata_assets.freshness import heatmap
-from marketdata_assets.freshness.by_day import DayReport, day_reports, signature
+from marketdata_assets.defs.advice import advice_metadata, day_advice, feed_advice
+from marketdata_assets.freshness import heatmap_svg
+from marketdata_assets.freshness.by_day import DayReport, day_reports, day_verdicts
 from marketdata_assets.freshness.decision import Decision, Status, as_line, gap_fields
 from marketdata_assets.freshness.feed_state import FeedState
-from marketdata_assets.freshness.reading import read_quiet
+from marketdata_assets.freshness.reading import read_file_trouble, read_quiet
 from resources.core.intervals import DayRange
-from resources.core.times import MINUTE, day_number, format_duration, format_time
-from resources.coverage.findings import CONFLICT, DISPUTED, SILENCE, WITHDRAWN
+from resources.core.times import FOREVER, MINUTE, day_number, format_duration, format_time
+from resources.coverage.advice import Advice
+from resources.coverage.findings import CONFLICT, DISPUTED, RETRACTIONS, SILENCE, WITHDRAWN, Finding
 from resources.coverage.gaps import Gap, feed_span
-from resources.dagster.internals import daily_results, evaluation, latest_result
-from resources.dagster.metadata import table
-from resources.dagster.partitions import ods_key
+from resources.coverage.verdicts import PRUNED, UNFINISHED
+from resources.dagster.daily import COMPLETENESS, completeness_spec, daily_results
+from resources.dagster.internals import evaluation, latest_result
+from resources.dagster.metadata import plain, table
+from resources.dagster.names import NO_PREFIX, Names
+from resources.dagster.partitions import each_day
 from resources.postgres.locks import Connection
 from resources.store import findings
-from resources.store.scheduler_state import FAILING_DAYS
+from resources.store.verdicts import record_verdicts
 
-COMPLETENESS, FRESHNESS, QUALITY = "completeness", "freshness", "quality"
-_GAPS_SHOWN = 100
-
-
-def check_key(feed: str, name: str) -> dg.AssetCheckKey:
-    return dg.AssetCheckKey(ods_key(feed), name)
+FRESHNESS, QUALITY = "freshness", "quality"
+_GAPS_SHOWN, _EXAMPLES_SHOWN = 100, 20
+_NOT_FINAL = {UNFINISHED: " so far. The day is not final yet", PRUNED: ", as retention removed the day"}
 
 
-def check_specs(feed: str, days: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
-    key, daily = ods_key(feed), "For each day: is all that the calendar expects there, and if not, why?"
+def check_specs(key: dg.AssetKey, days: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    odd = "For each day: odd values and repeats. The rows are kept, and nothing is held back for them."
     return [
-        dg.AssetCheckSpec(COMPLETENESS, asset=key, partitions_def=days, description=daily),
+        completeness_spec(
+            key, days, "For each day: is all that the calendar expects there, and if not, why?"
+        ),
         dg.AssetCheckSpec(
             FRESHNESS, asset=key, description="The whole feed's verdict, recorded whenever it changes."
         ),
-        dg.AssetCheckSpec(QUALITY, asset=key, description="Odd values and repeats. The rows are kept."),
+        dg.AssetCheckSpec(QUALITY, asset=key, partitions_def=days, description=odd),
     ]
 
 
@@ -56,98 +62,135 @@ def _verdict(decision: Decision, error: str | None, gaps: list[Gap]) -> dict[str
     return shown
 
 
+def _with_cause(advice: Advice | None, trouble: str | None) -> Advice | None:
+    if advice and trouble and trouble not in advice.sentence:
+        return advice._replace(sentence=f"{advice.sentence} {trouble}")
+    return advice
+
+
 def completeness(
-    instance: dg.DagsterInstance, connection: Connection, state: FeedState, days: DayRange
-) -> Iterator[dg.AssetCheckEvaluation]:
-    name, first, last = state.feed.name, days.first, days.last
+    context: dg.AssetExecutionContext, connection: Connection, state: FeedState, days: DayRange, names: Names
+) -> Iterator[Any]:
+    key, first, last = names.ods(state.feed.name), days.first, days.last
     quiet = read_quiet(connection, state, state.calendar.span_of(first, last))
-    repeats = findings.days_with_repeats(connection, name, first, last)
-    reports = list(day_reports(state, first, last, quiet, repeats))
-    results = {f"{report.day}": _day_result(report, bars=state.feed.on_grid) for report in reports}
-    yield from daily_results(instance, check_key(name, COMPLETENESS), results)
-    failing = {
-        f"{day_number(r.day)}": signature(r.decision)
-        for r in reports
-        if r.decision.status is not Status.FRESH
-    }
-    FAILING_DAYS.update(connection, failing, name, remove=[f"{day}" for day in range(*days)])
+    repeats = findings.days_with_repeats(connection, state.feed.name, first, last)
+    verdicts, trouble = day_verdicts(state, days), read_file_trouble(connection, state)
+    results, provisional = {}, set()
+    for report in day_reports(state, first, last, quiet, repeats):
+        day, caveat = report.day, _NOT_FINAL.get(verdicts.get(day_number(report.day), ""), "")
+        advice = day_advice(state, report.gaps, f"--from {day} --to {day + timedelta(days=1)}")
+        results[f"{day}"] = _day_result(report, state, caveat, _with_cause(advice, trouble), names)
+        provisional |= {f"{day}"} if caveat else set()
+    yield from daily_results(context, dg.AssetCheckKey(key, COMPLETENESS), results, provisional)
+    span = feed_span(state.feed, state.calendar)
+    end = state.calendar.day_range(span).end if span.end < FOREVER else None
+    record_verdicts(connection, key.to_user_string(), days, verdicts, end)
 
 
-def _day_result(report: DayReport, *, bars: bool) -> dg.AssetCheckResult:
+def _day_result(
+    report: DayReport, state: FeedState, caveat: str, advice: Advice | None, names: Names
+) -> dg.AssetCheckResult:
     passed = report.decision.status is Status.FRESH
-    metadata = {"expected": report.expected, "present": report.present}
+    metadata = advice_metadata(advice, names) | {"expected": report.expected, "present": report.present}
     metadata |= _verdict(report.decision, report.error, list(report.gaps))
     metadata |= {f"proven_by_{proof}": count for proof, count in report.proofs.items()}
-    counts = f"{report.present:,} of {report.expected:,} {'bars' if bars else 'symbols whole'}"
-    verdict = "fresh" if passed else f"{report.decision.status}, {report.decision.reason}"
-    description = f"{verdict}: {counts}" if report.expected or not passed else "Nothing is expected"
+    counts = f"{report.present:,} of {report.expected:,} {'bars' if state.feed.on_grid else 'symbols whole'}"
+    if passed:
+        description = (f"fresh: {counts}" if report.expected else "Nothing is expected") + caveat
+    else:
+        why = advice.sentence if advice else report.error
+        description = f"{report.decision.status}, {report.decision.reason}: {counts}. {plain(why or '')}"
     return dg.AssetCheckResult(passed=passed, metadata=metadata, description=description)
 
 
-def _fingerprint(state: FeedState) -> str:
+def _fingerprint(state: FeedState, trouble: str | None) -> str:
     """The same while a gap only grows or is only asked for again."""
     gaps = [(gap.symbol, gap.span.start, gap.reason.value, gap.state.value) for gap in state.owed]
-    return hashlib.sha256(repr((as_line(state.decision), state.problems, gaps)).encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        repr((as_line(state.decision), state.problems, trouble, gaps)).encode()
+    ).hexdigest()[:16]
 
 
-def changed_freshness(instance: dg.DagsterInstance, state: FeedState) -> dg.AssetCheckEvaluation | None:
+def changed_freshness(
+    instance: dg.DagsterInstance, connection: Connection, state: FeedState, names: Names = NO_PREFIX
+) -> dg.AssetCheckEvaluation | None:
     """A result to record with no run, if the problems differ from those of the latest one."""
-    key = check_key(state.feed.name, FRESHNESS)
+    key = dg.AssetCheckKey(names.ods(state.feed.name), FRESHNESS)
     recorded = latest_result(instance, key).get("fingerprint")
-    return None if recorded and recorded.value == _fingerprint(state) else evaluation(key, freshness(state))
+    if recorded and recorded.value == _fingerprint(state, read_file_trouble(connection, state)):
+        return None
+    return evaluation(key, freshness(connection, state, names))
 
 
-def heatmap_metadata(state: FeedState) -> dict[str, dg.MetadataValue]:
-    markdown = heatmap.as_markdown(state)
-    return {"coverage": dg.MetadataValue.md(markdown)} if markdown else {}
+def overview(connection: Connection, state: FeedState, names: Names) -> dict[str, Any]:
+    """What is said of the whole feed. Its overview shows only the metadata of the latest materialization."""
+    advice = _with_cause(feed_advice(state), read_file_trouble(connection, state))
+    picture = heatmap_svg.as_markdown(state)
+    return advice_metadata(advice, names) | ({"coverage": dg.MetadataValue.md(picture)} if picture else {})
 
 
-def freshness(state: FeedState) -> dg.AssetCheckResult:
-    seen, decision = state.observation, state.decision
+def freshness(connection: Connection, state: FeedState, names: Names) -> dg.AssetCheckResult:
+    seen, decision, trouble = state.observation, state.decision, read_file_trouble(connection, state)
     newest_first = sorted(state.owed, key=lambda gap: -gap.span.end)
-    metadata = _verdict(decision, seen.error, newest_first) | {
+    metadata = overview(connection, state, names) | _verdict(decision, seen.error, newest_first)
+    metadata |= {
         "line": as_line(decision),
         "latest": "none" if seen.latest is None else format_time(seen.latest),
         "behind": format_duration(state.behind),
         "minutes_behind": state.behind // MINUTE,
         "open_or_exhausted_gaps": len(state.owed),
-        "fingerprint": _fingerprint(state),
+        "fingerprint": _fingerprint(state, trouble),
     }
     metadata |= {f"days_proven_by_{proof}": count for proof, count in seen.proof_days.items() if count}
     return dg.AssetCheckResult(
         check_name=FRESHNESS,
         passed=decision.status is Status.FRESH,
-        description=as_line(decision),
-        metadata=metadata | heatmap_metadata(state),
+        description=as_line(decision) + (f". {plain(metadata['problem'])}" if "problem" in metadata else ""),
+        metadata=metadata,
     )
 
 
-def quality(connection: Connection, state: FeedState) -> dg.AssetCheckResult:
-    span = feed_span(state.feed, state.calendar)
-    largest = findings.largest_findings(connection, state.feed.name, state.symbols, span, most=10)
-    silences = [found for found in largest if found.finding == SILENCE]
-    metadata: dict[str, Any] = {"findings": sum(state.findings.values()), **state.findings}
-    if examples := [found for found in largest if found.finding in state.findings]:
-        metadata["examples"] = table(
-            [
-                {
-                    "finding": f.finding,
-                    "symbol": f.symbol,
-                    "day": f"{f.trading_day}",
-                    "count": f.count,
-                    "example": f.example,
-                }
-                for f in examples
-            ]
-        )
-    if silences:
-        metadata["longest_silence_seconds"] = silences[0].count
-        metadata["longest_silence"] = f"{silences[0].symbol}: {silences[0].example}"
-    lost = state.findings.keys() & {CONFLICT, WITHDRAWN, DISPUTED}
+def quality(
+    context: dg.AssetExecutionContext, connection: Connection, state: FeedState, days: DayRange, names: Names
+) -> Iterator[Any]:
+    by_day: dict[date, list[Finding]] = defaultdict(list)
+    for found in findings.findings_on(connection, state.feed.name, state.symbols, days):
+        by_day[found.trading_day].append(found)
+    results = {f"{day}": _quality_result(state, by_day[day]) for day in each_day(days.first, days.last)}
+    yield from daily_results(context, dg.AssetCheckKey(names.ods(state.feed.name), QUALITY), results)
+
+
+def _quality_result(state: FeedState, largest_first: list[Finding]) -> dg.AssetCheckResult:
+    odd = [found for found in largest_first if found.finding not in (SILENCE, *RETRACTIONS)]
+    counts = Counter[str]()
+    for found in odd:
+        counts[found.finding] += found.count
+    metadata: dict[str, Any] = {"findings": counts.total(), **counts}
+    if silence := next((found for found in largest_first if found.finding == SILENCE), None):
+        metadata["longest_silence_seconds"] = silence.count
+        metadata["longest_silence"] = f"{silence.symbol}: {silence.example}"
+    if not odd:
+        return dg.AssetCheckResult(passed=True, description="Nothing odd", metadata=metadata)
+    day, name = odd[0].trading_day, state.feed.name
+    metadata["examples"] = table(
+        [
+            {
+                "finding": f.finding,
+                "symbol": f.symbol,
+                "day": f"{day}",
+                "count": f.count,
+                "example": f.example,
+            }
+            for f in odd[:_EXAMPLES_SHOWN]
+        ]
+    )
+    again = "" if state.feed.watched else f" --refetch --from {day} --to {day + timedelta(days=1)}"
+    metadata["Once the source is mended"] = f"marketdata sync {name}{again}"
+    listed = ", ".join(f"{count:,} {finding}" for finding, count in sorted(counts.items()))
+    lost = counts.keys() & {CONFLICT, WITHDRAWN, DISPUTED}
     return dg.AssetCheckResult(
-        check_name=QUALITY,
-        passed=not state.findings,
+        passed=False,
         severity=dg.AssetCheckSeverity.ERROR if lost else dg.AssetCheckSeverity.WARN,
-        description=", ".join(f"{count:,} {name}" for name, count in state.findings.items()) or "Nothing odd",
+        description=f"{listed}. The source gave them so. If that is how the market was, nothing needs doing",
         metadata=metadata,
     )

@@ -6,33 +6,35 @@ from typing import Any
 
 import dagster as dg
 
-from marketdata_assets.defs.checks import COMPLETENESS, FRESHNESS
+from marketdata_assets.defs.checks import FRESHNESS
 from marketdata_assets.scheduling.planner import Purpose, Run
 from marketdata_assets.scheduling.work import Asks
 from resources.core.intervals import DayRange, Span
 from resources.core.times import format_time
+from resources.dagster.daily import COMPLETENESS
 from resources.dagster.internals import ONE_PARTITION, PRIORITY, RANGE_END, RANGE_START
-from resources.dagster.partitions import op_name
+from resources.dagster.names import NO_PREFIX, Names, asset_of, op_name
 from resources.dagster.runs import LAUNCHED, PROJECT_TAG, WORK_TAG, assets_of, is_foreign
 
 _CHECKS_ALONE: dict[str, str] = {Purpose.SURVEY: FRESHNESS, Purpose.CHECK: COMPLETENESS}
 
 
-def run_request(run: Run, project: str | None) -> dg.RunRequest:
+def run_request(run: Run, project: str | None, names: Names = NO_PREFIX) -> dg.RunRequest:
     """Its work is in its config. The tags give Dagster its days, and label it for the queue and the UI."""
-    keys = [dg.AssetKey.from_user_string(asset) for asset in run.assets]
+    keys = [names.key(asset) for asset in run.assets]
     tags = {WORK_TAG: f"{run.purpose}"} | {f"marketdata/{name}": text for name, text in run.labels.items()}
     if project:
         tags[PROJECT_TAG] = project
     if run.days:
         tags |= {RANGE_START: f"{run.days.first}", RANGE_END: f"{run.days.last}"}
     if run.purpose == Purpose.MERGE:
-        windows = {dg.AssetKey.from_user_string(asset): span for asset, span in run.windows.items()}
-        ops = {op_name(key): {"config": _span_config(span)} for key, span in windows.items()}
+        ops = {
+            op_name(names.key(asset)): {"config": _span_config(span)} for asset, span in run.windows.items()
+        }
         return dg.RunRequest(asset_selection=keys, run_config={"ops": ops}, tags=tags)
     [key] = keys
     tags["marketdata/feed"] = key.path[-1]
-    if check := _CHECKS_ALONE.get(run.purpose):
+    if run.asks is None and (check := _CHECKS_ALONE.get(run.purpose)):
         return dg.RunRequest(asset_selection=[], asset_check_keys=[dg.AssetCheckKey(key, check)], tags=tags)
     tags |= {"marketdata/load": "true", PRIORITY: "1" if run.purpose == Purpose.REFRESH else "0"}
     ops = {} if run.asks is None else {op_name(key): {"config": {"asks": _asks_config(run.asks)}}}
@@ -60,6 +62,6 @@ def runs_in_flight(instance: dg.DagsterInstance, project: str | None, ours: set[
             days = None
             with suppress(ValueError):
                 days = DayRange.of(*map(date.fromisoformat, ends))
-            assets = tuple(sorted(key.to_user_string() for key in keys))
+            assets = tuple(sorted(map(asset_of, keys)))
             runs.append(Run(run.tags.get(WORK_TAG, ""), assets, days))
     return runs

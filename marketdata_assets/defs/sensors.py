@@ -16,8 +16,8 @@ from marketdata_assets.scheduling import planner, snapshots
 from marketdata_assets.scheduling.planner import FeedSnapshot, Launches, RunPlan, runs_of
 from resources.core.redaction import redacted
 from resources.core.threads import in_background
-from resources.dagster.partitions import asset_keys, ods_key
-from resources.dagster.resource import MarketdataResource
+from resources.dagster.names import asset_of
+from resources.dagster.resource import ProjectResource
 from resources.dagster.runs import fail_dead_runs
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed
@@ -32,12 +32,12 @@ _PlanFeed = Callable[[Connection, FeedSnapshot], RunPlan]
 _Late = dict[str, tuple[Future[tuple[FeedState, RunPlan]], object]]
 
 
-def build_sensors(marketdata: MarketdataResource, ods: _Assets, dwd: _Assets) -> list[dg.SensorDefinition]:
+def build_sensors(marketdata: ProjectResource, ods: _Assets, dwd: _Assets) -> list[dg.SensorDefinition]:
     def sensor(decide: _Decide, assets: _Assets, seconds: int) -> dg.SensorDefinition:
         late: _Late = {}
 
         @dg.sensor(
-            name=decide.__name__,
+            name=marketdata.names.of(decide.__name__),
             description=decide.__doc__,
             asset_selection=assets,
             minimum_interval_seconds=seconds,
@@ -70,7 +70,7 @@ def repair_gaps(tick: "_Tick") -> list[RunPlan]:
 
     def report(state: FeedState) -> None:
         """With no run, so that a feed turns red and alerts even when runs cannot start."""
-        if result := checks.changed_freshness(tick.context.instance, state):
+        if result := checks.changed_freshness(tick.context.instance, tick.connection, state, tick.names):
             tick.events.append(result)
         if not tick.is_preview:
             send_alerts(tick.connection, state, tick.context.log.warning)
@@ -79,35 +79,34 @@ def repair_gaps(tick: "_Tick") -> list[RunPlan]:
 
 
 def merge_dwd(tick: "_Tick") -> list[RunPlan]:
-    """Merges into each DWD table the loads committed since its last good merge."""
-    tables = snapshots.read_tables(tick.connection, tick.settings)
+    """Merges new loads into the clean tables for analysts (DWD), and keeps their checks up to date."""
+    tables = snapshots.read_tables(tick.connection, tick.settings, tick.now, tick.names)
     return [planner.plan_merges(tables, tick.in_flight, tick.launches, tick.settings.backfill, tick.now)]
 
 
 class _Tick:
-    def __init__(
-        self, context: dg.SensorEvaluationContext, marketdata: MarketdataResource, late: _Late
-    ) -> None:
+    def __init__(self, context: dg.SensorEvaluationContext, marketdata: ProjectResource, late: _Late) -> None:
         self.context, self.settings, self.database = context, marketdata.settings, marketdata.database
+        self.names = marketdata.names
         # The daemon says when it started the sensor or last ticked it. The UI's preview says neither.
         self.is_preview = not (context.last_sensor_start_time or context.last_tick_completion_time)
         self.events: list[dg.AssetCheckEvaluation] = []
         self.connection, self.now, self._late = self.database.open(), now_ns(), late
 
     def evaluate(self, decide: _Decide) -> dg.SensorResult:
-        instance, keys = self.context.instance, asset_keys(self.settings)
+        instance, keys = self.context.instance, self.names.keys(self.settings)
         if not self.is_preview:  # no run could do this, since dead ones fill the queue
-            fail_dead_runs(instance, self.connection, self.settings)
+            fail_dead_runs(instance, self.connection, self.settings, self.names)
         project = read_project_id(self.connection)
         self.in_flight = runs_in_flight(instance, project, keys)
         cursor, last_runs = json.loads(self.context.cursor or "{}"), LAST_RUNS.read(self.connection)
-        assets = sorted(key.to_user_string() for key in keys)
+        assets = sorted(map(asset_of, keys))
         self.launches = {name: Launches(**cursor.get(name, {})).after(last_runs.get(name)) for name in assets}
         plan = planner.allocate(decide(self), self.in_flight, self.launches, self.settings, self.now)
         if plan.runs:
             self.context.log.info(plan.explanation)
         return dg.SensorResult(
-            [run_request(run, project) for run in plan.runs],
+            [run_request(run, project, self.names) for run in plan.runs],
             skip_reason=None if plan.runs else plan.explanation,
             cursor=json.dumps({asset: asdict(each) for asset, each in plan.launches.items()}),
             asset_events=self.events,
@@ -127,17 +126,18 @@ class _Tick:
                 if self.connection.broken:
                     raise
                 self.context.log.error(cause := redacted(f"{feed.name}: {type(error).__name__}: {error}"))
-                plans.append(RunPlan(held_back=[cause]))
+                plans.append(RunPlan(troubles=[f"{cause.rstrip('.')}."]))
         return plans
 
     def _plan_in_time(self, feed: Feed, plan: _PlanFeed) -> tuple[FeedState, RunPlan] | None:
         """A later tick takes up a late answer, unless a run of the feed has begun or ended meanwhile."""
-        asset, connection = ods_key(feed.name).to_user_string(), self.connection
+        asset, connection = f"ods/{feed.name}", self.connection
         in_flight, launches = runs_of(asset, self.in_flight), self.launches[asset]
 
         def read_and_plan() -> tuple[FeedState, RunPlan]:
-            snapshot = snapshots.read_feed(connection, self.settings, feed, self.now)
-            return snapshot.state, plan(connection, replace(snapshot, in_flight=in_flight, launches=launches))
+            snapshot = snapshots.read_feed(connection, self.settings, feed, self.now, self.names)
+            snapshot = replace(snapshot, in_flight=in_flight, launches=launches)
+            return snapshot.state, planner.explained(plan(connection, snapshot), snapshot)
 
         future, basis = self._late.pop(asset, (None, None))
         if not future or (future.done() and basis != (in_flight, launches)):

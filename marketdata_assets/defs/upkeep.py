@@ -11,8 +11,8 @@ import dagster as dg
 
 from resources.core.times import SECOND
 from resources.dagster.internals import delete_check_results, latest_result_runs
-from resources.dagster.partitions import asset_keys
-from resources.dagster.resource import MarketdataResource, in_process_job
+from resources.dagster.names import NO_PREFIX, Names
+from resources.dagster.resource import ProjectResource, in_process_job
 from resources.dagster.runs import UPKEEP_JOB, is_ours
 from resources.postgres.locks import Connection
 from resources.settings.model import Settings
@@ -22,15 +22,19 @@ _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.Dagste
 
 
 def delete_old_runs(
-    instance: dg.DagsterInstance, connection: Connection, settings: Settings, most: int
+    instance: dg.DagsterInstance,
+    connection: Connection,
+    settings: Settings,
+    most: int,
+    names: Names = NO_PREFIX,
 ) -> int:
     """Ours that are older than `keep_runs`, but for those that hold some day's latest result."""
     before = datetime.now(UTC) - timedelta(seconds=settings.storage.keep_runs // SECOND)
-    assets, project = asset_keys(settings), read_project_id(connection)
+    assets, project = names.keys(settings), read_project_id(connection)
     old = instance.get_run_ids(dg.RunsFilter(statuses=_FINISHED, created_before=before))
     needed = latest_result_runs(instance, assets) if old else set()
     runs = (instance.get_run_by_id(run_id) for run_id in reversed(old) if run_id not in needed)
-    ours = list(islice((run.run_id for run in runs if run and is_ours(run, project, settings)), most))
+    ours = list(islice((run.run_id for run in runs if run and is_ours(run, project, settings, names)), most))
     delete_check_results(instance, assets, ours, before)
     for run_id in ours:
         instance.delete_run(run_id)
@@ -46,10 +50,10 @@ def clear_scratch(home: Path, older_than: float) -> None:
 
 
 @dg.op
-def delete_old_runs_and_caches(context: dg.OpExecutionContext, marketdata: MarketdataResource) -> None:
+def delete_old_runs_and_caches(context: dg.OpExecutionContext, marketdata: ProjectResource) -> None:
     with marketdata.step(context) as connection:
         clear_scratch(marketdata.settings.home, older_than=24 * 3600)
-        deleted = delete_old_runs(context.instance, connection, marketdata.settings, most=10_000)
+        deleted = delete_old_runs(context.instance, connection, marketdata.settings, 10_000, marketdata.names)
     context.log.info(f"Deleted {deleted} old runs.")
 
 
@@ -59,6 +63,8 @@ def upkeep() -> None:
     delete_old_runs_and_caches()
 
 
-def build_upkeep_schedule(marketdata: MarketdataResource) -> dg.ScheduleDefinition:
+def build_upkeep_schedule(marketdata: ProjectResource) -> dg.ScheduleDefinition:
     job, running = in_process_job(upkeep, marketdata), dg.DefaultScheduleStatus.RUNNING
-    return dg.ScheduleDefinition("tidy_up", job=job, cron_schedule="@hourly", default_status=running)
+    return dg.ScheduleDefinition(
+        marketdata.names.of("tidy_up"), job=job, cron_schedule="@hourly", default_status=running
+    )

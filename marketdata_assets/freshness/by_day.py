@@ -1,6 +1,6 @@
 """Each day's own verdict, with its counts and gaps, for the `completeness` check. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -11,9 +11,10 @@ from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import Ints
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import DayRange, Span, clip, union
-from resources.core.times import DAY, day_from_number
-from resources.coverage.gaps import Gap, Reason, State
+from resources.core.times import DAY, SECOND, day_from_number
+from resources.coverage.gaps import Gap, Reason, State, days_over
 from resources.coverage.proof import proofs_by_day
+from resources.coverage.verdicts import ACCEPTED, PRUNED, UNFINISHED
 
 MOST_GAPS_SHOWN = 20
 _NOT_EXPECTED = (Reason.NOT_LISTED, Reason.BEYOND_HISTORY)
@@ -30,8 +31,34 @@ class DayReport:
     error: str | None
 
 
-def signature(decision: Decision) -> str:
-    return f"{decision.status} {decision.reason} {decision.retry}"
+def day_verdicts(state: FeedState, days: DayRange) -> dict[int, str]:
+    """Of the days that are not simply whole and over, by number, in a few words that change when they do."""
+    over = days_over(state.feed, state.calendar, state.now)
+    pruned = _tally(state, days, ((gap, 1) for gap in state.gaps if gap.reason is Reason.PRUNED))
+    # With a measure of the gaps, so that settling one of several, or excluding more, is a change too.
+    owed = _tally(state, days, ((gap, 1) for gap in state.owed))
+    accepted = [gap for gap in state.gaps if gap.state is State.ACCEPTED]
+    settled = _tally(state, days, ((gap, (gap.span.end - gap.span.start) // SECOND + 1) for gap in accepted))
+    return {
+        **{day: f"{ACCEPTED} {seconds}" for day, seconds in settled.items()},
+        **dict.fromkeys(pruned, PRUNED),
+        **dict.fromkeys(range(max(over.end, days.start), days.end), UNFINISHED),
+        **{
+            day: f"{d.status} {d.reason} {d.retry} {owed.get(day, 0)}"
+            for day, (d, _) in day_decisions(state, days).items()
+        },
+    }
+
+
+def _tally(state: FeedState, days: DayRange, weighted: Iterable[tuple[Gap, int]]) -> dict[int, int]:
+    """For each day that has any of the gaps, the sum of their weights."""
+    rows = np.array(
+        [(gap.span.start, gap.span.end - 1, weight) for gap, weight in weighted], np.int64
+    ).reshape(-1, 3)
+    bounds = np.clip(state.calendar.day_numbers(rows[:, :2]) + np.array([0, 1]), *days) - days.start
+    steps = np.zeros(days.end - days.start + 1, np.int64)
+    np.add.at(steps, bounds, rows[:, 2:] * [1, -1])
+    return {day: total for day, total in enumerate(steps.cumsum().tolist(), days.start) if total}
 
 
 def day_decisions(state: FeedState, days: DayRange) -> dict[int, tuple[Decision, str | None]]:

@@ -1,7 +1,5 @@
 """A feed's coverage as a grid of symbols by days. A cell shows the worst in it, so no hole is too small."""
 
-import base64
-import io
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
@@ -45,6 +43,7 @@ class Heatmap:
     cells: Ints  # rows by columns, of indexes into SHADES
     days: list[date]  # the first day of each column
     last_day: date
+    pooled: bool = False  # some rows stand for several symbols
 
     @property
     def legend(self) -> list[Shade]:
@@ -56,7 +55,7 @@ def _level(gap: Gap) -> int:
 
 
 def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
-    """With more symbols than rows, the worst get rows of their own and the others share."""
+    """The worst symbols come first. With more of them than rows, the others share."""
     if state.window.empty:
         return None
     days = state.calendar.day_range(state.window)
@@ -66,7 +65,7 @@ def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
     gaps: dict[str, list[Gap]] = {}
     for gap in sorted(state.gaps, key=_level):
         gaps.setdefault(gap.symbol, []).append(gap)
-    cells = np.zeros((len(symbols), len(firsts)), np.int64)
+    cells, lacking = np.zeros((len(symbols), len(firsts)), np.int64), np.zeros(len(symbols))
     for row, symbol in enumerate(symbols):
         levels = np.full(len(trading), _LEVEL["whole"], np.int8)
         for gap in gaps.get(symbol, ()):
@@ -75,52 +74,17 @@ def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
         cells[row] = np.maximum.reduceat(
             np.where(trading | (levels == _LEVEL[State.SUSPECT]), levels, 0), firsts
         )
+        lacking[row] = sum(gap.span.end - gap.span.start for gap in gaps.get(symbol, ()) if gap.owed)
+    worst = np.where(lacking > 0, cells.max(axis=1), 0)
+    order = np.lexsort((-lacking, -worst))
+    groups = list(order[:, np.newaxis])
     if len(symbols) > rows:
-        symbols, cells = _pooled(symbols, cells, rows)
+        alone = min(np.count_nonzero(worst), rows - max(rows // 6, 1))
+        groups[alone:] = np.array_split(order[alone:], rows - alone)
     return Heatmap(
-        symbols, cells, [day_from_number(days.start + at) for at in firsts], day_from_number(days.end - 1)
+        [symbols[group[0]] + (f" +{len(group) - 1}" if len(group) > 1 else "") for group in groups],
+        np.array([cells[group].max(axis=0) for group in groups]),
+        [day_from_number(days.start + at) for at in firsts],
+        day_from_number(days.end - 1),
+        pooled=len(symbols) > rows,
     )
-
-
-def _pooled(symbols: list[str], cells: Ints, rows: int) -> tuple[list[str], Ints]:
-    worst = cells.max(axis=1)
-    alone = [
-        row for row in np.argsort(-worst, kind="stable")[: rows * 2 // 3] if worst[row] > _LEVEL["whole"]
-    ]
-    groups = [[row] for row in alone] + np.array_split(
-        np.setdiff1d(np.arange(len(symbols)), alone), rows - len(alone)
-    )
-    labels = [symbols[group[0]] + (f" +{len(group) - 1}" if len(group) > 1 else "") for group in groups]
-    return labels, np.array([cells[group].max(axis=0) for group in groups])
-
-
-def as_markdown(state: FeedState) -> str | None:
-    """A PNG inside the text, so the UI needs no file. Names are drawn, so none can act as Markdown."""
-    from PIL import Image, ImageDraw, ImageFont
-
-    if not (grid := heatmap(state, rows=48, columns=244)):
-        return None
-    font, left, row_height = ImageFont.load_default(12), 130, 16 if len(grid.labels) > 12 else 24
-    width = 732 // len(grid.days)
-    bottom = row_height * len(grid.labels)
-    image = Image.new("RGB", (left + 752, bottom + 52), "white")
-    draw = ImageDraw.Draw(image)
-    for row, label in enumerate(grid.labels):
-        top = row * row_height + 4
-        shown = label if len(label) <= 18 else f"{label[:11]}..{label[-5:]}"
-        draw.text((left - 6, top + row_height // 2), shown, "#222222", font, anchor="rm")
-        for column, level in enumerate(grid.cells[row].tolist()):
-            x = left + column * width
-            draw.rectangle((x, top, x + width - 1 - (width > 7), top + row_height - 2), SHADES[level].colour)
-    for column in range(0, len(grid.days), -(-100 // width)):
-        if (x := left + column * width) + 66 < image.width:
-            draw.line((x, bottom + 4, x, bottom + 10), "#222222")
-            draw.text((x + 3, bottom + 8), grid.days[column].isoformat(), "#222222", font)
-    x = 8
-    for shade in grid.legend:
-        draw.rectangle((x, bottom + 32, x + 11, bottom + 43), shade.colour)
-        draw.text((x + 15, bottom + 31), shade.label, "#222222", font)
-        x += 26 + draw.textlength(shade.label, font)
-    png = io.BytesIO()
-    image.quantize(64).save(png, "PNG", optimize=True)
-    return f"![Coverage by symbol and day](data:image/png;base64,{base64.b64encode(png.getvalue()).decode()})"

@@ -3,11 +3,12 @@
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
+from resources.core.wording import listing
 from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps, with_data_end
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.store.feeds import meaning_problem
-from resources.store.file_index import read_survey
+from resources.store.file_index import empty_files, read_survey
 from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
 from resources.store.scheduler_state import LISTINGS_FILE
@@ -27,6 +28,16 @@ def read_feed_state(
         *(survey.problems if survey else ()),
     )
     return FeedState(feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey))
+
+
+def read_file_trouble(connection: Connection, state: FeedState) -> str | None:
+    """What may be behind the holes of a feed of files, though it is no error: no file, or an empty one."""
+    if not state.surveyed or all(gap.in_doubt for gap in state.owed):
+        return None
+    if (empty := empty_files(connection, state.feed.name)) is None:
+        path = state.feed.model_dump()["path"]
+        return f"path = {path!r} matches no file. It starts at the settings file's folder."
+    return f"There is no record in {listing(empty, 5)}." if empty else None
 
 
 def read_quiet(connection: Connection, state: FeedState, span: Span) -> list[Gap]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from marketdata_assets.ingest.summary import LoadSummary
 from resources.calendars.calendar import Ints
-from resources.core.times import FOREVER, day_number
+from resources.core.times import day_number
 
 _FIRST_DAY, _DAYS = day_number(date(1800, 1, 1)), 147_000
 
@@ -16,8 +16,6 @@ class DayOutcome(NamedTuple):
     inserted: int
     duplicated: int
     revised: int
-    first: int | None
-    last: int | None
 
 
 class Failure(NamedTuple):
@@ -31,20 +29,13 @@ class Outcome:
     def __init__(self) -> None:
         self.failures: list[Failure] = []
         self._counts = np.zeros((3, _DAYS), np.int64)
-        self._firsts, self._lasts = np.full(_DAYS, FOREVER), np.full(_DAYS, -FOREVER)
 
     def add(self, seen: LoadSummary, inserted: Ints, revised: Ints) -> None:
         at = seen.days - _FIRST_DAY
         self._counts[:, at] += [inserted, seen.counts - inserted - revised, revised]
-        self._firsts[at] = np.minimum(self._firsts[at], seen.firsts)
-        self._lasts[at] = np.maximum(self._lasts[at], seen.lasts)
 
     def on(self, day: date) -> DayOutcome:
-        at = day_number(day) - _FIRST_DAY
-        inserted, duplicated, revised = self._counts[:, at].tolist()
-        if not inserted + duplicated + revised:
-            return DayOutcome(0, 0, 0, None, None)
-        return DayOutcome(inserted, duplicated, revised, int(self._firsts[at]), int(self._lasts[at]))
+        return DayOutcome(*self._counts[:, day_number(day) - _FIRST_DAY].tolist())
 
     @property
     def totals(self) -> tuple[int, int, int]:

@@ -1,12 +1,15 @@
 """A person's word on gaps: accepting them, excluding wrong records, and undoing either."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import wraps
 from itertools import groupby
+from typing import Concatenate, ParamSpec
 
 import numpy as np
 
 from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.publishing import publish_coverage
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest import amendments
 from marketdata_assets.ingest.commit import open_committer
@@ -24,6 +27,7 @@ from resources.store.backends import record_store
 from resources.store.feeds import register_feed
 
 LONGEST_NOTE = 2000
+_P = ParamSpec("_P")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,25 @@ class Amended:
     records: int = 0  # retracted or restored
 
 
+_Amendment = Callable[Concatenate[Connection, Settings, Feed, _P], Amended]
+
+
+def _published(amend: _Amendment[_P]) -> _Amendment[_P]:
+    """So that `dwd.coverage` follows at once."""
+
+    @wraps(amend)
+    def publishing(
+        connection: Connection, settings: Settings, feed: Feed, *args: _P.args, **options: _P.kwargs
+    ) -> Amended:
+        done = amend(connection, settings, feed, *args, **options)
+        if not options.get("dry_run"):
+            publish_coverage(connection, settings, feed)
+        return done
+
+    return publishing
+
+
+@_published
 def accept_gaps(
     connection: Connection,
     settings: Settings,
@@ -80,6 +103,7 @@ def accept_gaps(
     )
 
 
+@_published
 def delist_symbols(
     connection: Connection,
     settings: Settings,
@@ -117,6 +141,7 @@ def delist_symbols(
     return Amended(state, sorted(settled))
 
 
+@_published
 def exclude_records(
     connection: Connection,
     settings: Settings,
@@ -144,6 +169,7 @@ def exclude_records(
     return Amended(state, gaps, sum(counts.values()))
 
 
+@_published
 def reopen_gaps(
     connection: Connection,
     settings: Settings,

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,6 +9,7 @@ from datetime import timedelta
 from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.decision import Status, as_line
 from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.operations.instance import daemon_is_alive
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span, clip, union
@@ -52,7 +52,7 @@ def examine() -> Iterator[Diagnosis]:
             yield Diagnosis(OK, subject, f"PostgreSQL {connection.info.server_version // 10_000}, {where}")
             yield Diagnosis(OK, "migrations", f"format {schema_version(connection)}, the newest")
             yield _disk(settings, database)
-            yield _daemon(connection)
+            yield _daemon(settings, database, connection)
             for name, feed in stored_feeds(connection).items():
                 yield from _ledger(connection, feed)
                 if name not in settings.feeds and ledger.read_coverage(connection, name):
@@ -81,17 +81,12 @@ def _disk(settings: Settings, database: Database) -> Diagnosis:
     return Diagnosis(OK, "disk", text)
 
 
-def _daemon(connection: Connection) -> Diagnosis:
+def _daemon(settings: Settings, database: Database, connection: Connection) -> Diagnosis:
     if os.environ.get("DAGSTER_HOME"):
         return Diagnosis(
             NOTE, "daemon", "DAGSTER_HOME is yours. `dagster-daemon liveness-check` tells whether it runs"
         )
-    beat = None
-    if connection.execute("SELECT to_regclass('marketdata_dagster.daemon_heartbeats')").fetchone() != (None,):
-        query = """SELECT extract(epoch FROM timestamp) FROM marketdata_dagster.daemon_heartbeats
-            WHERE daemon_type = 'SENSOR'"""
-        beat = connection.execute(query).fetchone()
-    if beat and time.time() - float(beat[0]) < 90:
+    if daemon_is_alive(settings, database, connection):
         return Diagnosis(OK, "daemon", "its sensors are ticking")
     return Diagnosis(
         NOTE,

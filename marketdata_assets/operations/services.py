@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import socket
 import threading
@@ -31,24 +32,27 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
         only_one = FileLock(private_folder(home, "locks") / "up").acquire(timeout=0)
     except Timeout:
         raise UsageError(
-            f"It is running already, at {_record(home).get('address')}. `marketdata down` stops it."
+            "It is running already. `marketdata url --ui` prints its address, and `marketdata down` stops it."
         ) from None
     # The folder's path is short, as a socket's must be.
     with only_one, TemporaryDirectory(prefix="marketdata-", dir="/tmp") as sockets:
         _stop_dagster(home)
-        port = _free_port(port)
-        address = f"http://{LOOPBACK}:{port}"
-        (home / "up.json").write_text(json.dumps({"pid": os.getpid(), "address": address}))
+        port, token = _free_port(port), secrets.token_hex(24)
+        address, record = f"http://{LOOPBACK}:{port}/?token={token}", home / "up.json"
+        record.unlink(missing_ok=True)
+        record.touch(0o600)
+        record.write_text(json.dumps({"pid": os.getpid(), "address": address}))
         try:
             database.open().close()
-            services = Supervisor(settings, database, port, Path(sockets))
+            services = Supervisor(settings, database, port, token, Path(sockets))
             if services.wait_for_ui(stopping):
                 print(address, flush=True)
-                say(f"The UI is at {address}, and the logs are in {home / 'logs'}. Ctrl-C stops it all.")
+                say(f"Open that address for the UI. The logs are in {home / 'logs'}. Ctrl-C stops it all.")
             while not stopping.wait(1):
                 services.poll()
         finally:
             say("Stopping.")
+            record.unlink(missing_ok=True)
             _stop_dagster(home)
             PrivateServer(home).stop()
 
@@ -57,20 +61,30 @@ def stop_services(home: Path) -> bool:
     """Whether anything was running."""
     if not home.exists():
         return False
-    only_one = FileLock(private_folder(home, "locks") / "up")
-    try:
-        held = only_one.acquire(timeout=0)
-        supervised = False
-    except Timeout:  # so the recorded process is alive, and is ours
-        os.kill(int(_record(home)["pid"]), signal.SIGTERM)
-        held = only_one.acquire()
-        supervised = True
-    with held:
-        return any([supervised, _stop_dagster(home), PrivateServer(home).stop()])
+    only_one, supervised = FileLock(private_folder(home, "locks") / "up"), False
+    while True:  # the lock's holder may be another `down`, or an `up` that has yet to write its record
+        if not supervised and (running := _running(home)):
+            supervised = True
+            with suppress(psutil.NoSuchProcess):
+                running[0].terminate()
+        with suppress(Timeout), only_one.acquire(timeout=0.5):
+            return any([supervised, _stop_dagster(home), PrivateServer(home).stop()])
 
 
-def _record(home: Path) -> dict[str, str]:
-    return json.loads((home / "up.json").read_text())
+def ui_address(home: Path) -> str:
+    if not (running := _running(home)):
+        raise UsageError("The UI is not running. `marketdata up` starts it.")
+    return running[1]
+
+
+def _running(home: Path) -> tuple[psutil.Process, str] | None:
+    """`up` and its address. After a crash the recorded id may be any process's; only `up` has the lock."""
+    with suppress(OSError, ValueError, psutil.Error):
+        record = json.loads((home / "up.json").read_text())
+        process, lock = psutil.Process(record["pid"]), str((home / "locks" / "up").resolve())
+        if any(file.path == lock for file in process.open_files()):
+            return process, record["address"]
+    return None
 
 
 def _free_port(wanted: int | None) -> int:

@@ -11,6 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from shutil import copyfile
+from typing import Any
+
+import httpx
 
 from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE, dagster_environment
 from resources.core.errors import MarketdataError, SettingsError
@@ -23,6 +26,13 @@ from resources.store.feeds import refuse_changes_of_meaning
 # Every process that `up` starts inherits it, so `down` finds them all, even after `up` was killed.
 MARK = "MARKETDATA_STARTED_FOR"
 LOOPBACK = "127.0.0.1"
+TOKEN_VARIABLE = "MARKETDATA_UI_TOKEN"
+MISTAKE_FILE = "mistake.txt"
+_MISTAKE_LOCATION = {
+    "location_name": "The settings have a mistake, so the earlier ones are in use",
+    "module_name": "marketdata_assets.defs.mistake",
+    "attribute": "definitions",
+}
 _DEFINITIONS = ("--module-name", "marketdata_assets.definitions", "--attribute", "defs")
 _LOG_BYTES = 20_000_000
 _START_SECONDS = 300
@@ -37,8 +47,10 @@ def say(text: object) -> None:
 class Supervisor:
     """The daemon and the web server share one code server, which also starts the runs."""
 
-    def __init__(self, settings: Settings, database: Database, port: int, sockets: Path) -> None:
+    def __init__(self, settings: Settings, database: Database, port: int, token: str, sockets: Path) -> None:
         self._settings, self._database, self._port, self._sockets = settings, database, port, sockets
+        self._token, self._mistake = token, ""
+        self._shown: object = None  # the code server and the mistake that the UI has
         self._complaints: dict[str, str] = {}
         self._logs = private_folder(settings.home, "logs")
         # It holds no module, so nothing of the user's can shadow ours in any process.
@@ -48,7 +60,8 @@ class Supervisor:
         self._retired: list[subprocess.Popen[bytes]] = []
         self._sound_copy = self._folder / "settings.pickle"
         self._publish_settings(settings_text(settings.file))
-        self._start_all()
+        self._start_code_server()
+        self._running |= {name: self._start(name) for name in ("webserver", "daemon")}
 
     def _publish_settings(self, text: str) -> None:
         """Runs get them ready-made, so a later mistake in the file or in a provider cannot stop all."""
@@ -58,28 +71,35 @@ class Supervisor:
         draft.replace(self._sound_copy)
         self._settings, self._text = settings, text
 
-    def _start_all(self) -> None:
+    def _start_code_server(self) -> None:
         self._socket = str(self._sockets / str(time.monotonic_ns()))
         self._running["code"] = self._start("code")
         while not os.path.exists(self._socket) and self._running["code"].poll() is None:
             time.sleep(0.1)
-        self._running |= {name: self._start(name) for name in ("webserver", "daemon")}
+
+    def _write_workspace(self, name: str) -> str:
+        locations: list[Any] = [{"grpc_server": {"socket": self._socket, "location_name": "marketdata"}}]
+        if name == "webserver" and self._mistake:
+            (self._folder / MISTAKE_FILE).write_text(self._mistake)
+            locations.append({"python_module": _MISTAKE_LOCATION})
+        (self._folder / f"{name}.yaml").write_text(json.dumps({"load_from": locations}))
+        return f"{name}.yaml"
 
     def _start(self, name: str) -> subprocess.Popen[bytes]:
         # Written for each start, so that one which a full disk spoils is mended by the next.
-        location = {"grpc_server": {"socket": self._socket, "location_name": "marketdata"}}
-        (self._folder / f"{name}.yaml").write_text(json.dumps({"load_from": [location]}))
-        workspace = ["--workspace", f"{name}.yaml"]
+        workspace = self._write_workspace(name)
         command = {
             "code": ["dagster", "api", "grpc", "--socket", self._socket, *_DEFINITIONS],
-            "webserver": ["dagster_webserver", "--host", LOOPBACK, "--port", str(self._port), *workspace],
-            "daemon": ["dagster._daemon", "run", *workspace],
+            "webserver": ["marketdata_assets.operations.webserver", str(self._port), workspace],
+            "daemon": ["dagster._daemon", "run", "--workspace", workspace],
         }[name]
         self._started[name] = time.monotonic()
         variables = dagster_environment(self._settings) | {
             MARK: str(self._settings.home),
             SOUND_SETTINGS_VARIABLE: str(self._sound_copy),
         }
+        if name == "webserver":
+            variables[TOKEN_VARIABLE], self._shown = self._token, (self._socket, self._mistake)
         if paths := os.environ.get("PYTHONPATH"):
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
         with (self._logs / f"{name}.log").open("ab") as log:
@@ -106,16 +126,13 @@ class Supervisor:
     def poll(self) -> None:
         """A chore that fails holds up no other, and says so once."""
         # Asking for its URL starts the private server again, should it have died.
-        for chore in (self._database.url, self._reload_settings, self._restart_dead, self._rotate_logs):
+        reloading = self._reload_settings, self._reload_ui
+        for chore in (self._database.url, *reloading, self._restart_dead, self._rotate_logs):
             try:
                 chore()
             except (MarketdataError, OSError) as error:
                 if str(error) != self._complaints.get(chore.__name__):
-                    say(
-                        f"{error}\nThe earlier settings stay in use."
-                        if isinstance(error, SettingsError)
-                        else error
-                    )
+                    say(self._mistake if isinstance(error, SettingsError) else error)
                 self._complaints[chore.__name__] = str(error)
             else:
                 self._complaints.pop(chore.__name__, None)
@@ -135,20 +152,42 @@ class Supervisor:
                 os.truncate(log, 0)
 
     def _reload_settings(self) -> None:
-        if (text := settings_text(self._settings.file)) == self._text:
-            return
-        self._publish_settings(text)
+        self._mistake = ""
+        try:
+            if (text := settings_text(self._settings.file)) == self._text:
+                return
+            self._publish_settings(text)
+        except SettingsError as error:
+            self._mistake = f"{error}\nThe earlier settings stay in use."
+            raise
         try:
             refuse_changes_of_meaning(self._settings, self._database, self._settings.feeds.values())
         except MarketdataError as error:  # such a feed stands still, as an error, and the others go on
             say(error)
         say("The settings changed. Runs in flight go on while Dagster starts again.")
-        for process in self._running.values():
-            process.terminate()
-        self._retired.append(self._running["code"])  # it ends when its runs have
-        for process in (self._running["webserver"], self._running["daemon"]):
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(30)
-            process.kill()
-            process.wait()
-        self._start_all()
+        daemon, code = self._running["daemon"], self._running["code"]
+        self._start_code_server()
+        daemon.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            daemon.wait(60)
+        daemon.kill()
+        daemon.wait()
+        self._reload_ui()
+        code.terminate()  # only now, since it then refuses to start a run; it ends when its runs have
+        self._retired.append(code)
+        self._running["daemon"] = self._start("daemon")
+
+    def _reload_ui(self) -> None:
+        """One that is down, or slow to answer, is asked again at the next poll."""
+        if (wanted := (self._socket, self._mistake)) == self._shown:
+            return
+        with suppress(httpx.HTTPError, OSError):
+            self._write_workspace("webserver")
+            httpx.post(
+                f"http://{LOOPBACK}:{self._port}/graphql",
+                json={"query": "mutation { reloadWorkspace { __typename } }"},
+                headers={"Authorization": f"Bearer {self._token}"},
+                timeout=60,
+                trust_env=False,
+            ).raise_for_status()
+            self._shown = wanted

@@ -3,7 +3,7 @@
 Pure: `snapshots` reads the state, `work` says what a symbol lacks, and sensors and `sync` carry plans out.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -13,12 +13,15 @@ from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.scheduling import work
 from marketdata_assets.scheduling.work import Asks, RetryMode
 from resources.core.intervals import DayRange, DayRanges, Span, batched, clip, subtract, union
-from resources.core.times import HOUR, SECOND, format_time
-from resources.core.wording import listing
-from resources.coverage.gaps import wait_after
+from resources.core.times import HOUR, MICROSECOND, SECOND, format_time
+from resources.core.wording import counted, listing
+from resources.coverage.advice import needs_person
+from resources.coverage.gaps import Reason, State, wait_after
 from resources.settings.model import BackfillSettings, Settings
 
 _MOST_LOAD_RANGES, _MOST_MERGES = 12, 8
+_MOST_SAID = 12
+_NOT_LOADED = (Reason.NOT_FETCHED, Reason.FETCH_FAILED)
 _RECENT_DAYS = 7  # a longer run is history, which must not crowd out the present
 
 
@@ -79,7 +82,8 @@ class FeedSnapshot:
     state: FeedState
     partitions: DayRange
     days_per_run: int
-    failing_days: Mapping[int, str] = field(default_factory=dict)  # as `completeness` last recorded them
+    failing_days: Mapping[int, str] = field(default_factory=dict)  # and any other verdicts last recorded
+    unchecked_days: DayRanges = ()
     source_changed: bool = False
     settings_changed: bool = False
     settings_refused: bool = False
@@ -98,6 +102,8 @@ class TableSnapshot:
     asset: str
     backlog: Mapping[str, tuple[DayRanges, Span]] = field(default_factory=dict)  # by the feed's asset
     days_per_run: int = 1
+    outdated: DayRanges = ()  # with no rows to merge, but with no result that still holds
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,13 +111,17 @@ class RunPlan:
     runs: Sequence[Run] = ()
     held_back: Sequence[str] = ()
     launches: Mapping[str, Launches] = field(default_factory=dict)  # by asset, to keep for the next tick
+    troubles: Sequence[str] = ()  # what is wrong, which is said before what only waits
 
     @property
     def explanation(self) -> str:
         started = "; ".join(f"{run.purpose} {run}" for run in self.runs)
-        if not (started or self.held_back):
+        said = [*self.troubles, *self.held_back]
+        if not (started or said):
             return "No new run is due."
-        return " ".join([f"Requested: {started}." if started else "No run is requested.", *self.held_back])
+        if len(said) > _MOST_SAID:
+            said[_MOST_SAID:] = [f"And {len(said) - _MOST_SAID:,} more."]
+        return " ".join([f"Requested: {started}." if started else "No run is requested.", *said])
 
 
 def plan_updates(feed: FeedSnapshot) -> RunPlan:
@@ -151,8 +161,41 @@ def plan_repairs(feed: FeedSnapshot) -> RunPlan:
 
 
 def plan_checks(feed: FeedSnapshot) -> list[Run]:
-    outdated = work.outdated_days(feed.state, feed.failing_days, feed.partitions)
-    return [Run(Purpose.CHECK, (feed.asset,), days) for days in _ranges(feed, outdated)]
+    """Each is a load that asks for nothing, so that the days show what they hold and the heat map follows.
+
+    Days that still wait for a real load get only their check, since they must not look loaded.
+    """
+    state = feed.state
+    days = union(feed.unchecked_days, work.outdated_days(state, feed.failing_days, feed.partitions))
+    waiting = union(state.calendar.day_range(gap.span) for gap in state.owed if gap.reason in _NOT_LOADED)
+    return [
+        Run(Purpose.CHECK, (feed.asset,), each, None if clip(waiting, each) else {})
+        for each in _ranges(feed, days)
+    ]
+
+
+def explained(plan: RunPlan, feed: FeedSnapshot) -> RunPlan:
+    """With what is wrong with the feed and what it waits for, so that no tick looks as if all were well."""
+    waits = list(plan.held_back)
+    if feed.in_flight and not waits:
+        waits.append(f"{feed.asset} has {counted(len(feed.in_flight), 'run')} in flight.")
+    trouble = _trouble(feed.state, feed.asset)
+    return replace(plan, held_back=waits, troubles=[trouble] if trouble else [])
+
+
+def _trouble(state: FeedState, asset: str) -> str | None:
+    retries = [gap.retry_at for gap in state.pieces if gap.state is State.OPEN and gap.retry_at]
+    later = min((at for at in retries if at > state.now), default=None)
+    again = f" It is asked for again at {format_time(later - later % SECOND)}." if later else ""
+    if error := state.observation.error:
+        return f"{asset} is in error: {error.rstrip('.')}.{again}"
+    if not state.owed:
+        return None
+    counts = Counter(gap.state for gap in state.owed)
+    gaps = " and ".join(counted(count, f"{each} gap") for each, count in sorted(counts.items()))
+    stuck = any(needs_person(state.feed, gap) for gap in state.owed)
+    way_out = " No run can mend that: its freshness check says what to do." if stuck else ""
+    return f"{asset} is stale, with {gaps}.{way_out}{again}"
 
 
 def plan_refetch(feed: FeedSnapshot, span: Span) -> list[Run]:
@@ -177,17 +220,24 @@ def plan_merges(
     runs, held_back, windows = [], [], defaultdict[DayRange, dict[str, Span]](dict)
     for table in tables:
         if runs_of(table.asset, in_flight):
+            held_back.append(f"{table.asset} has a merge in flight.")
             continue
-        if obstacle := launches.get(table.asset, Launches()).backoff(table.asset, policy, now):
+        if obstacle := table.obstacle or launches.get(table.asset, Launches()).backoff(
+            table.asset, policy, now
+        ):
             held_back.append(obstacle)
             continue
-        if not table.backlog:
+        if not (table.backlog or table.outdated):
             runs.append(Run(Purpose.MERGE, (table.asset,)))
         ready = [
             (free, window)
             for asset, (days, window) in table.backlog.items()
             if (free := subtract(days, _days_of(runs_of(asset, in_flight))))
         ]
+        if outdated := subtract(table.outdated, _days_of(in_flight)):
+            ready.append((outdated, Span(now - MICROSECOND, now)))
+        if not ready and (table.backlog or table.outdated):
+            held_back.append(f"{table.asset} waits for days that are still loading.")
         fetched = union(window for _, window in ready)
         for days in batched(union(*(free for free, _ in ready)), table.days_per_run, _MOST_MERGES):
             windows[days][table.asset] = Span(fetched[0].start, fetched[-1].end)
@@ -208,10 +258,11 @@ def allocate(
     def served(runs: Sequence[Run]) -> tuple[int, int]:
         return len(runs_of(runs[0].assets[0], in_flight)), launches[runs[0].assets[0]].at
 
-    queues, held_back, kept = [], [], dict(launches)
+    queues, held_back, troubles, kept = [], [], [], dict(launches)
     for plan in plans:
         queues.append(plan.runs)
         held_back.extend(plan.held_back)
+        troubles.extend(plan.troubles)
         kept.update(plan.launches)
     turns = filter(None, chain(*zip_longest(*sorted(filter(None, queues), key=served))))
     chosen: list[Run] = []
@@ -229,7 +280,7 @@ def allocate(
             kept[asset] = replace(kept[asset], surveyed_at=now, surveys=kept[asset].surveys + 1)
     # Dagster stores the cursor with every tick, so an idle asset leaves nothing in it.
     needed = {name: each for name, each in kept.items() if each.unfinished or each.surveys or name in waiting}
-    return RunPlan(chosen, held_back, needed)
+    return RunPlan(chosen, held_back, needed, troubles)
 
 
 def runs_of(asset: str, runs: Iterable[Run]) -> list[Run]:
@@ -290,6 +341,6 @@ def _loads(
 
 
 def _cause(feed: FeedSnapshot, run: Run) -> dict[str, str]:
-    if run.days and (verdict := feed.failing_days.get(run.days.start)):
-        return {"check": "completeness", "reason": verdict.split()[1]}
+    if run.days and len(verdict := feed.failing_days.get(run.days.start, "").split()) > 2:
+        return {"check": "completeness", "reason": verdict[1]}
     return {"check": "freshness", "reason": feed.state.decision.reason}

@@ -8,12 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from marketdata_assets.freshness.by_day import day_decisions, signature
+from marketdata_assets.freshness.by_day import day_verdicts
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, intersect, subtract, union
 from resources.core.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
-from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, State, due_until, feed_span, wait_after
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, State, days_over, due_until, feed_span, wait_after
 from resources.coverage.state import Coverage
+from resources.coverage.verdicts import UNFINISHED
 from resources.settings.model import Feed
 
 Asks: TypeAlias = dict[str, Spans]  # by symbol
@@ -85,12 +86,22 @@ def refetched_days(state: FeedState, refetch: Span) -> DayRanges:
 
 def outdated_days(state: FeedState, recorded: Mapping[int, str], days: DayRange) -> DayRanges:
     """Those whose `completeness` result no longer holds, as after `gaps accept`."""
-    now = {day: signature(decision) for day, (decision, _) in day_decisions(state, days).items()}
+    now = day_verdicts(state, days)
     changed = [
-        day for day in sorted({*recorded, *now}) if recorded.get(day) != now.get(day) and day in range(*days)
+        day
+        for day in sorted({*recorded, *now})
+        if day in range(*days)
+        and recorded.get(day) != now.get(day)
+        and (day in recorded or now[day] != UNFINISHED)
     ]
     spans = subtract(state.calendar.day_spans(np.array(changed, np.int64)), state.long_empty)
     return union(map(state.calendar.day_range, spans))
+
+
+def unchecked_days(state: FeedState, checked: DayRanges, days: DayRange) -> DayRanges:
+    """Those that are over, and that no run has had: closed days, or ones that were loaded from elsewhere."""
+    over = days_over(state.feed, state.calendar, state.now).within(days)
+    return subtract(union([over]), union(checked, map(state.calendar.day_range, state.long_empty)))
 
 
 def days_asked(state: FeedState, asks: Asks) -> DayRanges:

@@ -121,6 +121,12 @@ def expected_window(feed: Feed, calendar: Calendar, now: int) -> Span:
     return feed_span(feed, calendar).within(Span(-FOREVER, now - feed.delay - feed.refresh))
 
 
+def days_over(feed: Feed, calendar: Calendar, now: int) -> DayRange:
+    """The feed's days of which all is expected by now."""
+    window = expected_window(feed, calendar, now)
+    return DayRange(*calendar.day_numbers(np.array([window.start, max(window)])).tolist())
+
+
 def feed_symbols(feed: Feed, coverage: Mapping[str, Coverage]) -> tuple[str, ...]:
     return feed.symbols or tuple(sorted(coverage))
 

@@ -58,22 +58,38 @@ def describe_days(
     )
 
 
-def daily_results(
-    instance: dg.DagsterInstance, check: dg.AssetCheckKey, results: Mapping[str, dg.AssetCheckResult]
-) -> Iterator[dg.AssetCheckEvaluation]:
-    """Each is tied to its day's latest materialization, without which the UI shows the day as missing."""
+def latest_materializations(
+    instance: dg.DagsterInstance, asset: dg.AssetKey, days: Collection[str]
+) -> dict[str | None, Target]:
     latest = instance.event_log_storage.get_latest_storage_id_by_partition(
-        check.asset_key, dg.DagsterEventType.ASSET_MATERIALIZATION, set(results)
+        asset, dg.DagsterEventType.ASSET_MATERIALIZATION, set(days)
     )
     ids, targets = list(latest.values()), {}
     for at in range(0, len(ids), 1000):
-        wanted = dg.AssetRecordsFilter(check.asset_key, storage_ids=ids[at : at + 1000])
+        wanted = dg.AssetRecordsFilter(asset, storage_ids=ids[at : at + 1000])
         for record in instance.fetch_materializations(wanted, limit=1000).records:
             targets[record.partition_key] = Target(
                 storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
             )
-    for day, result in results.items():
-        yield evaluation(check, result, day, targets.get(day))
+    return targets
+
+
+def failed_days(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> set[str]:
+    return {
+        day.partition_key
+        for day in instance.event_log_storage.get_asset_check_partition_info([check])
+        if day.partition_key and day.is_current and day.latest_execution_status.value == "FAILED"
+    }
+
+
+def forget_planned_days(context: dg.AssetExecutionContext, check: dg.AssetCheckKey) -> None:
+    """A backfill plans a result a day even for a check with no partitions. Each would show as skipped."""
+    if context.run.partitions_subset is None:
+        return
+    own = (_RESULTS.asset_key == check.asset_key.to_string()) & (_RESULTS.check_name == check.name)
+    storage: Any = context.instance.event_log_storage
+    with storage.index_connection() as connection:
+        connection.execute(AssetCheckExecutionsTable.delete().where(own, _RESULTS.partition.is_not(None)))
 
 
 def evaluation(
@@ -156,6 +172,20 @@ def delete_check_results(
     with storage.index_connection() as connection:
         connection.execute(SqlEventLogStorageTable.delete().where(_EVENTS.id.in_(events)))
         connection.execute(AssetCheckExecutionsTable.delete().where(own, _RESULTS.run_id.in_(runs) | runless))
+
+
+@contextmanager
+def web_application(workspace_file: str) -> Iterator[Any]:
+    """What `dagster-webserver` serves, as an ASGI application."""
+    from dagster._core.workspace.context import WorkspaceProcessContext
+    from dagster._core.workspace.load_target import WorkspaceFileTarget
+    from dagster_webserver.app import create_app_from_workspace_process_context
+
+    with dg.DagsterInstance.get() as instance:
+        instance.optimize_for_webserver(statement_timeout=15_000, pool_recycle=3600, max_overflow=20)
+        target = WorkspaceFileTarget(paths=[workspace_file])
+        with WorkspaceProcessContext(instance, target, version=dg.__version__) as workspace:
+            yield create_app_from_workspace_process_context(workspace)
 
 
 class _InOurDatabase:

@@ -7,10 +7,12 @@ import dagster as dg
 
 from resources.dagster.internals import accepting_previews
 
+_MARKUP = r"[\\`*\[\]<>#|~&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
+
 
 def plain(text: str) -> str:
-    """Text that Markdown shows as it is."""
-    return re.sub(r"([\\`*_{}\[\]()<>#+!|~&:@])", r"\\\1", " ".join(text.split()))
+    """Text that Markdown shows as it is. Some pages show it raw, so no more is escaped than need be."""
+    return re.sub(_MARKUP, r"\\\g<0>", " ".join(text.split()))
 
 
 def table(rows: Sequence[Mapping[str, str | int | None]]) -> dg.MetadataValue:

@@ -1,4 +1,4 @@
-"""Feeds as Dagster sees them: their asset keys, their day partitions, and runs over ranges of days."""
+"""Feeds as Dagster sees them: their day partitions, and runs over ranges of days."""
 
 from collections.abc import Collection, Iterator
 from datetime import UTC, date, datetime, timedelta
@@ -8,23 +8,7 @@ import dagster as dg
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.intervals import DayRange
 from resources.core.times import DAY, HOUR, MINUTE
-from resources.settings.model import DWD_TABLES, Feed, Settings
-
-
-def ods_key(feed: str) -> dg.AssetKey:
-    return dg.AssetKey(["ods", feed])
-
-
-def dwd_key(table: str) -> dg.AssetKey:
-    return dg.AssetKey(["dwd", table])
-
-
-def asset_keys(settings: Settings) -> set[dg.AssetKey]:
-    return {*map(ods_key, settings.feeds), *map(dwd_key, DWD_TABLES)}
-
-
-def op_name(key: dg.AssetKey) -> str:
-    return "__".join(key.path).replace("-", "_")
+from resources.settings.model import Feed, Settings
 
 
 def partitions_over(settings: Settings, feeds: Collection[Feed]) -> dg.DailyPartitionsDefinition:

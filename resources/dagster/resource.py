@@ -1,36 +1,81 @@
 """The Dagster resource through which assets, jobs and sensors reach a project."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 from resources.core.errors import MarketdataError
+from resources.dagster.names import NO_PREFIX, Names
 from resources.dagster.runs import claim_run
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
+from resources.project.settings_file import load_settings
 from resources.settings.model import Settings
 
+SettingsSource = Settings | PathLike[str] | str | None
+RESOURCE = "marketdata"
 
-class MarketdataResource(dg.ConfigurableResource):
+
+def settings_from(source: SettingsSource) -> Settings:
+    """None stands for the usual file."""
+    if isinstance(source, Settings):
+        return source
+    return load_settings(Path(source).expanduser() if source else None)
+
+
+class ProjectResource(dg.ConfigurableResource):
     """A project's settings and its database."""
 
     # Not config fields, which whoever launches a run could point at another file or server.
     settings: dg.ResourceDependency[Settings]
     database: dg.ResourceDependency[Database]
+    names: dg.ResourceDependency[Names]
+
+    def __init__(
+        self, settings: SettingsSource = None, database: Database | None = None, names: Names = NO_PREFIX
+    ) -> None:
+        settings = settings_from(settings)
+        fields: Any = {
+            "settings": settings,
+            "database": database or Database.at(settings.home),
+            "names": names,
+        }
+        super().__init__(**fields)
 
     @contextmanager
-    def step(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Iterator[Connection]:
+    def step(
+        self, context: dg.AssetExecutionContext | dg.OpExecutionContext, config_keys: Collection[str] = ()
+    ) -> Iterator[Connection]:
         """A connection that shows the run to be alive. Our errors fail the step in their own words."""
         try:
             with self.database.connect() as connection:
                 claim_run(context.instance, connection, context.run)
                 yield connection
         except MarketdataError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
+            raise dg.Failure(_as_in_the_launchpad(str(error), config_keys), allow_retries=False) from None
 
 
-def in_process_job(graph: dg.GraphDefinition, marketdata: MarketdataResource) -> dg.JobDefinition:
+def _as_in_the_launchpad(message: str, config_keys: Collection[str]) -> str:
+    """An option such as --max-records is named by its key, except within a command."""
+
+    def renamed(found: re.Match[str]) -> str:
+        key = found[0].removeprefix("--").replace("-", "_")
+        key = {"from": "start", "to": "end"}.get(key, key)
+        return key if key in config_keys else found[0]
+
+    return re.sub(r"(?m)`[^`]*`|^\s*marketdata .*|--[a-z-]+", renamed, message)
+
+
+def in_process_job(graph: dg.GraphDefinition, marketdata: ProjectResource) -> dg.JobDefinition:
     """It needs no free worker, and nothing of a team's own executor or IO manager."""
-    resources = {"marketdata": marketdata, "io_manager": dg.mem_io_manager}
-    return graph.to_job(resource_defs=resources, executor_def=dg.in_process_executor)
+    return graph.to_job(
+        marketdata.names.of(graph.name),
+        graph.description,
+        resource_defs={RESOURCE: marketdata, "io_manager": dg.mem_io_manager},
+        executor_def=dg.in_process_executor,
+    )

@@ -5,7 +5,7 @@ import time
 
 import dagster as dg
 
-from resources.dagster.partitions import asset_keys
+from resources.dagster.names import NO_PREFIX, Names
 from resources.postgres.locks import Connection, is_locked, lock
 from resources.settings.model import Settings
 from resources.store.scheduler_state import ensure_project_id, read_project_id
@@ -13,7 +13,7 @@ from resources.store.scheduler_state import ensure_project_id, read_project_id
 Status = dg.DagsterRunStatus
 LAUNCHED = [Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
 WORK_TAG, PROJECT_TAG = "marketdata/work", "marketdata/project"
-PLAN_JOB, UPKEEP_JOB = "replay_plan", "marketdata_upkeep"
+PLAN_JOB, SETTLE_JOB, UPKEEP_JOB = "replay_plan", "settle_gaps", "marketdata_upkeep"
 BROKER_VARIABLE = "MARKETDATA_BROKER_URL"
 # Seconds with no event and no connection, after which a run is dead.
 _SILENT_IN_A_STEP, _SILENT_BETWEEN_STEPS, _SILENT_WITH_WORKERS = 15, 60, 3600
@@ -37,21 +37,25 @@ def is_foreign(run: dg.DagsterRun, project: str | None) -> bool:
     return run.tags.get(PROJECT_TAG, project) != project
 
 
-def is_ours(run: dg.DagsterRun, project: str | None, settings: Settings) -> bool:
+def is_ours(run: dg.DagsterRun, project: str | None, settings: Settings, names: Names) -> bool:
     """Wholly so: a run that also has assets of a team's own is theirs to look after."""
     if is_foreign(run, project):
         return False
-    if WORK_TAG in run.tags or run.job_name in (PLAN_JOB, UPKEEP_JOB):
+    if run.job_name in map(names.of, (PLAN_JOB, SETTLE_JOB, UPKEEP_JOB)):
         return True
-    return bool(assets := assets_of(run)) and assets <= asset_keys(settings)
+    if WORK_TAG in run.tags:  # its feed may have left the settings
+        return all(map(names.owns, assets_of(run)))
+    return bool(assets := assets_of(run)) and assets <= names.keys(settings)
 
 
-def fail_dead_runs(instance: dg.DagsterInstance, connection: Connection, settings: Settings) -> None:
+def fail_dead_runs(
+    instance: dg.DagsterInstance, connection: Connection, settings: Settings, names: Names = NO_PREFIX
+) -> None:
     """After a crash Dagster leaves a run started for ever, and it would hold up its days' repair."""
     between_steps = _SILENT_WITH_WORKERS if os.environ.get(BROKER_VARIABLE) else _SILENT_BETWEEN_STEPS
     for record in instance.get_run_records(dg.RunsFilter(statuses=LAUNCHED)):
         run = record.dagster_run
-        if not is_ours(run, read_project_id(connection), settings):
+        if not is_ours(run, read_project_id(connection), settings, names):
             continue
         newest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
         silence = time.time() - (newest[0].timestamp if newest else record.create_timestamp.timestamp())

@@ -67,6 +67,18 @@ def file_errors(connection: Connection, feed: str) -> list[str]:
     return [error for (error,) in connection.execute(query, [feed])]
 
 
+def empty_files(connection: Connection, feed: str) -> list[str] | None:
+    """Those with no record and no error. None if the feed has no file at all."""
+    [(files, empty)] = connection.execute(
+        """SELECT count(*), array_agg(path ORDER BY path) FILTER (WHERE NOT EXISTS (
+            SELECT FROM marketdata.source_days AS part
+            WHERE (part.feed, part.path) = (file.feed, file.path) AND (days <> '' OR error <> '')))
+        FROM marketdata.source_files AS file WHERE feed = %s AND NOT gone""",
+        [feed],
+    )
+    return empty or [] if files else None
+
+
 def write_readings(connection: Connection, feed: str, readings: Collection[tuple[str, str]]) -> None:
     for reading in sorted(readings):
         query = "INSERT INTO marketdata.readings VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import date, datetime
 
-from resources.core.intervals import Span
+from resources.core.intervals import DayRange, Span
 from resources.coverage.findings import REPEATED, RETRACTIONS, SILENCE, Finding
 from resources.postgres.locks import Connection
 from resources.postgres.statements import day_ranges
@@ -46,17 +46,13 @@ def finding_totals(connection: Connection, feed: str, symbols: Collection[str], 
     return dict(rows.fetchall())
 
 
-def largest_findings(
-    connection: Connection, feed: str, symbols: Collection[str], span: Span, most: int
-) -> list[Finding]:
-    """Of each kind that stands now, the days with the highest counts."""
+def findings_on(connection: Connection, feed: str, symbols: Collection[str], days: DayRange) -> list[Finding]:
+    """Those that stand now, the highest counts first."""
     rows = connection.execute(
-        """SELECT finding, trading_day, count, first_ns, last_ns, example, symbol FROM (
-            SELECT *, row_number() OVER (PARTITION BY finding ORDER BY count DESC, first_ns, symbol) AS nth
-            FROM marketdata.findings
-            WHERE feed = %s AND symbol = ANY(%s) AND superseded_by IS NULL AND last_ns >= %s AND first_ns < %s
-        ) AS standing WHERE nth <= %s ORDER BY finding, nth""",
-        [feed, list(symbols), *span, most],
+        """SELECT finding, trading_day, count, first_ns, last_ns, example, symbol FROM marketdata.findings
+        WHERE feed = %s AND symbol = ANY(%s) AND superseded_by IS NULL AND trading_day BETWEEN %s AND %s
+        ORDER BY count DESC, first_ns, symbol""",
+        [feed, list(symbols), days.first, days.last],
     )
     return [Finding(*row) for row in rows]
 

@@ -117,6 +117,7 @@ def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] 
         chosen,
     )
     connection.execute("DELETE FROM marketdata.surveys WHERE feed = %s", [feed.name])
+    connection.execute("DELETE FROM marketdata.day_coverage WHERE feed = %s", [feed.name])
     if symbols is None:
         connection.execute("DELETE FROM marketdata.readings WHERE feed = %s", [feed.name])
     for symbol in read_coverage(connection, feed.name, symbols):
@@ -134,6 +135,11 @@ def next_commit(connection: Connection) -> datetime:
 def latest_commit(connection: Connection) -> datetime:
     """The newest `committed_at` that this connection, or its snapshot, can see."""
     return connection.execute("SELECT committed_at FROM marketdata.commit_clock").fetchall()[0][0]
+
+
+def last_load(connection: Connection, feed: str) -> datetime | None:
+    query = "SELECT max(committed_at) FROM marketdata.ledger WHERE feed = %s AND event = 'load'"
+    return connection.execute(query, [feed]).fetchall()[0][0]
 
 
 def read_coverage(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
@@ -87,6 +87,12 @@ class Miscount(NamedTuple):
     stored: int
 
 
+class Held(NamedTuple):
+    rows: int
+    first: int
+    last: int
+
+
 @dataclass(frozen=True)
 class RecordStore(ABC):
     """One feed's records. Unless a method says otherwise, the caller owns the transaction and the locks."""
@@ -129,6 +135,10 @@ class RecordStore(ABC):
     @abstractmethod
     def count(self, symbols: Collection[str] | None, span: Span, *, standing: bool = False) -> dict[str, int]:
         """The rows of each symbol, or with `standing` those not retracted. None stands for all symbols."""
+
+    @abstractmethod
+    def held_by_day(self, span: Span) -> dict[date, Held]:
+        """The records that stand, a bar's revisions counting as one."""
 
     @abstractmethod
     def first_id(self, symbol: str, moment: int) -> int:

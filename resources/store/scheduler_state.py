@@ -34,7 +34,6 @@ class Topic(Generic[V]):
         )
 
 
-FAILING_DAYS = Topic[str]("completeness")  # by day number: the verdict that the check last recorded
 LAST_RUNS = Topic[str]("runs")  # by asset: the last run that got far enough to record how it went
 OPEN_ALERTS = Topic[str]("webhook")  # by problem: the text that was sent
 WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project

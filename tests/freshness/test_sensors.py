@@ -90,8 +90,8 @@ def test_a_hole_that_never_fills_takes_a_bounded_number_of_runs_and_is_green_onc
         project.run("gaps", "accept", "f", "--from", "2024-01-01", "--to", "2024-01-06", "--note", note)
         assert project.jsonl("gaps") == []
         assert [(gap["state"], gap["note"]) for gap in project.jsonl("gaps", "--all")] == [("accepted", note)]
-        assert [(*days_of(r), r.asset_selection) for r in dagster.settle(*ODS)] == [
-            ("2024-01-03", "2024-01-03", [])
+        assert [(*days_of(r), r.run_config) for r in dagster.settle(*ODS)] == [
+            ("2024-01-03", "2024-01-03", {"ops": {"ods__f": {"config": {"asks": []}}}})
         ]
         assert [result.passed for result in dagster.history("ods/f", "completeness", "2024-01-03")] == [
             False,
@@ -149,9 +149,9 @@ def test_freshness_is_recorded_when_the_problems_change_with_no_run_at_all(proje
         project.configure(project.file.read_text().replace('end = "2024-01-02"', 'end = "2024-01-03"'))
         dagster.tick("repair_gaps")
         old_hole, new_outage = dagster.history("ods/f", "freshness")
-        assert (
-            old_hole.description
-            == "schedule=f status=stale reason=gap backfill_from=20240101 backfill_to=20240101 retry=false"
+        assert old_hole.description == (
+            "schedule=f status=stale reason=gap backfill_from=20240101 backfill_to=20240101 retry=false. "
+            "A lacks candles between 2024-01-01T04:00:00Z and 2024-01-01T05:00:00Z. Its files do not hold them."
         )
         assert (new_outage.passed, values(new_outage)["behind"], len(values(new_outage)["gaps"])) == (
             False,
@@ -159,7 +159,7 @@ def test_freshness_is_recorded_when_the_problems_change_with_no_run_at_all(proje
             2,
         )
         assert values(new_outage)["coverage"].startswith(
-            "![Coverage by symbol and day](data:image/png;base64,"
+            "![Coverage by symbol and day](data:image/svg+xml;base64,"
         )
         assert not dagster.instance.get_runs()
 
@@ -239,7 +239,7 @@ def test_quality_shows_examples_and_the_longest_silence(project):
     with pipeline(project) as dagster:
         assert dagster.backfill("ods/f", "2024-01-02", "2024-01-02").success
         [result], [day] = dagster.history("ods/f", "quality"), dagster.history("ods/f", "completeness")
-    assert (result.passed, result.description, values(result)["longest_silence_seconds"]) == (
+    assert (result.passed, result.description.split(".")[0], values(result)["longest_silence_seconds"]) == (
         False,
         "1 crossed",
         19 * 3600,
@@ -323,7 +323,7 @@ def test_a_feed_whose_files_are_slow_to_list_holds_up_no_other_and_gets_its_turn
         assert [request.tags["marketdata/feed"] for request in dagster.settle("keep_up_to_date")] == [
             "quick"
         ] * 2
-        assert "slow is slow to read. broken: OSError: Stale file handle" in dagster.explanation
+        assert "broken: OSError: Stale file handle. slow is slow to read." in dagster.explanation
         mounted.set()
         [late] = eventually(lambda: dagster.tick("keep_up_to_date"))
         assert (late.tags["marketdata/feed"], listings.count("slow")) == ("slow", 1)

@@ -62,7 +62,7 @@ def test_a_hostile_symbol_and_venue_stay_text_everywhere(project):
     description = (
         definitions.build_definitions().resolve_asset_graph().get(dg.AssetKey(["ods", "f"])).description
     )
-    assert r"\[link\]\(y\)" in description
+    assert r"\[link\](y)" in description
     assert "[link](y)" not in description
 
 
@@ -91,4 +91,5 @@ def test_nothing_in_a_runs_config_can_name_a_path_sql_or_code(project):
         if ".retries" not in path and ".step_dependency_config" not in path and not path.endswith(".config")
     }
     plans = {"feeds", "symbols", "timeline", "as_of", "max_records", "allow_gaps"}
-    assert settable <= {"start", "end", "log_level", "name", "marker_to_close"} | plans
+    settling = {"action", "feed", "reasons", "delisted", "note", "dry_run"}
+    assert settable <= {"start", "end", "log_level", "name", "marker_to_close"} | plans | settling

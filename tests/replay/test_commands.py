@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from marketdata_assets import api
 from marketdata_assets.cli import app
 from replay.defs import plan_graph
-from resources.dagster.resource import MarketdataResource, in_process_job
+from resources.dagster.resource import ProjectResource, in_process_job
 from tests.project import Project
 from tests.replay.market import DAY, trade
 
@@ -28,7 +28,7 @@ RANGE = ("--from", DAY["start"], "--to", DAY["end"])
 
 
 def launch(project, instance, **config):
-    job = in_process_job(plan_graph, MarketdataResource(settings=project.settings, database=project.database))
+    job = in_process_job(plan_graph, ProjectResource(settings=project.settings, database=project.database))
     run_config = {"ops": {"build_replay_plan": {"config": config}}}
     return job.execute_in_process(run_config, instance, raise_on_error=False)
 

@@ -76,7 +76,7 @@ def test_history_is_asked_for_newest_first_and_without_the_days_of_runs_in_fligh
 
 def test_a_hole_is_asked_for_once_its_wait_is_over_and_for_its_symbol_alone():
     settings, coverage = configured(symbols=["A", "B"]), HOLED | {"B": FULL["A"]}
-    recorded = {days("01-03").start: "stale gap True"}
+    recorded = {days("01-03").start: "stale gap True 1"}
     early, due = (
         planner.plan_repairs(snapshot(settings, coverage, NOW + seconds * SECOND, failing_days=recorded))
         for seconds in (19, 20)
@@ -88,7 +88,9 @@ def test_a_hole_is_asked_for_once_its_wait_is_over_and_for_its_symbol_alone():
 
 
 def test_a_result_that_no_longer_holds_is_checked_again():
-    plan = planner.plan_repairs(snapshot(coverage=FULL, failing_days={days("01-03").start: "stale gap True"}))
+    plan = planner.plan_repairs(
+        snapshot(coverage=FULL, failing_days={days("01-03").start: "stale gap True 1"})
+    )
     assert shown(plan.runs) == ["check ods/f 2024-01-03"]
 
 
@@ -202,7 +204,10 @@ def test_tables_share_a_merge_and_days_that_are_loading_wait():
         "merge dwd/trade, dwd/bar 2024-01-01 to 2024-01-02",
     ]
     assert plan.runs[1].windows == {"dwd/trade": Span(5, 20), "dwd/bar": Span(5, 20)}
-    assert plan.held_back == ["dwd/dying waits until 2024-06-01T00:00:20Z, as its last run did not finish."]
+    assert plan.held_back == [
+        "dwd/busy has a merge in flight.",
+        "dwd/dying waits until 2024-06-01T00:00:20Z, as its last run did not finish.",
+    ]
 
 
 @pytest.mark.parametrize("seed", range(10))

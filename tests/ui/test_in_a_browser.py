@@ -1,9 +1,14 @@
 """What users come for, in Chromium, against `marketdata up --demo` with its real daemon."""
 
+import base64
+import re
 import shutil
 
+import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from tests.builders import feed
 from tests.running import eventually, free_port, private_project, running
@@ -24,7 +29,8 @@ def demo():
             project.write(decoy, "raise SystemExit('a decoy was imported')")
         with running(project, "up", "--demo", "--port", port) as up:
             project.address = f"http://127.0.0.1:{port}"
-            eventually(lambda: project.address in (project.folder / "up.log").read_text())
+            printed = rf"(?m)^{project.address}/\?token=(\w+)$"
+            project.token = eventually(lambda: re.search(printed, (project.folder / "up.log").read_text()))[1]
             eventually(
                 lambda: statuses(project) == ["fresh False"] * 3 + ["stale False"], seconds=400, every=2
             )
@@ -41,6 +47,7 @@ def page(demo):
         page = browser.new_page(base_url=demo.address, viewport={"width": 1500, "height": 1400})
         page.set_default_timeout(60_000)
         page.route(lambda url: not url.startswith(demo.address), lambda route: route.abort())
+        page.goto(f"/?token={demo.token}")
         yield page
         browser.close()
 
@@ -49,11 +56,63 @@ def statuses(project):
     return [f"{feed['status']} {feed['retry']}" for feed in project.jsonl("status", expect=None)]
 
 
+def heat_map(page):
+    page.goto("/assets/ods/sim_eth_1m")
+    page.get_by_text("Show Markdown").first.click()
+    picture = page.get_by_role("img", name="Coverage by symbol and day")
+    assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 780
+    return base64.b64decode(picture.get_attribute("src").partition(",")[2]).decode()
+
+
 def launch_backfill(page, first, last):
     days = page.get_by_role("dialog").get_by_role("textbox").first
     days.fill(f"[{first}...{last}]")
     days.press("Enter")
     page.get_by_role("button", name="Launch backfill").click()
+
+
+def test_only_the_owner_gets_in(demo, page):
+    assert demo.run("url", "--ui").stdout == f"{demo.address}/?token={demo.token}\n"
+    assert (demo.database.home / "up.json").stat().st_mode & 0o077 == 0
+    [cookie] = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["sameSite"], "token" in page.url) == (True, "Strict", False)
+    own, port = {"Cookie": f"{cookie['name']}={cookie['value']}"}, demo.address.rpartition(":")[2]
+
+    def status(headers, path="/graphql?query=mutation{reloadWorkspace{__typename}}"):
+        return httpx.get(demo.address + path, headers=headers, trust_env=False, timeout=60).status_code
+
+    strangers = [
+        {},
+        {"Cookie": f"{cookie['name']}=wrong"},
+        {"Authorization": "Bearer wrong"},
+        own | {"Origin": "https://elsewhere.example"},
+        own | {"Origin": "http://127.0.0.1:1"},
+        own | {"Origin": "null"},
+        own | {"Sec-Fetch-Site": "same-site"},
+        own | {"Host": f"elsewhere.example:{port}"},
+        own
+        | {
+            "Host": f"localhost.elsewhere.example:{port}",
+            "Origin": f"http://localhost.elsewhere.example:{port}",
+        },
+    ]
+    assert [status(headers) for headers in strangers] == [403] * len(strangers)
+    assert [status({}, path) for path in ("/", "/server_info", "/?token=%C3%A9")] == [403] * 3
+    tunnel = own | {"Host": "localhost:8000", "Origin": "http://localhost:8000"}
+    for headers in (own, tunnel, {"Authorization": f"Bearer {demo.token}"}):
+        assert status(headers, "/graphql?query={version}") == 200
+
+    def websocket(headers):
+        address = f"ws://127.0.0.1:{port}/graphql"
+        with connect(address, additional_headers=headers, subprotocols=["graphql-ws"], proxy=None) as opened:
+            opened.send('{"type": "connection_init"}')
+            return opened.recv(60)
+
+    assert "connection_ack" in websocket(own | {"Origin": demo.address})
+    for headers in ({}, own | {"Origin": "https://elsewhere.example"}):
+        with pytest.raises(InvalidStatus, match="403"):
+            websocket(headers)
+    assert not any(demo.token in log.read_text() for log in (demo.database.home / "logs").iterdir())
 
 
 def test_a_checks_history_has_the_red_result_with_its_gaps_and_then_the_green_one(demo, page):
@@ -83,10 +142,23 @@ def test_the_demo_healed_every_fault_but_the_outage_and_the_heat_map_shows(demo,
     [outage] = demo.jsonl("gaps", expect=1)
     assert (outage["feed"], outage["from"][11:], outage["state"]) == ("sim_eth_1m", "04:00:00Z", "exhausted")
     assert demo.value("SELECT count(*) FROM ods.candles WHERE revision = 2") == 1
-    page.goto("/assets/ods/sim_eth_1m")
-    page.get_by_text("Show Markdown").first.click()
-    picture = page.get_by_role("img", name="Coverage by symbol and day")
-    assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 800
+    assert "exhausted" in heat_map(page)
+    failed = "SELECT count(*) FROM marketdata_dagster.asset_check_executions WHERE check_name LIKE 'matches%%' AND execution_status = 'FAILED'"
+    assert demo.value(failed) == 0
+
+
+def test_a_tick_says_what_no_run_can_mend(demo, page):
+    page.goto("/locations/marketdata/sensors/repair_gaps")
+
+    def said():
+        page.reload()
+        page.get_by_role("row").get_by_text("0 runs requested").nth(2).click()
+        page.get_by_role("dialog").get_by_text("ods/sim_eth_1m is stale, with 1 exhausted gap").wait_for(
+            timeout=10_000
+        )
+        return True
+
+    eventually(said)
 
 
 def test_materialize_all_runs_the_whole_graph(demo, page):
@@ -102,6 +174,38 @@ def test_materialize_all_runs_the_whole_graph(demo, page):
     assets = """SELECT count(DISTINCT asset_key) FROM marketdata_dagster.event_logs JOIN marketdata_dagster.runs USING (run_id)
         WHERE backfill_id IS NOT NULL AND dagster_event_type = 'ASSET_MATERIALIZATION'"""
     assert demo.value(assets) == 9
+    page.goto("/assets/ods/sim_btc_1m?view=checks&checkDetail=freshness")
+    page.get_by_text("Execution history").click()
+    expect(page.get_by_role("row").filter(has_text="status=fresh").first).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text="Skipped")).to_have_count(0)
+
+
+def test_a_new_user_finds_the_red_day_learns_why_and_turns_it_green(demo, page):
+    [outage] = demo.jsonl("gaps", expect=1)
+    page.goto("/assets/ods/sim_eth_1m?view=checks")
+    expect(page.get_by_text(f"This check fails on 1 other day: {outage['first_day']}")).to_be_visible()
+    page.get_by_role("tab", name="Overview").first.click()
+    expect(
+        page.get_by_text(f"SIM-ETH lacks candles between {outage['from']} and {outage['to']}")
+    ).to_be_visible()
+    expect(
+        page.get_by_text(f"not_delivered --from {outage['from']} --to {outage['to']} --note")
+    ).to_be_visible()
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="/guess/settle_gaps").click()
+    opened.value.get_by_role("button", name="Launch Run").click(timeout=60_000)
+    expect(opened.value.get_by_text("accept: 1 gap")).to_be_visible()
+    opened.value.close()
+    eventually(lambda: "accepted" in heat_map(page) and "exhausted" not in heat_map(page), every=3)
+    page.goto("/assets/ods/sim_eth_1m?view=checks")
+    expect(page.get_by_text("Succeeded", exact=True)).to_have_count(3)
+    assert statuses(demo) == ["fresh False"] * 4
+
+
+def test_dim_instrument_is_not_unsynced_by_later_loads(demo, page):
+    query = '{ assetNodeOrError(assetKey: {path: ["dwd", "dim_instrument"]}) { ... on AssetNode { staleStatus } } }'
+    answer = page.request.post(f"{demo.address}/graphql", data={"query": query}).json()
+    assert answer["data"]["assetNodeOrError"] == {"staleStatus": "FRESH"}
 
 
 def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(demo, page):
@@ -120,6 +224,10 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
         )
     start = demo.settings.feed("sim_btc_1m").start
     days = [start.fromordinal(start.toordinal() + offset).isoformat() for offset in range(4)]
+    page.goto("/locations/marketdata/jobs/marketdata_upkeep/playground")
+    page.get_by_role("button", name="Launch Run").click()
+    page.wait_for_url("**/runs/*")  # and the settings change as it is about to start
+    launched = page.url.partition("?")[0].rpartition("/")[2]
     demo.configure(demo.file.read_text() + feed("added", provider="simulated", start=days[0], end=days[3]))
     eventually(
         lambda: (
@@ -127,10 +235,25 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
             and page.get_by_text(days[3]).first.wait_for(timeout=5000) is None
         )
     )
-    demo.configure(demo.file.read_text() + "a_mistake =")  # which must stop nothing
-    eventually(lambda: "The earlier settings stay in use" in (demo.folder / "up.log").read_text())
+    ended = "SELECT status FROM marketdata_dagster.runs WHERE run_id = %s AND end_time IS NOT NULL"
+    assert eventually(lambda: demo.value(ended, launched)) == "SUCCESS"
+    sound = demo.file.read_text()
+    demo.configure(sound + "refersh = '5m'")  # which must stop nothing
+    page.goto("/deployment/locations")
+    expect(
+        page.get_by_text("The settings have a mistake, so the earlier ones are in use").first
+    ).to_be_visible()
+    page.get_by_text("View error").click()
+    expect(page.get_by_role("dialog")).to_contain_text(
+        "feeds.added.refersh: unknown key. Did you mean 'refresh'?"
+    )
+    page.goto("/assets/ods/added?view=partitions")
     page.get_by_role("button", name="Materialize").first.click()
     launch_backfill(page, days[1], days[2])
     loaded = "SELECT trading_day::text, count(*) FROM ods.candles WHERE feed = 'added' GROUP BY 1 ORDER BY 1"
     eventually(lambda: demo.sql(loaded) == [(days[1], 1440), (days[2], 1440)])
     eventually(lambda: page.reload() and page.get_by_text("Materialized (2)").wait_for(timeout=5000) is None)
+    demo.configure(sound)
+    page.goto("/deployment/locations")
+    expect(page.get_by_role("link", name="marketdata", exact=True)).to_be_visible()
+    expect(page.get_by_text("The settings have a mistake")).to_have_count(0)

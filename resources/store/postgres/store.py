@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing
+from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +19,7 @@ from resources.postgres.statements import multirange, statement
 from resources.records.trading_days import integers
 from resources.store.postgres.scan import as_table, scan_statement
 from resources.store.postgres.write import write_rows
-from resources.store.records import Load, Miscount, RecordQuery, RecordStore, T, version_schema
+from resources.store.records import Held, Load, Miscount, RecordQuery, RecordStore, T, version_schema
 
 _EXPRESSIONS = {
     "observed_ns": sql.SQL("marketdata.to_ns(observed_at)"),
@@ -78,6 +79,17 @@ class PostgresStore(RecordStore):
                 query.format(self.relation() if standing else self._whole, chosen)
             ).fetchall()
         )
+
+    def held_by_day(self, span: Span) -> dict[date, Held]:
+        rows = sql.SQL("SELECT {} trading_day, symbol, time_ns FROM {} WHERE {}").format(
+            sql.SQL("DISTINCT" if self.feed.kind.spec.revised else ""),
+            self.relation(),
+            partitions.rows_of(self.feed.name, None, span),
+        )
+        query = sql.SQL(
+            "SELECT trading_day, count(*), min(time_ns), max(time_ns) FROM ({}) AS held GROUP BY 1"
+        )
+        return {day: Held(*held) for day, *held in self.connection.execute(query.format(rows))}
 
     def first_id(self, symbol: str, moment: int) -> int:
         query = sql.SQL(

@@ -1,0 +1,56 @@
+"""A gap's sentence and its ways out, as a check shows them: commands, and a config for the Launchpad."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+import dagster as dg
+import yaml
+
+from marketdata_assets.defs.settling import settling_config
+from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.triage import causes, overview
+from resources.coverage.advice import Advice, Remedy, advise, needs_person
+from resources.coverage.gaps import Gap
+from resources.dagster.names import Names
+from resources.dagster.runs import SETTLE_JOB
+
+
+def feed_advice(state: FeedState) -> Advice | None:
+    """For its error, or else its largest cause; one that needs a person comes before one that does not."""
+    name, error = state.feed.name, state.observation.error
+    mend = Remedy("Once the cause is mended", f"marketdata sync {name}")
+    if error:
+        return Advice(f"{error.rstrip('.')}.", (mend,))
+    if not state.owed:
+        return None
+    first, *others = causes(state, [g for g in state.owed if needs_person(state.feed, g)] or state.owed)
+    sentence, remedies = first.advice()
+    if not others and len(first.gaps) == len(state.owed):
+        return Advice(sentence, remedies)
+    everything = Remedy("To see them all", f"marketdata gaps {name} --summary")
+    return Advice(f"{overview(state, state.owed)} {sentence}", (*remedies, everything))
+
+
+def day_advice(state: FeedState, gaps: Sequence[Gap], day_options: str) -> Advice | None:
+    owed = sorted((gap for gap in gaps if gap.owed), key=lambda gap: not needs_person(state.feed, gap))
+    if not owed:
+        return None
+    sentence, remedies = advise(state.feed, state.calendar, owed[0])
+    if len(owed) == 1:
+        return Advice(sentence, remedies)
+    everything = Remedy("To see them all", f"marketdata gaps {state.feed.name} {day_options} --summary")
+    return Advice(f"{sentence} The day has other gaps too.", (*remedies, everything))
+
+
+def advice_metadata(advice: Advice | None, names: Names) -> dict[str, Any]:
+    """Plain text, so that users' symbols and notes stay text."""
+    if not advice:
+        return {}
+    shown: dict[str, Any] = {"problem": advice.sentence, **dict(advice.remedies)}
+    if config := next(filter(None, (settling_config(remedy.command) for remedy in advice.remedies)), None):
+        job, text = names.of(SETTLE_JOB), yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        query = quote(text, safe=" :'")  # the UI shows the address whole, and wraps it only at spaces
+        shown["Or in the Launchpad"] = dg.MetadataValue.url(f"/guess/{job}/playground/setup?config={query}")
+        shown[f"Config for {job}"] = dg.MetadataValue.json(config)
+    return shown

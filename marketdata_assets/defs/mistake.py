@@ -1,0 +1,11 @@
+"""A code location that fails to load, which is how the UI under `up` shows a mistake in the settings."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from marketdata_assets.operations.supervisor import MISTAKE_FILE
+
+
+def definitions() -> None:
+    raise dg.DagsterInvalidDefinitionError(Path(MISTAKE_FILE).read_text())

@@ -1,0 +1,47 @@
+"""`status --prometheus`: the feeds and the daemon, in the format of Prometheus's text-file collector."""
+
+from collections.abc import Sequence
+
+from marketdata_assets.freshness.decision import Status
+from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.operations.instance import daemon_is_alive
+from resources.core.times import SECOND
+from resources.coverage.gaps import State
+from resources.postgres.database import Database
+from resources.settings.model import Feed, Settings
+from resources.store.ledger import last_load
+
+_HELP = {
+    "feed_status": "1 for the status that the feed has, and 0 for the others.",
+    "feed_lag_seconds": "The longest time that a symbol lacks at the end of what is expected.",
+    "feed_open_gaps": "Gaps that keep the feed from being fresh, by state.",
+    "feed_last_success_timestamp_seconds": "When a load of the feed last committed; 0 if none has.",
+    "daemon_up": "1 if Dagster's daemon has run the sensors in the last 90 seconds.",
+}
+
+
+def read_metrics(settings: Settings, database: Database, feeds: Sequence[Feed]) -> tuple[str, int]:
+    """The whole text, so that a failure leaves no part of one, and the exit status of the worst feed."""
+    samples: dict[str, dict[str, int]] = {name: {} for name in _HELP}
+    worst = 0
+    with database.connect() as connection:
+        for feed in feeds:
+            state, label = read_feed_state(connection, settings, feed), f'feed="{feed.name}"'
+            for status in Status:
+                samples["feed_status"][f'{label},status="{status}"'] = int(state.decision.status is status)
+            for each in (State.OPEN, State.EXHAUSTED, State.SUSPECT):
+                samples["feed_open_gaps"][f'{label},state="{each}"'] = sum(
+                    g.state is each for g in state.owed
+                )
+            samples["feed_lag_seconds"][label] = state.behind // SECOND
+            loaded = last_load(connection, feed.name)
+            samples["feed_last_success_timestamp_seconds"][label] = int(loaded.timestamp()) if loaded else 0
+            worst = max(worst, state.decision.status.exit_status)
+        samples["daemon_up"][""] = int(daemon_is_alive(settings, database, connection))
+    lines = []
+    for name, values in samples.items():
+        lines += [f"# HELP marketdata_{name} {_HELP[name]}", f"# TYPE marketdata_{name} gauge"]
+        lines += [
+            f"marketdata_{name}{labels and f'{{{labels}}}'} {value}" for labels, value in values.items()
+        ]
+    return "\n".join(lines), worst
