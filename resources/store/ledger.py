@@ -1,14 +1,14 @@
 """Appending to the coverage ledger and reading it back, now or as of an earlier commit."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from pydantic import TypeAdapter
 
 from resources.core.intervals import Span, Spans
-from resources.core.times import to_datetime
+from resources.core.times import EPOCH, to_datetime
 from resources.coverage.entries import Entry, Event
 from resources.coverage.state import ALL_TIME, RULES_VERSION, Coverage, advance
 from resources.postgres.locks import Connection, lock_symbol
@@ -17,6 +17,7 @@ from resources.settings.model import Feed
 
 _ENTRY = TypeAdapter(Entry)
 _COVERAGE = TypeAdapter(Coverage)
+CHECKPOINT_EVERY = 200  # of a symbol's entries
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,14 @@ def append(
 
     It takes the next `committed_at`, and every other writer waits from here until the commit.
     """
-    key = [feed.name, symbol]
+    key, checkpoint = [feed.name, symbol], None
     if entry.event is Event.DROP:
         connection.execute("DELETE FROM marketdata.coverage WHERE feed = %s AND symbol = %s", key)
     else:
         state = advance(read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage()), entry)
-        _write_coverage(connection, feed.name, symbol, state)
+        checkpoint = (
+            state if _write_coverage(connection, feed.name, symbol, state) == CHECKPOINT_EVERY else None
+        )
     connection.execute(
         """WITH tick AS (
             UPDATE marketdata.commit_clock
@@ -82,24 +85,59 @@ def append(
             _ENTRY.dump_json(entry, exclude_defaults=True).decode(),
         ],
     )
+    if checkpoint:
+        _write_checkpoints(connection, feed.name, symbol, {latest_commit(connection): checkpoint})
 
 
-def _write_coverage(connection: Connection, feed: str, symbol: str, state: Coverage) -> None:
-    connection.execute(
+def _write_coverage(connection: Connection, feed: str, symbol: str, state: Coverage) -> int:
+    """Gives how often it has been written since the last checkpoint."""
+    return connection.execute(
         """INSERT INTO marketdata.coverage VALUES (%s, %s, %s, %s)
-        ON CONFLICT (feed, symbol) DO UPDATE SET (state, rules) = (excluded.state, excluded.rules)""",
-        [feed, symbol, _COVERAGE.dump_json(state, exclude_defaults=True).decode(), RULES_VERSION],
+        ON CONFLICT (feed, symbol) DO UPDATE SET (state, rules, since_checkpoint) =
+            (excluded.state, excluded.rules, coverage.since_checkpoint + 1)
+        RETURNING since_checkpoint""",
+        [feed, symbol, _as_json(state), RULES_VERSION],
+    ).fetchall()[0][0]
+
+
+def _write_checkpoints(
+    connection: Connection, feed: str, symbol: str, states: Mapping[datetime, Coverage]
+) -> None:
+    connection.execute(
+        """WITH counted AS (
+            UPDATE marketdata.coverage SET since_checkpoint = 0 WHERE feed = %(feed)s AND symbol = %(symbol)s)
+        INSERT INTO marketdata.checkpoints SELECT %(feed)s, %(symbol)s, commit, %(rules)s, state::jsonb
+        FROM unnest(%(commits)s::timestamptz[], %(states)s::text[]) AS given (commit, state)""",
+        {"feed": feed, "symbol": symbol, "rules": RULES_VERSION}
+        | {"commits": list(states), "states": list(map(_as_json, states.values()))},
     )
 
 
+def _as_json(state: Coverage) -> str:
+    return _COVERAGE.dump_json(state, exclude_defaults=True).decode()
+
+
 def rebuild_coverage(connection: Connection, feed: str, symbols: Collection[str] = ()) -> None:
-    """Add up afresh the entries of these symbols, and of any that other rules added up."""
-    query = "SELECT symbol FROM marketdata.coverage WHERE feed = %s AND (rules <> %s OR symbol = ANY(%s))"
-    for (symbol,) in connection.execute(query, [feed, RULES_VERSION, list(symbols)]).fetchall():
+    """Add up afresh these symbols, any that other rules added up, and any that lack checkpoints."""
+    query = """SELECT symbol FROM marketdata.coverage
+        WHERE feed = %s AND (rules <> %s OR since_checkpoint > %s OR symbol = ANY(%s))"""
+    for (symbol,) in connection.execute(
+        query, [feed, RULES_VERSION, CHECKPOINT_EVERY, list(symbols)]
+    ).fetchall():
         with connection.transaction():
             lock_symbol(connection, feed, symbol)
-            for state in replay_ledger(connection, feed, [symbol]).values():
+            state, checkpoints = None, {}
+            for count, (_, commit, state) in enumerate(
+                _added_up(connection, feed, {symbol: (EPOCH, None)}), 1
+            ):
+                if state and count % CHECKPOINT_EVERY == 0:
+                    checkpoints[commit] = state
+            if state:
                 _write_coverage(connection, feed, symbol, state)
+            connection.execute(
+                "DELETE FROM marketdata.checkpoints WHERE feed = %s AND symbol = %s", [feed, symbol]
+            )
+            _write_checkpoints(connection, feed, symbol, checkpoints)
 
 
 def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] | None = None) -> None:
@@ -168,30 +206,64 @@ def first_requests(connection: Connection, feed: str, symbol: str) -> list[Span]
 
 
 def coverage_as_of(connection: Connection, feed: str, as_of: datetime) -> dict[str, Coverage]:
-    """Call it in a REPEATABLE READ transaction. Only symbols with later entries are added up afresh."""
-    later = "SELECT DISTINCT symbol FROM marketdata.ledger WHERE feed = %s AND committed_at > %s"
-    moved_on = {symbol for (symbol,) in connection.execute(later, [feed, as_of])}
-    unchanged = {s: state for s, state in read_coverage(connection, feed).items() if s not in moved_on}
-    return unchanged | replay_ledger(connection, feed, moved_on, as_of)
+    """Call it in a REPEATABLE READ transaction. A symbol with later entries goes on from a checkpoint."""
+    rows = connection.execute(
+        """WITH RECURSIVE symbols (symbol) AS (  -- DISTINCT would read every entry
+            SELECT min(symbol) FROM marketdata.ledger WHERE feed = %(feed)s
+            UNION ALL
+            SELECT (
+                SELECT min(symbol) FROM marketdata.ledger WHERE feed = %(feed)s AND symbol > symbols.symbol)
+            FROM symbols WHERE symbol IS NOT NULL)
+        SELECT symbols.symbol, committed_at, state::text FROM symbols LEFT JOIN LATERAL (
+            SELECT committed_at, state FROM marketdata.checkpoints
+            WHERE feed = %(feed)s AND symbol = symbols.symbol AND committed_at <= %(as_of)s
+                AND rules = %(rules)s
+            ORDER BY committed_at DESC LIMIT 1) AS checkpoint ON true
+        WHERE %(as_of)s < (
+            SELECT max(committed_at) FROM marketdata.ledger
+            WHERE feed = %(feed)s AND symbol = symbols.symbol)""",
+        {"feed": feed, "as_of": as_of, "rules": RULES_VERSION},
+    )
+    starts = {
+        symbol: (commit or EPOCH, state and _COVERAGE.validate_json(state)) for symbol, commit, state in rows
+    }
+    states = read_coverage(connection, feed) | {symbol: state for symbol, (_, state) in starts.items()}
+    states |= {symbol: state for symbol, _, state in _added_up(connection, feed, starts, as_of)}
+    return {symbol: state for symbol, state in states.items() if state}
 
 
 def replay_ledger(
     connection: Connection, feed: str, symbols: Collection[str], as_of: datetime | None = None
 ) -> dict[str, Coverage]:
-    states: dict[str, Coverage] = {}
+    """From the entries alone."""
+    starts = dict.fromkeys(symbols, (EPOCH, None))
+    states = {symbol: state for symbol, _, state in _added_up(connection, feed, starts, as_of)}
+    return {symbol: state for symbol, state in states.items() if state}
+
+
+def _added_up(
+    connection: Connection,
+    feed: str,
+    starts: Mapping[str, tuple[datetime, Coverage | None]],
+    as_of: datetime | None = None,
+) -> Iterator[tuple[str, datetime, Coverage | None]]:
+    """Each symbol's state after each of its entries, from the commit and state given. None: dropped."""
+    states = {symbol: state for symbol, (_, state) in starts.items()}
     with connection.cursor() as cursor:
-        for symbol, text in cursor.stream(
-            """SELECT symbol, entry::text FROM marketdata.ledger
-            WHERE feed = %s AND symbol = ANY(%s) AND committed_at <= coalesce(%s, timestamptz 'infinity')
+        for symbol, commit, text in cursor.stream(
+            """SELECT starts.symbol, committed_at, entry::text
+            FROM unnest(%s::text[], %s::timestamptz[]) AS starts (symbol, after), LATERAL (
+                SELECT committed_at, entry FROM marketdata.ledger
+                WHERE feed = %s AND symbol = starts.symbol AND committed_at > after
+                    AND committed_at <= coalesce(%s, timestamptz 'infinity') OFFSET 0) AS entries
             ORDER BY committed_at""",
-            [feed, list(symbols), as_of],
+            [list(starts), [commit for commit, _ in starts.values()], feed, as_of],
         ):
             entry = _ENTRY.validate_json(text)
-            if entry.event is Event.DROP:
-                states.pop(symbol, None)
-            else:
-                states[symbol] = advance(states.get(symbol, Coverage()), entry)
-    return states
+            states[symbol] = (
+                None if entry.event is Event.DROP else advance(states[symbol] or Coverage(), entry)
+            )
+            yield symbol, commit, states[symbol]
 
 
 def read_present(connection: Connection, feed: str, symbol: str, span: Span) -> Spans:
