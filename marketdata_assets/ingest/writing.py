@@ -13,6 +13,7 @@ from marketdata_assets.ingest.reconcile.changes import Changes, Comparison, Reba
 from marketdata_assets.ingest.reconcile.revisions import reconcile_revisions
 from marketdata_assets.ingest.reconcile.ticks import reconcile_ticks
 from marketdata_assets.ingest.review import Known, whole_minutes
+from marketdata_assets.ingest.second_clocks import add_second_clocks
 from marketdata_assets.ingest.summary import LoadSummary, real_rows, record_cells
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span, clip
@@ -77,6 +78,7 @@ def write(target: Target, span: Span, parts: Parts, seen: LoadSummary, evidence:
             rows.append_column("source", pa.repeat(origins.setdefault(origin, len(origins)), len(rows)))
         )
     incoming = pa.concat_tables(tables)
+    versions, clocked = add_second_clocks(store, load, incoming, versions)
     if not (store.feed.kind.spec.revised or seen.sources_overlap or seen.may_repeat) and _begins_with(
         incoming, versions
     ):
@@ -86,6 +88,7 @@ def write(target: Target, span: Span, parts: Parts, seen: LoadSummary, evidence:
             Changes(new, np.zeros(len(new), bool), new.slice(0, 0), incoming, [], []),
             Known(scope, seen.cells),
             seen,
+            clocked,
         )
     others = other_loads(store.connection, store.feed, load.symbol, scope, evidence.at)
     both = Comparison(store.feed, incoming, list(origins), versions, restates, *others)
@@ -96,7 +99,7 @@ def write(target: Target, span: Span, parts: Parts, seen: LoadSummary, evidence:
     if len(changes.retracted):
         store.retract(load, scope, integers(changes.retracted["replay_sequence"]))
     store.write(load, [changes.new])
-    return _summed_up(changes, Known(scope, record_cells(store.feed, changes.current)), seen)
+    return _summed_up(changes, Known(scope, record_cells(store.feed, changes.current)), seen, clocked)
 
 
 def _begins_with(incoming: pa.Table, versions: pa.Table) -> bool:
@@ -107,7 +110,7 @@ def _begins_with(incoming: pa.Table, versions: pa.Table) -> bool:
     )
 
 
-def _summed_up(changes: Changes, known: Known, seen: LoadSummary) -> Written:
+def _summed_up(changes: Changes, known: Known, seen: LoadSummary, clocked: Span | None) -> Written:
     at = seen.days.searchsorted(integers(changes.new["trading_day"]))
     inserted, revised = (
         np.bincount(at[which], minlength=len(seen.days)) for which in (~changes.replacing, changes.replacing)
@@ -116,6 +119,7 @@ def _summed_up(changes: Changes, known: Known, seen: LoadSummary) -> Written:
         np.append(integers(changes.new[name]), integers(changes.retracted[name]))
         for name in ("trading_day", "time_ns")
     )
+    times = np.append(times, [clocked.start, clocked.end - 1]) if clocked else times
     changed = Span(int(times.min()), int(times.max()) + 1) if len(times) else Span(0, 0)
     return Written(
         known, inserted, revised, np.unique(days), changed, len(changes.retracted),

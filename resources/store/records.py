@@ -121,6 +121,13 @@ class RecordStore(ABC):
         """The rows in `span` with these values of `replay_sequence`, or all that stand. Gives their count."""
 
     @abstractmethod
+    def add_clock(self, load: Load, span: Span, rows: pa.Table) -> None:
+        """Give rows the second clock that they lack, from `time_ns`, `replay_sequence` and that field.
+
+        A scan as of an earlier commit still shows them without it.
+        """
+
+    @abstractmethod
     def scan(self, query: RecordQuery, then: Callable[[pa.Table], T]) -> Generator[T, None, None]:
         """What `then` makes of each table, in order, while more arrive. It may take in other feeds."""
 

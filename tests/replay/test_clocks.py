@@ -62,6 +62,7 @@ def test_a_second_time_that_cannot_be_read_is_named(project):
 def test_quotes_stored_by_their_arrival_gain_the_venues_time_and_do_not_double(project):
     quotes = [(1, 5, 99), (2, 5, 99), (3, 5, 98), (6, 9, 99)]
     load(project, "quotes", "local_timestamp,bid,ask", *(f"{micros(at)},{bid},101" for _, at, bid in quotes))
+    before = connect().plan("f", "2024-01-02", "2024-01-03", clock="exchange")
     rows = [f"{micros(made)},{micros(at)},{bid},101" for made, at, bid in quotes]
     load(project, "quotes", "timestamp,local_timestamp,bid,ask", *rows)
     assert clocks(project, "quotes") == [(at, made) for made, at, _ in quotes]
@@ -74,8 +75,13 @@ def test_quotes_stored_by_their_arrival_gain_the_venues_time_and_do_not_double(p
         pd.Timestamp(TEN + 10**6, tz="UTC"),
         pd.Timestamp(TEN + 5 * 10**6, tz="UTC"),
     )
-    project.load("f")
-    assert project.value("SELECT count(*) FROM ods.quotes WHERE retracted_by IS NOT NULL") == len(quotes)
+    assert project.value("SELECT count(*) FROM ods.quotes") == len(quotes)
+    assert (
+        connect().plan("f", "2024-01-02", "2024-01-03", clock="exchange", as_of=before.as_of).id == before.id
+    )
+    # A time that is corrected is a correction like any other.
+    load(project, "quotes", "timestamp,local_timestamp,bid,ask", *rows[:3], f"{micros(7)},{micros(9)},99,101")
+    assert (clocks(project, "quotes")[-1], project.value("SELECT count(*) FROM ods.quotes")) == ((9, 7), 5)
 
 
 def replayed(**options):

@@ -34,11 +34,12 @@ _SQL_TYPES = {
 
 
 def scan_statement(connection: Connection, query: RecordQuery) -> sql.Composed:
+    later = [later_loads(connection, selection, query.as_of) for selection in query.selections]
     parts = (
         sql.SQL("(SELECT {} FROM {} AS stored WHERE {} ORDER BY 1, 2)").format(
-            sql.SQL(_columns(query, number)),
+            sql.SQL(_columns(query, number, later[number])),
             sql.Identifier("ods", selection.feed.kind),
-            sql.SQL(" AND ").join(_conditions(connection, query, selection)),
+            sql.SQL(" AND ").join(_conditions(connection, query, selection, later[number])),
         )
         for number, selection in enumerate(query.selections)
     )
@@ -66,10 +67,12 @@ def _sent(query: RecordQuery) -> dict[str, pa.DataType]:
     return {name: type_ for kind, name, type_ in own if unsent.get(name) is not kind}
 
 
-def _columns(query: RecordQuery, number: int) -> Any:
+def _columns(query: RecordQuery, number: int, later: list[int]) -> Any:
     kind = query.selections[number].feed.kind
     expressions = _EXPRESSIONS | {name: f"nullif({name}, '')" for name in kind.spec.identity[1:]}
-    expressions |= {name: in_nanoseconds(name) for name in kind.spec.clocks} | {kind.time_field: "time_ns"}
+    known = f"CASE WHEN clocked_by = ANY(ARRAY{later}::bigint[]) THEN NULL ELSE %s END" if later else "%s"
+    expressions |= {name: known % in_nanoseconds(name) for name in kind.spec.clocks}
+    expressions[kind.time_field] = "time_ns"
     own = (
         expressions.get(name, f'"{name}"')
         if name in scanned_columns(kind)
@@ -80,13 +83,15 @@ def _columns(query: RecordQuery, number: int) -> Any:
     return ", ".join([common, *own])
 
 
-def _conditions(connection: Connection, query: RecordQuery, selection: Selection) -> Iterator[sql.Composable]:
+def _conditions(
+    connection: Connection, query: RecordQuery, selection: Selection, later: list[int]
+) -> Iterator[sql.Composable]:
     kind, (start, end) = selection.feed.kind, selection.span
     if query.after:
         start = max(start, query.after[0])
         yield sql.SQL("(time_ns, replay_sequence) > ({}, {})").format(*query.after)
     known = sql.SQL("feed = {} AND time_ns >= {} AND time_ns < {}").format(selection.feed.name, start, end)
-    if later := later_loads(connection, selection, query.as_of):
+    if later:
         known += sql.SQL(" AND load_id <> ALL({}::bigint[])").format(later)
     if query.order is not Order.OBSERVED:
         since = sql.SQL(" OR retracted_by = ANY({}::bigint[])").format(later) if later else sql.SQL("")

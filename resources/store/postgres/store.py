@@ -14,6 +14,7 @@ from resources.core.intervals import Interval, Span, Spans, union
 from resources.core.threads import overlapped
 from resources.kinds.base import in_nanoseconds
 from resources.postgres import partitions
+from resources.postgres.copy_in import copy_in
 from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.statements import multirange, statement
 from resources.records.trading_days import integers
@@ -59,6 +60,21 @@ class PostgresStore(RecordStore):
             runs = union(map(Interval, sequences.tolist(), (sequences + 1).tolist()))
             query += sql.SQL(" AND replay_sequence <@ {}::int8multirange").format(multirange(runs))
         return self.connection.execute(query).rowcount
+
+    def add_clock(self, load: Load, span: Span, rows: pa.Table) -> None:
+        self.connection.execute("CREATE TEMP TABLE gained (at bigint, sequence bigint, other bigint)")
+        gained = pa.table(
+            [column.cast(pa.int64()) for column in rows.columns], names=["at", "sequence", "other"]
+        )
+        copy_in(self.connection, sql.Identifier("pg_temp", "gained"), gained.column_names, [gained], ())
+        query = sql.SQL(
+            """ANALYZE pg_temp.gained;
+            UPDATE {} SET {} = other, clocked_by = {} FROM pg_temp.gained
+            WHERE {} AND (time_ns, replay_sequence) = (at, sequence);
+            DROP TABLE pg_temp.gained"""
+        )
+        clock = sql.Identifier(in_nanoseconds(rows.column_names[-1]))
+        self.connection.execute(query.format(self._whole, clock, load.id, self._of(load.symbol, span)))
 
     def scan(self, query: RecordQuery, then: Callable[[pa.Table], T]) -> Generator[T, None, None]:
         with closing(csv_blocks(self.connection, scan_statement(self.connection, query))) as blocks:
