@@ -8,7 +8,7 @@ demo: install
 
 install: .venv/installed
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/nautilus/installed
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: .venv/installed-dev
@@ -27,6 +27,11 @@ bench: .venv-bench/installed
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --editable '.[bench]'
+	touch $@
+
+# For one example. It pins an older pandas, and the other tests must run on the one that users get.
+.venv/nautilus/installed: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target $(@D) 'nautilus_trader==1.221.*'
 	touch $@
 
 $(BIN)/python:

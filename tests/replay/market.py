@@ -120,3 +120,17 @@ def eventually(look):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return found
+
+
+def simulate(project, day):
+    """The demo's feeds of SIM-BTC, for one day and with no faults."""
+    kinds = {
+        "1m": 'kind = "candles"\ntimeframe = "1m"',
+        "trades": 'kind = "trades"',
+        "quotes": 'kind = "quotes"',
+    }
+    same = f'provider = "simulated"\nsymbols = ["SIM-BTC"]\nstart = {day}\nend = {day}\n'
+    feeds = "".join(f"[feeds.sim_btc_{name}]\n{kind}\n{same}" for name, kind in kinds.items())
+    project.configure(f'{feeds}[storage]\nmin_free = "1MB"')
+    for name in kinds:
+        project.load(f"sim_btc_{name}")

@@ -21,7 +21,7 @@ from marketdata_assets.cli import app
 from replay.defs import plan_graph
 from resources.dagster.resource import ProjectResource, in_process_job
 from tests.project import Project
-from tests.replay.market import DAY, trade
+from tests.replay.market import DAY, simulate, trade
 
 ROOT = Path(__file__).parents[2]
 RANGE = ("--from", DAY["start"], "--to", DAY["end"])
@@ -31,20 +31,6 @@ def launch(project, instance, **config):
     job = in_process_job(plan_graph, ProjectResource(settings=project.settings, database=project.database))
     run_config = {"ops": {"build_replay_plan": {"config": config}}}
     return job.execute_in_process(run_config, instance, raise_on_error=False)
-
-
-def simulate(project, day):
-    """The demo's feeds of SIM-BTC, for one day and with no faults."""
-    kinds = {
-        "1m": 'kind = "candles"\ntimeframe = "1m"',
-        "trades": 'kind = "trades"',
-        "quotes": 'kind = "quotes"',
-    }
-    same = f'provider = "simulated"\nsymbols = ["SIM-BTC"]\nstart = {day}\nend = {day}\n'
-    feeds = "".join(f"[feeds.sim_btc_{name}]\n{kind}\n{same}" for name, kind in kinds.items())
-    project.configure(f'{feeds}[storage]\nmin_free = "1MB"')
-    for name in kinds:
-        project.load(f"sim_btc_{name}")
 
 
 @pytest.fixture
