@@ -77,8 +77,10 @@ def exact(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def plain_text(numbers: pa.Array) -> pa.Array:
     """A decimal column with no exponent, and no zeros that end a fraction."""
-    wide = pa.decimal256 if pa.types.is_decimal256(numbers.type) else pa.decimal128
-    digits, scale = numbers.view(wide(numbers.type.precision, 0)).cast(pa.string()), numbers.type.scale
+    return _with_point(_units(numbers).cast(pa.string()), numbers.type.scale)
+
+
+def _with_point(digits: pa.Array, scale: int) -> pa.Array:
     if not scale:
         return digits
     padded = pc.ascii_lpad(pc.ascii_ltrim(digits, "-"), scale + 1, "0")
@@ -91,39 +93,26 @@ def plain_text(numbers: pa.Array) -> pa.Array:
 
 def nearest_floats(numbers: pa.Array) -> np.ndarray:
     """With NaN for null. Arrow's own cast of a decimal is off in the last bit for one number in eight."""
-    units, scale = _small_units(numbers), numbers.type.scale
-    if units is None or scale > 22 or np.abs(units).max(initial=0) > 2**53:
+    floats = _units(numbers).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if numbers.type.scale > 22 or max(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= 2**53:
         return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-    floats = units / float(10**scale)  # both are exact, so the quotient is the nearest
-    if numbers.null_count:
-        floats[_nulls(numbers)] = np.nan
-    return floats
+    return floats / float(10**numbers.type.scale)  # both are exact, so the quotient is the nearest
 
 
 def distinct_texts(numbers: pa.Array) -> pa.DictionaryArray:
     """A decimal column as its distinct values, in plain text."""
-    if (units := _small_units(numbers)) is None:
-        coded = numbers.dictionary_encode()
-        return pa.DictionaryArray.from_arrays(coded.indices, plain_text(coded.dictionary))
-    coded = pa.array(units, mask=_nulls(numbers) if numbers.null_count else None).dictionary_encode()
-    distinct = coded.dictionary.cast(pa.decimal128(PRECISION, 0)).view(
-        pa.decimal128(PRECISION, numbers.type.scale)
-    )
-    return pa.DictionaryArray.from_arrays(coded.indices, plain_text(distinct), safe=False)
+    try:
+        coded = _units(numbers).cast(pa.int64()).dictionary_encode()  # several times quicker
+    except pa.ArrowInvalid:
+        coded = _units(numbers).dictionary_encode()
+    texts = _with_point(coded.dictionary.cast(pa.string()), numbers.type.scale)
+    return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
 
 
-def _small_units(numbers: pa.Array) -> np.ndarray | None:
-    """Each as a count of its last digit, with 0 for null, if all fit in 64 bits."""
-    words = np.frombuffer(numbers.buffers()[1], np.int64, 2 * len(numbers), 16 * numbers.offset)
-    low, high = words[::2].copy(), words[1::2]
-    if numbers.null_count:
-        given = ~_nulls(numbers)
-        low, high = low * given, high * given
-    return low if np.array_equal(high, low >> 63) else None
-
-
-def _nulls(column: pa.Array) -> np.ndarray:
-    return column.is_null().to_numpy(zero_copy_only=False)
+def _units(numbers: pa.Array) -> pa.Array:
+    """Each as a count of its last digit."""
+    wide = pa.decimal256 if pa.types.is_decimal256(numbers.type) else pa.decimal128
+    return numbers.view(wide(numbers.type.precision, 0))
 
 
 def _digits_of_each(text: pa.ChunkedArray) -> tuple[Any, Any]:

@@ -60,7 +60,8 @@ def _built(name: str, encoded: pa.DictionaryArray) -> np.ndarray:
     distinct = encoded.dictionary.to_pylist()
     built = np.full(len(distinct) + 1, None, object)
     built[:-1] = np.fromiter(map(_BUILDERS[name], distinct) if name in _BUILDERS else distinct, object)
-    return built[encoded.indices.fill_null(len(distinct)).to_numpy()]
+    places = encoded.indices.fill_null(len(distinct)) if encoded.null_count else encoded.indices
+    return built.take(places.to_numpy())
 
 
 def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
@@ -68,7 +69,8 @@ def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
     record = spec.event
     times = {in_nanoseconds(field.name): field.name for field in table.schema if field.type == TIME}
     names = [times.get(field, field) for field in record._fields]
-    rows = table.select([name for name in names if name in table.column_names])
+    filled = {name for name in table.column_names if table[name].null_count < len(table)}
+    rows = table.select([name for name in names if name in filled])
     rows = rows if mask is None else rows.filter(mask)
     columns: dict[str, Iterable[Any]] = {}
     for name in rows.column_names:
@@ -78,7 +80,7 @@ def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
     classes = (
         map(spec.events.__getitem__, rows[spec.identity[0]].to_pylist()) if spec.events else repeat(record)
     )
-    # A plan in the first format has no second clocks.
+    # What is left is empty, or a second clock in a plan of the first format.
     return map(tuple.__new__, classes, zip(*(columns.get(n, repeat(None)) for n in names), strict=False))
 
 

@@ -31,7 +31,7 @@ def open_writer(file: pa.NativeFile, schema: pa.Schema) -> pyarrow.parquet.Parqu
         use_dictionary=[name for name in schema.names if name in LABELS or name == "trading_day"],
         dictionary_pagesize_limit=2**23,
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-        write_statistics=["replay_at", "feed", "symbol"],
+        write_statistics=[name for name in schema.names if name != "trade_id"],
         write_page_checksum=True,
     )
 
@@ -60,10 +60,21 @@ def read_tables(file: pa.NativeFile, columns: Sequence[str] | None, *, encoded: 
             raise UsageError(f"The plan has no column {name!r}.{suggestion(name, schema.names)}")
     repeating = [f.name for f in schema if encoded and f.type == pa.string() and f.name in DECIMALS | LABELS]
     with pyarrow.parquet.ParquetFile(
-        file, metadata=metadata, read_dictionary=repeating, page_checksum_verification=True, pre_buffer=False
+        file, metadata=metadata, read_dictionary=repeating, pre_buffer=False
     ) as parquet:
-        for group in range(metadata.num_row_groups):
-            yield parquet.read_row_group(group, columns)
+        schema = pa.schema(map(parquet.schema_arrow.field, schema.names if columns is None else columns))
+        for number in range(metadata.num_row_groups):
+            # Decoding a column of nulls takes a third as long as one of values.
+            group = metadata.row_group(number)
+            chunks = map(group.column, range(group.num_columns))
+            empty = {
+                c.path_in_schema
+                for c in chunks
+                if c.is_stats_set and c.statistics.null_count == group.num_rows
+            }
+            read = parquet.read_row_group(number, [name for name in schema.names if name not in empty])
+            whole = (pa.nulls(group.num_rows, f.type) if f.name in empty else read[f.name] for f in schema)
+            yield pa.table(list(whole), schema=schema)
 
 
 class EventDigest:
