@@ -1,4 +1,4 @@
-"""Run the contests, interleaved, and print the medians. It needs about 12 GB of disk."""
+"""Run the contests, interleaved, and print the medians. It needs about 20 GB of disk."""
 
 import argparse
 import os
@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import overheads, rows
+from benchmarks import lake, overheads, rows
 from benchmarks.measure import Bench, Results
 from benchmarks.report import report
 
-PARTS = ("writing", "reading", "mixed", "backfill", "ledger", "startup")
+PARTS = ("writing", "reading", "mixed", "backfill", "ledger", "startup", "lake", "wide", "huge")
 
 
 def main() -> None:
@@ -33,8 +33,16 @@ def main() -> None:
             for _ in range(given.repeats):
                 for label, size in sizes.items() if "writing" in given.only else ():
                     rows.writing(bench, size, label, with_peers=label == "large")
+                if "lake" in given.only:
+                    lake.big_feed(bench, given.rows, "large", with_reads=True)
+                if "wide" in given.only:
+                    lake.wide_feed(bench)
                 if "backfill" in given.only:
                     overheads.long_backfill(bench)
+            if "lake" in given.only and lake.REAL_TRADES.exists():
+                lake.real_disk(bench)
+            if {"lake", "huge"} <= {*given.only}:
+                lake.big_feed(bench, 10 * given.rows, "huge", with_reads=False)
             if "reading" in given.only:
                 rows.reading_trades(bench, sizes["small"], given.repeats)
             if "mixed" in given.only:
@@ -51,7 +59,7 @@ def main() -> None:
     print(
         f"{machine}, PostgreSQL {version}, Python {platform.python_version()}. Medians of {given.repeats}.\n"
     )
-    print("\n".join(report(results, *sizes.values())))
+    print("\n".join([*report(results, *sizes.values()), *lake.report(results, given.rows)]))
 
 
 main()

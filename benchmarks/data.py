@@ -40,7 +40,7 @@ def _market(rows: int, days: int) -> Iterator[tuple[np.ndarray, ...]]:
         yield ids, FIRST_MS + day * 86_400_000 + times, prices, sizes, chance.integers(0, 2, count)
 
 
-def _write(path: Path, tables: Iterator[pa.Table], header: str = "") -> None:
+def write_csv(path: Path, tables: Iterator[pa.Table], header: str = "") -> None:
     with path.open("wb") as file:
         file.write(header.encode())
         for table in tables:
@@ -49,7 +49,7 @@ def _write(path: Path, tables: Iterator[pa.Table], header: str = "") -> None:
             )
 
 
-def write_trades(path: Path, rows: int, days: int) -> None:
+def trade_days(rows: int, days: int) -> Iterator[pa.Table]:
     def table(
         ids: np.ndarray, times: np.ndarray, prices: np.ndarray, sizes: np.ndarray, sold: np.ndarray
     ) -> pa.Table:
@@ -57,7 +57,11 @@ def write_trades(path: Path, rows: int, days: int) -> None:
         flags = pa.array(["False", "True"]).take(sold), pa.repeat("True", len(ids))
         return pa.table([ids, *amounts, times, *flags], names=TRADE_COLUMNS)
 
-    _write(path, (table(*day) for day in _market(rows, days)))
+    return (table(*day) for day in _market(rows, days))
+
+
+def write_trades(path: Path, rows: int, days: int) -> None:
+    write_csv(path, trade_days(rows, days))
 
 
 def write_mixed(folder: Path, rows: int) -> None:
@@ -75,7 +79,7 @@ def write_mixed(folder: Path, rows: int) -> None:
         for ids, times, prices, sizes, _ in _market(each, days)
     )
     header = "update_id,best_bid_price,best_bid_qty,best_ask_price,best_ask_qty,transaction_time,event_time"
-    _write(
+    write_csv(
         folder / "quotes.csv",
         (pa.table(columns, names=header.split(",")) for columns in quotes),
         header + "\n",

@@ -1,9 +1,10 @@
 """Checking DWD: each fact against ODS, and the bars built from trades against the venue's own."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from typing import Any
 
 from psycopg import sql
@@ -19,6 +20,7 @@ from resources.postgres.statements import multirange, statement
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
 from resources.store.backlog import read_backlog
+from resources.store.changes import Selection
 from resources.store.ledger import read_coverage
 
 MOST_LISTED = 2000  # of one day's differences; more than a day's minutes
@@ -39,7 +41,7 @@ def _read(
     audit: Audit,
     fact: str,
     feeds: list[Feed],
-    query: sql.Composable,
+    query: Callable[[], sql.Composable],
     values: dict[str, Any],
 ) -> Iterator[Any]:
     """A row for each day, but for those on which the first feed has a load that the fact has yet to merge."""
@@ -54,7 +56,7 @@ def _read(
             lock_feed(connection, name)
         connection.execute("SET LOCAL jit = off")
         before = backlog()  # and after, as a load or another merge may commit meanwhile
-        rows = connection.execute(query.as_bytes(connection), values).fetchall()
+        rows = connection.execute(query().as_bytes(connection), values).fetchall()
         waiting = union(before, backlog())
     for row in rows:
         if clip(waiting, DayRange.of(row[0], row[0])):
@@ -67,15 +69,7 @@ def compare_with_ods(
     connection: Connection, settings: Settings, fact: Fact, first: date, last: date
 ) -> Audit:
     audit = Audit()
-    in_fact, in_ods = (sql.SQL(", ").join(map(sql.SQL, side)) for side in zip(*fact.totals, strict=True))
     for feed in feeds_of(without_refused(connection, settings), fact.name):
-        query = statement(__file__, "compare_with_ods").format(
-            in_ods=in_ods,
-            in_fact=in_fact,
-            rows=sql.SQL(fact.all_rows).format(ods=record_store(connection, feed).relation(), scope=SCOPE),
-            target=sql.Identifier("dwd", fact.name),
-            scope=SCOPE,
-        )
         span = feed_calendar(feed).span_of(first, last)
         # Symbols that were pruned alike are read together.
         by_pruned: dict[str, list[str]] = defaultdict(list)
@@ -84,6 +78,7 @@ def compare_with_ods(
         for pruned, symbols in by_pruned.items():
             values = {"feed": feed.name, "symbols": symbols, "from_ns": span.start, "to_ns": span.end}
             values["pruned"] = pruned
+            query = partial(_comparison, connection, fact, Selection(feed, span, tuple(symbols)))
             for day, count, source, merged in _read(connection, audit, fact.name, [feed], query, values):
                 audit.compared[day] += int(count)
                 nothing = [None] * len(fact.totals)
@@ -98,6 +93,24 @@ def compare_with_ods(
     return audit
 
 
+def _comparison(connection: Connection, fact: Fact, scope: Selection) -> sql.Composed:
+    in_fact, in_ods = (sql.SQL(", ").join(map(sql.SQL, side)) for side in zip(*fact.totals, strict=True))
+    records = record_store(connection, scope.feed).relation(scope, summed=fact.summed)
+    return statement(__file__, "compare_with_ods").format(
+        in_ods=in_ods,
+        in_fact=in_fact,
+        rows=sql.SQL(fact.all_rows).format(ods=records, scope=SCOPE),
+        target=sql.Identifier("dwd", fact.name),
+        scope=SCOPE,
+    )
+
+
+def _reconciliation(connection: Connection, candles: Selection) -> sql.Composed:
+    return statement(__file__, "reconcile_bars").format(
+        ods=record_store(connection, candles.feed).relation(candles)
+    )
+
+
 def reconcile_bars(connection: Connection, settings: Settings, first: date, last: date) -> Audit:
     """Only where the trades feed claims to be whole: its known gaps are reported elsewhere."""
     audit = Audit()
@@ -106,12 +119,12 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
             feed_calendar(candles).span_of(first, last),
             read_coverage(connection, candles.name),
         )
-        query = statement(__file__, "reconcile_bars").format(ods=record_store(connection, candles).relation())
         for symbol, state in read_coverage(connection, trades.name, with_candles).items():
             if not (held := subtract(clip(state.held, span), state.pruned)):
                 continue
             values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
             values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}
+            query = partial(_reconciliation, connection, Selection(candles, span, (symbol,)))
             for day, count, differing, bars in _read(
                 connection, audit, "fact_bar", [trades, candles], query, values
             ):

@@ -31,6 +31,9 @@ class Fact:
     all_rows: LiteralString = "SELECT * FROM {ods} WHERE {scope}"
     never_lower: str | None = None  # a column that an older window must not take back
     partitioned: bool = False
+    summed: bool = (
+        False  # it reads the store's sums of trades, and no single one but a minute's first and last
+    )
     outlives_source: bool = False  # its rows stay when retention removes their ticks
 
 
@@ -113,8 +116,8 @@ _MINUTES = """
     FROM (
         SELECT symbol, min(trading_day) AS trading_day,
             time_ns - (time_ns %% 60000000000 + 60000000000) %% 60000000000 AS time_ns,
-            min(time_ns) AS first_ns, max(time_ns) AS last_ns, max(price) AS high, min(price) AS low,
-            sum(size) AS volume, sum(price * size) AS notional, count(*) AS trades
+            min(time_ns) AS first_ns, max(time_ns) AS last_ns, max(high) AS high, min(low) AS low,
+            sum(volume) AS volume, sum(notional) AS notional, sum(trades) AS trades
         FROM {ods} WHERE {scope} AND price IS NOT NULL
         GROUP BY symbol, 3 HAVING bool_or({window})
     ) AS minutes, LATERAL (
@@ -135,10 +138,17 @@ FACT_BAR = Fact(
     columns=(
         *_common("open_time", "marketdata.to_time(time_ns)"),
         *_numeric("open", "high", "low", "close", "volume"),
-        Column("vwap", "numeric", "notional / nullif(volume, 0)", "The average price, weighted by size."),
+        # A quotient's digits depend on the zeros that end its operands, which Parquet does not keep.
+        Column(
+            "vwap",
+            "numeric",
+            "trim_scale(notional) / nullif(trim_scale(volume), 0)",
+            "The average price, weighted by size.",
+        ),
         Column("trade_count", "bigint", "trades"),
     ),
-    totals=(("sum(trade_count)", "count(*)"), ("sum(volume)", "sum(size)"), ("max(high)", "max(price)")),
+    totals=(("sum(trade_count)", "sum(trades)"), ("sum(volume)", "sum(volume)"), ("max(high)", "max(high)")),
+    summed=True,
     never_lower="trade_count",  # pruned trades that are loaded again may come back fewer
     outlives_source=True,
 )

@@ -106,9 +106,17 @@ def _merge_feed(
     target = sql.Identifier("dwd", fact.name)
     there = sql.SQL("SELECT * FROM {} WHERE feed = %(feed)s AND {}").format(target, SCOPE)
 
-    def run(query: sql.Composed, chosen: Selection) -> Cursor[tuple[Any, ...]]:
+    def scope_of(chosen: Selection) -> Span:
         start, end = chosen.span
-        scope = days.within(Span(start - start % MINUTE, end + -end % MINUTE))
+        return days.within(Span(start - start % MINUTE, end + -end % MINUTE))
+
+    def rows_of(chosen: Selection, window: sql.SQL) -> sql.Composed:
+        return _typed_rows(
+            fact, store.relation(replace(chosen, span=scope_of(chosen)), summed=fact.summed), window
+        )
+
+    def run(query: sql.Composed, chosen: Selection) -> Cursor[tuple[Any, ...]]:
+        scope = scope_of(chosen)
         values = {"feed": feed.name, "venue": feed.venue, "timeframe": feed.timeframe, **vars(window)}
         return connection.execute(
             query,
@@ -121,10 +129,10 @@ def _merge_feed(
             merged.updated[day] += updated
 
     # Where records were retracted, the fact is made to equal all that stands, whenever that was fetched.
-    standing = _typed_rows(fact, store.relation(), sql.SQL("true"))
     for retracted in retracted_between(connection, feed, days, window.start, window.end):
         [state] = read_coverage(connection, feed.name, retracted.symbols).values() or [Coverage()]
         for span in subtract([retracted.span], state.pruned):
+            standing = rows_of(replace(retracted, span=span), sql.SQL("true"))
             merged.deleted.update(
                 dict(run(_delete(fact, target, standing), replace(retracted, span=span)).fetchall())
             )
@@ -132,7 +140,7 @@ def _merge_feed(
                 _upsert(replace(fact, never_lower=None), target, standing, there),
                 replace(retracted, span=span),
             )
-    rows = _typed_rows(fact, store.relation(), WINDOW)
+    rows = rows_of(fetched, WINDOW)
     untouched = not run(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), fetched).rowcount
     write(_insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there), fetched)
 

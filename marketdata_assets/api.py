@@ -17,7 +17,6 @@ from replay.errors import (
     PlanError,
     PlanTooLargeError,
     SessionError,
-    TooManyDigitsError,
 )
 from replay.history.arguments import Clock
 from replay.plans.manifest import Manifest
@@ -29,6 +28,7 @@ from resources.core.errors import (
     MarketdataError,
     ProviderError,
     SettingsError,
+    TooManyDigitsError,
     UsageError,
 )
 from resources.core.intervals import Span

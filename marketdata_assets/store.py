@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,10 +12,14 @@ from marketdata_assets.freshness.decision import as_json, gap_fields
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
 from replay.history.arguments import Names, read_names
+from replay.history.selection import find_feed
 from replay.plans import display
 from replay.store import History
 from resources.core.times import format_time
 from resources.project.reader import open_project
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _FEEDS = ["feed", "kind", "provider", "venue", "timeframe", "calendar", "symbols", "first", "latest"]
 _STATUS = [
@@ -60,6 +64,14 @@ class Store(History):
             for gap in (state.gaps if settled else state.owed)
         ]
         return _frame(rows, _GAPS)
+
+    def duckdb(self) -> "DuckDBPyConnection":
+        """With a view of each Parquet feed as it is now, under its name. Its files stay while it is open."""
+        from resources.store.parquet.duckdb_views import open_duckdb
+
+        with self._database.connect() as connection:
+            feeds = [find_feed(connection, self._settings, name) for name in self._settings.feeds]
+        return open_duckdb(self._database.open(), [feed for feed in feeds if feed.store == "parquet"])
 
     def _states(self, names: Names | None) -> Iterator[FeedState]:
         feeds = (

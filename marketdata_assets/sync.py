@@ -20,6 +20,7 @@ from marketdata_assets.ingest.survey import source_changed
 from marketdata_assets.onboarding.sizing import size_warning
 from marketdata_assets.operations.alerts import send_alerts
 from marketdata_assets.operations.instance import open_instance
+from marketdata_assets.operations.lake import tidy_lake
 from marketdata_assets.scheduling import planner, snapshots
 from marketdata_assets.scheduling.planner import Run
 from marketdata_assets.scheduling.work import RetryMode
@@ -103,6 +104,7 @@ class _Loop:
                 break
             for run in retries:
                 self.execute(run)
+        tidy_lake(self.connection, self.settings, [feed.name])
         snapshot = read()
         # Closed days that no run has had matter only in the UI, whose sensors see to them.
         unchecked = tuple(

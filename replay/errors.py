@@ -13,10 +13,6 @@ class HistoryRemovedError(MarketdataError):
     exit_status = 1
 
 
-class TooManyDigitsError(MarketdataError):
-    """A number does not fit a `DECIMAL` column, and is never rounded to make it fit."""
-
-
 class IncompleteDataWarning(UserWarning):
     """What was read has gaps for which a plan would be refused."""
 

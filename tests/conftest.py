@@ -96,3 +96,20 @@ def run(capsys, monkeypatch):
         return done
 
     return command
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """An S3 server on loopback, which the environment points at. With keys given, nothing looks for others."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+    server.stop()

@@ -32,7 +32,7 @@ app = typer.Typer(
 for _command in (
     *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync),
     *(freshness.status, gaps.gaps, report.report, history.history, database.sql, database.url, files.inspect),
-    *(upkeep.drop, upkeep.prune, database.backup, database.restore, upkeep.doctor),
+    *(upkeep.drop, upkeep.prune, upkeep.move, database.backup, database.restore, upkeep.doctor),
     *(providers.check_provider, pipeline.worker),
 ):
     app.command()(_command)

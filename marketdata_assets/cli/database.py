@@ -1,12 +1,19 @@
 """The commands about the database as a whole: sql, url, backup and restore."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from marketdata_assets.cli.common import Jsonl, database_only, note
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from resources.postgres.database import Database
+    from resources.store.parquet.lake import Lake
 
 
 def sql(
@@ -14,8 +21,12 @@ def sql(
 ) -> None:
     """Run a read-only query."""
     from resources.postgres.read_only import read_only_query
+    from resources.store.feeds import absent_feeds
 
-    with database_only().connect() as connection, read_only_query(connection, query) as (columns, rows):
+    with database_only().connect() as connection, ExitStack() as stack:
+        for text in absent_feeds(connection, query):
+            note(text)
+        columns, rows = stack.enter_context(read_only_query(connection, query))
         if not jsonl:
             print("\t".join(columns))
         for row in rows:
@@ -45,16 +56,24 @@ def url(
 
 
 def backup(file: Annotated[Path, typer.Argument(help="The new file to write.")]) -> None:
-    """Save the whole database to a file, with pg_dump. The pipeline may go on running."""
-    from resources.postgres.backup import write_backup
+    """Save the whole database and the Parquet files to one file. The pipeline may go on running."""
+    from marketdata_assets.operations.backup import back_up
 
-    write_backup(database_only(), file)
+    back_up(database := database_only(), _lake(database), file)
     print(file)
 
 
 def restore(file: Annotated[Path, typer.Argument(help="A file that `backup` wrote.")]) -> None:
-    """Fill an empty database from a backup, with pg_restore."""
-    from resources.postgres.backup import restore_backup
+    """Fill an empty database, and its lake, from a backup."""
+    from marketdata_assets.operations import backup
 
-    restore_backup(database_only(), file)
+    backup.restore(database := database_only(), _lake(database), file)
     note(f"Restored {file}.")
+
+
+def _lake(database: "Database") -> "Callable[[], Lake]":
+    """Only a backup with Parquet files needs the settings to be sound."""
+    from resources.project.settings_file import load_settings, settings_file
+    from resources.store.parquet.lake import Lake
+
+    return lambda: Lake(load_settings().lake if settings_file().exists() else str(database.home / "lake"))

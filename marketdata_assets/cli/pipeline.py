@@ -114,4 +114,9 @@ def worker(concurrency: Annotated[int, typer.Option(min=1, help="Steps at once."
     """Take loads and merges from the Celery broker at MARKETDATA_BROKER_URL."""
     from marketdata_assets.defs.celery import run_worker
 
-    run_worker(*project(), concurrency)
+    settings, database = project()
+    if not settings.storage.lake and any(feed.store == "parquet" for feed in settings.feeds.values()):
+        raise UsageError(
+            "Set storage.lake to a bucket or a shared folder, since each machine has a home of its own."
+        )
+    run_worker(settings, database, concurrency)

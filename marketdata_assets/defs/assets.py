@@ -145,9 +145,7 @@ def _asks(state: FeedState, config: Mapping[str, Any], days: DayRange) -> Asks:
 def _load(loader: Loader, asks: Asks, progress: Progress) -> None:
     total = sum(span.end - span.start for spans in asks.values() for span in spans)
     loader.on_progress = lambda done: progress((done.end - done.start) / total)
-    for symbol, spans in asks.items():
-        for span in spans:
-            loader.load(symbol, span)
+    loader.load_all(asks)
 
 
 def _materializations(

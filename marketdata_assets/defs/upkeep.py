@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from marketdata_assets.operations.lake import tidy_lake
 from resources.core.times import SECOND
 from resources.dagster.internals import delete_check_results, latest_result_runs
 from resources.dagster.names import NO_PREFIX, Names
@@ -54,12 +55,13 @@ def delete_old_runs_and_caches(context: dg.OpExecutionContext, marketdata: Proje
     with marketdata.step(context) as connection:
         clear_scratch(marketdata.settings.home, older_than=24 * 3600)
         deleted = delete_old_runs(context.instance, connection, marketdata.settings, 10_000, marketdata.names)
+        tidy_lake(connection, marketdata.settings)
     context.log.info(f"Deleted {deleted} old runs.")
 
 
 @dg.graph(name=UPKEEP_JOB)
 def upkeep() -> None:
-    """Deletes old runs, keeping each day's latest result, and clears unused caches."""
+    """Deletes old runs, keeping each day's latest result, clears unused caches, and sweeps the lake."""
     delete_old_runs_and_caches()
 
 

@@ -1,8 +1,9 @@
 """One change to a symbol's rows, and the record of what they now cover, in one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +18,12 @@ from marketdata_assets.ingest.summary import LoadSummary, summarize
 from marketdata_assets.ingest.writing import Target, Written, write
 from resources.calendars.calendar import Calendar, Ints, contain, feed_calendar
 from resources.core.intervals import Span, Spans, clip, subtract
-from resources.core.times import day_number
+from resources.core.times import DAY, day_number
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Label, Review
 from resources.coverage.state import Coverage, advance
 from resources.kinds import Kind
-from resources.postgres.locks import Connection, lock_feed, lock_symbol
+from resources.postgres.locks import Connection, lock_feed, lock_symbols
 from resources.providers.base import Instrument
 from resources.records.trading_days import integers
 from resources.settings.model import Feed, Settings
@@ -31,7 +32,7 @@ from resources.store.backends import record_store
 from resources.store.feeds import meaning_problem, refuse_if_superseded
 from resources.store.findings import replace_findings
 from resources.store.instruments import note_instrument
-from resources.store.records import Load
+from resources.store.records import Load, RecordStore
 from resources.suspects.volume import is_witness
 
 _SOURCES_NAMED = 1000
@@ -63,6 +64,8 @@ class Committer:
     # The candles that may show these trades to be lacking, or the trades that these candles may.
     counterparts: Sequence[Feed]
     linked: Sequence[Feed]  # the feed of its actions or, for actions, the feeds that take them
+    _held: set[str] = field(default_factory=set)  # the symbols that `together` has locked
+    _months: set[str] = field(default_factory=set)  # and those that have room, which its locks keep so
 
     def load(
         self,
@@ -81,9 +84,8 @@ class Committer:
             for origin, rows in buffer.read(*map(day_number, calendar.days_of(span))):
                 yield origin, rows.filter(~contain(excluded, integers(rows["time_ns"]))) if excluded else rows
 
-        seen, store = summarize(feed, parts()), record_store(connection, feed)
-        months = np.concatenate([seen.firsts, seen.lasts]).astype("datetime64[ns]").astype("datetime64[M]")
-        store.prepare(np.unique(months).astype(str).tolist())
+        seen, store = summarize(feed, parts()), self._store
+        self._prepare_months(np.concatenate([seen.firsts, seen.lasts]))
         with self.locked(symbol) as before:
             claimed = claim(feed, calendar, span, evidence, seen, before.anchor)
             entry = claimed.entry
@@ -128,17 +130,49 @@ class Committer:
             )
             ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
 
+    def prepare(self, spans: Spans) -> None:
+        """Make room for records in this time. Call it outside any transaction."""
+        self._prepare_months(
+            np.array([t for s in spans for t in (*range(s.start, s.end, 28 * DAY), s.end - 1)], np.int64)
+        )
+
+    @contextmanager
+    def together(self, symbols: Collection[str]) -> Iterator[None]:
+        """One commit for all of their loads. Each is a savepoint, so one that fails undoes no other."""
+        with self.connection.transaction():
+            self._lock(symbols)
+            self._held.update(symbols)
+            self._months.update(self._store.months())
+            try:
+                yield
+            finally:
+                self._held.clear()
+                self._months.clear()
+
     @contextmanager
     def locked(self, symbol: str) -> Iterator[Coverage]:
         """A transaction in which no other changes the symbol, here or in a feed that it is compared with."""
-        names = sorted(feed.name for feed in (self.feed, *self.counterparts, *self.linked))
         with self.connection.transaction():
-            for name in names if len(names) > 1 else ():
-                lock_feed(self.connection, name)
-            for name in names:
-                lock_symbol(self.connection, name, symbol)
-            refuse_if_superseded(self.connection, self.feed)
+            if symbol not in self._held:
+                self._lock([symbol])
             yield self._coverage(self.feed, symbol)
+
+    def _lock(self, symbols: Collection[str]) -> None:
+        names = sorted(feed.name for feed in (self.feed, *self.counterparts, *self.linked))
+        for name in names if len(names) > 1 else ():
+            lock_feed(self.connection, name)
+        for name in names:
+            lock_symbols(self.connection, name, symbols)
+        refuse_if_superseded(self.connection, self.feed)
+
+    def _prepare_months(self, times: Ints) -> None:
+        months = set(np.unique(times.astype("datetime64[ns]").astype("datetime64[M]")).astype(str).tolist())
+        if not (self._held and months <= self._months):
+            self._store.prepare(sorted(months))
+
+    @cached_property
+    def _store(self) -> RecordStore:
+        return record_store(self.connection, self.feed)
 
     def new_load(self, symbol: str, fetched_at: int) -> Load:
         return Load(ledger.next_load_id(self.connection), symbol, fetched_at, max(self.now(), fetched_at))
@@ -189,7 +223,7 @@ class Committer:
                 yield other, state.news(review_actions(prices, state, self.feed, changed))
 
     def _rebased(self, symbol: str, before: Coverage, written: Written) -> Iterator[Review]:
-        for edge, field, factor, source in written.rebases:
+        for edge, name, factor, source in written.rebases:
             older = Span(before.records.start if before.records else edge, edge)
             undone = [
                 flag
@@ -199,8 +233,8 @@ class Committer:
             ]
             if undone:
                 yield Review(Label.REBASED, tuple(flag.span for flag in undone))
-            elif not older.empty and not self.reviewer(symbol).older_bars_agree(before, edge, field, factor):
-                yield Review(Label.REBASED, (older,), (Rebase(edge, field, factor, source).flag(older),))
+            elif not older.empty and not self.reviewer(symbol).older_bars_agree(before, edge, name, factor):
+                yield Review(Label.REBASED, (older,), (Rebase(edge, name, factor, source).flag(older),))
 
     def _coverage(self, feed: Feed, symbol: str) -> Coverage:
         return ledger.read_coverage(self.connection, feed.name, [symbol]).get(symbol, Coverage())

@@ -3,8 +3,8 @@
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,9 @@ from marketdata_assets.ingest.listings import listings_at, record_listings, reco
 from marketdata_assets.ingest.outcome import Failure, Outcome
 from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
+from resources.calendars.grid import bar_grid
 from resources.core.errors import DatabaseError, FileError, MarketdataError, ProviderError
-from resources.core.intervals import Span, clip, subtract, union
+from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span, feed_symbols, long_empty_spans
@@ -35,10 +36,15 @@ from resources.readers.options import FileFeed
 from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers, stored_times
 from resources.settings.model import Feed, Settings
+from resources.store.backends import record_store
 from resources.store.feeds import register_feed
 from resources.store.ledger import now_ns, read_coverage, rebuild_coverage
+from resources.store.parquet.store import ParquetStore
+from resources.store.parquet.upkeep import tidy
 
 ROWS_PER_LOAD = 1_000_000
+SYMBOLS_PER_COMMIT = 50
+_FEW_BARS = 4000  # for each symbol, so that no other writer waits long for a shared commit
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
 
 log = logging.getLogger(__name__)
@@ -60,6 +66,8 @@ def open_loader(
             committer = open_committer(connection, settings, feed, run_id, now)
             known = partial(_known_symbols, settings, database, feed, now)
             yield Loader(provider, committer, disks, settings, known)
+        if isinstance(store := record_store(connection, feed), ParquetStore):
+            tidy(store, now())
 
 
 def _known_symbols(
@@ -113,6 +121,24 @@ class Loader:
                 for symbol in feed_symbols(self.feed, coverage):
                     answered = union(a.span for a in coverage.get(symbol, Coverage()).attempts if a.final)
                     if subtract([span.within(Span(span.start, span.end - 3 * DAY))], answered):
+                        self.load(symbol, span)
+
+    def load_all(self, asks: Mapping[str, Spans]) -> None:
+        """Where each symbol has few records and no vendor keeps it waiting, many share a commit."""
+        feed, everything = self.feed, union(*asks.values())
+        few = feed.on_grid and sum(map(bar_grid(self.calendar, feed.step).count, everything)) <= _FEW_BARS
+        together = feed.watched and few and len(asks) > 1
+        if together:
+            coverage = read_coverage(self.connection, feed.name, asks).values()
+            self.committer.prepare(
+                intersect(everything, union(*(s for each in coverage for s in (each.changed, each.held))))
+            )
+        symbols = list(asks)
+        for first in range(0, len(symbols), SYMBOLS_PER_COMMIT):
+            some = symbols[first : first + SYMBOLS_PER_COMMIT]
+            with self.committer.together(some) if together else nullcontext():
+                for symbol in some:
+                    for span in asks[symbol]:
                         self.load(symbol, span)
 
     def load(self, symbol: str, span: Span) -> None:
@@ -227,7 +253,7 @@ class _Request:
     def _add(self, records: pa.Table | pa.RecordBatch | Sourced, answer: Answer, span: Span) -> None:
         given = records if isinstance(records, Sourced) else Sourced(records, "", 0, answer.dense_ids)
         spec = self.feed.kind.spec
-        table, days = dated(self.feed, self.calendar, given.records)
+        table, days = dated(self.feed, self.calendar, given.records, conformed=self.feed.watched)
         stamps = integers(table[spec.time_field])
         times = stored_times(self.feed, self.calendar, stamps, days)
         finished = finish_times(self.feed, self.calendar, stamps, days)

@@ -16,7 +16,7 @@ from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import feed_span
 from resources.postgres.locks import Connection, lock, lock_symbols, unlock
 from resources.providers.base import ProviderContext
-from resources.providers.files.cache import ANY_SYMBOL, Digests, FileCache, Scan
+from resources.providers.files.cache import ANY_SYMBOL, Digests, Earlier, FileCache, Scan
 from resources.providers.files.listing import ListedFile, list_files, listing_version
 from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
@@ -89,11 +89,11 @@ def _survey(
     committed = time.monotonic()
     vanished: dict[int, str] = {}  # by their content, to know them under a new name
     for name in _differing(known, listed):
-        before = _on_record(connection, feed.name, name)
+        before = _on_record(connection, feed.name, name) if name in known else {}
         if name not in listed:
             updates.append(_gone(name, before))
             vanished[_content(before)] = name
-        elif scan := cache.scan(listed[name]):
+        elif scan := cache.scan(listed[name], _earlier(before)):
             update = _rescanned(listed[name], scan, before)
             if not before and (old_name := vanished.pop(_content(update.symbols), None)):
                 update = _renamed(listed[name], scan, old_name, _on_record(connection, feed.name, old_name))
@@ -120,6 +120,17 @@ def _differing(known: dict[str, str | None], listed: dict[str, ListedFile]) -> I
 
 def _on_record(connection: Connection, feed: str, name: str) -> dict[str, FileDays]:
     return {part.symbol: part for part in file_index.days_in_file(connection, feed, name)}
+
+
+def _earlier(parts: dict[str, FileDays]) -> Earlier | None:
+    def digests() -> dict[str, Digests]:
+        return {
+            symbol: {day: (rows, crc % 2**32) for day, rows, crc in part.days.tolist() if rows}
+            for symbol, part in parts.items()
+        }
+
+    sound = parts and not any(part.error or part.gone for part in parts.values())
+    return Earlier(next(iter(parts.values())).version, digests) if sound else None
 
 
 def _content(parts: dict[str, FileDays]) -> int:

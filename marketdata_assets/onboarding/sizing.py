@@ -3,30 +3,66 @@
 import shutil
 from contextlib import closing
 
+from rich.filesize import decimal
+
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.grid import bar_grid
 from resources.core.times import DAY
 from resources.coverage.gaps import Reason
+from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.registry import open_provider
-from resources.settings.model import Settings
+from resources.settings.model import Feed, Settings
 from resources.store.ledger import now_ns
 
 _LARGE = 100_000_000
+PARQUET_FROM_ROWS = 5_000_000
 
 
-def size_warning(settings: Settings, database: Database, state: FeedState) -> str | None:
-    """None for a small backfill, and for ticks whose provider cannot say how many there are."""
+def rows_to_load(settings: Settings, database: Database, state: FeedState) -> int:
+    """0 for ticks whose provider cannot say how many there are."""
     feed = state.feed
     gaps = [gap for gap in state.owed if gap.reason in (Reason.NOT_FETCHED, Reason.FETCH_FAILED)]
     if not gaps:
-        return None
+        return 0
     if feed.on_grid:
         rows = sum(bar_grid(state.calendar, feed.step).count(gap.span) for gap in gaps)
     else:
         with closing(open_provider(settings, database, feed, now_ns)) as provider:
             days = bar_grid(state.calendar, DAY)
             rows = sum((provider.rows_per_day(gap.symbol) or 0) * days.count(gap.span) for gap in gaps)
+    return rows
+
+
+def store_advice(feed: Feed, rows: int) -> str | None:
+    if feed.store == "parquet" or rows <= PARQUET_FROM_ROWS:
+        return None
+    return (
+        f"{feed.name}: its {rows:,} or so records take {both_sizes(feed.kind, rows)}. "
+        f'`marketdata move {feed.name} --to parquet` sets store = "parquet".'
+    )
+
+
+def both_sizes(kind: Kind, rows: int) -> str:
+    sizes = (decimal(rows * kind.spec.bytes_per_row), decimal(rows * _in_parquet(kind)))
+    return "about {} in PostgreSQL and {} as Parquet".format(*sizes)
+
+
+def _in_parquet(kind: Kind) -> int:
+    """Bytes a row, as measured on Binance's trades and bars."""
+    return 5 * len(kind.spec.decimals) + 3
+
+
+def size_warning(settings: Settings, database: Database, state: FeedState) -> str | None:
+    """None for a small backfill."""
+    feed, rows = state.feed, rows_to_load(settings, database, state)
+    if feed.store == "parquet":
+        size = rows * _in_parquet(feed.kind)
+        return (
+            f"{feed.name}: about {rows:,} rows to load, roughly {decimal(size)} of Parquet."
+            if size >= _LARGE
+            else None
+        )
     if (size := rows * feed.kind.spec.bytes_per_row) < _LARGE:
         return None
     text = f"{feed.name}: about {rows:,} rows to load, roughly {size / 1e9:,.1f} GB"

@@ -7,13 +7,14 @@ from typing import Any
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.listings import listings_at
-from marketdata_assets.onboarding.sizing import size_warning
+from marketdata_assets.onboarding.sizing import rows_to_load, size_warning, store_advice
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import FileError
 from resources.postgres.database import Database
 from resources.providers.files.listing import list_files
 from resources.readers.options import FileFeed
 from resources.settings.model import Settings
+from resources.store.changes import stored_rows
 from resources.store.ledger import now_ns
 
 
@@ -27,7 +28,8 @@ def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[st
             else FeedState(feed, feed_calendar(feed), {}, now_ns())
             for feed in settings.feeds.values()
         ]
-    return [(_facts(state), list(_warnings(settings, database, state))) for state in states]
+        stored = stored_rows(connection) if connection else {}
+    return [(_facts(s), list(_warnings(settings, database, s, stored.get(s.feed.name, 0)))) for s in states]
 
 
 def _facts(state: FeedState) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def _facts(state: FeedState) -> dict[str, Any]:
     }
 
 
-def _warnings(settings: Settings, database: Database, state: FeedState) -> Iterator[str]:
+def _warnings(settings: Settings, database: Database, state: FeedState, stored: int) -> Iterator[str]:
     feed = state.feed
     if isinstance(feed, FileFeed) and not list_files(feed, settings.folder):
         yield f"{feed.name}: path = {feed.path!r} matches no file under {settings.folder}."
@@ -62,3 +64,4 @@ def _warnings(settings: Settings, database: Database, state: FeedState) -> Itera
     if calendar := state.calendar_problem or state.calendar_notice:
         yield f"{feed.name}: {calendar}"
     yield from filter(None, [size_warning(settings, database, state)])
+    yield from filter(None, [store_advice(feed, stored + rows_to_load(settings, database, state))])

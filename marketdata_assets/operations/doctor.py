@@ -10,12 +10,14 @@ from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.decision import Status, as_line
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.operations.instance import daemon_is_alive
+from marketdata_assets.operations.lake import give_up_damaged_files, lake_store, tidy_lake
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span, clip, union
 from resources.core.times import DAY, FOREVER, day_from_number
 from resources.core.wording import counted, listing
 from resources.coverage.gaps import feed_span
+from resources.coverage.state import ALL_TIME
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.postgres.migrate import schema_version
@@ -25,6 +27,8 @@ from resources.store import ledger
 from resources.store.backends import record_store
 from resources.store.backlog import read_backlog
 from resources.store.feeds import meaning_problem, stored_feeds
+from resources.store.parquet.lake import Lake, LakeError
+from resources.store.parquet.ownership import take_lake
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 
@@ -41,7 +45,7 @@ def _problem(subject: str, text: object, exit_status: int = MarketdataError.exit
     return Diagnosis(PROBLEM, subject, str(text), exit_status)
 
 
-def examine() -> Iterator[Diagnosis]:
+def examine(*, lake_lost: bool = False) -> Iterator[Diagnosis]:
     subject = "settings"
     try:
         settings = load_settings()
@@ -53,7 +57,11 @@ def examine() -> Iterator[Diagnosis]:
             yield Diagnosis(OK, "migrations", f"format {schema_version(connection)}, the newest")
             yield _disk(settings, database)
             yield _daemon(settings, database, connection)
+            if lake_lost and not (lake := Lake(settings.lake)).all_names():
+                take_lake(connection, lake)
             for name, feed in stored_feeds(connection).items():
+                if feed.store == "parquet":
+                    yield from _files(connection, settings, feed)
                 yield from _ledger(connection, feed)
                 if name not in settings.feeds and ledger.read_coverage(connection, name):
                     yield Diagnosis(
@@ -95,6 +103,25 @@ def _daemon(settings: Settings, database: Database, connection: Connection) -> D
     )
 
 
+def _files(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Diagnosis]:
+    subject, store = f"files of {feed.name}", lake_store(connection, settings, feed)
+    try:
+        damaged = list(give_up_damaged_files(store))
+        tidy_lake(connection, settings, [feed.name])
+    except LakeError as error:
+        yield _problem(subject, error)
+        return
+    for file, problem in damaged:
+        first, last = feed_calendar(feed).days_of(file.span)
+        yield _problem(
+            subject,
+            f"{file.name}.parquet {problem}, so {file.symbol} now has a gap from {first} to {last}. "
+            f"Run `marketdata sync {feed.name}` to fill it, or restore a backup",
+        )
+    if not damaged:
+        yield Diagnosis(OK, subject, f"each of {len(store.files(None, ALL_TIME)):,} is as it was written")
+
+
 def _ledger(connection: Connection, feed: Feed) -> Iterator[Diagnosis]:
     subject, calendar = f"ledger of {feed.name}", feed_calendar(feed)
     with connection.transaction():
@@ -112,6 +139,8 @@ def _ledger(connection: Connection, feed: Feed) -> Iterator[Diagnosis]:
             f"changed the table. Run `marketdata sync {feed.name} --refetch --from {first} "
             f"--to {last + timedelta(days=1)}`, or restore a backup",
         )
+    if len(miscounts) > 10:
+        yield _problem(subject, f"{len(miscounts) - 10:,} more loads are like that")
     if differing := [symbol for symbol in summary if summary[symbol] != replayed.get(symbol)]:
         ledger.rebuild_coverage(connection, feed.name, differing)
         yield Diagnosis(NOTE, subject, f"the coverage of {listing(differing)} was rebuilt from its entries")

@@ -7,6 +7,7 @@ from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACT_BAR, FACTS
 from dwd_assets.merge import merge_fact
 from marketdata_assets.ingest.amendments import forget_witness
+from marketdata_assets.operations.lake import lake_store, tidy_lake
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import DatabaseError, UsageError, suggestion
 from resources.core.intervals import DayRange, Span, clip, subtract, union
@@ -25,14 +26,14 @@ from resources.store.feeds import register_feed, stored_feeds
 from resources.store.findings import forget_findings
 
 
-def stored_feed(connection: Connection, name: str, symbols: Collection[str]) -> Feed:
+def stored_feed(connection: Connection, settings: Settings, name: str, symbols: Collection[str]) -> Feed:
     feeds = stored_feeds(connection)
     if name not in feeds:
         raise UsageError(f"Nothing is stored for a feed {name!r}.{suggestion(name, feeds)}")
     known = ledger.read_coverage(connection, name)
     for symbol in set(symbols) - set(known):
         raise UsageError(f"{name} has no symbol {symbol!r}.{suggestion(symbol, known)}")
-    return feeds[name]
+    return lake_store(connection, settings, feeds[name]).feed
 
 
 def bars_without_trades(connection: Connection, feed: Feed, symbols: list[str] | None) -> int:
@@ -110,6 +111,7 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
         # A month in use keeps its space.
         with suppress(LockTimeoutError), limited_wait(connection, feed.name):
             reclaim()
+    tidy_lake(connection, settings, [feed.name])
 
 
 def _bars_to_build(connection: Connection, feed: Feed, days: DayRange) -> Window | None:

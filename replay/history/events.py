@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from replay.history.decimals import distinct_texts
 from resources.kinds import Kind
 from resources.kinds.actions import Dividend, Split
 from resources.kinds.base import in_nanoseconds
@@ -22,6 +21,7 @@ from resources.kinds.open_interest import OpenInterest
 from resources.kinds.quotes import Quote
 from resources.kinds.trades import Trade
 from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
+from resources.records.decimals import distinct_texts
 from resources.records.tables import pc
 
 Event: TypeAlias = Trade | Quote | Candle | Split | Dividend | Funding | OpenInterest

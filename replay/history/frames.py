@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from replay.history.decimals import nearest_floats
 from replay.history.events import one_array, python_values
 from resources.records.columns import DECIMALS, INTEGERS, LABELS, TIME
+from resources.records.decimals import nearest_floats
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
 _TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from replay.history.decimals import plain_text
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 from resources.records.columns import DECIMALS, TIME, record_fields
+from resources.records.decimals import plain_text
 from resources.records.tables import pc
 
 EVENT_FIELDS = ("feed", "replay_at", "replay_sequence", "venue", "timeframe")

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from replay.history.decimals import exact, plain_text
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.times import DAY, FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME
+from resources.records.decimals import exact, plain_text
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed

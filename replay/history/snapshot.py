@@ -17,6 +17,8 @@ _BEGIN = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
     SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0"""
 
+_REMOVED = {"prune": "pruned", "drop": "dropped", "loss": "found to be lost"}
+
 
 @contextmanager
 def snapshot(database: Database, feeds: Iterable[str]) -> Iterator[Connection]:
@@ -43,7 +45,7 @@ def refuse_if_removed(connection: Connection, selection: Selection, as_of: datet
         event, symbol, at = removal
         raise HistoryRemovedError(
             f"{selection.feed.name} can no longer be read as of {format_time(to_ns(as_of))}: rows of "
-            f"{symbol} in that range were {'pruned' if event == 'prune' else 'dropped'} at "
+            f"{symbol} in that range were {_REMOVED[event]} at "
             f"{format_time(to_ns(at))}. Plans that were made earlier still replay. "
             "Read it as it is now, or choose another range."
         )

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from replay.history.decimals import Scales, float_schema, in_schema
 from replay.history.ordering import merged
 from resources.core.errors import MarketdataError
 from resources.core.times import FOREVER
+from resources.records.decimals import Scales, float_schema, in_schema
 from resources.records.trading_days import integers
 
 _QUICK = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from replay.errors import PlanError, PlanTooLargeError
-from replay.history.decimals import Scales, in_schema
 from replay.history.events import with_sources
 from replay.history.ordering import in_market_order, in_stored_order, with_replay_times
 from replay.history.spool import Spool
@@ -21,6 +20,7 @@ from resources.core.threads import overlapped
 from resources.core.times import format_time
 from resources.postgres.locks import Connection
 from resources.records.columns import DECIMALS, event_schema
+from resources.records.decimals import Scales, in_schema
 from resources.records.tables import pc
 from resources.store.backends import scan
 from resources.store.changes import Selection, fewest_records

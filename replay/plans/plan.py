@@ -6,9 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import fsspec
 import pandas as pd
 import pyarrow as pa
 
@@ -20,7 +18,8 @@ from replay.plans.display import plan_html
 from replay.plans.events_file import EventDigest, file_sha256, open_native, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, GapNote, Manifest, damaged, load_manifest
 from resources.core.errors import UsageError
-from resources.core.redaction import checked_url, redacted
+from resources.core.locations import locate
+from resources.core.redaction import redacted
 from resources.core.times import parse_time
 
 
@@ -29,7 +28,7 @@ class Plan:
 
     def __init__(self, location: str) -> None:
         self._location = location
-        self._files, self._folder = locate(location)
+        self._files, self._folder = locate(location, "plans")
         try:
             text = self._files.cat_file(f"{self._folder}/{MANIFEST_FILE}")
         except (FileNotFoundError, NotADirectoryError):
@@ -185,13 +184,3 @@ def open_plan(path: str | os.PathLike[str]) -> Plan:
     """The plan in this folder, or at this fsspec URL."""
     location = os.fspath(path)
     return Plan(location.rstrip("/") if "://" in location else str(Path(location).expanduser().absolute()))
-
-
-def locate(location: str) -> tuple[Any, str]:
-    """The file system of a folder or URL, and the path within it."""
-    if "://" not in location:  # a folder's name may hold `::`, which fsspec would read as a chain
-        return fsspec.filesystem("file"), location
-    try:
-        return fsspec.url_to_fs(checked_url(location, "The URL of the plans"))
-    except (ValueError, ImportError, OSError) as error:
-        raise UsageError(redacted(f"{location} cannot be used for plans: {error}")) from None

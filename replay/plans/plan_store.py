@@ -14,10 +14,11 @@ from fsspec.implementations.local import LocalFileSystem
 from replay.errors import DamagedPlanError, PlanError
 from replay.plans.events_file import file_sha256, open_native, read_tables
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, Manifest, damaged, dump_manifest
-from replay.plans.plan import Plan, holds_events_of, locate
+from replay.plans.plan import Plan, holds_events_of
 from replay.plans.query import PLAN_ID, PLAN_NAME
 from resources.core.errors import UsageError, suggestion
 from resources.core.home import private_folder
+from resources.core.locations import locate, resolved
 from resources.core.redaction import redacted
 from resources.settings.model import Settings
 
@@ -27,13 +28,10 @@ _NAMES = "names"  # a folder with a file for each name, which holds an id
 class PlanStore:
     def __init__(self, settings: Settings) -> None:
         given = settings.storage.plans
-        if not given:
-            self._location = str(private_folder(settings.home, "plans"))
-        else:
-            self._location = (
-                given.rstrip("/") if "://" in given else str(settings.folder / Path(given).expanduser())
-            )
-        self._files, self._root = locate(self._location)
+        self._location = (
+            resolved(given, settings.folder) if given else str(private_folder(settings.home, "plans"))
+        )
+        self._files, self._root = locate(self._location, "plans")
         self._local = isinstance(self._files, LocalFileSystem)
         # S3 and its like have no folders. They write an object whole, and can refuse to replace one.
         self._objects = self._files.async_impl

@@ -43,6 +43,10 @@ class ProviderError(MarketdataError):
         self.lasting = lasting
 
 
+class TooManyDigitsError(MarketdataError):
+    """A number does not fit a `DECIMAL` column, and is never rounded to make it fit."""
+
+
 class FileError(ProviderError):
     """A file cannot be read exactly. `symbols` names those at fault, where the file's others are sound."""
 

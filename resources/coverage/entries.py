@@ -19,6 +19,7 @@ class Event(StrEnum):
     DELIST = "delist"  # a person says that the symbol has ended
     LISTING = "listing"  # the listings file says something new of the symbol
     REVIEW = "review"  # stored records were judged again; any `spans` must be loaded again
+    LOSS = "loss"  # the file that held the rows in `spans` is missing or altered
     PRUNE = "prune"  # retention removed the rows in `spans`
     DROP = "drop"  # the symbol's rows are gone, and its history starts again
 

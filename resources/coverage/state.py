@@ -57,6 +57,7 @@ class Coverage:
     delisted: tuple[Unlisted, ...] = ()  # by a person
     beyond_history: Spans = ()
     pruned: Spans = ()
+    lost: Spans = ()  # held, until its file went missing
     accepted: tuple[Acceptance, ...] = ()
     excluded: tuple[Acceptance, ...] = ()
     flags: Flags = field(default_factory=dict)
@@ -84,7 +85,7 @@ class Coverage:
     @property
     def holed(self) -> Spans:
         """The time that lacks records though it may be held."""
-        return union(self.id_breaks, flagged(self.flags, Label.WITHDRAWN))
+        return union(self.id_breaks, flagged(self.flags, Label.WITHDRAWN), self.lost)
 
     @cached_property
     def whole(self) -> Spans:
@@ -147,11 +148,14 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
             return replace(state, unlisted=entry.unlisted, instruments=entry.instruments)
         case Event.REVIEW:
             return _to_reload(state, entry.spans, entry.at)
+        case Event.LOSS:
+            return replace(state, lost=union(state.lost, entry.spans))
         case Event.PRUNE:
             return replace(
                 state.after(Review(label, (Span(-FOREVER, entry.span.end),)) for label in Label),
                 pruned=union(state.pruned, entry.spans),
                 held=subtract(state.held, entry.spans),
+                lost=subtract(state.lost, entry.spans),
                 vouched=subtract(state.vouched, entry.spans),
                 id_runs=_ids_kept(state, entry),
                 attempts=tuple(_only(state.attempts, subtract([ALL_TIME], entry.spans))),
@@ -216,6 +220,7 @@ def _with_load(state: Coverage, entry: Entry) -> Coverage:
         state,
         attempts=_after_recovery(state, entry),
         held=union(state.held, entry.held),
+        lost=subtract(state.lost, entry.held),
         vouched=union(state.vouched, entry.vouched),
         not_listed=union(state.not_listed, entry.not_listed),
         listing_known=state.listing_known or entry.listing_known,

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from psycopg import sql
@@ -21,25 +23,29 @@ _WAY_OUT = (
 )
 
 
-def write_backup(database: Database, file: Path) -> None:
+@contextmanager
+def new_backup(file: Path) -> Iterator[Path]:
+    """A draft in a folder of its own, which becomes `file` only once it is whole."""
     if file.exists():
         raise UsageError(f"{file} exists already. Name a new file.")
     if not os.access(folder := file.absolute().parent, os.W_OK) or not folder.is_dir():
         raise UsageError(f"{folder} is not a folder that you can write to. Name a file in another.")
-    with (
-        database.connect() as connection,
-        tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as drafts,
-    ):
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as drafts:
         draft = Path(drafts, "dump")
         draft.touch(mode=0o600)
-        with connection.transaction():
-            lock(connection, "schema", shared=True)
-            schemas = [f"--schema={name}" for name in SCHEMAS]
-            _run(connection, "pg_dump", "--format=custom", f"--file={draft}", *schemas, on=database)
+        yield draft
         draft.rename(file)
 
 
-def restore_backup(database: Database, file: Path) -> None:
+def write_dump(connection: Connection, database: Database, file: Path) -> None:
+    """Of what the connection's transaction sees."""
+    [(snapshot,)] = connection.execute("SELECT pg_export_snapshot()").fetchall()
+    options = ["--format=custom", f"--file={file}", f"--snapshot={snapshot}"]
+    _run(connection, "pg_dump", *options, *(f"--schema={name}" for name in SCHEMAS), on=database)
+
+
+def restore_backup(database: Database, file: Path, before: Callable[[], None] = lambda: None) -> None:
+    """`before` is called once nothing stands in the way."""
     if not file.is_file():
         raise UsageError(f"There is no file {file}.")
     dump = str(file.absolute())
@@ -59,6 +65,7 @@ def restore_backup(database: Database, file: Path) -> None:
                 f"{file} has format {version}, which is newer than this release. Upgrade marketdata-assets."
             )
         _drop_empty_schemas(connection)
+        before()
         _run(connection, "pg_restore", "--single-transaction", "--no-owner", "--no-acl", dump, on=database)
     with database.connect() as connection:
         tables = connection.execute(

@@ -1,7 +1,7 @@
 """Streaming Arrow tables into PostgreSQL with COPY."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.csv
@@ -33,7 +33,9 @@ def copy_in(
         blocks = (block for _, block in group)
         with connection.cursor() as cursor, cursor.copy(statement) as copy:
             # psycopg's own writer thread would hold up to 128 MiB.
-            list(overlapped(copy.write, chain([HEADER], blocks, [TRAILER]) if binary else blocks))
+            copy.write(HEADER if binary else b"")
+            list(overlapped(copy.write, blocks))
+            copy.write(TRAILER if binary else b"")
 
 
 def _encoded(batch: pa.RecordBatch, decimals: Collection[str]) -> tuple[bool, bytes]:

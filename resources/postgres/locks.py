@@ -31,10 +31,14 @@ def unlock(connection: Connection, *name: str) -> None:
     connection.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [_key(name)])
 
 
+def try_lock(connection: Connection, *name: str) -> bool:
+    free = connection.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [_key(name)])
+    return free.fetchone() == (True,)
+
+
 def is_locked(connection: Connection, *name: str) -> bool:
     """By another connection. Ask outside any transaction."""
-    free = connection.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [_key(name)])
-    return free.fetchone() == (False,)
+    return not try_lock(connection, *name)
 
 
 def _key(name: tuple[str, ...]) -> str:

@@ -78,6 +78,15 @@ def remove_rows(
     return partial(_vacuum, connection, thinned) if connection.execute(delete).rowcount else lambda: None
 
 
+def shrink(connection: Connection, table: str, feed: str) -> None:
+    """Give back the space of a feed's deleted rows, where few are left."""
+    months = month_partitions(connection, table, feed).values()
+    for month in months:
+        connection.execute(sql.SQL("VACUUM FULL {}").format(identifier(month)))
+    if not months:
+        _vacuum(connection, table)
+
+
 def _vacuum(connection: Connection, table: str) -> None:
     """A large month is not rewritten: it gives its space back when all of it expires."""
     [(size,)] = connection.execute("SELECT pg_total_relation_size(%s)", [table]).fetchall()

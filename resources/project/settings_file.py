@@ -23,6 +23,7 @@ from resources.settings.model import (
     Settings,
     StorageSettings,
     Universe,
+    lake_location,
 )
 from resources.settings.values import Section, explain
 
@@ -90,21 +91,17 @@ def parse_settings(text: str, file: Path) -> Settings:
     universes = dict(_read_universes(tables["universes"], feeds, problems))
     backfill, _ = _read(BackfillSettings, tables["backfill"], "backfill", problems)
     storage, _ = _read(StorageSettings, tables["storage"], "storage", problems)
+    if "@" in (storage.lake or "").partition("://")[2]:
+        problems.append("storage.lake: it must have no user or password. Keys come from the environment.")
     dwd, _ = _read(DwdSettings, tables["dwd"], "dwd", problems)
     if only := os.environ.get("DWD_ONLY_TABLES", "").replace(",", " ").split():
         dwd, _ = _read(DwdSettings, dwd.model_dump() | {"only_tables": only}, "DWD_ONLY_TABLES", problems)
     if problems:
         raise SettingsError(file, problems)
-    return Settings(
-        file,
-        home_of(file),
-        {n: f for n, f in feeds.items() if f},
-        backfill,
-        storage,
-        dwd,
-        calendars,
-        universes,
-    )
+    home = home_of(file)
+    in_lake = {"lake": lake_location(storage, file.parent, home)}
+    sound = {n: f.model_copy(update=in_lake) if f.store == "parquet" else f for n, f in feeds.items() if f}
+    return Settings(file, home, sound, backfill, storage, dwd, calendars, universes)
 
 
 def _read(model: type[S], table: Mapping[str, Any], where: str, problems: list[str]) -> tuple[S, set[str]]:
@@ -183,6 +180,8 @@ def _read_feed(
         problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
     if "calendar_definition" in table:
         problems.append(f"{where}.calendar_definition: unknown key. Write a table [calendars.NAME].")
+    if "lake" in table:
+        problems.append(f"{where}.lake: unknown key. Write it under [storage].")
     for key in table.keys() & {"ends_with_data", "data_end", "data_end_ns"}:
         problems.append(f'{where}.{key}: unknown key. Write end = "data".')
     named = str(table.get("provider", "")).strip()

@@ -28,7 +28,7 @@ from resources.readers.formats.cells import (
 )
 from resources.readers.formats.detection import open_tables
 from resources.readers.layouts.catalog import COLUMNS
-from resources.readers.matching.data_rows import DataRows
+from resources.readers.matching.data_rows import FOOTER, DataRows
 from resources.readers.matching.layout_match import LayoutMatch, Sample
 from resources.readers.matching.match import OtherContent, match_layout
 from resources.readers.options import ReadRequest
@@ -163,6 +163,17 @@ class RecordFile:
         if self._encoding and not self._encoding.lower().startswith("utf"):
             choices["encoding"] = self._encoding
         return choices
+
+    @property
+    def can_read_on(self) -> bool:
+        """Once it has been read: whether lines that are appended mean the same without those before them."""
+        plain = self.format.startswith("CSV (utf-8") and not self._source.packing
+        wide = (
+            bool(self.match and self.match.symbols) or self.kind is Kind.ACTIONS
+        )  # its rows are not the lines
+        # In the hour that a local clock repeats, only the rows before tell which one is meant.
+        local = self.naive and self.zone not in (None, "UTC") and not self.dates_only
+        return plain and not (wide or local or self.newest_first or FOOTER in self.skipped)
 
     def batches(self) -> Iterator[pa.Table]:
         """Tables in the columns of `provider_schema(kind)` that the file has, and `symbol` if it has that."""

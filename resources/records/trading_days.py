@@ -16,9 +16,11 @@ def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
     return plain.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
 
 
-def dated(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> tuple[pa.Table, Ints]:
+def dated(
+    feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch, *, conformed: bool = False
+) -> tuple[pa.Table, Ints]:
     """The conformed records, and the number of each one's trading day: for a daily bar, the date written."""
-    table = conform(feed.kind, records)
+    table = pa.table(records) if conformed else conform(feed.kind, records)
     if day_field := feed.kind.spec.day_field:
         return table, integers(table[day_field])
     times = integers(table[feed.kind.time_field])

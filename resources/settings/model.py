@@ -8,18 +8,20 @@ from datetime import date
 from enum import StrEnum
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationInfo
 
 from resources.calendars.names import calendar_name, clock_range, pause_minutes
 from resources.core.errors import UsageError, suggestion
+from resources.core.locations import resolved
 from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
 from resources.kinds.base import Completeness
 from resources.settings.calendars import CalendarDefinition
 from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Word
 
+StoreName: TypeAlias = Literal["postgres", "parquet"]
 DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
 
 
@@ -100,7 +102,7 @@ class Feed(Section):
     """The keys of every `[feeds.<name>]` table. Each provider adds its own in a subclass."""
 
     # Changing one of these would give stored rows another meaning.
-    meaning: ClassVar[tuple[str, ...]] = ("kind", "timeframe", "venue", "calendar")
+    meaning: ClassVar[tuple[str, ...]] = ("kind", "timeframe", "venue", "calendar", "store")
 
     name: str
     kind: Annotated[Kind, Word]
@@ -131,6 +133,8 @@ class Feed(Section):
     )
     dense_ids: bool | None = None
     dwd: _Tables | None = None
+    store: Annotated[StoreName, Word] = "postgres"
+    lake: str | None = None  # where `storage.lake` is, for a Parquet feed
 
     @property
     def last_day(self) -> date | None:
@@ -174,8 +178,11 @@ class Feed(Section):
 
     @property
     def facts(self) -> tuple[str, ...]:
-        """The DWD facts that this feed fills."""
-        return tuple(fact for fact in self.kind.spec.facts if self.dwd is None or fact in self.dwd)
+        """The DWD facts that this feed fills. A copy of each row would undo what Parquet saves."""
+        usual = ("fact_bar",) if self.store == "parquet" else self.kind.spec.facts
+        return tuple(
+            fact for fact in self.kind.spec.facts if fact in (usual if self.dwd is None else self.dwd)
+        )
 
     def may_confirm(self, key: str) -> bool:
         """Whether `key` may be set although rows are stored, if it agrees with what was inferred for them."""
@@ -195,12 +202,17 @@ class BackfillSettings(Section):
 class StorageSettings(Section):
     min_free: Annotated[ByteSize, BeforeValidator(_size)] = ByteSize(2_000_000_000)
     plans: str | None = None
+    lake: str | None = Field(default=None, min_length=1)
     keep_runs: Duration = 30 * DAY
 
 
 class DwdSettings(Section):
     overlap_seconds: int = Field(default=120, ge=0, le=10**9)
     only_tables: _Tables = ()
+
+
+def lake_location(storage: StorageSettings, folder: Path, home: Path) -> str:
+    return resolved(storage.lake, folder) if storage.lake else str(home / "lake")
 
 
 @dataclass(frozen=True)
@@ -218,6 +230,10 @@ class Settings:
     def folder(self) -> Path:
         """Where relative paths start."""
         return self.file.parent
+
+    @property
+    def lake(self) -> str:
+        return lake_location(self.storage, self.folder, self.home)
 
     def feed(self, name: str) -> Feed:
         if name not in self.feeds:

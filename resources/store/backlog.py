@@ -85,6 +85,12 @@ def mark_seen(connection: Connection, target: str, feed: str, until: datetime) -
     )
 
 
+def forget_progress(connection: Connection, target: str, feed: str) -> None:
+    """So that all of the feed's loads are merged again, should it come to fill the table."""
+    for table in ("dwd_progress", "dwd_backlog"):
+        connection.execute(f"DELETE FROM marketdata.{table} WHERE target = %s AND feed = %s", [target, feed])
+
+
 def seen_until(connection: Connection, target: str, feed: str) -> datetime:
     query = "SELECT seen_until FROM marketdata.dwd_progress WHERE target = %s AND feed = %s"
     return (connection.execute(query, [target, feed]).fetchone() or [EPOCH])[0]

@@ -26,10 +26,10 @@ class Selection:
 def first_removal(
     connection: Connection, selection: Selection, as_of: datetime
 ) -> tuple[str, str, datetime] | None:
-    """The event, symbol and time of the first prune or drop that took rows which were there at `as_of`."""
+    """The event, symbol and time of the first prune, drop or loss that took rows known at `as_of`."""
     return connection.execute(
         f"""SELECT event, symbol, committed_at FROM (SELECT * FROM {_ENTRIES}) AS removal
-        WHERE committed_at > %(as_of)s AND event IN ('prune', 'drop') AND EXISTS (
+        WHERE committed_at > %(as_of)s AND event IN ('prune', 'drop', 'loss') AND EXISTS (
             SELECT FROM marketdata.ledger AS load
             WHERE (load.feed, load.symbol) = (removal.feed, removal.symbol) AND load.committed_at <= %(as_of)s
                 AND load.changed_ns && {_RANGE} * int8range(removal.from_ns, removal.to_ns))
@@ -103,6 +103,16 @@ def fewest_records(connection: Connection, selection: Selection, as_of: datetime
             SELECT coalesce(max(committed_at), '-infinity') FROM {_ENTRIES}
             AND event IN ('prune', 'drop') AND to_ns > %(start)s AND from_ns < %(end)s)"""
     return connection.execute(query, _parameters(selection, as_of)).fetchall()[0][0]
+
+
+def stored_rows(connection: Connection) -> dict[str, int]:
+    """By feed, those loaded since each symbol was last dropped. Some may have been pruned."""
+    query = """SELECT feed, sum(inserted)::bigint FROM (
+            SELECT feed, inserted,
+                bool_or(event = 'drop') OVER (PARTITION BY feed, symbol ORDER BY committed_at DESC) AS gone
+            FROM marketdata.ledger WHERE inserted > 0 OR event = 'drop'
+        ) AS loads WHERE NOT gone GROUP BY feed"""
+    return dict(connection.execute(query).fetchall())
 
 
 def _parameters(selection: Selection, as_of: datetime) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """The feeds that the database knows, and refusing settings that would give their rows another meaning."""
 
+import re
 from collections.abc import Iterable, Iterator
 from datetime import date
 from typing import Any
@@ -24,6 +25,18 @@ def stored_feeds(connection: Connection) -> dict[str, Feed]:
     """Each as it was last loaded, without its provider's keys. Some may have left the settings."""
     rows = connection.execute("SELECT name, settings FROM marketdata.feeds ORDER BY name")
     return {name: _as_feed(Feed, settings) for name, settings in rows}
+
+
+def absent_feeds(connection: Connection, query: str) -> Iterator[str]:
+    """A sentence for each Parquet feed whose records a table that the query names would otherwise hold."""
+    words = set(re.findall(r"\w+", query.lower()))
+    for feed in stored_feeds(connection).values():
+        tables = {feed.kind.value, *feed.kind.spec.facts} - {*feed.facts}
+        if feed.store == "parquet" and (named := sorted(tables & words)):
+            yield (
+                f"The records of {feed.name} are in Parquet files, and not in {' or '.join(named)}. "
+                "Read them with `marketdata history`, or query them with `store.duckdb()`."
+            )
 
 
 def _as_feed(model: type[Feed], settings: dict[str, Any]) -> Feed:
@@ -73,6 +86,11 @@ def meaning_problem(connection: Connection, feed: Feed) -> str | None:
     changes = list(changes_of_meaning(connection, stored, feed)) if stored else []
     if not changes or not _has_rows(connection, feed.name):
         return None
+    if stored and stored.store != feed.store and len(changes) == 1:
+        return (
+            f"feeds.{feed.name}: its records are in {stored.store}, and store is now {feed.store!r}. "
+            f"Run `marketdata move {feed.name} --to {feed.store}`, or `--to {stored.store}` to stay."
+        )
     return (
         f"feeds.{feed.name}: {'; '.join(changes)}, which would give its stored rows another meaning. "
         f"Change it back, give the feed a new name, or remove its data with `marketdata drop {feed.name}`."
@@ -121,6 +139,13 @@ def register_feed(connection: Connection, feed: Feed) -> None:
                 kind = excluded.kind, venue = excluded.venue, timeframe = excluded.timeframe""",
             [feed.name, feed.kind.value, feed.venue, feed.timeframe, settings, keys],
         )
+
+
+def set_store(connection: Connection, feed: Feed) -> None:
+    """Call it under the feed's exclusive lock, as its records are moved."""
+    where = feed.model_dump(mode="json", include={"store", "lake"}, exclude_defaults=True)
+    query = "UPDATE marketdata.feeds SET settings = (settings - 'store' - 'lake') || %s WHERE name = %s"
+    connection.execute(query, [Jsonb(where), feed.name])
 
 
 def refuse_if_superseded(connection: Connection, feed: Feed) -> None:

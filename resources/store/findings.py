@@ -25,12 +25,14 @@ def replace_findings(
             AND trading_day <@ %s::datemultirange AND finding <> ALL(%s)""",
         [load_id, feed, symbol, *span, day_ranges(days), list(RETRACTIONS)],
     )
+    if not (rows := [(load_id, feed, symbol, *finding[:-1]) for finding in findings]):
+        return
     with connection.cursor() as cursor:
         cursor.executemany(
             """INSERT INTO marketdata.findings
                 (load_id, feed, symbol, finding, trading_day, count, first_ns, last_ns, example)
             VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)""",
-            [(load_id, feed, symbol, *finding[:-1]) for finding in findings],
+            rows,
         )
 
 

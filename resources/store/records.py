@@ -1,12 +1,13 @@
 """The interface behind which a feed's records are kept. `backends.record_store` gives a feed its store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
@@ -19,6 +20,7 @@ from resources.settings.model import Feed
 from resources.store.changes import Selection
 
 T = TypeVar("T")
+SUMS = ("high", "low", "volume", "notional", "trades")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ def version_schema(kind: Kind) -> pa.Schema:
     more = ("revision", "observed_ns") if kind.spec.revised else ("replaces",)
     names = [*stored_columns(kind), "replay_sequence", "load_id", "retracted_by", *more]
     return pa.schema((name, types.get(name, pa.int64())) for name in names)
+
+
+def row_schema(kind: Kind) -> pa.Schema:
+    """All that a store keeps of a row, but for its feed and symbol."""
+    more = ("fetched_ns", "clocked_by") if kind.spec.clocks else ("fetched_ns",)
+    return pa.schema([*version_schema(kind), *((name, pa.int64()) for name in more)])
 
 
 class Order(Enum):
@@ -112,9 +120,33 @@ class RecordStore(ABC):
     def versions(self, symbol: str, span: Span) -> pa.Table:
         """Every row, retracted or not, in `version_schema`, by time and then as they were stored."""
 
-    @abstractmethod
     def write(self, load: Load, tables: Iterable[pa.Table]) -> None:
         """In order. Besides `stored_columns`, they may have `revision` and `observed_ns`, or `replaces`."""
+        self.put(load.symbol, (self._completed(load, rows) for rows in tables if len(rows)))
+
+    def _completed(self, load: Load, rows: pa.Table) -> pa.Table:
+        [(first,)] = self.connection.execute("SELECT marketdata.reserve_sequence(%s)", [len(rows)]).fetchall()
+        usual = {
+            "load_id": load.id,
+            "fetched_ns": load.fetched_at,
+            "revision": 1,
+            "observed_ns": load.observed_at,
+        }
+        given = {*stored_columns(self.feed.kind), "revision", "observed_ns", "replaces"} & {
+            *rows.column_names
+        }
+        schema = row_schema(self.feed.kind)
+        columns = {
+            f.name: rows[f.name]
+            if f.name in given
+            else pa.repeat(pa.scalar(usual.get(f.name), f.type), len(rows))
+            for f in schema
+        }
+        return pa.table(columns | {"replay_sequence": np.arange(first, first + len(rows))}, schema=schema)
+
+    @abstractmethod
+    def put(self, symbol: str, tables: Iterable[pa.Table]) -> None:
+        """Rows in `row_schema`. The connection is free whenever it takes the next table."""
 
     @abstractmethod
     def retract(self, load: Load, span: Span, sequences: Ints | None = None) -> int:
@@ -128,12 +160,12 @@ class RecordStore(ABC):
         """
 
     @abstractmethod
-    def scan(self, query: RecordQuery, then: Callable[[pa.Table], T]) -> Generator[T, None, None]:
-        """What `then` makes of each table, in order, while more arrive. It may take in other feeds."""
+    def relation(self, scope: Selection, *, summed: bool = False) -> sql.Composable:
+        """The records that stand, those of `scope` at least, for SQL to select from as `records`.
 
-    @abstractmethod
-    def relation(self) -> sql.Composable:
-        """The records that stand, as something that SQL can select from, named `records`."""
+        With `summed`, trades have the columns `SUMS` too, and may be summed up by the minute already.
+        Only those of each minute's first and last instant are then sure to be there.
+        """
 
     @abstractmethod
     def months(self) -> Collection[str]:

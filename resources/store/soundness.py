@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from resources.core.errors import CorruptRowError
 from resources.core.times import format_time
 from resources.records.columns import CHOICES, DECIMALS
+from resources.records.decimals import has_letters
 from resources.records.tables import pc
 
 
@@ -27,7 +27,7 @@ def check_rows(table: pa.Table) -> None:
 
 def _tests(table: pa.Table) -> Iterator[tuple[str, Any, str]]:
     for name in table.column_names:
-        if name in DECIMALS and any(map(_has_letters, table[name].chunks)):
+        if name in DECIMALS and any(map(has_letters, table[name].chunks)):
             yield name, pc.match_substring_regex(table[name], r"^[-.\d]+$"), "is not a finite number"
         if words := CHOICES.get(name):
             known = pa.array([*words, None], pa.string())
@@ -37,9 +37,3 @@ def _tests(table: pa.Table) -> Iterator[tuple[str, Any, str]]:
         yield "revision", pc.greater(table["revision"], 0), "is less than 1"
     if "close_time" in table.column_names:
         yield "close", pc.greater(table["close_time"], table["open_time"]), "does not come after its open"
-
-
-def _has_letters(numbers: pa.Array) -> bool:
-    """NaN or Infinity, found in the raw text far quicker than by a pattern."""
-    text = numbers.buffers()[2]
-    return bool(text) and np.frombuffer(text, np.uint8).max() > ord("9")

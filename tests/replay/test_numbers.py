@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from marketdata_assets.api import TooManyDigitsError, UsageError, connect
 from marketdata_assets.cli.history import history
-from replay.history.decimals import Scales, distinct_texts, in_schema, nearest_floats, plain_text
+from resources.records.decimals import Scales, distinct_texts, in_schema, nearest_floats, plain_text
 from tests.builders import feed
 from tests.replay.market import bar, trade
 

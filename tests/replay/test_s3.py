@@ -2,31 +2,11 @@
 
 import uuid
 
-import fsspec
 import pytest
-import s3fs
-from moto.server import ThreadedMotoServer
 
 from marketdata_assets.api import UsageError, open_plan
 from replay.plans.plan_store import PlanStore
 from tests.replay.market import quote
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    # With keys given, nothing looks for others.
-    options = {
-        "key": "test",
-        "secret": "test",
-        "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(fsspec.config.conf, "s3", options)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        yield s3fs.S3FileSystem(use_listings_cache=False)
-    server.stop()
 
 
 @pytest.fixture

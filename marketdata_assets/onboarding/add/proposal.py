@@ -15,6 +15,7 @@ from marketdata_assets.onboarding.add.lives import ENDED_AFTER_SESSIONS, Life, s
 from marketdata_assets.onboarding.add.own_calendar import daily_pauses
 from marketdata_assets.onboarding.add.profile import FileProfile
 from marketdata_assets.onboarding.inspection import columns_used, skipped_lines
+from marketdata_assets.onboarding.sizing import PARQUET_FROM_ROWS, both_sizes
 from resources.calendars.calendar import Calendar
 from resources.calendars.grid import bar_grid
 from resources.calendars.names import ALWAYS_OPEN, CME_PRODUCTS
@@ -156,6 +157,9 @@ def propose(
         proposal.notes.append(f"{fit.doubt} If you know the market's calendar, name it in the settings now.")
     if closed:
         proposal.reasons["closed"] = "no day has a bar then"
+    if rows > PARQUET_FROM_ROWS:
+        proposal.settings["store"] = "parquet"
+        proposal.reasons["store"] = f"so many records take {both_sizes(one.kind, rows)}"
     _write_down_choices(proposal, files)
     _note_what_is_left_out(proposal, files)
     _note_strays(proposal, files)

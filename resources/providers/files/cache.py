@@ -6,12 +6,12 @@ import shutil
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +20,11 @@ from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.errors import FileError, ProviderError
 from resources.core.threads import overlapped
+from resources.providers.files.appended import Mark, mark_of, splice
 from resources.providers.files.listing import ListedFile, file_stamp
 from resources.readers.limits import LINE_BYTES
 from resources.readers.options import FileFeed
-from resources.readers.reader import ReadRequest, open_records
+from resources.readers.reader import ReadRequest, RecordFile, open_records
 from resources.records.columns import TIME, provider_schema
 from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers
@@ -45,7 +46,15 @@ class Scan:
     errors: dict[str, str] = field(default_factory=dict)
     dense_ids: bool = False
     at_rest: bool = True
+    forming: bool = False  # it has a bar that was left out as unfinished
     readings: set[tuple[str, str]] = field(default_factory=set)
+
+
+class Earlier(NamedTuple):
+    """The version of a file that is on record."""
+
+    version: str
+    digests: Callable[[], Mapping[str, Digests]]
 
 
 @dataclass(frozen=True)
@@ -56,11 +65,11 @@ class FileCache:
     inherited: Mapping[str, Collection[str]]  # as `ReadRequest` has it
     known_symbols: frozenset[str] | None = None  # likewise
 
-    def scan(self, file: ListedFile) -> Scan | None:
+    def scan(self, file: ListedFile, earlier: Earlier | None = None) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had."""
-        return self._scan_at_rest(file) or self._scan_whole_lines(file)
+        return self._scan_at_rest(file, earlier) or self._scan_whole_lines(file, earlier)
 
-    def _scan_whole_lines(self, file: ListedFile) -> Scan | None:
+    def _scan_whole_lines(self, file: ListedFile, earlier: Earlier | None) -> Scan | None:
         """A recorder may never stop appending, so this reads a copy that ends at the last line end."""
         if file.path.with_name(f"{file.path.name}.CHECKSUM").exists():
             return None
@@ -68,11 +77,13 @@ class FileCache:
             with Path(shutil.copyfile(file.path, Path(drafts, file.path.name))).open("r+b") as copy:
                 start = copy.seek(max(copy.seek(0, os.SEEK_END) - LINE_BYTES, 0))
                 copy.truncate(start + copy.read().rfind(b"\n") + 1)
-            scan = self._scan_at_rest(replace(file, path=Path(copy.name)))
+            scan = self._scan_at_rest(replace(file, path=Path(copy.name)), earlier)
             return replace(scan, at_rest=False) if scan and scan.digests and not scan.errors else None
 
-    def _scan_at_rest(self, file: ListedFile) -> Scan | None:
+    def _scan_at_rest(self, file: ListedFile, earlier: Earlier | None) -> Scan | None:
         """None if it changed meanwhile. Where only some symbols' rows are bad, the others are kept."""
+        if earlier and (scan := self._read_on(file, earlier)):
+            return scan
         failed = Scan()
         while True:
             scan, stamp = Scan(), file_stamp(file.path)
@@ -119,31 +130,62 @@ class FileCache:
     def _only_symbol(self, file: ListedFile) -> str | None:
         return file.symbol or (self.feed.symbols[0] if len(self.feed.symbols) == 1 else None)
 
-    def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
-        feed, stamp = self.feed, file_stamp(file.path)
-        request = ReadRequest(
+    def _request(self, file: ListedFile, skip: frozenset[str] = frozenset()) -> ReadRequest:
+        feed, exchange_hours = self.feed, self.feed.calendar != ALWAYS_OPEN
+        return ReadRequest(
             feed.kind,
             feed,
             feed.step or None,
-            feed.calendar != ALWAYS_OPEN,
+            exchange_hours,
             skip,
             file.day,
             inherited=self.inherited,
             calendar=self.calendar,
             known_symbols=self.known_symbols,
         )
-        schema = provider_schema(feed.kind).append(pa.field("day", pa.int32()))
-        directory: dict[str, list[list[int]]] = defaultdict(list)
-        with (
-            tempfile.TemporaryDirectory(dir=self.folder) as drafts,
-            open_records(file.path, request) as records,
-        ):
-            if not self._only_symbol(file):
-                file = replace(file, symbol=records.symbol)
+
+    def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
+        stamp, mark = file_stamp(file.path), None if skip else mark_of(file.path)
+        with open_records(file.path, self._request(file, skip)) as records:
+            self._keep(file, stamp, mark, records, records.batches(), scan)
+
+    def _read_on(self, file: ListedFile, earlier: Earlier) -> Scan | None:
+        """Only what was appended. None on any doubt: a whole reading names the right line."""
+        stamp, scan, cached = file_stamp(file.path), Scan(), self.folder / f"{earlier.version}.arrow"
+        with suppress(ProviderError, OSError), tempfile.TemporaryDirectory(dir=self.folder) as drafts:
+            reading, mark, readings = json.loads(_notes(cached).get(b"end", b"[0, null, 0]"))
+            if reading != file.reading or not (parts := splice(file.path, Mark(*mark), Path(drafts))):
+                return None
+            with open_records(parts[0], self._request(file)) as head:
+                known = sum(map(len, head.batches()))
+            scan.digests.update(earlier.digests())
+            with open_records(parts[1], self._request(file)) as records:
+                batches = _without_first(known, records.batches())
+                self._keep(file, stamp, mark_of(file.path), records, batches, scan, cached)
+            if scan.readings == set(map(tuple, readings)) and records.can_read_on:
+                return scan
+        return None
+
+    def _keep(
+        self,
+        file: ListedFile,
+        stamp: object,
+        mark: Mark | None,
+        records: RecordFile,
+        batches: Iterable[pa.Table],
+        scan: Scan,
+        after: Path | None = None,
+    ) -> None:
+        """Cache the batches, `after` those of an earlier cached file."""
+        schema = provider_schema(self.feed.kind).append(pa.field("day", pa.int32()))
+        directory = defaultdict(list, json.loads(_notes(after)[b"directory"]) if after else {})
+        if not self._only_symbol(file):
+            file = replace(file, symbol=records.symbol)
+        with tempfile.TemporaryDirectory(dir=self.folder) as drafts:
             with pa.ipc.new_file(f"{drafts}/draft", schema) as cache:
 
                 def keep(batch: pa.Table) -> list[tuple[str, list[int]]]:
-                    rows, days, by_symbol = self._arranged(file, batch, dates_only=records.dates_only)
+                    rows, days, by_symbol = self._arranged(file, batch, scan, dates_only=records.dates_only)
                     cache.write_batch(_one_batch(rows.append_column("day", pa.array(days.astype(np.int32)))))
                     _add_digests(scan, rows, days, by_symbol)
                     if _symbols_share_ids(batch):
@@ -152,20 +194,24 @@ class FileCache:
                         (s, [a, b - a, int(days[a]), int(days[b - 1])]) for s, (a, b) in by_symbol.items()
                     ]
 
-                for number, places in enumerate(overlapped(keep, filter(len, records.batches()))):
+                first = _copy_batches(after, cache) if after else 0
+                for number, places in enumerate(overlapped(keep, filter(len, batches)), first):
                     for symbol, place in places:
                         directory[symbol].append([number, *place])
-                cache.write_batch(_one_batch(schema.empty_table()), {"directory": json.dumps(directory)})
-            scan.dense_ids = records.dense_ids
-            scan.readings.update(records.readings.items())
-            if records.ids_skip:
-                scan.readings.add(SKIPPING_IDS)
+                scan.dense_ids = records.dense_ids
+                scan.readings.update(records.readings.items())
+                if records.ids_skip:
+                    scan.readings.add(SKIPPING_IDS)
+                notes = {"directory": json.dumps(directory)}
+                if mark and records.can_read_on and not scan.forming:
+                    notes["end"] = json.dumps([file.reading, mark, sorted(scan.readings)])
+                cache.write_batch(_one_batch(schema.empty_table()), notes)
             if file_stamp(file.path) != stamp:
                 raise ProviderError("it changed")
             os.replace(f"{drafts}/draft", self._path(file))
 
     def _arranged(
-        self, file: ListedFile, batch: pa.Table, *, dates_only: bool
+        self, file: ListedFile, batch: pa.Table, scan: Scan, *, dates_only: bool
     ) -> tuple[pa.Table, Ints, dict[str, tuple[int, int]]]:
         """The rows that the feed wants, their days, and where each symbol's lie."""
         rows, days = dated(self.feed, self.calendar, batch)
@@ -183,7 +229,8 @@ class FileCache:
             times = integers(rows["open_time"])
             closes, bell = finish_times(self.feed, self.calendar, times, days), self.calendar.day_closes(days)
             closes = np.where((times < bell) & (not self.feed.daily), np.minimum(closes, bell), closes)
-            wanted &= (times > file.modified_ns) | (closes <= file.modified_ns)
+            whole = (times > file.modified_ns) | (closes <= file.modified_ns)
+            wanted, scan.forming = wanted & whole, scan.forming or not whole.all()
         keys = codes * 2**32 + days
         if not wanted.all() or (keys[1:] < keys[:-1]).any():
             order = np.flatnonzero(wanted)[np.argsort(keys[wanted], kind="stable")]
@@ -213,11 +260,27 @@ def _by_folded_name(symbols: tuple[str, ...]) -> dict[str, str]:
 @lru_cache(maxsize=64)
 def _directory(path: Path) -> dict[str, list[list[int]]]:
     """For each symbol: the batch, offset, length, first day and last day of each run of its rows."""
+    return json.loads(_notes(path)[b"directory"])
+
+
+def _notes(path: Path) -> dict[bytes, bytes]:
     with pa.memory_map(str(path)) as mapped:
         reader = pa.ipc.open_file(mapped)
-        return json.loads(
-            reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)[1][b"directory"]
-        )
+        return dict(reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)[1])
+
+
+def _copy_batches(path: Path, cache: pa.ipc.RecordBatchFileWriter) -> int:
+    with pa.OSFile(str(path)) as stream:
+        reader = pa.ipc.open_file(stream)
+        for number in range(reader.num_record_batches - 1):
+            cache.write_batch(reader.get_batch(number))
+        return reader.num_record_batches - 1
+
+
+def _without_first(count: int, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for batch in batches:
+        yield batch.slice(count)
+        count = max(count - len(batch), 0)
 
 
 def _symbols_share_ids(batch: pa.Table) -> bool:

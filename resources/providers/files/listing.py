@@ -31,6 +31,7 @@ class ListedFile:
     modified_ns: int
     pattern: int  # the place in `path` of the first that matches
     day: date | None = None  # from the name
+    reading: str = ""  # changes with the settings alone
 
 
 def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
@@ -45,7 +46,9 @@ def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
                 checksum = file_stamp(path.with_name(f"{path.name}.CHECKSUM"))
                 facts = (how, name, pattern, symbol, day, stamp, checksum)
                 version = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-                listed[name] = ListedFile(path, name, symbol, version, stamp[1], pattern, day)
+                listed[name] = ListedFile(
+                    path, name, symbol, version, stamp[1], pattern, day, f"{how} {symbol} {day}"
+                )
     return listed
 
 

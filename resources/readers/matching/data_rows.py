@@ -29,6 +29,7 @@ from resources.readers.options import ReadRequest
 from resources.records.tables import pc
 
 ORDINAL = "ordinal"
+FOOTER = "totals and notes at the end"
 _TOTAL = re.compile(
     r"(grand )?(totals?|sum|summe|gesamt|average|합계|合计|總計|总计|合計|итого|всего)\b", re.IGNORECASE
 )
@@ -84,7 +85,7 @@ class DataRows:
                 raise ParseError("this is no record, but records follow it. Delete the line.", line=footer)
             if end < len(block):
                 footer = block[LINE][end].as_py()
-                block = skipped.drop(block, np.arange(len(block)) >= end, "totals and notes at the end")
+                block = skipped.drop(block, np.arange(len(block)) >= end, FOOTER)
             _check_widths(block, match)
             if block := self._of_the_feed(block, skipped):
                 if match.date:

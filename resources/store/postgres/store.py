@@ -1,7 +1,6 @@
 """The record store over `ods.<kind>`, which is partitioned by feed and by month."""
 
-from collections.abc import Callable, Collection, Generator, Iterable
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
 from functools import cached_property
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from resources.calendars.calendar import Ints
-from resources.core.intervals import Interval, Span, Spans, union
+from resources.core.intervals import Interval, Span, Spans
 from resources.core.threads import overlapped
 from resources.kinds.base import in_nanoseconds
 from resources.postgres import partitions
@@ -18,11 +17,12 @@ from resources.postgres.copy_in import copy_in
 from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.statements import multirange, statement
 from resources.records.trading_days import integers
-from resources.store.postgres.scan import as_table, scan_statement
+from resources.store.changes import Selection
 from resources.store.postgres.write import write_rows
-from resources.store.records import Held, Load, Miscount, RecordQuery, RecordStore, T, version_schema
+from resources.store.records import Held, Load, Miscount, RecordStore, row_schema, version_schema
 
 _EXPRESSIONS = {
+    "fetched_ns": sql.SQL("marketdata.to_ns(fetched_at)"),
     "observed_ns": sql.SQL("marketdata.to_ns(observed_at)"),
 }
 
@@ -36,7 +36,12 @@ class PostgresStore(RecordStore):
         return bool(self.connection.execute(query.format(self._whole, self._of(symbol, span))).rowcount)
 
     def versions(self, symbol: str, span: Span) -> pa.Table:
-        schema = version_schema(self.feed.kind)
+        return self._read(symbol, span, version_schema(self.feed.kind))
+
+    def rows(self, symbol: str, span: Span) -> pa.Table:
+        return self._read(symbol, span, row_schema(self.feed.kind))
+
+    def _read(self, symbol: str, span: Span, schema: pa.Schema) -> pa.Table:
         clocks = {name: sql.Identifier(in_nanoseconds(name)) for name in self.feed.kind.spec.clocks}
         dates = (field.name for field in schema if field.type == pa.date32())
         days = {name: sql.SQL("{} - date 'epoch'").format(sql.Identifier(name)) for name in dates}
@@ -50,15 +55,26 @@ class PostgresStore(RecordStore):
             return rows
         return rows.sort_by([("time_ns", "ascending"), ("replay_sequence", "ascending")])
 
-    def write(self, load: Load, tables: Iterable[pa.Table]) -> None:
-        write_rows(self.connection, self.feed, self._partition, load, tables)
+    def put(self, symbol: str, tables: Iterable[pa.Table]) -> None:
+        named = (rows.append_column("symbol", pa.repeat(symbol, len(rows))) for rows in tables)
+        write_rows(self.connection, self.feed, self._partition, named)
+
+    def delete(self, symbol: str, span: Span, sequences: Ints) -> None:
+        """For rows that another store has taken."""
+        query = sql.SQL("DELETE FROM {} WHERE {} AND {}")
+        self.connection.execute(query.format(self._whole, self._of(symbol, span), _among(sequences)))
+
+    def end_of_first(self, symbol: str, span: Span, count: int) -> int:
+        """A time before which `span` has about so many rows."""
+        query = sql.SQL("SELECT time_ns + 1 FROM {} WHERE {} ORDER BY symbol, time_ns OFFSET {} LIMIT 1")
+        row = self.connection.execute(query.format(self._whole, self._of(symbol, span), count)).fetchone()
+        return row[0] if row else span.end
 
     def retract(self, load: Load, span: Span, sequences: Ints | None = None) -> int:
         query = sql.SQL("UPDATE {} SET retracted_by = {} WHERE {} AND retracted_by IS NULL")
         query = query.format(self._whole, load.id, self._of(load.symbol, span))
         if sequences is not None:
-            runs = union(map(Interval, sequences.tolist(), (sequences + 1).tolist()))
-            query += sql.SQL(" AND replay_sequence <@ {}::int8multirange").format(multirange(runs))
+            query += sql.SQL(" AND ") + _among(sequences)
         return self.connection.execute(query).rowcount
 
     def add_clock(self, load: Load, span: Span, rows: pa.Table) -> None:
@@ -76,13 +92,10 @@ class PostgresStore(RecordStore):
         clock = sql.Identifier(in_nanoseconds(rows.column_names[-1]))
         self.connection.execute(query.format(self._whole, clock, load.id, self._of(load.symbol, span)))
 
-    def scan(self, query: RecordQuery, then: Callable[[pa.Table], T]) -> Generator[T, None, None]:
-        with closing(csv_blocks(self.connection, scan_statement(self.connection, query))) as blocks:
-            yield from overlapped(lambda block: then(as_table(query, block)), blocks)
-
-    def relation(self) -> sql.Composable:
-        query = sql.SQL("(SELECT * FROM {} WHERE feed = {} AND retracted_by IS NULL) AS records")
-        return query.format(self._whole, self.feed.name)
+    def relation(self, scope: Selection | None = None, *, summed: bool = False) -> sql.Composable:
+        sums = ", price AS high, price AS low, size AS volume, price * size AS notional, 1::bigint AS trades"
+        query = sql.SQL("(SELECT * {} FROM {} WHERE feed = {} AND retracted_by IS NULL) AS records")
+        return query.format(sql.SQL(sums if summed else ""), self._whole, self.feed.name)
 
     def months(self) -> Collection[str]:
         return partitions.month_partitions(self.connection, self._table, self.feed.name)
@@ -128,6 +141,21 @@ class PostgresStore(RecordStore):
         self.connection.execute(thinned, {"feed": self.feed.name, "cutoff": span.end})
         return partitions.remove_rows(self.connection, self._table, self.feed.name, symbols, span)
 
+    def loads_cut_at(self, cutoff: int) -> dict[int, int]:
+        """Those with rows on both sides of it, each with the time of its first."""
+        query = """SELECT id, lower(changed_ns) FROM marketdata.ledger
+            WHERE feed = %s AND lower(changed_ns) < %s AND upper(changed_ns) > %s"""
+        return dict(self.connection.execute(query, [self.feed.name, cutoff, cutoff]).fetchall())
+
+    def note_thinned(self, removed: Mapping[int, int]) -> None:
+        """By load, the rows that were removed from another store."""
+        self.connection.execute(
+            """INSERT INTO marketdata.thinned_loads AS thinned
+            SELECT * FROM unnest(%s::bigint[], %s::bigint[])
+            ON CONFLICT (load_id) DO UPDATE SET removed = thinned.removed + excluded.removed""",
+            [list(removed), list(removed.values())],
+        )
+
     def _of(self, symbol: str, span: Span) -> sql.Composed:
         return partitions.rows_of(self.feed.name, None, span) + sql.SQL(" AND symbol = {}").format(symbol)
 
@@ -142,3 +170,9 @@ class PostgresStore(RecordStore):
     @cached_property
     def _partition(self) -> sql.Identifier:
         return partitions.identifier(partitions.feed_partition(self.connection, self._table, self.feed.name))
+
+
+def _among(sequences: Ints) -> sql.Composed:
+    runs = np.split(ordered := np.sort(sequences), np.flatnonzero(np.diff(ordered) > 1) + 1)
+    ranges = tuple(Interval(int(run[0]), int(run[-1]) + 1) for run in runs if len(run))
+    return sql.SQL("replay_sequence <@ {}::int8multirange").format(multirange(ranges))

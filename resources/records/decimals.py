@@ -1,11 +1,13 @@
 """Prices and sizes between decimal text, `DECIMAL` and floats. Only a float ever loses a digit."""
 
+from contextlib import suppress
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from replay.errors import TooManyDigitsError
+from resources.core.errors import TooManyDigitsError
 from resources.records.columns import DECIMALS
 from resources.records.tables import pc
 
@@ -59,6 +61,44 @@ def float_schema(text: pa.Schema) -> pa.Schema:
 def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The schema's columns, with decimal text turned into its numbers."""
     return pa.table([_cast(table[field.name], field.type) for field in schema], schema=schema)
+
+
+def as_decimals(name: str, text: pa.ChunkedArray, at_least: int) -> pa.ChunkedArray:
+    """At that scale, or else at the least that loses no digit. The text may have exponents."""
+    # Arrow's cast refuses to lose a digit, but gives nonsense for long numbers and large exponents.
+    if not any(map(has_letters, text.chunks)) and _most(pc.binary_length(text)) + at_least <= PRECISION:
+        with suppress(ValueError):
+            return text.cast(pa.decimal128(PRECISION, at_least))
+    plain = pa.chunked_array([_without_exponents(name, text.combine_chunks())])
+    whole, scale = map(_most, _digits_of_each(plain))
+    if whole + (scale := max(scale, at_least)) > PRECISION:
+        raise TooManyDigitsError(f"The {name} needs {whole + scale} digits, and DECIMAL holds {PRECISION}.")
+    return _cast(plain, pa.decimal128(PRECISION, scale))
+
+
+def has_letters(text: pa.Array) -> bool:
+    """An exponent, NaN or Infinity, found in the raw text far quicker than by a pattern."""
+    data = text.buffers()[2]
+    return bool(data) and np.frombuffer(data, np.uint8).max() > ord("9")
+
+
+def _without_exponents(name: str, text: pa.Array) -> pa.Array:
+    powers = pc.match_substring(text, "e", ignore_case=True).fill_null(False)
+    coded = text.filter(powers).dictionary_encode()
+    numbers = [
+        Decimal(each).normalize(Context(MAX_PREC, None, MIN_EMIN, MAX_EMAX))
+        for each in coded.dictionary.to_pylist()
+    ]
+    if any(abs(number.adjusted()) > PRECISION for number in numbers):
+        raise TooManyDigitsError(f"The {name} needs more digits than the {PRECISION} that DECIMAL holds.")
+    written_out = pa.array([f"{number:f}" for number in numbers], pa.string())
+    return pc.replace_with_mask(text, powers, written_out.take(coded.indices))
+
+
+def as_text(numbers: pa.ChunkedArray) -> pa.Array:
+    if numbers.null_count == len(numbers):
+        return pa.nulls(len(numbers), pa.string())
+    return plain_text(numbers.combine_chunks())
 
 
 def exact(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -133,5 +173,5 @@ def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
         and pa.types.is_decimal(wanted)
         and _most(pc.binary_length(column)) > PRECISION
     ):
-        column = pc.replace_substring_regex(column, r"(\.\d+?)0+$", r"\1")  # Arrow counts them as digits
+        column = pc.replace_substring_regex(column, r"(\.\d*[1-9])0+$|\.0+$", r"\1")  # Arrow counts them
     return column.cast(wanted)

@@ -1,0 +1,164 @@
+"""PostgreSQL's list of a lake's files. A file is part of its feed once, and only while, it has a row here."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import astuple, dataclass, field
+
+from psycopg.types.json import Jsonb
+
+from resources.core.intervals import Span
+from resources.coverage.state import ALL_TIME
+from resources.postgres.locks import Connection, lock
+
+FILE_NAME = r"[-\d]{10}_[\da-f]{32}"  # its first day, and a random part
+_COLUMNS = (
+    "feed, symbol, name, first_ns, last_ns, rows, bytes, sha256, scales, published, retired_by IS NOT NULL"
+)
+
+
+@dataclass(frozen=True)
+class LakeFile:
+    """Some of one symbol's current records, in time order. Its content never changes."""
+
+    feed: str
+    symbol: str
+    name: str
+    first_ns: int
+    last_ns: int
+    rows: int
+    bytes: int
+    sha256: str
+    scales: Mapping[str, int]  # of its DECIMAL columns
+    published: bool = field(default=False, compare=False)
+    retired: bool = False
+
+    @property
+    def span(self) -> Span:
+        return Span(self.first_ns, self.last_ns + 1)
+
+
+def keep_files(connection: Connection, feed: str, *, until_closed: bool = False) -> None:
+    """None of the feed's files is deleted while anyone holds this, whether to read them or to add one."""
+    lock(connection, "lake files", feed, shared=True, until_closed=until_closed)
+
+
+def current_files(
+    connection: Connection, feed: str, symbols: Collection[str] | None = None, span: Span = ALL_TIME
+) -> list[LakeFile]:
+    chosen = None if symbols is None else list(symbols)
+    return _read(
+        connection,
+        """feed = %s AND retired_by IS NULL AND (%s::text[] IS NULL OR symbol = ANY(%s))
+        AND last_ns >= %s AND first_ns < %s""",
+        [feed, chosen, chosen, *span],
+    )
+
+
+def all_files(connection: Connection, feed: str) -> list[LakeFile]:
+    return _read(connection, "feed = %s", [feed])
+
+
+def neighbours(connection: Connection, feed: str, symbol: str, span: Span) -> list[LakeFile]:
+    """The last file that begins before the end of `span`, and the first that begins after it."""
+    own = "SELECT name FROM marketdata.lake_files WHERE feed = %(feed)s AND symbol = %(symbol)s"
+    return _read(
+        connection,
+        f"""name IN (({own} AND retired_by IS NULL AND first_ns < %(end)s ORDER BY first_ns DESC LIMIT 1),
+            ({own} AND retired_by IS NULL AND first_ns >= %(end)s ORDER BY first_ns LIMIT 1))""",
+        {"feed": feed, "symbol": symbol, "end": span.end},
+    )
+
+
+def unseen_files(connection: Connection, feed: str) -> list[LakeFile]:
+    """Those that were retired before the oldest snapshot that any session has."""
+    return _read(
+        connection,
+        """feed = %s AND retired_by IS NOT NULL AND NOT published AND NOT EXISTS (
+            SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+                AND backend_type IS DISTINCT FROM 'autovacuum worker'
+                AND age(backend_xmin) >= age(retired_by))""",
+        [feed],
+    )
+
+
+def widest_scales(connection: Connection, feed: str) -> dict[str, int]:
+    query = """SELECT key, max(value::integer) FROM (
+            SELECT DISTINCT scales FROM marketdata.lake_files WHERE feed = %s AND retired_by IS NULL
+        ) AS kinds, jsonb_each_text(scales) GROUP BY key"""
+    return dict(connection.execute(query, [feed]).fetchall())
+
+
+def is_untidy(connection: Connection, feed: str) -> bool:
+    query = """SELECT FROM marketdata.lake_files
+        WHERE feed = %s AND (retired_by IS NOT NULL OR NOT published) LIMIT 1"""
+    return bool(connection.execute(query, [feed]).rowcount)
+
+
+def is_own_path(path: str) -> bool:
+    """Whether it is a feed's name and then a file's."""
+    return bool(re.fullmatch(rf"[\w-]+/{FILE_NAME}", path))
+
+
+def feeds_with_files(connection: Connection) -> list[str]:
+    return [feed for (feed,) in connection.execute("SELECT DISTINCT feed FROM marketdata.lake_files")]
+
+
+def add(connection: Connection, file: LakeFile) -> None:
+    query = "INSERT INTO marketdata.lake_files VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)"
+    connection.execute(query, [*astuple(file)[:8], Jsonb(file.scales)])
+
+
+def retire(connection: Connection, files: Iterable[LakeFile]) -> None:
+    _change(connection, "UPDATE marketdata.lake_files SET retired_by = pg_current_xact_id()::xid", files)
+
+
+def mark_published(connection: Connection, files: Iterable[LakeFile], published: bool) -> None:
+    _change(connection, f"UPDATE marketdata.lake_files SET published = {published}", files)
+
+
+def start_afresh(connection: Connection, location: str) -> None:
+    """After a restore, which brings the current files alone, and puts them in this lake's private folder."""
+    connection.execute("DELETE FROM marketdata.lake_files WHERE retired_by IS NOT NULL")
+    connection.execute("UPDATE marketdata.lake_files SET published = false")
+    query = "UPDATE marketdata.feeds SET settings = settings || %s WHERE settings ? 'lake'"
+    connection.execute(query, [Jsonb({"lake": location})])
+
+
+def forget(connection: Connection, files: Iterable[LakeFile]) -> None:
+    _change(connection, "DELETE FROM marketdata.lake_files", files)
+
+
+def waiting_spans(connection: Connection, feed: str, symbol: str | None = None) -> dict[str, Span]:
+    """By symbol, the time in which current records may be in PostgreSQL alone."""
+    query = """SELECT symbol, from_ns, to_ns FROM marketdata.lake_backlog
+        WHERE feed = %s AND symbol = coalesce(%s, symbol) ORDER BY symbol"""
+    return {name: Span(*bounds) for name, *bounds in connection.execute(query, [feed, symbol])}
+
+
+def add_waiting(connection: Connection, feed: str, symbol: str, span: Span) -> None:
+    connection.execute(
+        """INSERT INTO marketdata.lake_backlog AS backlog VALUES (%s, %s, %s, %s)
+        ON CONFLICT (feed, symbol) DO UPDATE SET
+            from_ns = least(backlog.from_ns, excluded.from_ns),
+            to_ns = greatest(backlog.to_ns, excluded.to_ns)""",
+        [feed, symbol, *span],
+    )
+
+
+def end_waiting(connection: Connection, feed: str, symbols: Collection[str] | None, until: int) -> None:
+    own = "feed = %(feed)s AND (%(symbols)s::text[] IS NULL OR symbol = ANY(%(symbols)s))"
+    values = {"feed": feed, "symbols": None if symbols is None else list(symbols), "until": until}
+    connection.execute(f"DELETE FROM marketdata.lake_backlog WHERE {own} AND to_ns <= %(until)s", values)
+    connection.execute(
+        f"UPDATE marketdata.lake_backlog SET from_ns = %(until)s WHERE {own} AND from_ns < %(until)s", values
+    )
+
+
+def _read(connection: Connection, condition: str, values: list[object] | dict[str, object]) -> list[LakeFile]:
+    query = f"SELECT {_COLUMNS} FROM marketdata.lake_files WHERE {condition} ORDER BY first_ns, name"
+    return [LakeFile(*row) for row in connection.execute(query.encode(), values)]
+
+
+def _change(connection: Connection, statement: str, files: Iterable[LakeFile]) -> None:
+    if names := [file.name for file in files]:
+        connection.execute(f"{statement} WHERE name = ANY(%s)".encode(), [names])

@@ -1,0 +1,79 @@
+"""Stored rows as a Parquet file's bytes, and back. Pure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from resources.kinds import Kind
+from resources.records.columns import TIME
+from resources.records.decimals import as_decimals, as_text
+from resources.records.tables import pc
+from resources.store.records import row_schema
+
+ROWS_PER_GROUP = 2**17
+_RUNNING = ("replay_sequence", "trading_day", "load_id")
+
+
+def public_names(kind: Kind) -> dict[str, str]:
+    """A file calls its times what history calls them."""
+    names = {
+        "time_ns": kind.time_field,
+        "close_ns": "close_time",
+        "observed_ns": "observed_at",
+        "fetched_ns": "fetched_at",
+    }
+    return {name: names.get(name) or name for name in row_schema(kind).names if name != "retracted_by"}
+
+
+def to_public(kind: Kind, rows: pa.Table, at_least: Mapping[str, int]) -> pa.Table:
+    """In a file's columns. No scale is less than `at_least` has it, or than its values need."""
+    columns = {}
+    for name, public in public_names(kind).items():
+        column = rows[name]
+        if name in kind.decimals:
+            column = as_decimals(name, column, at_least.get(name, 0))
+        elif name in kind.spec.identity[1:]:
+            column = pc.if_else(pc.equal(column, ""), None, column)
+        columns[public] = column if name == public else column.cast(TIME)
+    return pa.table(columns)
+
+
+def from_public(kind: Kind, table: pa.Table) -> pa.Table:
+    """In `row_schema`. A column that the kind has gained since the file was written is null."""
+    names, columns = public_names(kind), []
+    for field in row_schema(kind):
+        known = names.get(field.name) in table.column_names
+        column = table[names[field.name]] if known else pa.nulls(len(table), field.type)
+        if field.name in kind.spec.identity[1:]:
+            column = column.fill_null("")
+        columns.append(as_text(column) if field.name in kind.decimals else column.cast(field.type))
+    return pa.table(columns, schema=row_schema(kind))
+
+
+def first_versions(rows: pa.Table) -> pa.Table:
+    """Without the copies of later revisions, which PostgreSQL has too."""
+    return rows.filter(pc.equal(rows["revision"], 1)) if "revision" in rows.column_names else rows
+
+
+def scales_of(table: pa.Table) -> dict[str, int]:
+    return {field.name: field.type.scale for field in table.schema if pa.types.is_decimal(field.type)}
+
+
+def encoded(kind: Kind, table: pa.Table) -> pa.Buffer:
+    """Times and ids run on, so their steps are stored. Prices pack better plain than by a dictionary."""
+    steps = {f.name: "DELTA_BINARY_PACKED" for f in table.schema if f.type == TIME or f.name in _RUNNING}
+    steps |= dict.fromkeys(kind.spec.identity[:1], "DELTA_BYTE_ARRAY")
+    content = pa.BufferOutputStream()
+    options: dict[str, Any] = {
+        "column_encoding": steps,
+        "use_dictionary": [name for name in table.column_names if name not in (*steps, *kind.decimals)],
+        "write_statistics": [kind.time_field, "trading_day", *kind.decimals],
+    }
+    pq.write_table(table, content, ROWS_PER_GROUP, compression="zstd", **options)
+    return content.getvalue()
+
+
+def opened(content: pa.Buffer) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(content))

@@ -1,0 +1,98 @@
+"""What follows a commit: filing the days that are over, and making the folders agree with the catalogue.
+
+Each step can be killed and done again. Call them outside any transaction.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from resources.core.intervals import Span
+from resources.postgres.locks import lock, lock_symbol, try_lock, unlock
+from resources.store.parquet import catalogue
+from resources.store.parquet.ownership import own_lake
+from resources.store.parquet.store import ROWS_PER_FILE, ParquetStore
+
+
+def tidy(store: ParquetStore, now: int, on_progress: Callable[[str], None] = lambda symbol: None) -> None:
+    connection, feed = store.connection, store.feed
+    if not (catalogue.waiting_spans(connection, feed.name) or catalogue.is_untidy(connection, feed.name)):
+        return
+    own_lake(connection, store.lake)
+    with alone(store):
+        if feed.store == "parquet":
+            for symbol in catalogue.waiting_spans(connection, feed.name):
+                while _file_finished_days(store, symbol, now):
+                    on_progress(symbol)
+            _widen(store)
+        _publish(store)
+    sweep(store)
+
+
+def sweep(store: ParquetStore) -> None:
+    """Delete retired files, and a crash's leavings, unless a reader or a writer is at work."""
+    connection, feed = store.connection, store.feed.name
+    own_lake(connection, store.lake)
+    # Listed first: once the lock is free, whoever wrote one of these has committed or failed.
+    names = store.lake.private_names(feed)
+    with connection.transaction():
+        if not try_lock(connection, "lake files", feed):
+            return
+        unseen = catalogue.unseen_files(connection, feed)
+        names -= {file.name for file in catalogue.all_files(connection, feed)}
+        catalogue.forget(connection, unseen)
+    for name in {*names, *(file.name for file in unseen)}:
+        store.lake.delete(feed, name)
+
+
+@contextmanager
+def alone(store: ParquetStore) -> Iterator[None]:
+    """With no other process moving the feed's rows or files about."""
+    lock(store.connection, "lake upkeep", store.feed.name, until_closed=True)
+    try:
+        yield
+    finally:
+        if not store.connection.broken:
+            unlock(store.connection, "lake upkeep", store.feed.name)
+
+
+def _file_finished_days(store: ParquetStore, symbol: str, now: int) -> bool:
+    """Some of them, and whether there were any."""
+    connection, feed = store.connection, store.feed
+    with connection.transaction():
+        lock_symbol(connection, feed.name, symbol)
+        waiting = catalogue.waiting_spans(connection, feed.name, symbol).get(symbol, Span(0, 0))
+        if (over := waiting.within(Span(waiting.start, store.finished_until(now)))).empty:
+            return False
+        some = Span(over.start, store.table.end_of_first(symbol, over, ROWS_PER_FILE))
+        store.refile(symbol, some)
+        catalogue.end_waiting(connection, feed.name, [symbol], some.end)
+    return True
+
+
+def _widen(store: ParquetStore) -> None:
+    """Over files of different scales DuckDB rounds in silence, and Polars refuses them."""
+    connection, feed = store.connection, store.feed.name
+    widest = catalogue.widest_scales(connection, feed)
+    for file in catalogue.current_files(connection, feed):
+        if file.scales != widest:
+            with connection.transaction():
+                lock_symbol(connection, feed, file.symbol)
+                if file in catalogue.current_files(connection, feed, [file.symbol], file.span):
+                    store.widen(file)
+
+
+def _publish(store: ParquetStore) -> None:
+    """The old go before the new come, so a direct reader never sees a record twice, or two scales."""
+    files = catalogue.all_files(store.connection, store.feed.name)
+    scales = {tuple(sorted(file.scales.items())) for file in files if not file.retired}
+    if len(scales) > 1 and store.feed.store == "parquet":
+        return  # a load has just widened them again, and tidies when it ends
+    # Also one that is not marked as published, since a crash may have come between the move and the mark.
+    retired = [file for file in files if file.retired]
+    for file in retired:
+        store.lake.withdraw(file)
+    catalogue.mark_published(store.connection, retired, False)
+    drafts = [file for file in files if not (file.retired or file.published)]
+    for file in drafts:
+        store.lake.publish(file)
+    catalogue.mark_published(store.connection, drafts, True)
