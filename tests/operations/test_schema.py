@@ -149,3 +149,7 @@ def test_coverage_that_other_rules_added_up_is_rebuilt_from_the_ledger(project):
     project.sql("UPDATE marketdata.coverage SET state = '{}'")
     assert "the coverage of A was rebuilt from its entries" in [found.text for found in examine()]
     assert project.gaps("f") == truth
+
+
+def test_the_migrations_are_numbered_from_one_on_with_no_number_twice():
+    assert [int(file.name[:4]) for file in sorted(MIGRATIONS.glob("*.sql"))] == list(range(1, NEWEST + 1))

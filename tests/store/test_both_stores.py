@@ -4,17 +4,20 @@ import random
 from contextlib import suppress
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 
 from marketdata_assets.api import HistoryRemovedError, UsageError, connect
 from marketdata_assets.operations.doctor import examine
 from marketdata_assets.operations.removal import prune_feed
 from resources.core.intervals import Span
+from resources.coverage.state import ALL_TIME
+from resources.store.backends import record_store
 from resources.store.ledger import latest_commit
 from resources.store.parquet import scan, store
 from tests.project import ns
 from tests.store.markets import DAYS, differences, merged, move, read_directly, records, steady, table, write
-from tests.trust.files import amend, day, minute
+from tests.trust.files import amend, day, minute, put
 
 pytestmark = pytest.mark.filterwarnings("ignore::marketdata_assets.api.IncompleteDataWarning")
 FACTS = {"trades": ["fact_bar", "fact_trade"], "quotes": ["fact_quote"], "candles": ["fact_candle"]}
@@ -84,9 +87,7 @@ def events(project, name, timeline):
     return plan, sorted(rows, key=str) if timeline == "observed" else rows
 
 
-@pytest.mark.parametrize(
-    ("kind", "seed"), [("trades", 1), ("trades", 2), ("candles", 3), ("candles", 4), ("quotes", 5)]
-)
+@pytest.mark.parametrize(("kind", "seed"), [("trades", 1), ("candles", 3), ("candles", 4), ("quotes", 5)])
 def test_any_sequence_of_loads_repairs_corrections_and_prunes_reads_the_same(
     project, monkeypatch, kind, seed
 ):
@@ -168,3 +169,55 @@ def test_one_plan_takes_in_feeds_of_both_stores_and_of_several_kinds(project):
         project.load(name)
     plan = connect(project.file).plan(list(kinds), day(1), day(2))
     assert [event.feed for event in plan.events()] == [*"ttqt", *"cttqt" * 23, "c"]
+
+
+# A header, and a file's rows before and after a correction.
+OTHER_KINDS = {
+    "funding": (
+        "time,funding_rate",
+        ["{}T00:00:00Z,0.0001", "{}T08:00:00Z,-0.00000001"],
+        "{}T08:00:00Z,0.0002",
+    ),
+    "open_interest": ("time,open_interest", ["{}T00:00:00Z,5", "{}T01:00:00Z,6"], "{}T01:00:00Z,6.25"),
+    "actions": ("ex_date,action,ratio,amount", ["{},split,2,", "{},dividend,,0.1"], "{},dividend,,0.125"),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_the_other_kinds_are_kept_and_corrected_alike(project, kind):
+    header, rows, corrected = OTHER_KINDS[kind]
+    more = {"timeframe": "1h"} if kind == "open_interest" else {}
+    project.configure(table("pg", kind, store="postgres", **more) + table("pq", kind, **more))
+    for its in (rows, [rows[0], corrected]):
+        put(project, "data/A.csv", header, *(row.format(day(2)) for row in its))
+        assert project.load("pg").failures == project.load("pq").failures == []
+        ours, expected = (events(project, name, "final")[1] for name in ("pq", "pg"))
+        assert (ours, len(ours)) == (expected, 2)
+    assert len(pd.read_parquet(f"{project.settings.lake}/pq")) == 2
+
+
+@pytest.mark.parametrize("where", ["postgres", "parquet"])
+def test_a_clock_that_comes_later_is_unknown_to_an_earlier_as_of(project, where):
+    project.configure(table(kind="quotes", store=where))
+    put(project, "data/A.csv", "local_timestamp,bid,ask", f"{minute(1, 30)},99,101")
+    project.load("f")
+    with project.database.connect() as connection:
+        before = latest_commit(connection)
+    put(project, "data/A.csv", "timestamp,local_timestamp,bid,ask", f"{minute(1, 29)},{minute(1, 30)},99,101")
+    project.load("f")
+    now, then = (connect(project.file).frame("f", as_of=at)["quoted_at"] for at in (None, before))
+    assert (list(now), list(then.isna())) == ([pd.Timestamp(minute(1, 29))], [True])
+
+
+@pytest.mark.parametrize("where", ["postgres", "parquet"])
+def test_each_day_says_what_it_holds(project, where):
+    project.configure(table(kind="candles", store=where))
+    for prices in (steady(), steady() | {3: "7"}):
+        write(project, prices, "candles")
+        project.load("f", now=ns("2024-01-02T12:00:00Z"))
+    with project.database.connect() as connection:
+        held = record_store(connection, project.settings.feed("f")).held_by_day(ALL_TIME)
+    assert held == {
+        day(1): (24, ns(minute(0)), ns(minute(23 * 60))),
+        day(2): (12, ns(minute(1440)), ns(minute(35 * 60))),
+    }

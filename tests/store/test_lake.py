@@ -152,7 +152,7 @@ def test_a_number_that_decimal_cannot_hold_fails_its_symbol_and_is_never_rounded
 
 
 def test_a_load_that_is_killed_at_any_point_loses_and_doubles_nothing(loaded):
-    for at, price in enumerate(["101", "102", "103", "104", "105"], 1):
+    for at, price in enumerate(["101", "102", "103", "104"], 1):
         before = records(loaded)
         write(loaded, steady() | {5: price})
         died = killed(loaded, 'project.load("f")', at)

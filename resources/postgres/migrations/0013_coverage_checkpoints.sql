@@ -12,7 +12,7 @@ CREATE TABLE marketdata.checkpoints (
 CREATE INDEX ON marketdata.ledger (feed, symbol, committed_at);
 -- A reader asks which entries changed its range, and whether any removed rows.
 CREATE INDEX ON marketdata.ledger USING gist (changed_ns);
-CREATE INDEX ON marketdata.ledger (feed, committed_at) WHERE event IN ('prune', 'drop');
+CREATE INDEX ON marketdata.ledger (feed, committed_at) WHERE event IN ('prune', 'drop', 'loss');
 
 ALTER TABLE marketdata.coverage ADD COLUMN since_checkpoint integer NOT NULL DEFAULT 1;
 UPDATE marketdata.coverage SET since_checkpoint = (

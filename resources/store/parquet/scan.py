@@ -12,6 +12,7 @@ from resources.core.times import FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME, scanned_columns
 from resources.records.decimals import as_text
+from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile
@@ -29,7 +30,7 @@ def scan_files(
     kind, key = selection.feed.kind, ordered_by(query)
     span = selection.span.within(Span(query.after[0] if query.after else -FOREVER, FOREVER))
     names = [*scanned_columns(kind), "trading_day", "replay_sequence", "load_id"]
-    names += [] if kind.spec.revised else ["replaces"]
+    names += [] if kind.spec.revised else ["replaces", "clocked_by"]
     rows_per_window = min(_ROWS_PER_WINDOW, max(2 * (query.limit or FOREVER), 1000))
     files = [file for file in files if file.last_ns >= span.start]
     held = []  # rows that replay after the window in which their own time lies
@@ -129,6 +130,11 @@ def _known(query: RecordQuery, kind: Kind, rows: pa.Table, later: Collection[int
     wanted = np.ones(len(rows), bool)
     if later:
         wanted &= ~np.isin(integers(rows["load_id"]), list(later))
+        for clock in kind.spec.clocks:
+            unknown = pc.is_in(rows["clocked_by"], pa.array(later, pa.int64()))
+            rows = rows.set_column(
+                rows.column_names.index(clock), clock, pc.if_else(unknown, None, rows[clock])
+            )
     if kind.spec.revised:
         wanted &= integers(rows["revision"]) == 1
     elif query.order is Order.OBSERVED:
