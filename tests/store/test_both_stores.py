@@ -199,11 +199,12 @@ def test_the_other_kinds_are_kept_and_corrected_alike(project, kind):
 @pytest.mark.parametrize("where", ["postgres", "parquet"])
 def test_a_clock_that_comes_later_is_unknown_to_an_earlier_as_of(project, where):
     project.configure(table(kind="quotes", store=where))
-    put(project, "data/A.csv", "local_timestamp,bid,ask", f"{minute(1, 30)},99,101")
+    made, received = (ns(minute(1, second)) // 1000 for second in (29, 30))
+    put(project, "data/A.csv", "local_timestamp,bid,ask", f"{received},99,101")
     project.load("f")
     with project.database.connect() as connection:
         before = latest_commit(connection)
-    put(project, "data/A.csv", "timestamp,local_timestamp,bid,ask", f"{minute(1, 29)},{minute(1, 30)},99,101")
+    put(project, "data/A.csv", "timestamp,local_timestamp,bid,ask", f"{made},{received},99,101")
     project.load("f")
     now, then = (connect(project.file).frame("f", as_of=at)["quoted_at"] for at in (None, before))
     assert (list(now), list(then.isna())) == ([pd.Timestamp(minute(1, 29))], [True])
