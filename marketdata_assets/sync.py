@@ -86,19 +86,23 @@ class _Loop:
     def load(self, feed: Feed, refetch: Span | None) -> None:
         register_feed(self.connection, feed)
         read = partial(snapshots.read_feed, self.connection, self.settings, feed)
-        if feed.watched or source_changed(self.connection, self.settings, feed) or read().state.unreviewed:
-            task = self.bars.add_task(f"{feed.name}: looking for what has changed", total=None)
-            with open_loader(self.settings, self.database, feed) as loader:
-                loader.survey(thorough=True)
-            self.bars.remove_task(task)
+        if (
+            feed.watched
+            or feed.has_catalog
+            or source_changed(self.connection, self.settings, feed)
+            or read().state.unreviewed
+        ):
+            self.survey(feed)
         snapshot = read()
         if warning := size_warning(self.settings, self.database, snapshot.state):
             self.bars.console.print(warning)
         refetches = planner.plan_refetch(snapshot, refetch) if refetch else []
         for run in refetches:
             self.execute(run)
-        for run in planner.plan_sync(read(), RetryMode.ALL, done=refetches):
+        for run in (first_round := planner.plan_sync(read(), RetryMode.ALL, done=refetches)):
             self.execute(run)
+        if first_round and feed.has_catalog:  # that may have taken hours
+            self.survey(feed)
         for _ in range(self.settings.backfill.max_attempts - 1):
             if not (retries := planner.plan_sync(read(), RetryMode.TRANSIENT)):
                 break
@@ -118,6 +122,12 @@ class _Loop:
         for notice in take_notices(self.connection, snapshot.state):
             self.bars.console.print(notice)
         send_alerts(self.connection, snapshot.state, self.bars.console.print)
+
+    def survey(self, feed: Feed) -> None:
+        task = self.bars.add_task(f"{feed.name}: looking for what has changed", total=None)
+        with open_loader(self.settings, self.database, feed) as loader:
+            loader.survey(thorough=True)
+        self.bars.remove_task(task)
 
     def execute(self, run: Run) -> None:
         self._task = self.bars.add_task(f"{run}", total=1)

@@ -28,7 +28,7 @@ def validate(jsonl: Jsonl = False) -> None:
     try:
         settings, database = project()
         refuse_changes_of_meaning(settings, database, settings.feeds.values())
-        described = describe_feeds(settings, database)
+        described = describe_feeds(settings, database, match_patterns=True)
     except SettingsError as error:
         for problem in error.problems if jsonl else ():
             print(json.dumps({"error": problem}, ensure_ascii=False))
@@ -37,6 +37,8 @@ def validate(jsonl: Jsonl = False) -> None:
         line = "{feed}: {kind} from {provider}, {partitions:,} partitions"
         line += " from {first_partition} to {last_partition}"
         print(json.dumps(facts, ensure_ascii=False) if jsonl else line.format(**facts))
+        if "matched" in facts and not jsonl:
+            print(facts["matched"])
         for warning in warnings:
             note(warning)
     if not described:

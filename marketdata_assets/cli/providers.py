@@ -17,20 +17,18 @@ def check_provider(
     day: Annotated[str | None, typer.Option(help="A UTC day with data; by default, a recent one.")] = None,
 ) -> None:
     """Run the conformance suite against a feed's provider. It contacts the vendor, and stores nothing."""
-    from resources.providers.conformance import check_rules
+    from resources.providers.conformance import check_rules, some_symbol
     from resources.providers.registry import open_provider
     from resources.store.ledger import now_ns
 
     settings, database = project()
     chosen = settings.feed(feed)
-    if not (symbol := symbol or next(iter(chosen.symbols), None)):
-        raise UsageError(f"{feed} names no symbols. Choose one with --symbol.")
     when = parse_moment(day) if day else None
     if not isinstance(when, date | None):
         raise UsageError(f"--day takes a date like 2024-01-31, not the time {day}.")
     failed = False
     with closing(open_provider(settings, database, chosen, now_ns)) as provider:
-        for result in check_rules(provider, symbol, when):
+        for result in check_rules(provider, symbol or some_symbol(provider), when):
             print(f"FAIL  {result.rule}: {result.problem}" if result.problem else f"ok    {result.rule}")
             failed = failed or bool(result.problem)
     if failed:

@@ -7,11 +7,11 @@ from resources.core.wording import listing
 from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps, with_data_end
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
-from resources.store.feeds import meaning_problem
+from resources.store.feeds import meaning_problem, with_kept_venue
 from resources.store.file_index import empty_files, read_survey
 from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
-from resources.store.scheduler_state import LISTINGS_FILE
+from resources.store.scheduler_state import CATALOG, LISTINGS_FILE
 
 
 def read_feed_state(
@@ -19,12 +19,14 @@ def read_feed_state(
 ) -> FeedState:
     calendar, coverage = feed_calendar(feed), read_coverage(connection, feed.name)
     now = now or now_ns()
-    feed = with_data_end(feed, calendar, coverage, now)
+    feed = with_data_end(with_kept_venue(connection, feed), calendar, coverage, now)
     findings = finding_totals(connection, feed.name, feed_symbols(feed, coverage), feed_span(feed, calendar))
     survey = read_survey(connection, feed.name) if feed.watched else None
     unread = LISTINGS_FILE.read(connection, feed.name).get("problem") if feed.listings else None
+    catalog = CATALOG.read(connection, feed.name) if feed.patterns else {}
+    unlisted = catalog["problem"] if catalog.get("symbols") == repr(feed.symbols) else None
     problems = (
-        *filter(None, [meaning_problem(connection, feed), unread]),
+        *filter(None, [meaning_problem(connection, feed), unread, unlisted]),
         *(survey.problems if survey else ()),
     )
     return FeedState(feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey))

@@ -35,6 +35,7 @@ class Evidence:
     vouched: Spans = ()
     not_listed: Spans = ()
     listing_known: bool = False
+    ended: Spans = ()  # from its delisting on, where a new listing would be noticed
     beyond_history: Spans = ()
     lacking: Spans = ()
     restates: Spans = ()
@@ -63,7 +64,7 @@ def claim(
         final=evidence.final,
         deferred=evidence.deferred,
         rechecked=evidence.rechecked,
-        not_listed=clip(evidence.not_listed, settled),
+        not_listed=union(clip(evidence.not_listed, settled), evidence.ended),
         listing_known=evidence.listing_known,
         beyond_history=clip(evidence.beyond_history, settled),
         id_runs=seen.id_runs,

@@ -29,7 +29,7 @@ from resources.records.trading_days import integers
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
-from resources.store.feeds import meaning_problem, refuse_if_superseded
+from resources.store.feeds import meaning_problem, refuse_if_superseded, with_kept_venue
 from resources.store.findings import replace_findings
 from resources.store.instruments import note_instrument
 from resources.store.records import Load, RecordStore
@@ -45,9 +45,11 @@ def open_committer(
     run_id: str | None = None,
     now: Callable[[], int] = ledger.now_ns,
 ) -> "Committer":
-    others = (
-        other for other in settings.feeds.values() if is_witness(other, feed) or is_witness(feed, other)
+    feed, feeds = (
+        with_kept_venue(connection, feed),
+        [with_kept_venue(connection, each) for each in settings.feeds.values()],
     )
+    others = (other for other in feeds if is_witness(other, feed) or is_witness(feed, other))
     counterparts = [other for other in others if not meaning_problem(connection, other)]
     linked = [*settings.followers(feed), *(f for f in settings.feeds.values() if f.name == feed.actions)]
     linked = [other for other in linked if not meaning_problem(connection, other)]

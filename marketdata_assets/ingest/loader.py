@@ -15,19 +15,21 @@ import pyarrow as pa
 
 from marketdata_assets.ingest.amendments import review
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
+from marketdata_assets.ingest.catalog import record_catalog
 from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer, open_committer
 from marketdata_assets.ingest.listings import listings_at, record_listings, record_universes
 from marketdata_assets.ingest.outcome import Failure, Outcome
 from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
+from resources.calendars.calendar import contain
 from resources.calendars.grid import bar_grid
 from resources.core.errors import DatabaseError, FileError, MarketdataError, ProviderError
 from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span, feed_symbols, long_empty_spans
-from resources.coverage.state import Coverage
+from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced
@@ -74,13 +76,13 @@ def _known_symbols(
     settings: Settings, database: Database, feed: Feed, now: Callable[[], int]
 ) -> frozenset[str] | None:
     """Those that a feed of actions may name, if anything says which they are."""
-    if feed.symbols or not (followers := settings.followers(feed)):
-        return frozenset(feed.symbols) or None
+    if (feed.symbols and not feed.patterns) or not (followers := settings.followers(feed)):
+        return None if feed.patterns else frozenset(feed.symbols) or None
     known: set[str] = set()
     for other in followers:
         with open_loader(settings, database, other, now=now) as loader:
             loader.survey()
-            known.update(other.symbols, read_coverage(loader.connection, other.name))
+            known.update(other.named, read_coverage(loader.connection, other.name))
         with suppress(FileError):  # which is that feed's problem
             known.update(listings_at(settings.folder, other.listings) if other.listings else ())
     return frozenset(known) or None
@@ -103,7 +105,8 @@ class Loader:
         self.on_progress: Callable[[Span], None] = lambda span: None
         self._disks, self._min_free = disks, settings.storage.min_free
         self._settings, self._known_symbols = settings, known_symbols
-        self._instruments: dict[str, Instrument] = {}
+        self._instruments: dict[str, tuple[int, Instrument]] = {}
+        self.surveyed: dict[str, Coverage] = {}  # as it was before this run's loads
 
     def survey(self, *, thorough: bool = False) -> None:
         """Call it before deciding what to load, so that the ledger knows of changed files and rules."""
@@ -111,8 +114,10 @@ class Loader:
             known = self._known_symbols() if self.feed.kind is Kind.ACTIONS else None
             survey(self.connection, self.feed, self.provider.context, thorough=thorough, known=known)
         record_universes(self.connection, self._settings)
+        with watchdog(wanted=self.feed.provider not in BUILT_IN and self.feed.has_catalog):
+            record_catalog(self.connection, self.provider, self.committer.now, thorough=thorough)
         record_listings(self.connection, self.provider.context.folder, self.feed, self.committer.now)
-        coverage = read_coverage(self.connection, self.feed.name)
+        self.surveyed = coverage = read_coverage(self.connection, self.feed.name)
         for symbol, covered in coverage.items():
             if covered.records and covered.rules != self.feed.rules:
                 review(self.committer, symbol, covered)
@@ -147,10 +152,10 @@ class Loader:
             with closing(LoadBuffer(self.provider.context.scratch)) as buffer:
                 _Request(self, symbol, span, buffer).run()
 
-    def instrument(self, symbol: str) -> Instrument:
-        if symbol not in self._instruments:
-            self._instruments[symbol] = self.provider.instrument(symbol)
-        return self._instruments[symbol]
+    def instrument(self, symbol: str, since: int) -> Instrument:
+        if symbol not in self._instruments or since < self._instruments[symbol][0]:
+            self._instruments[symbol] = since, self.provider.instrument_since(symbol, since)
+        return self._instruments[symbol][1]
 
     def require_space(self) -> None:
         for disk in self._disks:
@@ -175,6 +180,7 @@ class _Request:
             rechecked=not recent.empty and recent.within(span) == recent,
         )
         self.instrument = Instrument()
+        self.filler: Spans = ()  # the time whose records are left out
         self.sources: list[tuple[Span, str]] = []
         self.recorded = span.start  # all before it is in the ledger
         self.answered = span.start
@@ -189,7 +195,9 @@ class _Request:
             # The built-in providers have time-outs of their own, and one download may take hours.
             with watchdog(wanted=self.feed.provider not in BUILT_IN) as self.sign_of_life:
                 if not (asked := self._listed_part()).empty:
-                    for answer in self.loader.provider.fetch(self.symbol, asked):
+                    provider, stored = self.loader.provider, self.loader.surveyed.get(self.symbol, Coverage())
+                    fetch = provider.fetch_again if clip(stored.held, asked) else provider.fetch
+                    for answer in fetch(self.symbol, asked):
                         self._take(answer)
                         self.sign_of_life()
         except Exception as error:
@@ -198,19 +206,23 @@ class _Request:
             self._commit_until(self.span.end)
 
     def _listed_part(self) -> Span:
-        self.instrument = known = self.loader.instrument(self.symbol)
+        self.instrument = known = self.loader.instrument(self.symbol, self.span.start)
         listed = Span(
             -FOREVER if known.listed_from is None else known.listed_from,
             FOREVER if known.listed_until is None else known.listed_until,
         ).within(Span(-FOREVER, FOREVER))
+        lives = subtract(union([listed]), union(known.pauses))
+        self.filler = subtract([ALL_TIME], lives) if known.filler else ()
+        ended = self.feed.has_catalog and listed.end <= self.evidence.at
         self.evidence = replace(
             self.evidence,
-            not_listed=subtract([self.span], union([listed])),
+            not_listed=subtract([self.span], lives),
+            ended=(Span(max(listed.end, self.span.start), FOREVER),) if ended else (),
             listing_known=known.listed_from is not None,
         )
-        if (asked := self.span.within(listed)).empty:
-            return asked
-        asked = self.calendar.whole_days(asked).within(self.span)
+        if not (alive := clip(lives, self.span)):
+            return Span(0, 0)
+        asked = self.calendar.whole_days(Span(alive[0].start, alive[-1].end)).within(self.span)
         # A file may already hold records that are not finished; they must be seen to be asked for again.
         return asked if self.evidence.final else asked.within(Span(-FOREVER, self.evidence.at))
 
@@ -258,6 +270,8 @@ class _Request:
         times = stored_times(self.feed, self.calendar, stamps, days)
         finished = finish_times(self.feed, self.calendar, stamps, days)
         wanted = (times >= span.start) & (times < span.end)
+        if self.filler:
+            wanted &= ~(contain(self.filler, times) & contain(self.filler, np.maximum(finished - 1, times)))
         table = table.drop_columns([spec.time_field]).append_column("time_ns", pa.array(times))
         table = table.append_column("trading_day", pa.array(days.astype(np.int32), pa.date32()))
         if spec.closes:

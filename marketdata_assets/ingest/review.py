@@ -79,7 +79,7 @@ class Reviewer:
 
     def judge(self, state: Coverage, changed: Span, known: Known = Known()) -> Iterator[Review]:
         feed, calendar, state = self.feed, self.calendar, as_configured(self.feed, state)
-        if not (state.records and feed.kind.spec.prices):
+        if not (state.records and feed.kind.spec.prices) or feed.signed:
             return
         near = self.with_neighbours(state, changed)
         # Reading bars costs more than reading minutes, and most loads need none but the days beside them.
@@ -104,7 +104,7 @@ class Reviewer:
         state = state.after(
             [Review(label, (judged,), tuple(found[label])) for label in (Label.ID_RUN, Label.ID_JUMP)]
         )
-        if feed.max_silence != 0:
+        if feed.can_be_silent:
             note(silence_flags(feed, calendar, slots_of(feed, calendar, cells, state)))
         yield from (Review(label, (judged,), tuple(found[label])) for label in _JUDGED)
         if not by_minute(feed) and (unusual := self._unusual(state, cells[within(cells, judged)])):
@@ -158,7 +158,7 @@ class Reviewer:
     def _unusual(self, state: Coverage, cells: Cells) -> Span | None:
         """From the first to the last time at which a rule may find something."""
         times = cells["first_ns"][odd_prices(self.feed, cells)]
-        if self.feed.max_silence != 0:
+        if self.feed.can_be_silent:
             slots = slots_of(self.feed, self.calendar, cells, state)
             firsts, ends = long_silences(self.feed, self.calendar, slots)
             times = np.concatenate([times, slots.starts[firsts], slots.starts[ends - 1]])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from marketdata_assets.ingest.catalog import catalog_is_due
 from marketdata_assets.ingest.listings import changed_universes, listings_changed
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span, union
@@ -20,6 +21,7 @@ from resources.providers.files.cache import ANY_SYMBOL, Digests, Earlier, FileCa
 from resources.providers.files.listing import ListedFile, list_files, listing_version
 from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
+from resources.settings.symbols import matcher
 from resources.store import file_index, ledger
 from resources.store.file_index import FileDays, Survey
 
@@ -40,7 +42,9 @@ class _Update:
 
 def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bool:
     """Whether any file has come, gone or changed since the last survey. It opens none of them."""
-    if listings_changed(connection, settings.folder, feed):
+    if listings_changed(connection, settings.folder, feed) or catalog_is_due(
+        connection, feed, ledger.now_ns()
+    ):
         return True
     if feed.name == next(iter(settings.feeds)) and changed_universes(connection, settings):
         return True  # any feed's survey records them
@@ -109,6 +113,13 @@ def _survey(
     if not feed.symbols and not ledger.read_coverage(connection, feed.name) and not problems and version:
         problems = [
             f"path = {feed.path!r} matches no file with records. It starts at the settings file's folder."
+        ]
+    if feed.patterns and not problems and version:
+        found = ledger.stored_symbols(connection, feed.name)
+        problems = [
+            f"symbols: the pattern {pattern!r} matches no symbol in the files of path = {feed.path!r}."
+            for pattern in feed.patterns
+            if not any(map(matcher((pattern,)).fullmatch, found))
         ]
     file_index.write_survey(connection, feed.name, Survey(version, tuple(problems)))
 

@@ -23,10 +23,10 @@ def rows_to_load(settings: Settings, database: Database, state: FeedState) -> in
     """0 for ticks whose provider cannot say how many there are."""
     feed = state.feed
     gaps = [gap for gap in state.owed if gap.reason in (Reason.NOT_FETCHED, Reason.FETCH_FAILED)]
-    if not gaps:
+    if not gaps or (feed.patterns and not state.symbols):
         return 0
-    if feed.on_grid:
-        rows = sum(bar_grid(state.calendar, feed.step).count(gap.span) for gap in gaps)
+    if step := feed.period or (feed.kind.spec.cadence and feed.kind.spec.cadence.longest):
+        rows = sum(bar_grid(state.calendar, step).count(gap.span) for gap in gaps)
     else:
         with closing(open_provider(settings, database, feed, now_ns)) as provider:
             days = bar_grid(state.calendar, DAY)

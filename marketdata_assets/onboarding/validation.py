@@ -7,9 +7,11 @@ from typing import Any
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.listings import listings_at
+from marketdata_assets.onboarding.matches import find_matches
 from marketdata_assets.onboarding.sizing import rows_to_load, size_warning, store_advice
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import FileError
+from resources.core.wording import listing
 from resources.postgres.database import Database
 from resources.providers.files.listing import list_files
 from resources.readers.options import FileFeed
@@ -18,8 +20,10 @@ from resources.store.changes import stored_rows
 from resources.store.ledger import now_ns
 
 
-def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[str, Any], list[str]]]:
-    """Each feed's facts, and warnings. No database is set up, and no provider is contacted."""
+def describe_feeds(
+    settings: Settings, database: Database, *, match_patterns: bool = False
+) -> list[tuple[dict[str, Any], list[str]]]:
+    """Each feed's facts, and warnings. No database is set up, and only patterns need a vendor."""
     with ExitStack() as stack:
         connection = stack.enter_context(database.connect()) if database.is_set_up() else None
         states = [
@@ -29,7 +33,27 @@ def describe_feeds(settings: Settings, database: Database) -> list[tuple[dict[st
             for feed in settings.feeds.values()
         ]
         stored = stored_rows(connection) if connection else {}
-    return [(_facts(s), list(_warnings(settings, database, s, stored.get(s.feed.name, 0)))) for s in states]
+    described = []
+    for state in states:
+        facts, rows = _facts(state), stored.get(state.feed.name, 0)
+        warnings = [*_warnings(settings, database, state, rows), *_shared_with_spot(state, states)]
+        if match_patterns and state.feed.patterns:
+            found = find_matches(settings, database, state)
+            facts |= {"matches": found.symbols, "most_rows": found.rows, "matched": found.sentence}
+        described.append((facts, warnings))
+    return described
+
+
+def _shared_with_spot(state: FeedState, states: list[FeedState]) -> Iterator[str]:
+    feed = state.feed
+    for other in states if getattr(feed, "market", None) == "usdm" else ():
+        spot = other.feed.venue == feed.venue and getattr(other.feed, "market", None) == "spot"
+        if spot and (shared := sorted({*state.symbols} & {*other.symbols})):
+            yield (
+                f"{feed.name}: it shares the venue {feed.venue!r} with the spot feed {other.feed.name}, "
+                f"so DWD has one instrument, with one tick size, for both markets' {listing(shared, 5)}. "
+                f'To part them, run `marketdata drop {feed.name}` and load it with venue = "binance-usdm".'
+            )
 
 
 def _facts(state: FeedState) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def expired_span(connection: Connection, feed: Feed) -> Span | None:
         return None
     calendar, coverage = feed_calendar(feed), ledger.read_coverage(connection, feed.name)
     whole = feed_span(feed, calendar)
-    states = [coverage.get(symbol, Coverage()) for symbol in {*coverage, *feed.symbols}]
+    states = [coverage.get(symbol, Coverage()) for symbol in {*coverage, *feed.named}]
     cutoff = calendar.span_of(calendar.day_of(ledger.now_ns() - feed.retention)).start
     stored = [calendar.whole_days(state.records) for state in states if state.records]
     known = union([whole], stored)

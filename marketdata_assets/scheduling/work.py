@@ -1,8 +1,9 @@
 """What to ask a provider for now: the repairs of gaps, and the updates that keep a feed current. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
+from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -31,7 +32,8 @@ class RetryMode(StrEnum):
 def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
     spans: dict[str, list[Span]] = defaultdict(list)
     for gap in state.pieces:
-        if is_wanted(gap, retry_mode, state.now) and not (gap.symbol == UNKNOWN_SYMBOL and state.surveyed):
+        nameless = gap.symbol == UNKNOWN_SYMBOL and (state.surveyed or state.feed.has_catalog)
+        if is_wanted(gap, retry_mode, state.now) and not nameless:
             days, covered = state.calendar.whole_days(gap.span), state.coverage.get(gap.symbol)
             if covered and covered.held and gap.span.start >= covered.held[-1].end and not state.surveyed:
                 days = days.within(Span(min(_end_of_records(state, covered), gap.span.start), FOREVER))
@@ -41,12 +43,19 @@ def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
 
 def updates(state: FeedState, retry_mode: RetryMode) -> Asks:
     """A watched source is asked for the days that changed; any other from the end of its coverage."""
-    asks, wanted = {}, _changed if state.feed.watched else _refresh
-    for symbol in state.symbols:
-        covered = state.coverage.get(symbol, Coverage())
-        if spans := clip(union(wanted(state, covered, retry_mode)), feed_span(state.feed, state.calendar)):
-            asks[symbol] = spans
+    if state.feed.watched:
+        return _updates(state, partial(_changed, state, retry_mode=retry_mode))
+    asks = _updates(state, partial(_refresh, state, retry_mode=retry_mode))
+    # A run reaches each symbol at another time. They are taken together again, so that it stays one run.
+    if retry_mode is RetryMode.DUE and any(not _failed(state.coverage.get(s, Coverage())) for s in asks):
+        return _updates(state, partial(_refresh, state, retry_mode=retry_mode, ahead=state.feed.refresh))
     return asks
+
+
+def _updates(state: FeedState, wanted: Callable[[Coverage], Iterator[Span]]) -> Asks:
+    span = feed_span(state.feed, state.calendar)
+    asks = ((s, clip(union(wanted(state.coverage.get(s, Coverage()))), span)) for s in state.symbols)
+    return {symbol: spans for symbol, spans in asks if spans}
 
 
 def rest_after_changes(feed: Feed, changes: int) -> int:
@@ -160,20 +169,37 @@ def _changed(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Iter
         yield state.calendar.whole_days(span)
 
 
-def _refresh(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Iterator[Span]:
+def _failed(covered: Coverage) -> bool:
+    return bool(covered.attempts and covered.attempts[-1].error and covered.attempts[-1].to_present)
+
+
+def _refresh(state: FeedState, covered: Coverage, retry_mode: RetryMode, ahead: int = 0) -> Iterator[Span]:
+    """It counts as due if it will be within `ahead`."""
     feed, calendar, now = state.feed, state.calendar, state.now
     span, tonight = feed_span(feed, calendar), calendar.whole_days(Span(now, now + 1)).end
     start = _end_of_coverage(state, covered)
     recent = span.within(Span(now - feed.recheck, now))
     # Bars are cheap enough for every sync to ask again. Ticks are not.
-    again = now >= covered.rechecked_at + feed.recheck // 4 or (retry_mode is RetryMode.ALL and feed.step)
+    again = now + ahead >= covered.rechecked_at + feed.recheck // 4 or (
+        retry_mode is RetryMode.ALL and feed.step
+    )
     rechecking = again and not recent.empty and covered.records
     if clip(_waiting(state, covered, retry_mode), Span(min(start, recent.start), FOREVER)):
         return
-    failed = bool(covered.attempts and covered.attempts[-1].error and covered.attempts[-1].to_present)
+    ends = [
+        covered.ended if feed.has_catalog else None,
+        *(e.span.start for e in covered.delisted if not e.inferred),
+    ]
+    if any(end is not None and end <= (recent.start if rechecking else now) for end in ends):
+        return
     if rechecking:
         yield Span(calendar.whole_days(recent).start, tonight)
-    if span.end > state.window.end and (failed or _refresh_is_due(state, covered, retry_mode)):
+    # No later session will bring the after-hours records of the feed's last day.
+    closed = covered.records and not state.hours.trim(Span(start, span.end))
+    if closed and covered.asked_at < span.end + feed.delay <= now:
+        yield Span(start, span.end)
+    is_due = ahead or _failed(covered) or _refresh_is_due(state, covered, retry_mode)
+    if span.end > state.window.end and is_due:
         whole_until = max(start, covered.held[-1].end) if covered.held else start
         finished = span.within(Span(whole_until, due_until(feed, calendar, now, covered.anchor)))
         if state.hours.trim(finished) or finished.end > calendar.known.end:  # or else the market is closed

@@ -13,7 +13,16 @@ from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, subtract
 from resources.core.times import SECOND, format_time, parse_time, to_datetime
 from resources.coverage.advice import advise, bound
-from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, find_gaps, join_gaps
+from resources.coverage.gaps import (
+    UNKNOWN_SYMBOL,
+    Gap,
+    Reason,
+    State,
+    feed_span,
+    feed_symbols,
+    find_gaps,
+    join_gaps,
+)
 from resources.coverage.state import Coverage
 from resources.settings.model import BackfillSettings, Feed
 
@@ -38,7 +47,7 @@ def symbols_in(feed: Feed, coverage: Mapping[str, Coverage], span: Span) -> list
     if not feed.symbols:
         return sorted(coverage)
     with_rows = (s for s, state in coverage.items() if state.records and not state.records.within(span).empty)
-    return sorted({*feed.symbols, *with_rows})
+    return sorted({*feed_symbols(feed, coverage), *with_rows})
 
 
 def gaps_in(

@@ -18,6 +18,7 @@ class Event(StrEnum):
     REOPEN = "reopen"  # a person undoes either, or a delisting
     DELIST = "delist"  # a person says that the symbol has ended
     LISTING = "listing"  # the listings file says something new of the symbol
+    CATALOG = "catalog"  # a pattern has matched the symbol, or its provider lists it otherwise than before
     REVIEW = "review"  # stored records were judged again; any `spans` must be loaded again
     LOSS = "loss"  # the file that held the rows in `spans` is missing or altered
     PRUNE = "prune"  # retention removed the rows in `spans`

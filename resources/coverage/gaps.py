@@ -128,6 +128,8 @@ def days_over(feed: Feed, calendar: Calendar, now: int) -> DayRange:
 
 
 def feed_symbols(feed: Feed, coverage: Mapping[str, Coverage]) -> tuple[str, ...]:
+    if feed.patterns:
+        return (*feed.named, *feed.matching(coverage))
     return feed.symbols or tuple(sorted(coverage))
 
 

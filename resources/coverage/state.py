@@ -52,6 +52,7 @@ class Coverage:
     vouched: Spans = ()
     not_listed: Spans = ()  # by the provider
     listing_known: bool = False
+    catalog: str = ""  # how the provider listed it when the feed's patterns were last matched
     unlisted: tuple[Unlisted, ...] = ()  # by the listings file
     instruments: tuple[Named, ...] = ()  # by the same
     delisted: tuple[Unlisted, ...] = ()  # by a person
@@ -72,6 +73,11 @@ class Coverage:
     refreshed_at: int = 0
     rechecked_at: int = 0
     anchor: Anchor = Anchor.OPEN
+
+    @property
+    def ended(self) -> int | None:
+        """When the provider ended a symbol that a pattern matches. That holds until its catalog changes."""
+        return self.not_listed[-1].start if self.not_listed and self.not_listed[-1].end == FOREVER else None
 
     @property
     def id_breaks(self) -> Spans:
@@ -146,6 +152,9 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
             return replace(state, delisted=entry.unlisted)
         case Event.LISTING:
             return replace(state, unlisted=entry.unlisted, instruments=entry.instruments)
+        case Event.CATALOG:
+            kept = state.not_listed if state.ended is None else state.not_listed[:-1]
+            return replace(state, catalog=entry.note, not_listed=kept)
         case Event.REVIEW:
             return _to_reload(state, entry.spans, entry.at)
         case Event.LOSS:
@@ -214,6 +223,8 @@ def _ids_kept(state: Coverage, prune: Entry) -> tuple[IdRun, ...]:
 
 def _with_load(state: Coverage, entry: Entry) -> Coverage:
     reloaded = entry.span.within(Span(-FOREVER, entry.at)) if entry.deferred else entry.span
+    if entry.records and state.ended is not None and entry.records.start > state.ended:
+        state = replace(state, not_listed=clip(state.not_listed, Span(-FOREVER, entry.records.start)))
     # A load that began before the latest change may have read the source as it was.
     saw_change = entry.at >= state.changed_at and not reloaded.empty
     return replace(

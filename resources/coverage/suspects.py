@@ -34,6 +34,8 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
         for label in (Label.STEP, Label.SPIKE)
     )
     steps = [step for step in steps if not _begins_an_instrument(state, hours, step)]
+    # A symbol that its provider lists again may be another asset.
+    steps = [step for step in steps if not clip(state.not_listed, Span(step.span.start - 1, step.span.start))]
     yield from _disjoint("price_jump", [*_wrong_scales(steps, state, hours), *spikes])
     mismatches = flags.get(Label.ACTION_MISMATCH, ())
     yield from _disjoint(

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from resources.calendars.names import calendar_name
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
+from resources.kinds import Kind
 from resources.project.links import link_problems, with_inherited
 from resources.providers.registry import BUILT_IN, provider_class, whose_key
 from resources.settings.calendars import CalendarDefinition
@@ -176,6 +177,8 @@ def _read_feed(
         return None
     if not FEED_NAME.fullmatch(name):
         problems.append(f"{where}: a feed's name has up to 63 ASCII letters, digits, _ and -, like btc_1m.")
+    if "unnamed_venue" in table:
+        problems.append(f"{where}.unnamed_venue: unknown key.")
     if "name" in table:
         problems.append(f"{where}.name: unknown key. A feed is named in its heading.")
     if "calendar_definition" in table:
@@ -198,7 +201,8 @@ def _read_feed(
     if str(own.get("end")).strip().lower() == "data":
         own |= {"end": None, "ends_with_data": True}
     venue = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
-    feed, wrong = _read(model, {"venue": venue, **own, "name": name, "provider": provider}, where, problems)
+    own = own if "venue" in own else own | {"venue": venue, "unnamed_venue": venue}
+    feed, wrong = _read(model, own | {"name": name, "provider": provider}, where, problems)
     found = list(_contradictions(feed, wrong))
     if source:
         found.extend((key, problem) for key, problem in others.items() if problem)
@@ -224,6 +228,8 @@ def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
         yield "timeframe", f'{feed.kind} need one, such as "1m", "1h" or "1d".'
     if not (feed.on_grid or feed.kind.spec.cadence) and feed.timeframe:
         yield "timeframe", f"{feed.kind} have none. Remove it."
+    if feed.series != "trades" and feed.kind is not Kind.CANDLES:
+        yield "series", f"it says which candles a feed has, and this one has {feed.kind}. Remove it."
     for table in set(feed.dwd or ()) - {*feed.kind.spec.facts, "dim_instrument"}:
         yield "dwd", f"{feed.kind} cannot fill {table}, only {' and '.join(feed.kind.spec.facts)}."
 

@@ -47,6 +47,8 @@ class Instrument:
     attributes: Mapping[str, str] = field(default_factory=dict)
     listed_from: int | None = None
     listed_until: int | None = None
+    pauses: Spans = ()  # between a delisting and a new listing under the same symbol
+    filler: bool = False  # any records that it gives for time outside the listing are made up, and left out
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,14 @@ class ProviderContext:
     # Opens an autocommit connection to the product's database, for state that all runs share.
     connect: Callable[[], AbstractContextManager[psycopg.Connection[Any]]]
     now: Callable[[], int]
+    shares_limits: bool = True  # false for a dry run's few requests, which must not need the database
 
 
 class Provider(ABC, Generic[F]):
     """One feed's source. An instance lives for one run, and is used by one thread at a time."""
 
     kinds: ClassVar[tuple[Kind, ...]] = tuple(Kind)
+    all_series: ClassVar[bool] = True  # whether it may be asked for mark, index and premium candles
     feed_model: ClassVar[type[Feed]] = CustomFeed  # the settings that it takes
 
     def __init__(self, feed: F, context: ProviderContext) -> None:
@@ -122,8 +126,23 @@ class Provider(ABC, Generic[F]):
         Raise `ProviderError` on a failure: the whole days answered before it are kept.
         """
 
+    def fetch_again(self, symbol: str, span: Span) -> Iterator[Answer]:
+        """For time of which some is stored, where it may be worth comparing the vendor's sources."""
+        return self.fetch(symbol, span)
+
     def instrument(self, symbol: str) -> Instrument:
         return Instrument()
+
+    def instrument_since(self, symbol: str, since: int) -> Instrument:
+        """It need be right only about the time from `since` on, which may save requests."""
+        return self.instrument(symbol)
+
+    def catalog(self) -> Mapping[str, Instrument]:
+        """Every symbol that the vendor has ever listed, for patterns. Raise rather than give only some.
+
+        Each has what is known without asking about it. Its status and times must change if it is relisted.
+        """
+        raise NotImplementedError
 
     def rows_per_day(self, symbol: str) -> int | None:
         """A rough count for one symbol's ticks, to size a backfill. It must not contact the vendor."""
@@ -143,6 +162,13 @@ class Provider(ABC, Generic[F]):
             yield "kind", f"{feed.provider} has {listing(cls.kinds)}, not {feed.kind}."
         if not feed.symbols:
             yield "symbols", 'name at least one, like symbols = ["BTCUSDT"].'
+        if feed.patterns and cls.catalog is Provider.catalog:
+            yield (
+                "symbols",
+                f"{feed.patterns[0]!r} is a pattern, and {feed.provider} cannot list its symbols.",
+            )
+        if feed.series != "trades" and not cls.all_series:
+            yield "series", f"{feed.provider} has no {feed.series} candles."
 
     @classmethod
     def with_defaults(cls, feed: F) -> F:

@@ -16,8 +16,9 @@ from pydantic import ValidationError
 
 from resources.core.errors import MarketdataError, ProviderError, SettingsError, UsageError
 from resources.core.intervals import Span
-from resources.core.times import DAY, HOUR, day_number, format_time
+from resources.core.times import DAY, HOUR, day_number, format_duration, format_time
 from resources.kinds import Kind
+from resources.kinds.base import Completeness
 from resources.providers.base import Answer, Provider, ProviderContext, Sourced
 from resources.providers.tables import joined, runs, times, trade_ids, within
 from resources.records.tables import conform
@@ -55,13 +56,32 @@ def check_conformance(provider: type[Provider], /, **settings: Any) -> None:
     with TemporaryDirectory() as scratch:
         context = ProviderContext(Path.cwd(), Path(scratch), _no_database, time_ns)
         with closing(provider(provider.with_defaults(feed), context)) as instance:
-            broken = [result for result in check_rules(instance, feed.symbols[0]) if result.problem]
+            broken = [result for result in check_rules(instance, some_symbol(instance)) if result.problem]
     if broken:
         raise ConformanceError("\n".join(f"{result.rule}: {result.problem}" for result in broken))
 
 
 def _no_database() -> NoReturn:
     raise UsageError("This provider needs the database. Check it with `marketdata check-provider FEED`.")
+
+
+def some_symbol(provider: Provider) -> str:
+    """The feed's first. Of a pattern's matches, one that has not ended and has been listed for longest."""
+    feed = provider.feed
+    if feed.named:
+        return feed.named[0]
+    if not feed.patterns or feed.watched:
+        raise UsageError(f"{feed.name} names no symbols. Choose one with --symbol.")
+    catalog, now = provider.catalog(), provider.context.now()
+    if problem := next(feed.unmatched(catalog), None):
+        raise UsageError(f"feeds.{feed.name}.{problem}")
+
+    def rank(symbol: str) -> tuple[bool, bool, int]:
+        known = catalog[symbol]
+        halted = known.attributes.get("status", "").lower() not in ("trading", "active")
+        return halted, (known.listed_until or now) < now, known.listed_from or 0
+
+    return min(feed.matching(catalog), key=rank)
 
 
 def check_rules(provider: Provider, symbol: str, day: date | None = None) -> Iterator[RuleResult]:
@@ -85,6 +105,8 @@ def check_rules(provider: Provider, symbol: str, day: date | None = None) -> Ite
     yield RuleResult("records lie within the listing", "some are outside its times." if outside else None)
     for rule, check in _RULES.items():
         yield RuleResult(rule, check(sample))
+    if provider.feed.kind.spec.cadence:
+        yield RuleResult("records keep a schedule", _on_schedule(sample))
     yield from _compare_requests(provider, symbol, sample)
     yield RuleResult("an unknown symbol is not a quiet one", _unknown_symbol(provider, sample.span))
 
@@ -99,7 +121,8 @@ def _days(provider: Provider, day: date | None, listed_until: int | None) -> lis
         # The last whole day first; a feed that began today has only today.
         newest_first = range(last, max(last - _DAYS_TRIED, day_number(feed.start) - 1), -1)
         numbers = sorted(newest_first, key=lambda number: number == now // DAY)
-    return [Span(number * DAY, min(number * DAY + DAY, now - feed.delay)) for number in numbers]
+    end = min(now - feed.delay, listed_until or now)
+    return [Span(number * DAY, min(number * DAY + DAY, end)) for number in numbers]
 
 
 @dataclass
@@ -174,6 +197,21 @@ def _one_bar_per_time(sample: _Sample) -> str | None:
     return None
 
 
+def _on_schedule(sample: _Sample) -> str | None:
+    spec, records = sample.feed.kind.spec, sample.records
+    assert spec.cadence
+    distinct = records.group_by(records.column_names).aggregate([])
+    if len(distinct.group_by([spec.time_field, *spec.identity]).aggregate([])) < len(distinct):
+        return "two different records have the same time."
+    steps, longest = np.diff(np.unique(times(records))), sample.feed.period or spec.cadence.longest
+    if len(steps) and steps.min() > 1.5 * longest:
+        return f"the records are more than {format_duration(longest)} apart. Set timeframe to their interval."
+    if spec.cadence.hours_field and len(steps) and np.median(steps) < HOUR / 2:
+        return "the rates come more often than hourly, so they are estimates and not settlements."
+    odd = spec.oddities({name: records[name].cast(pa.float64()).to_numpy() for name in spec.judged})
+    return next((f"most records have a {name}." for name, mask in odd.items() if mask.mean() > 0.5), None)
+
+
 _RULES: dict[str, Callable[[_Sample], str | None]] = {
     "answers are in order and do not overlap": _in_order,
     "no price or size is a float": _exact,
@@ -187,7 +225,9 @@ def _compare_requests(provider: Provider, symbol: str, sample: _Sample) -> Itera
     """A cut at a record's own time shows an end that is taken wrongly, and a pager that stops early."""
     span, at = sample.span, np.sort(times(sample.records))
     cut = int(at[len(at) // 2])
-    if not provider.feed.step:  # a busy day of ticks is too much to fetch twice more
+    if (
+        provider.feed.kind.spec.completeness is Completeness.STREAM
+    ):  # a busy day of ticks is too much to fetch twice more
         span = Span(cut - HOUR // 2, cut + HOUR // 2).within(span)
     expected = within(sample.records, span)
     again = _fetch(provider, symbol, span).records

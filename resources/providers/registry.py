@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from resources.core.errors import suggestion
 from resources.core.home import scratch_folder
@@ -50,10 +50,17 @@ def whose_key(key: str, provider: str) -> str | None:
     return f"this is a setting of {owners}, not of {provider}. {way_out}" if owners else None
 
 
-def open_provider(settings: Settings, database: "Database", feed: Feed, now: Callable[[], int]) -> Provider:
+def open_provider(
+    settings: Settings,
+    database: "Database",
+    feed: Feed,
+    now: Callable[[], int],
+    *,
+    shares_limits: bool = True,
+) -> Provider:
     """The caller closes it."""
     scratch = scratch_folder(settings.home, feed.name)
-    context = ProviderContext(settings.folder, scratch, database.connect, now)
+    context = ProviderContext(settings.folder, scratch, database.connect, now, shares_limits)
     try:
         return provider_class(feed.provider, settings.folder)(feed, context)
     except Exception as error:
@@ -68,4 +75,7 @@ class _Unusable(Provider):
         self._error = error
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
+        raise self._error
+
+    def catalog(self) -> NoReturn:
         raise self._error

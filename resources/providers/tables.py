@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather
 
-from resources.core.intervals import IdRange, Interval, Span
+from resources.core.intervals import IdRange, Interval, Span, Spans, clip, subtract, union
 from resources.core.times import DAY
 from resources.kinds import Kind
 from resources.providers.base import Answer
@@ -44,6 +44,12 @@ def runs(numbers: np.ndarray) -> tuple[IdRange, ...]:
     ordered = np.sort(numbers)
     pieces = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
     return tuple(IdRange(int(piece[0]), int(piece[-1]) + 1) for piece in pieces if len(piece))
+
+
+def empty_slots(moments: np.ndarray, step: int, span: Span) -> Spans:
+    """The multiples of `step` in `span` at which no record lies, each with the time up to the next."""
+    held = union(Span(first * step, end * step) for first, end in runs(moments // step))
+    return clip(subtract([Span(-(-span.start // step) * step, span.end)], held), span)
 
 
 def inside(numbers: np.ndarray, ranges: tuple[Interval, ...]) -> np.ndarray:

@@ -89,6 +89,14 @@ def _telling_words(stem: str) -> tuple[int, int] | None:
     return max(runs, key=lambda run: run[2])[:2] if runs else None
 
 
+def series_in(path: str) -> str | None:
+    """Binance's folders and freqtrade's names tell these from ordinary candles, and nothing else does."""
+    found = re.search(
+        r"/(mark|index|premium)(Price|Index)Klines/|-\d+[mhd]-(mark|index|premium)(Index)?\.[^/]*$", path
+    )
+    return found and (found[1] or found[3])
+
+
 def step_in(name: str) -> int | None:
     """As in `BTCUSDT-1m-2024`, `SPY_5min` and `EURUSD_H1`."""
     if found := re.search(r"(?<=[-_ .])\d{1,4}(s|m|h|d|[mM]in)(?![a-zA-Z\d])", stem_of(name)):

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Calendar, Ints
-from resources.core.times import DAY, FOREVER
+from resources.calendars.names import ALWAYS_OPEN
+from resources.core.times import DAY, FOREVER, MINUTE
 from resources.kinds import Kind
 from resources.records.tables import conform, pc
 from resources.settings.model import Feed
@@ -14,6 +15,12 @@ def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
     """Times as nanoseconds, or dates as day numbers."""
     plain = column.cast(pa.int32() if column.type == pa.date32() else pa.int64())
     return plain.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
+
+
+def utc_dates(opens: Ints) -> Ints:
+    """A market that never closes may cut its days at any hour. A bar has the date of its greater part."""
+    afternoon = (opens % DAY >= DAY // 2) & (opens % DAY < DAY - MINUTE)  # 23:59 is a stamp at the close
+    return opens // DAY + afternoon
 
 
 def dated(
@@ -26,7 +33,12 @@ def dated(
     times = integers(table[feed.kind.time_field])
     days = calendar.day_numbers(times)
     if feed.daily and "date" in table.column_names:
-        implied = pa.array(np.where(times % DAY == 0, times // DAY, days).astype(np.int32), pa.date32())
+        days = (
+            utc_dates(times)
+            if calendar.name == ALWAYS_OPEN
+            else np.where(times % DAY == 0, times // DAY, days)
+        )
+        implied = pa.array(days.astype(np.int32), pa.date32())
         dates = pc.coalesce(table["date"], implied)
         days = integers(dates)
         table = table.set_column(table.column_names.index("date"), "date", dates)

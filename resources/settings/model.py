@@ -1,11 +1,13 @@
 """The settings as frozen values. Durations are nanoseconds and sizes are bytes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
+from functools import lru_cache
+from itertools import filterfalse
 from math import inf
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
@@ -19,6 +21,7 @@ from resources.core.times import DAY, MINUTE, SECOND, parse_duration
 from resources.kinds import Kind
 from resources.kinds.base import Completeness
 from resources.settings.calendars import CalendarDefinition
+from resources.settings.symbols import is_pattern, matcher
 from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Word
 
 StoreName: TypeAlias = Literal["postgres", "parquet"]
@@ -98,17 +101,26 @@ class Prices(StrEnum):
     ADJUSTED = "adjusted"  # for dividends too
 
 
+@lru_cache(maxsize=256)
+def _apart(symbols: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return tuple(filter(is_pattern, symbols)), tuple(filterfalse(is_pattern, symbols))
+
+
 class Feed(Section):
     """The keys of every `[feeds.<name>]` table. Each provider adds its own in a subclass."""
 
     # Changing one of these would give stored rows another meaning.
-    meaning: ClassVar[tuple[str, ...]] = ("kind", "timeframe", "venue", "calendar", "store")
+    meaning: ClassVar[tuple[str, ...]] = ("kind", "timeframe", "venue", "calendar", "series", "store")
 
     name: str
     kind: Annotated[Kind, Word]
     provider: str
     venue: str = Field(min_length=1, max_length=200)
+    unnamed_venue: str | None = Field(
+        default=None, exclude=True
+    )  # the provider's name, if `venue` is not set
     symbols: _Symbols = ()
+    series: Annotated[Literal["trades", "mark", "index", "premium"], Word] = "trades"
     timeframe: Timeframe | None = None
     calendar_definition: CalendarDefinition | None = None  # the `[calendars.NAME]` that `calendar` names
     calendar: Annotated[str, AfterValidator(_calendar)] = "24/7"
@@ -135,6 +147,47 @@ class Feed(Section):
     dwd: _Tables | None = None
     store: Annotated[StoreName, Word] = "postgres"
     lake: str | None = None  # where `storage.lake` is, for a Parquet feed
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return _apart(self.symbols)[0]
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The symbols that are no patterns."""
+        return _apart(self.symbols)[1]
+
+    @property
+    def has_catalog(self) -> bool:
+        """Whether its symbols come from a vendor's list. Those of files are matched as the files are read."""
+        return bool(self.patterns) and not self.watched
+
+    def matching(self, symbols: Iterable[str]) -> list[str]:
+        """Those that a pattern matches and that are not named, in order."""
+        shape, named = matcher(self.patterns), {symbol.casefold() for symbol in self.named}
+        return sorted(
+            symbol for symbol in symbols if shape.fullmatch(symbol) and symbol.casefold() not in named
+        )
+
+    def unmatched(self, symbols: Collection[str]) -> Iterator[str]:
+        """A sentence for each pattern that matches none of them."""
+        for pattern in self.patterns:
+            if not any(map(matcher((pattern,)).fullmatch, symbols)):
+                known = f", such as {', '.join(sorted(symbols)[:3])}" if symbols else ""
+                yield (
+                    f"symbols: the pattern {pattern!r} matches none of the {len(symbols):,} symbols "
+                    f"of {self.provider}{known}. Mend it, or remove it."
+                )
+
+    @property
+    def can_be_silent(self) -> bool:
+        """Whether silences are looked for. A mark or an index has no volume, and may well stand still."""
+        return bool(self.max_silence) or (self.max_silence is None and self.series == "trades")
+
+    @property
+    def signed(self) -> bool:
+        """Whether its bars hold no prices, but figures that are as often zero or negative."""
+        return self.series == "premium"
 
     @property
     def last_day(self) -> date | None:

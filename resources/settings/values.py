@@ -15,7 +15,15 @@ from resources.core.redaction import redacted
 from resources.core.times import DAY, SECOND, parse_duration
 
 # Fields of a feed that do not come from its own table.
-NOT_KEYS = {"name", "calendar_definition", "ends_with_data", "data_end", "data_end_ns", "lake"}
+NOT_KEYS = {
+    "name",
+    "calendar_definition",
+    "ends_with_data",
+    "data_end",
+    "data_end_ns",
+    "unnamed_venue",
+    "lake",
+}
 
 
 class Section(BaseModel):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import date
-from typing import Any
+from typing import Any, TypeVar
 
 from psycopg.types.json import Jsonb
 
@@ -17,6 +17,7 @@ from resources.settings.model import Feed, Settings
 from resources.store.file_index import read_readings
 from resources.store.ledger import append, forget_symbols, now_ns, read_coverage
 
+F = TypeVar("F", bound=Feed)
 # These may hold a password, and say nothing about stored rows.
 _NOT_STORED = {"base_url", "options"}
 
@@ -47,6 +48,17 @@ def _as_feed(model: type[Feed], settings: dict[str, Any]) -> Feed:
 def _as_stored(connection: Connection, feed: Feed) -> Feed | None:
     row = connection.execute("SELECT settings FROM marketdata.feeds WHERE name = %s", [feed.name]).fetchone()
     return _as_feed(type(feed), row[0]) if row else None
+
+
+def with_kept_venue(connection: Connection, feed: F) -> F:
+    """A feed that names no venue keeps the one that its rows have, where the default has since changed."""
+    if feed.unnamed_venue in (None, feed.venue):
+        return feed
+    query = "SELECT FROM marketdata.feeds WHERE name = %s AND venue = %s"
+    kept = connection.execute(query, [feed.name, feed.unnamed_venue]).rowcount and _has_rows(
+        connection, feed.name
+    )
+    return feed.model_copy(update={"venue": feed.unnamed_venue}) if kept else feed
 
 
 def changes_of_meaning(connection: Connection, stored: Feed, feed: Feed) -> Iterator[str]:
@@ -82,7 +94,7 @@ def _first_day_redefined(connection: Connection, stored: Feed, feed: Feed) -> da
 
 def meaning_problem(connection: Connection, feed: Feed) -> str | None:
     """Why `feed` may not be used under its name, if so. A feed with no rows may change freely."""
-    stored = _as_stored(connection, feed)
+    stored, feed = _as_stored(connection, feed), with_kept_venue(connection, feed)
     changes = list(changes_of_meaning(connection, stored, feed)) if stored else []
     if not changes or not _has_rows(connection, feed.name):
         return None
@@ -111,7 +123,12 @@ def refuse_changes_of_meaning(settings: Settings, database: Database, feeds: Ite
 
 def is_registered(connection: Connection, feed: Feed) -> bool:
     same = "SELECT FROM marketdata.feeds WHERE name = %s AND settings = (settings - %s::text[]) || %s"
-    return connection.execute(same, [feed.name, *_keys_and_settings(feed)]).fetchone() is not None
+    return (
+        connection.execute(
+            same, [feed.name, *_keys_and_settings(with_kept_venue(connection, feed))]
+        ).fetchone()
+        is not None
+    )
 
 
 def register_feed(connection: Connection, feed: Feed) -> None:
@@ -121,6 +138,7 @@ def register_feed(connection: Connection, feed: Feed) -> None:
     """
     if is_registered(connection, feed):
         return
+    feed = with_kept_venue(connection, feed)
     keys, settings = _keys_and_settings(feed)
     with connection.transaction():
         lock(connection, "register", feed.name)

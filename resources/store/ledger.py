@@ -14,6 +14,7 @@ from resources.coverage.state import ALL_TIME, RULES_VERSION, Coverage, advance
 from resources.postgres.locks import Connection, lock_symbol
 from resources.postgres.statements import day_ranges, multirange
 from resources.settings.model import Feed
+from resources.store.scheduler_state import CATALOG
 
 _ENTRY = TypeAdapter(Entry)
 _COVERAGE = TypeAdapter(Coverage)
@@ -156,6 +157,7 @@ def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] 
     )
     connection.execute("DELETE FROM marketdata.surveys WHERE feed = %s", [feed.name])
     connection.execute("DELETE FROM marketdata.day_coverage WHERE feed = %s", [feed.name])
+    CATALOG.update(connection, {}, feed.name, remove=["symbols"])
     if symbols is None:
         connection.execute("DELETE FROM marketdata.readings WHERE feed = %s", [feed.name])
     for symbol in read_coverage(connection, feed.name, symbols):

@@ -22,10 +22,14 @@ def is_witness(candles: Feed, trades: Feed) -> bool:
     """Whether these candles may be of the same instruments, from the same tape, as these trades."""
     return (
         (candles.kind, trades.kind) == (Kind.CANDLES, Kind.TRADES)
-        and candles.venue == trades.venue
+        and candles.series == "trades"
+        and (candles.venue == trades.venue or candles.unnamed_venue == trades.unnamed_venue is not None)
         and not candles.step % MINUTE
         and all(len({getattr(feed, key, None) for feed in (candles, trades)} - {None}) < 2 for key in _SAME)
-        and (not candles.symbols or not trades.symbols or not set(candles.symbols).isdisjoint(trades.symbols))
+        and (
+            any(feed.patterns or not feed.symbols for feed in (candles, trades))
+            or not set(candles.symbols).isdisjoint(trades.symbols)
+        )
     )
 
 

@@ -3,6 +3,7 @@ import tomlkit
 
 from resources.providers.http import client
 from tests.providers.fake_binance import FakeBinance
+from tests.providers.fake_futures import FakeFutures
 from tests.providers.fake_vendors import (
     ALPACA_KEYS,
     TARDIS_KEY,
@@ -22,13 +23,13 @@ def short_waits(monkeypatch):
     monkeypatch.setattr("resources.providers.ccxt.client._BURST", 600)  # some allow one request a second
 
 
-def serving(vendor, project, **usual):
+def serving(vendor, project, bars="1m", **usual):
     """Gives the fake a `feed(**settings)`, which writes the feed `f` with the fake as its base_url."""
 
     def feed(**settings):
         table = {"kind": "candles", "start": "2024-01-01", "end": "2024-01-01", **usual, **settings}
         if table["kind"] == "candles":
-            table.setdefault("timeframe", "1m")
+            table.setdefault("timeframe", bars)
         table = {key: value for key, value in table.items() if value is not None} | {"base_url": vendor.url}
         project.configure(tomlkit.dumps({"feeds": {"f": table}, "storage": {"min_free": "1MB"}}))
 
@@ -40,6 +41,12 @@ def serving(vendor, project, **usual):
 @pytest.fixture
 def binance(project):
     yield from serving(FakeBinance(), project, provider="binance", market="spot", symbols=["BTCUSDT"])
+
+
+@pytest.fixture
+def futures(project):
+    usual = {"provider": "binance", "market": "usdm", "symbols": ["AUSDT"]}
+    yield from serving(FakeFutures(), project, bars="1h", **usual)
 
 
 @pytest.fixture

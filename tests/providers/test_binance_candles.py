@@ -183,7 +183,8 @@ def test_usdm_has_its_own_hosts_and_its_attributes_are_kept(project, binance):
     load(project)
     assert gaps(project) == [("12-31T00:00", "01-01T23:00", "not_listed")]
     assert column(project, "close", "candles")[0] == Decimal("100.12345678901234567890")
-    assert all(request.path.startswith(("/fapi/v1/", "/data/futures/um/")) for request in binance.requests)
+    paths = [request.query.get("prefix", request.path[1:]) for request in binance.requests]
+    assert all(path.startswith(("fapi/v1/", "data/futures/um/")) for path in paths)
     attributes = project.value("SELECT attributes FROM ods.instruments")
     assert (attributes["tick_size"], attributes["lot_size"], attributes["status"]) == (
         "0.01000000",

@@ -60,7 +60,9 @@ def keep_numbered_symbols_apart(files: Sequence[FileProfile]) -> None:
 
 def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], Hints]]:
     """Each feed's files, and the calendars that their symbols, layout or Saturdays point to."""
-    for source in split(files, lambda file: (file.kind, file.layout.general or file.layout.name)):
+    for source in split(
+        files, lambda file: (file.kind, file.series, file.layout.general or file.layout.name)
+    ):
         if source[0].kind is Kind.CANDLES:
             _lend_steps(source)
         for series in split(source, lambda file: (file.step, file.zoneless)):

@@ -1,6 +1,6 @@
 """Reading each file once, for the few facts that choosing its feed needs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from resources.calendars.zones import Ints
 from resources.core.errors import FileError
 from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
-from resources.readers.file_names import SymbolInName, stem_of, step_in, symbol_in
+from resources.readers.file_names import SymbolInName, series_in, stem_of, step_in, symbol_in
 from resources.readers.formats.cells import Skipped, matches
 from resources.readers.layouts.column_names import required
 from resources.readers.layouts.layout import Layout
@@ -67,6 +67,10 @@ class FileProfile:
         return self.match.kind
 
     @property
+    def series(self) -> str | None:
+        return series_in(self.path.as_posix()) if self.kind is Kind.CANDLES else None
+
+    @property
     def layout(self) -> Layout:
         return self.match.layout
 
@@ -86,6 +90,7 @@ class FileProfile:
 
 def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile | None:
     """None for a file with no records."""
+    request = replace(request, zero_bars=series_in(path.as_posix()) == "premium")
     with open_records(path, request) as file:
         if not file.match:
             return None

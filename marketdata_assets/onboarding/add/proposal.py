@@ -27,6 +27,7 @@ from resources.readers.formats.cells import Skipped
 from resources.readers.matching.actions import has_action_columns
 from resources.readers.parsing.spacing import timeframe_name, too_long_bars
 from resources.readers.reader import STRAYS
+from resources.records.trading_days import utc_dates
 from resources.settings.calendars import CalendarDefinition
 
 
@@ -125,6 +126,7 @@ def propose(
         "path": patterns[0] if len(patterns) == 1 else patterns,
         "symbols": symbols,
         "timeframe": timeframe,
+        "series": one.series,
         "timezone": fit.timezone,
         "calendar": fit.calendar,
         "closed": list(closed),
@@ -133,7 +135,7 @@ def propose(
     }
     rows, records = sum(file.rows for file in files), f"{timeframe} candles" if timeframe else one.kind.value
     proposal = Proposal(
-        _name(files, list(days), timeframe or one.kind.value),
+        _name(files, list(days), "_".join(filter(None, [one.series, timeframe or one.kind.value]))),
         f"{rows:,} {records} of {listing(sorted(days), 5)} in {counted(len(files), 'file')}",
         Life(start, end),
         {key: value for key, value in settings.items() if value},
@@ -229,6 +231,8 @@ def _days_by_symbol(files: Sequence[FileProfile], calendar: Calendar) -> dict[st
     for file in files:
         for symbol, span in file.spans.items():
             first, last = (day_from_number(ns // DAY) if file.dated else calendar.day_of(ns) for ns in span)
+            if file.step == DAY and calendar.name == ALWAYS_OPEN:
+                first, last = map(day_from_number, utc_dates(np.array(span)))
             before = days.get(symbol, (first, last))
             days[symbol] = Life(min(first, before[0]), max(last, before[1]))
     return days

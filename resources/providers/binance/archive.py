@@ -3,22 +3,26 @@
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
 
+from resources.core.errors import ProviderError
 from resources.core.intervals import Span
-from resources.core.times import DAY, to_datetime, to_ns
+from resources.core.times import DAY, parse_time, to_datetime, to_ns
 from resources.kinds import Kind
+from resources.providers.binance.bucket import names_in
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.client import Http
 from resources.providers.http.downloaded import read_and_delete
-from resources.providers.http.errors import TransientError, tolerating
+from resources.providers.http.errors import BannedError, RejectedError, TransientError, tolerating
 from resources.providers.http.provider import day_of
+
+_LABELS = {Kind.FUNDING: "fundingRate", Kind.OPEN_INTEREST: "metrics"}
 
 
 def month_of(moment: int) -> Span:
@@ -26,26 +30,55 @@ def month_of(moment: int) -> Span:
     return Span(to_ns(first), to_ns((first + timedelta(days=31)).replace(day=1)))
 
 
+def is_damage(error: ProviderError) -> bool:
+    """Whether a file came and cannot be used, so that other sources may stand in for it."""
+    return error.lasting and not isinstance(error, BannedError | RejectedError)
+
+
 @dataclass(frozen=True)
 class Archive:
-    """A period is a whole UTC day or month."""
+    """The files of one feed's kind. A period is a whole UTC day or month."""
 
     http: Http
     feed: BinanceFeed
 
+    def of_bars(self, timeframe: str) -> "Archive":
+        """The same market's ordinary candles."""
+        bars = {"kind": Kind.CANDLES, "timeframe": timeframe, "series": "trades"}
+        return replace(self, feed=self.feed.model_copy(update=bars))
+
+    @property
+    def _label(self) -> str:
+        if self.feed.kind is Kind.TRADES:
+            return "trades" if self.feed.trades == "raw" else "aggTrades"
+        return _LABELS.get(self.feed.kind) or self.feed.timeframe or ""
+
+    def _folder(self, symbol: str | None, *, daily: bool) -> str:
+        bars = self.feed.kind is Kind.CANDLES
+        market = "futures/um" if self.feed.market == "usdm" else "spot"
+        parts = ["data", market, "daily" if daily else "monthly", self.feed.klines if bars else self._label]
+        below = [] if symbol is None else [symbol, self._label] if bars else [symbol]
+        return "/".join([*parts, *below, ""])
+
     def _url(self, symbol: str, period: Span) -> str:
-        feed, daily = self.feed, period.end - period.start == DAY
-        symbol = quote(symbol, safe="")
-        if feed.kind is Kind.CANDLES:
-            label, folder = feed.timeframe, f"klines/{symbol}/{feed.timeframe}"
-        else:
-            label = "trades" if feed.trades == "raw" else "aggTrades"
-            folder = f"{label}/{symbol}"
-        return (
-            f"https://data.binance.vision/data/{'futures/um' if feed.market == 'usdm' else 'spot'}/"
-            f"{'daily' if daily else 'monthly'}/{folder}/"
-            f"{symbol}-{label}-{period.start_time:{'%Y-%m-%d' if daily else '%Y-%m'}}.zip"
-        )
+        daily, symbol = period.end - period.start == DAY, quote(symbol, safe="")
+        name = f"{symbol}-{self._label}-{period.start_time:{'%Y-%m-%d' if daily else '%Y-%m'}}.zip"
+        return f"https://data.binance.vision/{self._folder(symbol, daily=daily)}{name}"
+
+    def symbols(self) -> set[str]:
+        """All that have a folder. This month's listings have only a daily one."""
+        return {
+            name for daily in (False, True) for name in names_in(self.http, self._folder(None, daily=daily))
+        }
+
+    def periods(self, symbol: str) -> Iterator[Span]:
+        """Those that the listing has: the months, and then the days from the last of those on."""
+        after = ""
+        for daily in (False, True):
+            for name in names_in(self.http, self._folder(symbol, daily=daily), after):
+                if found := re.fullmatch(r"(.*-(\d{4}-\d\d)(-\d\d)?)\.zip", name):
+                    after, moment = found[1], parse_time(found[2] + (found[3] or "-01"))
+                    yield day_of(moment) if found[3] else month_of(moment)
 
     def has(self, symbol: str, period: Span) -> bool:
         with tolerating(404):
@@ -66,7 +99,11 @@ class Archive:
         self.http.download(url, path)
         with path.open("rb") as file:
             if not zipfile.is_zipfile(path):
-                raise self.http.not_data(url, file.read(10_000), "a whole zip file")
+                if b"PK".startswith((start := file.read(10_000))[:2]):
+                    raise TransientError(
+                        f"{self.http.located(url)} is a zip file that is cut off.", lasting=True
+                    )
+                raise self.http.not_data(url, start, "a zip file")
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         text = None
         with tolerating(404):

@@ -6,6 +6,13 @@ from resources.kinds import Kind
 from resources.settings.model import Feed
 from resources.settings.values import BaseUrl, Word
 
+_KLINES = {
+    "trades": "klines",
+    "mark": "markPriceKlines",
+    "index": "indexPriceKlines",
+    "premium": "premiumIndexKlines",
+}
+
 
 class BinanceFeed(Feed):
     meaning = (*Feed.meaning, "market", "trades")
@@ -13,6 +20,11 @@ class BinanceFeed(Feed):
     market: Annotated[Literal["spot", "usdm"], Word] | None = None
     trades: Annotated[Literal["aggregate", "raw"], Word] = "aggregate"
     base_url: BaseUrl | None = None
+
+    @property
+    def klines(self) -> str:
+        """What the archive and REST call this series of candles."""
+        return _KLINES[self.series]
 
     @property
     def archive_only(self) -> bool:

@@ -17,7 +17,7 @@ from resources.core.intervals import IdRange, Span, Spans, clip, union
 from resources.core.times import DAY, MINUTE, SECOND
 from resources.kinds import Kind
 from resources.providers.base import Answer
-from resources.providers.binance.archive import Archive, month_of
+from resources.providers.binance.archive import is_damage, month_of
 from resources.providers.binance.candles import BinanceCandles
 from resources.providers.binance.fetch import Fetch
 from resources.providers.binance.rest import USDM_REACH, unserved
@@ -66,7 +66,12 @@ class BinanceTrades(Fetch):
         return each_period(span, day_of, lambda part: [self._day(part, Span(part.start, span.end))])
 
     def _day(self, span: Span, wanted: Span) -> Answer:
-        tables, source = self._from_archive(span, wanted)
+        tables, source, damage = (), "", None
+        try:
+            tables, source = self._from_archive(span, wanted)
+        except ProviderError as error:
+            if not is_damage(damage := error):
+                raise
         day, complete = _Day(span, Spool(self.folder), dense=not self.feed.archive_only), False
         day.add(tables, source, repeats=True)
         archived = len(day.moments) > 0
@@ -76,6 +81,8 @@ class BinanceTrades(Fetch):
             if not unserved(error):
                 raise
             self._rest_from = self.now() - USDM_REACH if self.feed.market == "usdm" and error.code else 0
+        if damage and not complete:
+            raise damage
         if complete:
             lacking = ()
         elif archived:
@@ -100,9 +107,8 @@ class BinanceTrades(Fetch):
 
     @cached_property
     def _minutes(self) -> BinanceCandles:
-        feed = self.feed.model_copy(update={"kind": Kind.CANDLES, "timeframe": "1m"})
-        archive = Archive(self.archive.http, feed)
-        return BinanceCandles(feed, self.symbol, archive, self.rest, self.folder, self.now)
+        archive = self.archive.of_bars("1m")
+        return BinanceCandles(archive.feed, self.symbol, archive, self.rest, self.folder, self.now)
 
     def _from_archive(self, span: Span, wanted: Span) -> tuple[Iterable[pa.Table], str]:
         """The daily file, since a monthly one can be tens of gigabytes; failing that, the monthly one."""

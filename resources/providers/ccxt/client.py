@@ -5,6 +5,7 @@ JSON numbers into floats, and limits the rate per object rather than per address
 """
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -60,7 +61,7 @@ class CcxtClient:
     def _fetch(self, url: str, method: str = "GET", headers: Any = None, body: str | None = None) -> Any:
         def read(reply: Any) -> Any:
             # Binance's pages are lists, and ccxt would take any other reply for an empty one.
-            listed = self.id in BINANCE and ("klines" in url or "Trades" in url)
+            listed = self.id in BINANCE and re.search("[kK]lines|Trades|fundingRate|InterestHist", url)
             if not isinstance(reply, list if listed else list | dict):
                 raise TypeError("not a page")
             text = json.dumps(reply)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import ccxt
+import numpy as np
 import pyarrow as pa
 
 from resources.core.errors import ProviderError, suggestion
@@ -18,12 +19,14 @@ from resources.kinds import Kind
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.ccxt.client import CcxtClient, texts
 from resources.providers.ccxt.options import BINANCE, CcxtFeed
+from resources.providers.ccxt.periodic import periodic_answers
 from resources.providers.ccxt.trades import CcxtTrades
 from resources.providers.http.errors import RejectedError, tolerating
 from resources.providers.http.paging import bar_pages
 from resources.providers.http.provider import CLOSE_MARGIN, Vendor
 from resources.providers.tables import answers_by_page, from_columns, times
 from resources.records.columns import TIME
+from resources.records.trading_days import utc_dates
 
 # Exchanges that keep only so many of their newest bars.
 _BARS_KEPT = {"kraken": 720, "hyperliquid": 5000, "gate": 10_000}
@@ -33,6 +36,20 @@ _LONG_HISTORY = {"coinbase", "coinbaseexchange", "kucoin", "bitfinex", "okx", "b
 _NO_OLD_TRADES = {"coinbaseexchange", "okx", "bybit"}
 # How long after its listing date a market may have its first bar.
 _OPENS_WITHIN = 7 * DAY
+# An inactive market is halted or delisted. After this long with no bar, it is the second.
+_DELISTED_AFTER = 7 * DAY
+# For each series: ccxt's name for it, and for the ability to give it.
+_SERIES = {
+    "trades": (None, "fetchOHLCV"),
+    "mark": ("mark", "fetchMarkOHLCV"),
+    "index": ("index", "fetchIndexOHLCV"),
+    "premium": ("premiumIndex", "fetchPremiumIndexOHLCV"),
+}
+_ABILITIES = {
+    Kind.TRADES: "fetchTrades",
+    Kind.FUNDING: "fetchFundingRateHistory",
+    Kind.OPEN_INTEREST: "fetchOpenInterestHistory",
+}
 
 
 class Ccxt(Vendor):
@@ -50,8 +67,26 @@ class Ccxt(Vendor):
         hint = f" ccxt calls it {near[0]!r}." if near else suggestion(symbol, markets, most=3)
         raise ProviderError(f"{self._id} has no symbol {symbol!r} in ccxt.{hint}", lasting=True)
 
+    def catalog(self) -> dict[str, Instrument]:
+        if not (markets := self._client.markets()):
+            raise ProviderError(f"{self._id} lists no markets at all. Check base_url.", lasting=True)
+        return {symbol: self._described(market) for symbol, market in markets.items() if self._suits(market)}
+
+    def _suits(self, market: dict[str, Any]) -> bool:
+        if self._feed.kind is Kind.FUNDING or self._feed.series == "premium":
+            return bool(market["swap"])
+        return bool(market["contract"]) or (
+            self._feed.kind is not Kind.OPEN_INTEREST and self._feed.series == "trades"
+        )
+
     def instrument(self, symbol: str) -> Instrument:
         market = self._market(symbol)
+        self._refuse_what_it_lacks(market)
+        known, symbol = self._described(market), market["symbol"]
+        until = known.listed_until or (self._last_bar(symbol) if market["active"] is False else None)
+        return replace(known, listed_from=self._listed_from(symbol, known.listed_from), listed_until=until)
+
+    def _described(self, market: dict[str, Any]) -> Instrument:
         attributes = {
             "status": {True: "active", False: "inactive"}.get(market["active"]),
             "base_asset": market["base"],
@@ -64,7 +99,14 @@ class Ccxt(Vendor):
             attributes["lot_size"] = _decimal(market["precision"].get("amount"))
         listed, expiry = (int(market.get(key) or 0) * MILLISECOND or None for key in ("created", "expiry"))
         known = {name: value for name, value in attributes.items() if value}
-        return Instrument(known, self._listed_from(market["symbol"], listed), expiry)
+        return Instrument(known, listed, expiry)
+
+    def _last_bar(self, symbol: str) -> int | None:
+        """When it ends, if that is long ago."""
+        step = self._feed.step or MINUTE
+        with tolerating(400, 404):
+            if step in self._timeframes and len(opens := times(self._bars(symbol, None, self._limit, step))):
+                return int(opens[-1]) + step if opens[-1] < self._now() - _DELISTED_AFTER else None
 
     def _listed_from(self, symbol: str, claimed: int | None) -> int | None:
         """A market's `created` may date a relaunch, so it counts only where the bars bear it out."""
@@ -85,16 +127,26 @@ class Ccxt(Vendor):
         return int(times(page)[0]) if page is not None and times(page)[0] < span.end else None
 
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
-        symbol = self._market(symbol)["symbol"]
-        needed = "fetchOHLCV" if self._feed.kind is Kind.CANDLES else "fetchTrades"
-        if not self._exchange.has.get(needed) or (needed == "fetchTrades" and self._id in _NO_OLD_TRADES):
-            raise ProviderError(
-                f"ccxt cannot ask {self._id} for past {self._feed.kind}. Use tardis or files.", lasting=True
-            )
+        self._refuse_what_it_lacks(market := self._market(symbol))
         if self._feed.kind is Kind.CANDLES:
-            yield from self._candles(symbol, span)
+            yield from self._candles(market["symbol"], span)
+        elif self._feed.kind is Kind.TRADES:
+            yield from CcxtTrades(self._client, market["symbol"], folder, self._now).answers(span)
         else:
-            yield from CcxtTrades(self._client, symbol, folder, self._now).answers(span)
+            yield from periodic_answers(self._client, self._feed, market["symbol"], span, self._now())
+
+    def _refuse_what_it_lacks(self, market: dict[str, Any]) -> None:
+        feed = self._feed
+        needed = _ABILITIES.get(feed.kind) or _SERIES[feed.series][1]
+        what = feed.kind if feed.series == "trades" else f"{feed.series} candles"
+        if not self._exchange.has.get(needed) or (needed == "fetchTrades" and self._id in _NO_OLD_TRADES):
+            others = "tardis or files" if feed.kind is Kind.TRADES else "files"
+            raise ProviderError(f"ccxt cannot ask {self._id} for past {what}. Use {others}.", lasting=True)
+        if not self._suits(market):
+            raise ProviderError(
+                f'{market["symbol"]} has no {what}. ccxt writes a perpetual like "BTC/USDT:USDT".',
+                lasting=True,
+            )
 
     @property
     def _timeframes(self) -> dict[int, str]:
@@ -111,7 +163,7 @@ class Ccxt(Vendor):
     def _pages(self, symbol: str, span: Span, step: int) -> Iterator[pa.Table]:
         return bar_pages(lambda since, most: self._bars(symbol, since, most, step), span, step, self._limit)
 
-    def _bars(self, symbol: str, since: int, limit: int, step: int) -> pa.Table:
+    def _bars(self, symbol: str, since: int | None, limit: int, step: int) -> pa.Table:
         if (timeframe := self._timeframes.get(step)) is None:
             offered = ", ".join(self._timeframes.values())
             raise ProviderError(
@@ -120,7 +172,11 @@ class Ccxt(Vendor):
             )
 
         def read() -> pa.Table:
-            rows = self._exchange.fetch_ohlcv(symbol, timeframe, -(-since // MILLISECOND), limit)
+            price = _SERIES[self._feed.series][0]
+            start = None if since is None else -(-since // MILLISECOND)
+            rows = self._exchange.fetch_ohlcv(
+                symbol, timeframe, start, limit, {"price": price} if price else {}
+            )
             names = ("open", "high", "low", "close", "volume")
             columns = {name: texts(row[at] for row in rows) for at, name in enumerate(names, 1)}
             opens = [int(row[0]) * MILLISECOND for row in rows]
@@ -136,7 +192,7 @@ class Ccxt(Vendor):
             span = Span(edge, span.end)
         pages = self._pages(symbol, span, step)
         if self._feed.daily and not span.empty:
-            pages = map(_dated_by_close, self._pages(symbol, Span(span.start - DAY, span.end), step))
+            pages = map(_dated, self._pages(symbol, Span(span.start - DAY, span.end), step))
         if (first_page := next(pages, None)) is None:
             return
         first = newest = int(times(first_page)[0])
@@ -183,9 +239,10 @@ class Ccxt(Vendor):
         return first if page.num_rows >= kept - 1 else min(first, horizon)
 
 
-def _dated_by_close(bars: pa.Table) -> pa.Table:
-    """Some exchanges' days begin after UTC midnight. Dated by its open, such a bar would be seen early."""
-    return bars.set_column(0, "open_time", pa.array(-(-times(bars) // DAY) * DAY, TIME))
+def _dated(bars: pa.Table) -> pa.Table:
+    """A daily bar that belongs to the next date moves to its start, so that it is given with that day."""
+    opens = np.maximum(times(bars), utc_dates(times(bars)) * DAY)
+    return bars.set_column(0, "open_time", pa.array(opens, TIME))
 
 
 def _decimal(number: float | str | None) -> str | None:

@@ -1,13 +1,13 @@
-"""Candles and trades from any exchange that ccxt knows, with our own paging and HTTP."""
+"""Any exchange that ccxt knows, with our own paging and HTTP."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from resources.core.errors import suggestion
 from resources.core.times import DAY, MINUTE
 from resources.kinds import Kind
-from resources.providers.base import Defaults
+from resources.providers.base import Defaults, Instrument
 from resources.providers.ccxt.options import BINANCE, CcxtFeed
 from resources.providers.http.provider import NetworkProvider
 
@@ -15,7 +15,11 @@ from resources.providers.http.provider import NetworkProvider
 class CcxtProvider(NetworkProvider[CcxtFeed]):
     feed_model = CcxtFeed
     vendor_class = "resources.providers.ccxt.history:Ccxt"
-    kinds = (Kind.CANDLES, Kind.TRADES)
+    kinds = (Kind.CANDLES, Kind.TRADES, Kind.FUNDING, Kind.OPEN_INTEREST)
+    all_series = True
+
+    def catalog(self) -> Mapping[str, Instrument]:
+        return self._vendor.catalog()
 
     def rows_per_day(self, symbol: str) -> int:
         return 1_000_000 if self.feed.exchange_id in BINANCE else 100_000
@@ -23,7 +27,7 @@ class CcxtProvider(NetworkProvider[CcxtFeed]):
     @classmethod
     def defaults(cls, feed: CcxtFeed) -> Defaults:
         bars = feed.kind is Kind.CANDLES
-        sparse = bars and feed.exchange_id not in BINANCE
+        sparse = bars and feed.series == "trades" and feed.exchange_id not in BINANCE
         return Defaults(delay=5 * MINUTE, sparse=sparse, recheck=DAY if bars else 0)
 
     @classmethod

@@ -28,6 +28,7 @@ from resources.readers.reader import ReadRequest, RecordFile, open_records
 from resources.records.columns import TIME, provider_schema
 from resources.records.tables import pc
 from resources.records.trading_days import dated, finish_times, integers
+from resources.settings.symbols import matcher
 from resources.store.file_index import SKIPPING_IDS
 
 ANY_SYMBOL = ""
@@ -128,7 +129,9 @@ class FileCache:
         return self.folder / f"{file.version}.arrow"
 
     def _only_symbol(self, file: ListedFile) -> str | None:
-        return file.symbol or (self.feed.symbols[0] if len(self.feed.symbols) == 1 else None)
+        return file.symbol or (
+            self.feed.named[0] if len(self.feed.symbols) == len(self.feed.named) == 1 else None
+        )
 
     def _request(self, file: ListedFile, skip: frozenset[str] = frozenset()) -> ReadRequest:
         feed, exchange_hours = self.feed, self.feed.calendar != ALWAYS_OPEN
@@ -139,6 +142,7 @@ class FileCache:
             exchange_hours,
             skip,
             file.day,
+            zero_bars=feed.signed,
             inherited=self.inherited,
             calendar=self.calendar,
             known_symbols=self.known_symbols,
@@ -214,6 +218,12 @@ class FileCache:
         self, file: ListedFile, batch: pa.Table, scan: Scan, *, dates_only: bool
     ) -> tuple[pa.Table, Ints, dict[str, tuple[int, int]]]:
         """The rows that the feed wants, their days, and where each symbol's lie."""
+        if self.feed.daily and self.inherited and self.calendar.name == ALWAYS_OPEN:
+            # The first release dated every bar by its open, and stored bars must not move to other days.
+            opens = batch["open_time"].cast(pa.date32())
+            batch = batch.set_column(
+                batch.column_names.index("date"), "date", pc.coalesce(batch["date"], opens)
+            )
         rows, days = dated(self.feed, self.calendar, batch)
         if dates_only and self.feed.daily:  # such a bar is the calendar's own day
             rows = rows.set_column(0, "open_time", pa.array(self.calendar.day_starts(days), TIME))
@@ -249,7 +259,8 @@ class FileCache:
             )
         if not self.feed.symbols or symbol in self.feed.symbols:
             return symbol
-        return _by_folded_name(self.feed.symbols).get(symbol.casefold(), "")
+        named = _by_folded_name(self.feed.named).get(symbol.casefold())
+        return named or (symbol if matcher(self.feed.patterns).fullmatch(symbol) else "")
 
 
 @lru_cache(maxsize=8)

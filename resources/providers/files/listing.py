@@ -1,11 +1,12 @@
 """The files that a feed has now, each with a version that changes when it does. None is opened."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from resources.providers.files.patterns import matching_files
+from resources.providers.files.patterns import MatchedFile, matching_files
 from resources.readers.options import FileFeed, FileOptions
 
 # Raise it when a mended reader gives other records for some files, so that all are read again.
@@ -40,7 +41,7 @@ def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
     how = hashlib.sha256(f"{_READER_VERSION}{settings}".encode()).hexdigest()
     listed = {}
     for pattern, glob in enumerate(patterns):
-        for path, symbol, day in matching_files(glob, folder, feed.symbols):
+        for path, symbol, day in feed_files(feed, glob, folder):
             name = str(path).removeprefix(f"{folder}/")
             if name not in listed and (stamp := file_stamp(path)):
                 checksum = file_stamp(path.with_name(f"{path.name}.CHECKSUM"))
@@ -50,6 +51,16 @@ def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
                     path, name, symbol, version, stamp[1], pattern, day, f"{how} {symbol} {day}"
                 )
     return listed
+
+
+def feed_files(feed: FileFeed, glob: str, folder: Path) -> Iterator[MatchedFile]:
+    """Those of the symbols that it names, and then those of the symbols that its patterns match."""
+    if feed.named or not feed.patterns:
+        yield from matching_files(glob, folder, feed.named)
+    if feed.patterns:
+        files = matching_files(glob, folder)
+        wanted = set(feed.matching({file.symbol for file in files if file.symbol}))
+        yield from (file for file in files if not file.symbol or file.symbol in wanted)
 
 
 def file_stamp(path: Path) -> tuple[int, int, int] | None:

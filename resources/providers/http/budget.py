@@ -6,6 +6,7 @@ database's, so workers on several machines agree.
 """
 
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from resources.providers.base import ProviderContext
 
@@ -39,10 +40,18 @@ def share_of_minute(weight: float, limit: float) -> float:
     return 60 * weight / (limit * _STEADY)
 
 
+class Allowance(NamedTuple):
+    """A limit that some of a host's endpoints have to themselves."""
+
+    name: str
+    requests: int
+    minutes: int
+
+
 class HostBudgets:
     def __init__(self, context: ProviderContext) -> None:
         self._stack = ExitStack()
-        self._connection = self._stack.enter_context(context.connect())
+        self._connection = self._stack.enter_context(context.connect()) if context.shares_limits else None
 
     def book(self, host: str, cost: float, burst: float) -> float:
         """Zero if the request may go now, and is paid for. Otherwise the seconds until it is worth asking.
@@ -50,14 +59,15 @@ class HostBudgets:
         The host may be booked up to `burst` seconds ahead.
         """
         values = {"host": host, "cost": float(cost), "burst": float(burst)}
-        if self._connection.execute(_BOOK, values).fetchone():
+        if not self._connection or self._connection.execute(_BOOK, values).fetchone():
             return 0
         row = self._connection.execute(_WAIT, values).fetchone()
         return max(float(row[0]) if row else 0, 0.001)
 
     def block(self, host: str, seconds: float) -> None:
         """No run sends the host anything for that long."""
-        self._connection.execute(_BLOCK, {"host": host, "seconds": float(seconds)})
+        if self._connection:
+            self._connection.execute(_BLOCK, {"host": host, "seconds": float(seconds)})
 
     def close(self) -> None:
         self._stack.close()

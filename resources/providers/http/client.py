@@ -5,6 +5,7 @@ import logging
 import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ import tenacity
 from resources.core.errors import ProviderError
 from resources.core.times import SECOND, format_duration
 from resources.providers.base import ProviderContext
-from resources.providers.http.budget import MINUTE_BURST, HostBudgets
+from resources.providers.http.budget import MINUTE_BURST, Allowance, HostBudgets, share_of_minute
 from resources.providers.http.errors import (
     BannedError,
     RateLimitError,
@@ -37,7 +38,7 @@ FIRST_WAIT = 0.2  # seconds; it doubles with each attempt
 LONGEST_WAIT = 65
 TIMEOUT = httpx.Timeout(30, connect=10)
 MAX_JSON_BYTES = 200_000_000
-_MAX_REDIRECTS = 5
+_MAX_REDIRECTS, _MOST_TIME_OUTS = 5, 4
 # What reading a reply of the wrong shape raises. Arrow's errors derive from these.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, NotImplementedError)
 
@@ -61,6 +62,9 @@ class Http:
         self._base_url, self._policy = base_url, policy
         self._budgets = HostBudgets(context)
         self._client = httpx.Client(timeout=TIMEOUT, headers={"User-Agent": "marketdata-assets"})
+        # A host that bars this region, or has stopped answering, is not asked again for each of many symbols.
+        self._given_up: dict[str, ProviderError] = {}
+        self._time_outs = Counter[str]()  # in a row
         # While it is set, waits and downloads end at once.
         self.interrupted = threading.Event()
 
@@ -84,18 +88,37 @@ class Http:
         headers: Mapping[str, str] | None = None,
         content: str | None = None,
         parse_int: Callable[[str], Any] = str,
+        allowance: Allowance | None = None,
     ) -> T:
-        """`read` is given the body with its numbers as text. One that it cannot read is asked for again."""
+        """`read` is given the body with its numbers as text."""
+
+        def decoded(body: bytes) -> T:
+            return read(json.loads(body, parse_float=str, parse_int=parse_int, parse_constant=str))
+
+        parts = {"cost": cost, "headers": headers, "content": content, "allowance": allowance}
+        return self.parsed(url, decoded, "the expected JSON", params, method=method, **parts)
+
+    def parsed(
+        self,
+        url: str,
+        read: Callable[[bytes], T],
+        expected: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        method: str = "GET",
+        **parts: Any,
+    ) -> T:
+        """A body that `read` cannot read is asked for again."""
 
         def attempt() -> T:
-            with self._reply(method, url, cost, headers, params=params, content=content) as reply:
+            with self._reply(method, url, params=params, **parts) as reply:
                 body = self._body(reply, MAX_JSON_BYTES)
                 if len(body) > MAX_JSON_BYTES:
-                    raise ProviderError(f"{self.located(url)} sent over {MAX_JSON_BYTES:,} bytes of JSON.")
+                    raise ProviderError(f"{self.located(url)} sent over {MAX_JSON_BYTES:,} bytes.")
                 try:
-                    return read(json.loads(body, parse_float=str, parse_int=parse_int, parse_constant=str))
+                    return read(body)
                 except _MALFORMED:
-                    raise self.not_data(url, body, "the expected JSON") from None
+                    raise self.not_data(url, body, expected) from None
 
         return self.retrying(attempt)
 
@@ -149,7 +172,13 @@ class Http:
 
     @contextmanager
     def _reply(
-        self, method: str, url: str, cost: float = 0, headers: Mapping[str, str] | None = None, **parts: Any
+        self,
+        method: str,
+        url: str,
+        cost: float = 0,
+        headers: Mapping[str, str] | None = None,
+        allowance: Allowance | None = None,
+        **parts: Any,
     ) -> Iterator[httpx.Response]:
         """A reply of status 200, with its body unread."""
         url = self.located(url)
@@ -157,13 +186,22 @@ class Http:
         headers = {**self._policy.headers, **self._policy.keys, **(headers or {})}
         try:
             request = self._client.build_request(method, url, headers=headers, **parts)
-            self._await_turn(host, cost)
+            if refusal := self._given_up.get(host):
+                raise refusal.with_traceback(None)
+            if allowance:
+                share = share_of_minute(allowance.minutes, allowance.requests)
+                self._await_turn(f"{host} {allowance.name}", share, allowance.minutes * MINUTE_BURST)
+            self._await_turn(host, cost, self._policy.burst)
             reply = self._send(request)
+            self._time_outs[host] = 0
             try:
                 if reply.status_code != 200:
                     pause = asked_pause(reply.headers, time.time())
                     body = self._redact(self._body(reply, 10_000))
-                    raise status_error(url, reply.status_code, body, pause, self._policy.about_keys)
+                    error = status_error(url, reply.status_code, body, pause, self._policy.about_keys)
+                    if isinstance(error, BannedError):
+                        self._given_up[host] = error
+                    raise error
                 if pause := self._policy.observe(reply.headers):
                     self._budgets.block(host, pause)
                 yield reply
@@ -176,10 +214,21 @@ class Http:
             raise
         except httpx.InvalidURL as error:
             raise ProviderError(f"{url} cannot be asked for: {error}", lasting=True) from None
+        except httpx.TimeoutException as error:
+            seconds = TIMEOUT.connect if isinstance(error, httpx.ConnectTimeout) else TIMEOUT.read
+            message = (
+                f"The request to {url} timed out, with no answer for {seconds:g} s. Check the network, "
+                "any proxy or firewall, the provider's status page, and base_url if the feed has one."
+            )
+            self._time_outs[host] += 1
+            if self._time_outs[host] >= _MOST_TIME_OUTS:
+                self._given_up[host] = ProviderError(f"{message} The next run asks again.")
+            raise TransientError(message) from None
         except httpx.HTTPError as error:
-            what = "timed out" if isinstance(error, httpx.TimeoutException) else "failed or was cut"
             cause = f"{type(error).__name__}: {self._redact(str(error).encode())}"
-            raise TransientError(f"The connection to {url} {what} ({cause}). Check the network.") from None
+            raise TransientError(
+                f"The connection to {url} failed or was cut ({cause}). Check the network."
+            ) from None
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         """Follows redirects itself, since httpx would take a key in a vendor's own header along."""
@@ -195,9 +244,9 @@ class Http:
                     request.headers.pop(name, None)
         raise httpx.TooManyRedirects("too many redirects")
 
-    def _await_turn(self, host: str, cost: float) -> None:
+    def _await_turn(self, host: str, cost: float, burst: float) -> None:
         self._pause(0)
-        while wait := self._budgets.book(host, cost, self._policy.burst):
+        while wait := self._budgets.book(host, cost, burst):
             if wait > LONGEST_WAIT:
                 raise BannedError(
                     f"{host} has asked this address to keep away (429 or 418) for another {_duration(wait)}. "

@@ -13,7 +13,7 @@ from resources.settings.model import Feed
 
 def read_and_delete(path: Path, url: str, feed: Feed) -> Iterator[pa.Table]:
     try:
-        with open_records(path, ReadRequest(kind=feed.kind, step=feed.step)) as file:
+        with open_records(path, ReadRequest(kind=feed.kind, step=feed.step, zero_bars=feed.signed)) as file:
             for batch in file.batches():
                 yield conform(feed.kind, batch)
     except FileError as error:

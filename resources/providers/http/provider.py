@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cached_property
@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.core.times import DAY, SECOND
+from resources.kinds import Kind
 from resources.providers.base import Answer, F, Instrument, Provider
 from resources.providers.http.errors import BannedError, RejectedError
 
@@ -37,13 +38,23 @@ class Vendor(Protocol):
 
     def instrument(self, symbol: str) -> Instrument: ...
 
+    def instrument_since(self, symbol: str, since: int) -> Instrument:
+        return self.instrument(symbol)
+
+    def catalog(self) -> Mapping[str, Instrument]:
+        return {}
+
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         """It runs in a thread of its own. Files in `folder` last until all answers have been read."""
         ...
 
+    def answers_again(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
+        return self.answers(symbol, span, folder)
+
 
 class NetworkProvider(Provider[F]):
     vendor_class: ClassVar[str]  # as "module:Class", to be imported on first use
+    all_series = False
 
     @cached_property
     def _vendor(self) -> Vendor:
@@ -52,12 +63,27 @@ class NetworkProvider(Provider[F]):
     def instrument(self, symbol: str) -> Instrument:
         return self._vendor.instrument(symbol)
 
+    def instrument_since(self, symbol: str, since: int) -> Instrument:
+        return self._vendor.instrument_since(symbol, since)
+
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
+        return self._ahead(symbol, span, again=False)
+
+    def fetch_again(self, symbol: str, span: Span) -> Iterator[Answer]:
+        return self._ahead(symbol, span, again=True)
+
+    @classmethod
+    def with_defaults(cls, feed: F) -> F:
+        feed = super().with_defaults(feed)
+        unset = feed.kind is Kind.OPEN_INTEREST and not feed.timeframe
+        return feed.model_copy(update={"timeframe": "5m"}) if unset else feed
+
+    def _ahead(self, symbol: str, span: Span, *, again: bool) -> Iterator[Answer]:
         """The next answers are downloaded while the caller stores this one."""
         vendor = self._vendor
         with (
             TemporaryDirectory(dir=self._downloads()) as folder,
-            closing(vendor.answers(symbol, span, Path(folder))) as given,
+            closing((vendor.answers_again if again else vendor.answers)(symbol, span, Path(folder))) as given,
         ):
             worker, answers = ThreadPoolExecutor(1, "download"), _with_gaps_marked(given, span)
             try:

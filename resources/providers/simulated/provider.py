@@ -14,6 +14,7 @@ from resources.providers.simulated.shares import listed_until
 class SimulatedProvider(Provider[SimulatedFeed]):
     kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES, Kind.ACTIONS)
     feed_model = SimulatedFeed
+    all_series = False
 
     @classmethod
     def defaults(cls, feed: SimulatedFeed) -> Defaults:
