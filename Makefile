@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint soak bench
+.PHONY: demo install test lint soak fuzz bench
 
 demo: install
 	$(BIN)/marketdata up --demo
@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.faults.soak --rounds 200
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.files.fuzz
 
 # The peers pin libraries of their own, so they get an environment of their own.
 bench: .venv-bench/installed

@@ -34,7 +34,7 @@ from resources.readers.matching.match import OtherContent, match_layout
 from resources.readers.options import ReadRequest
 from resources.readers.parsing import spacing
 from resources.readers.parsing.actions import ActionParser
-from resources.readers.parsing.bars import BarParser, absent_bars
+from resources.readers.parsing.bars import BarParser, absent_bars, refuse_a_total
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.row_times import TimeParser
 from resources.readers.parsing.second_clock import second_clock
@@ -235,6 +235,8 @@ class RecordFile:
                 if bars:
                     absent = absent_bars(table, zero_bars=rows.request.zero_bars)
                     table = self.skipped.drop(table, absent, "bars with no prices")
+                if bars and match.date:
+                    refuse_a_total(table)
                 series.note(table)
                 table = self._without_strays(table, rows.request.within)
                 yield table.drop_columns(LINE)

@@ -218,6 +218,11 @@ def test_it_asks_about_a_last_value_that_may_be_cut(save, add):
     assert "No line end follows '15' in A.csv" in add.printed
 
 
+def test_it_says_when_it_makes_a_symbol_up(save, add):
+    add(save(bars(*DAYS), "2024-01-26.csv"))
+    assert "Nothing in the files names their symbol" in add.printed
+
+
 def test_a_folder_with_a_parq_file(project, add):
     frame = pd.DataFrame({"date": DAYS, "open": 2, "high": 4, "low": 1, "close": 3})
     frame.to_parquet(project.write("d/A.parq", ""))

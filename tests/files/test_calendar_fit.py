@@ -157,6 +157,6 @@ def test_falling_back_is_said(project, add, stamps, calendar):
 
 @pytest.mark.parametrize(("freq", "period"), [("W-MON", "a week"), ("MS", "a month")])
 def test_weekly_and_monthly_bars_get_a_hint_that_makes_sense(project, add, freq, period):
-    project.write("A.csv", bars(*pd.date_range("2023-01-01", periods=14, freq=freq).date))
+    project.write("A.csv", bars(*pd.date_range("2023-01-01", periods=3, freq=freq).date))
     with pytest.raises(MarketdataError, match=f"{period} apart.*Export daily bars instead.$"):
         add("A.csv")

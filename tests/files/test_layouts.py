@@ -3,7 +3,7 @@
 import pytest
 
 from resources.readers.reader import ReadRequest, open_records
-from tests.files.reading import brief, refusal
+from tests.files.reading import brief, records, refusal
 
 DAILY = "2024-01-02 10 13 9 12 500"
 MINUTE = "2024-01-02T14:30:00Z 10 13 9 12 500"
@@ -581,6 +581,29 @@ def test_no_header_and_two_layouts_that_fit(save):
 @pytest.mark.parametrize("line", ["2024-01-02,10,13,9,12,11.5,500", "1704205800,10,13,9,12,500,6000,7"])
 def test_with_no_header_another_number_is_not_taken_for_the_volume(save, line):
     assert "do not fit any known layout" in str(refusal(save(f"{line}\n")))
+
+
+@pytest.mark.parametrize("price", ["162500.0", "1.625E+05", "162 500", "162,500", "162.500"])
+def test_leans_prices_are_not_taken_for_dollars_once_a_spreadsheet_has_saved_them(save, price):
+    volume = {"162,500": "6,315,000", "162.500": "6.315.000"}.get(price, "6315000")
+    path = save(f"19980102 00:00;{';'.join([price] * 4)};{volume}\n", "aapl.csv")
+    assert 'layout = "lean"' in str(refusal(path))
+    assert float(records(path, layout="lean")[0]["close"]) == 16.25
+
+
+def test_codes_dates_and_series_as_a_spreadsheet_leaves_them(save):
+    path = save("symbol,date,time,price,size\n500002.0,20240102.0,14:30:00,12.5,3\n")
+    assert brief(path) == [f"500002 {T}Z 12.5 3"]
+    path = save("symbol,series,open,high,low,close,tottrdqty,timestamp\nA,eq,10,13,9,12,500,02-Jan-2024\n")
+    assert brief(path) == [f"A {DAILY}"]
+
+
+def test_a_total_is_no_bar_where_the_date_is_in_the_name(save):
+    def day(last):
+        return save(f"symbol,open,high,low,close\nA,2,4,1,3\nB,2,4,1,3\nTotal,{last}\n", "20240102.csv")
+
+    assert refusal(day("4,8,2,6")).line == 4
+    assert len(brief(day("2,4,1,2"))) == 3
 
 
 def test_whole_prices_that_may_or_may_not_be_billionths(save):

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import struct
 
 import pyarrow as pa
 import pyarrow.feather
@@ -192,6 +193,13 @@ AT = "x,A,1704189600000000,1704189600000001"
             f"{TARDIS},funding_rate,open_interest,last_price\n{AT},0.1,5,1",
             "a ticker with estimates of funding",
         ),
+        ("A.csv", f"time,level,bid,ask\n{T},1,9,10\n{T},2,8,11", "an order book"),
+        ("A.csv", f"time,level,side,price,size\n{T},1,buy,9,1", "an order book"),
+        (
+            "A.csv",
+            f"time,price,origQty,averagePrice,status,timeInForce\n{T},9,1,9,FILLED,IOC",
+            "liquidations",
+        ),
         ("a.csv", "19980102,a,Q\n20501231,a,Q", "the tickers of a security"),
     ],
 )
@@ -245,6 +253,14 @@ TICKS = {"time": [1704189600] * 3000, "price": [1] * 3000, "size": [1] * 3000}
 )
 def test_a_small_file_that_would_take_much_is_refused_with_the_limit(save, content, says):
     assert says in str(refusal(save(content())))
+
+
+def test_a_feather_file_whose_offsets_are_damaged(save):
+    buffer = io.BytesIO()
+    table = pa.table({"time": [T] * 3, "price": [1] * 3, "size": [1] * 3})
+    pyarrow.feather.write_feather(table, buffer, compression="uncompressed")
+    sound, damaged = (struct.pack("<4i", 0, end, 40, 60) for end in (20, 2**30))
+    assert "damaged" in str(refusal(save(buffer.getvalue().replace(sound, damaged))))
 
 
 def test_a_hundred_titles_are_within_the_limit(save):

@@ -207,7 +207,7 @@ def _name_the_nameless(files: Sequence[FileProfile]) -> None:
     nameless = [file for file in files if "" in file.spans]
     for file in nameless:
         called = stem_of(file.path.name) if len(nameless) == 1 else file.path.parent.name
-        file.spans = {called or "UNNAMED": file.spans[""]}
+        file.spans, file.nameless = {called or "UNNAMED": file.spans[""]}, True
 
 
 def _proposals(
@@ -251,7 +251,7 @@ def _read_again(file: FileProfile, request: ReadRequest, more: Mapping[str, str]
     options = {key: value for key, value in file.choices.items() if key in ("date_order", "decimal")}
     again = profile(file.path, _with_options(request, {**options, **more}), next(iter(file.spans)))
     kept = {"named": file.named, "has_symbols": file.has_symbols, "step": file.step, "guesses": file.guesses}
-    return replace(again or file, stray_at_the_end=file.stray_at_the_end, **kept)
+    return replace(again or file, nameless=file.nameless, stray_at_the_end=file.stray_at_the_end, **kept)
 
 
 def _listings_files(proposals: Sequence[Proposal], folder: Path) -> Iterator[tuple[Path, str]]:

@@ -49,6 +49,7 @@ class FileProfile:
     # Where the symbol stands in the path; None if the file states it, or the path does not tell.
     named: SymbolInName | None = None
     guessed: bool = False  # the symbol is from the path, and the user did not give it
+    nameless: bool = False  # nothing tells its symbol, so one is made up
     has_symbols: bool = False
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # each symbol's first and last time
     slots: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))  # all that have a record

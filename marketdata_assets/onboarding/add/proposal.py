@@ -155,6 +155,8 @@ def propose(
         proposal.reasons["timezone"] = "the times have no zone, and fit the trading hours in this one"
     elif one.zoneless:
         proposal.notes.append("The times have no zone and are read as UTC. If they are local, set timezone.")
+    if any(file.nameless for file in files):
+        proposal.notes.append("Nothing in the files names their symbol. Write it in symbols now.")
     if fit.doubt:
         proposal.notes.append(f"{fit.doubt} If you know the market's calendar, name it in the settings now.")
     if closed:

@@ -57,8 +57,10 @@ def read_feather(path: Path) -> RawTable:
             file = pyarrow.ipc.open_file(stream)
             for number in range(file.num_record_batches):
                 batch = file.get_batch(number)
+                batch = batch if wanted is None else batch.select(wanted)
+                batch.validate(full=True)  # Arrow trusts the file's offsets, and damaged ones crash it
                 for start in range(0, len(batch), size):
-                    yield (batch if wanted is None else batch.select(wanted)).slice(start, size)
+                    yield batch.slice(start, size)
 
     check_expansion(path.stat().st_size, _stated_size(path))
     with pa.OSFile(str(path)) as stream:

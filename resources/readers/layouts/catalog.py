@@ -37,10 +37,13 @@ _HISTDATA_PATH = r"(DAT_(ASCII|M[ST]|NT|XLSX)_|HISTDATA)[^/]*$"
 _NINJATRADER_PATH = r"\.(Last|Bid|Ask)\b[^/]*$"
 _OKX = replace(_CRYPTO, family="okx", once_read_as="okx", settings={"timezone": "Asia/Hong_Kong", **_AT_OPEN})
 _OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
-_LEAN_BAR = " ".join(f"{price}:digits" for price in _OHLC.split()) + " volume:digits"
 _LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
 _LEAN_FACTORS, _LEAN_FACTOR_PATH = "date:yyyymmdd price_factor:share split_factor", "/factor_files/[^/]*$"
 _TARDIS = "exchange symbol timestamp local_timestamp"
+
+
+def _bar(prices: str, volume: str) -> str:
+    return " ".join(f"{price}:{prices}" for price in _OHLC.split()) + f" volume:{volume}"
 
 
 def _dotted_date(cells: Sequence[str]) -> bool:
@@ -75,6 +78,7 @@ PLAIN = Layout(
         Form(QUOTES, cells="date:date time:clock bid ask"),
         Form(QUOTES, cells="time:moment bid ask bid_size ask_size"),
         Form(BOOK, "bids asks", fallback=True),
+        *(Form(BOOK, f"level {name}") for name in ("side", "bid", "bid_price")),
         Form(
             LIQUIDATIONS,
             "side",
@@ -130,6 +134,7 @@ LAYOUTS = (
         forms=[
             Form(TRADES, "id qty is_buyer_maker", _BINANCE_TRADES),
             Form(LIQUIDATIONS, "time_in_force original_quantity average_price order_status"),
+            Form(LIQUIDATIONS, "time_in_force orig_qty average_price status"),
             Form(BOOK, "percentage depth notional"),
             Form(BOOK, "first_update_id last_update_id side"),
         ],
@@ -328,14 +333,18 @@ LAYOUTS = (
         [
             Form(
                 CANDLES,
-                cells=f"time:yyyymmdd_clock {_LEAN_BAR}",
+                cells=f"time:yyyymmdd_clock {_bar('digits', 'digits')}",
                 settings=_LEAN_SHARES,
                 likely_name=r"^[^A-Z]+\.",
             ),
             Form(
                 CANDLES,
-                cells=f"time:millis_of_day {_LEAN_BAR}",
+                cells=f"time:millis_of_day {_bar('digits', 'digits')}",
                 settings={"time_format": "ms", **_LEAN_SHARES},
+            ),
+            *(
+                Form(CANDLES, cells=f"time:yyyymmdd_clock {_bar(*shapes)}", settings=_LEAN_SHARES)
+                for shapes in (("respelled", "number"), ("dotted", "millions"))
             ),
             Form(ACTIONS, cells=f"{_LEAN_FACTORS} reference_price", path=_LEAN_FACTOR_PATH, fallback=True),
             Form(ACTIONS, cells=_LEAN_FACTORS, path=_LEAN_FACTOR_PATH, fallback=True),
@@ -344,7 +353,7 @@ LAYOUTS = (
         ],
         settings=_AT_OPEN,
         date_in_name=(r"^(?P<date>\d{8})_", "%Y%m%d"),
-        states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9.]*)(_(minute|second)_\w+)?\.csv$",
+        states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9.]*)(_(minute|second)_\w+)?\.(?i:csv)$",
         calendars=["XNYS"],
         sparse=True,
         once_read_as="plain",
@@ -362,7 +371,7 @@ LAYOUTS = (
         ],
         settings=_AT_OPEN,
         date_in_name=(r"^(?P<date>\d{8})_", "%Y%m%d"),
-        states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9]*)(_(minute|second)_\w+)?\.csv$",
+        states_symbol=r"^(\d{8}_)?(?P<symbol>[a-z][a-z0-9]*)(_(minute|second)_\w+)?\.(?i:csv)$",
         calendars=[FOREX],
     ),
     Layout("baostock", [Form(CANDLES, "date time code adjustflag")], settings=_CHINESE_MINUTES),

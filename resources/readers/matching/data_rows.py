@@ -30,7 +30,7 @@ from resources.records.tables import pc
 
 ORDINAL = "ordinal"
 FOOTER = "totals and notes at the end"
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"(grand )?(totals?|sum|summe|gesamt|average|합계|合计|總計|总计|合計|итого|всего)\b", re.IGNORECASE
 )
 _CLOSING_NOTE = re.compile(
@@ -151,7 +151,7 @@ class DataRows:
 
     def _is_footer(self, row: dict[str, str]) -> bool:
         label = row.get("0", "")
-        if _TOTAL.match(row.get(self._time, "")) or (_TOTAL.match(label) and not self._has_a_time(row)):
+        if TOTAL.match(row.get(self._time, "")) or (TOTAL.match(label) and not self._has_a_time(row)):
             return True
         others = [cell for name, cell in row.items() if name != "0"]
         return self._time in row and bool(_CLOSING_NOTE.match(label)) and not any(others)
@@ -185,7 +185,7 @@ class DataRows:
     def _joined_symbols(self, block: pa.Table) -> Any:
         nothing = pa.array(["", *self.match.layout.main_series])
         series = [as_text(cells(block, at)) for at in self.match.series]
-        series = [pc.if_else(pc.is_in(column, nothing), None, column) for column in series]
+        series = [pc.if_else(pc.is_in(pc.utf8_upper(column), nothing), None, column) for column in series]
         return pc.binary_join_element_wise(self.symbols(block), *series, "-", null_handling="skip")
 
 

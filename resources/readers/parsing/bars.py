@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from resources.core.times import DAY, MILLISECOND, SECOND
 from resources.kinds import Kind
-from resources.readers.formats.cells import CellError, ParseError, as_mask, cells
+from resources.readers.formats.cells import LINE, CellError, ParseError, as_mask, cells
 from resources.readers.layouts.column_names import required
-from resources.readers.matching.data_rows import DataRows
+from resources.readers.matching.data_rows import TOTAL, DataRows
 from resources.readers.parsing import spacing
 from resources.readers.parsing.row_times import TimeParser, Times
 from resources.records.columns import TIME
@@ -97,6 +97,17 @@ class BarParser:
         # A bar that a halt cut short has no round length.
         whole = length > 0 and (DAY % length == 0 or length % DAY == 0)
         return length if whole and counts.max() * 2 > len(opens) else None
+
+
+def refuse_a_total(bars: pa.Table) -> None:
+    """Where the date is in the file's name, a total has as much of a time as any record."""
+    if len(bars) > 2 and "symbol" in bars.column_names and TOTAL.fullmatch(bars["symbol"][-1].as_py()):
+        *others, last = bars["close"].cast(pa.float64()).fill_null(0).to_pylist()
+        if last > max(others):
+            problem = (
+                "it could be a record, or the total of those above it. Move it among them, or delete it."
+            )
+            raise ParseError(problem, line=bars[LINE][-1].as_py())
 
 
 def absent_bars(table: pa.Table, *, zero_bars: bool) -> np.ndarray:

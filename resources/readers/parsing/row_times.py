@@ -125,7 +125,7 @@ class TimeParser:
     def _joined(self, dates: Any, clocks: Any) -> Any:
         if pa.types.is_timestamp(dates.type):
             dates = pc.strftime(dates, "%Y-%m-%d")
-        dates = pc.replace_substring_regex(dates, r"[T ]0?0:00(:00(\.0+)?)?$", "")
+        dates = pc.replace_substring_regex(dates, r"[T ]0?0:00(?::00(?:\.0+)?)?$|^(\d{8})\.0$", r"\1")
         if pc.any(bare := pc.ascii_is_decimal(clocks)).as_py():
             padded = pc.utf8_rpad(pc.utf8_lpad(clocks, self._clock_digits, "0"), 9, "0")
             clocks = pc.if_else(

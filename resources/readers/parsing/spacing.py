@@ -61,7 +61,7 @@ def likely_step(spacing: np.ndarray) -> int | None:
     if not len(spacing):
         return None
     if spacing.min() >= 23 * HOUR:
-        weekly = len(spacing) >= 3 and np.median(spacing) > 6 * DAY and spacing.min() > 2 * DAY
+        weekly = len(spacing) >= 2 and np.median(spacing) > 6 * DAY and spacing.min() > 2 * DAY
         return round(float(np.median(spacing)) / DAY) * DAY if weekly else DAY
     values, counts = np.unique(spacing, return_counts=True)
     commonest, divisor = int(values[counts.argmax()]), int(np.gcd.reduce(values))

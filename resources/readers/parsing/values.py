@@ -26,8 +26,8 @@ _SIDES = {
     **dict.fromkeys(("bid", "ask", "bids", "asks", "offer"), "book"),
     **dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *numbers.NULLS.to_pylist())),
 }
-# '000001 and ="000001" keep a spreadsheet from dropping the zeros.
-_KEPT_AS_TEXT = r"""^(?:'|=")(\d+)"?$"""
+# '000001 and ="000001" keep a spreadsheet from dropping the zeros, and a float column leaves 500002.0.
+_KEPT_AS_TEXT = r"""^(?:(?:'|=")(\d+)"?|(\d+)\.0)$"""
 # The side is the taker's, so a buyer who made the market met a seller.
 _BUYER_IS_MAKER = {
     **dict.fromkeys(("true", "t", "1", "yes", "wahr", "vrai", "истина"), "sell"),
@@ -213,7 +213,7 @@ def _symbols(column: Any) -> Any:
         refuse_any(pc.equal(column, ""), "is empty, but a record needs a symbol. Mend the line.")
         _refuse_garbled(column)
     if matches(distinct, _KEPT_AS_TEXT).any():
-        return pc.replace_substring_regex(column, _KEPT_AS_TEXT, r"\1")
+        return pc.replace_substring_regex(column, _KEPT_AS_TEXT, r"\1\2")
     return column
 
 
