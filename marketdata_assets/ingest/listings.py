@@ -40,9 +40,12 @@ def record_listings(connection: Connection, folder: Path, feed: Feed, now: Calla
         listings, problem = None, redacted(f"listings: {error}")
     calendar, coverage = feed_calendar(feed), ledger.read_coverage(connection, feed.name)
     news = {}
+    others = (listings or {}).keys() - {*coverage, *feed_symbols(feed, coverage)}
+    in_any_case = {symbol.casefold(): its for symbol, its in (listings or {}).items() if symbol in others}
     # One file may serve many feeds, so it adds no symbol to this one.
     for symbol in {*coverage, *feed_symbols(feed, coverage)} if listings is not None else ():
-        its, state = (listings or {}).get(symbol, ()), coverage.get(symbol, Coverage())
+        its = (listings or {}).get(symbol) or in_any_case.get(symbol.casefold(), ())
+        state = coverage.get(symbol, Coverage())
         said = unlisted_time(its, calendar), named_time(symbol, its, calendar)
         if said != (state.unlisted, state.instruments):
             news[symbol] = said

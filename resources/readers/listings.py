@@ -106,7 +106,10 @@ def _rows(raw: RawTable) -> pa.Table:
         blank = pa.repeat("", len(block))
         text = {name: as_text(cells(block, places[name])) if name in places else blank for name in _NAMES}
         lines = zip(as_text(cells(block, 0)).to_pylist(), *(text[n].to_pylist() for n in places), strict=True)
-        wanted = [any(row) and not is_comment(row) and folded(row[1]) not in names for row in lines]
+        wanted = [
+            any(row) and not is_comment(row) and folded(row[1]) not in names and row[0] != "```"
+            for row in lines
+        ]
         parts.append(pa.table(text | {LINE: block[LINE]}).filter(pa.array(wanted, pa.bool_())))
     return pa.concat_tables(parts)
 

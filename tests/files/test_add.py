@@ -51,7 +51,7 @@ def test_a_folder_of_tickers_is_one_feed_that_shows_its_real_hole(project, add):
         "data_1d": {
             **{"kind": "candles", "provider": "files", "venue": "xnys", "path": "data/{symbol}.csv"},
             **{"timeframe": "1d", "calendar": "XNYS", "listed": "data"},
-            **{"start": date(2024, 1, 8), "end": date(2024, 1, 26)},
+            **{"start": date(2024, 1, 8), "end": "data"},
         }
     }
     assert holes(project, "data_1d") == [("HOLE", "2024-01-18T05:00:00Z")]
@@ -232,7 +232,7 @@ def test_a_folder_with_a_parq_file(project, add):
 def test_it_asks_what_a_file_cannot_tell(project, add, tmp_path_factory):
     tardis = tmp_path_factory.mktemp("vendor") / "A.csv"
     tardis.write_text(
-        "exchange,symbol,timestamp,local_timestamp,id,side,price,amount\nx,A,1704189600000000,1,,buy,1,1\n"
+        "exchange,symbol,timestamp,local_timestamp,id,side,price,amount\nx,A,1704189600000000,1704189600000001,,buy,1,1\n"
     )
     with pytest.raises(MarketdataError, match=r"trades or liquidations.*--kind trades"):
         add(tardis)

@@ -587,8 +587,9 @@ def test_with_no_header_another_number_is_not_taken_for_the_volume(save, line):
 def test_leans_prices_are_not_taken_for_dollars_once_a_spreadsheet_has_saved_them(save, price):
     volume = {"162,500": "6,315,000", "162.500": "6.315.000"}.get(price, "6315000")
     path = save(f"19980102 00:00;{';'.join([price] * 4)};{volume}\n", "aapl.csv")
-    assert 'layout = "lean"' in str(refusal(path))
-    assert float(records(path, layout="lean")[0]["close"]) == 16.25
+    assert 'layout = "lean"' in str(refusal(path, guess=False))
+    assert float(records(path)[0]["close"]) == 16.25
+    assert 'layout = "lean"' in str(refusal(path.rename(path.with_name("005930.csv"))))  # it may be in won
 
 
 def test_codes_dates_and_series_as_a_spreadsheet_leaves_them(save):

@@ -152,7 +152,7 @@ def test_a_listings_file_that_cannot_be_read_is_an_error_until_it_is_mended(proj
     put(project, "l.csv", "symbol,from,to", "A,2024-01-01,soon")
     load(project)
     assert "l.csv, line 2, column to: 'soon' is not a date" in feed_state(project).observation.error
-    put(project, "l.csv", "symbol,from,to", "A,2024-01-01,2024-01-02")
+    put(project, "l.csv", "symbol,from,to", "a,2024-01-01,2024-01-02")  # in any letter case
     with project.database.connect() as connection:
         assert source_changed(connection, project.settings, project.settings.feed("f"))
     synced(project)
@@ -165,6 +165,7 @@ def test_a_listings_file_that_cannot_be_read_is_an_error_until_it_is_mended(proj
         "symbol,from,to\nNA,2020-01-31,2021-03-02\nB,2020-02-03,\n",
         "\ufeffOur list\r\n\r\nTicker;To;From\r\nNA;02.03.2021;31.01.2020\r\n;;\r\nB;31.12.9999;03.02.2020\r\n",
         "SYMBOL\tFROM\tTO\nNA\t1/31/2020\t3/2/2021\nB\t2/3/2020\tnull\nNA\t1/31/2020\t3/2/2021\n",
+        "```csv\nsymbol,from,to\nNA,2020-01-31,2021-03-02\nB,2020-02-03,\n```\n",
         "symbol,name,ipoDate,delistingDate\n# dead\nNA,x,20200131,20210302\nB,y,20200203,\n",
     ],
 )

@@ -157,6 +157,8 @@ def propose(
         proposal.notes.append("The times have no zone and are read as UTC. If they are local, set timezone.")
     if any(file.nameless for file in files):
         proposal.notes.append("Nothing in the files names their symbol. Write it in symbols now.")
+    if one.match.guessed and (scale := one.match.defaults.price_scale):
+        proposal.notes.append(f'Prices are multiplied by {scale}. If they must not be, set layout = "plain".')
     if fit.doubt:
         proposal.notes.append(f"{fit.doubt} If you know the market's calendar, name it in the settings now.")
     if closed:

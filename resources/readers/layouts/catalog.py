@@ -37,6 +37,7 @@ _HISTDATA_PATH = r"(DAT_(ASCII|M[ST]|NT|XLSX)_|HISTDATA)[^/]*$"
 _NINJATRADER_PATH = r"\.(Last|Bid|Ask)\b[^/]*$"
 _OKX = replace(_CRYPTO, family="okx", once_read_as="okx", settings={"timezone": "Asia/Hong_Kong", **_AT_OPEN})
 _OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
+_LEAN_NAME = r"^[a-z][^A-Z]*\."
 _LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
 _LEAN_FACTORS, _LEAN_FACTOR_PATH = "date:yyyymmdd price_factor:share split_factor", "/factor_files/[^/]*$"
 _TARDIS = "exchange symbol timestamp local_timestamp"
@@ -331,20 +332,18 @@ LAYOUTS = (
     Layout(
         "lean",
         [
-            Form(
-                CANDLES,
-                cells=f"time:yyyymmdd_clock {_bar('digits', 'digits')}",
-                settings=_LEAN_SHARES,
-                likely_name=r"^[^A-Z]+\.",
+            *(
+                Form(CANDLES, cells=f"time:yyyymmdd_clock {bar}", settings=_LEAN_SHARES, likely_name=name)
+                for bar, name in (
+                    (_bar("whole_price", "number"), _LEAN_NAME),
+                    (_bar("thousands", "millions"), _LEAN_NAME),
+                    (_bar("commas", "number"), None),  # which may be decimal ones
+                )
             ),
             Form(
                 CANDLES,
                 cells=f"time:millis_of_day {_bar('digits', 'digits')}",
                 settings={"time_format": "ms", **_LEAN_SHARES},
-            ),
-            *(
-                Form(CANDLES, cells=f"time:yyyymmdd_clock {_bar(*shapes)}", settings=_LEAN_SHARES)
-                for shapes in (("respelled", "number"), ("dotted", "millions"))
             ),
             Form(ACTIONS, cells=f"{_LEAN_FACTORS} reference_price", path=_LEAN_FACTOR_PATH, fallback=True),
             Form(ACTIONS, cells=_LEAN_FACTORS, path=_LEAN_FACTOR_PATH, fallback=True),

@@ -18,9 +18,10 @@ SHAPES = {
     "whole": rf"-?\d+([.,]0*)?|\d([.,]\d+)?[eE]\+?\d+|{GROUPED}",
     "count": r"(\d{1,9}|[1-9]\d{0,2}([,.\s]\d{3}){1,2})([.,]0*)?",
     "digits": r"\d+",
-    # A whole number of some size, after a spreadsheet has saved it.
-    "respelled": r"\d+([.,]0+)?|\d([.,]\d+)?[eE]\+?0?[4-9]|\d{1,3}([,\s]\d{3})+",
-    "dotted": r"\d{1,3}(\.\d{3})+",
+    # Whole numbers of some size, also as a spreadsheet saves them.
+    "whole_price": r"\d+([.,]0+)?|\d([.,]\d+)?[eE]\+?0?[4-9]|\d{1,3}(\s\d{3})+",
+    "thousands": r"\d{1,3}([.,]\d{3})+",
+    "commas": r"\d{1,3}(,\d{3})+",
     "millions": GROUPED,
     "zero": r"0([.,]0*)?",
     "flag": r"(?i:true|false)",
