@@ -186,7 +186,7 @@ def test_a_real_file_loads_whole_with_just_its_known_gaps(project, add, samples,
     )
     cut_short = path.startswith("tardis")  # after four minutes of its day
     miscounted = "double-count" in path  # Yahoo's adjusted close takes a capital gain off twice
-    assert len(holes(project, name)) == (entry["gaps"] or {"count": int(cut_short or miscounted)})["count"]
+    assert len(holes(project, name)) == (entry["gaps"] or {"count": 0})["count"] + cut_short + miscounted
     assert project.value(f"SELECT count(*) FROM ods.{feed['kind']}") == entry["rows"]
 
 
