@@ -9,6 +9,7 @@ import pytest
 from marketdata_assets.api import connect
 from resources.core.errors import MarketdataError
 from resources.core.times import MINUTE
+from resources.kinds import Kind
 from resources.postgres.backup import restore_backup
 from resources.readers.layouts.catalog import FORMS
 from resources.readers.matching.layout_match import defaults_of
@@ -148,3 +149,10 @@ def test_okxs_spot_minutes_were_read_rightly_and_still_are(save):
     path = save('[["1704205800000", "10", "13", "9", "12", "500", "5500.5", "5500.5", "1"]]')
     with open_records(path, ReadRequest(step=MINUTE, inherited={"layout": ["okx"]})) as file:
         assert next(file.batches())["volume"].to_pylist() == ["500"]
+
+
+def test_funding_rates_that_the_first_release_took_for_bars_are_named(save):
+    path = save(bars("2024-01-02 08:00Z"), "A-8h-funding_rate.csv")
+    request = ReadRequest(Kind.CANDLES, inherited={"layout": ["plain"]})
+    with pytest.raises(MarketdataError, match="it holds funding, not candles"), open_records(path, request):
+        pass

@@ -135,7 +135,8 @@ def _no_match(sample: Sample) -> ParseError:
     head, kind = sample.head, sample.request.kind
     if kind:
         with suppress(ParseError):
-            other = match_layout(replace(sample, request=replace(sample.request, kind=None))).kind
+            afresh = replace(sample.request, kind=None, inherited={})
+            other = match_layout(replace(sample, request=afresh)).kind
             return ParseError(f'it holds {other}, not {kind}. Set kind = "{other}", or leave it out of path.')
     if kind and not sample.kinds:  # its name says that it holds another
         return _no_match(replace(sample, request=replace(sample.request, kind=None)))
