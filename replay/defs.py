@@ -40,6 +40,9 @@ _CONFIG = {
         description="arrival: the later of a tick's two times. exchange: the venue's.",
     ),
     "name": dg.Field(dg.Noneable(str), default_value=None, description="A name that stands for its id."),
+    "universe": dg.Field(
+        dg.Noneable(str), default_value=None, description="Each symbol only while a member."
+    ),
     "as_of": dg.Field(dg.Noneable(str), default_value=None, description="Only what was known by this time."),
     "max_records": dg.Field(int, default_value=MAX_RECORDS, description="Fail past this many events."),
     "allow_gaps": dg.Field(
@@ -61,6 +64,7 @@ def run_plan_job(
         "as_of": None if query.as_of is None else format_moment(query.as_of),
         "clock": query.clock.value,
         "name": query.name,
+        "universe": query.universe,
         "max_records": query.max_records,
         "allow_gaps": query.allow_gaps,
     }

@@ -10,6 +10,7 @@ import pyarrow as pa
 from replay.errors import CursorError
 from replay.history.arguments import Clock, Moment, Names, read_as_of, read_moment
 from replay.history.events import Event, events_of, with_sources
+from replay.history.instruments import Instruments, naming_within
 from replay.history.ordering import with_replay_times
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.history.research import read_frame, warn_of_gaps
@@ -29,7 +30,7 @@ from resources.kinds.base import in_nanoseconds
 from resources.postgres.database import Database
 from resources.settings.model import Feed, Settings
 from resources.store.backends import scan
-from resources.store.ledger import latest_commit, now_ns
+from resources.store.ledger import coverage_as_of, latest_commit, now_ns
 from resources.store.records import RecordQuery
 
 
@@ -58,13 +59,20 @@ class History:
         timeframe: str | None = None,
         session: str = "all",
         wide: str | None = None,
+        adjust: str | None = None,
+        adjusted_to: Moment | None = None,
+        reinvest: str | None = None,
+        universe: str | None = None,
     ) -> pd.DataFrame:
         """In time order, with a warning over gaps. Prices are floats, or with `exact` Decimals.
 
         `timeframe` makes longer bars, or bars of trades. `session="regular"` keeps the calendar's hours.
-        `wide` names one value of a bar, which then has a column for each symbol.
+        `wide` names one value of a bar, which then has a column for each instrument.
+        `adjust` is "splits" or "total_return". `universe` keeps each symbol only while it is a member.
         """
-        view = View(timeframe, session, wide, revisions)
+        view = View(
+            timeframe, session, wide, revisions, adjust, adjusted_to, reinvest, universe, floats=not exact
+        )
         with open_history(self._settings, self._database, feed, start, end, symbols, as_of, view) as reading:
             frame = read_frame(reading, exact=exact)
         warn_of_gaps(reading.scope, 'All are in frame.attrs["gaps"].')
@@ -82,9 +90,15 @@ class History:
         as_of: Moment | None = None,
         timeframe: str | None = None,
         session: str = "all",
+        adjust: str | None = None,
+        adjusted_to: Moment | None = None,
+        reinvest: str | None = None,
+        universe: str | None = None,
     ) -> pa.RecordBatchReader:
         """As `frame`, for Polars and DuckDB. Prices are `DECIMAL`, or with `floats` doubles."""
-        view = View(timeframe, session, None, revisions)
+        view = View(
+            timeframe, session, None, revisions, adjust, adjusted_to, reinvest, universe, floats=floats
+        )
         with (
             open_history(self._settings, self._database, feed, start, end, symbols, as_of, view) as reading,
             scratch() as folder,
@@ -118,9 +132,11 @@ class History:
                 as_of, after = to_datetime(position.as_of_ns), position[1:]
                 refuse_if_removed(connection, selection, as_of)
             rows = RecordQuery([selection], as_of, revisions=revisions, after=after, limit=limit + 1)
+            coverage = coverage_as_of(connection, feed, as_of) if selection.feed.listings else {}
+            instruments = Instruments(naming_within(selection.span, coverage))
             items = [
                 event
-                for events in scan(connection, rows, partial(_events, selection.feed))
+                for events in scan(connection, rows, partial(_events, selection.feed, instruments))
                 for event in events
             ]
         if len(items) <= limit:
@@ -144,9 +160,12 @@ class History:
         allow_gaps: bool = False,
         clock: str = Clock.ARRIVAL,
         name: str | None = None,
+        universe: str | None = None,
     ) -> Plan:
         """Make a plan, or find the one that the same query and data made before."""
-        query = PlanQuery(feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name)
+        query = PlanQuery(
+            feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name, universe
+        )
         return build_plan(self._settings, self._database, query)
 
     def universe(self, name: str, at: Moment | None = None, *, as_of: Moment | None = None) -> list[str]:
@@ -162,6 +181,7 @@ class History:
         return PlanStore(self._settings).open(plan_id)
 
 
-def _events(feed: Feed, table: pa.Table) -> Iterator[Event]:
+def _events(feed: Feed, instruments: Instruments, table: pa.Table) -> Iterator[Event]:
+    table = table.append_column("instrument", instruments.of(table, feed.kind.time_field))
     timed = with_replay_times(table, [feed], Clock.ARRIVAL)
     return events_of(with_sources(timed, {feed.name: (feed.venue, feed.timeframe)}))

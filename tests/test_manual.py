@@ -4,13 +4,16 @@ import re
 import shlex
 import subprocess
 import sys
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 import yaml
 
+from marketdata_assets.api import connect
 from marketdata_assets.cli import app
+from marketdata_assets.onboarding.starters import write_demo_universe
 from marketdata_assets.operations.instance import TEMPLATES
 from resources.project.settings_file import parse_settings
 from resources.providers.registry import BUILT_IN, provider_class
@@ -35,6 +38,7 @@ def examples(language, *pages):
 def demo(tmp_path_factory, new_database):
     project = Project(tmp_path_factory.mktemp("manual"), new_database())
     project.configure((TEMPLATES / "demo.toml").read_text().replace("$start", "2024-01-01\nend = 2024-01-05"))
+    write_demo_universe(project.folder, date(2024, 1, 1))
     project.run("sync", expect=1)
     return project
 
@@ -64,6 +68,23 @@ def test_the_analysts_queries_give_what_the_demos_market_implies(demo):
     assert (len(ticks), Decimal(ticks[0]["ticks"])) == (5 * 1440, (max(prices[:4]) - min(prices[:4])) * 100)
     [traced] = demo.jsonl("sql", *examples("sql", "architecture"))
     assert (traced["provider"], bool(traced["run_id"])) == ("simulated", True)
+
+
+def test_the_query_for_total_return_gives_what_adjust_does(demo):
+    [query], frame = (
+        examples("sql", "actions"),
+        connect(demo.file).frame("sim_shares_1h", adjust="total_return"),
+    )
+    assert [float(close) for *_, close in demo.sql(query)] == pytest.approx(list(frame["close"]), rel=1e-12)
+
+
+def test_the_momentum_example_sees_no_loss_in_the_demos_split(demo):
+    program = (ROOT / "examples/momentum.py").read_text()
+    raw = connect(demo.file).frame("sim_shares_1h", wide="close")
+    assert len(program.splitlines()) < 40
+    assert (raw["SIM-B"].pct_change().min() < -0.85, raw["SIM-E"].count()) == (True, 4 * 24)
+    printed = demo.python("".join([*examples("python", "actions"), program]))
+    assert -5 < float(re.search(r"bars=120 worst=(\S+)%", printed)[1]) < 0
 
 
 def test_the_python_and_the_run_config_are_valid(demo):

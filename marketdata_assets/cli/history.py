@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from replay.history.views import Reading
 
 Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol. It can be repeated.")]
+Universe = Annotated[str | None, typer.Option(help="Keep each symbol only while it is a member of this.")]
 
 
 def history(
@@ -38,6 +39,14 @@ def history(
     wide: Annotated[
         str | None, typer.Option(help="A value such as close, with a column for each symbol.")
     ] = None,
+    adjust: Annotated[str | None, typer.Option(help="splits, or total_return for dividends too.")] = None,
+    adjusted_to: Annotated[
+        str | None, typer.Option(help="The day whose prices stay. By default the last.")
+    ] = None,
+    reinvest: Annotated[
+        str | None, typer.Option(help="Dividends at the close, or the previous_close.")
+    ] = None,
+    universe: Universe = None,
 ) -> None:
     """Print or save a feed's stored records, in time order."""
     from replay.history import output
@@ -51,7 +60,7 @@ def history(
     parquet = out if out and out.suffix.lower() == ".parquet" else None
     if floats and not parquet:
         raise UsageError("--floats is for --out FILE.parquet. Text always has every digit.")
-    view = View(timeframe, session, wide, revisions)
+    view = View(timeframe, session, wide, revisions, adjust, adjusted_to, reinvest, universe, floats=floats)
     with (
         open_history(*project_to_read(), feed, start, end, symbols or None, as_of, view) as reading,
         _columns(reading, parquet, floats=floats, named=bool(out or jsonl)) as (schema, tables),

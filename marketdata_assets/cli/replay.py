@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from marketdata_assets.cli.common import note, project_to_read
-from marketdata_assets.cli.history import Symbols, print_all
+from marketdata_assets.cli.history import Symbols, Universe, print_all
 from replay.errors import DamagedPlanError, NewerPlanError
 from replay.history.arguments import Clock
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, dump_manifest
@@ -50,10 +50,11 @@ def plan(
         ),
     ] = Clock.ARRIVAL,
     name: Annotated[str | None, typer.Option(help="A name that stands for the plan's id.")] = None,
+    universe: Universe = None,
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
     query = PlanQuery(
-        feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name
+        feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name, universe
     )
     settings, database = project_to_read()
 

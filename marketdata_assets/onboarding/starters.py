@@ -1,6 +1,6 @@
 """The settings files that `init` and `up --demo` write."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from marketdata_assets.operations.instance import TEMPLATES
@@ -8,7 +8,7 @@ from resources.core.errors import UsageError
 
 
 def write_starter(file: Path) -> None:
-    _write(file, "starter.toml", days=30)
+    _write(file, "starter.toml", _days_ago(30))
 
 
 def demo_file(usual: Path) -> Path:
@@ -17,12 +17,24 @@ def demo_file(usual: Path) -> Path:
     if usual.exists() and not usual.read_bytes().startswith(heading):
         usual = usual.parent / "marketdata-demo" / usual.name
     if not usual.exists():
-        _write(usual, "demo.toml", days=7)
+        start = _days_ago(7)
+        _write(usual, "demo.toml", start)
+        write_demo_universe(usual.parent, start)
     return usual
 
 
-def _write(file: Path, template: str, days: int) -> None:
-    start = datetime.now(UTC).date() - timedelta(days=days)
+def write_demo_universe(folder: Path, start: date) -> None:
+    """SIM-D takes the place of SIM-E, which is delisted."""
+    rows = ["symbol,from,to", *(f"SIM-{letter},{start}," for letter in "ABC")]
+    rows += [f"SIM-D,{start + timedelta(days=4)},", f"SIM-E,{start},{start + timedelta(days=3)}", ""]
+    (folder / "sim_index.csv").write_text("\n".join(rows), "utf-8")
+
+
+def _days_ago(days: int) -> date:
+    return datetime.now(UTC).date() - timedelta(days=days)
+
+
+def _write(file: Path, template: str, start: date) -> None:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as settings:

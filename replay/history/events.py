@@ -77,6 +77,7 @@ def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
         # Most events replay at one of their own times, and can share its integers.
         twins = (other for other in columns if name == "replay_at" and rows[other].equals(rows[name]))
         columns[name] = columns[twin] if (twin := next(twins, None)) else _values(name, rows[name])
+    columns.setdefault("instrument", columns["symbol"])
     classes = (
         map(spec.events.__getitem__, rows[spec.identity[0]].to_pylist()) if spec.events else repeat(record)
     )

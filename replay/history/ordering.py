@@ -81,6 +81,13 @@ def merged(runs: Iterable[tuple[pa.Table, int]], time: str) -> Iterator[pa.Table
     yield from before(FOREVER)
 
 
+def latest_revisions(kind: Kind, rows: pa.Table) -> pa.Table:
+    """Each record's revisions lie together, the last one last."""
+    keys = (rows[name] for name in ("symbol", kind.time_field, *kind.spec.identity))
+    same = np.logical_and.reduce([pc.equal(key[1:], key[:-1]).to_numpy() for key in keys])
+    return rows.filter(np.append(~same, True)[: len(rows)])
+
+
 def _id_keys(table: pa.Table, kind: Kind) -> list[Any]:
     """Digits sort as numbers by their count and then as text, however many there are."""
     if not kind.spec.identity or kind.spec.identity[0] not in table.column_names:

@@ -17,13 +17,15 @@ from resources.records.columns import DECIMALS, TIME, record_fields
 from resources.records.decimals import plain_text
 from resources.records.tables import pc
 
-EVENT_FIELDS = ("feed", "replay_at", "replay_sequence", "venue", "timeframe")
+EVENT_FIELDS = ("feed", "replay_at", "replay_sequence", "venue", "timeframe", "instrument")
 _ROWS_AT_ONCE = 16_384
 _FORMULA = r"^([=+@\t\r]|-\d*\D)"
 
 
 def json_lines(table: pa.Table, extra: Sequence[str] = (), *, clocks: bool = True) -> Iterator[bytes]:
     """Each row with the fields of its own kind, and those of `extra` that the table and that kind have."""
+    if "venue" in table.column_names and "instrument" not in table.column_names:
+        table = table.append_column("instrument", table["symbol"])
     for batch in table.to_batches(_ROWS_AT_ONCE):
         lines: Any = pa.nulls(len(batch), pa.string())
         for kind in Kind:

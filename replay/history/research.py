@@ -41,6 +41,8 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
             frame.attrs["incomplete"] = _Notes(map(json.loads, lines))
     else:
         frame = to_frame(rows, exact=exact)
+        if "instrument" not in frame:
+            frame["instrument"] = frame["symbol"].copy()
     frame.attrs["gaps"] = gaps
     return frame
 

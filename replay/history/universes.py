@@ -11,6 +11,7 @@ from resources.coverage.gaps import feed_symbols, listed_time
 from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection
 from resources.settings.model import Settings
+from resources.store.changes import Selection
 from resources.store.feeds import stored_feeds
 from resources.store.ledger import coverage_as_of
 from resources.store.universes import read_universe
@@ -36,6 +37,24 @@ def membership(
     if said.problem:
         raise MarketdataError(f"{said.problem} Then run `marketdata sync`.")
     return {symbol: union(each.span(calendar) for each in its) for symbol, its in said.members.items()}
+
+
+def members_within(
+    connection: Connection,
+    settings: Settings,
+    name: str,
+    chosen: Selection,
+    calendar: Calendar,
+    as_of: datetime,
+) -> dict[str, Spans]:
+    """Those of the chosen symbols that are ever members in its span, with that time."""
+    found = {}
+    for symbol, spans in sorted(membership(connection, settings, name, calendar, as_of).items()):
+        if chosen.feed.daily:  # a day's record has the time at which the day begins
+            spans = union(map(calendar.whole_days, clip(spans, chosen.span)))
+        if (inside := clip(spans, chosen.span)) and symbol in (chosen.symbols or [symbol]):
+            found[symbol] = inside
+    return found
 
 
 def members_at(

@@ -13,6 +13,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
+from replay.history.adjusting import Adjusting, Adjustment, Closes, adjusted
+from replay.history.arguments import Moment
+from replay.history.instruments import Instruments, Members, Naming, SymbolSpans
 from replay.history.resampling import BARS, resampled, trading_times
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.errors import UsageError, suggestion
@@ -34,7 +37,24 @@ _MARKED = pa.schema(
 
 
 class View:
-    def __init__(self, timeframe: str | None, session: str, wide: str | None, revisions: bool) -> None:
+    def __init__(
+        self,
+        timeframe: str | None,
+        session: str,
+        wide: str | None,
+        revisions: bool,
+        adjust: str | None = None,
+        adjusted_to: Moment | None = None,
+        reinvest: str | None = None,
+        universe: str | None = None,
+        *,
+        floats: bool = False,
+    ) -> None:
+        """With `floats`, adjusted values may come as floats, which saves spelling them out."""
+        if adjust is None and not (adjusted_to is None and reinvest is None):
+            raise UsageError(
+                'adjusted_to and reinvest go with adjust. Give that too, such as "total_return".'
+            )
         if str(session).lower() not in SESSIONS:
             raise UsageError(f"{session!r} is not a session. Use {' or '.join(SESSIONS)}.")
         if revisions and (timeframe or wide):
@@ -49,6 +69,14 @@ class View:
         self.regular: Final = session.lower() == "regular"
         self.wide: Final = wide
         self.revisions: Final = revisions
+        self._adjustment: Final = None if adjust is None else Adjustment(adjust, adjusted_to, reinvest)
+        self.adjusted_to: Final = adjusted_to
+        self.universe: Final = universe
+        self.floats: Final = floats
+
+    def adjustment(self, feed: Feed) -> Adjustment | None:
+        """None where the feed's source has done all that is asked."""
+        return self._adjustment if self._adjustment and self._adjustment.has_work(feed) else None
 
     def schema(self, feed: Feed) -> pa.Schema:
         """The columns that it gives of `feed`, before any widening. It refuses what the feed cannot give."""
@@ -63,6 +91,8 @@ class View:
             if self.step
             else pa.schema(map(event_schema([feed.kind]).field, record_fields(feed.kind)))
         )
+        if feed.listings:
+            schema = schema.append(pa.field("instrument", pa.string()))
         if self.wide is None:
             return schema
         if not (self.step or feed.on_grid):
@@ -88,6 +118,10 @@ class Scope:
     holes: Gaps  # every gap that a bar may span, settled or not yet due
     due: int  # the records before this should be there
     now: int
+    named: bool  # the symbols were asked for by name
+    naming: Naming
+    members: Members | None = None
+    adjusting: Adjusting | None = None
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -98,6 +132,8 @@ class Scope:
         if not self.lacking:
             return None
         first = "{symbol} from {from} to {to}: {reason}".format_map(self.lacking[0])
+        if (feed := self.lacking[0]["feed"]) != self.feed.name:
+            first += f", in {feed}"
         which = "It is" if len(self.lacking) == 1 else "The first is"
         return f"{self.feed.name} has {counted(len(self.lacking), 'gap')} in this range. {which} {first}."
 
@@ -114,28 +150,61 @@ class Reading(NamedTuple):
 
 
 def viewed(scope: Scope, view: View, tables: Iterable[pa.Table]) -> Reading:
-    """`tables` hold the records by time, and within an instant in the venue's order."""
-    feed, schema = scope.feed, view.schema(scope.feed)
+    """`tables` hold the records by time, and within an instant in the venue's order.
+
+    They may reach beyond the scope's span and members, for the closes that adjusting needs.
+    """
+    feed, schema, how = scope.feed, view.schema(scope.feed), view.adjustment(scope.feed)
+    instruments, time = Instruments(scope.naming), "open_time" if view.step else feed.kind.time_field
+    closes = how and Closes(feed, scope.calendar, instruments)
+    if how and closes and how.total_return:
+        tables = map(closes.note, tables)
+    if how or scope.members is not None:
+        tables = _within(scope, tables)
     if view.regular and not feed.daily:
         calendar = scope.calendar
         tables = (rows.filter(calendar.hours.contain(trading_times(feed, calendar, rows))) for rows in tables)
     if view.step:
         marker = _Marker(scope, view.regular)
         tables = map(marker.marked, resampled(feed, scope.calendar, tables, view.step, regular=view.regular))
-    return Reading(scope, view, schema, (table.select(schema.names) for table in tables if len(table)))
+    if "instrument" in schema.names:
+        tables = (table.append_column("instrument", instruments.of(table, time)) for table in tables)
+    tables = (table.select(schema.names) for table in tables if len(table))
+    if how and closes and scope.adjusting:
+        tables = adjusted(tables, time, closes, scope.calendar, how, scope.adjusting, floats=view.floats)
+    return Reading(scope, view, schema, tables)
+
+
+def _within(scope: Scope, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    members = None if scope.members is None else SymbolSpans(scope.members)
+    for table in tables:
+        times = integers(table[scope.feed.kind.time_field])
+        kept = (times >= scope.span.start) & (times < scope.span.end)
+        if members:
+            kept &= members.find(table["symbol"], times) >= 0
+        yield table if kept.all() else table.filter(kept)
 
 
 def widened(reading: Reading, rows: pa.Table) -> pa.Table:
-    """The index, and then a column for each symbol. Nothing is filled in."""
+    """The index, and then a column for each instrument. Nothing is filled in."""
     index, values = rows[reading.wide_index], rows[str(reading.view.wide)].combine_chunks()
-    symbols = sorted({*reading.scope.symbols, *pc.unique(rows["symbol"]).to_pylist()})
+    instruments = rows["instrument" if "instrument" in rows.column_names else "symbol"].cast(pa.string())
+    symbols = sorted({*_without_rows(reading.scope, rows), *pc.unique(instruments).to_pylist()})
     _, firsts, lines = np.unique(integers(index), return_index=True, return_inverse=True)
     places = np.full((len(symbols), len(firsts)), -1)
-    places[integers(pc.index_in(rows["symbol"], pa.array(symbols, pa.string()))), lines] = np.arange(
-        len(rows)
-    )
+    places[integers(pc.index_in(instruments, pa.array(symbols, pa.string()))), lines] = np.arange(len(rows))
     columns = (values.take(pa.array(column, mask=column < 0)) for column in places)
     return pa.table([index.take(firsts), *columns], names=[reading.wide_index, *symbols])
+
+
+def _without_rows(scope: Scope, rows: pa.Table) -> Iterator[str]:
+    """The instruments that get an empty column. One that was not listed gets none, unless it is named."""
+    reasons: dict[str, set[str]] = defaultdict(set)
+    for gap in scope.holes:
+        reasons[gap["symbol"]].add(gap["reason"])
+    for symbol in set(scope.symbols).difference(pc.unique(rows["symbol"]).to_pylist()):
+        if scope.named or reasons[symbol] != {"not_listed"}:
+            yield from [each.instrument for each in scope.naming.get(symbol, ())][-1:] or [symbol]
 
 
 def incomplete_bars(rows: pa.Table) -> pa.Table:

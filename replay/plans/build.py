@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Context, Decimal
 from typing import NamedTuple, cast
 
-from replay.history.selection import find_feed, known_symbols, refuse_unknown, span_between
+from replay.history.adjusting import unapplied
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
-from replay.plans.completeness import calendar_over, gaps_in, joined, refuse_if_lacking, stretch, symbols_in
+from replay.plans.completeness import gaps_in, joined, refuse_if_lacking, stretch
 from replay.plans.events_draft import EventsDraft, Written
+from replay.plans.linked import with_action_feeds
 from replay.plans.manifest import (
     FORMAT,
     MANIFEST_FILE,
@@ -19,6 +20,7 @@ from replay.plans.manifest import (
     GapNote,
     InstrumentNote,
     Manifest,
+    NamedStretch,
     Stretch,
     dump_manifest,
     fingerprint,
@@ -27,8 +29,7 @@ from replay.plans.manifest import (
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import PlanQuery, Timeline, format_moment
-from resources.calendars.calendar import Calendar
-from resources.core.errors import UsageError
+from replay.plans.shares import Share, shares_of
 from resources.core.intervals import Span
 from resources.core.times import format_time, to_ns
 from resources.coverage.findings import CONFLICT, RETRACTIONS, WITHDRAWN
@@ -37,10 +38,9 @@ from resources.coverage.proof import proof_counts
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
-from resources.store.changes import Selection
 from resources.store.findings import findings_as_of
 from resources.store.instruments import attributes_as_of
-from resources.store.ledger import coverage_as_of, latest_commit, now_ns
+from resources.store.ledger import latest_commit, now_ns
 
 _SIZE = re.compile(r"\d{1,40}(\.\d{1,40})?([eE][-+]?\d\d?)?")
 
@@ -58,22 +58,25 @@ class _PlannedFeed(NamedTuple):
 def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan:
     plan_store = PlanStore(settings)
     with plan_store.draft() as draft:
-        with snapshot(database, query.feeds) as connection:
+        with snapshot(database, with_action_feeds(settings, query.feeds)) as connection:
             as_of, latest = commit_as_of(connection, query.as_of), latest_commit(connection)
-            chosen = list(_select(connection, settings, query))
 
-            def described(commit: datetime) -> dict[str, _PlannedFeed]:
-                return {each[0].feed.name: _describe(connection, settings, *each, commit) for each in chosen}
+            def described(commit: datetime) -> tuple[list[Share], dict[str, _PlannedFeed]]:
+                shares = shares_of(connection, settings, query, commit)
+                return shares, {
+                    each.feed.name: _describe(connection, settings, each, commit) for each in shares
+                }
 
-            parts = described(as_of)
+            shares, parts = described(as_of)
             if not query.allow_gaps:
-                today = (lambda: _gaps(described(latest))) if as_of < latest else None
-                feeds = [(selection.feed, calendar) for selection, calendar in chosen]
+                today = (lambda: _gaps(described(latest)[1])) if as_of < latest else None
+                feeds = [(share.feed, share.calendar) for share in shares]
                 refuse_if_lacking(_gaps(parts), feeds, now_ns(), today)
-            events = EventsDraft(
-                [selection for selection, _ in chosen], query, draft, settings.storage.min_free
-            )
+            events = EventsDraft(shares, query, draft, settings.storage.min_free)
             events.gather(connection, as_of)
+        for name, part in parts.items():
+            if steps := list(events.sieve.steps(name)):
+                part.note["steps"] = steps
         manifest = _manifest(query, as_of, parts, events.write())
         (draft / MANIFEST_FILE).write_bytes(dump_manifest(manifest))
         plan = plan_store.publish(draft, manifest)
@@ -122,36 +125,19 @@ def _manifest(
         "instruments": [instrument for part in parts.values() for instrument in part.instruments],
         "events": events.note,
     }
+    if query.universe is not None:
+        manifest["query"]["universe"] = query.universe
     manifest["id"] = plan_id(manifest)
     return manifest
 
 
-def _select(
-    connection: Connection, settings: Settings, query: PlanQuery
-) -> Iterator[tuple[Selection, Calendar]]:
-    """Each symbol must be in one of the feeds, and each feed must have one of the symbols."""
-    feeds = [find_feed(connection, settings, name) for name in query.feeds]
-    known = {feed.name: known_symbols(connection, feed) for feed in feeds}
-    refuse_unknown(query.symbols or (), set().union(*known.values()), query.feeds)
-    for feed in feeds:
-        symbols = query.symbols and tuple(symbol for symbol in query.symbols if symbol in known[feed.name])
-        if symbols == ():
-            raise UsageError(
-                f"{feed.name} has none of the symbols asked for. Add one of its own, or leave it out."
-            )
-        calendar = calendar_over(feed, query.start, query.end)
-        yield Selection(feed, span_between(calendar, query.start, query.end), symbols), calendar
-
-
-def _describe(
-    connection: Connection, settings: Settings, selection: Selection, calendar: Calendar, as_of: datetime
-) -> _PlannedFeed:
-    feed, span = selection.feed, selection.span
-    refuse_if_removed(connection, selection, as_of)
-    coverage = coverage_as_of(connection, feed.name, as_of)
-    feed = with_data_end(feed, calendar, coverage, to_ns(as_of))
-    symbols = list(selection.symbols or symbols_in(feed, coverage, span))
-    gaps, lacking = gaps_in(feed, calendar, coverage, symbols, span, settings.backfill)
+def _describe(connection: Connection, settings: Settings, share: Share, as_of: datetime) -> _PlannedFeed:
+    span, calendar, coverage, symbols = share.selection.span, share.calendar, share.coverage, share.symbols
+    refuse_if_removed(connection, share.selection, as_of)
+    feed = with_data_end(share.feed, calendar, coverage, to_ns(as_of))
+    # An action changes earlier prices, so it is owed whether or not its symbol is a member then.
+    owed = share.members if share.actions is None else None if symbols else {}
+    gaps, lacking = gaps_in(feed, calendar, coverage, symbols, span, settings.backfill, owed)
     chosen = {symbol: coverage[symbol] for symbol in symbols if symbol in coverage}
     definition = feed.calendar_definition
     note: FeedNote = {
@@ -168,6 +154,16 @@ def _describe(
         "proof": proof_counts(feed.model_copy(update={"symbols": tuple(symbols)}), calendar, chosen, span),
         "lacking": lacking,
     }
+    if feed.prices:
+        note["prices"] = feed.prices.value
+    if feed.actions and unapplied(feed):
+        note["actions"] = feed.actions
+    if renamed := [
+        {**stretch(s, part), "instrument": name} for s, its in share.naming.items() for part, name in its
+    ]:
+        note["renamed"] = cast(list[NamedStretch], renamed)
+    if share.members is not None and share.actions is None:
+        note["members"] = [stretch(symbol, part) for symbol, its in share.members.items() for part in its]
     findings = [
         {"feed": feed.name, **stretch(found.symbol, Span(found.first_ns, found.last_ns + 1))}
         | {"finding": found.finding, "count": found.count, "example": found.example}
@@ -175,7 +171,9 @@ def _describe(
         if found.symbol in chosen
     ]
     attributes = attributes_as_of(connection, feed.name, as_of)
-    instruments = [_instrument(feed, symbol, attributes.get(symbol, {})) for symbol in symbols]
+    instruments = [
+        _instrument(feed, symbol, attributes.get(symbol, {})) for symbol in symbols if not share.actions
+    ]
     holes = joined(gaps, calendar.expected_hours(feed))
     return _PlannedFeed(note, gaps, holes, cast(list[ConflictNote], findings), instruments)
 

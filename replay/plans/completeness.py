@@ -7,11 +7,11 @@ from typing import cast
 import numpy as np
 
 from replay.errors import IncompletePlanError
-from replay.plans.manifest import GapNote, Stretch, is_lacking
+from replay.plans.manifest import GapNote, Stretch, is_lacking, span_of
 from resources.calendars.calendar import Calendar, Hours, feed_calendar
 from resources.calendars.grid import bar_grid
-from resources.core.intervals import Span, subtract
-from resources.core.times import SECOND, format_time, parse_time, to_datetime
+from resources.core.intervals import Span, Spans, clip, subtract
+from resources.core.times import SECOND, format_time, to_datetime
 from resources.coverage.advice import advise, bound
 from resources.coverage.gaps import (
     UNKNOWN_SYMBOL,
@@ -24,12 +24,14 @@ from resources.coverage.gaps import (
     join_gaps,
 )
 from resources.coverage.state import Coverage
+from resources.kinds import Kind
 from resources.settings.model import BackfillSettings, Feed
 
-OUTSIDE_SPAN, OUTSIDE_CALENDAR = "outside_span", "outside_calendar"
+OUTSIDE_SPAN, OUTSIDE_CALENDAR, NOT_IN_FEED = "outside_span", "outside_calendar", "not_in_feed"
 _GAPS_NAMED = 10
 _ADVICE = {
     OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
+    NOT_IN_FEED: "Add each symbol that is not_in_feed to that feed, and run `marketdata sync`.",
     OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
 }
 
@@ -57,18 +59,35 @@ def gaps_in(
     symbols: Sequence[str],
     span: Span,
     policy: BackfillSettings,
+    members: Mapping[str, Spans] | None = None,
 ) -> tuple[list[GapNote], list[Stretch]]:
-    """Every gap, and the stretches that those which are lacking add up to."""
+    """Every gap, and the stretches that those which are lacking add up to. Only `members` are owed."""
     hours, chosen = calendar.expected_hours(feed), set(symbols or [UNKNOWN_SYMBOL])
-    only_chosen = feed.model_copy(update={"symbols": tuple(chosen)})
+    # A universe or a feed of prices may ask for a symbol that this feed does not have.
+    from_others = coverage and (members is not None or feed.kind is Kind.ACTIONS)
+    strangers = chosen - {*coverage, *feed.symbols, UNKNOWN_SYMBOL} if from_others else set()
+    only_chosen = feed.model_copy(update={"symbols": tuple(chosen - strangers) or (UNKNOWN_SYMBOL,)})
+
+    def owed(symbol: str, piece: Span) -> Spans:
+        return (piece,) if members is None else clip(members.get(symbol, ()), piece)
+
     # A bar that opens in the range belongs to it, though it closes later.
     window = Span(span.start, span.end + 2 * feed.step).within(feed_span(feed, calendar))
     found = [
         gap._replace(span=inside)
         for gap in find_gaps(only_chosen, calendar, coverage, window, policy)
-        if (inside := gap.part(span, hours) or _early_bar(feed, calendar, coverage, gap, span))
+        for part in (owed(gap.symbol, span) if gap.symbol in chosen else ())
+        if (inside := gap.part(part, hours) or _early_bar(feed, calendar, coverage, gap, part))
     ]
-    outside = [(symbol, *piece) for piece in _outside(feed, calendar, span) for symbol in chosen]
+    outside = [
+        (symbol, part, reason)
+        for piece, reason in _outside(feed, calendar, span)
+        for symbol in chosen - strangers
+        for part in owed(symbol, piece)
+    ]
+    outside += [
+        (s, part, NOT_IN_FEED) for s in strangers for part in filter(None, map(hours.trim, owed(s, span)))
+    ]
     notes = [
         _note(feed, gap.symbol, gap.span, gap.reason.value, gap.state, gap.attempts, gap.note)
         for gap in join_gaps(found, hours)
@@ -94,12 +113,8 @@ def _early_bar(
 
 def joined(gaps: Sequence[GapNote], hours: Hours) -> list[Stretch]:
     """The time that they take in, whatever their reasons."""
-    alike = (Gap(gap["symbol"], _span_of(gap), Reason.NOT_FETCHED, State.OPEN) for gap in gaps)
+    alike = (Gap(gap["symbol"], span_of(gap), Reason.NOT_FETCHED, State.OPEN) for gap in gaps)
     return [stretch(gap.symbol, gap.span) for gap in join_gaps(alike, hours)]
-
-
-def _span_of(gap: Stretch) -> Span:
-    return Span(parse_time(gap["from"]), parse_time(gap["to"]))
 
 
 def stretch(symbol: str, span: Span) -> Stretch:
@@ -125,7 +140,7 @@ def refuse_if_lacking(
             f"  and {len(lacking) - _GAPS_NAMED:,} more, which `marketdata gaps --summary` groups by cause"
         )
     count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
-    reasons = (gap["reason"] for gap in (lacking if today is None else today) if _span_of(gap).start < now)
+    reasons = (gap["reason"] for gap in (lacking if today is None else today) if span_of(gap).start < now)
     advice = dict.fromkeys(_ADVICE[reason] for reason in reasons if reason in _ADVICE)
     otherwise = (
         "Or narrow the range. --allow-gaps (allow_gaps in Python or the Launchpad) makes a plan that is "
@@ -139,7 +154,7 @@ def refuse_if_lacking(
 def _explained(
     feed: Feed, calendar: Calendar, note: GapNote, now: int, today: Sequence[GapNote] | None
 ) -> Iterator[str]:
-    span = calendar.whole_days(_span_of(note)) if feed.daily else _span_of(note)
+    span = calendar.whole_days(span_of(note)) if feed.daily else span_of(note)
     start, end = (bound(calendar, edge) if feed.daily else format_time(edge) for edge in span)
     yield f"  {feed.name} {note['symbol']} from {start} to {end}: {note['reason']}, {note['state']}"
     if span.end > now:
@@ -152,7 +167,7 @@ def _explained(
             for gap in today
             if gap["feed"] == feed.name and note["symbol"] in (gap["symbol"], UNKNOWN_SYMBOL)
         )
-        if all(_span_of(gap).within(span).empty for gap in its):
+        if all(span_of(gap).within(span).empty for gap in its):
             yield "    This was loaded or settled only after as_of. Give a later as_of, or none."
             return
         yield "    What is loaded or settled from now on counts only with a later as_of, or none."

@@ -16,6 +16,7 @@ from replay.history.spool import Spool
 from replay.plans.events_file import EventDigest, file_sha256, open_writer
 from replay.plans.manifest import EVENTS_FILE, FORMAT, EventsNote
 from replay.plans.query import PlanQuery, Timeline
+from replay.plans.shares import Share, Sieve
 from resources.core.threads import overlapped
 from resources.core.times import format_time
 from resources.postgres.locks import Connection
@@ -23,7 +24,7 @@ from resources.records.columns import DECIMALS, event_schema
 from resources.records.decimals import Scales, in_schema
 from resources.records.tables import pc
 from resources.store.backends import scan
-from resources.store.changes import Selection, fewest_records
+from resources.store.changes import fewest_records
 from resources.store.records import Order, RecordQuery
 
 
@@ -34,7 +35,8 @@ class Written(NamedTuple):
 
 
 class EventsDraft:
-    def __init__(self, selections: Sequence[Selection], query: PlanQuery, draft: Path, min_free: int) -> None:
+    def __init__(self, shares: Sequence[Share], query: PlanQuery, draft: Path, min_free: int) -> None:
+        selections, self.sieve = [share.selection for share in shares], Sieve(shares)
         self._selections, self._query, self._draft, self._min_free = selections, query, draft, min_free
         self._feeds = [selection.feed for selection in selections]
         self._observed = query.timeline is Timeline.OBSERVED
@@ -45,8 +47,10 @@ class EventsDraft:
         self._records = self._revised_bars = 0
 
     def gather(self, connection: Connection, as_of: datetime) -> None:
-        self._check_size(sum(fewest_records(connection, selection, as_of) for selection in self._selections))
-        order, limit = Order.OBSERVED if self._observed else Order.CLOSE, self._query.max_records + 1
+        order, limit = Order.OBSERVED if self._observed else Order.CLOSE, None
+        if not self.sieve.leaves_out:
+            self._check_size(sum(fewest_records(connection, each, as_of) for each in self._selections))
+            limit = self._query.max_records + 1
         rows = RecordQuery(self._selections, as_of, order, revisions=self._observed, limit=limit)
         with closing(scan(connection, rows, self._set_aside)) as revised:
             self._revised_bars = sum(revised)
@@ -55,6 +59,8 @@ class EventsDraft:
         """It needs no database."""
         sources = {feed.name: (feed.venue, feed.timeframe) for feed in self._feeds}
         empty = event_schema([feed.kind for feed in self._feeds]).empty_table()
+        if self.sieve.names:
+            empty = empty.append_column("instrument", empty["symbol"])
         schema, digest, first = self._scales.schema(with_sources(empty, sources).schema), EventDigest(), None
 
         def finished(table: pa.Table) -> pa.Table:
@@ -79,6 +85,7 @@ class EventsDraft:
 
     def _set_aside(self, table: pa.Table) -> int:
         """Gives how many bars among them were revised."""
+        table = self.sieve.sifted(table)
         self._records += len(table)
         self._check_size(self._records)
         self._check_room()

@@ -7,13 +7,16 @@ The classes describe the present format. The first lacks the keys that are marke
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from replay.errors import DamagedPlanError, NewerPlanError
+from resources.core.intervals import Span
+from resources.core.times import parse_time
 
 FORMAT = 2
 MANIFEST_FILE, EVENTS_FILE = "manifest.json", "events.parquet"
 PRUNED = "pruned"
+_OPTIONAL = ("prices", "actions", "renamed", "members", "steps")
 
 Stretch = TypedDict("Stretch", {"symbol": str, "from": str, "to": str})
 Range = TypedDict("Range", {"from": str, "to": str})
@@ -36,11 +39,27 @@ class ConflictNote(Stretch):
     example: str
 
 
+class NamedStretch(Stretch):
+    instrument: str
+
+
+class StepNote(TypedDict):
+    """A day's actions and the closes that adjust for them, where a universe leaves any of those out."""
+
+    instrument: str
+    ex_date: str
+    ratio: float
+    amount: float
+    close: float | None
+    previous: float | None
+
+
 class QueryNote(Range):
     feeds: list[str]
     symbols: list[str] | None
     timeline: str
     clock: str  # 2
+    universe: NotRequired[str]
 
 
 class FeedNote(Range):
@@ -54,6 +73,12 @@ class FeedNote(Range):
     records: int
     proof: dict[str, int]  # symbol-days of ticks, by what shows them to be whole
     lacking: list[Stretch]  # the gaps that make the plan incomplete, joined whatever their reasons
+    # These are there only where they say something.
+    prices: NotRequired[str]
+    actions: NotRequired[str]
+    renamed: NotRequired[list[NamedStretch]]  # where the instrument is not the symbol
+    members: NotRequired[list[Stretch]]
+    steps: NotRequired[list[StepNote]]
 
 
 class InstrumentNote(TypedDict):
@@ -93,6 +118,10 @@ class Manifest(TypedDict):
     events: EventsNote
 
 
+def span_of(note: Range) -> Span:
+    return Span(parse_time(note["from"]), parse_time(note["to"]))
+
+
 def is_lacking(gap: GapNote) -> bool:
     return gap["state"] in ("open", "exhausted", "suspect") or gap["reason"] == PRUNED
 
@@ -119,6 +148,13 @@ def plan_id(manifest: Manifest) -> str:
     }
     if retractions := manifest.get("retractions"):
         identity["retractions"] = [only(note, *where, "finding", "count") for note in retractions]
+    equities = {
+        name: said
+        for name, feed in manifest["feeds"].items()
+        if (said := {key: value for key, value in feed.items() if key in _OPTIONAL})
+    }
+    if equities:
+        identity["equities"] = [equities, manifest["query"].get("universe")]
     if manifest["format"] > 1:
         identity["clock"] = manifest["query"]["clock"]
         identity["hours"] = {

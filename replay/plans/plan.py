@@ -118,13 +118,19 @@ class Plan:
         timeframe: str | None = None,
         session: str = "all",
         wide: str | None = None,
+        adjust: str | None = None,
+        adjusted_to: Moment | None = None,
+        reinvest: str | None = None,
+        universe: str | None = None,
     ) -> pd.DataFrame:
         """One feed, as `Store.frame` gives it."""
         from replay.history.research import read_frame, warn_of_gaps  # playing a plan needs none of these
         from replay.history.views import View
         from replay.plans.frames import open_feed
 
-        view = View(timeframe, session, wide, revisions)
+        view = View(
+            timeframe, session, wide, revisions, adjust, adjusted_to, reinvest, universe, floats=not exact
+        )
         with (
             closing(self.tables()) as events,
             open_feed(self._manifest, events, feed, start, end, symbols, as_of, view) as reading,

@@ -34,6 +34,7 @@ class PlanQuery:
         allow_gaps: bool,
         clock: str = Clock.ARRIVAL,
         name: str | None = None,
+        universe: str | None = None,
     ) -> None:
         if not (names := read_names(feeds)):
             raise UsageError("A plan needs at least one feed.")
@@ -56,6 +57,7 @@ class PlanQuery:
         self.max_records: Final = max_records
         self.allow_gaps: Final = allow_gaps
         self.clock: Final = Clock(clock.lower())
+        self.universe: Final = universe
         self.name: Final = None if name is None else str(name).lower()
 
 

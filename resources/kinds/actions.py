@@ -30,6 +30,7 @@ class Action(NamedTuple):
     replay_ns: int
     replay_sequence: int
     venue: str = ""
+    instrument: str = ""
 
     effective_at = time_property("effective_ns")
     observed_at = time_property("observed_ns")

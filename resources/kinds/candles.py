@@ -35,6 +35,7 @@ class Candle(NamedTuple):
     replay_sequence: int
     venue: str = ""
     timeframe: str = ""
+    instrument: str = ""
 
     open_time = time_property("open_ns")
     close_time = time_property("close_ns")

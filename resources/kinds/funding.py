@@ -28,6 +28,7 @@ class Funding(NamedTuple):
     replay_ns: int
     replay_sequence: int
     venue: str = ""
+    instrument: str = ""
 
     funded_at = time_property("funded_ns")
     replay_at = time_property("replay_ns")

@@ -20,6 +20,7 @@ class OpenInterest(NamedTuple):
     replay_ns: int
     replay_sequence: int
     venue: str = ""
+    instrument: str = ""
 
     measured_at = time_property("measured_ns")
     replay_at = time_property("replay_ns")

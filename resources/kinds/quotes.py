@@ -23,6 +23,7 @@ class Quote(NamedTuple):
     replay_sequence: int
     quoted_ns: int | None = None
     venue: str = ""
+    instrument: str = ""
 
     quoted_at = optional_time_property("quoted_ns")
     received_at = time_property("received_ns")

@@ -32,6 +32,7 @@ class Trade(NamedTuple):
     replay_sequence: int
     received_ns: int | None = None
     venue: str = ""
+    instrument: str = ""
 
     executed_at = time_property("executed_ns")
     received_at = optional_time_property("received_ns")

@@ -20,7 +20,7 @@ _TYPES = {
     FieldType.FLAG: pa.bool_(),
 }
 _FIELDS = [field for kind in Kind for field in kind.spec.fields]
-_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "reason")
+_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason")
 
 DECIMALS = frozenset(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)
 INTEGERS = frozenset(["revision", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)])

@@ -1,0 +1,30 @@
+"""Cross-sectional momentum over a universe, on total returns from a pinned plan.
+
+Run it in the demo's folder (`marketdata up --demo`). To repeat a result, give it the plan's folder.
+"""
+
+import sys
+from datetime import timedelta
+
+from marketdata_assets.api import connect, open_plan
+
+FEED, LOOKBACK, HELD = "sim_shares_1h", 24, 2
+
+if len(sys.argv) > 1:
+    plan = open_plan(sys.argv[1])
+else:
+    store = connect()
+    start = store.feeds().set_index("feed")["first"][FEED]
+    plan = store.plan(FEED, start, start + timedelta(days=5), universe="sim_index")
+
+# A share has prices only while it is a member, and a split or a dividend is no loss.
+closes = plan.frame(FEED, wide="close", adjust="total_return")
+returns = closes / closes.shift() - 1
+momentum = closes / closes.shift(LOOKBACK) - 1
+
+# The best are bought at one close and held to the next. One that leaves is sold at its last close.
+weights = (momentum.rank(axis="columns", ascending=False) <= HELD) / HELD
+earned = (weights.shift() * returns).sum(axis="columns")
+
+print(f"plan={plan.path}")
+print(f"bars={len(closes)} worst={returns.min().min():.2%} return={(1 + earned).prod() - 1:.4%}")

@@ -1,0 +1,226 @@
+"""Prices on the basis of one moment, from the splits and dividends between it and each record."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any, Final, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from replay.history.arguments import Moment, read_moment
+from replay.history.events import one_array
+from replay.history.frames import floats_of
+from replay.history.instruments import Instruments
+from replay.history.resampling import trading_times
+from replay.history.spool import Spool, scratch
+from resources.calendars.calendar import Calendar, Ints
+from resources.core.errors import UsageError
+from resources.core.intervals import Span
+from resources.core.times import DAY, day_from_number, day_number
+from resources.records.actions import at_close, at_previous_close, effects
+from resources.records.tables import pc
+from resources.records.trading_days import integers
+from resources.settings.model import Feed, Prices
+
+_PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
+_SIZES = ("volume", "taker_buy_volume", "size", "bid_size", "ask_size")
+_DIGITS = 14  # a float's last ones would only show its rounding
+_LONGEST_CLOSURE = 10 * DAY
+_DAYS = 2**20  # a key is an instrument's number times this, plus the number of a day
+
+# An instrument's days with an action, in order. `close` is that day's, and `previous` the one before,
+# for each share of that day. Either is NaN where it is not known.
+STEP = np.dtype([("day", "i8"), *((name, "f8") for name in ("ratio", "amount", "close", "previous"))])
+Steps: TypeAlias = Mapping[str, np.ndarray]
+
+
+class Adjustment:
+    def __init__(self, adjust: str, adjusted_to: Moment | None, reinvest: str | None) -> None:
+        self.total_return: Final = _one_of("adjust", adjust, "splits", "total_return") == "total_return"
+        self.at_close: Final = _one_of("reinvest", reinvest or "close", "close", "previous_close") == "close"
+        self._to: Final = None if adjusted_to is None else read_moment(adjusted_to)
+
+    def has_work(self, feed: Feed) -> bool:
+        """It refuses a feed that does not say enough."""
+        if not feed.kind.spec.prices:
+            raise UsageError(f"{feed.name} holds {feed.kind}, which have no prices to adjust.")
+        if not feed.prices:
+            raise UsageError(
+                f"{feed.name} does not say how its prices are adjusted, so adjust might do it twice. "
+                'Give the feed prices = "raw", "split_adjusted" or "adjusted".'
+            )
+        work = feed.prices is Prices.RAW or (feed.prices is Prices.SPLIT_ADJUSTED and self.total_return)
+        if work and not feed.actions:
+            raise UsageError(
+                f'{feed.name} has no splits or dividends to adjust by. Give the feed actions = "NAME".'
+            )
+        return work
+
+    def basis(self, calendar: Calendar, end: int) -> int:
+        """The actions before this time count as done. A date takes in its own."""
+        return end if self._to is None else calendar.instant(self._to) + 1
+
+    def reach(self, calendar: Calendar, span: Span) -> Span:
+        """The records whose closes it may need, to give those of `span`."""
+        if self._to is None:
+            return span
+        basis = self.basis(calendar, span.end)
+        start = span.start if basis > span.start else basis - _LONGEST_CLOSURE
+        closed = basis if isinstance(self._to, int) else calendar.span_of(self._to).end
+        return Span(start, span.end if basis <= span.end else closed)
+
+
+class Adjusting(NamedTuple):
+    """What a reading must know to be adjusted."""
+
+    actions: Callable[[], pa.Table]  # it is called once every record has been read
+    basis: int
+    known_until: int  # a later close is not to be used
+    pinned: Steps  # by a plan that leaves out the records that they rest on
+
+
+class Closes:
+    """Each instrument's close on each day: its last price of the regular session, or else of the day."""
+
+    def __init__(self, feed: Feed, calendar: Calendar, instruments: Instruments) -> None:
+        self._feed, self._calendar, self._instruments = feed, calendar, instruments
+        self._numbers: dict[str, int] = {}
+        self._parts = [(np.empty(0, np.int64), np.empty(0, bool), np.empty(0))]
+
+    def note(self, rows: pa.Table) -> pa.Table:
+        """Records come in order. It gives them back."""
+        feed, prices = self._feed, _last_prices(self._feed, rows)
+        regular = np.ones(len(rows), bool)
+        if not feed.daily:
+            regular = self._calendar.hours.contain(trading_times(feed, self._calendar, rows))
+        part = tuple(each[prices > 0] for each in (self.keys(rows, feed.kind.time_field), regular, prices))
+        self._parts.append(part if feed.daily else _last_of_each(*part))
+        return rows
+
+    def keys(self, rows: pa.Table, time: str) -> Ints:
+        coded = one_array(self._instruments.of(rows, time)).dictionary_encode()
+        origins = np.array(list(map(self.origin, coded.dictionary.to_pylist())), np.int64)
+        return origins[integers(coded.indices)] + integers(rows["trading_day"])
+
+    def origin(self, instrument: str) -> int:
+        """The key of its day 0."""
+        return self._numbers.setdefault(instrument, len(self._numbers)) * _DAYS + _DAYS // 2
+
+    def steps(self, actions: pa.Table) -> dict[str, np.ndarray]:
+        """Without what the source has applied already."""
+        actions = actions.filter(pc.is_in(actions["action"], pa.array(unapplied(self._feed), pa.string())))
+        places, ratios, amounts = effects(actions, self.keys(actions, "effective_at"))
+        keys, _, closes = _last_of_each(*map(np.concatenate, zip(*self._parts, strict=True)))
+        keys, closes = np.append(keys, -_DAYS), np.append(closes, np.nan)
+        at = keys[:-1].searchsorted(places)
+        steps = np.empty(len(places), STEP)
+        steps["day"], steps["ratio"], steps["amount"] = places % _DAYS - _DAYS // 2, ratios, amounts
+        steps["close"] = np.where(keys[at] == places, closes[at], np.nan)
+        steps["previous"] = np.where(keys[at - 1] // _DAYS == places // _DAYS, closes[at - 1], np.nan)
+        since = places.searchsorted(keys[at - 1], "right")
+        found = {}
+        for instrument, number in self._numbers.items():
+            first, end = places.searchsorted([number * _DAYS, (number + 1) * _DAYS]).tolist()
+            if end > first:
+                shares = np.append(1, np.cumprod(ratios[first:end]))
+                steps["previous"][first:end] *= shares[np.maximum(since[first:end] - first, 0)] / shares[1:]
+                found[instrument] = steps[first:end]
+        return found
+
+
+def unapplied(feed: Feed) -> tuple[str, ...]:
+    """The actions that its source has left in the prices."""
+    return {Prices.SPLIT_ADJUSTED: ("dividend",), Prices.ADJUSTED: ()}.get(
+        feed.prices or Prices.RAW, ("split", "dividend")
+    )
+
+
+def adjusted(
+    tables: Iterable[pa.Table],
+    time: str,
+    closes: Closes,
+    calendar: Calendar,
+    how: Adjustment,
+    given: Adjusting,
+    *,
+    floats: bool,
+) -> Iterator[pa.Table]:
+    """Reading `tables` fills `closes`. They wait on disk, since a factor depends on what comes after."""
+    with scratch() as folder:
+        spool = Spool(folder)
+        for table in tables:
+            spool.add(table)
+        steps = closes.steps(given.actions())
+        for instrument, pinned in given.pinned.items():
+            both = np.append(pinned, steps.get(instrument, pinned))
+            steps[instrument] = both[np.unique(both["day"], return_index=True)[1]]
+        parts = [(np.array([-1]), np.ones(1), np.ones(1))]
+        for instrument in sorted(steps, key=closes.origin):
+            days = np.r_[-_DAYS // 2, steps[instrument]["day"], _DAYS // 2 - 1] + closes.origin(instrument)
+            prices, shares = _factors(instrument, steps[instrument], calendar, how, given)
+            parts.append((days, np.append(prices, 1), np.append(shares, 1)))
+        starts, prices, shares = map(np.concatenate, zip(*parts, strict=True))
+        for table in spool.tables():
+            at = starts.searchsorted(closes.keys(table, time), "right") - 1
+            for place, name in enumerate(table.column_names):
+                if name in (*_PRICES, *_SIZES):
+                    factors = prices[at] if name in _PRICES else 1 / shares[at]
+                    table = table.set_column(place, name, _times(one_array(table[name]), factors, floats))
+            yield table
+
+
+def _factors(
+    instrument: str, steps: np.ndarray, calendar: Calendar, how: Adjustment, given: Adjusting
+) -> tuple[Any, Any]:
+    """For the time before each step, and after the last: that for prices, and that of the splits alone."""
+    dividends = np.ones(len(steps))
+    if how.total_return:
+        known = calendar.day_closes(steps["day"]) <= given.known_until
+        own = at_close(steps["amount"], np.where(known, steps["close"], np.nan))
+        before = at_previous_close(steps["amount"], steps["previous"])
+        first, second = (own, before) if how.at_close else (before, own)
+        dividends = np.nan_to_num(np.where(np.isnan(first), second, first), nan=1)
+    if (dividends <= 0).any():
+        day, _, amount, _, previous = steps[dividends.argmin()].tolist()
+        raise UsageError(
+            f"The dividend of {instrument} on {day_from_number(day)}, {amount:g}, is no less than the close "
+            f"before it, {previous:g}. Check its amount, or end the range before that day."
+        )
+    done = int((steps["day"] <= day_number(calendar.day_of(given.basis - 1))).sum())
+
+    def from_the_basis(each: Any) -> Any:
+        return np.r_[np.cumprod(each[:done][::-1])[::-1], 1, 1 / np.cumprod(each[done:])]
+
+    return from_the_basis(dividends / steps["ratio"]), from_the_basis(1 / steps["ratio"])
+
+
+def _times(column: pa.Array, factors: Any, floats: bool) -> pa.Array:
+    """As floats or as decimal text. A value whose factor is 1 keeps every digit."""
+    values, moved = floats_of(column), factors != 1
+    with np.errstate(all="ignore"):
+        products = values * factors
+        unit = 10 ** np.clip(_DIGITS - 1 - np.floor(np.log10(np.abs(products))), 0, 22)
+        values = pa.array(np.where(moved, np.rint(products * unit) / unit, values), from_pandas=True)
+    if floats:
+        return values
+    text = pc.if_else(moved, values.cast(pa.string()), column.cast(pa.string()))
+    exponents = pc.match_substring(text, "e", ignore_case=True).fill_null(False)
+    written_out = [f"{Decimal(each):f}" for each in text.filter(exponents).to_pylist()]
+    return pc.replace_with_mask(text, exponents, pa.array(written_out, pa.string()))
+
+
+def _last_prices(feed: Feed, rows: pa.Table) -> Any:
+    names = [name for name in ("close", "price", "bid", "ask") if name in feed.kind.decimals]
+    return np.mean([floats_of(one_array(rows[name])) for name in names], axis=0)
+
+
+def _last_of_each(keys: Ints, regular: Any, prices: Any) -> tuple[Any, Any, Any]:
+    order = np.argsort(keys * 2 + regular, kind="stable")
+    last = order[np.diff(keys[order], append=-1) != 0]
+    return keys[last], regular[last], prices[last]
+
+
+def _one_of(option: str, given: object, *words: str) -> str:
+    if (word := str(given).lower().replace("-", "_")) not in words:
+        raise UsageError(f"{option} is {given!r}. Use {' or '.join(words)}.")
+    return word
