@@ -173,7 +173,7 @@ def test_materialize_all_runs_the_whole_graph(demo, page):
     )
     assets = """SELECT count(DISTINCT asset_key) FROM marketdata_dagster.event_logs JOIN marketdata_dagster.runs USING (run_id)
         WHERE backfill_id IS NOT NULL AND dagster_event_type = 'ASSET_MATERIALIZATION'"""
-    assert demo.value(assets) == 9
+    assert demo.value(assets) == 12
     page.goto("/assets/ods/sim_btc_1m?view=checks&checkDetail=freshness")
     page.get_by_text("Execution history").click()
     expect(page.get_by_role("row").filter(has_text="status=fresh").first).to_be_visible()
