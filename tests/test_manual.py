@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from marketdata_assets.api import connect
+from marketdata_assets.api import Store
 from marketdata_assets.cli import app
 from marketdata_assets.onboarding.starters import write_demo_universe
 from marketdata_assets.operations.instance import TEMPLATES
@@ -73,14 +73,14 @@ def test_the_analysts_queries_give_what_the_demos_market_implies(demo):
 def test_the_query_for_total_return_gives_what_adjust_does(demo):
     [query], frame = (
         examples("sql", "actions"),
-        connect(demo.file).frame("sim_shares_1h", adjust="total_return"),
+        Store(demo.settings, demo.database).frame("sim_shares_1h", adjust="total_return"),
     )
     assert [float(close) for *_, close in demo.sql(query)] == pytest.approx(list(frame["close"]), rel=1e-12)
 
 
 def test_the_momentum_example_sees_no_loss_in_the_demos_split(demo):
     program = (ROOT / "examples/momentum.py").read_text()
-    raw = connect(demo.file).frame("sim_shares_1h", wide="close")
+    raw = Store(demo.settings, demo.database).frame("sim_shares_1h", wide="close")
     assert len(program.splitlines()) < 40
     assert (raw["SIM-B"].pct_change().min() < -0.85, raw["SIM-E"].count()) == (True, 4 * 24)
     printed = demo.python("".join([*examples("python", "actions"), program]))

@@ -40,8 +40,11 @@ def print_status(settings: "Settings", database: "Database", feeds: "Sequence[Fe
 
     worst = 0
     with database.connect() as connection:
-        for feed in feeds:
+        # Prices are whole only with their actions, so those are shown unasked if they are not.
+        for feed in settings.select([*(f.name for f in feeds), *filter(None, (f.actions for f in feeds))]):
             state = read_feed_state(connection, settings, feed)
+            if feed not in feeds and not state.decision.status.exit_status:
+                continue
             print(
                 as_json(state.decision, state.observation) if jsonl else as_line(state.decision),
                 flush=True,

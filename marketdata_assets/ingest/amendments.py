@@ -132,6 +132,17 @@ def forget_witness(connection: Connection, dropped: Feed, symbols: Collection[st
                     )
 
 
+def forget_actions(connection: Connection, dropped: Feed, symbols: Collection[str] | None) -> None:
+    """Actions that were dropped explain no jump, and the prices that took them are judged again."""
+    cleared = tuple(Review(label, (ALL_TIME,)) for label in (Label.SPLIT, Label.ACTION_MISMATCH))
+    for feed in (feed for feed in stored_feeds(connection).values() if feed.actions == dropped.name):
+        for symbol in ledger.read_coverage(connection, feed.name, symbols):
+            with connection.transaction():
+                lock_symbol(connection, feed.name, symbol)
+                entry = Entry(Event.REVIEW, Span(0, 0), ledger.now_ns(), reviews=cleared, rules="outdated")
+                ledger.append(connection, feed, symbol, entry)
+
+
 def review(committer: Committer, symbol: str, state: Coverage) -> None:
     """Judge all that is stored by the feed's present rules. If it is interrupted, it starts again."""
     feed, calendar = committer.feed, committer.calendar

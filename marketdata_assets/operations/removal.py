@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACT_BAR, FACTS
 from dwd_assets.merge import merge_fact
-from marketdata_assets.ingest.amendments import forget_witness
+from marketdata_assets.ingest.amendments import forget_actions, forget_witness
 from marketdata_assets.operations.lake import lake_store, tidy_lake
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import DatabaseError, UsageError, suggestion
@@ -62,6 +62,7 @@ def drop_feed(connection: Connection, feed: Feed, symbols: list[str] | None) -> 
             remove_rows(connection, f"dwd.{fact}", feed.name, symbols, ALL_TIME)
         ledger.forget_symbols(connection, feed, symbols)
     forget_witness(connection, feed, symbols)
+    forget_actions(connection, feed, symbols)
     merge_instruments(connection)
 
 

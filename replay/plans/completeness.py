@@ -171,6 +171,8 @@ def _explained(
             yield "    This was loaded or settled only after as_of. Give a later as_of, or none."
             return
         yield "    What is loaded or settled from now on counts only with a later as_of, or none."
+    if note["reason"] == OUTSIDE_SPAN and feed.kind is Kind.ACTIONS and feed.ends_with_data:
+        yield "    A list of actions speaks only up to its last change. If it has nothing new, touch it."
     if note["reason"] not in _ADVICE:
         span = span.within(Span(span.start, now))
         why = Reason(note["reason"]), State(note["state"]), note["attempts"], note["note"]

@@ -43,8 +43,9 @@ def both(store, start=1, end=7, universe=None, **options):
     return frame
 
 
-def test_each_way_of_adjusting(project):
-    store = one_share(project)
+@pytest.mark.parametrize("kept_in", ["postgres", "parquet"])
+def test_each_way_of_adjusting(project, kept_in):
+    store = one_share(project, store=kept_in, more=f'store = "{kept_in}"')
     for options, expected in (
         ({"adjust": "splits"}, [100, 110, 100, 100, 40, 50]),
         ({"adjust": "total_return"}, [80, 88, 80, 80, 40, 50]),

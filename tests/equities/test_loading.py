@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from marketdata_assets.api import MarketdataError, SettingsError, UsageError, connect
+from marketdata_assets.operations.removal import drop_feed
 from tests.builders import feed, lines
 from tests.equities.market import actions, bars, configure, dividend, load, split
 from tests.pipeline import feed_state, synced, verdict
@@ -48,6 +49,12 @@ def test_a_split_explains_a_jump_for_as_long_as_it_is_on_record(project):
     assert owed(project) == JUMP
     actions(project, split("A", 5, 10))
     load(project, "acts")
+    assert owed(project) == []
+    with project.database.connect() as connection:
+        drop_feed(connection, project.settings.feed("acts"), None)
+    assert owed(project) == JUMP
+    assert "schedule=acts status=stale" in project.run("status", "f", expect=1).stdout
+    load(project)
     assert owed(project) == []
     actions(project)
     load(project, "acts")

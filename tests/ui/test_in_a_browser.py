@@ -32,7 +32,9 @@ def demo():
             printed = rf"(?m)^{project.address}/\?token=(\w+)$"
             project.token = eventually(lambda: re.search(printed, (project.folder / "up.log").read_text()))[1]
             eventually(
-                lambda: statuses(project) == ["fresh False"] * 3 + ["stale False"], seconds=400, every=2
+                lambda: statuses(project) == ["fresh False"] * 3 + ["stale False"] + ["fresh False"] * 2,
+                seconds=400,
+                every=2,
             )
             yield project
         assert (up.returncode, up.left_behind) == (0, [])
