@@ -85,7 +85,7 @@ class Closes:
     def __init__(self, feed: Feed, calendar: Calendar, instruments: Instruments) -> None:
         self._feed, self._calendar, self._instruments = feed, calendar, instruments
         self._numbers: dict[str, int] = {}
-        self._parts = [(np.empty(0, np.int64), np.empty(0, bool), np.empty(0))]
+        self._parts: list[Any] = [(np.empty(0, np.int64), np.empty(0, bool), np.empty(0))]
 
     def note(self, rows: pa.Table) -> pa.Table:
         """Records come in order. It gives them back."""
@@ -93,7 +93,9 @@ class Closes:
         regular = np.ones(len(rows), bool)
         if not feed.daily:
             regular = self._calendar.hours.contain(trading_times(feed, self._calendar, rows))
-        part = tuple(each[prices > 0] for each in (self.keys(rows, feed.kind.time_field), regular, prices))
+        part: Any = tuple(
+            each[prices > 0] for each in (self.keys(rows, feed.kind.time_field), regular, prices)
+        )
         self._parts.append(part if feed.daily else _last_of_each(*part))
         return rows
 
