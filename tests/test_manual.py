@@ -131,6 +131,6 @@ def test_every_link_leads_somewhere():
             assert file.exists(), f"{page.name} links to {target}"
             if anchor:
                 assert anchor in [
-                    title.lower().replace(" ", "-")
+                    re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
                     for title in re.findall(r"^#+ (.*)", file.read_text(), re.M)
                 ]

@@ -152,7 +152,9 @@ def test_okxs_spot_minutes_were_read_rightly_and_still_are(save):
 
 
 def test_funding_rates_that_the_first_release_took_for_bars_are_named(save):
-    path = save(bars("2024-01-02 08:00Z"), "A-8h-funding_rate.csv")
+    path = save(
+        "date,open,high,low,close,volume\n2024-01-02 08:00Z,0.0001,0,0,0,0\n", "A-8h-funding_rate.csv"
+    )
     request = ReadRequest(Kind.CANDLES, inherited={"layout": ["plain"]})
     with pytest.raises(MarketdataError, match="it holds funding, not candles"), open_records(path, request):
         pass
