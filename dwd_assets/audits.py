@@ -120,7 +120,9 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
             read_coverage(connection, candles.name),
         )
         for symbol, state in read_coverage(connection, trades.name, with_candles).items():
-            if not (held := subtract(clip(state.held, span), state.pruned)):
+            if not (
+                held := subtract(subtract(clip(state.held, span), state.pruned), with_candles[symbol].filled)
+            ):
                 continue
             values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
             values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}

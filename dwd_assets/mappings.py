@@ -87,6 +87,8 @@ FACT_TRADE = Fact(
         *_numeric("price", "size"),
         Column("side", "text", "side", "The taker's: buy or sell."),
         Column("trade_id", "text", "trade_id"),
+        Column("conditions", "text", "conditions", "Its sale conditions, joined by commas."),
+        Column("counts_for", "text", "counts_for", "volume or nothing, where it sets no price in a bar."),
         Column("notional", "numeric", "price * size", "Price times size."),
     ),
     totals=(("count(*)", "count(*)"), ("sum(price)", "sum(price)"), ("sum(size)", "sum(size)")),
@@ -110,30 +112,44 @@ FACT_QUOTE = Fact(
     partitioned=True,
 )
 
-# The venue's order is time, then numeric trade id, then replay_sequence.
+# The venue's order is time, then numeric trade id, then replay_sequence. Only a trade whose counts_for is
+# null sets a price, and a minute with none has no bar.
 _MINUTES = """
     SELECT minutes.*, opening.price AS open, closing.price AS close
     FROM (
         SELECT symbol, min(trading_day) AS trading_day,
             time_ns - (time_ns %% 60000000000 + 60000000000) %% 60000000000 AS time_ns,
-            min(time_ns) AS first_ns, max(time_ns) AS last_ns, max(high) AS high, min(low) AS low,
+            min(time_ns) FILTER (WHERE counts_for IS NULL) AS first_ns,
+            max(time_ns) FILTER (WHERE counts_for IS NULL) AS last_ns,
+            max(high) FILTER (WHERE counts_for IS NULL) AS high,
+            min(low) FILTER (WHERE counts_for IS NULL) AS low,
             sum(volume) AS volume, sum(notional) AS notional, sum(trades) AS trades
-        FROM {ods} WHERE {scope} AND price IS NOT NULL
+        FROM {ods} WHERE {scope} AND price IS NOT NULL AND counts_for IS DISTINCT FROM 'nothing'
         GROUP BY symbol, 3 HAVING bool_or({window})
     ) AS minutes, LATERAL (
-        SELECT price FROM {ods} WHERE symbol = minutes.symbol AND time_ns = first_ns AND price IS NOT NULL
+        SELECT price FROM {ods}
+        WHERE symbol = minutes.symbol AND time_ns = first_ns AND price IS NOT NULL AND counts_for IS NULL
         ORDER BY CASE WHEN trade_id ~ '^[0-9]+$' THEN trade_id::numeric END, replay_sequence LIMIT 1
     ) AS opening, LATERAL (
-        SELECT price FROM {ods} WHERE symbol = minutes.symbol AND time_ns = last_ns AND price IS NOT NULL
+        SELECT price FROM {ods}
+        WHERE symbol = minutes.symbol AND time_ns = last_ns AND price IS NOT NULL AND counts_for IS NULL
         ORDER BY CASE WHEN trade_id ~ '^[0-9]+$' THEN trade_id::numeric END DESC, replay_sequence DESC LIMIT 1
     ) AS closing"""
+_TRADES_IN_BARS = """
+    SELECT * FROM (
+        SELECT *, time_ns - (time_ns %% 60000000000 + 60000000000) %% 60000000000 AS minute
+        FROM {ods} WHERE {scope} AND price IS NOT NULL
+    ) AS trade
+    WHERE counts_for IS NULL OR counts_for = 'volume' AND EXISTS (
+        SELECT FROM {ods} WHERE symbol = trade.symbol AND time_ns >= minute AND time_ns < minute + 60000000000
+            AND price IS NOT NULL AND counts_for IS NULL)"""
 
 FACT_BAR = Fact(
     name="fact_bar",
     kind=Kind.TRADES,
-    description="One row for each minute with trades, built from all of them in the venue's order.",
+    description="One row for each minute with trades, by the venue's order and the sale conditions.",
     rows=_MINUTES,
-    all_rows="SELECT * FROM {ods} WHERE {scope} AND price IS NOT NULL",
+    all_rows=_TRADES_IN_BARS,
     key=("feed", "symbol", "time_ns"),
     columns=(
         *_common("open_time", "marketdata.to_time(time_ns)"),
@@ -147,7 +163,11 @@ FACT_BAR = Fact(
         ),
         Column("trade_count", "bigint", "trades"),
     ),
-    totals=(("sum(trade_count)", "sum(trades)"), ("sum(volume)", "sum(volume)"), ("max(high)", "max(high)")),
+    totals=(
+        ("sum(trade_count)", "sum(trades)"),
+        ("sum(volume)", "sum(volume)"),
+        ("max(high)", "max(high) FILTER (WHERE counts_for IS NULL)"),
+    ),
     summed=True,
     never_lower="trade_count",  # pruned trades that are loaded again may come back fewer
     outlives_source=True,

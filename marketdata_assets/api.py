@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from resources.kinds.funding import Funding, RateType
     from resources.kinds.open_interest import OpenInterest
     from resources.kinds.quotes import Quote
-    from resources.kinds.trades import Side, Trade
+    from resources.kinds.trades import CountsFor, Side, Trade
     from resources.providers.conformance import check_conformance
 
 # Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
@@ -65,7 +65,7 @@ _HEAVY = {
     "resources.kinds.open_interest": ("OpenInterest",),
     "resources.kinds.quotes": ("Quote",),
     "resources.providers.conformance": ("check_conformance",),
-    "resources.kinds.trades": ("Side", "Trade"),
+    "resources.kinds.trades": ("CountsFor", "Side", "Trade"),
 }
 
 __all__ = [
@@ -75,6 +75,7 @@ __all__ = [
     "ClockError",
     "Consumer",
     "CorruptRowError",
+    "CountsFor",
     "CursorError",
     "DamagedPlanError",
     "DatabaseError",

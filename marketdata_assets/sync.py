@@ -1,8 +1,9 @@
 """Carrying out the planner's runs without the daemon: load, check, repair and merge, in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 import dagster as dg
 from rich.console import Console
@@ -14,6 +15,7 @@ from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
 from marketdata_assets.freshness.notices import take_notices
 from marketdata_assets.freshness.publishing import publish_coverage
+from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.listings import record_universes, universe_problems
 from marketdata_assets.ingest.loader import open_loader
 from marketdata_assets.ingest.survey import source_changed
@@ -56,7 +58,11 @@ def sync(
         record_universes(connection, settings)
         loop.unexplained.extend(universe_problems(connection, settings))
         # Actions go first, so that the prices meet the splits that explain them.
-        for feed in settings.select([*filter(None, (f.actions for f in feeds)), *(f.name for f in feeds)]):
+        # A feed that is filled from others goes after them.
+        names = [feed.name for feed in sorted(feeds, key=lambda feed: bool(feed.fill_from))]
+        for feed in chain(
+            settings.select([*filter(None, (f.actions for f in feeds)), *names]), loop.fillable(feeds)
+        ):
             try:
                 loop.load(feed, refetch.get(feed.name))
             except (MarketdataError, OSError) as error:  # one broken feed holds up no other
@@ -123,6 +129,12 @@ class _Loop:
             self.bars.console.print(notice)
         send_alerts(self.connection, snapshot.state, self.bars.console.print)
 
+    def fillable(self, feeds: Sequence[Feed]) -> Iterator[Feed]:
+        """Those whose gaps a feed that was loaded after them can fill, as where two fill each other."""
+        for feed in feeds:
+            if feed.fill_from and read_feed_state(self.connection, self.settings, feed).offers(again=False):
+                yield feed
+
     def survey(self, feed: Feed) -> None:
         task = self.bars.add_task(f"{feed.name}: looking for what has changed", total=None)
         with open_loader(self.settings, self.database, feed) as loader:
@@ -160,6 +172,9 @@ def _summary(result: dg.ExecuteInProcessResult) -> str:
         for name, value in event.materialization.metadata.items():
             if name in totals and isinstance(value.value, int):
                 totals[name] += value.value
+    for event in result.get_step_failure_events():
+        said = event.step_failure_data.user_failure_data
+        totals |= {name: said.metadata[name].value for name in totals if said and name in said.metadata}
     failed = sorted({check.check_name for check in result.get_asset_check_evaluations() if not check.passed})
     counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count) or "no rows"
     return counts + (f"; failing: {', '.join(failed)}" if failed else "")

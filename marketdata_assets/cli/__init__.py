@@ -6,6 +6,7 @@ import sys
 import typer
 
 from marketdata_assets.cli import (
+    compare,
     database,
     files,
     freshness,
@@ -31,7 +32,16 @@ app = typer.Typer(
 )
 for _command in (
     *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync),
-    *(freshness.status, gaps.gaps, report.report, history.history, database.sql, database.url, files.inspect),
+    *(
+        freshness.status,
+        gaps.gaps,
+        report.report,
+        history.history,
+        compare.compare,
+        database.sql,
+        database.url,
+        files.inspect,
+    ),
     *(upkeep.drop, upkeep.prune, upkeep.move, database.backup, database.restore, upkeep.doctor),
     *(providers.check_provider, pipeline.worker),
 ):

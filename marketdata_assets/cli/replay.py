@@ -119,9 +119,9 @@ def cat(name: _Plan) -> None:
     found = _open(name)
     if not found.complete:
         note(f"{found.id}: {_summary(found)}")
-    clocks = found.manifest["format"] > 1
+    first = found.manifest["format"] == 1
     with closing(found.tables()) as tables:
-        print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS, clocks=clocks))
+        print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS, first_format=first))
 
 
 def _open(name: str) -> "Plan":

@@ -11,6 +11,7 @@ from marketdata_assets.defs import checks
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.publishing import publish_coverage
 from marketdata_assets.freshness.reading import read_feed_state, read_file_trouble
+from marketdata_assets.ingest.filling import fill
 from marketdata_assets.ingest.loader import Loader, open_loader
 from marketdata_assets.ingest.outcome import DayOutcome, Outcome
 from marketdata_assets.scheduling.work import Asks, outstanding
@@ -80,7 +81,9 @@ def _step(
             outcome = loader.outcome
             if loading:
                 state = read_feed_state(connection, settings, feed)
-                _load(loader, _asks(state, context.op_execution_context.op_config, days), progress)
+                _load(loader, asks := _asks(state, context.op_execution_context.op_config, days), progress)
+                if feed.fill_from and asks:
+                    _fill(loader, read_feed_state(connection, settings, feed), asks, context.log.info)
                 context.log.info("{:,} inserted, {:,} duplicated, {:,} revised".format(*outcome.totals))
         state = publish_coverage(connection, settings, feed)
         failures = [f"{f.symbol}, {f.first_day} to {f.last_day}: {f.cause}" for f in outcome.failures]
@@ -106,7 +109,11 @@ def _step(
         LAST_RUNS.update(connection, {asset_of(key): context.run.run_id})
     if failures:
         listed = table([{"failure": failure} for failure in failures[:100]])
-        raise dg.Failure("\n".join(failures[:5]), metadata={"failures": listed}, allow_retries=False)
+        # A day on which one symbol failed has no materialization, though the others' rows are stored.
+        stored = dict(zip(DayOutcome._fields, outcome.totals, strict=True))
+        raise dg.Failure(
+            "\n".join(failures[:5]), metadata={"failures": listed, **stored}, allow_retries=False
+        )
 
 
 def _path(feed: Feed) -> str:
@@ -115,7 +122,8 @@ def _path(feed: Feed) -> str:
 
 
 def _description(feed: Feed) -> str:
-    what = f"{feed.timeframe} candles" if feed.timeframe else feed.kind.capitalize()
+    series = None if feed.series == "trades" else feed.series
+    what = " ".join(filter(None, [feed.timeframe, series, feed.kind.replace("_", " ")])).capitalize()
     source = f"the files {_path(feed)}" if feed.watched else feed.provider
     source = "Simulated, not real." if feed.provider == "simulated" else f"From {plain(source)}."
     until = f"to {feed.end}" if feed.end else f"on, brought up to date every {format_duration(feed.refresh)}"
@@ -146,6 +154,12 @@ def _load(loader: Loader, asks: Asks, progress: Progress) -> None:
     total = sum(span.end - span.start for spans in asks.values() for span in spans)
     loader.on_progress = lambda done: progress((done.end - done.start) / total)
     loader.load_all(asks)
+
+
+def _fill(loader: Loader, state: FeedState, asks: Asks, say: Callable[[str], object]) -> None:
+    for offer in state.offers(again=True):
+        if said := fill(loader.committer, offer, asks.get(offer.gap.symbol, ()), loader.outcome):
+            say(said)
 
 
 def _materializations(

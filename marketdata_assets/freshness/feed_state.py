@@ -1,7 +1,7 @@
 """All that is known of one feed at one moment, and what follows from it. Pure: `report` reads one."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache, cached_property
@@ -13,6 +13,7 @@ from resources.calendars.calendar import Calendar, Hours, Ints
 from resources.calendars.grid import Anchor
 from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, subtract, union
 from resources.core.times import DAY, day_from_number, day_number
+from resources.coverage.fills import Offer, SecondSource, offers
 from resources.coverage.flags import Label, flagged
 from resources.coverage.gaps import (
     Gap,
@@ -39,6 +40,7 @@ class FeedState:
     findings: Mapping[str, int] = field(default_factory=dict)
     problems: tuple[str, ...] = ()  # that belong to no one day, such as a file that cannot be read
     surveyed: bool = False
+    second_sources: Sequence[SecondSource] = ()
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -113,6 +115,10 @@ class FeedState:
     def unreviewed(self) -> bool:
         """Whether some records have yet to be judged by the feed's present rules."""
         return any(each.records and each.rules != self.feed.rules for each in self.coverage.values())
+
+    def offers(self, *, again: bool) -> list[Offer]:
+        """What the feeds in `fill_from` have for the exhausted gaps; with `again`, what was refused too."""
+        return list(offers(self.feed, self.coverage, self.owed, self.second_sources, again=again))
 
     def sessions_in(self, days: DayRanges) -> Ints:
         sessions = self.calendar.session_days

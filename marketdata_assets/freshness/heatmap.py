@@ -24,6 +24,7 @@ SHADES = (
     Shade("not listed", "#b0bec5", "."),
     Shade("whole", "#4c9f70", "="),
     Shade("pruned", "#8d7b68", "p"),
+    Shade("filled", "#2a9d9f", "f"),
     Shade("accepted", "#4f86c6", "a"),
     Shade("not fetched", "#c5b3e6", "?"),
     Shade("suspect", "#d65fc0", "s"),

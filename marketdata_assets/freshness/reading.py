@@ -4,6 +4,7 @@ from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
 from resources.core.wording import listing
+from resources.coverage.fills import SecondSource
 from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps, with_data_end
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
@@ -29,7 +30,14 @@ def read_feed_state(
         *filter(None, [meaning_problem(connection, feed), unread, unlisted]),
         *(survey.problems if survey else ()),
     )
-    return FeedState(feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey))
+    sources = [
+        SecondSource(other, feed_calendar(other), read_coverage(connection, other.name))
+        for other in map(settings.feeds.get, feed.fill_from)
+        if other and not meaning_problem(connection, other)
+    ]
+    return FeedState(
+        feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey), sources
+    )
 
 
 def read_file_trouble(connection: Connection, state: FeedState) -> str | None:

@@ -84,7 +84,7 @@ def claim(
         # A day's last slot may reach past the close, but a bar that opens after the close does not fill it.
         on_time = (grid.slots_of(seen.moments) >= 0) & (grid.slot_starts(seen.moments) == seen.moments)
         in_hours = seen.moments[on_time | hours.contain(seen.moments)]
-        present, findings = _slot_spans(grid, in_hours, hours), _off_grid(grid, seen.moments)
+        present, findings = slot_spans(grid, in_hours, hours), _off_grid(grid, seen.moments)
         if not feed.sparse:
             return Claim(replace(entry, held=present), present, findings)
     else:
@@ -107,7 +107,7 @@ def _bridged(spans: Spans, hours: Hours) -> Spans:
     return union(map(Span, (span.start for span in spans), ends.tolist()))
 
 
-def _slot_spans(grid: BarGrid, times: Ints, hours: Hours) -> Spans:
+def slot_spans(grid: BarGrid, times: Ints, hours: Hours) -> Spans:
     slots = grid.slots_of(times)
     if not len(slots := slots[slots >= 0]):
         return ()

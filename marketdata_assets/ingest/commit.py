@@ -117,7 +117,8 @@ class Committer:
                 present=claimed.present,
             )
             seen_again = Review(Label.DISPUTED, clip(calendar.day_spans(seen.days), span))
-            reviews = (seen_again, *written.reviews, *self._rebased(symbol, before, written))
+            own_bars = Review(Label.FILLED, claimed.present)
+            reviews = (seen_again, own_bars, *written.reviews, *self._rebased(symbol, before, written))
             entry = replace(entry, reviews=reviews, rules="" if before.records else feed.rules)
             self.reviewer(symbol).keep(written.known)
             self.record(load, before, entry, span, provenance, written.known)
@@ -152,16 +153,19 @@ class Committer:
                 self._months.clear()
 
     @contextmanager
-    def locked(self, symbol: str) -> Iterator[Coverage]:
-        """A transaction in which no other changes the symbol, here or in a feed that it is compared with."""
+    def locked(self, symbol: str, reading: Sequence[str] = ()) -> Iterator[Coverage]:
+        """A transaction in which no other changes the symbol, here or in a feed that it is compared with.
+
+        The feeds in `reading` are kept from being pruned or dropped.
+        """
         with self.connection.transaction():
             if symbol not in self._held:
-                self._lock([symbol])
+                self._lock([symbol], reading)
             yield self._coverage(self.feed, symbol)
 
-    def _lock(self, symbols: Collection[str]) -> None:
+    def _lock(self, symbols: Collection[str], reading: Sequence[str] = ()) -> None:
         names = sorted(feed.name for feed in (self.feed, *self.counterparts, *self.linked))
-        for name in names if len(names) > 1 else ():
+        for name in sorted({*names, *reading}) if len(names) > 1 or reading else ():
             lock_feed(self.connection, name)
         for name in names:
             lock_symbols(self.connection, name, symbols)
@@ -201,10 +205,10 @@ class Committer:
             for other in self.counterparts:
                 state = self._coverage(other, symbol)
                 if state.records and is_witness(other, self.feed):
-                    reviews.append(self.reviewer(symbol).compare(after.after(reviews), other, changed))
+                    reviews.append(self.reviewer(symbol).compare(after.after(reviews), other, state, changed))
                 elif state.records and state.rules:  # or else it is compared when it is first reviewed
                     trades = Reviewer(self.connection, other, feed_calendar(other), symbol)
-                    theirs.append((other, state.news([trades.compare(state, self.feed, changed)])))
+                    theirs.append((other, state.news([trades.compare(state, self.feed, after, changed)])))
         if self.feed.kind is Kind.ACTIONS:
             theirs.extend(self._review_followers(symbol, provenance.changed))
         elif after.records and not changed.empty:

@@ -110,12 +110,12 @@ class Reviewer:
         if not by_minute(feed) and (unusual := self._unusual(state, cells[within(cells, judged)])):
             yield Review(Label.UNUSUAL, (), (Flag(blocks_around(feed, calendar, unusual, 1)),))
 
-    def compare(self, state: Coverage, candles: Feed, changed: Span) -> Review:
+    def compare(self, state: Coverage, candles: Feed, of_candles: Coverage, changed: Span) -> Review:
         """These trades against the bars of `candles` on the days that `changed` touches."""
         theirs = Reviewer(self.connection, candles, feed_calendar(candles), self.symbol)
         days = theirs.calendar.whole_days(Span(changed.start - candles.step, changed.end + candles.step))
         around = Span(days.start - candles.step, days.end + candles.step)
-        held = clip(state.whole, around)
+        held = subtract(clip(state.whole, around), of_candles.filled)  # that volume is another source's
         if not held:
             return Review(Label.LOST_TRADES, (days,), source=candles.name)
         bars = theirs.current(around.within(Span(held[0].start, held[-1].end)))

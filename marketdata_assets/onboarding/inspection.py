@@ -121,7 +121,7 @@ def _records(file: RecordFile, table: pa.Table, symbol: str | None) -> pa.Record
     if spec.day_field:  # its time depends on the feed's calendar
         del columns[spec.time_field]
     for name in (f.name for f in spec.fields if f.stored and f.shown and f.name not in spec.identity[1:]):
-        if name in table.column_names or name not in spec.clocks:
+        if name in table.column_names or name not in (*spec.clocks, *spec.remarks):
             columns[name] = _written_out(records[name]) if name in spec.decimals else records[name]
     return pa.record_batch(columns)
 

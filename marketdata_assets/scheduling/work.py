@@ -13,7 +13,16 @@ from marketdata_assets.freshness.by_day import day_verdicts
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, intersect, subtract, union
 from resources.core.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
-from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, State, days_over, due_until, feed_span, wait_after
+from resources.coverage.gaps import (
+    UNKNOWN_SYMBOL,
+    Gap,
+    Reason,
+    State,
+    days_over,
+    due_until,
+    feed_span,
+    wait_after,
+)
 from resources.coverage.state import Coverage
 from resources.coverage.verdicts import UNFINISHED
 from resources.settings.model import Feed
@@ -30,7 +39,10 @@ class RetryMode(StrEnum):
 
 
 def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
+    """A gap that another feed can fill is asked for once more, by the run that fills it."""
     spans: dict[str, list[Span]] = defaultdict(list)
+    for offer in state.offers(again=False):
+        spans[offer.gap.symbol].extend(map(state.calendar.whole_days, offer.spans))
     for gap in state.pieces:
         nameless = gap.symbol == UNKNOWN_SYMBOL and (state.surveyed or state.feed.has_catalog)
         if is_wanted(gap, retry_mode, state.now) and not nameless:
@@ -119,7 +131,7 @@ def days_asked(state: FeedState, asks: Asks) -> DayRanges:
 
 def is_wanted(gap: Gap, retry_mode: RetryMode, now: int) -> bool:
     if retry_mode is RetryMode.ALL:
-        return gap.owed and not gap.in_doubt
+        return (gap.owed and not gap.in_doubt) or gap.reason is Reason.FILLED
     if gap.state is not State.OPEN or gap.retry_at is None:
         return False
     return gap.retry_at <= now if retry_mode is RetryMode.DUE else not gap.lasting

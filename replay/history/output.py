@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 16_384
 _FORMULA = r"^([=+@\t\r]|-\d*\D)"
 
 
-def json_lines(table: pa.Table, extra: Sequence[str] = (), *, clocks: bool = True) -> Iterator[bytes]:
+def json_lines(table: pa.Table, extra: Sequence[str] = (), *, first_format: bool = False) -> Iterator[bytes]:
     """Each row with the fields of its own kind, and those of `extra` that the table and that kind have."""
     if "venue" in table.column_names and "instrument" not in table.column_names:
         table = table.append_column("instrument", table["symbol"])
@@ -32,7 +32,8 @@ def json_lines(table: pa.Table, extra: Sequence[str] = (), *, clocks: bool = Tru
             of_kind = pc.equal(batch["kind"], kind.spec.singular)
             if of_kind.true_count:
                 rows = batch.filter(of_kind)
-                own = (name for name in record_fields(kind) if clocks or name not in kind.spec.clocks)
+                added = (*kind.spec.clocks, *kind.spec.remarks) if first_format else ()
+                own = (name for name in record_fields(kind) if name not in added)
                 more = (name for name in extra if name in rows.schema.names and not rows[name].null_count)
                 lines = pc.replace_with_mask(lines, of_kind, json_objects(rows.select(["kind", *own, *more])))
         yield "".join(lines.to_pylist()).encode()

@@ -9,6 +9,7 @@ import pyarrow as pa
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.times import DAY, FOREVER
 from resources.kinds import Kind
+from resources.kinds.trades import CountsFor
 from resources.records.columns import TIME
 from resources.records.decimals import exact, plain_text
 from resources.records.tables import pc
@@ -81,15 +82,32 @@ def resampled(
     for records in tables:
         if feed.kind is Kind.TRADES and records["price"].null_count:
             records = records.filter(records["price"].is_valid())
+        if _has_conditions(records):
+            records = records.filter(
+                pc.not_equal(records["counts_for"], CountsFor.NOTHING.value).fill_null(True)
+            )
         if len(records):
             bars = _combined(_parts(feed, calendar, records, step, regular))
             bars = _combined(_as_exact(pa.concat_tables([forming, bars]))) if len(forming) else bars
             newest = integers(records[feed.kind.time_field])[-1:]
             [still_open], _ = bar_bounds(calendar, step, newest, regular=regular)
             done = int(integers(bars["open_time"]).searchsorted(still_open))
-            yield bars.slice(0, done)
+            yield _priced(feed, bars.slice(0, done))
             forming = bars.slice(done)
-    yield forming
+    yield _priced(feed, forming)
+
+
+def _has_conditions(records: pa.Table) -> bool:
+    return "counts_for" in records.column_names and records["counts_for"].null_count < len(records)
+
+
+def _priced(feed: Feed, bars: pa.Table) -> pa.Table:
+    """Trades that set no price make no bar by themselves."""
+    return (
+        bars.filter(bars["close"].is_valid())
+        if feed.kind is Kind.TRADES and bars["close"].null_count
+        else bars
+    )
 
 
 def _parts(feed: Feed, calendar: Calendar, records: pa.Table, step: int, regular: bool) -> pa.Table:
@@ -121,8 +139,9 @@ def _as_exact(bars: pa.Table) -> pa.Table:
 def _of_trades(trades: pa.Table) -> pa.Table:
     price, size = exact("price", trades["price"]), exact("size", trades["size"])
     fits = price.type.precision + size.type.precision < 76
+    sets_price = pc.if_else(trades["counts_for"].is_null(), price, None) if _has_conditions(trades) else price
     return pa.table(
-        dict.fromkeys(("open", "high", "low", "close"), price)
+        dict.fromkeys(("open", "high", "low", "close"), sets_price)
         | {
             "volume": size,
             "quote_volume": pc.multiply(price, size) if fits else pa.nulls(len(trades), size.type),

@@ -193,5 +193,7 @@ def _note(
 ) -> tuple[str, Span, GapNote]:
     """After the keys that it is sorted by. A failure's text stays behind, since plans are passed around."""
     why = {"reason": reason, "state": state.value, "attempts": attempts}
-    said = note if state in (State.ACCEPTED, State.SUSPECT) else ""
+    said = (
+        note if state in (State.ACCEPTED, State.SUSPECT, State.EXHAUSTED) or reason == Reason.FILLED else ""
+    )
     return symbol, span, cast(GapNote, {"feed": feed.name, **stretch(symbol, span), **why, "note": said})

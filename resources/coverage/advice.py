@@ -147,7 +147,10 @@ def _sentence(feed: Feed, calendar: Calendar, gap: Gap) -> str:
         return f"{who} {_DOUBTS[gap.reason][0]} {when}: {gap.note}."
     if gap.state is State.ACCEPTED:
         return f"{who} has a gap {when} that was accepted: {gap.note}"
-    return f"{who} lacks {feed.kind.value} {when}. {_CAUSES.get(gap.reason) or _outcome(feed, gap)}"
+    if gap.reason is Reason.FILLED:
+        return f"{who} lacks {feed.kind.value} of its own {when}, which were filled {gap.note}."
+    refused = f" {gap.note}" if gap.state is State.EXHAUSTED and gap.note else ""
+    return f"{who} lacks {feed.kind.value} {when}. {_CAUSES.get(gap.reason) or _outcome(feed, gap)}{refused}"
 
 
 def _outcome(feed: Feed, gap: Gap) -> str:

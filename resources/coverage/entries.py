@@ -21,6 +21,7 @@ class Event(StrEnum):
     CATALOG = "catalog"  # a pattern has matched the symbol, or its provider lists it otherwise than before
     REVIEW = "review"  # stored records were judged again; any `spans` must be loaded again
     LOSS = "loss"  # the file that held the rows in `spans` is missing or altered
+    FILL = "fill"  # another feed was asked for the bars of a gap
     PRUNE = "prune"  # retention removed the rows in `spans`
     DROP = "drop"  # the symbol's rows are gone, and its history starts again
 

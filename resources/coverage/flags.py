@@ -20,6 +20,8 @@ class Label(StrEnum):
     SPLIT = "split"  # the first record after a split of `size` for 1 that is on record
     ACTION_MISMATCH = "action_mismatch"
     WITHDRAWN = "withdrawn"  # its source took a bar out
+    FILLED = "filled"  # its bars are those of the feed `source`
+    UNFILLED = "unfilled"  # another feed's bars were offered for it, and were refused
     ID_RUN = "id_run"  # ids that were seen to be dense run on through it
     ID_JUMP = "id_jump"
     UNUSUAL = "unusual"  # a load here must read the records around it, since they may change a verdict

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -44,6 +44,7 @@ class Reason(StrEnum):
     NOT_LISTED = "not_listed"
     BEYOND_HISTORY = "beyond_history"
     PRUNED = "pruned"
+    FILLED = "filled"
     ACCEPTED = "accepted"
     SILENCE = "silence"
     LOST_TRADES = "lost_trades"
@@ -202,7 +203,7 @@ def join_gaps(gaps: Iterable[Gap], hours: Hours) -> list[Gap]:
             last
             and (last.symbol, last.reason, last.state, last.in_doubt)
             == (gap.symbol, gap.reason, gap.state, gap.in_doubt)
-            and (last.note == gap.note or gap.state is not State.ACCEPTED)
+            and (last.note == gap.note or gap.reason not in (Reason.ACCEPTED, Reason.FILLED))
             and hours.trim(Span(last.span.end, gap.span.start)) is None
         ):
             span = Span(last.span.start, max(last.span.end, gap.span.end))
@@ -262,7 +263,9 @@ class _SymbolRule:
             (each.span for each in self._unlisted),
             (gap.span for gap in lacking if gap.reason is Reason.NOT_LISTED),
         )
-        empty = union((gap.span for gap in lacking), self.state.excluded_spans)
+        empty = union(
+            (gap.span for gap in lacking if gap.reason is not Reason.FILLED), self.state.excluded_spans
+        )
         by_reason: dict[str, list[Suspect]] = defaultdict(list)
         for suspect in suspects(self.feed, self.state, self.hours, unlisted):
             by_reason[suspect.reason].append(suspect)
@@ -297,7 +300,7 @@ class _SymbolRule:
 
     def _lacking(self, window: Span) -> Iterator[Gap]:
         state = self.state
-        holes = union(self._holes(window), clip(state.excluded_spans, window))
+        holes = union(self._holes(window), clip(state.excluded_spans, window), clip(state.filled, window))
         for reason, spans in (
             (Reason.PRUNED, state.pruned),
             (Reason.NOT_LISTED, state.not_listed),
@@ -315,6 +318,10 @@ class _SymbolRule:
             if span := self.hours.trim(piece):
                 yield Gap(self.symbol, span, Reason.ACCEPTED, State.ACCEPTED, note=note)
         holes = subtract(holes, accepted.spans)
+        for flag in state.flags.get(Label.FILLED, ()):
+            for span in _trimmed(clip(holes, flag.span), self.hours):
+                yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=f"from {flag.source}")
+        holes = subtract(holes, state.filled)
         attempts = self._attempts()
         # Stored days whose source changed are owed again, which shows once reloading them has failed.
         failed = union(attempt.span for attempt in attempts if attempt.error)
@@ -362,9 +369,16 @@ class _SymbolRule:
             retry_at = self._day_over(attempt) if attempt.final else waited
             return gap._replace(reason=Reason.PROVIDER_DELAY, retry_at=retry_at, lasting=attempt.final)
         if attempt.final or attempt.answers >= self.policy.max_attempts:
-            return gap._replace(reason=Reason.NOT_DELIVERED, state=State.EXHAUSTED, retry_at=None)
+            note = " ".join(why for each in self._refusals for _, why in islice(each.within(span), 1))
+            return gap._replace(reason=Reason.NOT_DELIVERED, state=State.EXHAUSTED, retry_at=None, note=note)
         retry_at = attempt.at + wait_after(attempt.answers, self.policy)
         return gap._replace(reason=Reason.NOT_DELIVERED, retry_at=retry_at)
+
+    @cached_property
+    def _refusals(self) -> list[_Accepted]:
+        """For each feed in `fill_from`, the time that it did not fill, and why."""
+        refused = [Acceptance(f.span, f.note, f.source) for f in self.state.flags.get(Label.UNFILLED, ())]
+        return [_Accepted.of(refused, self.feed.fill_key(source)) for source in self.feed.fill_from]
 
     def _ends_after(self, span: Span) -> bool:
         ends = (*self.state.not_listed[-1:], *(each.span for each in self._unlisted))

@@ -99,6 +99,10 @@ class Coverage:
         return subtract(self.held, union(self.excluded_spans, self.holed))
 
     @property
+    def filled(self) -> Spans:
+        return flagged(self.flags, Label.FILLED)
+
+    @property
     def excluded_spans(self) -> Spans:
         return union(exclusion.span for exclusion in self.excluded)
 
@@ -159,6 +163,8 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
             return _to_reload(state, entry.spans, entry.at)
         case Event.LOSS:
             return replace(state, lost=union(state.lost, entry.spans))
+        case Event.FILL:
+            return replace(state, records=_hull(state.records, entry.records))
         case Event.PRUNE:
             return replace(
                 state.after(Review(label, (Span(-FOREVER, entry.span.end),)) for label in Label),

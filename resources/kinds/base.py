@@ -52,6 +52,7 @@ class Field:
     stored: bool = True  # false for what only guides the load
     shown: bool = True  # in history and plans
     choices: EnumType | None = None
+    remark: bool = False  # a stored record that lacks it is the same record, and stays as it is
     default: str | None = None  # stored where the source says nothing
     tolerance: float = 0  # a relative change below this is the source's rounding, and no revision
 
@@ -110,7 +111,11 @@ class KindSpec:
         return tuple(field.name for field in self.fields if field.type is FieldType.TIME)
 
     @cached_property
+    def remarks(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields if field.remark)
+
+    @cached_property
     def values(self) -> tuple[Field, ...]:
         """The fields in which two records of one identity can disagree."""
-        apart = (*self.identity, *self.clocks)
+        apart = (*self.identity, *self.clocks, *self.remarks)
         return tuple(field for field in self.fields if field.stored and field.name not in apart)

@@ -18,6 +18,13 @@ class Side(StrEnum):
     SELL = "sell"
 
 
+class CountsFor(StrEnum):
+    """What a trade counts for in a bar, where its sale conditions keep it from setting a price."""
+
+    VOLUME = "volume"
+    NOTHING = "nothing"
+
+
 class Trade(NamedTuple):
     feed: str
     symbol: str
@@ -31,6 +38,8 @@ class Trade(NamedTuple):
     replay_ns: int
     replay_sequence: int
     received_ns: int | None = None
+    conditions: str | None = None
+    counts_for: CountsFor | None = None
     venue: str = ""
     instrument: str = ""
 
@@ -57,6 +66,8 @@ SPEC = KindSpec(
         Field("trade_id", FieldType.TEXT),
         Field("exchange", FieldType.LABEL),  # that reported it, where ids are unique only within one
         Field("received_at", FieldType.TIME),
+        Field("conditions", FieldType.LABEL, remark=True),  # the source's codes, joined by commas
+        Field("counts_for", FieldType.LABEL, choices=CountsFor, remark=True),
         Field("void", FieldType.FLAG, stored=False),  # it holds a place in a run of ids, and is no trade
     ),
     completeness=Completeness.STREAM,

@@ -1,4 +1,4 @@
-"""The link from a feed of prices to the feed of its corporate actions."""
+"""The links from a feed of prices to others: that of its corporate actions, and those that fill its gaps."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -30,7 +30,25 @@ def with_inherited(name: str, tables: Mapping[str, Any]) -> Any:
     return usual | table
 
 
+def _fill_problems(feed: Feed, feeds: Mapping[str, Feed | None]) -> Iterator[str]:
+    if feed.fill_from and feed.kind is not Kind.CANDLES:
+        yield f"only candles can be filled, and this feed has {feed.kind}. Remove it."
+        return
+    for name in feed.fill_from:
+        if name not in feeds or name == feed.name:
+            yield f"there is no other feed {name!r}.{suggestion(name, feeds.keys() - {feed.name})}"
+        elif other := feeds[name]:
+            # A daily bar's time is the start of its calendar's day.
+            keys = ("kind", "timeframe", "series", *["calendar"] * feed.daily)
+            unlike = [key for key in keys if getattr(feed, key) != getattr(other, key)]
+            if unlike := unlike or ["prices"] * (len({feed.prices, other.prices} - {None}) > 1):
+                ours, theirs = (getattr(each, unlike[0]) for each in (feed, other))
+                yield f"the {unlike[0]} of {name} is {theirs}, not {ours}. Name a feed like this one."
+
+
 def link_problems(feeds: Mapping[str, Feed | None]) -> Iterator[str]:
+    for feed in filter(None, feeds.values()):
+        yield from (f"feeds.{feed.name}.fill_from: {problem}" for problem in _fill_problems(feed, feeds))
     for name, feed in feeds.items():
         if not feed or not feed.actions:
             continue

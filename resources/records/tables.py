@@ -20,6 +20,11 @@ def arrow_copy(data: bytes | bytearray) -> pa.Buffer:
     return copy
 
 
+def floats(decimals: Any) -> Any:
+    """Decimal text as a NumPy array, in which null is NaN."""
+    return decimals.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
 def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
     """A provider's table in exactly `provider_schema(kind)`, or an error that names the column at fault.
 

@@ -22,7 +22,7 @@ from resources.kinds import Kind
 from resources.kinds.base import Completeness
 from resources.settings.calendars import CalendarDefinition
 from resources.settings.symbols import is_pattern, matcher
-from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Word
+from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Tolerance, Word
 
 StoreName: TypeAlias = Literal["postgres", "parquet"]
 DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
@@ -144,6 +144,8 @@ class Feed(Section):
         None  # 0: off
     )
     dense_ids: bool | None = None
+    fill_from: Annotated[tuple[str, ...], OneOrMany] = ()
+    fill_tolerance: Tolerance = 0.005
     dwd: _Tables | None = None
     store: Annotated[StoreName, Word] = "postgres"
     lake: str | None = None  # where `storage.lake` is, for a Parquet feed
@@ -236,6 +238,10 @@ class Feed(Section):
         return tuple(
             fact for fact in self.kind.spec.facts if fact in (usual if self.dwd is None else self.dwd)
         )
+
+    def fill_key(self, source: str) -> str:
+        """Under which a source's refusal is kept, so that another tolerance gives it another chance."""
+        return f"{source} {self.fill_tolerance}"
 
     def may_confirm(self, key: str) -> bool:
         """Whether `key` may be set although rows are stored, if it agrees with what was inferred for them."""

@@ -118,6 +118,17 @@ def _clock(name: str) -> str:
     return f"{_zone(zone)}{ahead:+}h" if ahead else _zone(zone)
 
 
+def read_tolerance(value: Any) -> float:
+    if not (found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(bps?|%)", str(value).strip().lower())):
+        raise ValueError(f'{value!r} is not a tolerance. Write it with its unit, like "50bp" or "0.5%".')
+    return round(float(found[1]) / (100 if found[2] == "%" else 10_000), 12)
+
+
+def basis_points(fraction: float) -> str:
+    return f"{fraction * 10_000:.4f}".rstrip("0").rstrip(".") + "bp"
+
+
+Tolerance = Annotated[float, BeforeValidator(read_tolerance), PlainSerializer(basis_points)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(lambda ns: f"{ns // SECOND}s")]
 Day = Annotated[date, BeforeValidator(as_day)]

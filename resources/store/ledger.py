@@ -34,6 +34,7 @@ class Provenance:
     changed_days: tuple[tuple[date, date], ...] = ()  # both ends included
     changed: Span = Span(0, 0)
     present: Spans = ()
+    provider: str | None = None  # where that is not the feed's own
 
 
 def now_ns() -> int:
@@ -78,7 +79,7 @@ def append(
             %s, %s, %s, %s, %s, int8range(%s, %s), %s, %s)""",
         [
             *(load_id, *key, entry.event.value, *entry.span, to_datetime(entry.at)),
-            *(feed.provider, provenance.source, provenance.run_id),
+            *(provenance.provider or feed.provider, provenance.source, provenance.run_id),
             *(provenance.inserted, provenance.duplicated, provenance.revised, provenance.retracted),
             day_ranges(provenance.changed_days),
             *provenance.changed,

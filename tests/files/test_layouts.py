@@ -99,7 +99,7 @@ NA,500,10,12,13,9,1704205800000000000,7
 polygon_trades.csv
 ticker,conditions,correction,exchange,id,participant_timestamp,price,sequence_number,sip_timestamp,size,tape
 A,"12,37",0,11,5,1704205800000000123,12.5,88,1704205800000000900,3,1
-= A {T}.000000123Z 12.5 3 5 {T}.000000900Z
+= A {T}.000000123Z 12.5 3 5 {T}.000000900Z 12,37 volume
 
 polygon_quotes.csv
 ticker,ask_exchange,ask_price,ask_size,bid_exchange,bid_price,bid_size,participant_timestamp,sip_timestamp

@@ -3,14 +3,17 @@
 import csv
 import json
 import os
+import runpy
+import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from marketdata_assets.api import Funding, IncompletePlanError, OpenInterest, ReplaySessionFactory, connect
-from tests.builders import feed, lines, times
+from tests.builders import candles_csv, feed, lines, times
 from tests.files.reading import brief, refusal
 from tests.pipeline import synced, verdict
 from tests.project import ns
@@ -212,3 +215,79 @@ def test_add_asks_for_the_zone_of_settlements_that_are_off_utcs_hours(project, r
     rows = (row.replace("Z", "") for row in settlements("2024-01-01T19:00", "2024-01-05"))
     save(project, "A.csv", "time,funding_rate", *rows)
     assert "Give the zone that they were written in with --timezone" in run("add A.csv", expect=2).err
+
+
+def test_the_carry_example_receives_each_payment_at_its_own_time(project, monkeypatch, capsys):
+    day, hours = (
+        {"start": "2024-01-01", "end": "2024-01-01"},
+        list(times("2024-01-01", "2024-01-01T23:00", 60)),
+    )
+    bars = "".join(feed(name, path=f"{name}.csv", timeframe="1h", **day) for name in ("spot", "perp"))
+    project.configure(bars + feed("funding", kind="funding", path="funding.csv", **day))
+    save(project, "spot.csv", candles_csv(hours))
+    save(
+        project,
+        "perp.csv",
+        candles_csv(hours[:8], close=102),
+        candles_csv(hours[8:], close=101).partition("\n")[2],
+    )
+    rates = ("00:00:00Z,0.5", "08:00:00.004Z,0.001", "16:00:00.011Z,-0.002")
+    save(project, "funding.csv", "time,funding_rate", *(f"2024-01-01T{rate}" for rate in rates))
+    for name in ("spot", "perp", "funding"):
+        project.load(name)
+    monkeypatch.setattr(sys, "argv", ["carry.py", "spot", "perp", "funding", "2024-01-01", "2024-01-02"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "carry.py"), run_name="__main__")
+    *payments, _, result = capsys.readouterr().out.splitlines()
+    # Nothing is held at midnight. At 08:00 the price is still 102: the bar that opens then is not yet known.
+    assert payments == [
+        "2024-01-01T08:00:00.004000+00:00 A rate=0.001 received=0.102",
+        "2024-01-01T16:00:00.011000+00:00 A rate=-0.002 received=-0.202",
+    ]
+    assert result == "complete=True funding=-0.100 profit=0.900"
+
+
+@pytest.mark.parametrize("path", ["data/{symbol}.csv", "all.csv"])
+def test_a_pattern_picks_symbols_from_files_and_a_new_one_joins(project, run, path):
+    day, listed = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-01"}, []
+
+    def add(*symbols):
+        listed.extend(symbols)
+        for symbol in symbols:
+            save(project, f"data/{symbol}.csv", candles_csv(["2024-01-01"]))
+        save(
+            project,
+            "all.csv",
+            "symbol,date,open,high,low,close",
+            *(f"{s},2024-01-01,1,1,1,1" for s in listed),
+        )
+        project.load("f")
+        return [symbol for [symbol] in project.sql("SELECT symbol FROM ods.candles ORDER BY 1")]
+
+    project.configure(feed(path=path, symbols=["*usdt", "btceur"], **day))
+    assert (add("AUSDT", "AUSDC", "BTCEUR"), verdict(project)) == (["AUSDT", "btceur"], FRESH)
+    assert add("BUSDT") == ["AUSDT", "BUSDT", "btceur"]
+    assert "matches 3 symbols" in run("validate").out
+    project.configure(feed(path=path, symbols=["*USDT", "*USTD"], **day))
+    project.load("f")
+    assert verdict(project).startswith("status=error")
+    assert "the pattern '*USTD' matches none" in run("validate", expect=2).err
+
+
+def test_add_keeps_mark_and_premium_candles_apart_from_those_of_the_same_name(project, run, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    for folder, price in (("klines", 9), ("markPriceKlines", 8), ("premiumIndexKlines", 0)):
+        opens = range(1704067200000, 1704153600000, 3600000)
+        rows = (
+            f"{at},{price},{price},{price},{price},{int(price == 9)},{at + 3599999},0,0,0,0,0" for at in opens
+        )
+        save(project, f"d/{folder}/AUSDT-1h-2024-01-01.csv", *rows)
+    run("add d")
+    feeds = project.settings.feeds
+    assert {name: each.series for name, each in feeds.items()} == {
+        "ausdt_1h": "trades",
+        "ausdt_mark_1h": "mark",
+        "ausdt_premium_1h": "premium",
+    }
+    assert [(project.load(name).totals, verdict(project, name)) for name in feeds] == [
+        ((24, 0, 0), FRESH)
+    ] * 3

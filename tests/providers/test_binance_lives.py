@@ -14,7 +14,7 @@ from tests.builders import feed
 from tests.pipeline import feed_state, pipeline, synced, verdict
 from tests.project import ns
 from tests.providers.fake_futures import DAY, Contract
-from tests.providers.server import HTML_PAGE, Reply
+from tests.providers.server import HTML_PAGE, Reply, ms
 from tests.providers.stored import count, failure, gaps, load
 
 FRESH = "status=fresh reason=none backfill_from=- backfill_to=- retry=false"
@@ -65,6 +65,14 @@ def test_bars_that_are_lost_long_after_a_listing_are_not_taken_for_the_time_befo
     futures.interfere = lambda request: first_bar if request.query.get("limit") == "1" else None
     load(project)
     assert gaps(project) == [("01-01T00:00", "01-03T00:00", "not_delivered")]
+
+
+def test_a_contract_whose_listing_was_put_off_is_not_late(project, futures):
+    futures.feed(symbols=["*USDT"], start=ago(2)[:10], end=None)
+    pending = {"symbol": "AUSDT", "status": "PENDING_TRADING", "onboardDate": ms(ago(9))}
+    futures.fail("exchangeInfo", Reply({"symbols": [pending]}))
+    load(project)
+    assert ([gap[2] for gap in gaps(project)], verdict(project)) == (["not_listed"], FRESH)
 
 
 def test_a_symbol_that_binance_never_had_is_an_error(project, futures):

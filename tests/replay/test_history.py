@@ -42,6 +42,8 @@ def test_the_command_prints_every_digit_without_importing_dagster(market):
         "trade_id": "7",
         "exchange": None,
         "received_at": None,
+        "conditions": None,
+        "counts_for": None,
         "trading_day": "2024-01-02",
     }
     assert (second["executed_at"], second["price"]) == ("2024-01-02T10:00:01Z", "-0.123456789012345678")
@@ -169,9 +171,9 @@ def test_files_keep_values_exact_and_text_as_text(market, tmp_path):
 def test_the_plain_form_lines_up_under_a_header(mixed, capfd):
     history("trades")
     assert capfd.readouterr().out.splitlines() == [
-        "symbol  executed_at           price  size  side  trade_id  exchange  received_at  trading_day",
-        "A       2024-01-02T10:00:30Z  100    1     buy   1         -         -            2024-01-02",
-        "A       2024-01-02T10:01:30Z  101.5  1     buy   2         -         -            2024-01-02",
+        "symbol  executed_at           price  size  side  trade_id  exchange  received_at  conditions  counts_for  trading_day",
+        "A       2024-01-02T10:00:30Z  100    1     buy   1         -         -            -           -           2024-01-02",
+        "A       2024-01-02T10:01:30Z  101.5  1     buy   2         -         -            -           -           2024-01-02",
     ]
 
 

@@ -3,6 +3,7 @@
 import base64
 import re
 import shutil
+import threading
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.builders import feed
+from tests.providers.server import HANG_UP, FakeVendor, Reply
 from tests.running import eventually, free_port, private_project, running
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -208,6 +210,37 @@ def test_dim_instrument_is_not_unsynced_by_later_loads(demo, page):
     query = '{ assetNodeOrError(assetKey: {path: ["dwd", "dim_instrument"]}) { ... on AssetNode { staleStatus } } }'
     answer = page.request.post(f"{demo.address}/graphql", data={"query": query}).json()
     assert answer["data"]["assetNodeOrError"] == {"staleStatus": "FRESH"}
+
+
+def test_a_vendor_that_refuses_and_one_that_hangs_each_say_what_to_do(demo, page):
+    barred, hanging, over = FakeVendor(), FakeVendor(), threading.Event()
+    barred.fail("/", Reply({"code": 0, "msg": "Service unavailable from a restricted location"}, 451))
+    hanging.interfere = lambda request: over.wait() and HANG_UP
+    usual = {"provider": "binance", "market": "usdm", "start": "2024-01-01", "end": "2024-01-01"}
+    before = demo.file.read_text()
+    demo.configure(
+        before
+        + feed("barred", symbols=["*USDT"], base_url=barred.url, **usual)
+        + feed("hanging", symbols=["BTCUSDT"], base_url=hanging.url, **usual)
+    )
+    messages = {
+        "barred": "refuses this region, and waiting will not help. Use a provider or an exchange that serves",
+        "hanging": "timed out, with no answer for 30 s. Check the network, any proxy or firewall",
+    }
+    try:
+        for name, message in messages.items():
+            eventually(lambda name=name: demo.run("status", name, expect=3), seconds=300, every=15)
+            eventually(
+                lambda name=name, message=message: (
+                    page.goto(f"/assets/ods/{name}?view=checks&checkDetail=freshness")
+                    and page.get_by_text(message).first.wait_for(timeout=10_000) is None
+                )
+            )
+    finally:
+        demo.configure(before)
+        over.set()
+        for vendor in (barred, hanging):
+            vendor.close()
 
 
 def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(demo, page):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from marketdata_assets.ingest.buffer import Origin
 from marketdata_assets.ingest.reconcile.changes import Changes, Comparison, Rebase
 from marketdata_assets.ingest.reconcile.matching import NONE, pairs
-from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.calendar import Calendar, Ints, contain
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, MICROSECOND
@@ -67,8 +67,9 @@ def reconcile_revisions(both: Comparison, calendar: Calendar, state: Coverage, o
         )
         reviews.append(Review(Label.WITHDRAWN, filled, tuple(map(Flag, emptied))))
     rebases: list[Rebase] = []
+    own = ~contain(state.filled, times[given])  # to replace another feed's bars is to rebase nothing
     for source, origin in enumerate(both.origins):
-        if (its := both.sources[given] == source).any():
+        if (its := (both.sources[given] == source) & own).any():
             hull = Span(
                 int(times[given[its][0]]), cell_span(both.feed, calendar, int(times[given[its][-1]])).end
             )

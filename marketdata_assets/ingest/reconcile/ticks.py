@@ -135,6 +135,12 @@ class _Matching:
         self.exact = combined(times, self._values)
         self.partner, self.same = np.full(len(times), NONE), np.zeros(len(times), bool)
         self._link(*pairs(given, both.current, self.exact), same=True)
+        for name in spec.remarks:  # one that has changed is a correction; one that has come or gone is none
+            new = given[self.same[given] & self.named[given]]
+            old, remarks = self.partner[new], both.codes(name)
+            self.same[new] = (
+                (remarks[new] == remarks[old]) | (remarks[new] * remarks[old] == 0) | both.newer[old]
+            )
 
     @property
     def exact_as_given(self) -> Ints:

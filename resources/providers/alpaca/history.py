@@ -24,6 +24,7 @@ from resources.providers.http.errors import RejectedError, asked_pause
 from resources.providers.http.provider import CLOSE_MARGIN, Vendor, key_from_environment
 from resources.providers.tables import answers_by_page, from_columns, times
 from resources.records.columns import TIME
+from resources.records.conditions import read_conditions
 from resources.records.tables import pc
 
 _NEW_YORK = ZoneInfo("America/New_York")
@@ -220,12 +221,15 @@ def _midnight(moment: int) -> int:
 def _page(body: Any, kind: Kind, step: int, symbol: str) -> tuple[pa.Table, str | None]:
     found = body[_PATHS[kind]] or {}
     fields = _FIELDS[kind]
-    schema = pa.schema((name, pa.string()) for name in ("t", "u", *fields.values()))
+    schema = pa.schema((name, pa.string()) for name in ("t", "u", "z", *fields.values()))
+    schema = schema.append(pa.field("c", pa.list_(pa.string()))) if kind is Kind.TRADES else schema
     rows = pa.Table.from_pylist(found.get(symbol) or [], schema)
     rows = rows.filter(pc.invert(pc.is_in(rows["u"], pa.array(["canceled", "incorrect"]))))
     columns = {kind.time_field: rows["t"].cast(TIME)} | {
         ours: rows[theirs] for ours, theirs in fields.items()
     }
+    if kind is Kind.TRADES:
+        columns |= read_conditions(pc.binary_join(rows["c"], ","), "tape", rows["z"])
     if kind is Kind.QUOTES:  # a price of 0 stands for no bid, or no ask
         for side in ("bid", "ask"):
             columns[side] = pc.if_else(pc.equal(columns[side].cast(pa.float64()), 0), None, columns[side])

@@ -46,6 +46,8 @@ class Life:
         """When it was first listed, and any pause before it was listed again."""
         onboard = moment_in(entry, "onboardDate")
         onboard = None if onboard == _NO_REAL_ONBOARD_DATE else onboard
+        if entry.get("status") == "PENDING_TRADING":  # its date may have been put off
+            onboard = max(onboard or 0, self.now + 2 * DAY)
         if onboard and onboard + DAY <= self.since:
             return onboard, ()
         first = None

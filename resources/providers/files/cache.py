@@ -20,6 +20,7 @@ from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.errors import FileError, ProviderError
 from resources.core.threads import overlapped
+from resources.kinds import Kind
 from resources.providers.files.appended import Mark, mark_of, splice
 from resources.providers.files.listing import ListedFile, file_stamp
 from resources.readers.limits import LINE_BYTES
@@ -34,6 +35,7 @@ from resources.store.file_index import SKIPPING_IDS
 ANY_SYMBOL = ""
 MAX_BYTES = 4 * 2**30  # of cached files, and at most a quarter of the free disk
 _MOST_BAD_SYMBOLS = 20
+_REMARKS = Kind.TRADES.spec.remarks
 
 # For each day number: its rows, and the CRC-32 of their text.
 Digests: TypeAlias = dict[int, tuple[int, int]]
@@ -314,8 +316,9 @@ def _one_batch(rows: pa.Table) -> pa.RecordBatch:
 def _add_digests(scan: Scan, rows: pa.Table, days: Ints, by_symbol: dict[str, tuple[int, int]]) -> None:
     if not by_symbol:
         return
-    # A second clock counts only in a file that has one, so the days of other files keep their digests.
-    columns = [c for c in rows.columns if c.type != TIME or c.null_count < len(c)]
+    # A second clock or a remark counts only in a file that has one, so other files keep their digests.
+    named = zip(rows.column_names, rows.columns, strict=True)
+    columns = [c for name, c in named if c.null_count < len(c) or not (c.type == TIME or name in _REMARKS)]
     texts = [*(c.cast(pa.int64()) if c.type == TIME else c for c in columns), pa.repeat("", len(rows))]
     lines = pc.binary_join_element_wise(
         *(text.cast(pa.string()) for text in texts), ",", null_handling="replace"

@@ -112,6 +112,9 @@ def _plain(column: Any) -> Any:
     """Timestamps stay, as text would be slow to make and to read again. The rest becomes text."""
     if pa.types.is_timestamp(column.type):
         return column
+    codes = getattr(column.type, "value_type", None) if pa.types.is_nested(column.type) else None
+    if codes and (pa.types.is_integer(codes) or codes in (pa.string(), pa.large_string(), pa.null())):
+        return as_text(pc.binary_join(column.cast(pa.list_(pa.string())), ","))  # such as sale conditions
     if pa.types.is_nested(column.type):
         return pa.repeat("[…]", len(column))
     if pa.types.is_duration(column.type):  # a time of day, as pandas keeps one

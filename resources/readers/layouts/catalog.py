@@ -226,7 +226,13 @@ LAYOUTS = (
         [
             Form(CANDLES, "ticker window_start", settings={"timezone": "America/New_York"}),
             Form(CANDLES, "T vw", columns={"symbol": "T"}, settings={"timezone": "America/New_York"}),
-            Form(TRADES, "ticker exchange sip_timestamp", columns={"exchange": "exchange"}),
+            Form(
+                TRADES,
+                "ticker exchange sip_timestamp",
+                columns={"exchange": "exchange", "cancelled": "correction"},
+                codes="polygon",
+                cancelled=["7", "8", "10", "11", "12"],  # errors, cancels, and the records that report them
+            ),
             Form(TRADES, "ticker exchange participant_timestamp", columns={"exchange": "exchange"}),
             Form(QUOTES, "ticker bid_exchange"),
             Form(ACTIONS, "ticker execution_date split_from split_to"),
@@ -236,7 +242,20 @@ LAYOUTS = (
         ids="skip",
         sparse=True,
     ),
-    Layout("alpaca", [Form(TRADES, "t x p s i", columns={"exchange": "x"})], settings=_AT_OPEN, ids="skip"),
+    Layout(
+        "alpaca",
+        [
+            Form(
+                TRADES,
+                "t x p s i",
+                columns={"exchange": "x", "conditions": "c", "tape": "z", "cancelled": "u"},
+                codes="tape",
+                cancelled=["canceled", "incorrect"],
+            )
+        ],
+        settings=_AT_OPEN,
+        ids="skip",
+    ),
     replace(
         _CRYPTO,
         name="kraken",

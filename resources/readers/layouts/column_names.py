@@ -103,6 +103,10 @@ NAMES: dict[Kind, dict[str, tuple[str, ...]]] = {
         trade_id="trade_id agg_trade_id aggregate_trade_id id tid trd_match_id tradeno i",
         first_trade_id="first_trade_id",
         exchange="",
+        conditions="conditions sale_conditions sale_condition",
+        counts_for="counts_for",
+        tape="tape",
+        cancelled="",
         received_at="received_at ts_recv time_coinapi sip_timestamp local_timestamp",
     ),
     Kind.QUOTES: _SHARED

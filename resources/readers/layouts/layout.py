@@ -62,6 +62,8 @@ class Form:
     sign: Callable[[Sequence[str]], Any] | None = None  # true of its rows, and not of the others'
     fallback: bool = False  # it yields to any other that fits as well
     counts_contracts: bool = False  # so that its turnover over its volume is no price
+    codes: Literal["tape", "polygon"] | None = None  # whose sale conditions it has
+    cancelled: Sequence[str] = ()  # the values of that column that mark a trade as no longer valid
     local_counts: bool = False  # its counts from 1970 are by a local clock
     # Only the user can tell it from a plain file with this very header, so the reader asks this.
     question: str | None = None

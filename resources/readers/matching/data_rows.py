@@ -162,6 +162,10 @@ class DataRows:
             wanted = pc.is_in(pc.utf8_lower(as_text(cells(block, at))), pa.array([v.lower() for v in values]))
             reason = f"rows whose {match.column_name(at)} is not {' or '.join(values)}"
             block = skipped.drop(block, ~as_mask(wanted), reason)
+        if "cancelled" in match.fields:
+            marks = pc.replace_substring_regex(as_text(cells(block, match.fields["cancelled"])), r"\.0$", "")
+            void = pc.is_in(marks, pa.array(match.form.cancelled, pa.string()))
+            block = skipped.drop(block, as_mask(void), "cancelled trades")
         if "finished" in match.fields:
             marks = cells(block, match.fields["finished"])
             finished = map_distinct(as_text(marks), lambda text: _FINISHED.get(text.casefold()), pa.bool_())

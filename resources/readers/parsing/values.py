@@ -13,11 +13,12 @@ from resources.readers.formats.cells import CellError, as_text, cells, map_disti
 from resources.readers.layouts.column_names import folded
 from resources.readers.matching.data_rows import DataRows
 from resources.readers.parsing import numbers
+from resources.records.conditions import read_conditions
 from resources.records.tables import pc
 
 PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
 _PERCENT, _HOURS = "[ \u00a0\u202f]?%$", "(?i) ?h(ours?)?$"
-_NOT_VALUES = ("time", "date", "close_time", "received_at", "quoted_at", "finished")
+_NOT_VALUES = ("cancelled", "time", "date", "close_time", "received_at", "quoted_at", "finished")
 _SIDES = {
     **dict.fromkeys(
         ("buy", "b", "buyer", "bought", "1", "+1", "매수", "买", "买入", "买盘", "покупка"), "buy"
@@ -112,6 +113,18 @@ class ValueParser:
             except CellError as bad:
                 bad.field = field
                 raise
+        if "conditions" in values and "counts_for" not in values:
+            tapes = values.get("tape")
+            lettered = tapes is not None and matches(pc.unique(tapes), "^[ABC]$").any()
+            values |= read_conditions(
+                values["conditions"], self.match.form.codes or ("tape" if lettered else None), tapes
+            )
+        elif "counts_for" in values:  # as our own export has them
+            values |= {
+                name: numbers.with_nulls(values[name])
+                for name in ("conditions", "counts_for")
+                if name in values
+            }
         if "volume" not in values and values.keys() >= {"up_volume", "down_volume"}:
             values["volume"] = pc.add(values["up_volume"], values["down_volume"]).cast(pa.string())
         return values

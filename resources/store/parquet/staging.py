@@ -64,12 +64,12 @@ def add_files(
 def _minute_sums(kind: Kind, trades: pa.Table) -> pa.Table:
     """The trades at the first and last instant of each minute. The first carries the sums of them all.
 
-    Trades that differ in their load or their conditions are summed apart.
+    Trades that differ in their load, or in what they count for, are summed apart.
     """
     trades = trades.filter(trades["price"].is_valid()) if trades["price"].null_count else trades
     keys = [integers(trades[kind.time_field]) // MINUTE, integers(trades["load_id"])]
-    if "conditions" in trades.column_names and trades["conditions"].null_count < len(trades):
-        keys.append(integers(trades["conditions"].fill_null("").combine_chunks().dictionary_encode().indices))
+    if trades["counts_for"].null_count < len(trades):
+        keys.append(integers(trades["counts_for"].fill_null("").combine_chunks().dictionary_encode().indices))
     if any((np.diff(key) < 0).any() for key in keys[1:]):
         order = np.lexsort(keys[::-1])
         trades, keys = trades.take(order), [key[order] for key in keys]

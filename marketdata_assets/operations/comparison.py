@@ -1,0 +1,85 @@
+"""Where the stored bars of two feeds of candles disagree."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.review import Reviewer
+from resources.calendars.calendar import feed_calendar
+from resources.core.errors import UsageError, suggestion
+from resources.core.intervals import Span
+from resources.core.times import DAY
+from resources.coverage.fills import counterparts, distance
+from resources.kinds import Kind
+from resources.postgres.locks import Connection
+from resources.records.columns import TIME
+from resources.records.tables import floats, pc
+from resources.records.trading_days import integers
+from resources.settings.model import Feed
+from resources.store.ledger import read_coverage
+
+_PRICES = ("open", "high", "low", "close")
+_BARS_AT_ONCE = 200_000
+COLUMNS = ["symbol", "open_time", "field", "a", "b", "bp"]
+
+
+@dataclass
+class Comparison:
+    connection: Connection
+    a: Feed
+    b: Feed
+    tolerance: float
+    # Of bars: those in `both`, those of them that `differ`, and those that only `a` or only `b` has.
+    counts: Counter[str] = field(default_factory=Counter)
+    unpaired: list[str] = field(default_factory=list)  # symbols of either that the other lacks
+
+    def differences(self, symbols: Collection[str], span: Span) -> Iterator[pa.Table]:
+        """A row for each bar that differs, with the price in which it differs most."""
+        for feed in (self.a, self.b):
+            if feed.kind is not Kind.CANDLES:
+                raise UsageError(f"{feed.name} holds {feed.kind}, and only candles can be compared.")
+        if self.a.step != self.b.step:
+            lengths = f"{self.a.name} has {self.a.timeframe} bars and {self.b.name} has {self.b.timeframe}"
+            raise UsageError(f"{lengths}. Only bars of one length can be compared.")
+        ours, theirs = (
+            {
+                s: state.records
+                for s, state in read_coverage(self.connection, feed.name).items()
+                if state.records
+            }
+            for feed in (self.a, self.b)
+        )
+        for symbol in set(symbols) - ours.keys():
+            raise UsageError(f"{self.a.name} has no bars of {symbol!r}.{suggestion(symbol, ours)}")
+        pairs = counterparts(ours, theirs)
+        alone = {*symbols} or ours.keys() | (theirs.keys() - pairs.values())
+        self.unpaired = sorted(alone - pairs.keys())
+        for symbol in sorted(pairs.keys() & (symbols or pairs)):
+            # Two calendars may begin one date at different times.
+            whole = Span(*(np.array(theirs[pairs[symbol]]) + np.array([-DAY, DAY]) * self.a.daily).tolist())
+            shared, length = ours[symbol].within(whole).within(span), _BARS_AT_ONCE * self.a.step
+            for start in range(shared.start, shared.end, length):
+                yield self._compared(symbol, pairs[symbol], Span(start, min(start + length, shared.end)))
+
+    def _compared(self, symbol: str, other: str, span: Span) -> pa.Table:
+        calendars = feed_calendar(self.a), feed_calendar(self.b)
+        their_span = calendars[1].span_of(*calendars[0].days_of(span)) if self.a.daily else span
+        a = Reviewer(self.connection, self.a, calendars[0], symbol).current(span)
+        b = Reviewer(self.connection, self.b, calendars[1], other).current(their_span)
+        key = "trading_day" if self.a.daily else "time_ns"
+        _, in_a, in_b = np.intersect1d(integers(a[key]), integers(b[key]), return_indices=True)
+        self.counts.update(both=len(in_a), a=len(a) - len(in_a), b=len(b) - len(in_b))
+        a, b = a.take(in_a), b.take(in_b)
+        apart = np.nan_to_num(
+            [distance(self.a, floats(a[name]), floats(b[name])) for name in _PRICES], posinf=1e6
+        )
+        differs = apart.max(axis=0) > self.tolerance
+        self.counts.update(differ=int(differs.sum()))
+        a, b, apart = a.filter(differs), b.filter(differs), apart[:, differs]
+        worst = len(_PRICES) - 1 - apart[::-1].argmax(axis=0)  # the close, among equals
+        values = (pc.choose(worst, *(bars[name] for name in _PRICES)) for bars in (a, b))
+        columns = pa.repeat(symbol, len(a)), a["time_ns"].cast(TIME), pa.array(_PRICES).take(worst), *values
+        return pa.table([*columns, (apart.max(axis=0) * 10_000).round(2)], names=COLUMNS)

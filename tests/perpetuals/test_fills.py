@@ -1,0 +1,183 @@
+"""Filling one feed's gaps from another, and comparing two."""
+
+import json
+import os
+
+import pytest
+
+from marketdata_assets.api import IncompletePlanError, connect
+from resources.core.errors import SettingsError
+from resources.coverage.fills import counterparts
+from tests.builders import CANDLE_HEADER, feed, lines, times
+from tests.pipeline import feed_state, pipeline, synced, verdict
+
+DAY = {"timeframe": "1h", "start": "2024-01-01", "end": "2024-01-01"}
+HOLE = [("2024-01-01T05:00", "2024-01-01T08:00")]
+
+
+def save(project, name, price="100", without=(), **odd):
+    """A day of hourly bars. `h04="101"` gives that hour another price."""
+    hours = times("2024-01-01", "2024-01-01T23:00", 60, without)
+    rows = (",".join([at, *[odd.get(f"h{at[11:13]}", price)] * 4, "1"]) for at in hours)
+    path = project.write(f"{name}.csv", lines(CANDLE_HEADER, *rows))
+    os.utime(path, (1e9, path.stat().st_mtime - 60))
+
+
+def configure(project, *sources, **own):
+    others = (feed(name, path=f"{name}.csv", venue=name, symbols=["A/USD"], **DAY) for name in sources)
+    project.configure(
+        feed(path="f.csv", symbols=["AUSD"], fill_from=list(sources), **DAY, **own) + "".join(others)
+    )
+
+
+def gaps(project):
+    return [
+        (g.span.start_time.hour, g.span.end_time.hour, g.reason, g.state, g.note)
+        for g in feed_state(project).gaps
+    ]
+
+
+def closes(project):
+    query = "SELECT close::text FROM dwd.fact_candle WHERE feed = 'f' AND extract(hour FROM open_time) BETWEEN 5 AND 7"
+    return [close for [close] in project.sql(f"{query} ORDER BY time_ns")]
+
+
+def test_a_hole_is_filled_listed_by_plans_and_given_back_to_the_feeds_own_bars(project, run):
+    configure(project, "b")
+    save(project, "f", without=[("2024-01-01T00:00", "2024-01-01T03:00"), *HOLE])
+    save(project, "b", "100.2")
+    assert (synced(project), verdict(project)[:12]) == ([], "status=fresh")
+    assert gaps(project) == [(0, 3, "filled", "settled", "from b"), (5, 8, "filled", "settled", "from b")]
+    assert closes(project) == ["100.2"] * 3
+    plan = connect().plan("f", "2024-01-01T04:00:00Z", "2024-01-02")
+    assert (plan.complete, plan.records) == (True, 20)
+    assert [(gap["reason"], gap["note"]) for gap in plan.manifest["gaps"]] == [("filled", "from b")]
+    assert "which were filled from b" in run("gaps f --all --jsonl").out
+
+    # Reading the file again retracts no filled bar, and three own bars at one factor are no rebase.
+    save(project, "f", without=[("2024-01-01T05:00", "2024-01-01T06:00")])
+    assert synced(project) == []
+    assert (gaps(project), closes(project)) == (
+        [(5, 6, "filled", "settled", "from b")],
+        ["100.2", "100", "100"],
+    )
+    assert "ledger of f: it agrees with the rows" in run("doctor").out
+    run("gaps exclude f --from 2024-01-01T05:00 --to 2024-01-01T06:00 --note wrong")
+    assert (synced(project), gaps(project)) == ([], [(5, 6, "accepted", "accepted", "wrong")])
+    assert closes(project) == ["100", "100"]
+
+
+def test_a_repair_run_fills_once_a_source_agrees_and_until_then_the_gap_says_why_not(project, run):
+    configure(project, "far", "half")
+    save(project, "f", without=HOLE)
+    save(project, "far", "101")
+    save(project, "half", without=[("2024-01-01T06:00", "2024-01-01T07:00")], h07="-1")
+    for name in ("f", "far", "half"):
+        project.load(name)
+    with pipeline(project) as running:
+
+        def repair():
+            [request] = (
+                each for each in running.tick("repair_gaps") if each.tags["marketdata/work"] == "repair"
+            )
+            assert running.run(request).success
+
+        repair()
+        assert running.materialized("ods/f")["2024-01-01"]["inserted"] == 1
+        why = (
+            "far did not fill it, as it has 101 where this feed has 100, before the gap at "
+            "2024-01-01T04:00:00Z: 100bp apart, and fill_tolerance is 50bp."
+        )
+        # The other source has no bar at 06:00, and a suspect one at 07:00.
+        assert gaps(project) == [
+            (5, 6, "filled", "settled", "from half"),
+            (6, 8, "not_delivered", "exhausted", why),
+        ]
+        with pytest.raises(IncompletePlanError, match="far did not fill it"):
+            connect().plan("f", "2024-01-01", "2024-01-02")
+        assert feed_state(project).offers(again=False) == []
+
+        configure(project, "far", "half", fill_tolerance="1%")
+        repair()
+    assert [gap[2:] for gap in gaps(project)] == [
+        ("filled", "settled", "from half"),
+        ("filled", "settled", "from far"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ({"h08": "100.6"}, "not_delivered"),
+        ({"without": [("2024-01-01", "2024-01-01T05:00"), ("2024-01-01T08:00", "2024-01-02")]}, "filled"),
+        (
+            {
+                "price": "99",
+                "without": [("2024-01-01", "2024-01-01T05:00"), ("2024-01-01T08:00", "2024-01-02")],
+            },
+            "not_delivered",
+        ),
+    ],
+    ids=["apart on one side", "only the hole", "only the hole, and apart"],
+)
+def test_both_sides_must_agree_even_where_the_feeds_share_no_bar(project, source, reason):
+    configure(project, "b")
+    save(project, "f", without=HOLE)
+    save(project, "b", **source)
+    for name in ("f", "b"):
+        project.load(name)
+    with pipeline(project) as running:
+        running.backfill("ods/f", "2024-01-01", "2024-01-01")
+    assert [gap[:3] for gap in gaps(project)] == [(5, 8, reason)]
+
+
+@pytest.mark.parametrize(
+    ("own", "problem"),
+    [
+        ({"fill_from": ["c"]}, "there is no other feed 'c'"),
+        ({"fill_from": "f"}, "there is no other feed 'f'"),
+        ({"fill_from": "b", "timeframe": "1m"}, "the timeframe of b is 1h, not 1m"),
+        ({"fill_from": "b", "series": "mark"}, "the series of b is trades, not mark"),
+        ({"fill_from": "b", "kind": "trades", "timeframe": None}, "only candles can be filled"),
+        ({"fill_tolerance": 50}, 'Write it with its unit, like "50bp"'),
+    ],
+)
+def test_a_source_must_be_a_feed_like_this_one(project, own, problem):
+    project.configure(feed(**DAY | own) + feed("b", **DAY))
+    with pytest.raises(SettingsError, match=problem):
+        _ = project.settings
+
+
+def test_symbols_are_paired_across_spellings_only_where_that_is_unambiguous():
+    theirs = ["BTC/USDT:USDT", "ETH/USDT", "ETH/USDT:USDT", "sol-usdt"]
+    assert counterparts(["BTCUSDT", "ETHUSDT", "SOLUSDT", "X"], theirs) == {
+        "BTCUSDT": "BTC/USDT:USDT",
+        "SOLUSDT": "sol-usdt",
+    }
+    assert counterparts(["XBTUSD"], ["BTC-USD"]) == {"XBTUSD": "BTC-USD"}
+
+
+def test_compare_lists_the_bars_that_differ_by_more_than_the_tolerance(project, run):
+    configure(project, "b")
+    save(project, "f", without=HOLE)
+    save(project, "b", "100.05", h10="100.06", h11="99")
+    for name in ("f", "b"):
+        project.load(name)
+    done = run("compare f b --jsonl", expect=1)
+    same = {"symbol": "AUSD", "field": "close", "a": "100"}
+    assert [json.loads(line) for line in done.out.splitlines()] == [
+        same | {"open_time": "2024-01-01T10:00:00Z", "b": "100.06", "bp": "6"},
+        same | {"open_time": "2024-01-01T11:00:00Z", "b": "99", "bp": "100"},
+    ]
+    assert "2 of 21 bars differ by more than 5bp" in done.err
+    assert "only f has 0 more, and only b has 3" in done.err
+    assert run("compare f b --tolerance 10bp", expect=1).out.split()[-5:] == [
+        "2024-01-01T11:00:00Z",
+        "close",
+        "100",
+        "99",
+        "100",
+    ]
+    assert run("compare f b --to 2024-01-01T10:00").out == ""
+    assert "nothing was compared" in run("compare f b --from 2025-01-01", expect=2).err
+    assert "is not a tolerance" in run("compare f b --tolerance 5", expect=2).err
