@@ -11,8 +11,9 @@ from resources.core.errors import TooManyDigitsError
 from resources.records.columns import DECIMALS
 from resources.records.tables import pc
 
-# The most that DuckDB, Polars and Spark read. With 18 or fewer, DuckDB's price × size would overflow.
-PRECISION = 38
+PRECISION = 38  # the most that DuckDB, Polars and Spark read
+# With fewer digits, DuckDB's price × size overflows. With all 38, it rounds where two scales meet.
+_LEAST_PRECISION = 19
 
 
 class Digits(NamedTuple):
@@ -47,11 +48,12 @@ class Scales:
 
     def schema(self, text: pa.Schema) -> pa.Schema:
         return pa.schema(
-            field.with_type(pa.decimal128(PRECISION, self.of(field.name)))
-            if field.name in DECIMALS
-            else field
-            for field in text
+            field.with_type(self._type(field.name)) if field.name in DECIMALS else field for field in text
         )
+
+    def _type(self, name: str) -> pa.DataType:
+        digits = self._digits.get(name, Digits())
+        return pa.decimal128(max(sum(digits), _LEAST_PRECISION), digits.scale)
 
 
 def float_schema(text: pa.Schema) -> pa.Schema:

@@ -97,11 +97,13 @@ def revised_spans(connection: Connection, selection: Selection, as_of: datetime)
 
 def fewest_records(connection: Connection, selection: Selection, as_of: datetime) -> int:
     """A floor for the count of rows, with none of them read: the loads that lie wholly in the range."""
+    # IS TRUE keeps the planner from reading the whole ledger in the order of its commits.
     query = f"""SELECT
         coalesce(sum(inserted) FILTER (WHERE changed_ns <@ {_RANGE}) - sum(retracted), 0)::bigint
-        FROM {_ENTRIES} AND committed_at <= %(as_of)s AND changed_ns && {_RANGE} AND committed_at > (
+        FROM {_ENTRIES} AND committed_at <= %(as_of)s AND changed_ns && {_RANGE} AND (committed_at > (
             SELECT coalesce(max(committed_at), '-infinity') FROM {_ENTRIES}
-            AND event IN ('prune', 'drop') AND to_ns > %(start)s AND from_ns < %(end)s)"""
+            AND event IN ('prune', 'drop') AND to_ns > %(start)s AND from_ns < %(end)s)
+        ) IS TRUE"""
     return connection.execute(query, _parameters(selection, as_of)).fetchall()[0][0]
 
 

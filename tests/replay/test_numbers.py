@@ -72,17 +72,22 @@ def test_duckdb_polars_and_pandas_give_the_true_figures_of_real_trades(project, 
 
 
 def test_a_column_has_one_scale_though_its_finest_number_comes_last(market, small_blocks, tmp_path):
-    prices = [*["100.500"] * 20, "100.0625"]
+    prices = [*["100.500"] * 20, "100.5625"]
     market.add("trades", "trades", [trade(f"10:00:{n:02}", n, price) for n, price in enumerate(prices)])
     history("trades", out=tmp_path / "exact.parquet")
     history("trades", out=tmp_path / "floats.parquet", floats=True)
     for path in (tmp_path / "exact.parquet", f"{market.plan().path}/events.parquet"):
         table = pyarrow.parquet.read_table(path)
-        assert (table["price"].type, table["size"].type) == (pa.decimal128(38, 4), pa.decimal128(38, 0))
+        assert (table["price"].type, table["size"].type) == (pa.decimal128(19, 4), pa.decimal128(19, 0))
         assert table["price"].to_pylist() == list(map(Decimal, prices))
     assert pyarrow.parquet.read_table(tmp_path / "floats.parquet")["price"].to_pylist() == list(
         map(float, prices)
     )
+    # DuckDB has room for both scales where two files, or two columns, meet.
+    history("trades", end="2024-01-02T10:00:01Z", out=tmp_path / "coarse.parquet")
+    query = "SELECT max(price), max(greatest(size, price)) FROM read_parquet(?, union_by_name = true)"
+    files = [str(tmp_path / name) for name in ("coarse.parquet", "exact.parquet")]
+    assert duckdb.execute(query, [files]).fetchall() == [(Decimal("100.5625"),) * 2]
     with pytest.raises(UsageError, match="--floats is for"):
         history("trades", floats=True)
 
