@@ -91,7 +91,7 @@ def _values(name: str, column: pa.ChunkedArray) -> Iterable[Any]:
         return repeat(None)
     if name in DECIMALS or name in LABELS or name == "trading_day":
         encoded = _encoded(column)
-        same = len(encoded.dictionary) == 1 and not encoded.null_count
+        same = not encoded.null_count and not np.ptp(encoded.indices.to_numpy())
         return repeat(_built(name, encoded[:1])[0]) if same else _built(name, encoded).tolist()
     numbers = column.cast(pa.int64()) if column.type == TIME else column
     return numbers.to_pylist() if column.null_count else numbers.to_numpy().tolist()

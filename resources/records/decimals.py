@@ -125,9 +125,9 @@ def plain_text(numbers: pa.Array) -> pa.Array:
 def _with_point(digits: pa.Array, scale: int) -> pa.Array:
     if not scale:
         return digits
-    padded = pc.ascii_lpad(pc.ascii_ltrim(digits, "-"), scale + 1, "0")
-    text = pc.ascii_rtrim(pc.ascii_rtrim(pc.binary_replace_slice(padded, -scale, -scale, "."), "0"), ".")
     negative = pc.starts_with(digits, "-")
+    padded = pc.ascii_lpad(pc.ascii_ltrim(digits, "-") if negative.true_count else digits, scale + 1, "0")
+    text = pc.ascii_rtrim(pc.ascii_rtrim(pc.binary_replace_slice(padded, -scale, -scale, "."), "0"), ".")
     return (
         pc.if_else(negative, pc.binary_replace_slice(text, 0, 0, "-"), text) if negative.true_count else text
     )
