@@ -1,7 +1,7 @@
 """Writing a plan's events. They wait on disk first, since their order and scales depend on all of them."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +26,8 @@ from resources.records.tables import pc
 from resources.store.backends import scan
 from resources.store.changes import fewest_records
 from resources.store.records import Order, RecordQuery
+
+_ROW_GROUP = 100_000  # playback builds each distinct price once for a group, so smaller ones are slower
 
 
 class Written(NamedTuple):
@@ -69,11 +71,12 @@ class EventsDraft:
             return in_schema(with_sources(in_market_order(table, "replay_at", self._feeds), sources), schema)
 
         with pa.OSFile(str(self._draft / EVENTS_FILE), "wb") as file, open_writer(file, schema) as writer:
-            for table in overlapped(finished, self._spool.tables()):
+            least = min(self._spool.longest * 3 // 2, _ROW_GROUP)
+            for table in _gathered(overlapped(finished, self._spool.tables()), least):
                 self._check_room()
                 first = first or format_time(table["replay_at"][0].value)
                 digest.add(table)
-                writer.write_table(table, self._spool.longest + self._spool.longest // 8)
+                writer.write_table(table, least + self._spool.longest)
         with (self._draft / EVENTS_FILE).open("rb") as file:
             note: EventsNote = {
                 "first_replay_at": first,
@@ -110,3 +113,15 @@ class EventsDraft:
                 f"{free // 10**6:,} MB free and storage.min_free is {self._min_free // 10**6:,} MB. "
                 "Free some space, or lower it."
             )
+
+
+def _gathered(tables: Iterable[pa.Table], least: int) -> Iterator[pa.Table]:
+    """Joined until each but the last has that many rows."""
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
+        if sum(map(len, held)) >= least:
+            yield pa.concat_tables(held)
+            held = []
+    if held:
+        yield pa.concat_tables(held)

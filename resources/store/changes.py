@@ -28,8 +28,9 @@ def first_removal(
 ) -> tuple[str, str, datetime] | None:
     """The event, symbol and time of the first prune, drop or loss that took rows known at `as_of`."""
     return connection.execute(
-        f"""SELECT event, symbol, committed_at FROM (SELECT * FROM {_ENTRIES}) AS removal
-        WHERE committed_at > %(as_of)s AND event IN ('prune', 'drop', 'loss') AND EXISTS (
+        f"""SELECT event, symbol, committed_at FROM (
+            SELECT * FROM {_ENTRIES} AND event IN ('prune', 'drop', 'loss') OFFSET 0) AS removal
+        WHERE committed_at > %(as_of)s AND EXISTS (
             SELECT FROM marketdata.ledger AS load
             WHERE (load.feed, load.symbol) = (removal.feed, removal.symbol) AND load.committed_at <= %(as_of)s
                 AND load.changed_ns && {_RANGE} * int8range(removal.from_ns, removal.to_ns))
