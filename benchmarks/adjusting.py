@@ -1,11 +1,11 @@
 """A wide frame of daily closes, adjusted beside plain: `python -m benchmarks.adjusting [SYMBOLS]`."""
 
 import os
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ kind = "actions"
 provider = "files"
 path = "bars.csv"
 """
-REPEATS = 5
+REPEATS = 3
 
 
 def write_bars(feed: Feed, symbols: int, path: Path) -> None:
@@ -54,15 +54,17 @@ def write_bars(feed: Feed, symbols: int, path: Path) -> None:
 
 
 def compare(store: Store) -> None:
-    seconds: dict[str | None, list[float]] = {None: [], "total_return": []}
+    """By the clock, and by this process's CPU time, which leaves out PostgreSQL's."""
+    seconds: dict[str | None, list[Any]] = {None: [], "total_return": []}
     for _ in range(REPEATS):
         for adjust, taken in seconds.items():
-            start = time.perf_counter()
+            start = np.array([time.perf_counter(), time.process_time()])
             shape = store.frame("us", wide="close", adjust=adjust).shape
-            taken.append(time.perf_counter() - start)
-            print(adjust, shape, f"{taken[-1]:.2f} s", file=sys.stderr)
-    plain, adjusted = map(statistics.median, seconds.values())
-    print(f"Medians of {REPEATS}: plain {plain:.2f} s, adjusted {adjusted:.2f} s, {adjusted / plain:.2f}×")
+            taken.append([time.perf_counter(), time.process_time()] - start)
+            print(adjust, shape, taken[-1].round(2), file=sys.stderr)
+    medians = (np.median(taken, axis=0) for taken in seconds.values())
+    for clock, plain, adjusted in zip(("wall", "CPU"), *medians, strict=True):
+        print(f"{clock}: plain {plain:.2f} s, adjusted {adjusted:.2f} s, {adjusted / plain:.2f}×")
 
 
 def main() -> None:

@@ -34,10 +34,12 @@ def merge_instruments(connection: Connection) -> tuple[int, int]:
 
 def _listings(connection: Connection) -> Iterator[dict[str, str | None]]:
     """The first and last day of each feed's symbols, where anything says that they have one."""
-    for feed in stored_feeds(connection).values():
-        for symbol, state in (
-            () if feed.kind is Kind.ACTIONS else read_coverage(connection, feed.name).items()
-        ):
+    priced: set[tuple[str, str]] = set()  # for these, a feed of actions knows less
+    for feed in sorted(stored_feeds(connection).values(), key=lambda feed: feed.kind is Kind.ACTIONS):
+        for symbol, state in read_coverage(connection, feed.name).items():
+            if feed.kind is Kind.ACTIONS and (feed.venue, symbol) in priced:
+                continue
+            priced.add((feed.venue, symbol))
             said = (
                 state.unlisted
                 or state.instruments

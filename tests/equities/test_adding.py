@@ -72,3 +72,9 @@ def test_a_list_alone_says_how_to_link_it(add, save):
     feeds = add(save(lines("Date,Stock Splits", "2024-01-15,4:1"), "ABC_splits.csv"))
     assert (feeds["actions"]["symbols"], feeds["actions"]["start"]) == (["ABC"], day(1))
     assert 'give the feed of prices actions = "actions"' in add.printed
+
+
+def test_files_that_are_adjusted_in_different_ways_are_different_feeds(add, save):
+    save(with_a_split(RAW, ",divCash,splitFactor"), "data/ABC.csv")
+    save(with_a_split(LEVEL, ",Dividends,Stock Splits", 0), "data/XYZ.csv")
+    assert [feed.get("prices") for feed in add("data").values()] == ["raw", "adjusted", None, None]

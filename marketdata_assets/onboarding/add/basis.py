@@ -10,7 +10,6 @@ from marketdata_assets.onboarding.add.profile import FileProfile
 from resources.calendars.calendar import Calendar
 from resources.core.errors import UsageError
 from resources.core.times import DAY
-from resources.readers.layouts.column_names import folded
 from resources.readers.options import ReadRequest
 from resources.readers.parsing.spacing import times_of
 from resources.readers.reader import open_records
@@ -32,14 +31,10 @@ def choose_prices(
     files: Sequence[FileProfile], actions: pa.Table, request: ReadRequest, calendar: Calendar
 ) -> tuple[Prices, str]:
     """With the reason. `actions` has each row's symbol."""
-    said, one = {_of_layout(file) for file in files}, files[0]
+    one = files[0]
     votes = Counter(filter(None, _around_splits(files, actions, request, calendar)))
     shown = votes.most_common(1)[0][0] if votes else None
-    if len(said - {None}) > 1:
-        raise UsageError(
-            f"{one.path} and the files beside it are adjusted in different ways. Add each sort alone."
-        )
-    if usual := next(filter(None, said), None):
+    if usual := one.prices:
         if not shown or (shown is Prices.RAW) == (usual is Prices.RAW):
             return usual, "as this layout has them" + (
                 ", and the closes around a split agree" if shown else ""
@@ -55,13 +50,6 @@ def choose_prices(
         return shown, "the closes do not move at the splits"
     doubt = "for dividends as well as splits" if shown else "already"
     raise UsageError(f"{one.path}: nothing shows whether its prices are adjusted {doubt}. {_ASK}")
-
-
-def _of_layout(file: FileProfile) -> Prices | None:
-    """yfinance leaves out `Adj Close` just when it has put that in `Close`."""
-    if "stocksplits" in map(folded, file.match.header):
-        return Prices.SPLIT_ADJUSTED if "adj_close" in file.match.fields else Prices.ADJUSTED
-    return Prices(file.layout.prices) if file.layout.prices else None
 
 
 def _around_splits(

@@ -61,7 +61,7 @@ def keep_numbered_symbols_apart(files: Sequence[FileProfile]) -> None:
 def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], Hints]]:
     """Each feed's files, and the calendars that their symbols, layout or Saturdays point to."""
     for source in split(
-        files, lambda file: (file.kind, file.series, file.layout.general or file.layout.name)
+        files, lambda file: (file.kind, file.series, file.layout.general or file.layout.name, file.prices)
     ):
         if source[0].kind is Kind.CANDLES:
             _lend_steps(source)

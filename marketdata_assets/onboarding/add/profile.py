@@ -12,13 +12,14 @@ from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
 from resources.readers.file_names import SymbolInName, series_in, stem_of, step_in, symbol_in
 from resources.readers.formats.cells import Skipped, matches
-from resources.readers.layouts.column_names import required
+from resources.readers.layouts.column_names import folded, required
 from resources.readers.layouts.layout import Layout
 from resources.readers.matching.layout_match import LayoutMatch
 from resources.readers.options import ReadRequest
 from resources.readers.parsing.spacing import neighbours, symbol_spans, symbols_of, times_of
 from resources.readers.reader import RecordFile, open_records
 from resources.records.tables import pc
+from resources.settings.model import Prices
 
 SLOT = 15 * MINUTE
 # With fewer bars, their spacing may be only chance.
@@ -74,6 +75,13 @@ class FileProfile:
     @property
     def layout(self) -> Layout:
         return self.match.layout
+
+    @property
+    def prices(self) -> Prices | None:
+        """By its layout. yfinance leaves out `Adj Close` just when it has put that in `Close`."""
+        if "stocksplits" in map(folded, self.match.header):
+            return Prices.SPLIT_ADJUSTED if "adj_close" in self.match.fields else Prices.ADJUSTED
+        return Prices(self.layout.prices) if self.layout.prices else None
 
     @property
     def first(self) -> int:
