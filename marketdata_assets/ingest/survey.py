@@ -110,6 +110,8 @@ def _survey(
             updates, committed = [], time.monotonic()
     _commit(connection, cache, updates, now)
     problems = file_index.file_errors(connection, feed.name)
+    if cache.known_symbols and not problems and any(file.path.stat().st_size for file in listed.values()):
+        _note_empty_list(connection, cache, min(cache.known_symbols), now())
     if not feed.symbols and not ledger.read_coverage(connection, feed.name) and not problems and version:
         problems = [
             f"path = {feed.path!r} matches no file with records. It starts at the settings file's folder."
@@ -122,6 +124,15 @@ def _survey(
             if not any(map(matcher((pattern,)).fullmatch, found))
         ]
     file_index.write_survey(connection, feed.name, Survey(version, tuple(problems)))
+
+
+def _note_empty_list(connection: Connection, cache: FileCache, symbol: str, now: int) -> None:
+    """A list of actions that has only its header says that there have been none."""
+    if not any(state.source_days for state in ledger.read_coverage(connection, cache.feed.name).values()):
+        with connection.transaction():
+            lock_symbols(connection, cache.feed.name, [symbol])
+            today = cache.calendar.whole_days(Span(now, now + 1))
+            ledger.append(connection, cache.feed, symbol, Entry(Event.CHANGE, today, now))
 
 
 def _differing(known: dict[str, str | None], listed: dict[str, ListedFile]) -> Iterator[str]:

@@ -119,6 +119,17 @@ def test_a_bad_row_is_the_feeds_error_until_it_is_mended(project):
     assert owed(project, "acts") == [("01T00:00", "11T00:00", "fetch_failed")]
 
 
+def test_a_list_may_begin_empty_and_two_dividends_of_a_day_are_disputed(project):
+    configure(project)
+    bars(project, "A", FLAT)
+    actions(project)
+    load(project)
+    assert connect(project.file).plan("f", "2024-01-01", "2024-01-11").records == 10
+    actions(project, dividend("A", 5, 1), dividend("A", 5, 2))
+    load(project, "acts")
+    assert owed(project, "acts") == [("05T00:00", "06T00:00", "disputed")]
+
+
 def test_a_reused_ticker_is_no_jump_once_it_is_two_instruments(project):
     configure(project, listings="listings.csv", actions=None)
     project.configure(project.file.read_text().partition("[feeds.acts]")[0])
