@@ -102,7 +102,7 @@ def _day_result(state: FactDays, day: date) -> dg.AssetCheckResult:
 
 _WAYS_OUT = {
     MATCHES_ODS: "Something else changed this table. To merge this day again, materialize it with no config.",
-    MATCHES_VENUE: "Trades may be lost, or may straddle a minute. "
+    MATCHES_VENUE: "Trades may be lost or straddle a minute, or the venue may yet revise a bar. "
     "Materialize this day of both feeds to ask their provider again.",
 }
 

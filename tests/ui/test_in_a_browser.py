@@ -147,8 +147,11 @@ def test_the_demo_healed_every_fault_but_the_outage_and_the_heat_map_shows(demo,
     assert (outage["feed"], outage["from"][11:], outage["state"]) == ("sim_eth_1m", "04:00:00Z", "exhausted")
     assert demo.value("SELECT count(*) FROM ods.candles WHERE revision = 2") == 1
     assert "exhausted" in heat_map(page)
-    failed = "SELECT count(*) FROM marketdata_dagster.asset_check_executions WHERE check_name LIKE 'matches%%' AND execution_status = 'FAILED'"
-    assert demo.value(failed) == 0
+    # A merge may come before the demo's wrong bar is revised, and then rightly finds that one.
+    failed = """SELECT DISTINCT check_name, partition, evaluation_event LIKE '%"1 difference in %'
+        FROM marketdata_dagster.asset_check_executions WHERE check_name LIKE 'matches%' AND execution_status = 'FAILED'"""
+    revised = demo.value("SELECT trading_day::text FROM ods.candles WHERE revision = 2")
+    assert set(demo.sql(failed)) <= {("matches_venue_candles", revised, True)}
 
 
 def test_a_tick_says_what_no_run_can_mend(demo, page):
@@ -290,5 +293,5 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
     eventually(lambda: page.reload() and page.get_by_text("Materialized (2)").wait_for(timeout=5000) is None)
     demo.configure(sound)
     page.goto("/deployment/locations")
-    expect(page.get_by_role("link", name="marketdata", exact=True)).to_be_visible()
+    expect(page.get_by_text("1 code location", exact=True)).to_be_visible()
     expect(page.get_by_text("The settings have a mistake")).to_have_count(0)
