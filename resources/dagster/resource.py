@@ -61,14 +61,14 @@ class ProjectResource(dg.ConfigurableResource):
 
 
 def _as_in_the_launchpad(message: str, config_keys: Collection[str]) -> str:
-    """An option such as --max-records is named by its key, except within a command."""
+    """An option such as --max-records is named by its key, except in a command, or where the key follows."""
 
     def renamed(found: re.Match[str]) -> str:
         key = found[0].removeprefix("--").replace("-", "_")
         key = {"from": "start", "to": "end"}.get(key, key)
         return key if key in config_keys else found[0]
 
-    return re.sub(r"(?m)`[^`]*`|^\s*marketdata .*|--[a-z-]+", renamed, message)
+    return re.sub(r"(?m)`[^`]*`|^\s*marketdata .*|--[a-z-]++(?! \()", renamed, message)
 
 
 def in_process_job(graph: dg.GraphDefinition, marketdata: ProjectResource) -> dg.JobDefinition:
