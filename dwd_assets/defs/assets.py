@@ -84,17 +84,20 @@ def _fact_asset(project: ProjectResource, fact: Fact) -> dg.AssetsDefinition:
         days = partitions.run_days(context, settings, feeds)
         with marketdata.step(context) as connection:
             if key in context.selected_asset_keys:
-                metadata = _merge(context, connection, marketdata.settings, fact, days)
-                yield dg.MaterializeResult(
-                    asset_key=key, metadata=metadata | {"dagster/column_schema": schema}
-                )
+                metadata = _merge(context, connection, marketdata.settings, fact, days, schema)
+                yield dg.MaterializeResult(asset_key=key, metadata=metadata)
             yield from check_results(context, marketdata, connection, fact, days)
 
     return merge
 
 
 def _merge(
-    context: dg.AssetExecutionContext, connection: Connection, settings: Settings, fact: Fact, days: DayRange
+    context: dg.AssetExecutionContext,
+    connection: Connection,
+    settings: Settings,
+    fact: Fact,
+    days: DayRange,
+    schema: dg.TableSchema,
 ) -> dict[str, str]:
     """Describes each day, and gives what is said of them all."""
     config, first, last = context.op_execution_context.op_config, days.first, days.last
@@ -102,10 +105,11 @@ def _merge(
     merged = merge_fact(connection, settings, fact, window, first, last)
     LAST_RUNS.update(connection, {asset_of(context.asset_key): context.run.run_id})
     rows, changes = rows_by_day(connection, settings, fact, first, last), vars(merged)
-    counts = {
+    counts: dict[str, dict[str, Any]] = {
         f"{day}": {"dagster/row_count": rows[day]} | {name: each[day] for name, each in changes.items()}
         for day in partitions.each_day(first, last)
     }
+    counts[f"{last}"]["dagster/column_schema"] = schema  # only the latest is shown, and it is slow to store
     describe_days(context, context.asset_key, counts)
     context.log.info(", ".join(f"{each.total():,} {name}" for name, each in changes.items()))
     metadata = {f"window_{name}": format_time(to_ns(moment)) for name, moment in vars(window).items()}

@@ -229,6 +229,8 @@ class ScheduleStorage(_InOurDatabase, PostgresScheduleStorage):  # pyright: igno
 
 
 class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
+    supports_asset_checks = True  # pyright: ignore[reportAssignmentType]  # or it asks for every result
+
     def migrate(self) -> None:
         self.reindex_events()
 

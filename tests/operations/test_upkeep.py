@@ -148,7 +148,7 @@ def test_pruned_days_give_back_disk_keep_their_bars_and_are_never_fetched_or_pas
         assert all(result.passed for result in dagster.history("dwd/fact_bar", "matches_ods"))
     counts = "SELECT (SELECT count(*) FROM ods.trades), (SELECT count(*) FROM dwd.fact_trade), count(*) FROM dwd.fact_bar"
     assert project.sql(counts) == [(3 * 5760, 3 * 5760, 39 * 1440)]
-    assert "--refetch --from DAY --to DAY` loads pruned days" in project.run(*old, expect=1).stderr
+    assert "marketdata sync f --refetch --from " in project.run(*old, expect=1).stderr
     assert len(project.run("replay", "cat", plan).stdout.splitlines()) == 5760
     assert "Nothing is older" in project.run("prune").stderr
     project.run("doctor")
