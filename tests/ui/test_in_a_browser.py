@@ -247,19 +247,17 @@ def test_a_vendor_that_refuses_and_one_that_hangs_each_say_what_to_do(demo, page
 
 
 def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(demo, page):
-    for sensor in ("repair_gaps", "keep_up_to_date"):
+    def stopped(sensor):
+        """Clicked again if need be: a click can be lost while the page loads or a tick is being saved."""
+        query = "SELECT status FROM marketdata_dagster.instigators WHERE instigator_body LIKE %s"
+        if demo.value(query, f"%{sensor}%") == "STOPPED":
+            return True
         page.goto(f"/locations/marketdata/sensors/{sensor}")
-        switch = page.get_by_role("row").filter(has_text="Running").locator("label")
-        switch.click()
-        eventually(
-            lambda name=sensor: (
-                demo.value(
-                    "SELECT status FROM marketdata_dagster.instigators WHERE instigator_body LIKE %s",
-                    f"%{name}%",
-                )
-                == "STOPPED"
-            )
-        )
+        page.get_by_role("row").filter(has_text="Running").locator("label").click()
+        page.wait_for_timeout(5000)
+
+    for sensor in ("repair_gaps", "keep_up_to_date"):
+        eventually(lambda sensor=sensor: stopped(sensor))
     start = demo.settings.feed("sim_btc_1m").start
     days = [start.fromordinal(start.toordinal() + offset).isoformat() for offset in range(4)]
     page.goto("/locations/marketdata/jobs/marketdata_upkeep/playground")
