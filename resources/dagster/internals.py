@@ -229,7 +229,8 @@ class ScheduleStorage(_InOurDatabase, PostgresScheduleStorage):  # pyright: igno
 
 
 class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
-    supports_asset_checks = True  # pyright: ignore[reportAssignmentType]  # or it asks for every result
+    # Or Dagster looks for the table before it stores each result.
+    supports_asset_checks = True  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
 
     def migrate(self) -> None:
         self.reindex_events()
