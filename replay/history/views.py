@@ -96,9 +96,8 @@ class View:
         if self.wide is None:
             return schema
         if not (self.step or feed.on_grid):
-            raise UsageError(
-                f'{feed.name} holds {feed.kind}, and wide needs bars. Give a timeframe, such as "1m".'
-            )
+            way_out = 'Give a timeframe, such as "1m".' if feed.kind is Kind.TRADES else "Pivot its frame."
+            raise UsageError(f"{feed.name} holds {feed.kind}, and wide needs bars. {way_out}")
         values = [name for name in schema.names if name in DECIMALS | INTEGERS | {"complete"}]
         if self.wide not in values:
             hint = suggestion(str(self.wide), values) or f" Use one of {', '.join(values)}."

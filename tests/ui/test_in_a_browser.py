@@ -206,7 +206,7 @@ def test_a_new_user_finds_the_red_day_learns_why_and_turns_it_green(demo, page):
     eventually(lambda: "accepted" in heat_map(page) and "exhausted" not in heat_map(page), every=3)
     page.goto("/assets/ods/sim_eth_1m?view=checks")
     expect(page.get_by_text("Succeeded", exact=True)).to_have_count(3)
-    assert statuses(demo) == ["fresh False"] * 4
+    assert statuses(demo) == ["fresh False"] * 6
 
 
 def test_dim_instrument_is_not_unsynced_by_later_loads(demo, page):
