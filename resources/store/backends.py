@@ -10,7 +10,7 @@ from resources.postgres.copy_out import csv_blocks
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed
 from resources.store.changes import later_loads
-from resources.store.parquet.scan import merged, ordered_by, scan_files
+from resources.store.parquet.scan import merged, ordered_by, scan_files, schema_of
 from resources.store.parquet.store import ParquetStore
 from resources.store.postgres.scan import as_table, scan_statement
 from resources.store.postgres.store import PostgresStore
@@ -41,7 +41,9 @@ def scan(
         if not streams:
             yield from overlapped(lambda block: then(as_table(query, block)), blocks)
             return
-        tables = merged([*streams, (as_table(query, block) for block in blocks)], ordered_by(query))
+        tables = merged(
+            [*streams, (as_table(query, block).cast(schema_of(query)) for block in blocks)], ordered_by(query)
+        )
         yield from overlapped(then, _up_to(query.limit, tables))
         for _ in blocks:  # past the limit; leaving them unread would cancel the transaction
             pass

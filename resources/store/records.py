@@ -78,6 +78,7 @@ class RecordQuery:
     revisions: bool = False
     after: tuple[int, int] | None = None  # the time and sequence of the last row already read
     limit: int | None = None
+    floats: bool = False  # the nearest floats will do for decimal text, where a store has them sooner
 
     @property
     def schema(self) -> pa.Schema:

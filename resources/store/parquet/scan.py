@@ -11,7 +11,7 @@ from resources.core.intervals import Span
 from resources.core.times import FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME, scanned_columns
-from resources.records.decimals import as_text
+from resources.records.decimals import as_text, float_schema, nearest_floats
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection
@@ -44,6 +44,10 @@ def scan_files(
             held = [table.slice(ready)] if ready < len(table) else []
             yield table.slice(0, ready)
     yield from held
+
+
+def schema_of(query: RecordQuery) -> pa.Schema:
+    return float_schema(query.schema) if query.floats else query.schema
 
 
 def ordered_by(query: RecordQuery) -> str:
@@ -161,8 +165,13 @@ def _events(query: RecordQuery, selection: Selection, symbol: str, rows: pa.Tabl
     for name, value in {"kind": spec.singular, "feed": feed.name, "symbol": symbol}.items():
         columns[name] = pa.repeat(value, len(rows))
     for name in columns.keys() & spec.decimals:
-        columns[name] = as_text(columns[name])
+        numbers = columns[name]
+        columns[name] = (
+            pa.array(nearest_floats(numbers.combine_chunks()), from_pandas=True)
+            if query.floats
+            else as_text(numbers)
+        )
+    schema = schema_of(query)
     return pa.table(
-        [columns[f.name] if f.name in columns else pa.nulls(len(rows), f.type) for f in query.schema],
-        schema=query.schema,
+        [columns[f.name] if f.name in columns else pa.nulls(len(rows), f.type) for f in schema], schema=schema
     )
