@@ -52,7 +52,9 @@ def open_history(
         calendar = calendar_over(chosen, *moments, until=now)
         scope, selection = _Scoping(connection, settings, calendar, commit, now, view).scope(asked)
         refuse_if_removed(connection, selection, commit)
-        query, time = RecordQuery([selection], commit, revisions=view.revisions), chosen.kind.time_field
+        floats = view.floats and not (view.step or scope.adjusting)
+        query = RecordQuery([selection], commit, revisions=view.revisions, floats=floats)
+        time = chosen.kind.time_field
         with closing(scan(connection, query, lambda table: table)) as tables:
             yield viewed(
                 scope, view, (in_market_order(t, time, [chosen]) for t in whole_instants(tables, time))

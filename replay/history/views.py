@@ -50,7 +50,7 @@ class View:
         *,
         floats: bool = False,
     ) -> None:
-        """With `floats`, adjusted values may come as floats, which saves spelling them out."""
+        """With `floats`, values may come as floats, which saves spelling them out."""
         if adjust is None and not (adjusted_to is None and reinvest is None):
             raise UsageError(
                 'adjusted_to and reinvest go with adjust. Give that too, such as "total_return".'

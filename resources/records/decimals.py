@@ -22,6 +22,10 @@ class Digits(NamedTuple):
     whole: int = 0
     scale: int = 0
 
+    @property
+    def type(self) -> pa.DataType:
+        return pa.decimal128(max(sum(self), _LEAST_PRECISION), self.scale)
+
 
 class Scales:
     """Finds the least scale of each column of decimal text that loses no digit of the tables it is shown."""
@@ -52,8 +56,7 @@ class Scales:
         )
 
     def _type(self, name: str) -> pa.DataType:
-        digits = self._digits.get(name, Digits())
-        return pa.decimal128(max(sum(digits), _LEAST_PRECISION), digits.scale)
+        return self._digits.get(name, Digits()).type
 
 
 def float_schema(text: pa.Schema) -> pa.Schema:
@@ -65,17 +68,17 @@ def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table([_cast(table[field.name], field.type) for field in schema], schema=schema)
 
 
-def as_decimals(name: str, text: pa.ChunkedArray, at_least: int) -> pa.ChunkedArray:
-    """At that scale, or else at the least that loses no digit. The text may have exponents."""
+def as_decimals(name: str, text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.ChunkedArray, Digits]:
+    """With those digits, or else with the fewest more that lose none. The text may have exponents."""
     # Arrow's cast refuses to lose a digit, but gives nonsense for long numbers and large exponents.
-    if not any(map(has_letters, text.chunks)) and _most(pc.binary_length(text)) + at_least <= PRECISION:
+    if not any(map(has_letters, text.chunks)) and _most(pc.binary_length(text)) + at_least.scale <= PRECISION:
         with suppress(ValueError):
-            return text.cast(pa.decimal128(PRECISION, at_least))
+            return text.cast(pa.decimal128(sum(at_least), at_least.scale)).cast(at_least.type), at_least
     plain = pa.chunked_array([_without_exponents(name, text.combine_chunks())])
-    whole, scale = map(_most, _digits_of_each(plain))
-    if whole + (scale := max(scale, at_least)) > PRECISION:
-        raise TooManyDigitsError(f"The {name} needs {whole + scale} digits, and DECIMAL holds {PRECISION}.")
-    return _cast(plain, pa.decimal128(PRECISION, scale))
+    needed = Digits(*map(max, at_least, map(_most, _digits_of_each(plain))))
+    if sum(needed) > PRECISION:
+        raise TooManyDigitsError(f"The {name} needs {sum(needed)} digits, and DECIMAL holds {PRECISION}.")
+    return _cast(plain, needed.type), needed
 
 
 def has_letters(text: pa.Array) -> bool:

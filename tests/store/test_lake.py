@@ -29,7 +29,7 @@ from marketdata_assets.operations.doctor import examine
 from marketdata_assets.operations.lake import tidy_lake
 from replay.history.snapshot import snapshot
 from resources.coverage.state import ALL_TIME
-from resources.records.decimals import as_decimals
+from resources.records.decimals import Digits, as_decimals
 from resources.store.backends import scan
 from resources.store.changes import Selection
 from resources.store.ledger import latest_commit
@@ -140,6 +140,15 @@ def test_a_day_that_is_not_over_waits_in_postgresql_and_then_joins_the_file_besi
     project.load("f")
     assert (len(read_directly(project)), project.value("SELECT count(*) FROM ods.trades")) == (TRADES, 0)
     assert all_files(project) == public_files(project) and len(all_files(project)) == 1
+
+
+def test_todays_rows_are_not_rounded_to_the_files_decimals(project):
+    project.configure(table())
+    write(project, {0: "1.5", 24: "1.257"})
+    project.load("f", now=ns("2024-01-02T12:00:00Z"))
+    store = connect(project.file)
+    assert store.duckdb().sql("SELECT min(price) FROM f").fetchall() == [(Decimal("1.257"),)]
+    assert sorted(store.frame("f")["price"]) == [1.257, 1.5, 2.257, 2.5, 3.257, 3.5]
 
 
 def test_a_number_that_decimal_cannot_hold_fails_its_symbol_and_is_never_rounded(project):
@@ -332,7 +341,7 @@ def test_a_lake_on_s3_is_loaded_corrected_swept_and_examined(project, s3):
 def test_a_number_becomes_decimal_exactly_or_not_at_all(text, exact):
     column = pa.chunked_array([[text, None]])
     if exact:
-        assert as_decimals("price", column, 1).to_pylist() == [Decimal(text), None]
+        assert as_decimals("price", column, Digits(1, 1))[0].to_pylist() == [Decimal(text), None]
     else:
         with pytest.raises(TooManyDigitsError):
-            as_decimals("price", column, 1)
+            as_decimals("price", column, Digits(1, 1))

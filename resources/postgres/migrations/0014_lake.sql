@@ -8,7 +8,7 @@ CREATE TABLE marketdata.lake_files (
     rows bigint NOT NULL,
     bytes bigint NOT NULL,
     sha256 text NOT NULL,
-    scales jsonb NOT NULL,
+    digits jsonb NOT NULL,
     published boolean NOT NULL DEFAULT false,
     retired_by xid                         -- the transaction that replaced or removed it
 );

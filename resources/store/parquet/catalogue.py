@@ -1,7 +1,7 @@
 """PostgreSQL's list of a lake's files. A file is part of its feed once, and only while, it has a row here."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
 from psycopg.types.json import Jsonb
@@ -9,10 +9,11 @@ from psycopg.types.json import Jsonb
 from resources.core.intervals import Span
 from resources.coverage.state import ALL_TIME
 from resources.postgres.locks import Connection, lock
+from resources.records.decimals import Digits
 
 FILE_NAME = r"[-\d]{10}_[\da-f]{32}"  # its first day, and a random part
 _COLUMNS = (
-    "feed, symbol, name, first_ns, last_ns, rows, bytes, sha256, scales, published, retired_by IS NOT NULL"
+    "feed, symbol, name, first_ns, last_ns, rows, bytes, sha256, digits, published, retired_by IS NOT NULL"
 )
 
 
@@ -28,9 +29,12 @@ class LakeFile:
     rows: int
     bytes: int
     sha256: str
-    scales: Mapping[str, int]  # of its DECIMAL columns
+    digits: Mapping[str, Sequence[int]]  # of each DECIMAL column, before and after the point
     published: bool = field(default=False, compare=False)
     retired: bool = False
+
+    def has(self, digits: Mapping[str, Digits]) -> bool:
+        return all(Digits(*its) == digits.get(name) for name, its in self.digits.items())
 
     @property
     def span(self) -> Span:
@@ -81,11 +85,11 @@ def unseen_files(connection: Connection, feed: str) -> list[LakeFile]:
     )
 
 
-def widest_scales(connection: Connection, feed: str) -> dict[str, int]:
-    query = """SELECT key, max(value::integer) FROM (
-            SELECT DISTINCT scales FROM marketdata.lake_files WHERE feed = %s AND retired_by IS NULL
-        ) AS kinds, jsonb_each_text(scales) GROUP BY key"""
-    return dict(connection.execute(query, [feed]).fetchall())
+def widest_digits(connection: Connection, feed: str) -> dict[str, Digits]:
+    query = """SELECT key, max((value ->> 0)::integer), max((value ->> 1)::integer) FROM (
+            SELECT DISTINCT digits FROM marketdata.lake_files WHERE feed = %s AND retired_by IS NULL
+        ) AS kinds, jsonb_each(digits) GROUP BY key"""
+    return {name: Digits(*digits) for name, *digits in connection.execute(query, [feed])}
 
 
 def is_untidy(connection: Connection, feed: str) -> bool:
@@ -105,7 +109,7 @@ def feeds_with_files(connection: Connection) -> list[str]:
 
 def add(connection: Connection, file: LakeFile) -> None:
     query = "INSERT INTO marketdata.lake_files VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)"
-    connection.execute(query, [*astuple(file)[:8], Jsonb(file.scales)])
+    connection.execute(query, [*astuple(file)[:8], Jsonb(file.digits)])
 
 
 def retire(connection: Connection, files: Iterable[LakeFile]) -> None:

@@ -75,7 +75,7 @@ def _create_view(duck: duckdb.DuckDBPyConnection, store: ParquetStore, files: Se
         listed = ", ".join(
             f"'{path}'" for path in paths
         )  # a symbol's quotation marks are escaped in its folder
-        mixed = len({tuple(sorted(file.scales.items())) for file in files}) > 1
+        mixed = len({str(file.digits) for file in files}) > 1
         options = f"hive_partitioning = true, hive_types = {{'symbol': VARCHAR}}, union_by_name = {mixed}"
         rows = duck.sql(f"SELECT {columns} FROM read_parquet([{listed}], {options})").union(rows)
     rows.create_view(feed.name)
@@ -92,6 +92,5 @@ def _waiting_rows(store: ParquetStore) -> pa.Table:
         parts.append((symbol, rows))
     rows = pa.concat_tables(rows for _, rows in parts)
     symbols = pa.chunked_array([pa.repeat(symbol, len(its)) for symbol, its in parts])
-    return to_public(feed.kind, rows, catalogue.widest_scales(store.connection, feed.name)).append_column(
-        "symbol", symbols
-    )
+    public, _ = to_public(feed.kind, rows, catalogue.widest_digits(store.connection, feed.name))
+    return public.append_column("symbol", symbols)

@@ -8,11 +8,12 @@ import pyarrow.parquet as pq
 
 from resources.kinds import Kind
 from resources.records.columns import TIME
-from resources.records.decimals import as_decimals, as_text
+from resources.records.decimals import Digits, as_decimals, as_text
 from resources.records.tables import pc
 from resources.store.records import row_schema
 
 ROWS_PER_GROUP = 2**17
+_USUAL_DIGITS = Digits(whole=11)  # so that a larger price or size seldom has all the files written again
 _RUNNING = ("replay_sequence", "trading_day", "load_id")
 
 
@@ -27,17 +28,19 @@ def public_names(kind: Kind) -> dict[str, str]:
     return {name: names.get(name) or name for name in row_schema(kind).names if name != "retracted_by"}
 
 
-def to_public(kind: Kind, rows: pa.Table, at_least: Mapping[str, int]) -> pa.Table:
-    """In a file's columns. No scale is less than `at_least` has it, or than its values need."""
-    columns = {}
+def to_public(
+    kind: Kind, rows: pa.Table, at_least: Mapping[str, Digits]
+) -> tuple[pa.Table, dict[str, Digits]]:
+    """In a file's columns, with the digits of each: those that `at_least` has, or more if its values need."""
+    columns, digits = {}, {}
     for name, public in public_names(kind).items():
         column = rows[name]
         if name in kind.decimals:
-            column = as_decimals(name, column, at_least.get(name, 0))
+            column, digits[name] = as_decimals(name, column, at_least.get(name, _USUAL_DIGITS))
         elif name in kind.spec.identity[1:]:
             column = pc.if_else(pc.equal(column, ""), None, column)
         columns[public] = column if name == public else column.cast(TIME)
-    return pa.table(columns)
+    return pa.table(columns), digits
 
 
 def from_public(kind: Kind, table: pa.Table) -> pa.Table:
@@ -55,10 +58,6 @@ def from_public(kind: Kind, table: pa.Table) -> pa.Table:
 def first_versions(rows: pa.Table) -> pa.Table:
     """Without the copies of later revisions, which PostgreSQL has too."""
     return rows.filter(pc.equal(rows["revision"], 1)) if "revision" in rows.column_names else rows
-
-
-def scales_of(table: pa.Table) -> dict[str, int]:
-    return {field.name: field.type.scale for field in table.schema if pa.types.is_decimal(field.type)}
 
 
 def encoded(kind: Kind, table: pa.Table) -> pa.Buffer:

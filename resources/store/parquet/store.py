@@ -22,6 +22,7 @@ from resources.core.threads import in_parallel
 from resources.core.times import FOREVER, to_datetime
 from resources.kinds import Kind
 from resources.postgres.partitions import rows_of
+from resources.records.decimals import Digits
 from resources.records.tables import pc
 from resources.records.trading_days import are_latest, integers
 from resources.store.changes import Selection
@@ -32,7 +33,6 @@ from resources.store.parquet.encoding import (
     first_versions,
     from_public,
     opened,
-    scales_of,
     to_public,
 )
 from resources.store.parquet.lake import Lake
@@ -153,11 +153,11 @@ class ParquetStore(RecordStore):
 
     def replace_files(self, old: Sequence[LakeFile], symbol: str, rows: pa.Table) -> None:
         catalogue.keep_files(self.connection, self.feed.name)
-        scales, rows = catalogue.widest_scales(self.connection, self.feed.name), in_order(rows, "time_ns")
+        digits, rows = catalogue.widest_digits(self.connection, self.feed.name), in_order(rows, "time_ns")
         catalogue.retire(self.connection, old)
         size = -(-len(rows) // max(round(len(rows) / ROWS_PER_FILE), 1)) or 1
         parts = (rows.slice(start, size) for start in range(0, len(rows), size))
-        for file in in_parallel(partial(self._write, symbol, scales), parts):
+        for file in in_parallel(partial(self._write, symbol, digits), parts):
             catalogue.add(self.connection, file)
 
     def widen(self, file: LakeFile) -> None:
@@ -257,9 +257,9 @@ class ParquetStore(RecordStore):
             beside = [file for file in near if file.rows < _FEW_ROWS]
         self.replace_files(beside, symbol, pa.concat_tables([*map(self.read, beside), rows]))
 
-    def _write(self, symbol: str, scales: Mapping[str, int], rows: pa.Table) -> LakeFile:
+    def _write(self, symbol: str, at_least: Mapping[str, Digits], rows: pa.Table) -> LakeFile:
         try:
-            table = to_public(self.feed.kind, rows, scales)
+            table, digits = to_public(self.feed.kind, rows, at_least)
         except TooManyDigitsError as error:
             raise ProviderError(
                 f"{error} Mend the source, or run `marketdata move {self.feed.name} --to postgres`.",
@@ -268,9 +268,7 @@ class ParquetStore(RecordStore):
         content, (first, end) = encoded(self.feed.kind, table), _span_of(rows)
         name = f"{to_datetime(first):%Y-%m-%d}_{uuid.uuid4().hex}"
         digest = hashlib.sha256(content).hexdigest()
-        file = LakeFile(
-            self.feed.name, symbol, name, first, end - 1, len(rows), len(content), digest, scales_of(table)
-        )
+        file = LakeFile(self.feed.name, symbol, name, first, end - 1, len(rows), len(content), digest, digits)
         self.lake.write(file.feed, name, content)
         return file
 

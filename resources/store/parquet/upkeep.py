@@ -72,9 +72,9 @@ def _file_finished_days(store: ParquetStore, symbol: str, now: int) -> bool:
 def _widen(store: ParquetStore) -> None:
     """Over files of different scales DuckDB rounds in silence, and Polars refuses them."""
     connection, feed = store.connection, store.feed.name
-    widest = catalogue.widest_scales(connection, feed)
+    widest = catalogue.widest_digits(connection, feed)
     for file in catalogue.current_files(connection, feed):
-        if file.scales != widest:
+        if not file.has(widest):
             with connection.transaction():
                 lock_symbol(connection, feed, file.symbol)
                 if file in catalogue.current_files(connection, feed, [file.symbol], file.span):
@@ -84,8 +84,8 @@ def _widen(store: ParquetStore) -> None:
 def _publish(store: ParquetStore) -> None:
     """The old go before the new come, so a direct reader never sees a record twice, or two scales."""
     files = catalogue.all_files(store.connection, store.feed.name)
-    scales = {tuple(sorted(file.scales.items())) for file in files if not file.retired}
-    if len(scales) > 1 and store.feed.store == "parquet":
+    widths = {str(file.digits) for file in files if not file.retired}
+    if len(widths) > 1 and store.feed.store == "parquet":
         return  # a load has just widened them again, and tidies when it ends
     # Also one that is not marked as published, since a crash may have come between the move and the mark.
     retired = [file for file in files if file.retired]
