@@ -1,7 +1,7 @@
 """How far a history is from a calendar's trading days, and from its hours."""
 
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,7 +24,9 @@ def calendar_over(
     name: str, times: Ints, closed: tuple[str, ...] = (), definition: Definition | None = None
 ) -> Calendar:
     first, last = (day_from_number(time // DAY).year for time in (times.min(), times.max()))
-    return load_calendar(name, closed, date(first - 1, 12, 1), date(last + 1, 1, 31), definition)
+    # A library takes as long for one year as for twenty, so most histories share one span.
+    first, last = min(first - 1, 2009), max(last + 1, datetime.now(UTC).year)
+    return load_calendar(name, closed, date(first, 12, 1), date(last, 1, 31), definition)
 
 
 class DayScore(NamedTuple):
