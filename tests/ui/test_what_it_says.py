@@ -326,7 +326,7 @@ def test_today_is_unfinished_in_dwd_coverage_and_prometheus_gets_each_feeds_figu
 def test_a_symbol_in_a_checks_description_is_not_markdown(project):
     symbol = "![x](//example.invalid/a.png) *b* _c_ d_e"
     project.configure(feed(symbols=[symbol], timeframe="1d", start="2024-01-01", end="2024-01-02", dwd=[]))
-    project.write("data/a.csv", candles_csv(["2024-01-02"]))
+    project.write("data/a.csv", f"symbol,date,open,high,low,close\n{symbol},2024-01-02,1,1,1,1\n")
     with pipeline(project) as dagster:
         dagster.backfill("ods/f", "2024-01-01", "2024-01-01")
         for check in ("completeness", "freshness"):
