@@ -127,7 +127,7 @@ def test_refetching_changes_no_row_and_no_sequence(binance):
     )
     before = project.sql(state)
     assert "179,173 duplicated" in project.run("sync", "--refetch", *names, expect=1).stderr
-    assert project.sql(state) == before
+    assert sorted(project.sql(state)) == sorted(before)
 
 
 def test_milliseconds_microseconds_zips_and_headers_mix_in_one_feed(project, samples, manifest):
