@@ -6,9 +6,11 @@ from typing import Any
 import dagster as dg
 
 from resources.core.wording import counted, listing
-from resources.dagster.internals import evaluation, failed_days, latest_materializations
+from resources.dagster.internals import evaluation, failed_days, forget_planned_days, latest_materializations
 
 COMPLETENESS = "completeness"
+# Each result takes Dagster some milliseconds. In a longer run, other checks record only what is or was red.
+_LONG_RUN_DAYS = 366
 
 
 def completeness_spec(key: dg.AssetKey, days: dg.PartitionsDefinition, asks: str) -> dg.AssetCheckSpec:
@@ -29,10 +31,12 @@ def daily_results(
 
     A `provisional` one, such as today's pass, is left untied: it shows in the history, and lets nothing run.
     """
-    targets, last = (
-        latest_materializations(context.instance, check.asset_key, results),
-        max(results, default=""),
-    )
+    last = max(results, default="")
+    if check.name != COMPLETENESS and len(results) > _LONG_RUN_DAYS:
+        forget_planned_days(context, check)
+        news = {last, *failed_days(context.instance, check, outdated=True)}
+        results = {day: result for day, result in results.items() if day in news or not result.passed}
+    targets = latest_materializations(context.instance, check.asset_key, results)
     for day, result in results.items():
         if day == last:
             result = _leading_to(_red_days(context, check, results) - {day}, result)

@@ -74,22 +74,24 @@ def latest_materializations(
     return targets
 
 
-def failed_days(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> set[str]:
+def failed_days(instance: dg.DagsterInstance, check: dg.AssetCheckKey, *, outdated: bool = False) -> set[str]:
+    """With `outdated`, also those that have been materialized since they failed."""
     return {
         day.partition_key
         for day in instance.event_log_storage.get_asset_check_partition_info([check])
-        if day.partition_key and day.is_current and day.latest_execution_status.value == "FAILED"
+        if day.partition_key
+        and (outdated or day.is_current)
+        and day.latest_execution_status.value == "FAILED"
     }
 
 
 def forget_planned_days(context: dg.AssetExecutionContext, check: dg.AssetCheckKey) -> None:
-    """A backfill plans a result a day even for a check with no partitions. Each would show as skipped."""
-    if context.run.partitions_subset is None:
-        return
+    """A run plans a result a day, even for a check with no partitions. One left so would show as skipped."""
     own = (_RESULTS.asset_key == check.asset_key.to_string()) & (_RESULTS.check_name == check.name)
+    planned = (_RESULTS.execution_status == "PLANNED") & _RESULTS.partition.is_not(None)
     storage: Any = context.instance.event_log_storage
     with storage.index_connection() as connection:
-        connection.execute(AssetCheckExecutionsTable.delete().where(own, _RESULTS.partition.is_not(None)))
+        connection.execute(AssetCheckExecutionsTable.delete().where(own, planned))
 
 
 def evaluation(

@@ -233,6 +233,23 @@ def test_3650_days_of_a_daily_feed_take_one_run_and_each_gets_its_result(project
     assert project.value(passed) == 3650
 
 
+def test_a_long_run_records_quality_only_for_days_that_are_or_were_odd(project):
+    project.configure(feed(timeframe="1d", start="2010-01-01", end="2011-01-10", dwd=[]))
+    sound = candles_csv(time[:10] for time in times("2010-01-01", "2011-01-10", 1440))
+    with pipeline(project) as dagster:
+        for text in (sound.replace("2010-03-01,100,100", "2010-03-01,100,99"), sound):
+            project.write("data/a.csv", text)
+            dagster.backfill("ods/f", "2010-01-01", "2011-01-10")
+        assert [(result.partition, result.passed) for result in dagster.history("ods/f", "quality")] == [
+            *[("2010-03-01", False), ("2011-01-10", True)],
+            *[("2010-03-01", True), ("2011-01-10", True)],
+        ]
+    planned = (
+        "SELECT count(*) FROM marketdata_dagster.asset_check_executions WHERE execution_status = 'PLANNED'"
+    )
+    assert project.value(planned) == 0
+
+
 def test_quality_shows_examples_and_the_longest_silence(project):
     project.configure(feed(kind="quotes", start="2024-01-02", end="2024-01-02", dwd=[]))
     project.write("data/a.csv", "time,bid,ask\n2024-01-02T01:00:00Z,2,1\n2024-01-02T20:00:00Z,1,2\n")

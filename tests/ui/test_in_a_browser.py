@@ -283,8 +283,13 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
     expect(page.get_by_role("dialog")).to_contain_text(
         "feeds.added.refersh: unknown key. Did you mean 'refresh'?"
     )
-    page.goto("/assets/ods/added?view=partitions")
-    page.get_by_role("button", name="Materialize").first.click()
+    eventually(  # a page that is opened while the workspace reloads keeps its button disabled
+        lambda: (
+            page.goto("/assets/ods/added?view=partitions")
+            and page.get_by_role("button", name="Materialize").first.click(timeout=10_000) is None
+        ),
+        60,
+    )
     launch_backfill(page, days[1], days[2])
     loaded = "SELECT trading_day::text, count(*) FROM ods.candles WHERE feed = 'added' GROUP BY 1 ORDER BY 1"
     eventually(lambda: demo.sql(loaded) == [(days[1], 1440), (days[2], 1440)])
