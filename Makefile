@@ -9,7 +9,7 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev .venv/nautilus/installed
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/faults
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,6 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 soak: .venv/installed-dev
+	$(BIN)/pytest tests/faults
 	$(BIN)/python -m tests.faults.soak --rounds 200
 
 fuzz: .venv/installed-dev
