@@ -16,6 +16,7 @@ from resources.core.intervals import Span, Spans
 from resources.kinds import Kind
 from resources.postgres.locks import Connection
 from resources.records.columns import event_schema, provider_schema, scanned_columns
+from resources.records.trading_days import integers
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 
@@ -191,3 +192,10 @@ class RecordStore(ABC):
     @abstractmethod
     def remove(self, symbols: Collection[str] | None, span: Span) -> Callable[[], None]:
         """Gives what to call after the commit, to give the disk back."""
+
+
+def in_order(table: pa.Table, key: str) -> pa.Table:
+    times, sequences = (np.diff(integers(table[name])) for name in (key, "replay_sequence"))
+    if ((times > 0) | (times == 0) & (sequences > 0)).all():
+        return table
+    return table.sort_by([(key, "ascending"), ("replay_sequence", "ascending")])

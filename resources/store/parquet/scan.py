@@ -18,7 +18,7 @@ from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile
 from resources.store.parquet.encoding import ROWS_PER_GROUP, opened
 from resources.store.parquet.lake import Lake
-from resources.store.records import Order, RecordQuery
+from resources.store.records import Order, RecordQuery, in_order
 
 _ROWS_PER_WINDOW = 2 * ROWS_PER_GROUP
 
@@ -52,13 +52,6 @@ def schema_of(query: RecordQuery) -> pa.Schema:
 
 def ordered_by(query: RecordQuery) -> str:
     return query.selections[0].feed.kind.time_field if query.order is Order.OPEN else "replay_at"
-
-
-def in_order(table: pa.Table, key: str) -> pa.Table:
-    times, sequences = (np.diff(integers(table[name])) for name in (key, "replay_sequence"))
-    if ((times > 0) | (times == 0) & (sequences > 0)).all():
-        return table
-    return table.sort_by([(key, "ascending"), ("replay_sequence", "ascending")])
 
 
 def merged(streams: Iterable[Iterator[pa.Table]], key: str) -> Iterator[pa.Table]:

@@ -37,10 +37,9 @@ from resources.store.parquet.encoding import (
 )
 from resources.store.parquet.lake import Lake
 from resources.store.parquet.ownership import own_lake
-from resources.store.parquet.scan import in_order
 from resources.store.parquet.staging import add_files, create_table, new_table_name
 from resources.store.postgres.store import PostgresStore
-from resources.store.records import Held, Load, Miscount, RecordStore, T, version_schema
+from resources.store.records import Held, Load, Miscount, RecordStore, T, in_order, version_schema
 
 ROWS_PER_FILE = 2**19
 # A file with fewer rows takes in those that come beside it, so that a day's refresh leaves no small file.

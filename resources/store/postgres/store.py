@@ -16,10 +16,9 @@ from resources.postgres import partitions
 from resources.postgres.copy_in import copy_in
 from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.statements import multirange, statement
-from resources.records.trading_days import integers
 from resources.store.changes import Selection
 from resources.store.postgres.write import write_rows
-from resources.store.records import Held, Load, Miscount, RecordStore, row_schema, version_schema
+from resources.store.records import Held, Load, Miscount, RecordStore, in_order, row_schema, version_schema
 
 _EXPRESSIONS = {
     "fetched_ns": sql.SQL("marketdata.to_ns(fetched_at)"),
@@ -49,11 +48,7 @@ class PostgresStore(RecordStore):
         columns = sql.SQL(", ").join(expressions.get(name, sql.Identifier(name)) for name in schema.names)
         query = sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._whole, self._of(symbol, span))
         blocks = overlapped(lambda block: parse_block(block, schema), csv_blocks(self.connection, query))
-        rows = pa.concat_tables([schema.empty_table(), *blocks])
-        times, sequences = (np.diff(integers(rows[name])) for name in ("time_ns", "replay_sequence"))
-        if ((times > 0) | (times == 0) & (sequences > 0)).all():
-            return rows
-        return rows.sort_by([("time_ns", "ascending"), ("replay_sequence", "ascending")])
+        return in_order(pa.concat_tables([schema.empty_table(), *blocks]), "time_ns")
 
     def put(self, symbol: str, tables: Iterable[pa.Table]) -> None:
         named = (rows.append_column("symbol", pa.repeat(symbol, len(rows))) for rows in tables)
