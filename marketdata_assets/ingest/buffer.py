@@ -1,4 +1,4 @@
-"""Records that have arrived and wait for their day to be complete. Past a few megabytes they wait on disk."""
+"""Records that have arrived and wait for their day to be complete. Past a load's worth they wait on disk."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import pyarrow as pa
 from resources.calendars.calendar import Ints
 from resources.records.trading_days import integers
 
-MEMORY_BYTES = 48 * 2**20
+MEMORY_BYTES = 128 * 2**20  # enough for a million ticks
 
 
 @dataclass(frozen=True)

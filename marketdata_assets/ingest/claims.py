@@ -139,7 +139,8 @@ def _longest_silence(calendar: Calendar, unproven: Spans, seconds: Ints) -> tupl
         return ()
     hours, scope = calendar.hours, Hours(*np.array(unproven).T)
     edges = np.concatenate([hours.opens, hours.closes])
-    points = np.unique(np.concatenate([seconds, scope.opens, scope.closes, edges[scope.contain(edges)]]))
+    points = np.concatenate([seconds, scope.opens, scope.closes, edges[scope.contain(edges)]])
+    points.sort(kind="stable")
     lengths = np.diff(points) * (hours.contain(points[:-1]) & scope.contain(points[:-1]))
     start, length = int(points[lengths.argmax()]), int(lengths.max())
     if length < SECOND:

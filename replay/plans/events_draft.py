@@ -1,7 +1,7 @@
 """Writing a plan's events. They wait on disk first, since their order and scales depend on all of them."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -22,7 +22,7 @@ from resources.core.times import format_time
 from resources.postgres.locks import Connection
 from resources.records.columns import DECIMALS, event_schema
 from resources.records.decimals import Scales, in_schema
-from resources.records.tables import pc
+from resources.records.tables import gathered, pc
 from resources.store.backends import scan
 from resources.store.changes import fewest_records
 from resources.store.records import Order, RecordQuery
@@ -72,7 +72,7 @@ class EventsDraft:
 
         with pa.OSFile(str(self._draft / EVENTS_FILE), "wb") as file, open_writer(file, schema) as writer:
             least = min(self._spool.longest * 3 // 2, _ROW_GROUP)
-            for table in _gathered(overlapped(finished, self._spool.tables()), least):
+            for table in gathered(overlapped(finished, self._spool.tables()), least):
                 self._check_room()
                 first = first or format_time(table["replay_at"][0].value)
                 digest.add(table)
@@ -113,15 +113,3 @@ class EventsDraft:
                 f"{free // 10**6:,} MB free and storage.min_free is {self._min_free // 10**6:,} MB. "
                 "Free some space, or lower it."
             )
-
-
-def _gathered(tables: Iterable[pa.Table], least: int) -> Iterator[pa.Table]:
-    """Joined until each but the last has that many rows."""
-    held: list[pa.Table] = []
-    for table in tables:
-        held.append(table)
-        if sum(map(len, held)) >= least:
-            yield pa.concat_tables(held)
-            held = []
-    if held:
-        yield pa.concat_tables(held)

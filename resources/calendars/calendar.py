@@ -84,7 +84,10 @@ class Calendar:
     known_until: date
 
     def day_numbers(self, times: Ints) -> Ints:
-        return np.searchsorted(self.edges, times, "right") - 1 + _FIRST_DAY
+        first, end = 0, len(self.edges)
+        if np.size(times) > 1000:  # they are found far sooner among their own few days
+            first, end = np.searchsorted(self.edges, [times.min(), times.max()], "right")
+        return np.searchsorted(self.edges[first:end], times, "right") + (first - 1 + _FIRST_DAY)
 
     def day_starts(self, numbers: Ints) -> Ints:
         return self.edges[np.clip(numbers - _FIRST_DAY, 0, len(self.edges) - 1)]

@@ -14,6 +14,8 @@ from resources.records.tables import pc
 PRECISION = 38  # the most that DuckDB, Polars and Spark read
 # With fewer digits, DuckDB's price × size overflows. With all 38, it rounds where two scales meet.
 _LEAST_PRECISION = 19
+_FLOAT_DIGITS = 15
+_EXACT_POWER = 22  # the last of ten that a float holds
 
 
 class Digits(NamedTuple):
@@ -71,7 +73,10 @@ def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
 def as_decimals(name: str, text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.ChunkedArray, Digits]:
     """With those digits, or else with the fewest more that lose none. The text may have exponents."""
     # Arrow's cast refuses to lose a digit, but gives nonsense for long numbers and large exponents.
-    if not any(map(has_letters, text.chunks)) and _most(pc.binary_length(text)) + at_least.scale <= PRECISION:
+    longest = _most(pc.binary_length(text))
+    if not any(map(has_letters, text.chunks)) and longest + at_least.scale <= PRECISION:
+        if 0 < longest <= _FLOAT_DIGITS + 1 and (found := _through_floats(text, at_least)):
+            return found
         with suppress(ValueError):
             return text.cast(pa.decimal128(sum(at_least), at_least.scale)).cast(at_least.type), at_least
     plain = pa.chunked_array([_without_exponents(name, text.combine_chunks())])
@@ -79,6 +84,27 @@ def as_decimals(name: str, text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.
     if sum(needed) > PRECISION:
         raise TooManyDigitsError(f"The {name} needs {sum(needed)} digits, and DECIMAL holds {PRECISION}.")
     return _cast(plain, needed.type), needed
+
+
+def _through_floats(text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.ChunkedArray, Digits] | None:
+    """For text of up to 15 digits, and several times quicker than Arrow's cast.
+
+    No two such decimals have the same nearest float. So one that has the text's float has the text's value.
+    """
+    values = text.cast(pa.float64()).fill_null(0).to_numpy()
+    for scale in range(at_least.scale, min(_FLOAT_DIGITS, PRECISION - at_least.whole) + 1):
+        units = np.rint(values * 10**scale)
+        if largest(units) >= 10 ** min(at_least.whole + scale, _FLOAT_DIGITS):
+            return None
+        if np.array_equal(units / 10**scale, values):
+            digits = Digits(at_least.whole, scale)
+            return _from_units(units.astype(np.int64), text.is_valid().to_numpy(), digits.type), digits
+    return None
+
+
+def _from_units(units: np.ndarray, valid: np.ndarray, type: pa.DataType) -> pa.ChunkedArray:
+    buffers = np.packbits(valid, bitorder="little"), np.column_stack([units, units >> 63])
+    return pa.chunked_array([pa.Array.from_buffers(type, len(units), list(map(pa.py_buffer, buffers)))])
 
 
 def has_letters(text: pa.Array) -> bool:
@@ -139,7 +165,7 @@ def _with_point(digits: pa.Array, scale: int) -> pa.Array:
 def nearest_floats(numbers: pa.Array) -> np.ndarray:
     """With NaN for null. Arrow's own cast of a decimal is off in the last bit for one number in eight."""
     floats = _units(numbers).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    if numbers.type.scale > 22 or max(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= 2**53:
+    if numbers.type.scale > _EXACT_POWER or max(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= 2**53:
         return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     return floats / float(10**numbers.type.scale)  # both are exact, so the quotient is the nearest
 
@@ -152,6 +178,25 @@ def distinct_texts(numbers: pa.Array) -> pa.DictionaryArray:
         coded = _units(numbers).dictionary_encode()
     texts = _with_point(coded.dictionary.cast(pa.string()), numbers.type.scale)
     return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
+
+
+def units_of(numbers: pa.Array) -> np.ndarray:
+    """Each as a count of its last digit, and null as 0. They are Python's integers if 64 bits are too few."""
+    filled = _units(numbers).fill_null(0) if numbers.null_count else numbers
+    halves = np.frombuffer(filled.buffers()[1] or b"", np.int64, 2 * len(filled), 16 * filled.offset)
+    low, high = halves[::2], halves[1::2]
+    if np.array_equal(high, low >> 63):
+        return low
+    return high.astype(object) * 2**64 + low.astype(np.uint64).astype(object)
+
+
+def units_as_text(units: np.ndarray, scale: int) -> pa.Array:
+    return _with_point(pa.array(map(str, units.tolist()), pa.string()), scale)
+
+
+def largest(units: np.ndarray) -> int:
+    """Whatever its sign."""
+    return max(int(units.max(initial=0)), -int(units.min(initial=0)))
 
 
 def _units(numbers: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """Checking the Arrow tables that a provider gives, and bringing them into the columns of their kind."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -20,15 +21,28 @@ def arrow_copy(data: bytes | bytearray) -> pa.Buffer:
     return copy
 
 
+def gathered(tables: Iterable[pa.Table], least: int) -> Iterator[pa.Table]:
+    """Joined until each but the last has that many rows."""
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
+        if sum(map(len, held)) >= least:
+            yield pa.concat_tables(held)
+            held = []
+    if held:
+        yield pa.concat_tables(held)
+
+
 def floats(decimals: Any) -> Any:
     """Decimal text as a NumPy array, in which null is NaN."""
     return decimals.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
+def conform(kind: Kind, records: pa.Table | pa.RecordBatch, *, finite: bool = False) -> pa.Table:
     """A provider's table in exactly `provider_schema(kind)`, or an error that names the column at fault.
 
     Absent optional columns, NaN and infinity become null. A float becomes its shortest round-trip decimal.
+    With `finite`, the caller has seen to it that every number is one.
     """
     schema = provider_schema(kind)
     if not records.num_rows:
@@ -49,7 +63,7 @@ def conform(kind: Kind, records: pa.Table | pa.RecordBatch) -> pa.Table:
             columns.append(pa.nulls(records.num_rows, field.type))
             continue
         try:
-            columns.append(_conform_column(kind, field, records[field.name]))
+            columns.append(_conform_column(kind, field, records[field.name], finite=finite))
         except (ValueError, pa.ArrowNotImplementedError) as error:
             raise ProviderError(f"The provider's column {field.name}: {error}", lasting=True) from error
     for at, declared in enumerate(kind.spec.fields, 1):
@@ -65,17 +79,17 @@ def _midnights(name: object, dates: Any) -> Any:
         raise ProviderError(f"The provider's column {name}: {error}", lasting=True) from error
 
 
-def _conform_column(kind: Kind, field: pa.Field, given: Any) -> Any:
+def _conform_column(kind: Kind, field: pa.Field, given: Any, *, finite: bool) -> Any:
     if field.type == TIME:
         if pa.types.is_timestamp(given.type) and given.type.tz is None:
             raise ValueError("the times have no zone. Give aware times, or nanoseconds since 1970.")
         if given.null_count and field.name == kind.time_field:
             raise ValueError("a record has no time.")
     column = given.cast(field.type)
-    if field.name in kind.decimals:
-        finite = pc.is_finite(column.cast(pa.float64()))
-        if not pc.all(finite, min_count=0).as_py():
-            return pc.if_else(finite, column, None)
+    if field.name in kind.decimals and not finite:
+        numbers = pc.is_finite(column.cast(pa.float64()))
+        if not pc.all(numbers, min_count=0).as_py():
+            return pc.if_else(numbers, column, None)
     if field.name in kind.spec.identity[:1] and pc.min(pc.binary_length(column)).as_py() == 0:
         return pc.if_else(pc.equal(column, ""), None, column)
     if (words := CHOICES.get(field.name)) and (odd := set(pc.unique(column).to_pylist()) - {*words, None}):

@@ -166,7 +166,7 @@ class RecordStore(ABC):
         """The records that stand, those of `scope` at least, for SQL to select from as `records`.
 
         With `summed`, trades have the columns `SUMS` too, and may be summed up by the minute already.
-        Only those of each minute's first and last instant are then sure to be there.
+        Only those of each minute's first and last instant are then sure to be there, and not their `side`.
         """
 
     @abstractmethod

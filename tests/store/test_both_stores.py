@@ -3,10 +3,13 @@
 import random
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 
 import pandas as pd
 import pytest
 
+from dwd_assets.audits import compare_with_ods
+from dwd_assets.mappings import FACT_BAR
 from marketdata_assets.api import HistoryRemovedError, UsageError, connect
 from marketdata_assets.operations.doctor import examine
 from marketdata_assets.operations.removal import prune_feed
@@ -16,7 +19,18 @@ from resources.store.backends import record_store
 from resources.store.ledger import latest_commit
 from resources.store.parquet import scan, store
 from tests.project import ns
-from tests.store.markets import DAYS, differences, merged, move, read_directly, records, steady, table, write
+from tests.store.markets import (
+    DAYS,
+    HEADERS,
+    differences,
+    merged,
+    move,
+    read_directly,
+    records,
+    steady,
+    table,
+    write,
+)
 from tests.trust.files import amend, day, minute, put
 
 pytestmark = pytest.mark.filterwarnings("ignore::marketdata_assets.api.IncompleteDataWarning")
@@ -157,6 +171,41 @@ def test_pages_give_each_record_once_while_later_loads_move_the_rows(project, wh
         (s, n) for s in "AB" for n in range(37 * 3)
     ]
     assert [each.executed_ns for each in found] == sorted(each.executed_ns for each in found)
+
+
+@pytest.mark.parametrize(
+    ("price", "size", "volume"),
+    [
+        ("-0.25", "3", "6"),
+        ("99999999.99999999", "99999999.99999999", "199999999.99999998"),  # the product passes 64 bits
+        (str(10**20 + 1), str(9 * 10**18), str(18 * 10**18)),  # so do the price and the sum
+        ("5", "", None),
+    ],
+)
+def test_a_minutes_sums_are_exact_however_large(project, price, size, volume):
+    project.configure(table())
+    lines = (f"{minute(0, second)},{price},{size},{second}" for second in (10, 20))
+    put(project, "data/A.csv", HEADERS["trades"], *lines, f"{minute(1)},,1,30")
+    assert project.load("f").failures == []
+    [(*_, high, low, _, total, vwap, trades)] = merged(project, "fact_bar")
+    assert (high, low, trades) == (Decimal(price), Decimal(price), 2)
+    assert (total, vwap) == ((Decimal(volume), Decimal(price)) if volume else (None, None))
+
+
+def test_a_check_on_the_merges_connection_sees_a_later_correction(project):
+    project.configure(table())
+    write(project, steady())
+    project.load("f")
+    merged(project, "fact_bar")
+    with project.database.connect() as connection:
+        compare = partial(compare_with_ods, connection, project.settings, FACT_BAR, day(1), day(DAYS))
+        assert compare().differing.total() == 0
+        write(project, steady() | {30: "500"})
+        project.load("f")
+        merged(project, "fact_bar")
+        assert (compare().differing.total(), compare().compared.total()) == (0, 3 * 24 * DAYS)
+        connection.execute("UPDATE dwd.fact_bar SET volume = 9 WHERE high > 500")
+        assert compare().differing == {day(2): 1}
 
 
 def test_one_plan_takes_in_feeds_of_both_stores_and_of_several_kinds(project):

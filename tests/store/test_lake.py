@@ -14,6 +14,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from marketdata_assets.api import (
     HistoryRemovedError,
@@ -345,3 +347,18 @@ def test_a_number_becomes_decimal_exactly_or_not_at_all(text, exact):
     else:
         with pytest.raises(TooManyDigitsError):
             as_decimals("price", column, Digits(1, 1))
+
+
+@given(
+    st.lists(
+        st.none() | st.from_regex(r"-?[0-9]{1,9}(\.[0-9]{1,9})?|0\.[0-9]{13,15}|[0-9]{15,17}", fullmatch=True)
+    ),
+    st.builds(Digits, st.integers(1, 11), st.integers(0, 9)),
+)
+def test_numbers_about_as_long_as_a_float_keep_every_digit_and_gain_none(texts, at_least):
+    column, digits = as_decimals("price", pa.chunked_array([["7", *texts]])[1:], at_least)
+    assert column.to_pylist() == [text and Decimal(text) for text in texts]
+    parts = [text.lstrip("-").partition(".") for text in texts if text]
+    whole = max([at_least.whole, *(len(part[0].lstrip("0")) for part in parts)])
+    scale = max([at_least.scale, *(len(part[2].rstrip("0")) for part in parts)])
+    assert (digits, column.type) == ((whole, scale), digits.type)

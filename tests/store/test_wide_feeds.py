@@ -2,9 +2,10 @@
 
 import pytest
 
+from marketdata_assets.ingest import survey
 from marketdata_assets.ingest.loader import open_loader
 from resources.core.intervals import Span
-from resources.providers.files import appended
+from resources.providers.files import appended, cache
 from resources.readers.reader import RecordFile
 from resources.store.records import RecordStore
 from tests.builders import feed
@@ -95,6 +96,15 @@ def test_a_file_that_was_only_appended_to_is_read_from_where_it_ended(project, p
     put(project, "data/a.csv", HEADER, *trades(2880))
     load(project)
     assert project.value("SELECT count(*) FROM marketdata.ledger WHERE event = 'change'") == changes
+
+
+def test_a_feed_larger_than_the_cache_parses_again_only_what_did_not_fit(project, parsed, monkeypatch):
+    monkeypatch.setattr(survey, "_SECONDS_PER_COMMIT", -1)
+    monkeypatch.setattr(cache, "MAX_BYTES", 80_000)  # four of these files, at about 19 KB each
+    for part in range(6):
+        put(project, f"data/{part}.csv", HEADER, *trades(1500)[250 * part :][:250])
+    load(project)
+    assert (len(column(project, "trade_id")), parsed) == (1500, [250] * (6 + 2))
 
 
 def test_one_that_was_also_corrected_or_has_a_bad_new_line_is_read_whole(project, parsed):

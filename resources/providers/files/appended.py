@@ -51,7 +51,7 @@ def splice(path: Path, mark: Mark, folder: Path) -> tuple[Path, Path] | None:
 def _digest(stream: IO[bytes], size: int) -> str:
     digest = hashlib.sha256()
     stream.seek(0)
-    while size and (block := stream.read(min(size, 2**22))):
+    while size and (block := stream.read(min(size, 2**18))):
         digest.update(block)
         size -= len(block)
     return digest.hexdigest()

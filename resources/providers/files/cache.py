@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -27,7 +28,7 @@ from resources.readers.limits import LINE_BYTES
 from resources.readers.options import FileFeed
 from resources.readers.reader import ReadRequest, RecordFile, open_records
 from resources.records.columns import TIME, provider_schema
-from resources.records.tables import pc
+from resources.records.tables import conform, pc
 from resources.records.trading_days import dated, finish_times, integers
 from resources.settings.symbols import matcher
 from resources.store.file_index import SKIPPING_IDS
@@ -110,7 +111,7 @@ class FileCache:
 
     def read(self, file: ListedFile, symbol: str, first_day: int, last_day: int) -> Iterator[pa.Table]:
         path = self._path(file)
-        os.utime(path)
+        _reserve(path)
         for number, offset, length, first, last in _directory(path).get(symbol, ()):
             if first <= last_day and last >= first_day:
                 # Mapped afresh for each batch, so that the pages already read do not stay in memory.
@@ -118,6 +119,8 @@ class FileCache:
                     rows = pa.ipc.open_file(mapped).get_batch(number).slice(offset, length)
                 start, end = np.searchsorted(integers(rows["day"]), [first_day, last_day + 1])
                 yield pa.table(rows.slice(start, end - start)).drop_columns("day")
+        with suppress(FileNotFoundError):
+            os.utime(path)
 
     def make_room(self) -> None:
         """Forget the files that were used longest ago, until the cache is within its limit."""
@@ -214,6 +217,7 @@ class FileCache:
                 cache.write_batch(_one_batch(schema.empty_table()), notes)
             if file_stamp(file.path) != stamp:
                 raise ProviderError("it changed")
+            _reserve(Path(drafts, "draft"))
             os.replace(f"{drafts}/draft", self._path(file))
 
     def _arranged(
@@ -226,7 +230,9 @@ class FileCache:
             batch = batch.set_column(
                 batch.column_names.index("date"), "date", pc.coalesce(batch["date"], opens)
             )
-        rows, days = dated(self.feed, self.calendar, batch)
+        rows, days = dated(
+            self.feed, self.calendar, conform(self.feed.kind, batch, finite=True), conformed=True
+        )
         if dates_only and self.feed.daily:  # such a bar is the calendar's own day
             rows = rows.set_column(0, "open_time", pa.array(self.calendar.day_starts(days), TIME))
         if "symbol" in batch.column_names:
@@ -263,6 +269,15 @@ class FileCache:
             return symbol
         named = _by_folded_name(self.feed.named).get(symbol.casefold())
         return named or (symbol if matcher(self.feed.patterns).fullmatch(symbol) else "")
+
+
+def _reserve(path: Path) -> None:
+    """Mark it as used an hour from now, so that it outlasts the files that have been loaded.
+
+    Or else, in a feed larger than the cache, each file that is read again would push out the next one.
+    """
+    later = time.time() + 3600
+    os.utime(path, (later, later))
 
 
 @lru_cache(maxsize=8)

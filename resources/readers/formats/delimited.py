@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from resources.core.threads import overlapped
 from resources.readers import limits
 from resources.readers.formats.archives import SourceFile
 from resources.readers.formats.cells import (
@@ -127,8 +128,8 @@ def _blocks(
     skipped.add("empty rows", head[first].line - 1 - first)
     width = len(head[first].cells)
     with closing(_chunks(source, encoding, CHUNK_BYTES, head[first].line)) as chunks:
-        for chunk in chunks:
-            block = _regular(chunk, separator, width, wanted) or _irregular(chunk, separator, wanted, skipped)
+        for chunk, regular in overlapped(lambda its: (its, _regular(its, separator, width, wanted)), chunks):
+            block = regular or _irregular(chunk, separator, wanted, skipped)
             if block and not chunk.data.endswith(b"\n"):
                 block = block.append_column(UNTERMINATED, pc.equal(block[LINE], chunk.last_line))
             yield block

@@ -1,19 +1,20 @@
-"""Records from files as a temporary table, so that DWD's SQL is the same for both stores."""
+"""Records from files as temporary tables, so that DWD's SQL is the same for both stores."""
 
+import hashlib
 import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
+from resources.calendars.calendar import Ints
 from resources.core.threads import overlapped
 from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.postgres.locks import Connection
-from resources.records.decimals import as_text
-from resources.records.tables import pc
+from resources.records.decimals import largest, units_as_text, units_of
+from resources.records.tables import gathered, pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile
@@ -23,28 +24,42 @@ from resources.store.parquet.scan import windows
 from resources.store.postgres.write import in_microseconds, write_rows
 from resources.store.records import SUMS
 
-
-def new_table_name() -> sql.Identifier:
-    return sql.Identifier(f"staged_{uuid.uuid4().hex}")
-
-
-def create_table(connection: Connection, table: sql.Identifier, rows: sql.Composable) -> None:
-    """Afresh. It lasts until the transaction ends."""
-    statement = sql.SQL("DROP TABLE IF EXISTS {0}; CREATE TEMPORARY TABLE {0} ON COMMIT DROP AS {1}")
-    connection.execute(statement.format(table, rows))
+_ROWS_PER_COPY = 10_000
+_INDEX = sql.SQL("CREATE INDEX ON {} (symbol, time_ns)")
 
 
-def add_files(
+def create_table(connection: Connection, rows: sql.Composable) -> sql.Identifier:
+    """It lasts until the transaction ends."""
+    table = sql.Identifier(f"staged_{uuid.uuid4().hex}")
+    connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} ON COMMIT DROP AS {}").format(table, rows))
+    connection.execute(_INDEX.format(table))
+    return table
+
+
+def table_of_files(
     connection: Connection,
-    table: sql.Identifier,
+    like: sql.Identifier,
     lake: Lake,
     files: Sequence[LakeFile],
     scope: Selection,
     *,
     summed: bool,
-) -> None:
+) -> sql.Identifier:
+    """Sums are small and slow to make, so they last as long as the connection: a check follows each merge."""
+    parts = [summed, *((file.name, file.span.within(scope.span)) for file in files)]
+    name = f"files_{hashlib.sha256(repr([scope.feed.name, parts]).encode()).hexdigest()[:32]}"
+    table = sql.Identifier("pg_temp", name)
+    if connection.execute("SELECT WHERE to_regclass(%s) IS NULL", [f"pg_temp.{name}"]).rowcount:
+        statement = sql.SQL("CREATE TEMPORARY TABLE {} (LIKE {}) ON COMMIT {}")
+        connection.execute(statement.format(table, like, sql.SQL("PRESERVE ROWS" if summed else "DROP")))
+        write_rows(connection, scope.feed, table, _rows(lake, files, scope, summed=summed), SUMS[:-1])
+        connection.execute(_INDEX.format(table))
+    return table
+
+
+def _rows(lake: Lake, files: Sequence[LakeFile], scope: Selection, *, summed: bool) -> Iterator[pa.Table]:
     kind = scope.feed.kind
-    names = list(public_names(kind).values())
+    names = [name for name in public_names(kind).values() if not (summed and name == "side")]
 
     def as_rows(part: tuple[str, pa.Table]) -> pa.Table:
         symbol, records = part
@@ -57,8 +72,7 @@ def add_files(
     parts = (
         part for _, its in windows(lake, files, kind, scope.span, names, 2 * ROWS_PER_GROUP) for part in its
     )
-    write_rows(connection, scope.feed, table, map(with_time, overlapped(as_rows, parts)), SUMS[:-1])
-    connection.execute(sql.SQL("CREATE INDEX ON {} (symbol, time_ns)").format(table))
+    return (with_time(rows.combine_chunks()) for rows in gathered(overlapped(as_rows, parts), _ROWS_PER_COPY))
 
 
 def _minute_sums(kind: Kind, trades: pa.Table) -> pa.Table:
@@ -74,30 +88,27 @@ def _minute_sums(kind: Kind, trades: pa.Table) -> pa.Table:
         order = np.lexsort(keys[::-1])
         trades, keys = trades.take(order), [key[order] for key in keys]
     begins = np.logical_or.reduce([np.diff(key, prepend=key[:1] - 1) != 0 for key in keys])
-    groups, times = np.cumsum(begins) - 1, integers(trades[kind.time_field])
-    values = {
-        "group": groups,
-        "price": trades["price"],
-        "size": trades["size"],
-        "notional": _notional(trades),
-    }
-    wanted = [("price", "max"), ("price", "min"), ("size", "sum"), ("notional", "sum"), ("price", "count")]
-    sums = pa.table(values).group_by("group", use_threads=False).aggregate(wanted).sort_by("group")
-    at_edge = (times == times[begins][groups]) | (times == times[np.roll(begins, -1)][groups])
-    rows, own = from_public(kind, trades.filter(at_edge)), pa.array(groups[at_edge], mask=~begins[at_edge])
-    for name, (column, function) in zip(SUMS, wanted, strict=True):
-        total = sums[f"{column}_{function}"]
-        rows = rows.append_column(name, (total if function == "count" else as_text(total)).take(own))
+    starts, times = np.flatnonzero(begins), integers(trades[kind.time_field])
+    counts = np.diff(starts, append=len(trades))
+    firsts, lasts = (np.repeat(times[at], counts) for at in (starts, starts + counts - 1))
+    edges = np.flatnonzero((times == firsts) | (times == lasts))
+    rows, own = (
+        from_public(kind, trades.take(edges)),
+        pa.array(starts.searchsorted(edges), mask=~begins[edges]),
+    )
+    for name, totals in zip(SUMS, [*_sums(trades, starts), pa.array(counts)], strict=True):
+        rows = rows.append_column(name, totals.take(own))
     return rows
 
 
-def _notional(trades: pa.Table) -> Any:
-    def product(narrow: Any, digits: int) -> Any:
-        return pc.multiply(
-            *(trades[name].cast(narrow(digits, trades[name].type.scale)) for name in ("price", "size"))
-        )
-
-    try:
-        return product(pa.decimal128, 18)
-    except ValueError:
-        return product(pa.decimal256, 37)
+def _sums(trades: pa.Table, starts: Ints) -> Iterator[pa.Array]:
+    """The high, low, volume and notional of each run of trades, exactly."""
+    price, size = (trades[name].combine_chunks() for name in ("price", "size"))
+    prices, sizes = units_of(price), units_of(size)
+    for extreme in (np.maximum, np.minimum):
+        yield units_as_text(extreme.reduceat(prices, starts), price.type.scale)
+    if max(largest(prices), 1) * np.add.reduceat(np.abs(sizes.astype(float)), starts).max(initial=0) > 2**62:
+        sizes = sizes.astype(object)  # Python's integers do not overflow
+    sized = np.logical_or.reduceat(size.is_valid().to_numpy(zero_copy_only=False), starts)
+    for values, scale in ((sizes, size.type.scale), (prices * sizes, price.type.scale + size.type.scale)):
+        yield pc.if_else(sized, units_as_text(np.add.reduceat(values, starts), scale), None)

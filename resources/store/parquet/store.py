@@ -37,7 +37,7 @@ from resources.store.parquet.encoding import (
 )
 from resources.store.parquet.lake import Lake
 from resources.store.parquet.ownership import own_lake
-from resources.store.parquet.staging import add_files, create_table, new_table_name
+from resources.store.parquet.staging import create_table, table_of_files
 from resources.store.postgres.store import PostgresStore
 from resources.store.records import Held, Load, Miscount, RecordStore, T, in_order, version_schema
 
@@ -168,15 +168,14 @@ class ParquetStore(RecordStore):
         return calendar.span_of(calendar.day_of(now - self.feed.delay)).start
 
     def relation(self, scope: Selection, *, summed: bool = False) -> sql.Composable:
-        table = new_table_name()
         standing = sql.SQL("SELECT * FROM {} WHERE {}").format(
             self.table.relation(scope, summed=summed), rows_of(self.feed.name, scope.symbols, scope.span)
         )
-        files, _ = self.files_with(
-            scope.symbols, scope.span, lambda: create_table(self.connection, table, standing)
+        files, kept = self.files_with(
+            scope.symbols, scope.span, lambda: create_table(self.connection, standing)
         )
-        add_files(self.connection, table, self.lake, files, scope, summed=summed)
-        return sql.SQL("{} AS records").format(table)
+        filed = table_of_files(self.connection, kept, self.lake, files, scope, summed=summed)
+        return sql.SQL("(TABLE {} UNION ALL TABLE {}) AS records").format(kept, filed)
 
     def months(self) -> Collection[str]:
         return self.table.months()
