@@ -1,6 +1,6 @@
 """Cross-sectional momentum over a universe, on total returns from a pinned plan.
 
-Run it in the demo's folder (`marketdata up --demo`). To repeat a result, give it the plan's folder.
+Run it in this folder, after `marketdata sync`. To repeat a result, give it the plan's folder.
 """
 
 import sys

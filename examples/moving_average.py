@@ -1,6 +1,6 @@
 """A moving-average backtest over a day of simulated bars and quotes.
 
-Run it in the demo's folder (`marketdata up --demo`). To repeat a result, give it a plan's folder instead:
+Run it in this folder, after `marketdata sync`. To repeat a result, give it a plan's folder instead:
 that needs no settings and no database.
 """
 

@@ -34,7 +34,7 @@ def drop(
         drop_feed(connection, stored, symbol or None)
         tidy_lake(connection, settings, [feed])
     note(
-        "Removed. The next sync or sensor tick will load the feed afresh."
+        "Removed. `marketdata sync` or `marketdata up` will load the feed afresh."
         if feed in settings.feeds
         else "Removed."
     )

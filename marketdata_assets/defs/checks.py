@@ -94,7 +94,8 @@ def _day_result(
     metadata = advice_metadata(advice, names) | {"expected": report.expected, "present": report.present}
     metadata |= _verdict(report.decision, report.error, list(report.gaps))
     metadata |= {f"proven_by_{proof}": count for proof, count in report.proofs.items()}
-    counts = f"{report.present:,} of {report.expected:,} {'bars' if state.feed.on_grid else 'symbols whole'}"
+    unit = "bars" if state.feed.on_grid else "symbols complete"
+    counts = f"{report.present:,} of {report.expected:,} {unit}"
     if passed:
         description = (f"fresh: {counts}" if report.expected else "Nothing is expected") + caveat
     else:

@@ -22,7 +22,7 @@ class Shade(NamedTuple):
 SHADES = (
     Shade("closed", "#eceff1", " "),
     Shade("not listed", "#b0bec5", "."),
-    Shade("whole", "#4c9f70", "="),
+    Shade("complete", "#4c9f70", "="),
     Shade("pruned", "#8d7b68", "p"),
     Shade("filled", "#2a9d9f", "f"),
     Shade("accepted", "#4f86c6", "a"),
@@ -68,7 +68,7 @@ def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
         gaps.setdefault(gap.symbol, []).append(gap)
     cells, lacking = np.zeros((len(symbols), len(firsts)), np.int64), np.zeros(len(symbols))
     for row, symbol in enumerate(symbols):
-        levels = np.full(len(trading), _LEVEL["whole"], np.int8)
+        levels = np.full(len(trading), _LEVEL["complete"], np.int8)
         for gap in gaps.get(symbol, ()):
             first, end = state.calendar.day_range(gap.span)
             levels[first - days.start : end - days.start] = _level(gap)

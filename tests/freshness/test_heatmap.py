@@ -64,7 +64,7 @@ def test_the_picture_has_its_key_on_top_the_worst_symbols_first_and_names_whole(
     )
     svg = ElementTree.fromstring(as_svg(FeedState(many, feed_calendar(many), coverage, ns("2025-01-01"))))
     texts = [text.text for text in sorted(svg.findall("{*}text"), key=lambda text: int(text.get("y")))]
-    assert texts[:3] == ["whole", "not fetched", "A row marked +4 is the worst of that symbol and 4 more."]
+    assert texts[:3] == ["complete", "not fetched", "A row marked +4 is the worst of that symbol and 4 more."]
     rows = [text for text in texts[3:] if not text.startswith("2024-")]
     assert rows == [*symbols[:79:-1], *(f"A{number:03d} +9" for number in range(0, 80, 10))]
 
@@ -81,4 +81,4 @@ def test_gaps_draws_the_map_on_a_terminal(project):
     os.close(screen)
     os.close(terminal)
     assert "A ====XXXX====" in shown
-    assert "= whole  X exhausted" in shown
+    assert "= complete  X exhausted" in shown

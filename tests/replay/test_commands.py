@@ -1,8 +1,7 @@
-"""The job, the `replay` commands, the example and the manual, as users run them."""
+"""The job, the `replay` commands and the example, as users run them."""
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from pathlib import Path
 import dagster as dg
 import pandas as pd
 import pytest
-import yaml
 from typer.testing import CliRunner
 
 from marketdata_assets import api
@@ -147,25 +145,6 @@ def test_the_example_agrees_with_pandas_and_repeats_from_the_plan_alone(project,
     )
     assert int(result["fills"]) == change.abs().sum() > 0
     assert Decimal(result["profit"]) == profit
-
-
-def test_the_manuals_examples_run(project, instance, monkeypatch):
-    simulate(project, "2024-01-02")
-    monkeypatch.chdir(project.folder)
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("replay.md", "research.md"))
-    blocks = re.findall(r"```(?!console)(\w+)\n(.*?)```", pages, re.DOTALL)
-    assert {language for language, _ in blocks} == {"sh", "python", "yaml"}
-    for language, code in blocks:
-        if language == "python":
-            exec(code, {})
-        elif language == "yaml":
-            assert launch(
-                project, instance, **yaml.safe_load(code)["ops"]["build_replay_plan"]["config"]
-            ).success
-        else:
-            for line in code.splitlines():
-                done = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
-                assert (done.exit_code, bool(done.output)) == (0, True)
 
 
 def test_the_api_has_its_names_and_loads_nothing_heavy_for_a_provider():

@@ -172,7 +172,7 @@ def test_a_project_laid_out_as_dg_does_loads_the_component(project):
     project.write("src/team/defs/__init__.py", "")
     [component] = [
         block.partition("```")[0]
-        for block in (ROOT / "docs/dagster.md").read_text().split("```yaml\n")
+        for block in (ROOT / "docs/how-to/dagster-project.md").read_text().split("```yaml\n")
         if block.startswith("type:")
     ]
     project.write("src/team/defs/market/defs.yaml", component)
