@@ -17,6 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from marketdata_assets.cli import main
 from resources.postgres.database import Database
 from tests.project import Project, clear_environment
+from tests.s3 import server as s3_server
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
@@ -99,17 +100,30 @@ def run(capsys, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def s3():
-    """An S3 server on loopback, which the environment points at. With keys given, nothing looks for others."""
-    import s3fs
+def swift():
+    if s3_server.ABSENT:
+        pytest.skip(s3_server.ABSENT)
+    with s3_server.swift() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def moto():
+    """A stand-in for what Swift lacks: Amazon's conditional writes."""
     from moto.server import ThreadedMotoServer
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        yield s3fs.S3FileSystem(use_listings_cache=False)
+    yield s3_server.Server(None, server.get_host_and_port()[1])
     server.stop()
+
+
+@pytest.fixture
+def s3(request, monkeypatch):
+    """A client of the S3 server on loopback, which the environment points at. It is Swift, unless told."""
+    from resources.core.s3 import BoundedS3
+
+    for name, value in request.getfixturevalue(getattr(request, "param", "swift")).variables.items():
+        monkeypatch.setenv(name, value)
+    BoundedS3.clear_instance_cache()
+    return BoundedS3(use_listings_cache=False)

@@ -21,9 +21,12 @@ COMMAND = Path(sys.executable).with_name("marketdata")
 def clear_environment():
     """So that no test reaches the user's own database, Dagster instance, keys or webhook."""
     for name in list(os.environ):
-        if name.startswith(("MARKETDATA_", "DAGSTER_", "DWD_", "APCA_", "TARDIS_", "PG")):
+        if name.startswith(("MARKETDATA_", "DAGSTER_", "DWD_", "APCA_", "TARDIS_", "PG", "AWS_", "FSSPEC_")):
             del os.environ[name]
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+    # With no keys, an S3 client would look in the user's files, and then ask a cloud's metadata address.
+    os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def ns(text):

@@ -42,7 +42,7 @@ from resources.store.backends import record_store
 from resources.store.feeds import register_feed
 from resources.store.ledger import now_ns, read_coverage, rebuild_coverage
 from resources.store.parquet.store import ParquetStore
-from resources.store.parquet.upkeep import tidy
+from resources.store.parquet.upkeep import tidy_if_changed
 
 ROWS_PER_LOAD = 1_000_000
 SYMBOLS_PER_COMMIT = 50
@@ -69,7 +69,7 @@ def open_loader(
             known = partial(_known_symbols, settings, database, feed, now)
             yield Loader(provider, committer, disks, settings, known)
         if isinstance(store := record_store(connection, feed), ParquetStore):
-            tidy(store, now())
+            tidy_if_changed(store, now())
 
 
 def _known_symbols(

@@ -17,7 +17,7 @@ from resources.store.parquet import catalogue
 from resources.store.parquet.lake import Lake, LakeError
 from resources.store.parquet.ownership import take_lake
 from resources.store.parquet.store import ParquetStore
-from resources.store.parquet.upkeep import tidy
+from resources.store.parquet.upkeep import tidy_if_changed
 from resources.store.scheduler_state import LAKE
 
 _DUMP, _OWNER = "database.dump", "lake-owner"
@@ -74,7 +74,7 @@ def restore(database: Database, find_lake: Callable[[], Lake], file: Path) -> No
         catalogue.start_afresh(connection, lake.location)
         take_lake(connection, lake)  # so that the database that was backed up no longer writes here
         for feed in stored_feeds(connection).values():
-            tidy(ParquetStore(connection, feed), now_ns())
+            tidy_if_changed(ParquetStore(connection, feed), now_ns())
 
 
 def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:

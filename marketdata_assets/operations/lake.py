@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import clip
 from resources.coverage.entries import Entry, Event
-from resources.postgres.locks import Connection, lock_symbol
+from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.feeds import stored_feeds
@@ -14,7 +14,7 @@ from resources.store.parquet.catalogue import LakeFile
 from resources.store.parquet.lake import DamagedFileError
 from resources.store.parquet.ownership import own_lake
 from resources.store.parquet.store import ParquetStore
-from resources.store.parquet.upkeep import sweep, tidy
+from resources.store.parquet.upkeep import still_current, tidy
 
 
 def lake_store(connection: Connection, settings: Settings, feed: Feed) -> ParquetStore:
@@ -26,8 +26,7 @@ def tidy_lake(connection: Connection, settings: Settings, names: Collection[str]
     with_files = catalogue.feeds_with_files(connection)
     for name, feed in stored_feeds(connection).items():
         if (names is None or name in names) and (feed.store == "parquet" or name in with_files):
-            tidy(store := lake_store(connection, settings, feed), ledger.now_ns())
-            sweep(store)
+            tidy(lake_store(connection, settings, feed), ledger.now_ns())
 
 
 def give_up_damaged_files(store: ParquetStore) -> Iterator[tuple[LakeFile, str]]:
@@ -40,9 +39,8 @@ def give_up_damaged_files(store: ParquetStore) -> Iterator[tuple[LakeFile, str]]
         try:
             store.lake.read(file)
         except DamagedFileError as damage:
-            with connection.transaction():
-                lock_symbol(connection, feed.name, file.symbol)
-                if lost := file in store.files([file.symbol], file.span):
+            with still_current(store, file) as lost:
+                if lost:
                     _record_loss(connection, feed, file)
             if lost:  # or else it was replaced and swept meanwhile
                 yield file, damage.problem

@@ -9,12 +9,12 @@ from typing import Any
 
 import tomlkit
 
-from marketdata_assets.operations.lake import lake_store, tidy_lake
+from marketdata_assets.operations.lake import lake_store
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import MarketdataError, UsageError
 from resources.core.times import FOREVER
 from resources.coverage.state import ALL_TIME
-from resources.postgres.locks import Connection, LockTimeoutError, limited_wait, lock_feed, lock_symbol
+from resources.postgres.locks import Connection, LockTimeoutError, alone, limited_wait, lock_feed
 from resources.postgres.partitions import remove_rows, shrink
 from resources.settings.model import Feed, Settings, StoreName
 from resources.store import ledger
@@ -23,7 +23,7 @@ from resources.store.feeds import meaning_problem, set_store, stored_feeds
 from resources.store.parquet import catalogue
 from resources.store.parquet.ownership import own_lake
 from resources.store.parquet.store import ParquetStore
-from resources.store.parquet.upkeep import alone, tidy
+from resources.store.parquet.upkeep import UPKEEP, still_current, tidy
 
 
 def move_feed(
@@ -45,9 +45,8 @@ def move_feed(
             _unfile(store, on_progress)
     if feed.store != to:
         _edit_setting(settings.file, feed.name, to)
-    if stored:
+    if stored and (to == "parquet" or feed.name in catalogue.feeds_with_files(connection)):
         tidy(store, ledger.now_ns(), on_progress)
-        tidy_lake(connection, settings, [feed.name])
         if to == "parquet":
             _give_disk_back(store)
 
@@ -70,11 +69,10 @@ def _begin_filing(store: ParquetStore, before: Feed) -> None:
 
 def _unfile(store: ParquetStore, on_progress: Callable[[str], None]) -> None:
     connection, name = store.connection, store.feed.name
-    with alone(store):
+    with alone(connection, UPKEEP, name):
         for file in catalogue.current_files(connection, name):
-            with connection.transaction():
-                lock_symbol(connection, name, file.symbol)
-                if file in catalogue.current_files(connection, name, [file.symbol], file.span):
+            with still_current(store, file) as current:
+                if current:
                     store.unfile(file)
             on_progress(file.symbol)
         with limited_wait(connection, f"{name} is not yet moved"), connection.transaction():

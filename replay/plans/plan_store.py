@@ -1,10 +1,12 @@
 """Where a project keeps its plans: finding them, and publishing one whole or not at all."""
 
+import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -59,7 +61,7 @@ class PlanStore:
             if not self._objects:
                 self._files.makedirs(f"{self._root}/{_NAMES}", exist_ok=True)
             try:
-                self._files.pipe_file(path, f"{plan_id}\n".encode(), mode="create")
+                self._create(path, partial(self._files.pipe_file, path, f"{plan_id}\n".encode()))
             except FileExistsError:
                 if (other := self._named(name)) and other != plan_id:
                     raise UsageError(
@@ -124,11 +126,15 @@ class PlanStore:
         return plan_id if PLAN_ID.fullmatch(plan_id) and self._has(plan_id) else None
 
     def _require_bucket(self) -> None:
-        if self._objects and not self._files.exists(bucket := self._root.partition("/")[0]):
+        bucket = self._root.partition("/")[0]
+        try:
+            if self._objects:  # `exists` would take a server that is down for a mistyped name
+                self._files.info(bucket)
+        except (FileNotFoundError, PermissionError):
             raise UsageError(
                 f"storage.plans names the bucket {bucket!r}, which does not exist or is closed to these "
                 "credentials. Check its spelling, or create it."
-            )
+            ) from None
 
     def _has(self, plan_id: str) -> bool:
         return self._files.exists(f"{self._root}/{plan_id}/{MANIFEST_FILE}")
@@ -159,7 +165,7 @@ class PlanStore:
             self._files.makedirs(target, exist_ok=True)
         events, published = f"{target}/{EVENTS_FILE}", f"{target}/{MANIFEST_FILE}"
         try:
-            self._files.put_file(str(draft / EVENTS_FILE), events, mode="create")
+            self._create(events, partial(self._files.put_file, str(draft / EVENTS_FILE), events))
         except FileExistsError:
             # The same events may be other bytes, and the other machine's manifest vouches for its own.
             if theirs := self._sha256_if_sound(events, manifest):
@@ -168,13 +174,24 @@ class PlanStore:
                 self._files.put_file(str(draft / EVENTS_FILE), events)
         if self._objects:
             with suppress(FileExistsError):
-                self._files.pipe_file(published, dump_manifest(manifest), mode="create")
+                self._create(published, partial(self._files.pipe_file, published, dump_manifest(manifest)))
         elif not self._has(manifest["id"]):
             self._files.pipe_file(
-                partial := f"{target}/.{draft.parent.name}.partial", dump_manifest(manifest)
+                unfinished := f"{target}/.{draft.parent.name}.partial", dump_manifest(manifest)
             )
-            self._files.mv(partial, published)
+            self._files.mv(unfinished, published)
         self._files.invalidate_cache()
+
+    def _create(self, path: str, write: Callable[..., object]) -> None:
+        """Unless it exists. A server with no conditional write, such as Swift, is asked first."""
+        try:
+            write(mode="create")
+        except OSError as error:
+            if error.errno != errno.ENOSYS:
+                raise
+            if self._files.exists(path):
+                raise FileExistsError(path) from None
+            write()
 
     def _sha256_if_sound(self, events: str, manifest: Manifest) -> str | None:
         with open_native(self._files, events) as file, suppress(OSError, KeyError, pa.ArrowException):

@@ -31,6 +31,17 @@ def unlock(connection: Connection, *name: str) -> None:
     connection.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [_key(name)])
 
 
+@contextmanager
+def alone(connection: Connection, *name: str) -> Iterator[None]:
+    """One session at a time, over many transactions. Enter it before any other lock, outside them."""
+    lock(connection, *name, until_closed=True)
+    try:
+        yield
+    finally:
+        if not connection.broken:
+            unlock(connection, *name)
+
+
 def try_lock(connection: Connection, *name: str) -> bool:
     free = connection.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [_key(name)])
     return free.fetchone() == (True,)

@@ -1,4 +1,4 @@
-"""Plans on S3, through s3fs and a stand-in on loopback."""
+"""Plans on S3, with and without conditional writes."""
 
 import uuid
 
@@ -7,6 +7,8 @@ import pytest
 from marketdata_assets.api import UsageError, open_plan
 from replay.plans.plan_store import PlanStore
 from tests.replay.market import quote
+
+either_server = pytest.mark.parametrize("s3", ["swift", "moto"], indirect=True)
 
 
 @pytest.fixture
@@ -18,6 +20,7 @@ def shared(mixed, s3):
     return mixed
 
 
+@either_server
 def test_a_plan_is_published_named_listed_and_played(shared):
     plan = shared.plan(name="day")
     plans = PlanStore(shared.project.settings)
@@ -27,6 +30,7 @@ def test_a_plan_is_published_named_listed_and_played(shared):
         shared.plan("bars", name="day")
 
 
+@either_server
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_second_machine_never_touches_what_the_first_has_published(
     shared, s3, monkeypatch, request, finished

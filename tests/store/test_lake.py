@@ -323,7 +323,7 @@ def test_a_lake_on_s3_is_loaded_corrected_swept_and_examined(project, s3):
     eventually(lambda: tidy(project) or len(s3.find(bucket)) == 2, 10)  # with its owner's mark
     [file] = s3.glob(f"{bucket}/lake/f/symbol=A/*.parquet")
     assert len(pd.read_parquet(f"s3://{file}", filesystem=s3)) == TRADES
-    s3.rm(file)
+    s3.rm_file(file)
     assert "is missing" in next(each.text for each in examine() if each.subject == "files of f")
 
 

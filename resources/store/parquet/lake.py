@@ -7,6 +7,7 @@ it is retired. So the public folder has current records only, and a reader finds
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -23,6 +24,7 @@ from resources.records.tables import arrow_copy
 from resources.store.parquet.catalogue import FILE_NAME, LakeFile
 
 _PRIVATE = ".private"
+_resting: dict[str, tuple[float, str]] = {}  # by location: until when it is not asked again, and why
 
 
 class LakeError(DatabaseError):
@@ -150,15 +152,23 @@ class Lake:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        """Each file system has errors of its own."""
+        """Each file system has errors of its own.
+
+        A server that fails is left alone for as long as it took to, or else each symbol would wait in turn.
+        """
+        began, (until, problem) = time.monotonic(), _resting.get(self.location, (0, ""))
+        if began < until:
+            raise LakeError(problem)
         try:
             yield
         except MarketdataError:
             raise
         except Exception as error:
-            raise LakeError(
-                redacted(f"The lake at {self.location} cannot be used: {error}. Check storage.lake.")
-            ) from error
+            cause = str(error).rstrip(".") or type(error).__name__
+            problem = redacted(f"The lake at {self.location} cannot be used: {cause}. Check storage.lake.")
+            if not (self.local or isinstance(error, FileNotFoundError | PermissionError)):
+                _resting[self.location] = 2 * time.monotonic() - began, problem
+            raise LakeError(problem) from error
 
 
 def _sync_folder_of(path: str) -> None:

@@ -7,31 +7,38 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from resources.core.intervals import Span
-from resources.postgres.locks import lock, lock_symbol, try_lock, unlock
+from resources.postgres.locks import alone, lock_symbol, try_lock
 from resources.store.parquet import catalogue
+from resources.store.parquet.catalogue import LakeFile
 from resources.store.parquet.ownership import own_lake
 from resources.store.parquet.store import ROWS_PER_FILE, ParquetStore
+
+UPKEEP = "lake upkeep"  # a feed's lock, for whoever moves its rows or files about
 
 
 def tidy(store: ParquetStore, now: int, on_progress: Callable[[str], None] = lambda symbol: None) -> None:
     connection, feed = store.connection, store.feed
-    if not (catalogue.waiting_spans(connection, feed.name) or catalogue.is_untidy(connection, feed.name)):
-        return
     own_lake(connection, store.lake)
-    with alone(store):
+    with alone(connection, UPKEEP, feed.name):
         if feed.store == "parquet":
             for symbol in catalogue.waiting_spans(connection, feed.name):
                 while _file_finished_days(store, symbol, now):
                     on_progress(symbol)
             _widen(store)
         _publish(store)
-    sweep(store)
+    _sweep(store)
 
 
-def sweep(store: ParquetStore) -> None:
+def tidy_if_changed(store: ParquetStore, now: int) -> None:
+    """It leaves the lake alone, and so any rubbish in it, unless the catalogue shows something to do."""
+    connection, feed = store.connection, store.feed.name
+    if catalogue.waiting_spans(connection, feed) or catalogue.is_untidy(connection, feed):
+        tidy(store, now)
+
+
+def _sweep(store: ParquetStore) -> None:
     """Delete retired files, and a crash's leavings, unless a reader or a writer is at work."""
     connection, feed = store.connection, store.feed.name
-    own_lake(connection, store.lake)
     # Listed first: once the lock is free, whoever wrote one of these has committed or failed.
     names = store.lake.private_names(feed)
     with connection.transaction():
@@ -45,14 +52,11 @@ def sweep(store: ParquetStore) -> None:
 
 
 @contextmanager
-def alone(store: ParquetStore) -> Iterator[None]:
-    """With no other process moving the feed's rows or files about."""
-    lock(store.connection, "lake upkeep", store.feed.name, until_closed=True)
-    try:
-        yield
-    finally:
-        if not store.connection.broken:
-            unlock(store.connection, "lake upkeep", store.feed.name)
+def still_current(store: ParquetStore, file: LakeFile) -> Iterator[bool]:
+    """A transaction in which no other changes the file's symbol, and whether none has replaced the file."""
+    with store.connection.transaction():
+        lock_symbol(store.connection, file.feed, file.symbol)
+        yield file in store.files([file.symbol], file.span)
 
 
 def _file_finished_days(store: ParquetStore, symbol: str, now: int) -> bool:
@@ -75,9 +79,8 @@ def _widen(store: ParquetStore) -> None:
     widest = catalogue.widest_digits(connection, feed)
     for file in catalogue.current_files(connection, feed):
         if not file.has(widest):
-            with connection.transaction():
-                lock_symbol(connection, feed, file.symbol)
-                if file in catalogue.current_files(connection, feed, [file.symbol], file.span):
+            with still_current(store, file) as current:
+                if current:
                     store.widen(file)
 
 
