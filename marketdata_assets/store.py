@@ -16,6 +16,7 @@ from replay.history.selection import find_feed
 from replay.plans import display
 from replay.store import History
 from resources.core.times import format_time
+from resources.postgres.database import database_errors
 from resources.project.reader import open_project
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ class Store(History):
 
         with self._database.connect() as connection:
             feeds = [find_feed(connection, self._settings, name) for name in self._settings.feeds]
-        return open_duckdb(self._database.open(), [feed for feed in feeds if feed.store == "parquet"])
+        with database_errors():
+            return open_duckdb(self._database.open(), [feed for feed in feeds if feed.store == "parquet"])
 
     def _states(self, names: Names | None) -> Iterator[FeedState]:
         feeds = (

@@ -82,8 +82,13 @@ class Database:
     @contextmanager
     def connect(self, *, migrated: bool = True) -> Iterator[Connection]:
         """As `open`, closed on leaving, with psycopg's errors turned into `DatabaseError`."""
-        try:
-            with closing(self.open(migrated=migrated)) as connection:
-                yield connection
-        except psycopg.Error as error:
-            raise DatabaseError(f"PostgreSQL: {error}") from error
+        with database_errors(), closing(self.open(migrated=migrated)) as connection:
+            yield connection
+
+
+@contextmanager
+def database_errors() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise DatabaseError(f"PostgreSQL: {error}") from error

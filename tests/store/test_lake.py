@@ -35,6 +35,7 @@ from resources.records.decimals import Digits, as_decimals
 from resources.store.backends import scan
 from resources.store.changes import Selection
 from resources.store.ledger import latest_commit
+from resources.store.parquet import catalogue
 from resources.store.parquet.lake import Lake
 from resources.store.records import RecordQuery
 from tests.pipeline import synced
@@ -78,6 +79,7 @@ def killed(project, work, at):
     """Runs `work` in a process of its own, which dies just before its nth change to the lake. False if it has fewer."""
     program = f"""
 import os, signal
+from resources.store.parquet import catalogue
 from resources.store.parquet.lake import Lake
 from tests.project import Project
 from tests.store.markets import move
@@ -198,6 +200,20 @@ def test_a_move_that_is_killed_at_any_point_changes_no_plan(project):
         )
     assert merged(project, "fact_trade") == facts
     assert project.file.read_text().startswith("# Mine.\n")
+
+
+def test_a_move_out_of_a_lake_that_fails_as_it_is_swept_leaves_no_file_behind(loaded, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Lake, "delete", lambda *_: 1 / 0)
+        move(loaded, "postgres")
+    eventually(lambda: tidy(loaded) or not all_files(loaded), 10)
+
+
+def test_duckdb_gives_our_own_error_when_its_connection_is_cut(loaded, monkeypatch):
+    cut = "SELECT pg_terminate_backend(pg_backend_pid())"
+    monkeypatch.setattr(catalogue, "current_files", lambda connection, _: connection.execute(cut))
+    with pytest.raises(MarketdataError, match="PostgreSQL: terminating"):
+        connect(loaded.file).duckdb()
 
 
 def test_an_edit_of_store_by_hand_is_refused_with_the_command_that_does_it(loaded, run):

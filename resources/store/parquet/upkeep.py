@@ -46,9 +46,10 @@ def _sweep(store: ParquetStore) -> None:
             return
         unseen = catalogue.unseen_files(connection, feed)
         names -= {file.name for file in catalogue.all_files(connection, feed)}
-        catalogue.forget(connection, unseen)
     for name in {*names, *(file.name for file in unseen)}:
         store.lake.delete(feed, name)
+    # Last, since a feed that has left the lake is swept only while the catalogue has some file of it.
+    catalogue.forget(connection, unseen)
 
 
 @contextmanager
