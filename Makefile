@@ -9,7 +9,7 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev .venv/nautilus/installed
-	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/faults
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,8 +18,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 soak: .venv/installed-dev
-	$(BIN)/pytest tests/faults
-	$(BIN)/python -m tests.faults.soak --rounds 200
+	$(BIN)/python -m tests.rules.simulation --schedules 10000
+	$(BIN)/python -m tests.faults.soak --rounds 400
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.files.fuzz

@@ -34,12 +34,3 @@ def ledger_state(project):
         found[f"gaps of {name}"] = [(gap.symbol, gap.span, gap.reason, gap.state) for gap in seen.gaps]
         found[f"findings of {name}"] = seen.findings
     return found
-
-
-def sequences(project, feeds, up_to):
-    """A digest of which record has which sequence number, among the numbers given out so far."""
-    rows = " UNION ALL ".join(
-        f"SELECT feed, symbol, time_ns, replay_sequence, fetched_at FROM {t}" for t in TABLES[:3]
-    )
-    query = _DIGEST.format("records.*", f"({rows}) AS records WHERE feed = ANY(%s) AND replay_sequence <= %s")
-    return project.sql(query, list(feeds), up_to)

@@ -1,287 +1,193 @@
-"""Some rounds of seeded misfortune for one `marketdata up`, beside a store that is left in peace.
-
-In each round a day's trades arrive, or its bars with a correction to the day before. While they load, other
-writers and readers join in and something is killed, cut or filled. Then nobody touches anything until the two
-agree.
-"""
+"""One project through some rounds of seeded misfortune: its setting up, and the faults that any round has."""
 
 import os
 import random
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from datetime import UTC, date, datetime, timedelta
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
-import psycopg
 
-from dwd_assets.instruments import merge_instruments
-from dwd_assets.mappings import FACTS
-from dwd_assets.merge import merge_fact
-from marketdata_assets.api import connect
-from marketdata_assets.operations.removal import drop_feed
+from marketdata_assets.operations.services import stop_services
 from resources.core.errors import MarketdataError
-from resources.core.times import EPOCH
-from resources.store.backlog import Window
-from tests.builders import candles_csv, feed, lines, times
-from tests.faults.comparison import contents, ledger_state, sequences
-from tests.project import ns
-from tests.running import UNFINISHED, eventually, family, free_port, kill, private_project, start
+from resources.core.locations import locate
+from tests.builders import feed
+from tests.faults import audit
+from tests.faults.forks import LIMIT_SECONDS, Fork, command
+from tests.faults.market import KINDS, Market
+from tests.running import eventually, kill, private_project
+from tests.s3.server import TROUBLES
 
-FIRST_DAY = date(2024, 1, 30)  # so that a new month's partitions are made under fire
-TRADES_A_DAY = 8_000
-RECOVERY_SECONDS = 420
-FAULTS = (
-    "kill_run_worker",
-    "kill_daemon",
-    "kill_code_server",
-    "kill_postgres",
-    "kill_backend",
-    "cut_connections",
-    "fill_disk",
-    "power_cut",
-)
-COMPANY = ("backfill", "load", "merge", "plan", "drop_partitions")
+DATABASE_FAULTS = ("kill_postgres", "kill_backend", "cut_connections", "fill_disk")
+BUCKET_FAULTS = tuple(f"bucket_{trouble}" for trouble in TROUBLES)
 
 
 class Season:
-    def __init__(self, seed, rounds):
-        self.chance, self.days = (
-            random.Random(seed),
-            [FIRST_DAY + timedelta(n) for n in range((rounds + 1) // 2)],
-        )
-        self.stack = ExitStack()
+    def __init__(self, seed, s3=None):
+        """With an S3 server, the lake is there."""
+        self.chance, self.s3, self.bucket = random.Random(seed), s3, uuid.uuid4().hex
+        self.stack, self.forks, self.events = ExitStack(), [], []
 
     def __enter__(self):
-        with self.stack as stack:
-            self.calm, self.project = (
-                stack.enter_context(private_project()),
-                stack.enter_context(private_project()),
-            )
-            self.home = self.project.folder / ".marketdata"
-            self.home.mkdir(mode=0o700)
-            mount = ["mount", "-t", "tmpfs", "-o", "size=400m,mode=700", "marketdata-test", self.home]
-            self.small_disk = os.geteuid() == 0 and subprocess.run(mount, capture_output=True).returncode == 0
-            if self.small_disk:
-                stack.callback(subprocess.run, ["umount", "--lazy", self.home], check=True)
-            span = {"start": f"{self.days[0]}", "end": f"{self.days[-1]}"}
-            for project in (self.calm, self.project):
-                project.configure(
-                    feed("trades", kind="trades", path="trades/*", **span)
-                    + feed("bars", path="bars/*", venue="y", **span)
-                    + feed(
-                        "quotes",
-                        kind="quotes",
-                        provider="simulated",
-                        venue="z",
-                        start="2024-01-31",
-                        end="2024-02-01",
-                    )
-                    + '[backfill]\nfirst_wait = "1s"\n[storage]\nmin_free = 0\n'
-                )
-            self.port = free_port()
-            self.up = start(self.project, "up", "--port", self.port)
-            stack.callback(lambda: (self.project.run("down"), self.up.wait()))
-            eventually(lambda: "http" in (self.project.folder / "up.log").read_text())
-            self.stack = stack.pop_all()
         return self
+
+    def set_up(self):
+        self.project = self.stack.enter_context(private_project())
+        self.home = self.project.folder / ".marketdata"
+        self.home.mkdir(mode=0o700)
+        mount = ["mount", "-t", "tmpfs", "-o", "size=400m,mode=700", "marketdata-test", self.home]
+        self.small_disk = os.geteuid() == 0 and subprocess.run(mount, capture_output=True).returncode == 0
+        if self.small_disk:
+            self.stack.callback(subprocess.run, ["umount", "--lazy", self.home], check=True)
+        self.stack.callback(stop_services, self.home)
+        self.stack.callback(self._close_forks)
+        self._configure()
+        self.market = Market(self.project, self.chance)
+        self.succeed("sync")
 
     def __exit__(self, *_):
         self.stack.close()
 
-    def play(self, number, faults=None):
-        """One round. Gives what befell it."""
-        chance, project = self.chance, self.project
-        newest = project.value(
-            "SELECT last_value FROM ods.replay_sequence WHERE is_called UNION SELECT 0 ORDER BY 1 DESC LIMIT 1"
-        )
-        before = sequences(project, ["trades", "bars"], newest) if number else None
-        possible = [fault for fault in FAULTS if fault != "fill_disk" or self.small_disk]
-        faults = [
-            fault for fault in faults or chance.sample(FAULTS, chance.choice([1, 1, 2])) if fault in possible
-        ]
-        company, pauses = chance.sample(COMPANY, chance.randint(0, 3)), [chance.random() for _ in range(10)]
-        day = self.days[number // 2]
-        name, files = ("bars", self._bars(day)) if number % 2 else ("trades", self._trades(day))
-        self._deliver(self.calm, files)
-        if number:
-            self.calm.load(name, f"{max(day - timedelta(1), FIRST_DAY)}", f"{day}")
-        for name in () if number else self.calm.settings.feeds:
-            self.calm.load(name)
-        self.merge(self.calm)
-        expected = contents(self.calm)
-        self._deliver(project, files)
-        with ThreadPoolExecutor() as pool:
-            self._wait_for_a_writer(15)
-            joined = [pool.submit(self._join_in, name, pauses.pop() * 0.3) for name in company]
-            for fault in faults:
-                time.sleep(pauses.pop() * 0.4)
-                getattr(self, fault)()
-            for future in joined:
-                future.result(RECOVERY_SECONDS)
-        self._await_agreement(expected)
-        assert before is None or sequences(project, ["trades", "bars"], newest) == before, (
-            "a sequence number changed"
-        )
-        assert "deadlock detected" not in (project.database.server.data.parent / "server.log").read_text(
-            errors="replace"
-        )
-        return [*faults, *company]
-
-    def _is_up(self):
-        """Struck while it starts, `up` exits with the error, and a service manager would start it again."""
-        if self.up.poll() == MarketdataError.exit_status:
-            print("up could not start, and is started again", flush=True)
-            self.up = start(self.project, "up", "--port", self.port)
-        return self.up.poll() is None
-
-    def _await_agreement(self, expected):
-        project, ledger = self.project, {key: value for key, value in expected.items() if "." not in key}
-        try:
-            eventually(
-                lambda: (
-                    self._is_up()
-                    and project.value(UNFINISHED) == 0
-                    and ledger_state(project) == ledger
-                    and contents(project) == expected
-                ),
-                RECOVERY_SECONDS,
-                every=1.5,
-            )
-        except AssertionError:
-            found = contents(project)
-            differing = {key: (found[key], value) for key, value in expected.items() if found[key] != value}
-            logs = [
-                path.read_text(errors="replace")[-3000:]
-                for path in (project.folder / "up.log", *self.home.glob("logs/*.log"))
-            ]
-            raise AssertionError(
-                "\n".join([f"{project.value(UNFINISHED)} runs in flight; {differing}", *logs])
-            ) from None
-
-    @staticmethod
-    def _trades(day):
-        first_id, spacing = (day - FIRST_DAY).days * TRADES_A_DAY, 86_400_000 // TRADES_A_DAY
-        midnight = ns(f"{FIRST_DAY}") // 10**6
-        ids = range(max(first_id - 500, 0), first_id + TRADES_A_DAY)  # it overlaps the day before
-        rows = (f"{n},{100 + n % 7}.5,0.{n % 9 + 1},1,{midnight + n * spacing},True,True" for n in ids)
-        return {f"trades/{day}.csv": lines(*rows)}
-
-    @staticmethod
-    def _bars(day):
-        closes = {max(day - timedelta(1), FIRST_DAY): 101, day: 100}
-        return {
-            f"bars/{d}.csv": candles_csv(times(f"{d}T00:00", f"{d}T23:59"), close=c)
-            for d, c in closes.items()
+    def _configure(self):
+        text = '[backfill]\nfirst_wait = "1s"\n[storage]\nmin_free = 0\n'
+        if self.s3:
+            locate(f"s3://{self.bucket}", "the lake")[0].mkdir(self.bucket)
+            text += f'lake = "s3://{self.bucket}/lake"\n'
+        stores = {
+            "trades": "parquet",
+            "bars": self.chance.choice(["parquet", "postgres"]),
+            "quotes": "postgres",
         }
+        for name, kind in KINDS.items():
+            usual = {
+                "symbols": None,
+                "start": "2024-01-29",
+                "end": "data",
+                "timeframe": "15m" if name == "bars" else None,
+            }
+            text += feed(name, kind=kind, path=f"{name}/*", venue=name, store=stores[name], **usual)
+        self.project.configure(text)
 
-    def assert_the_ledger_counts_the_rows(self):
-        report = self.project.run("doctor", expect=None).stdout
-        assert report.count("agrees with the rows") == 3, report
+    def play(self, faults=None):
+        """One round, of which `events` tells."""
+        self._close_forks()
+        self.events = []
+        name = self.chance.choice(["trades", "bars"])
+        past = audit.Past(self.project, self.market, name)
+        self.strike_and_recover(name, past, faults)
+        past.assert_kept(self.market)
+        log = self.project.database.server.log.read_text(errors="replace")
+        assert "deadlock detected" not in log
 
-    @staticmethod
-    def _deliver(project, files):
-        for name, text in files.items():
-            (project.folder / name).parent.mkdir(exist_ok=True)
-            project.write("arriving", text).rename(project.folder / name)
+    def strike_and_recover(self, name, past, faults):
+        raise NotImplementedError
 
-    def _wait_for_a_writer(self, seconds):
-        """So that the faults strike while there is something to lose."""
-        busy = "SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND query ~ '^(COPY (\"|ods)|WITH|INSERT INTO ods)'"
-        deadline = time.monotonic() + seconds
-        with suppress(MarketdataError), self.project.database.connect() as connection:
-            while time.monotonic() < deadline and not connection.execute(busy).rowcount:
-                time.sleep(0.04)
+    def assert_the_doctor_is_content(self):
+        report = self.finish(self.fork(command, "doctor")).output
+        assert report.count("agrees with the rows") == len(KINDS) and "now has a gap" not in report, report
 
-    def _join_in(self, name, pause):
-        time.sleep(pause)
-        with suppress(MarketdataError, OSError, psycopg.Error):  # it may be struck too, and must say so
-            getattr(self, name)(self.project)
+    def logs(self):
+        return [f"--- {fork.name}: {fork.result!s:.200}\n{fork.output[-1500:]}" for fork in self.forks]
 
-    def backfill(self, project):
-        project.run("sync", "--refetch", "trades", expect=None)
+    def store_of(self, name):
+        return self.project.settings.feed(name).store
 
-    def load(self, project):
-        project.load("trades")
-        project.load("bars")
+    def other_store(self, name):
+        return "postgres" if self.store_of(name) == "parquet" else "parquet"
 
-    def merge(self, project):
-        everything = Window(EPOCH, datetime(2200, 1, 1, tzinfo=UTC))
-        with project.database.connect() as connection:
-            for fact in FACTS.values():
-                merge_fact(
-                    connection,
-                    project.settings,
-                    fact,
-                    everything,
-                    FIRST_DAY,
-                    max(self.days[-1], date(2024, 2, 1)),
-                )
-            merge_instruments(connection)
+    def choose_faults(self, own, *, lake):
+        """One or two that can happen here. On S3, half of the rounds that use the lake have the bucket's."""
+        possible = [*own, *(fault for fault in DATABASE_FAULTS if fault != "fill_disk" or self.small_disk)]
+        faults = self.chance.sample(possible, self.chance.choice([1, 1, 1, 2]))
+        if self.s3 and lake and self.chance.random() < 0.6:
+            faults[0] = self.chance.choice(BUCKET_FAULTS)
+        return list(dict.fromkeys(faults))
 
-    def plan(self, project):
-        with connect(project.file) as store:
-            plan = store.plan(
-                ["trades", "bars", "quotes"], start="2024-01-30", end="2024-02-02", allow_gaps=True
-            )
-        assert sum(len(frame) for frame in plan.frames()) == plan.records
+    def fork(self, work, *arguments, stop=None):
+        self.forks.append(Fork(self.project, work, *arguments, stop=stop))
+        return self.forks[-1]
 
-    def drop_partitions(self, project):
-        with project.database.connect() as connection:
-            drop_feed(connection, project.settings.feed("quotes"), None)
+    def wait_for(self, fork):
+        """Until it stops or ends."""
+        deadline = time.monotonic() + LIMIT_SECONDS
+        while not fork.rests(0.5):
+            assert time.monotonic() < deadline, f"`{fork.name}` is stuck"
+            self.meanwhile()
 
-    def _processes(self, text):
-        found = []
-        for process in family(self.up)[1:]:
-            with suppress(psutil.Error):
-                if text in " ".join(process.cmdline()):
-                    found.append(process)
-        return found
+    def meanwhile(self):
+        pass
 
-    def _postmaster(self):
-        return eventually(
-            lambda: psutil.Process(
-                int((self.project.database.server.data / "postmaster.pid").read_text().split()[0])
-            )
+    def finish(self, fork):
+        while not fork.ended:
+            fork.resume()
+            self.wait_for(fork)
+        assert "Traceback" not in fork.output, f"`{fork.name}` crashed"
+        return fork
+
+    def good_status(self, *arguments):
+        stale = (
+            arguments[0] == "sync" and self.market.withheld and ("bars" in arguments or len(arguments) == 1)
         )
+        return 1 if stale else 0
 
-    def kill_run_worker(self):
-        kill(self._processes("spawn_main"))
+    def succeed(self, *arguments):
+        status = self.finish(self.fork(command, *arguments)).result
+        assert status == self.good_status(*arguments), f"`{' '.join(arguments)}` exited with {status}"
 
-    def kill_daemon(self):
-        kill(self._processes("dagster._daemon"))
+    def _close_forks(self):
+        while self.forks:
+            self.forks.pop().close()
 
-    def kill_code_server(self):
-        kill(self._processes("api grpc") + self._processes("spawn_main"))
+    def server_processes(self):
+        """The postmaster first."""
+
+        def find():
+            self.project.database.url()
+            pid = (self.project.database.server.data / "postmaster.pid").read_text().split()[0]
+            return [postmaster := psutil.Process(int(pid)), *postmaster.children()]
+
+        return eventually(find, LIMIT_SECONDS)
 
     def kill_postgres(self):
-        kill([self._postmaster()])
+        kill(postmaster := self.server_processes()[:1])
+        _await_end(postmaster)
 
     def kill_backend(self):
-        with suppress(psutil.Error):
-            kill(self._postmaster().children()[-1:])
+        """The server then ends the others, and recovers."""
+        others = self.server_processes()[1:]
+        kill([others[0], self.chance.choice(others)])
+        _await_end(others)
+
+    def await_database(self):
+        eventually(lambda: self.project.value("SELECT true"), LIMIT_SECONDS)
 
     def cut_connections(self):
         others = "pid <> pg_backend_pid() AND backend_type = 'client backend'"
         with suppress(MarketdataError):
             self.project.sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
 
-    def fill_disk(self):
-        ballast, until = self.home / "ballast", time.monotonic() + 4
-        with ballast.open("wb", buffering=0) as file:
-            while time.monotonic() < until:
-                try:
-                    file.write(bytes(2**20))
-                except OSError:
-                    time.sleep(0.05)
-        ballast.unlink()
+    @contextmanager
+    def full_disk(self):
+        """Gives the function that fills it again, as space is freed."""
+        ballast = self.home / "ballast"
 
-    def power_cut(self):
-        """Everything dies, and `up` is started again, as a service manager would."""
-        postmaster = self._postmaster()
-        with suppress(psutil.Error):
-            kill([*family(self.up), postmaster, *postmaster.children()])
-        kill(family(self.up))
-        self.up.wait()
-        self.up = start(self.project, "up", "--port", self.port)
+        def fill():
+            for size in (2**24, 2**18, 2**12):
+                with suppress(OSError):
+                    while True:
+                        os.posix_fallocate(file.fileno(), ballast.stat().st_size, size)
+
+        with ballast.open("wb") as file:
+            try:
+                fill()
+                yield fill
+            finally:
+                ballast.unlink()
+
+
+def _await_end(processes):
+    def ended():
+        return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
+
+    eventually(ended, LIMIT_SECONDS, every=0.05)
