@@ -1,6 +1,7 @@
 """What `sync` tells of a feed besides its verdict: records that it left out, and ends that were inferred."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.core.times import day_number
@@ -36,5 +37,5 @@ def _records_beyond_the_end(connection: Connection, state: FeedState) -> int:
         for symbol in state.symbols
         if (covered := state.coverage.get(symbol)) and covered.source_days and covered.source_days.end > after
     ]
-    parts = days_of_symbols(connection, state.feed.name, symbols) if symbols else []
+    parts = chain(*days_of_symbols(connection, state.feed.name, symbols).values()) if symbols else ()
     return sum(int(part.days[part.days[:, 0] > day_number(end), 1].sum()) for part in parts if not part.gone)

@@ -40,7 +40,9 @@ def exclude(committer: Committer, symbol: str, span: Span, note: str) -> int:
             found = Finding(
                 EXCLUDED, calendar.day_of(stored.start), count, stored.start, stored.end - 1, note
             )
-            findings.replace_findings(committer.connection, feed.name, symbol, load.id, stored, (), [found])
+            findings.replace_findings(
+                committer.connection, feed.name, [findings.Found(symbol, load.id, [found])]
+            )
             provenance = replace(
                 provenance, retracted=count, changed=stored, changed_days=(calendar.days_of(stored),)
             )

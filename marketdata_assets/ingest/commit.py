@@ -1,14 +1,14 @@
 """One change to a symbol's rows, and the record of what they now cover, in one transaction."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.action_review import review_actions
+from marketdata_assets.ingest.batch import Batch
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.claims import Evidence, claim
 from marketdata_assets.ingest.periodic import periodic_held
@@ -28,11 +28,11 @@ from resources.providers.base import Instrument
 from resources.records.trading_days import integers
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
-from resources.store.backends import record_store
+from resources.store.backends import batched_store, record_store
 from resources.store.feeds import meaning_problem, refuse_if_superseded, with_kept_venue
-from resources.store.findings import replace_findings
-from resources.store.instruments import note_instrument
-from resources.store.records import Load, RecordStore
+from resources.store.findings import Found
+from resources.store.instruments import Observed
+from resources.store.records import Load
 from resources.suspects.volume import is_witness
 
 _SOURCES_NAMED = 1000
@@ -56,7 +56,7 @@ def open_committer(
     return Committer(connection, feed, feed_calendar(feed), run_id, now, counterparts, linked)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Committer:
     connection: Connection
     feed: Feed
@@ -66,8 +66,14 @@ class Committer:
     # The candles that may show these trades to be lacking, or the trades that these candles may.
     counterparts: Sequence[Feed]
     linked: Sequence[Feed]  # the feed of its actions or, for actions, the feeds that take them
-    _held: set[str] = field(default_factory=set)  # the symbols that `together` has locked
-    _months: set[str] = field(default_factory=set)  # and those that have room, which its locks keep so
+
+    def __post_init__(self) -> None:
+        self._store = record_store(self.connection, self.feed)
+        self._batch = Batch(self._store)
+
+    @property
+    def sharing(self) -> bool:
+        return bool(self._batch.symbols)
 
     def load(
         self,
@@ -79,14 +85,14 @@ class Committer:
         requests: list[str],
     ) -> tuple[LoadSummary, Ints, Ints]:
         """What the records were, and how many were inserted and revised on each of their days."""
-        connection, feed, calendar = self.connection, self.feed, self.calendar
+        feed, calendar = self.feed, self.calendar
         excluded: Spans = ()
 
         def parts() -> Iterator[tuple[Origin, pa.Table]]:
             for origin, rows in buffer.read(*map(day_number, calendar.days_of(span))):
                 yield origin, rows.filter(~contain(excluded, integers(rows["time_ns"]))) if excluded else rows
 
-        seen, store = summarize(feed, parts()), self._store
+        seen = summarize(feed, parts())
         self._prepare_months(np.concatenate([seen.firsts, seen.lasts]))
         with self.locked(symbol) as before:
             claimed = claim(feed, calendar, span, evidence, seen, before.anchor)
@@ -95,14 +101,14 @@ class Committer:
                 seen = summarize(feed, parts())
                 entry = replace(entry, held=subtract(entry.held, excluded), records=seen.records)
             load = self.new_load(symbol, evidence.at)
-            written = write(Target(store, calendar, load, before), span, parts, seen, evidence)
+            written = write(Target(self._batch.store, calendar, load, before), span, parts, seen, evidence)
             if feed.kind.spec.cadence:
                 held = periodic_held(feed, calendar, entry, evidence, before, self.reviewer(symbol).current)
                 entry = replace(entry, held=subtract(held, before.excluded_spans))
             days = calendar.day_runs(seen.days)
             findings = [*seen.findings, *claimed.findings, *written.findings]
-            replace_findings(connection, feed.name, symbol, load.id, span, days, findings)
-            note_instrument(connection, feed, symbol, load.id, evidence.at, instrument.attributes)
+            self._batch.findings.append(Found(symbol, load.id, findings, span, days))
+            self._batch.instruments.append(Observed(symbol, load.id, evidence.at, instrument.attributes))
             provenance = ledger.Provenance(
                 source="\n".join(
                     list(dict.fromkeys(filter(None, [*seen.sources, *requests])))[:_SOURCES_NAMED]
@@ -131,7 +137,7 @@ class Committer:
             entry = Entry(
                 Event.FAILURE, span, evidence.at, note=cause, lasting=lasting, rechecked=evidence.rechecked
             )
-            ledger.append(self.connection, self.feed, symbol, entry, ledger.Provenance(run_id=self.run_id))
+            self._batch.post(symbol, ledger.Posting(entry, ledger.Provenance(run_id=self.run_id)))
 
     def prepare(self, spans: Spans) -> None:
         """Make room for records in this time. Call it outside any transaction."""
@@ -141,16 +147,13 @@ class Committer:
 
     @contextmanager
     def together(self, symbols: Collection[str]) -> Iterator[None]:
-        """One commit for all of their loads. Each is a savepoint, so one that fails undoes no other."""
-        with self.connection.transaction():
-            self._lock(symbols)
-            self._held.update(symbols)
-            self._months.update(self._store.months())
-            try:
-                yield
-            finally:
-                self._held.clear()
-                self._months.clear()
+        """One commit for all of their loads, so an error in any undoes them all."""
+        with self._transaction(symbols):
+            self._batch = Batch(
+                batched_store(self.connection, self.feed, symbols), symbols, self._store.months()
+            )
+            yield
+            self._batch.flush()
 
     @contextmanager
     def locked(self, symbol: str, reading: Sequence[str] = ()) -> Iterator[Coverage]:
@@ -158,10 +161,17 @@ class Committer:
 
         The feeds in `reading` are kept from being pruned or dropped.
         """
-        with self.connection.transaction():
-            if symbol not in self._held:
-                self._lock([symbol], reading)
-            yield self._coverage(self.feed, symbol)
+        with nullcontext() if self.sharing else self._transaction([symbol], reading):
+            yield self._batch.coverage(symbol)
+
+    @contextmanager
+    def _transaction(self, symbols: Collection[str], reading: Sequence[str] = ()) -> Iterator[None]:
+        try:
+            with self.connection.transaction():
+                self._lock(symbols, reading)
+                yield
+        finally:
+            self._batch = Batch(self._store)
 
     def _lock(self, symbols: Collection[str], reading: Sequence[str] = ()) -> None:
         names = sorted(feed.name for feed in (self.feed, *self.counterparts, *self.linked))
@@ -173,18 +183,14 @@ class Committer:
 
     def _prepare_months(self, times: Ints) -> None:
         months = set(np.unique(times.astype("datetime64[ns]").astype("datetime64[M]")).astype(str).tolist())
-        if not (self._held and months <= self._months):
+        if not (self.sharing and months.issubset(self._batch.months)):
             self._store.prepare(sorted(months))
 
-    @cached_property
-    def _store(self) -> RecordStore:
-        return record_store(self.connection, self.feed)
-
     def new_load(self, symbol: str, fetched_at: int) -> Load:
-        return Load(ledger.next_load_id(self.connection), symbol, fetched_at, max(self.now(), fetched_at))
+        return Load(self._batch.next_load_id(), symbol, fetched_at, max(self.now(), fetched_at))
 
     def reviewer(self, symbol: str) -> Reviewer:
-        return Reviewer(self.connection, self.feed, self.calendar, symbol)
+        return Reviewer(self.connection, self.feed, self.calendar, symbol, self._batch.store)
 
     def record(
         self,
@@ -207,6 +213,7 @@ class Committer:
                 if state.records and is_witness(other, self.feed):
                     reviews.append(self.reviewer(symbol).compare(after.after(reviews), other, state, changed))
                 elif state.records and state.rules:  # or else it is compared when it is first reviewed
+                    self._batch.store.flush()
                     trades = Reviewer(self.connection, other, feed_calendar(other), symbol)
                     theirs.append((other, state.news([trades.compare(state, self.feed, after, changed)])))
         if self.feed.kind is Kind.ACTIONS:
@@ -215,9 +222,10 @@ class Committer:
             actions = next(iter(self.linked), None)
             reviews.extend(review_actions(self.reviewer(symbol), after.after(reviews), actions, changed))
         entry = replace(entry, reviews=before.news(reviews))
-        ledger.append(self.connection, self.feed, symbol, entry, provenance, load.id)
+        self._batch.post(symbol, ledger.Posting(entry, provenance, load.id))
         for other, news in theirs:
             if news:
+                self._batch.flush()
                 ledger.append(
                     self.connection, other, symbol, Entry(Event.REVIEW, changed, entry.at, reviews=news)
                 )

@@ -27,7 +27,7 @@ from resources.records.trading_days import integers
 from resources.settings.values import basis_points
 from resources.store import ledger
 from resources.store.backends import record_store
-from resources.store.findings import replace_findings
+from resources.store.findings import Found, replace_findings
 from resources.store.records import stored_columns
 
 _REACH = 20  # bars on each side of a gap, among which the two feeds may share one
@@ -77,7 +77,7 @@ def fill(committer: Committer, offer: Offer, wanted: Spans, outcome: Outcome) ->
         seen = summarize(feed, parts)
         target = Target(store, committer.calendar, load, before)
         written = write(target, hull, lambda: parts, seen, Evidence(load.fetched_at))
-        replace_findings(committer.connection, feed.name, symbol, load.id, Span(0, 0), (), seen.findings)
+        replace_findings(committer.connection, feed.name, [Found(symbol, load.id, seen.findings)])
         committer.reviewer(symbol).keep(written.known)
         provenance = ledger.Provenance(
             f"{source} {offer.symbol}",

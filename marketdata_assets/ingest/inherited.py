@@ -36,7 +36,7 @@ def with_old_faults(committer: Committer, symbol: str, state: Coverage, entry: E
         for each in found
     ]
     flags = tuple(Flag(span, note="its source later gave other values") for span in doubted)
-    parts = file_index.days_of_symbols(committer.connection, feed.name, [symbol])
+    parts = file_index.days_of_symbols(committer.connection, feed.name, [symbol])[symbol]
     files = [part for part in parts if not part.gone]
     held = np.concatenate([np.empty((0, 3), np.int64), *(part.days for part in files)])
     days, counts = np.unique(held[:, 0], return_counts=True)

@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import psycopg
 import pyarrow as pa
 
 from marketdata_assets.ingest.amendments import review
+from marketdata_assets.ingest.batch import BatchError
 from marketdata_assets.ingest.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.catalog import record_catalog
 from marketdata_assets.ingest.claims import Evidence
@@ -33,6 +34,8 @@ from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced
+from resources.providers.files.provider import FilesProvider
+from resources.providers.files.source import FileSource
 from resources.providers.registry import BUILT_IN, open_provider
 from resources.readers.options import FileFeed
 from resources.records.tables import pc
@@ -45,8 +48,8 @@ from resources.store.parquet.store import ParquetStore
 from resources.store.parquet.upkeep import tidy_if_changed
 
 ROWS_PER_LOAD = 1_000_000
-SYMBOLS_PER_COMMIT = 50
-_FEW_BARS = 4000  # for each symbol, so that no other writer waits long for a shared commit
+SYMBOLS_PER_COMMIT = 250
+_FEW_BARS, _BARS_PER_COMMIT = 20_000, 100_000  # for each symbol that shares a commit, and for them all
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
 
 log = logging.getLogger(__name__)
@@ -131,20 +134,40 @@ class Loader:
     def load_all(self, asks: Mapping[str, Spans]) -> None:
         """Where each symbol has few records and no vendor keeps it waiting, many share a commit."""
         feed, everything = self.feed, union(*asks.values())
-        few = feed.on_grid and sum(map(bar_grid(self.calendar, feed.step).count, everything)) <= _FEW_BARS
-        together = feed.watched and few and len(asks) > 1
-        if together:
-            coverage = read_coverage(self.connection, feed.name, asks).values()
-            self.committer.prepare(
-                intersect(everything, union(*(s for each in coverage for s in (each.changed, each.held))))
-            )
-        symbols = list(asks)
-        for first in range(0, len(symbols), SYMBOLS_PER_COMMIT):
-            some = symbols[first : first + SYMBOLS_PER_COMMIT]
-            with self.committer.together(some) if together else nullcontext():
-                for symbol in some:
-                    for span in asks[symbol]:
-                        self.load(symbol, span)
+        bars = sum(map(bar_grid(self.calendar, feed.step).count, everything)) if feed.on_grid else FOREVER
+        if not (isinstance(self.provider, FilesProvider) and bars <= _FEW_BARS and len(asks) > 1):
+            return self._load_each(asks)
+        coverage = read_coverage(self.connection, feed.name, asks).values()
+        self.committer.prepare(
+            intersect(everything, union(*(s for each in coverage for s in (each.changed, each.held))))
+        )
+        wanted = [(symbol, spans) for symbol, spans in asks.items() if spans]
+        size = min(SYMBOLS_PER_COMMIT, _BARS_PER_COMMIT // max(bars, 1))
+        for first in range(0, len(wanted), size):
+            self._load_together(self.provider.source, dict(wanted[first : first + size]))
+
+    def _load_together(self, source: FileSource, asks: Mapping[str, Spans]) -> None:
+        outcome, self.outcome, spans = self.outcome, Outcome(), union(*asks.values())
+        try:
+            with (
+                self.committer.together(asks),
+                source.reading_ahead(asks, Span(spans[0].start, spans[-1].end)),
+            ):
+                # A symbol's second load waits for its first to be written, so all the first ones go first.
+                for turn in range(max(map(len, asks.values()))):
+                    self._load_each({symbol: its[turn : turn + 1] for symbol, its in asks.items()})
+        except (BatchError, psycopg.Error, MarketdataError):
+            if self.connection.broken:
+                raise
+            self.outcome = Outcome()
+            self._load_each(asks)
+        finally:
+            self.outcome = outcome.including(self.outcome)
+
+    def _load_each(self, asks: Mapping[str, Spans]) -> None:
+        for symbol, spans in asks.items():
+            for span in spans:
+                self.load(symbol, span)
 
     def load(self, symbol: str, span: Span) -> None:
         """`span` ends at the end of a day, and starts at the start of one or at the end of coverage."""
@@ -200,6 +223,8 @@ class _Request:
                     for answer in fetch(self.symbol, asked):
                         self._take(answer)
                         self.sign_of_life()
+        except BatchError:
+            raise
         except Exception as error:
             self._fail(Span(self.answered, self.span.end), error)
         else:
@@ -298,7 +323,11 @@ class _Request:
                 done = self.loader.committer.load(
                     self.symbol, span, self.buffer, self.evidence, self.instrument, requests
                 )
-            except (psycopg.Error, MarketdataError) as error:
+            except Exception as error:
+                if self.loader.committer.sharing:
+                    raise BatchError from error
+                if not isinstance(error, psycopg.Error | MarketdataError):
+                    raise
                 self._record_failure(span, error)
             else:
                 self.loader.outcome.add(*done)

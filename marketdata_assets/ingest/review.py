@@ -24,6 +24,7 @@ from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.file_index import SKIPPING_IDS, read_readings
 from resources.store.minutes import read_minutes, replace_minutes
+from resources.store.records import RecordStore
 from resources.suspects.cells import NO_CELLS, Cells, blocks_around, by_minute, within
 from resources.suspects.ids import id_flags
 from resources.suspects.prices import odd_prices, price_flags
@@ -58,6 +59,10 @@ class Reviewer:
     feed: Feed
     calendar: Calendar
     symbol: str
+    store: RecordStore | None = None  # where it may hold rows back
+
+    def _versions(self, span: Span) -> pa.Table:
+        return (self.store or record_store(self.connection, self.feed)).versions(self.symbol, span)
 
     def keep(self, known: Known) -> None:
         if by_minute(self.feed) and not known.span.empty:
@@ -71,7 +76,7 @@ class Reviewer:
 
     def current(self, span: Span) -> pa.Table:
         """The records that stand, each in its latest revision."""
-        rows = record_store(self.connection, self.feed).versions(self.symbol, span)
+        rows = self._versions(span)
         stands = rows["retracted_by"].is_null().to_numpy()
         if self.feed.kind.spec.revised:
             stands &= are_latest(self.feed.kind, rows)
@@ -132,7 +137,7 @@ class Reviewer:
     def older_bars_agree(self, state: Coverage, edge: int, field: str, factor: float) -> bool:
         """With the bar at `edge`, which has moved by `factor`: they moved too, or it came to their level."""
         span = Span(self.with_neighbours(state, Span(edge, edge + 1)).start, edge + 1)
-        rows = record_store(self.connection, self.feed).versions(self.symbol, span)
+        rows = self._versions(span)
         times, values = integers(rows["time_ns"]), pc.cast(rows[field], pa.float64()).to_numpy()
         if not (count := int(times.searchsorted(edge))):
             return False

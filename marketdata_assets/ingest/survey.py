@@ -10,7 +10,7 @@ import numpy as np
 from marketdata_assets.ingest.catalog import catalog_is_due
 from marketdata_assets.ingest.listings import changed_universes, listings_changed
 from resources.calendars.calendar import Ints, feed_calendar
-from resources.core.intervals import Span, union
+from resources.core.intervals import DayRange, Span, union
 from resources.core.redaction import redacted
 from resources.core.times import FOREVER, day_from_number
 from resources.coverage.entries import Entry, Event
@@ -23,20 +23,18 @@ from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
 from resources.settings.symbols import matcher
 from resources.store import file_index, ledger
-from resources.store.file_index import FileDays, Survey
+from resources.store.file_index import FileDays, IndexedFile, Survey
 
 _NO_DAYS = np.empty((0, 3), np.int64)
 _SECONDS_PER_COMMIT = 5
+_FILES_PER_READ, _SYMBOLS_PER_READ = 50, 200
 
 
-@dataclass(frozen=True)
-class _Update:
-    file: FileDays
-    symbols: dict[str, FileDays]
+@dataclass(frozen=True, kw_only=True)
+class _Update(IndexedFile):
     changed: dict[str, Ints]
     had_errors: bool
     readings: frozenset[tuple[str, str]] = frozenset()
-    replaces: str | None = None
     rewritten: bool = False  # it may now rank otherwise, and was not merely appended to
 
 
@@ -92,8 +90,7 @@ def _survey(
     updates: list[_Update] = []
     committed = time.monotonic()
     vanished: dict[int, str] = {}  # by their content, to know them under a new name
-    for name in _differing(known, listed):
-        before = _on_record(connection, feed.name, name) if name in known else {}
+    for name, before in _with_records(connection, feed.name, list(_differing(known, listed))):
         if name not in listed:
             updates.append(_gone(name, before))
             vanished[_content(before)] = name
@@ -141,7 +138,14 @@ def _differing(known: dict[str, str | None], listed: dict[str, ListedFile]) -> I
 
 
 def _on_record(connection: Connection, feed: str, name: str) -> dict[str, FileDays]:
-    return {part.symbol: part for part in file_index.days_in_file(connection, feed, name)}
+    return file_index.days_in_files(connection, feed, [name])[name]
+
+
+def _with_records(
+    connection: Connection, feed: str, names: list[str]
+) -> Iterator[tuple[str, dict[str, FileDays]]]:
+    for first in range(0, len(names), _FILES_PER_READ):
+        yield from file_index.days_in_files(connection, feed, names[first : first + _FILES_PER_READ]).items()
 
 
 def _earlier(parts: dict[str, FileDays]) -> Earlier | None:
@@ -169,7 +173,9 @@ def _renamed(file: ListedFile, scan: Scan, old_name: str, before: dict[str, File
 def _gone(name: str, before: dict[str, FileDays]) -> _Update:
     """Deleting a file after it was loaded removes nothing that is stored."""
     kept = {symbol: part for symbol, part in before.items() if not part.error}
-    return _Update(FileDays(name, "", _NO_DAYS, gone=True), kept, {}, len(kept) < len(before))
+    return _Update(
+        FileDays(name, "", _NO_DAYS, gone=True), kept, changed={}, had_errors=len(kept) < len(before)
+    )
 
 
 def _rescanned(file: ListedFile, scan: Scan, before: dict[str, FileDays]) -> _Update:
@@ -206,7 +212,9 @@ def _rescanned(file: ListedFile, scan: Scan, before: dict[str, FileDays]) -> _Up
         for symbol, part in before.items()
     )
     readings = frozenset(scan.readings if scan.digests else ())
-    return _Update(facts, symbols, changed, had_errors, readings, rewritten=bool(rewritten))
+    return _Update(
+        facts, symbols, changed=changed, had_errors=had_errors, readings=readings, rewritten=bool(rewritten)
+    )
 
 
 def _with_lost_days(digests: Digests, old: Ints) -> Ints:
@@ -262,8 +270,8 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
             connection, feed.name, {*changed, *(s for u in updates for s in u.symbols if s != ANY_SYMBOL)}
         )
         file_index.write_readings(connection, feed.name, {each for u in updates for each in u.readings})
+        file_index.write_files(connection, feed.name, updates)
         for update in updates:
-            file_index.write_file(connection, feed.name, update.file, update.symbols, update.replaces)
             for symbol, days in update.changed.items():
                 changed[symbol].extend(calendar.day_spans(days))
                 if update.symbols[symbol].error and feed.kind.spec.day_field:  # the bad row may be any day's
@@ -271,17 +279,29 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
                 held = update.symbols[symbol].days
                 extents[symbol].extend(held[held[:, 1] > 0, 0][[0, -1]].tolist() if held[:, 1].any() else ())
                 sources[symbol].append(update.file.path)
-        for symbol in {symbol for update in reranked for symbol in update.symbols}:
-            parts = file_index.days_of_symbols(connection, feed.name, [symbol])
-            if len(parts) > 1 and len(
-                days := _disputed_days(parts, {update.file.path for update in reranked})
-            ):
-                changed[symbol].extend(calendar.day_spans(days))
-        at = now()
+        for symbol, days in _disputes(connection, feed.name, reranked):
+            changed[symbol].extend(calendar.day_spans(days))
+        at, postings = now(), {}
         for symbol, spans in changed.items():
             days = sorted(map(day_from_number, extents[symbol]))
             extent = calendar.span_of(days[0], days[-1]) if days else Span(0, 0)
             entry = Entry(Event.CHANGE, extent, at, union(spans))
-            ledger.append(
-                connection, feed, symbol, entry, ledger.Provenance("\n".join(sources[symbol][:100]))
-            )
+            postings[symbol] = ledger.Posting(entry, ledger.Provenance("\n".join(sources[symbol][:100])))
+        ledger.append_all(connection, feed, postings)
+
+
+def _disputes(connection: Connection, feed: str, reranked: list[_Update]) -> Iterator[tuple[str, Ints]]:
+    moved = [
+        (symbol, part.days) for each in reranked for symbol, part in each.symbols.items() if len(part.days)
+    ]
+    if not moved:
+        return
+    reach = DayRange(
+        int(min(days[0, 0] for _, days in moved)), int(max(days[-1, 0] for _, days in moved)) + 1
+    )
+    paths, symbols = {update.file.path for update in reranked}, sorted({symbol for symbol, _ in moved})
+    for first in range(0, len(symbols), _SYMBOLS_PER_READ):
+        some = symbols[first : first + _SYMBOLS_PER_READ]
+        for symbol, parts in file_index.days_of_symbols(connection, feed, some, reach).items():
+            if len(parts) > 1 and len(days := _disputed_days(parts, paths)):
+                yield symbol, days

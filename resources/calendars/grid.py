@@ -73,7 +73,8 @@ class BarGrid:
     def off_grid(self, times: Ints) -> np.ndarray:
         """Bars within the hours that open neither with their slot nor with the market."""
         hours = self.calendar.hours
-        return (self.slot_starts(times) != times) & hours.contain(times) & ~np.isin(times, hours.opens)
+        at_open = hours.opens.searchsorted(times) < hours.opens.searchsorted(times, "right")
+        return (self.slot_starts(times) != times) & hours.contain(times) & ~at_open
 
     def closed_by(self, now: int) -> int:
         """The end of the bars that have closed by `now`."""

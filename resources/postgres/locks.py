@@ -73,8 +73,9 @@ def lock_symbols(connection: Connection, feed: str, symbols: Collection[str]) ->
     """The whole feed in place of very many, which would not fit the server's table of locks."""
     many = len(symbols) > 500
     lock_feed(connection, feed, exclusive=many)
-    for symbol in [] if many else sorted(symbols):
-        lock(connection, "symbol", feed, symbol)
+    if not many:
+        query = "SELECT count(pg_advisory_xact_lock(hashtextextended(key, 0))) FROM unnest(%s::text[]) AS key"
+        connection.execute(query, [[_key(("symbol", feed, symbol)) for symbol in sorted(symbols)]])
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The pieces that SQL statements are built from."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,11 @@ def statement(module_file: str, name: str) -> sql.SQL:
 
 def names(columns: Iterable[str], table: str | None = None) -> sql.Composed:
     return sql.SQL(", ").join(sql.Identifier(*filter(None, [table, name])) for name in columns)
+
+
+def json_rows(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Many rows as one parameter, for `json_to_recordset` or `json_populate_recordset`."""
+    return json.dumps(list(rows), default=str)
 
 
 def multirange(spans: Iterable[Interval]) -> str:

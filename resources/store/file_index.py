@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import LiteralString
 
 import numpy as np
 
 from resources.calendars.calendar import Ints
+from resources.core.intervals import DayRange
 from resources.postgres.locks import Connection
+from resources.postgres.statements import json_rows
 
 # The reading of a file whose trade ids are known not to run on by one.
 SKIPPING_IDS = ("ids", "skip")
@@ -25,6 +28,13 @@ class FileDays:
     dense_ids: bool = False
     gone: bool = False
     pattern: int = 0
+
+
+@dataclass(frozen=True)
+class IndexedFile:
+    file: FileDays  # the facts of the file as a whole
+    symbols: Mapping[str, FileDays]
+    replaces: str | None = None  # its name before it was renamed
 
 
 @dataclass(frozen=True)
@@ -99,24 +109,33 @@ def inherited_readings(connection: Connection, feed: str) -> dict[str, list[str]
     return dict(connection.execute(query, [feed]).fetchall())
 
 
-def days_in_file(connection: Connection, feed: str, path: str) -> list[FileDays]:
-    return _read(connection, feed, paths=[path])
+def days_in_files(
+    connection: Connection, feed: str, paths: Collection[str]
+) -> dict[str, dict[str, FileDays]]:
+    """By path, and then by symbol."""
+    parts: dict[str, dict[str, FileDays]] = {path: {} for path in paths}
+    for part in _read(connection, feed, "path = ANY(%s)", list(paths)):
+        parts[part.path][part.symbol] = part
+    return parts
 
 
-def days_of_symbols(connection: Connection, feed: str, symbols: Collection[str]) -> list[FileDays]:
-    """From the lowest rank to the highest."""
-    return _read(connection, feed, symbols=list(symbols))
+def days_of_symbols(
+    connection: Connection, feed: str, symbols: Collection[str], days: DayRange | None = None
+) -> dict[str, list[FileDays]]:
+    """Each one's from the lowest rank to the highest. Sound files that lie outside `days` may be left out."""
+    wanted = "symbol = ANY(%s) AND reach && int4range(%s, %s)"
+    parts: dict[str, list[FileDays]] = {symbol: [] for symbol in symbols}
+    for part in _read(connection, feed, wanted, list(symbols), *days or (None, None)):
+        parts[part.symbol].append(part)
+    return parts
 
 
-def _read(
-    connection: Connection, feed: str, paths: list[str] | None = None, symbols: list[str] | None = None
-) -> list[FileDays]:
+def _read(connection: Connection, feed: str, condition: LiteralString, *values: object) -> list[FileDays]:
     rows = connection.execute(
-        """SELECT path, symbol, days, error, version, modified_ns, dense_ids, gone, pattern
+        f"""SELECT path, symbol, days, error, version, modified_ns, dense_ids, gone, pattern
         FROM marketdata.source_days JOIN marketdata.source_files USING (feed, path)
-        WHERE feed = %s AND (path = ANY(%s::text[]) OR symbol = ANY(%s::text[]))
-        ORDER BY pattern DESC, modified_ns, path""",
-        [feed, paths, symbols],
+        WHERE feed = %s AND {condition} ORDER BY pattern DESC, modified_ns, path""",
+        [feed, *values],
         binary=True,
     )
     return [
@@ -125,16 +144,30 @@ def _read(
     ]
 
 
-def write_file(
-    connection: Connection, feed: str, file: FileDays, symbols: Mapping[str, FileDays], replaces: str | None
-) -> None:
-    """`file` gives the facts of the file as a whole, and `replaces` its name before it was renamed."""
-    forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path IN (%s, %s)"
-    connection.execute(forget, [feed, file.path, replaces])
-    connection.execute(
-        "INSERT INTO marketdata.source_files VALUES (%s, %s, %s, %s, %s, %s, %s)",
-        [feed, file.path, file.version, file.modified_ns, file.dense_ids, file.gone, file.pattern],
+def write_files(connection: Connection, feed: str, files: Collection[IndexedFile]) -> None:
+    replaced = {each.replaces for each in files if each.replaces}
+    forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path = ANY(%s)"
+    connection.execute(forget, [feed, [*replaced, *(each.file.path for each in files)]])
+    files = [each for each in files if each.file.path not in replaced]
+    facts = ("path", "version", "modified_ns", "dense_ids", "gone", "pattern")
+    rows = (
+        {name: getattr(each.file, name) for name in facts} | {"feed": feed, "reach": _reach(each.symbols)}
+        for each in files
     )
-    with connection.cursor() as cursor, cursor.copy("COPY marketdata.source_days FROM STDIN") as copy:
-        for symbol, part in symbols.items():
-            copy.write_row((feed, file.path, symbol, part.days.astype("<i4").tobytes(), part.error))
+    connection.execute(
+        """INSERT INTO marketdata.source_files
+        SELECT * FROM json_populate_recordset(NULL::marketdata.source_files, %s)""",
+        [json_rows(rows)],
+    )
+    statement = "COPY marketdata.source_days FROM STDIN (FORMAT binary)"
+    with connection.cursor() as cursor, cursor.copy(statement) as copy:
+        copy.set_types(["text", "text", "text", "bytea", "text"])
+        for each in files:
+            for symbol, part in each.symbols.items():
+                copy.write_row((feed, each.file.path, symbol, part.days.astype("<i4").tobytes(), part.error))
+
+
+def _reach(symbols: Mapping[str, FileDays]) -> str:
+    """Any day may lie in the unread part of a broken file."""
+    days = [part.days[at, 0] for part in symbols.values() if len(part.days) for at in (0, -1)]
+    return f"[{min(days)},{max(days)}]" if days and not any(p.error for p in symbols.values()) else "(,)"

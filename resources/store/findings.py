@@ -1,38 +1,51 @@
 """What loads noticed about their records: odd values, repeats and conflicts, each with an example."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from datetime import date, datetime
+from typing import NamedTuple
 
 from resources.core.intervals import DayRange, Span
 from resources.coverage.findings import REPEATED, RETRACTIONS, SILENCE, Finding
 from resources.postgres.locks import Connection
-from resources.postgres.statements import day_ranges
+from resources.postgres.statements import day_ranges, json_rows
 
 
-def replace_findings(
-    connection: Connection,
-    feed: str,
-    symbol: str,
-    load_id: int,
-    span: Span,
-    days: Iterable[tuple[date, date]],
-    findings: Iterable[Finding],
-) -> None:
-    """A load supersedes what was found in `span` on the days that it saw again. Retractions stay."""
-    connection.execute(
-        """UPDATE marketdata.findings SET superseded_by = %s
-        WHERE feed = %s AND symbol = %s AND superseded_by IS NULL AND first_ns >= %s AND last_ns < %s
-            AND trading_day <@ %s::datemultirange AND finding <> ALL(%s)""",
-        [load_id, feed, symbol, *span, day_ranges(days), list(RETRACTIONS)],
-    )
-    if not (rows := [(load_id, feed, symbol, *finding[:-1]) for finding in findings]):
-        return
-    with connection.cursor() as cursor:
-        cursor.executemany(
+class Found(NamedTuple):
+    """What one load found in `span`, and the days that it saw again."""
+
+    symbol: str
+    load_id: int
+    findings: Sequence[Finding]
+    span: Span = Span(0, 0)
+    days: Sequence[tuple[date, date]] = ()
+
+
+def replace_findings(connection: Connection, feed: str, loads: Sequence[Found]) -> None:
+    """Each load, of a symbol of its own, supersedes what was found on its days. Retractions stay."""
+    if again := [load for load in loads if load.days]:
+        seen = (
+            {"symbol": load.symbol, "id": load.load_id, "days": day_ranges(load.days)}
+            | {"from_ns": load.span.start, "to_ns": load.span.end}
+            for load in again
+        )
+        connection.execute(
+            """UPDATE marketdata.findings SET superseded_by = seen.id
+            FROM json_to_recordset(%s)
+                AS seen (symbol text, id bigint, days datemultirange, from_ns bigint, to_ns bigint)
+            WHERE feed = %s AND findings.symbol = ANY(%s) AND findings.symbol = seen.symbol
+                AND superseded_by IS NULL AND first_ns >= from_ns AND last_ns < to_ns
+                AND trading_day <@ days AND finding <> ALL(%s)""",
+            [json_rows(seen), feed, [load.symbol for load in again], list(RETRACTIONS)],
+        )
+    if rows := [
+        finding._asdict() | {"load_id": load.load_id, "feed": feed, "symbol": load.symbol}
+        for load in loads
+        for finding in load.findings
+    ]:
+        connection.execute(
             """INSERT INTO marketdata.findings
-                (load_id, feed, symbol, finding, trading_day, count, first_ns, last_ns, example)
-            VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)""",
-            rows,
+            SELECT * FROM json_populate_recordset(NULL::marketdata.findings, %s)""",
+            [json_rows(rows)],
         )
 
 

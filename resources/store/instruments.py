@@ -1,13 +1,14 @@
 """What providers have said of each symbol, with a row for each change."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from psycopg import sql
-from psycopg.types.json import Jsonb
 
 from resources.core.times import to_datetime
 from resources.postgres.locks import Connection
+from resources.postgres.statements import json_rows
 from resources.settings.model import Feed
 
 # To select from: feed, venue, symbol, attributes and committed_at.
@@ -17,24 +18,30 @@ OBSERVED_INSTRUMENTS = sql.SQL(
 )
 
 
-def note_instrument(
-    connection: Connection, feed: Feed, symbol: str, load_id: int, at: int, attributes: Mapping[str, str]
-) -> None:
+class Observed(NamedTuple):
+    """What a load's provider said of its symbol."""
+
+    symbol: str
+    load_id: int
+    at: int
+    attributes: Mapping[str, str]
+
+
+def note_instruments(connection: Connection, feed: Feed, observed: Sequence[Observed]) -> None:
+    """Each is of a symbol of its own."""
+    rows = (
+        {"load_id": each.load_id, "feed": feed.name, "venue": feed.venue, "symbol": each.symbol}
+        | {"attributes": {str(k): str(v) for k, v in each.attributes.items() if v is not None}}
+        | {"fetched_at": to_datetime(each.at)}
+        for each in observed
+    )
     connection.execute(
-        """INSERT INTO ods.instruments (load_id, feed, venue, symbol, attributes, fetched_at)
-        SELECT %(load_id)s, %(feed)s, %(venue)s, %(symbol)s, %(attributes)s, %(at)s
+        """INSERT INTO ods.instruments SELECT * FROM json_populate_recordset(NULL::ods.instruments, %s) AS new
         WHERE coalesce((
-            SELECT attributes <> %(attributes)s AND fetched_at <= %(at)s FROM ods.instruments
-            WHERE feed = %(feed)s AND symbol = %(symbol)s ORDER BY fetched_at DESC, load_id DESC LIMIT 1
+            SELECT attributes <> new.attributes AND fetched_at <= new.fetched_at FROM ods.instruments
+            WHERE feed = new.feed AND symbol = new.symbol ORDER BY fetched_at DESC, load_id DESC LIMIT 1
         ), true)""",
-        {
-            "load_id": load_id,
-            "feed": feed.name,
-            "venue": feed.venue,
-            "symbol": symbol,
-            "attributes": Jsonb({str(k): str(v) for k, v in attributes.items() if v is not None}),
-            "at": to_datetime(at),
-        },
+        [json_rows(rows)],
     )
 
 

@@ -1,9 +1,11 @@
 """Appending to the coverage ledger and reading it back, now or as of an earlier commit."""
 
+import json
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -12,7 +14,7 @@ from resources.core.times import EPOCH, to_datetime
 from resources.coverage.entries import Entry, Event
 from resources.coverage.state import ALL_TIME, RULES_VERSION, Coverage, advance
 from resources.postgres.locks import Connection, lock_symbol
-from resources.postgres.statements import day_ranges, multirange
+from resources.postgres.statements import day_ranges, json_rows, multirange, statement
 from resources.settings.model import Feed
 from resources.store.scheduler_state import CATALOG
 
@@ -37,13 +39,22 @@ class Provenance:
     provider: str | None = None  # where that is not the feed's own
 
 
+class Posting(NamedTuple):
+    """An entry that is ready for the ledger."""
+
+    entry: Entry
+    provenance: Provenance = Provenance()
+    load_id: int | None = None
+
+
 def now_ns() -> int:
     """The wall clock, to the microsecond, so that PostgreSQL holds it exactly."""
     return time.time_ns() // 1000 * 1000
 
 
-def next_load_id(connection: Connection) -> int:
-    return connection.execute("SELECT nextval('marketdata.load_id')").fetchall()[0][0]
+def next_load_ids(connection: Connection, count: int) -> list[int]:
+    query = "SELECT nextval('marketdata.load_id') FROM generate_series(1, %s)"
+    return [load_id for (load_id,) in connection.execute(query, [count])]
 
 
 def append(
@@ -54,52 +65,62 @@ def append(
     provenance: Provenance = Provenance(),
     load_id: int | None = None,
 ) -> None:
-    """The last step of a transaction that holds the symbol's lock, or its feed's exclusively.
+    append_all(connection, feed, {symbol: Posting(entry, provenance, load_id)})
 
-    It takes the next `committed_at`, and every other writer waits from here until the commit.
+
+def append_all(connection: Connection, feed: Feed, postings: Mapping[str, Posting]) -> None:
+    """The last step of a transaction that holds the symbols' locks, or their feed's exclusively.
+
+    Each entry takes the next `committed_at`, and every other writer waits from here until the commit.
     """
-    key, checkpoint = [feed.name, symbol], None
-    if entry.event is Event.DROP:
-        connection.execute("DELETE FROM marketdata.coverage WHERE feed = %s AND symbol = %s", key)
-    else:
-        state = advance(read_coverage(connection, feed.name, [symbol]).get(symbol, Coverage()), entry)
-        checkpoint = (
-            state if _write_coverage(connection, feed.name, symbol, state) == CHECKPOINT_EVERY else None
-        )
-    connection.execute(
-        """WITH tick AS (
-            UPDATE marketdata.commit_clock
-            SET committed_at = greatest(clock_timestamp(), committed_at + interval '1 microsecond')
-            RETURNING committed_at)
-        INSERT INTO marketdata.ledger (
-            id, feed, symbol, event, from_ns, to_ns, fetched_at, committed_at, provider, source, run_id,
-            inserted, duplicated, revised, retracted, changed_days, changed_ns, present, entry)
-        VALUES (
-            coalesce(%s, nextval('marketdata.load_id')), %s, %s, %s, %s, %s, %s, (TABLE tick), %s, %s, %s,
-            %s, %s, %s, %s, %s, int8range(%s, %s), %s, %s)""",
-        [
-            *(load_id, *key, entry.event.value, *entry.span, to_datetime(entry.at)),
-            *(provenance.provider or feed.provider, provenance.source, provenance.run_id),
-            *(provenance.inserted, provenance.duplicated, provenance.revised, provenance.retracted),
-            day_ranges(provenance.changed_days),
-            *provenance.changed,
-            multirange(provenance.present),
-            _ENTRY.dump_json(entry, exclude_defaults=True).decode(),
-        ],
-    )
-    if checkpoint:
-        _write_checkpoints(connection, feed.name, symbol, {latest_commit(connection): checkpoint})
+    if not postings:
+        return
+    kept = {symbol: each.entry for symbol, each in postings.items() if each.entry.event is not Event.DROP}
+    if dropped := list(postings.keys() - kept.keys()):
+        query = "DELETE FROM marketdata.coverage WHERE feed = %s AND symbol = ANY(%s)"
+        connection.execute(query, [feed.name, dropped])
+    before = read_coverage(connection, feed.name, kept)
+    states = {symbol: advance(before.get(symbol, Coverage()), entry) for symbol, entry in kept.items()}
+    due = _write_coverage(connection, feed.name, states)
+    rows = json_rows(_ledger_row(feed, symbol, posting) for symbol, posting in postings.items())
+    connection.execute(statement(__file__, "append"), {"rows": rows, "count": len(postings)})
+    for symbol in due:
+        _write_checkpoints(connection, feed.name, symbol, {latest_commit(connection): states[symbol]})
 
 
-def _write_coverage(connection: Connection, feed: str, symbol: str, state: Coverage) -> int:
-    """Gives how often it has been written since the last checkpoint."""
-    return connection.execute(
-        """INSERT INTO marketdata.coverage VALUES (%s, %s, %s, %s)
+def _ledger_row(feed: Feed, symbol: str, posting: Posting) -> dict[str, Any]:
+    entry, provenance, load_id = posting
+    return vars(provenance) | {
+        "id": load_id,
+        "feed": feed.name,
+        "symbol": symbol,
+        "event": entry.event.value,
+        "from_ns": entry.span.start,
+        "to_ns": entry.span.end,
+        "fetched_at": to_datetime(entry.at),
+        "provider": provenance.provider or feed.provider,
+        "changed_days": day_ranges(provenance.changed_days),
+        "changed_ns": "[{},{})".format(*provenance.changed),
+        "present": multirange(provenance.present),
+        "entry": json.loads(_ENTRY.dump_json(entry, exclude_defaults=True)),
+    }
+
+
+def _write_coverage(connection: Connection, feed: str, states: Mapping[str, Coverage]) -> list[str]:
+    """Gives the symbols that are due a checkpoint."""
+    rows = connection.execute(
+        """INSERT INTO marketdata.coverage SELECT %s, symbol, state::jsonb, %s
+        FROM json_to_recordset(%s) AS given (symbol text, state text)
         ON CONFLICT (feed, symbol) DO UPDATE SET (state, rules, since_checkpoint) =
             (excluded.state, excluded.rules, coverage.since_checkpoint + 1)
-        RETURNING since_checkpoint""",
-        [feed, symbol, _as_json(state), RULES_VERSION],
-    ).fetchall()[0][0]
+        RETURNING symbol, since_checkpoint""",
+        [
+            feed,
+            RULES_VERSION,
+            json_rows({"symbol": s, "state": _as_json(state)} for s, state in states.items()),
+        ],
+    )
+    return [symbol for symbol, count in rows if count == CHECKPOINT_EVERY]
 
 
 def _write_checkpoints(
@@ -135,7 +156,7 @@ def rebuild_coverage(connection: Connection, feed: str, symbols: Collection[str]
                 if state and count % CHECKPOINT_EVERY == 0:
                     checkpoints[commit] = state
             if state:
-                _write_coverage(connection, feed, symbol, state)
+                _write_coverage(connection, feed, {symbol: state})
             connection.execute(
                 "DELETE FROM marketdata.checkpoints WHERE feed = %s AND symbol = %s", [feed, symbol]
             )
@@ -161,8 +182,8 @@ def forget_symbols(connection: Connection, feed: Feed, symbols: Collection[str] 
     CATALOG.update(connection, {}, feed.name, remove=["symbols"])
     if symbols is None:
         connection.execute("DELETE FROM marketdata.readings WHERE feed = %s", [feed.name])
-    for symbol in read_coverage(connection, feed.name, symbols):
-        append(connection, feed, symbol, Entry(Event.DROP, ALL_TIME, now_ns()))
+    dropped = Posting(Entry(Event.DROP, ALL_TIME, now_ns()))
+    append_all(connection, feed, dict.fromkeys(read_coverage(connection, feed.name, symbols), dropped))
 
 
 def next_commit(connection: Connection) -> datetime:

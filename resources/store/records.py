@@ -127,7 +127,6 @@ class RecordStore(ABC):
         self.put(load.symbol, (self._completed(load, rows) for rows in tables if len(rows)))
 
     def _completed(self, load: Load, rows: pa.Table) -> pa.Table:
-        [(first,)] = self.connection.execute("SELECT marketdata.reserve_sequence(%s)", [len(rows)]).fetchall()
         usual = {
             "load_id": load.id,
             "fetched_ns": load.fetched_at,
@@ -144,7 +143,14 @@ class RecordStore(ABC):
             else pa.repeat(pa.scalar(usual.get(f.name), f.type), len(rows))
             for f in schema
         }
-        return pa.table(columns | {"replay_sequence": np.arange(first, first + len(rows))}, schema=schema)
+        return pa.table(columns | {"replay_sequence": self._sequences(len(rows))}, schema=schema)
+
+    def _sequences(self, count: int) -> Ints:
+        [(first,)] = self.connection.execute("SELECT marketdata.reserve_sequence(%s)", [count]).fetchall()
+        return np.arange(first, first + count)
+
+    def flush(self) -> None:  # noqa: B027
+        """Store the rows that it has held back, if it does that."""
 
     @abstractmethod
     def put(self, symbol: str, tables: Iterable[pa.Table]) -> None:

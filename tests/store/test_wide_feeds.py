@@ -7,7 +7,6 @@ from marketdata_assets.ingest.loader import open_loader
 from resources.core.intervals import Span
 from resources.providers.files import appended, cache
 from resources.readers.reader import RecordFile
-from resources.store.records import RecordStore
 from tests.builders import feed
 from tests.pipeline import synced
 from tests.project import ns
@@ -34,21 +33,26 @@ def wide(project):
     return project
 
 
-def test_symbols_share_a_commit_and_one_that_fails_undoes_no_other(wide, monkeypatch):
-    write = RecordStore.write
-
-    def failing(self, load, tables):
-        write(self, load, tables)
-        if load.symbol == "S3":
-            self.connection.execute("SELECT 1 / 0")
-
-    monkeypatch.setattr(RecordStore, "write", failing)
-    with open_loader(wide.settings, wide.database, wide.settings.feed("f")) as loader:
+def load_all(project):
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as loader:
         loader.survey()
-        visible = []
-        loader.on_progress = lambda span: visible.append(wide.value("SELECT count(*) FROM ods.candles"))
         loader.load_all(dict.fromkeys(SYMBOLS, (Span(ns("2024-01-01"), ns("2024-01-06")),)))
-    assert (visible, wide.value("SELECT count(*) FROM ods.candles")) == ([0] * 8, 7 * 5)
+    return loader.outcome
+
+
+def test_symbols_share_a_commit(wide):
+    assert load_all(wide).totals == (8 * 5, 0, 0)
+    assert wide.sql("SELECT count(*), count(DISTINCT xmin::text) FROM ods.candles") == [(8 * 5, 1)]
+
+
+@pytest.mark.parametrize(
+    ("table", "condition"),
+    [("ods.candles", "symbol <> 'S3'"), ("marketdata.ledger", "(symbol, event) <> ('S3', 'load')")],
+)
+def test_a_symbol_that_the_database_refuses_undoes_no_other(wide, table, condition):
+    wide.sql(f"ALTER TABLE {table} ADD CHECK ({condition})")
+    outcome = load_all(wide)
+    assert (wide.value("SELECT count(*) FROM ods.candles"), outcome.totals) == (7 * 5, (7 * 5, 0, 0))
     assert [(gap[0], gap[3]) for gap in wide.gaps("f")] == [("S3", "fetch_failed")]
 
 

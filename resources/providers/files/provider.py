@@ -21,14 +21,14 @@ class FilesProvider(Provider[FileFeed]):
             yield "path", 'say where the files are, like path = "data/{symbol}-*.csv".'
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
-        return self._source.fetch(symbol, span)
+        return self.source.fetch(symbol, span)
 
     def close(self) -> None:
-        if "_source" in self.__dict__:
-            self._source.close()
+        if "source" in self.__dict__:
+            self.source.close()
 
     @cached_property
-    def _source(self) -> "FileSource":
+    def source(self) -> "FileSource":
         from resources.providers.files.source import FileSource
 
         return FileSource(self.feed, self.context)

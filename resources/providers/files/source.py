@@ -1,7 +1,7 @@
 """Answering for a symbol's days from the files that are on record as having them."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -29,12 +29,27 @@ class FileSource:
         inherited = file_index.inherited_readings(self._connection, feed.name)
         self._cache = FileCache(feed, self._calendar, context.scratch, inherited)
         self._listed: dict[str, ListedFile] = {}
+        self._indexed: dict[str, list[FileDays]] = {}
 
     def close(self) -> None:
         self._open.close()
 
+    @contextmanager
+    def reading_ahead(self, symbols: Collection[str], span: Span) -> Iterator[None]:
+        """For fetches within `span`. The caller holds the symbols' locks, so no survey changes them."""
+        self._indexed = self._index(symbols, span)
+        try:
+            yield
+        finally:
+            self._indexed = {}
+
+    def _index(self, symbols: Collection[str], span: Span) -> dict[str, list[FileDays]]:
+        days = self._calendar.day_range(span)
+        return file_index.days_of_symbols(self._connection, self._feed.name, [*symbols, ANY_SYMBOL], days)
+
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
-        parts = file_index.days_of_symbols(self._connection, self._feed.name, [symbol, ANY_SYMBOL])
+        indexed = self._indexed if symbol in self._indexed else self._index([symbol], span)
+        parts = indexed[ANY_SYMBOL] + indexed[symbol]
         first, last = map(day_number, self._calendar.days_of(span))
         days = np.arange(first, last + 1)
         rows, blame = np.zeros_like(days), np.full(len(days), -1)

@@ -35,18 +35,18 @@ class PostgresStore(RecordStore):
         return bool(self.connection.execute(query.format(self._whole, self._of(symbol, span))).rowcount)
 
     def versions(self, symbol: str, span: Span) -> pa.Table:
-        return self._read(symbol, span, version_schema(self.feed.kind))
+        return self._read(self._of(symbol, span), version_schema(self.feed.kind))
 
     def rows(self, symbol: str, span: Span) -> pa.Table:
-        return self._read(symbol, span, row_schema(self.feed.kind))
+        return self._read(self._of(symbol, span), row_schema(self.feed.kind))
 
-    def _read(self, symbol: str, span: Span, schema: pa.Schema) -> pa.Table:
+    def _read(self, which: sql.Composable, schema: pa.Schema) -> pa.Table:
         clocks = {name: sql.Identifier(in_nanoseconds(name)) for name in self.feed.kind.spec.clocks}
         dates = (field.name for field in schema if field.type == pa.date32())
         days = {name: sql.SQL("{} - date 'epoch'").format(sql.Identifier(name)) for name in dates}
         expressions = _EXPRESSIONS | clocks | days
         columns = sql.SQL(", ").join(expressions.get(name, sql.Identifier(name)) for name in schema.names)
-        query = sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._whole, self._of(symbol, span))
+        query = sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._whole, which)
         blocks = overlapped(lambda block: parse_block(block, schema), csv_blocks(self.connection, query))
         return in_order(pa.concat_tables([schema.empty_table(), *blocks]), "time_ns")
 
