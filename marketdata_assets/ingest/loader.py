@@ -4,9 +4,10 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from resources.calendars.calendar import contain
 from resources.calendars.grid import bar_grid
 from resources.core.errors import DatabaseError, FileError, MarketdataError, ProviderError
 from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
+from resources.core.processes import in_processes
 from resources.core.redaction import redacted
 from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.gaps import feed_span, feed_symbols, long_empty_spans
@@ -35,7 +37,6 @@ from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced
 from resources.providers.files.provider import FilesProvider
-from resources.providers.files.source import FileSource
 from resources.providers.registry import BUILT_IN, open_provider
 from resources.readers.options import FileFeed
 from resources.records.tables import pc
@@ -63,16 +64,25 @@ def open_loader(
     run_id: str | None = None,
     now: Callable[[], int] = now_ns,
 ) -> Iterator["Loader"]:
+    with _open_loader(settings, database, feed, run_id, now) as loader:
+        rebuild_coverage(loader.connection, feed.name)
+        yield loader
+        if isinstance(store := record_store(loader.connection, feed), ParquetStore):
+            tidy_if_changed(store, now())
+
+
+@contextmanager
+def _open_loader(
+    settings: Settings, database: Database, feed: Feed, run_id: str | None, now: Callable[[], int]
+) -> Iterator["Loader"]:
     with database.connect() as connection:
         register_feed(connection, feed)
-        rebuild_coverage(connection, feed.name)
         with closing(open_provider(settings, database, feed, now)) as provider:
             disks = [provider.context.scratch, *([database.server.data] if database.server else [])]
             committer = open_committer(connection, settings, feed, run_id, now)
             known = partial(_known_symbols, settings, database, feed, now)
-            yield Loader(provider, committer, disks, settings, known)
-        if isinstance(store := record_store(connection, feed), ParquetStore):
-            tidy_if_changed(store, now())
+            another = partial(_open_loader, settings, database, feed, run_id, now)
+            yield Loader(provider, committer, disks, settings, known, another)
 
 
 def _known_symbols(
@@ -101,13 +111,14 @@ class Loader:
         disks: list[Path],
         settings: Settings,
         known_symbols: Callable[[], frozenset[str] | None],
+        open_another: Callable[[], AbstractContextManager["Loader"]],
     ) -> None:
         self.provider, self.committer = provider, committer
         self.feed, self.calendar, self.connection = committer.feed, committer.calendar, committer.connection
         self.outcome, self.went_silent = Outcome(), False
         self.on_progress: Callable[[Span], None] = lambda span: None
         self._disks, self._min_free = disks, settings.storage.min_free
-        self._settings, self._known_symbols = settings, known_symbols
+        self._settings, self._known_symbols, self._open_another = settings, known_symbols, open_another
         self._instruments: dict[str, tuple[int, Instrument]] = {}
         self.surveyed: dict[str, Coverage] = {}  # as it was before this run's loads
 
@@ -143,11 +154,23 @@ class Loader:
         )
         wanted = [(symbol, spans) for symbol, spans in asks.items() if spans]
         size = min(SYMBOLS_PER_COMMIT, _BARS_PER_COMMIT // max(bars, 1))
-        for first in range(0, len(wanted), size):
-            self._load_together(self.provider.source, dict(wanted[first : first + size]))
+        lots = [dict(wanted[first : first + size]) for first in range(0, len(wanted), size)]
+        # A lake's connections and threads would not survive a fork.
+        spread = in_processes if feed.store == "postgres" else map
+        for lot, outcome in zip(lots, spread(self._load_apart, lots), strict=True):
+            self.outcome.include(outcome)
+            for span in chain(*lot.values()):
+                self.on_progress(span)
 
-    def _load_together(self, source: FileSource, asks: Mapping[str, Spans]) -> None:
-        outcome, self.outcome, spans = self.outcome, Outcome(), union(*asks.values())
+    def _load_apart(self, asks: Mapping[str, Spans]) -> Outcome:
+        """On connections of its own, so that another process can do it."""
+        with self._open_another() as loader:
+            loader._load_together(asks)
+        return loader.outcome
+
+    def _load_together(self, asks: Mapping[str, Spans]) -> None:
+        assert isinstance(self.provider, FilesProvider)
+        source, spans = self.provider.source, union(*asks.values())
         try:
             with (
                 self.committer.together(asks),
@@ -161,8 +184,6 @@ class Loader:
                 raise
             self.outcome = Outcome()
             self._load_each(asks)
-        finally:
-            self.outcome = outcome.including(self.outcome)
 
     def _load_each(self, asks: Mapping[str, Spans]) -> None:
         for symbol, spans in asks.items():

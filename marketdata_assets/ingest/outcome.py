@@ -34,10 +34,9 @@ class Outcome:
         at = seen.days - _FIRST_DAY
         self._counts[:, at] += [inserted, seen.counts - inserted - revised, revised]
 
-    def including(self, other: "Outcome") -> "Outcome":
+    def include(self, other: "Outcome") -> None:
         self.failures.extend(other.failures)
         self._counts += other._counts
-        return self
 
     def on(self, day: date) -> DayOutcome:
         return DayOutcome(*self._counts[:, day_number(day) - _FIRST_DAY].tolist())

@@ -3,39 +3,41 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-
-import numpy as np
+from functools import partial
+from itertools import chain
 
 from marketdata_assets.ingest.catalog import catalog_is_due
+from marketdata_assets.ingest.file_changes import (
+    Parts,
+    Update,
+    content,
+    disputed_days,
+    gone,
+    renamed,
+    rescanned,
+    sound_version,
+)
 from marketdata_assets.ingest.listings import changed_universes, listings_changed
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import DayRange, Span, union
-from resources.core.redaction import redacted
+from resources.core.processes import in_processes
 from resources.core.times import FOREVER, day_from_number
 from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import feed_span
 from resources.postgres.locks import Connection, lock, lock_symbols, unlock
 from resources.providers.base import ProviderContext
-from resources.providers.files.cache import ANY_SYMBOL, Digests, Earlier, FileCache, Scan
+from resources.providers.files.cache import FileCache
 from resources.providers.files.listing import ListedFile, list_files, listing_version
+from resources.providers.files.scanner import ANY_SYMBOL, Scanner
 from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
 from resources.settings.symbols import matcher
 from resources.store import file_index, ledger
-from resources.store.file_index import FileDays, IndexedFile, Survey
+from resources.store.file_index import Survey
 
-_NO_DAYS = np.empty((0, 3), np.int64)
 _SECONDS_PER_COMMIT = 5
-_FILES_PER_READ, _SYMBOLS_PER_READ = 50, 200
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Update(IndexedFile):
-    changed: dict[str, Ints]
-    had_errors: bool
-    readings: frozenset[tuple[str, str]] = frozenset()
-    rewritten: bool = False  # it may now rank otherwise, and was not merely appended to
+_FILES_PER_LOT, _SYMBOLS_PER_READ = 64, 200
+_SMALL_BYTES = 2**23
 
 
 def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bool:
@@ -68,8 +70,8 @@ def survey(
     lock(connection, "survey", feed.name, until_closed=True)
     try:
         inherited = file_index.inherited_readings(connection, feed.name)
-        cache = FileCache(feed, feed_calendar(feed), context.scratch, inherited, known)
-        _survey(connection, cache, list_files(feed, context.folder), context.now, thorough)
+        scanner = Scanner(feed, feed_calendar(feed), FileCache(context.scratch), inherited, known)
+        _survey(connection, scanner, list_files(feed, context.folder), context.now, thorough)
     finally:
         if not connection.broken:
             unlock(connection, "survey", feed.name)
@@ -77,38 +79,31 @@ def survey(
 
 def _survey(
     connection: Connection,
-    cache: FileCache,
+    scanner: Scanner,
     listed: dict[str, ListedFile],
     now: Callable[[], int],
     thorough: bool,
 ) -> None:
-    feed, version = cache.feed, listing_version(cache.feed, listed)
+    feed, version = scanner.feed, listing_version(scanner.feed, listed)
     last = file_index.read_survey(connection, feed.name)
     if last and last.version == version and not (thorough and last.problems):
         return
     known = file_index.file_versions(connection, feed.name, broken_as_unread=thorough)
-    updates: list[_Update] = []
+    updates: list[Update] = []
     committed = time.monotonic()
-    vanished: dict[int, str] = {}  # by their content, to know them under a new name
-    for name, before in _with_records(connection, feed.name, list(_differing(known, listed))):
-        if name not in listed:
-            updates.append(_gone(name, before))
-            vanished[_content(before)] = name
-        elif scan := cache.scan(listed[name], _earlier(before)):
-            update = _rescanned(listed[name], scan, before)
-            if not before and (old_name := vanished.pop(_content(update.symbols), None)):
-                update = _renamed(listed[name], scan, old_name, _on_record(connection, feed.name, old_name))
+    for update in _updates(connection, scanner, listed, known):
+        if update:
             updates.append(update)
         else:
             version = ""
         if time.monotonic() - committed > _SECONDS_PER_COMMIT:
-            _commit(connection, cache, updates, now)
-            cache.make_room()
+            _commit(connection, scanner, updates, now)
+            scanner.cache.make_room()
             updates, committed = [], time.monotonic()
-    _commit(connection, cache, updates, now)
+    _commit(connection, scanner, updates, now)
     problems = file_index.file_errors(connection, feed.name)
-    if cache.known_symbols and not problems and any(file.path.stat().st_size for file in listed.values()):
-        _note_empty_list(connection, cache, min(cache.known_symbols), now())
+    if scanner.known_symbols and not problems and any(file.path.stat().st_size for file in listed.values()):
+        _note_empty_list(connection, scanner, min(scanner.known_symbols), now())
     if not feed.symbols and not ledger.read_coverage(connection, feed.name) and not problems and version:
         problems = [
             f"path = {feed.path!r} matches no file with records. It starts at the settings file's folder."
@@ -123,138 +118,60 @@ def _survey(
     file_index.write_survey(connection, feed.name, Survey(version, tuple(problems)))
 
 
-def _note_empty_list(connection: Connection, cache: FileCache, symbol: str, now: int) -> None:
+def _note_empty_list(connection: Connection, scanner: Scanner, symbol: str, now: int) -> None:
     """A list of actions that has only its header says that there have been none."""
-    if not any(state.source_days for state in ledger.read_coverage(connection, cache.feed.name).values()):
+    if not any(state.source_days for state in ledger.read_coverage(connection, scanner.feed.name).values()):
         with connection.transaction():
-            lock_symbols(connection, cache.feed.name, [symbol])
-            today = cache.calendar.whole_days(Span(now, now + 1))
-            ledger.append(connection, cache.feed, symbol, Entry(Event.CHANGE, today, now))
+            lock_symbols(connection, scanner.feed.name, [symbol])
+            today = scanner.calendar.whole_days(Span(now, now + 1))
+            ledger.append(connection, scanner.feed, symbol, Entry(Event.CHANGE, today, now))
 
 
-def _differing(known: dict[str, str | None], listed: dict[str, ListedFile]) -> Iterator[str]:
-    yield from (name for name, version in known.items() if version is not None and name not in listed)
-    yield from (name for name, file in listed.items() if known.get(name) != file.version)
-
-
-def _on_record(connection: Connection, feed: str, name: str) -> dict[str, FileDays]:
-    return file_index.days_in_files(connection, feed, [name])[name]
-
-
-def _with_records(
-    connection: Connection, feed: str, names: list[str]
-) -> Iterator[tuple[str, dict[str, FileDays]]]:
-    for first in range(0, len(names), _FILES_PER_READ):
-        yield from file_index.days_in_files(connection, feed, names[first : first + _FILES_PER_READ]).items()
-
-
-def _earlier(parts: dict[str, FileDays]) -> Earlier | None:
-    def digests() -> dict[str, Digests]:
-        return {
-            symbol: {day: (rows, crc % 2**32) for day, rows, crc in part.days.tolist() if rows}
-            for symbol, part in parts.items()
-        }
-
-    sound = parts and not any(part.error or part.gone for part in parts.values())
-    return Earlier(next(iter(parts.values())).version, digests) if sound else None
-
-
-def _content(parts: dict[str, FileDays]) -> int:
-    return hash(
-        frozenset((s, part.error, part.days[part.days[:, 1] > 0].tobytes()) for s, part in parts.items())
+def _updates(
+    connection: Connection, scanner: Scanner, listed: dict[str, ListedFile], known: dict[str, str | None]
+) -> Iterator[Update | None]:
+    """For each file that differs from the record. None stands for one that is being written."""
+    on_record = partial(file_index.days_in_files, connection, scanner.feed.name)
+    vanished = on_record(
+        [name for name, version in known.items() if version is not None and name not in listed]
     )
-
-
-def _renamed(file: ListedFile, scan: Scan, old_name: str, before: dict[str, FileDays]) -> _Update:
-    carried = {symbol: replace(part, gone=False) for symbol, part in before.items()}
-    return replace(_rescanned(file, scan, carried), replaces=old_name)
-
-
-def _gone(name: str, before: dict[str, FileDays]) -> _Update:
-    """Deleting a file after it was loaded removes nothing that is stored."""
-    kept = {symbol: part for symbol, part in before.items() if not part.error}
-    return _Update(
-        FileDays(name, "", _NO_DAYS, gone=True), kept, changed={}, had_errors=len(kept) < len(before)
+    yield from (gone(name, before) for name, before in vanished.items())
+    differing = [name for name, file in listed.items() if known.get(name) != file.version]
+    lots = (on_record(differing[at : at + _FILES_PER_LOT]) for at in range(0, len(differing), _FILES_PER_LOT))
+    read = partial(
+        _read_lot, scanner, listed, {content(parts): name for name, parts in vanished.items()}, vanished
     )
+    # Large files have threads of their own, and several at once would take much memory.
+    if all(listed[name].size <= _SMALL_BYTES for name in differing):
+        yield from chain.from_iterable(in_processes(lambda lot: list(read(lot)), lots))
+    else:
+        yield from chain.from_iterable(map(read, lots))
 
 
-def _rescanned(file: ListedFile, scan: Scan, before: dict[str, FileDays]) -> _Update:
-    symbols, changed = {}, {}
-    for symbol in {
-        *scan.digests,
-        *scan.errors,
-        *(s for s in before if s != ANY_SYMBOL),
-        *([file.symbol] if file.symbol and not scan.digests else []),
-    }:
-        error = scan.errors.get(symbol) or (None if symbol in scan.digests else scan.errors.get(ANY_SYMBOL))
-        old = before.get(symbol)
-        days = _with_lost_days(scan.digests.get(symbol, {}), old.days if old else _NO_DAYS)
-        if old and not scan.at_rest:  # what a file has lost counts only once it is at rest
-            days = _with_shrunk_days_as_they_were(days, old.days)
-        symbols[symbol] = FileDays(file.name, symbol, days, error and redacted(error))
-        comparable = old and not (old.gone or old.error or error)
-        changed[symbol] = _changed_days(old.days, days) if old and comparable else days[:, 0]
-    # A file that was only touched does not come to outrank the others.
-    touched = before and not any(map(len, changed.values()))
-    modified_ns = next(iter(before.values())).modified_ns if touched else file.modified_ns
-    facts = FileDays(
-        file.name, "", _NO_DAYS, None, file.version, modified_ns, scan.dense_ids, pattern=file.pattern
-    )
-    changed = {
-        symbol: days
-        for symbol, days in changed.items()
-        if symbol != ANY_SYMBOL and (len(days) or symbol not in before)
-    }
-    had_errors = any(part.error for part in before.values())
-    rewritten = any(
-        part.pattern != file.pattern
-        or (len(changed.get(symbol, ())) and changed[symbol][0] < part.days[:, 0].max(initial=0))
-        for symbol, part in before.items()
-    )
-    readings = frozenset(scan.readings if scan.digests else ())
-    return _Update(
-        facts, symbols, changed=changed, had_errors=had_errors, readings=readings, rewritten=bool(rewritten)
-    )
+def _read_lot(
+    scanner: Scanner,
+    listed: dict[str, ListedFile],
+    old_names: dict[int, str],
+    vanished: dict[str, Parts],
+    lot: dict[str, Parts],
+) -> Iterator[Update | None]:
+    """A file that has vanished is known under a new name by its content."""
+    earlier = {name: version for name, before in lot.items() if (version := sound_version(before))}
+    ends = scanner.scan_ends((listed[name], version) for name, version in earlier.items())
+    for name, before in lot.items():
+        if not (scan := ends.get(name) or scanner.scan(listed[name], earlier.get(name))):
+            yield None
+            continue
+        update = rescanned(listed[name], scan, before)
+        if old_names and not before and (old_name := old_names.get(content(update.symbols))):
+            update = renamed(listed[name], scan, old_name, vanished[old_name])
+        yield update
 
 
-def _with_lost_days(digests: Digests, old: Ints) -> Ints:
-    fresh = np.column_stack(
-        [np.fromiter(digests, np.int64), np.array(list(digests.values()), np.int64).reshape(-1, 2)]
-    )
-    lost = old[~np.isin(old[:, 0], fresh[:, 0])] * [1, 0, 0]
-    days = np.concatenate([fresh, lost]).astype(np.int32).astype(np.int64)
-    return days[np.argsort(days[:, 0])]
-
-
-def _with_shrunk_days_as_they_were(new: Ints, old: Ints) -> Ints:
-    at, days = np.searchsorted(new[:, 0], old[:, 0]), new.copy()
-    shrunk = new[at, 1] < old[:, 1]
-    days[at[shrunk]] = old[shrunk]
-    return days
-
-
-def _changed_days(old: Ints, new: Ints) -> Ints:
-    """`new` has every day that `old` has."""
-    was = np.zeros_like(new)
-    was[np.searchsorted(new[:, 0], old[:, 0])] = old
-    return new[(was != new).any(axis=1), 0]
-
-
-def _disputed_days(parts: list[FileDays], reranked: set[str]) -> Ints:
-    """Where files differ, the one of higher rank wins. So a change or a deletion can alter days that it
-    did not touch, and they are loaded now, not at some later reload."""
-    moved, present = (
-        np.concatenate([_NO_DAYS, *(part.days[part.days[:, 1] > 0] for part in parts if wanted(part))])
-        for wanted in (lambda part: part.path in reranked, lambda part: not (part.gone or part.error))
-    )
-    days, versions = np.unique(np.unique(np.concatenate([moved, present]), axis=0)[:, 0], return_counts=True)
-    return days[(versions > 1) & np.isin(days, moved[:, 0]) & np.isin(days, present[:, 0])]
-
-
-def _commit(connection: Connection, cache: FileCache, updates: list[_Update], now: Callable[[], int]) -> None:
+def _commit(connection: Connection, scanner: Scanner, updates: list[Update], now: Callable[[], int]) -> None:
     if not updates:
         return
-    feed, calendar = cache.feed, cache.calendar
+    feed, calendar = scanner.feed, scanner.calendar
     changed: dict[str, list[Span]] = defaultdict(list)
     extents: dict[str, list[int]] = defaultdict(list)
     sources: dict[str, list[str]] = defaultdict(list)
@@ -290,7 +207,7 @@ def _commit(connection: Connection, cache: FileCache, updates: list[_Update], no
         ledger.append_all(connection, feed, postings)
 
 
-def _disputes(connection: Connection, feed: str, reranked: list[_Update]) -> Iterator[tuple[str, Ints]]:
+def _disputes(connection: Connection, feed: str, reranked: list[Update]) -> Iterator[tuple[str, Ints]]:
     moved = [
         (symbol, part.days) for each in reranked for symbol, part in each.symbols.items() if len(part.days)
     ]
@@ -303,5 +220,5 @@ def _disputes(connection: Connection, feed: str, reranked: list[_Update]) -> Ite
     for first in range(0, len(symbols), _SYMBOLS_PER_READ):
         some = symbols[first : first + _SYMBOLS_PER_READ]
         for symbol, parts in file_index.days_of_symbols(connection, feed, some, reach).items():
-            if len(parts) > 1 and len(days := _disputed_days(parts, paths)):
+            if len(parts) > 1 and len(days := disputed_days(parts, paths)):
                 yield symbol, days

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from resources.core.errors import FileError
 from resources.core.intervals import Span
+from resources.core.times import DAY
 from resources.kinds import Kind
 from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import (
@@ -174,6 +175,20 @@ class RecordFile:
         # In the hour that a local clock repeats, only the rows before tell which one is meant.
         local = self.naive and self.zone not in (None, "UTC") and not self.dates_only
         return plain and not (wide or local or self.newest_first or FOOTER in self.skipped)
+
+    @property
+    def shape(self) -> str | None:
+        """Once it has been read. A line means the same in all files of one shape and the same `readings`.
+
+        None where its meaning may rest on the file's name, its titles or its other lines.
+        """
+        match = self.match
+        if not (match and match.header and match.first == 1) or self.symbol or match.date:
+            return None
+        by_its_week = self.naive and not self.dates_only and self.step == DAY
+        if by_its_week or len(match.time_columns) > 1 or match.layout.scales_whole_prices:
+            return None
+        return repr((self.format, match.header, match.fields, self.dates_only, self.naive, self.zone))
 
     def batches(self) -> Iterator[pa.Table]:
         """Tables in the columns of `provider_schema(kind)` that the file has, and `symbol` if it has that."""

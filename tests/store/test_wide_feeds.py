@@ -1,8 +1,14 @@
 """Many symbols to a commit, and files that only grow."""
 
+import random
+import subprocess
+import sys
+from datetime import date, timedelta
+
+import psutil
 import pytest
 
-from marketdata_assets.ingest import survey
+from marketdata_assets.ingest import loader, survey
 from marketdata_assets.ingest.loader import open_loader
 from resources.core.intervals import Span
 from resources.providers.files import appended, cache
@@ -33,11 +39,11 @@ def wide(project):
     return project
 
 
-def load_all(project):
-    with open_loader(project.settings, project.database, project.settings.feed("f")) as loader:
-        loader.survey()
-        loader.load_all(dict.fromkeys(SYMBOLS, (Span(ns("2024-01-01"), ns("2024-01-06")),)))
-    return loader.outcome
+def load_all(project, end="2024-01-06"):
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as run:
+        run.survey()
+        run.load_all(dict.fromkeys(SYMBOLS, (Span(ns("2024-01-01"), ns(end)),)))
+    return run.outcome
 
 
 def test_symbols_share_a_commit(wide):
@@ -92,7 +98,7 @@ def test_a_file_that_was_only_appended_to_is_read_from_where_it_ended(project, p
     for count in (2000, 2500, 2880):
         parsed.clear()
         put(project, "data/a.csv", HEADER, *trades(count))
-        load(project)
+        assert not project.load("f", "2024-01-01" if count == 2000 else "2024-01-02", "2024-01-02").failures
         assert sum(parsed) == 2000 if count == 2000 else sum(parsed) < 600
     assert (column(project, "trade_id"), is_fresh(project)) == (list(map(str, range(2880))), True)
     # Its days have the digests that a whole reading gives, so that finds no change.
@@ -121,3 +127,113 @@ def test_one_that_was_also_corrected_or_has_a_bad_new_line_is_read_whole(project
     assert column(project, "price")[1000] == "109"
     put(project, "data/a.csv", HEADER, *rows, f"{minute(2879)},oops,1,2880")
     assert "line 2882" in project.load("f").failures[0].cause
+
+
+class DailyFiles:
+    """A file for each symbol, and the close that each day should have."""
+
+    def __init__(self, project):
+        project.configure(
+            feed(symbols=None, path="data/{symbol}.csv", timeframe="1d", start="2024-01-01", end="2024-03-31")
+        )
+        self.project, self.closes = project, {symbol: {} for symbol in SYMBOLS}
+        self.lines = {symbol: ["date,open,high,low,close,volume"] for symbol in SYMBOLS}
+        self.lines["S7"] = ["date,close,open,high,low,volume"]
+
+    def add(self, symbol, close, day=None):
+        day = day or max(self.closes[symbol], default=date(2024, 1, 20)) + timedelta(1)
+        self.closes[symbol][day] = close
+        self.lines[symbol].append(
+            f"{day},{close},150,200,100,7" if symbol == "S7" else f"{day},150,200,100,{close},7"
+        )
+
+    def write(self):
+        for symbol, lines in self.lines.items():
+            path, text = self.project.folder / f"data/{symbol}.csv", "\n".join([*lines, ""])
+            if not path.exists() or path.read_text() != text:
+                put(self.project, f"data/{symbol}.csv", *lines)
+
+    def load(self):
+        self.write()
+        return load_all(self.project, "2024-04-01")
+
+    def assert_stored(self):
+        stored = self.project.sql(
+            """SELECT DISTINCT ON (1, 2) symbol, trading_day, close FROM ods.candles
+            WHERE retracted_by IS NULL ORDER BY 1, 2, revision DESC"""
+        )
+        assert stored == [(s, *bar) for s in SYMBOLS for bar in sorted(self.closes[s].items())]
+
+
+def test_small_files_that_each_gained_a_day_share_one_reading(project, parsed):
+    files = DailyFiles(project)
+    for close in range(110, 140):
+        for symbol in SYMBOLS:
+            files.add(symbol, close)
+    files.load()
+    for close in (101, 102):
+        for number, symbol in enumerate(SYMBOLS):
+            files.add(symbol, close + number)
+        files.write()
+        parsed.clear()
+        day = max(files.closes["S0"])
+        with open_loader(project.settings, project.database, project.settings.feed("f")) as run:
+            run.survey()
+            run.load_all(dict.fromkeys(SYMBOLS, (run.calendar.span_of(day),)))
+        # The start of one file twice, seven new lines, and all of the file with other columns.
+        assert sum(parsed) <= 3 * 32 + 7
+        files.assert_stored()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reading_on_gives_what_whole_readings_give_however_the_files_change(project, monkeypatch, seed):
+    monkeypatch.setattr(survey, "_FILES_PER_LOT", 4 + seed * 2)  # two processes, or one
+    monkeypatch.setattr(loader, "SYMBOLS_PER_COMMIT", 4 + seed * 2)
+    files, chance = DailyFiles(project), random.Random(seed)
+    for turn in range(5):
+        for symbol in SYMBOLS:
+            event = chance.choice(["day"] * 9 + ["none", "earlier", "blank", "corrected"]) if turn else "day"
+            if event == "corrected":
+                day = date.fromisoformat(files.lines[symbol].pop(1)[:10])
+                files.add(symbol, chance.randint(100, 200), day)
+                files.lines[symbol].insert(1, files.lines[symbol].pop())
+            if event == "earlier":
+                files.add(symbol, 111, min(files.closes[symbol]) - timedelta(1))
+            if event == "blank":
+                files.lines[symbol].append("")
+            for _ in range(0 if event == "none" else chance.randint(1, 3) + 4 * (not turn)):
+                files.add(symbol, chance.randint(100, 200))
+        assert not files.load().failures
+        files.assert_stored()
+    index = "SELECT path, days FROM marketdata.source_days ORDER BY 1"
+    read_on = project.sql(index)
+    for symbol, lines in files.lines.items():
+        put(project, f"data/{symbol}.csv", *lines)
+    files.load()
+    assert project.sql(index) == read_on
+
+
+def test_a_bad_new_line_in_one_of_many_files_names_its_own_file_and_line(project):
+    files = DailyFiles(project)
+    for turn in range(3):
+        for symbol in SYMBOLS:
+            files.add(symbol, "oops" if (turn, symbol) == (2, "S2") else 120)
+        failures = files.load().failures
+    assert {failure.symbol for failure in failures} == {"S2"}
+    assert "S2.csv, line 4" in failures[0].cause
+    files.closes["S2"].popitem()
+    files.assert_stored()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or psutil.cpu_count() < 2, reason="there would be no workers")
+def test_workers_end_when_their_parent_is_killed():
+    program = """
+import os, time
+from resources.core.processes import in_processes
+list(in_processes(lambda _: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600)), range(2)))
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        workers = {int(parent.stdout.readline()) for _ in range(2)}
+        parent.kill()
+        assert len(workers - {parent.pid}) == 2
+        assert parent.communicate(timeout=60)[0] == b""  # it ends once no process holds the pipe

@@ -33,6 +33,7 @@ class ListedFile:
     pattern: int  # the place in `path` of the first that matches
     day: date | None = None  # from the name
     reading: str = ""  # changes with the settings alone
+    size: int = 0
 
 
 def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
@@ -48,7 +49,7 @@ def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
                 facts = (how, name, pattern, symbol, day, stamp, checksum)
                 version = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
                 listed[name] = ListedFile(
-                    path, name, symbol, version, stamp[1], pattern, day, f"{how} {symbol} {day}"
+                    path, name, symbol, version, stamp[1], pattern, day, f"{how} {symbol} {day}", stamp[0]
                 )
     return listed
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.core.times import day_from_number, day_number
 from resources.providers.base import Answer, ProviderContext, Sourced
-from resources.providers.files.cache import ANY_SYMBOL, FileCache
+from resources.providers.files.cache import Cached, FileCache
 from resources.providers.files.listing import ListedFile, list_files
+from resources.providers.files.scanner import ANY_SYMBOL, Scanner
 from resources.readers.options import FileFeed
 from resources.readers.parsing.actions import LISTS
 from resources.store import file_index
@@ -27,7 +27,8 @@ class FileSource:
         self._open = ExitStack()
         self._connection = self._open.enter_context(context.connect())
         inherited = file_index.inherited_readings(self._connection, feed.name)
-        self._cache = FileCache(feed, self._calendar, context.scratch, inherited)
+        self._cache = FileCache(context.scratch)
+        self._scanner = Scanner(feed, self._calendar, self._cache, inherited)
         self._listed: dict[str, ListedFile] = {}
         self._indexed: dict[str, list[FileDays]] = {}
 
@@ -98,29 +99,30 @@ class FileSource:
         """In the order of the files' names."""
         for rank, part in sorted(enumerate(parts), key=lambda ranked: ranked[1].path):
             start, end = np.searchsorted(part.days[:, 0], [first_day, last_day + 1])
-            if part.days[start:end, 1].any():
-                for rows in self._cache.read(self._cached(part), part.symbol, first_day, last_day):
+            if len(held := part.days[start:end][part.days[start:end, 1] > 0]):
+                for rows in self._cached(part, int(held[0, 0])).read(part.symbol, first_day, last_day):
                     yield Sourced(
                         rows, part.path, rank, part.dense_ids, int(part.days[part.days[:, 1] > 0][0, 0])
                     )
 
-    def _cached(self, part: FileDays) -> ListedFile:
+    def _cached(self, part: FileDays, first_day: int) -> Cached:
         """The file as it is on record, read again if the cache has let it go."""
+        if cached := self._cache.find(part.version, part.symbol, first_day):
+            return cached
         file = self._listed.get(part.path)
         if not file or file.version != part.version:  # not listed yet, or another run has surveyed since
             self._listed = list_files(self._feed, self._context.folder)
             file = self._listed.get(part.path)
-        if file and self._cache.has(surveyed := replace(file, version=part.version)):
-            return surveyed
         if not file:
             raise ProviderError(f"{part.path} was removed while it was being loaded.")
-        if not self._cache.has(file):
+        if not self._cache.find(file.version, part.symbol, first_day):
             self._cache.make_room()
-            if not (scan := self._cache.scan(file)):
-                raise ProviderError(f"{part.path} changed while it was being read.")
-            if cause := scan.errors.get(part.symbol) or scan.errors.get(ANY_SYMBOL):
+            scan = self._scanner.scan(file)
+            if cause := scan and (scan.errors.get(part.symbol) or scan.errors.get(ANY_SYMBOL)):
                 raise ProviderError(cause, lasting=True)
-        return file
+        if not (cached := self._cache.find(file.version, part.symbol, first_day)):
+            raise ProviderError(f"{part.path} changed while it was being read.")
+        return cached
 
 
 def _through_closed_days(blame: Ints, unfilled: np.ndarray) -> Ints:

@@ -33,6 +33,7 @@ from resources.records.tables import arrow_copy, pc
 
 CHUNK_BYTES = 6_000_000
 _HEAD_BYTES = 100_000
+_SEPARATORS = [",", ";", "\t", "|"]
 _TOO_LONG = f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. Give one record a line."
 
 
@@ -63,7 +64,9 @@ def _separator_of(chunks: Iterable[_Chunk]) -> str:
         start += islice(filled, limits.LEADING_COMMENTS)
     lines = ([line for line in start if not re.match(rb"#\D*$|# ", line)] or start)[:HEAD_ROWS][-20:]
     sample = b"\n".join(line.strip(b"\n") for line in lines).decode(errors="replace").replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
+    if len(present := [each for each in _SEPARATORS if each in sample]) == 1 and " " not in sample:
+        return present[0]
+    dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
     if not dialect:
         raise ParseError('what separates its columns is unclear. Say so, like separator = ";".')
     return dialect.delimiter or " "

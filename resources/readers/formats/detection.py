@@ -69,6 +69,8 @@ def _encoding_of(start: bytes) -> str:
 
     A header is too short for its statistics, which take the usual Chinese one for Korean, and "Noë" too.
     """
+    if start.isascii() and b"\0" not in start:
+        return "utf-8-sig"
     while len(start) > _START_BYTES // 2 and start[-1] > 127:  # it ends inside a character
         start = start[:-4]
     candidates = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=100)

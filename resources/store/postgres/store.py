@@ -105,15 +105,22 @@ class PostgresStore(RecordStore):
         )
 
     def held_by_day(self, span: Span) -> dict[date, Held]:
-        rows = sql.SQL("SELECT {} trading_day, symbol, time_ns FROM {} WHERE {}").format(
-            sql.SQL("DISTINCT" if self.feed.kind.spec.revised else ""),
-            self.relation(),
-            partitions.rows_of(self.feed.name, None, span),
-        )
+        # Telling bars from their revisions is slow, so it is done only on the days that have any.
         query = sql.SQL(
-            "SELECT trading_day, count(*), min(time_ns), max(time_ns) FROM ({}) AS held GROUP BY 1"
+            """SELECT trading_day, CASE WHEN revised THEN (
+                SELECT count(DISTINCT (symbol, time_ns)) FROM {records}
+                WHERE time_ns BETWEEN first AND last AND trading_day = days.trading_day) ELSE rows END,
+                first, last
+            FROM (
+                SELECT trading_day, count(*) AS rows, min(time_ns) AS first, max(time_ns) AS last,
+                    {revised} AS revised
+                FROM {records} WHERE {chosen} GROUP BY 1) AS days"""
+        ).format(
+            records=self.relation(),
+            revised=sql.SQL("max(revision) > 1" if self.feed.kind.spec.revised else "false"),
+            chosen=partitions.rows_of(self.feed.name, None, span),
         )
-        return {day: Held(*held) for day, *held in self.connection.execute(query.format(rows))}
+        return {day: Held(*held) for day, *held in self.connection.execute(query)}
 
     def first_id(self, symbol: str, moment: int) -> int:
         query = sql.SQL(

@@ -1,0 +1,356 @@
+"""Reading a feed's files into the cache, with a digest of each symbol's days."""
+
+import os
+import shutil
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import accumulate, chain
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.names import ALWAYS_OPEN
+from resources.core.errors import FileError, ProviderError
+from resources.core.threads import overlapped
+from resources.kinds import Kind
+from resources.providers.files import appended
+from resources.providers.files.appended import Mark, mark_of
+from resources.providers.files.cache import Cached, FileCache
+from resources.providers.files.listing import ListedFile, file_stamp
+from resources.readers.limits import LINE_BYTES
+from resources.readers.options import FileFeed
+from resources.readers.reader import ReadRequest, RecordFile, open_records
+from resources.records.columns import TIME, provider_schema
+from resources.records.tables import conform, pc
+from resources.records.trading_days import dated, finish_times, integers
+from resources.settings.symbols import matcher
+from resources.store.file_index import SKIPPING_IDS
+
+ANY_SYMBOL = ""
+_MOST_BAD_SYMBOLS = 20
+_FEWEST_TOGETHER = 3
+_REMARKS = Kind.TRADES.spec.remarks
+
+# For each day number: its rows, and the CRC-32 of their text.
+Digests: TypeAlias = dict[int, tuple[int, int]]
+
+
+@dataclass
+class Scan:
+    """What one reading of a file found. A symbol with an error has the days that were seen before it."""
+
+    digests: dict[str, Digests] = field(default_factory=lambda: defaultdict(dict))
+    errors: dict[str, str] = field(default_factory=dict)
+    dense_ids: bool = False
+    at_rest: bool = True
+    forming: bool = False  # it has a bar that was left out as unfinished
+    readings: set[tuple[str, str]] = field(default_factory=set)
+    since: dict[str, int] = field(default_factory=dict)  # these symbols' earlier days are as they were
+
+
+class _End(NamedTuple):
+    """Where a reading ended, and what it took the file to be."""
+
+    settings: str
+    shape: str | None
+    readings: list[list[str]]
+
+
+class _Grown(NamedTuple):
+    """A file that was only appended to since it was `cached`."""
+
+    file: ListedFile
+    stamp: object
+    cached: Cached
+    mark: Mark
+    end: _End
+
+
+@dataclass(frozen=True)
+class Scanner:
+    feed: FileFeed
+    calendar: Calendar
+    cache: FileCache
+    inherited: Mapping[str, Collection[str]]  # as `ReadRequest` has it
+    known_symbols: frozenset[str] | None = None  # likewise
+
+    def scan(self, file: ListedFile, earlier: str | None = None) -> Scan | None:
+        """Read the file and cache it; None if it is being written and no sound part of it can be had.
+
+        `earlier` is its version on record, if that was sound.
+        """
+        return self._scan_at_rest(file, earlier) or self._scan_whole_lines(file, earlier)
+
+    def scan_ends(self, files: Iterable[tuple[ListedFile, str]]) -> dict[str, Scan]:
+        """By name, the small files that have only grown. Those of one shape share the cost of a reading."""
+        by_shape: dict[str, list[tuple[_Grown, int]]] = defaultdict(list)
+        for file, earlier in files:
+            with suppress(OSError):
+                grown = self._grown(file, earlier) if file.size < appended.WORTH_IT_BYTES else None
+                if grown and grown.end.shape and (lines := appended.new_lines(file.path, grown.mark)):
+                    by_shape[grown.end.shape].append((grown, lines))
+        groups = (zip(*group, strict=True) for group in by_shape.values() if len(group) >= _FEWEST_TOGETHER)
+        return {name: scan for group in groups for name, scan in self._read_on(*group).items()}
+
+    def _scan_whole_lines(self, file: ListedFile, earlier: str | None) -> Scan | None:
+        """A recorder may never stop appending, so this reads a copy that ends at the last line end."""
+        if file.path.with_name(f"{file.path.name}.CHECKSUM").exists():
+            return None
+        with tempfile.TemporaryDirectory(dir=self.cache.folder) as drafts, suppress(FileNotFoundError):
+            with Path(shutil.copyfile(file.path, Path(drafts, file.path.name))).open("r+b") as copy:
+                start = copy.seek(max(copy.seek(0, os.SEEK_END) - LINE_BYTES, 0))
+                copy.truncate(start + copy.read().rfind(b"\n") + 1)
+            scan = self._scan_at_rest(replace(file, path=Path(copy.name)), earlier)
+            return replace(scan, at_rest=False) if scan and scan.digests and not scan.errors else None
+
+    def _scan_at_rest(self, file: ListedFile, earlier: str | None) -> Scan | None:
+        """None if it changed meanwhile. Where only some symbols' rows are bad, the others are kept."""
+        if earlier and (scan := self._read_on_alone(file, earlier)):
+            return scan
+        failed = Scan()
+        while True:
+            scan, stamp = Scan(), file_stamp(file.path)
+            try:
+                self._read(file, frozenset(failed.errors), scan)
+            except (ProviderError, PermissionError) as error:  # a full disk is no fault of the file
+                if file_stamp(file.path) != stamp:
+                    return None
+                some = error.symbols - failed.errors.keys() if isinstance(error, FileError) else set()
+                whole_file = not some or len(failed.errors) >= _MOST_BAD_SYMBOLS
+                cause = str(error) if isinstance(error, FileError) else f"{file.path}: {error}"
+                for symbol in {*scan.digests, self._only_symbol(file) or ANY_SYMBOL} if whole_file else some:
+                    failed.errors[symbol], failed.digests[symbol] = cause, scan.digests[symbol]
+                if whole_file:
+                    return failed
+            else:
+                return replace(scan, digests=scan.digests | failed.digests, errors=failed.errors)
+
+    def _only_symbol(self, file: ListedFile) -> str | None:
+        return file.symbol or (
+            self.feed.named[0] if len(self.feed.symbols) == len(self.feed.named) == 1 else None
+        )
+
+    def _request(self, file: ListedFile, skip: frozenset[str] = frozenset()) -> ReadRequest:
+        feed, exchange_hours = self.feed, self.feed.calendar != ALWAYS_OPEN
+        return ReadRequest(
+            feed.kind,
+            feed,
+            feed.step or None,
+            exchange_hours,
+            skip,
+            file.day,
+            zero_bars=feed.signed,
+            inherited=self.inherited,
+            calendar=self.calendar,
+            known_symbols=self.known_symbols,
+        )
+
+    def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
+        stamp, mark = file_stamp(file.path), None if skip else mark_of(file.path)
+        with open_records(file.path, self._request(file, skip)) as records:
+            self._keep(file, stamp, mark, records, records.batches(), scan)
+
+    def _grown(self, file: ListedFile, earlier: str) -> _Grown | None:
+        stamp, cached = file_stamp(file.path), self.cache.find(earlier)
+        if not (cached and cached.end):
+            return None
+        grown = _Grown(file, stamp, cached, Mark(*cached.end[0]), _End(*cached.end[1]))
+        return (
+            grown
+            if grown.end.settings == file.reading and appended.has_grown(file.path, grown.mark)
+            else None
+        )
+
+    def _read_on_alone(self, file: ListedFile, earlier: str) -> Scan | None:
+        with suppress(OSError):
+            if file.size >= appended.WORTH_IT_BYTES and (grown := self._grown(file, earlier)):
+                return self._read_on([grown]).get(file.name)
+        return None
+
+    def _read_on(self, files: Sequence[_Grown], lines: Sequence[int] = ()) -> dict[str, Scan]:
+        """Only what was appended, which for several files is so many `lines` of each.
+
+        A file is left out on any doubt: a whole reading names the right line.
+        """
+        scans, request = {}, self._request(files[0].file)
+        with suppress(ProviderError, OSError), tempfile.TemporaryDirectory(dir=self.cache.folder) as drafts:
+            start, joined = appended.splice([(each.file.path, each.mark) for each in files], Path(drafts))
+            with open_records(start, request) as head:
+                known = sum(map(len, head.batches()))
+            with open_records(joined, request) as records:
+                batches = _without_first(known, records.batches())
+                for grown, new in zip(files, _parted(batches, lines) if lines else [batches], strict=True):
+                    with suppress(_CannotReadOn):
+                        scans[grown.file.name] = self._keep_end(grown, records, new)
+        return scans
+
+    def _keep_end(self, grown: _Grown, records: RecordFile, new: Iterable[pa.Table]) -> Scan:
+        """Each symbol's last day may go on, unless it is one bar, so its cached rows are taken again."""
+        file, cached, daily = grown.file, grown.cached, self.feed.daily
+        lasts = {symbol: max(run[-1] for run in runs) for symbol, runs in cached.directory.items()}
+        scan = Scan(since={**cached.since, **{symbol: day + daily for symbol, day in lasts.items()}})
+        carried = (
+            rows.append_column("symbol", pa.repeat(symbol, len(rows)))
+            for symbol, day in ({} if daily else lasts).items()
+            for rows in cached.read(symbol, day, day)
+        )
+        self._keep(file, grown.stamp, mark_of(file.path), records, chain(carried, new), scan, grown.end)
+        return scan
+
+    def _keep(
+        self,
+        file: ListedFile,
+        stamp: object,
+        mark: Mark | None,
+        records: RecordFile,
+        batches: Iterable[pa.Table],
+        scan: Scan,
+        earlier: _End | None = None,
+    ) -> None:
+        """Cache the batches. Those that follow an `earlier` reading must have been read as it was."""
+        if not self._only_symbol(file):
+            file = replace(file, symbol=records.symbol)
+        with self.cache.writing(file.version, provider_schema(self.feed.kind), scan.since) as draft:
+
+            def keep(batch: pa.Table) -> None:
+                arranged = self._arranged(file, batch, scan, dates_only=records.dates_only)
+                draft.add(*arranged)
+                _add_digests(scan, *arranged)
+                if _symbols_share_ids(batch):
+                    scan.readings.add(SKIPPING_IDS)
+
+            list(overlapped(keep, filter(len, batches)))
+            scan.dense_ids = records.dense_ids
+            scan.readings.update(records.readings.items())
+            if records.ids_skip:
+                scan.readings.add(SKIPPING_IDS)
+            end = _End(file.reading, records.shape, sorted(map(list, scan.readings)))
+            back = any(min(days) < scan.since.get(symbol, min(days)) for symbol, days in scan.digests.items())
+            if earlier and (back or end != earlier or not records.can_read_on):
+                raise _CannotReadOn
+            if mark and records.can_read_on and not scan.forming:
+                draft.end = mark, end
+            if file_stamp(file.path) != stamp:
+                raise ProviderError("it changed")
+
+    def _arranged(
+        self, file: ListedFile, batch: pa.Table, scan: Scan, *, dates_only: bool
+    ) -> tuple[pa.Table, Ints, dict[str, tuple[int, int]]]:
+        """The rows that the feed wants, their days, and where each symbol's lie."""
+        if self.feed.daily and self.inherited and self.calendar.name == ALWAYS_OPEN:
+            # The first release dated every bar by its open, and stored bars must not move to other days.
+            opens = batch["open_time"].cast(pa.date32())
+            batch = batch.set_column(
+                batch.column_names.index("date"), "date", pc.coalesce(batch["date"], opens)
+            )
+        rows, days = dated(
+            self.feed, self.calendar, conform(self.feed.kind, batch, finite=True), conformed=True
+        )
+        if dates_only and self.feed.daily:  # such a bar is the calendar's own day
+            rows = rows.set_column(0, "open_time", pa.array(self.calendar.day_starts(days), TIME))
+        if "symbol" in batch.column_names:
+            encoded = batch["symbol"].combine_chunks().dictionary_encode(null_encoding="encode")
+            written, codes = encoded.dictionary.to_pylist(), integers(encoded.indices)
+        else:
+            written, codes = [None], np.zeros_like(days)
+        symbols, merged = np.unique([self._symbol(file, name) for name in written], return_inverse=True)
+        codes = merged[codes]
+        wanted = symbols[codes] != "" if symbols[0] == "" else np.ones(len(days), bool)
+        if self.feed.on_grid:  # the bar that was still forming when the file was written
+            times = integers(rows["open_time"])
+            closes, bell = finish_times(self.feed, self.calendar, times, days), self.calendar.day_closes(days)
+            closes = np.where((times < bell) & (not self.feed.daily), np.minimum(closes, bell), closes)
+            whole = (times > file.modified_ns) | (closes <= file.modified_ns)
+            wanted, scan.forming = wanted & whole, scan.forming or not whole.all()
+        keys = codes * 2**32 + days
+        if not wanted.all() or (keys[1:] < keys[:-1]).any():
+            order = np.flatnonzero(wanted)[np.argsort(keys[wanted], kind="stable")]
+            rows, days, codes = rows.take(order), days[order], codes[order]
+        edges = np.searchsorted(codes, np.arange(len(symbols) + 1)).tolist()
+        places = zip(symbols.tolist(), edges, edges[1:], strict=False)
+        return rows, days, {symbol: (start, end) for symbol, start, end in places if end > start}
+
+    def _symbol(self, file: ListedFile, written: str | None) -> str:
+        """As the feed spells it; empty for one that the feed does not want."""
+        if not (symbol := written or self._only_symbol(file)):
+            raise FileError(
+                file.path,
+                "nothing says which symbol its rows are. Put {symbol} in the feed's path, "
+                'or name the one symbol, like symbols = ["BTCUSDT"].',
+            )
+        if not self.feed.symbols or symbol in self.feed.symbols:
+            return symbol
+        named = _by_folded_name(self.feed.named).get(symbol.casefold())
+        return named or (symbol if matcher(self.feed.patterns).fullmatch(symbol) else "")
+
+
+class _CannotReadOn(Exception):
+    pass
+
+
+@lru_cache(maxsize=8)
+def _by_folded_name(symbols: tuple[str, ...]) -> dict[str, str]:
+    return {symbol.casefold(): symbol for symbol in symbols}
+
+
+def _parted(batches: Iterable[pa.Table], lines: Sequence[int]) -> list[list[pa.Table]]:
+    """No line gives two rows, so where the totals agree each gave one."""
+    if sum(map(len, tables := list(batches))) != sum(lines):
+        raise ProviderError("not every line is a record")
+    rows = pa.concat_tables(tables)
+    return [[rows.slice(end - count, count)] for count, end in zip(lines, accumulate(lines), strict=True)]
+
+
+def _without_first(count: int, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for batch in batches:
+        yield batch.slice(count)
+        count = max(count - len(batch), 0)
+
+
+def _symbols_share_ids(batch: pa.Table) -> bool:
+    """Whether the ids run on across symbols, as a table's row numbers do. Each symbol's own then skip."""
+    if not {"symbol", "trade_id"} <= set(batch.column_names) or len(batch) < 2:
+        return False
+    changes = np.flatnonzero(
+        pc.not_equal(batch["symbol"][1:], batch["symbol"][:-1]).fill_null(False).to_numpy()
+    )[:1000]
+    with suppress(pa.ArrowInvalid):
+        before, after = (integers(batch["trade_id"].take(at).fill_null("0")) for at in (changes, changes + 1))
+        return len(changes) > 0 and (after == before + 1).mean() >= 0.9
+    return False
+
+
+def _add_digests(scan: Scan, rows: pa.Table, days: Ints, by_symbol: dict[str, tuple[int, int]]) -> None:
+    if not by_symbol:
+        return
+    # A second clock or a remark counts only in a file that has one, so other files keep their digests.
+    named = zip(rows.column_names, rows.columns, strict=True)
+    columns = [c for name, c in named if c.null_count < len(c) or not (c.type == TIME or name in _REMARKS)]
+    texts = [*(c.cast(pa.int64()) if c.type == TIME else c for c in columns), pa.repeat("", len(rows))]
+    lines = pc.binary_join_element_wise(
+        *(text.cast(pa.string()) for text in texts), ",", null_handling="replace"
+    )
+    _, offsets, data = lines.combine_chunks().buffers()
+    offsets, data = np.frombuffer(offsets, np.int32), memoryview(data)
+    is_edge = np.ones(len(days) + 1, bool)
+    is_edge[1:-1] = days[1:] != days[:-1]
+    is_edge[[start for start, _ in by_symbol.values()]] = True
+    all_edges = np.flatnonzero(is_edge)
+    for symbol, (start, end) in by_symbol.items():
+        digests = scan.digests[symbol]
+        edges = all_edges[all_edges.searchsorted(start) : all_edges.searchsorted(end) + 1]
+        firsts = edges[:-1]
+        bytes_at = offsets[edges].tolist()
+        for day, count, at, until in zip(
+            days[firsts].tolist(), (edges[1:] - firsts).tolist(), bytes_at, bytes_at[1:], strict=False
+        ):
+            rows_before, crc = digests.get(day, (0, 0))
+            digests[day] = rows_before + count, zlib.crc32(data[at:until], crc)
