@@ -1,15 +1,23 @@
 """Bringing a database up to this release's schema: numbered SQL files, all or nothing, under one lock."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import psycopg
 
 from resources.core.errors import DatabaseError
 from resources.postgres.locks import Connection, limited_wait, lock
+from resources.postgres.upgrade_progress import upgrade_progress
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 SCHEMAS = ("marketdata", "ods", "dwd", "marketdata_dagster")
 OLDEST_SERVER = 15
+# Where this process is killed, the server gives up and frees the tables within a second.
+_FOR_A_LONG_JOB = """SET LOCAL statement_timeout = 0;
+    DO $$ BEGIN
+        SET LOCAL client_connection_check_interval = '1s';
+    EXCEPTION WHEN invalid_parameter_value THEN NULL;  -- a server on Windows cannot
+    END $$"""
 
 
 def migration_files(folder: Path = MIGRATIONS) -> dict[int, Path]:
@@ -26,24 +34,34 @@ def schema_version(connection: Connection) -> int:
 
 def migrate(connection: Connection, folder: Path = MIGRATIONS) -> None:
     files = migration_files(folder)
-    if schema_version(connection) == max(files):
+    if (version := _known_version(connection, max(files))) == max(files):
         return
     if connection.info.server_version < OLDEST_SERVER * 10_000:
         major = connection.info.server_version // 10_000
         raise DatabaseError(f"The database is PostgreSQL {major}. Use {OLDEST_SERVER} or later.")
-    with limited_wait(connection, "The database was not upgraded"), connection.transaction():
+    progress = upgrade_progress(connection, version, max(files)) if version else nullcontext(lambda _: None)
+    with (
+        progress as step,
+        limited_wait(connection, "The database was not upgraded"),
+        connection.transaction(),
+    ):
+        connection.execute(_FOR_A_LONG_JOB)
         lock(connection, "schema")
-        version = schema_version(connection)
-        if version > max(files):
-            raise DatabaseError(
-                f"The database has format {version}, and this release knows only up to {max(files)}. "
-                "Nothing was changed. Upgrade marketdata-assets."
-            )
-        if version == 0:
+        if not (version := _known_version(connection, max(files))):
             _create_migrations_table(connection)
-        for number, file in files.items():
-            if number > version:
-                _apply(connection, number, file)
+        pending = [number for number in files if number > version]
+        for place, number in enumerate(pending, 1):
+            step(f"step {place} of {len(pending)}")
+            _apply(connection, number, files[number])
+
+
+def _known_version(connection: Connection, newest: int) -> int:
+    if (version := schema_version(connection)) > newest:
+        raise DatabaseError(
+            f"The database has format {version}, and this release knows only up to {newest}. "
+            "Nothing was changed. Upgrade marketdata-assets."
+        )
+    return version
 
 
 def refuse_foreign_schemas(connection: Connection) -> None:

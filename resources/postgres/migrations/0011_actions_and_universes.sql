@@ -41,6 +41,8 @@ CREATE TABLE dwd.fact_action (
 );
 
 ALTER TABLE dwd.dim_instrument ADD COLUMN instrument text, ADD COLUMN listed_from date, ADD COLUMN listed_to date;
+UPDATE dwd.dim_instrument SET instrument = symbol;
+DELETE FROM marketdata.dwd_progress WHERE target = 'dim_instrument';  -- so that the next merge adds the dates
 
 -- Append-only, on the ledger's clock: all that a universe's file said, each time that it changed.
 CREATE TABLE marketdata.universes (
