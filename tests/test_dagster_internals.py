@@ -101,7 +101,7 @@ def test_the_graph_and_its_sensors_merge_into_a_teams_own_definitions(project):
     }
     assert {
         each.name: each.default_status.value for each in [*merged.sensors, *merged.schedules]
-    } == dict.fromkeys(["keep_up_to_date", "repair_gaps", "merge_dwd", "tidy_up"], "RUNNING")
+    } == dict.fromkeys(["keep_up_to_date", "repair_gaps", "merge_dwd", "tidy_up_hourly"], "RUNNING")
     done = merged.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=[signals.key])
     assert values(done.asset_materializations_for_node("signals")[0]) == {"feeds": 2, "bars": 0}
 

@@ -67,6 +67,6 @@ def upkeep() -> None:
 
 def build_upkeep_schedule(marketdata: ProjectResource) -> dg.ScheduleDefinition:
     job, running = in_process_job(upkeep, marketdata), dg.DefaultScheduleStatus.RUNNING
-    return dg.ScheduleDefinition(
-        marketdata.names.of("tidy_up"), job=job, cron_schedule="@hourly", default_status=running
-    )
+    # An instance may still hold the state of a sensor `tidy_up`, beside which no schedule can have that name.
+    name = marketdata.names.of("tidy_up_hourly")
+    return dg.ScheduleDefinition(name, job=job, cron_schedule="@hourly", default_status=running)

@@ -165,7 +165,7 @@ def test_the_upkeep_schedule_runs_a_job_that_deletes_old_runs_and_caches(project
     with pipeline(project) as dagster:
         first, second = (dagster.backfill("ods/f", "2024-01-01", "2024-01-01").run_id for _ in range(2))
         job = dagster.definitions.resolve_job_def(
-            dagster.definitions.resolve_schedule_def("tidy_up").job_name
+            dagster.definitions.resolve_schedule_def("tidy_up_hourly").job_name
         )
         upkeep = [job.execute_in_process(instance=dagster.instance).run_id for _ in range(2)]
         assert [dagster.instance.has_run(run) for run in (first, second, *upkeep)] == [
