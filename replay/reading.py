@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from replay.history.adjusting import Adjusting
 from replay.history.arguments import Moment, Names, read_as_of, read_moment
@@ -18,6 +19,7 @@ from replay.plans.linked import NO_SYMBOLS, actions_feed, read_actions, with_abs
 from replay.plans.manifest import GapNote, is_lacking
 from resources.calendars.calendar import Calendar
 from resources.core.intervals import Span
+from resources.core.threads import overlapped
 from resources.core.times import FOREVER
 from resources.coverage.gaps import due_until, expected_window, feed_span, with_data_end
 from resources.coverage.state import Coverage
@@ -56,9 +58,8 @@ def open_history(
         query = RecordQuery([selection], commit, revisions=view.revisions, floats=floats)
         time = chosen.kind.time_field
         with closing(scan(connection, query, lambda table: table)) as tables:
-            yield viewed(
-                scope, view, (in_market_order(t, time, [chosen]) for t in whole_instants(tables, time))
-            )
+            ordered = partial(in_market_order, time=time, feeds=[chosen])
+            yield viewed(scope, view, overlapped(ordered, whole_instants(tables, time)))
 
 
 @dataclass(frozen=True)

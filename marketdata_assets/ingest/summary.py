@@ -11,6 +11,7 @@ from marketdata_assets.ingest.buffer import Origin
 from marketdata_assets.ingest.oddities import judged_floats, odd_values
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, union
+from resources.core.threads import overlapped
 from resources.core.times import FOREVER, SECOND
 from resources.coverage.entries import IdRun
 from resources.coverage.findings import Finding
@@ -68,9 +69,12 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
     reach = 1 if feed.kind.spec.revised else SECOND
     identity, highest_id, may_repeat = feed.kind.spec.identity, -1, feed.kind.spec.unique
     unnamed: dict[str, list[Ints]] = defaultdict(list)  # each source's times, where it has no ids
-    for origin, given in parts:
-        if not len(given):
-            continue
+
+    def parsed(part: tuple[Origin, pa.Table]) -> tuple[Origin, pa.Table, pa.Table, Floats]:
+        rows = real_rows(part[1])
+        return *part, rows, judged_floats(feed.kind, rows)
+
+    for origin, given, rows, floats in overlapped(parsed, (part for part in parts if len(part[1]))):
         if (ids := _ids(feed, given)) is None:
             may_repeat |= bool(identity) and given[identity[0]].null_count < len(given)
             unnamed[origin.name].append(integers(given["time_ns"]))
@@ -78,9 +82,8 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
             may_repeat |= bool((np.diff(ids, prepend=highest_id) <= 0).any())
             highest_id = int(ids[-1])
             runs.extend(_id_runs(ids, integers(given["time_ns"])) if origin.dense_ids else ())
-        if not len(rows := real_rows(given)):
+        if not len(rows):
             continue
-        floats = judged_floats(feed.kind, rows)
         cells.append(record_cells(feed, rows, floats, ids if rows is given else None))
         times, days = integers(rows["time_ns"]), integers(rows["trading_day"])
         by_day.append(_per_day(days, np.ones_like(days), times, times))

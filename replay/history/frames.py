@@ -7,28 +7,32 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.history.events import one_array, python_values
+from resources.core.threads import in_parallel
 from resources.records.columns import DECIMALS, INTEGERS, LABELS, TIME
 from resources.records.decimals import nearest_floats
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
 _TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)
+_WORTH_THREADS = 500_000
 
 
 def to_frame(table: pa.Table, *, exact: bool, first_row: int = 0) -> pd.DataFrame:
     """Labels are categories. Prices and sizes are the nearest floats, or with `exact` Decimals."""
-    columns = {name: values_of(name, table[name], exact) for name in table.column_names}
+    names, each = table.column_names, in_parallel if len(table) > _WORTH_THREADS else map
+    columns = dict(zip(names, each(lambda name: values_of(name, table[name], exact), names), strict=True))
     return pd.DataFrame(columns, pd.RangeIndex(first_row, first_row + len(table)), copy=False)
 
 
-def values_of(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
+def values_of(name: str, column: pa.ChunkedArray, exact: bool) -> Any:
     """Each in memory of its own, since Arrow's cannot be assigned to."""
     if name in DECIMALS and exact:
-        return python_values(name, chunks)
-    column = one_array(chunks)
+        return python_values(name, column)
     if name in DECIMALS:
-        return floats_of(column)
+        return _owned(column) if column.type == pa.float64() else floats_of(one_array(column))
+    if name in LABELS and column.null_count == len(column):
+        return pd.Categorical.from_codes(np.full(len(column), -1, np.int8), pd.Index([], dtype=str))
     if name in LABELS:
-        encoded = column.dictionary_encode()
+        encoded = one_array(column).dictionary_encode()
         return pd.Categorical.from_codes(_codes(encoded), pd.Index(encoded.dictionary.to_pylist(), dtype=str))
     if column.type == TIME and column.null_count == len(column):
         return pd.array(np.full(len(column), pd.NaT.value), "datetime64[ns, UTC]", copy=False)
@@ -38,7 +42,7 @@ def values_of(name: str, chunks: pa.ChunkedArray, exact: bool) -> Any:
         return pd.arrays.IntegerArray(_owned(column.fill_null(0)), _owned(column.is_null()))
     if column.type == pa.date32():
         return _owned(column.cast(pa.timestamp("s")))
-    return _TEXT.__from_arrow__(column) if column.type == pa.string() else _owned(column)
+    return _TEXT.__from_arrow__(one_array(column)) if column.type == pa.string() else _owned(column)
 
 
 def floats_of(column: pa.Array) -> np.ndarray:
@@ -55,5 +59,5 @@ def _codes(column: pa.DictionaryArray) -> np.ndarray:
     return (column.indices.fill_null(-1) if column.null_count else column.indices).to_numpy()
 
 
-def _owned(column: pa.Array) -> np.ndarray:
-    return column.to_numpy(zero_copy_only=False, writable=True)
+def _owned(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return np.require(column.to_numpy(zero_copy_only=False), requirements="W")

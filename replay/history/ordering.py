@@ -1,6 +1,7 @@
 """When each record replays, and the order of those that share an instant. Both follow from the data alone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from resources.calendars.auctions import closing_auction_wait
 from resources.core.times import FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME
+from resources.records.decimals import joined
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
@@ -73,7 +75,7 @@ def merged(runs: Iterable[tuple[pa.Table, int]], time: str) -> Iterator[pa.Table
         cuts = [(run, int(integers(run[time]).searchsorted(limit))) for run in held]
         held[:] = [run.slice(cut) for run, cut in cuts if cut < len(run)]
         if ready := [run.slice(0, cut) for run, cut in cuts if cut]:
-            yield pa.concat_tables(ready).combine_chunks()
+            yield joined(ready)
 
     for run, later in runs:
         held.append(run)
@@ -98,11 +100,29 @@ def _id_keys(table: pa.Table, kind: Kind) -> list[Any]:
     if kind.spec.unique:
         return [ids, *scopes]
     numeric = pc.ascii_is_decimal(ids)
+    if pc.all(numeric, skip_nulls=False).as_py():
+        with suppress(pa.ArrowInvalid):  # too long for 64 bits
+            return [ids.cast(pa.int64()), *scopes]
     digits, *scopes = (pc.if_else(numeric, key, None) for key in (pc.ascii_ltrim(ids, "0"), *scopes))
     return [pc.binary_length(digits), digits, *scopes]
 
 
 def _sorted(table: pa.Table, keys: Sequence[Any]) -> pa.Table:
+    if _in_order(keys):
+        return table
     telling = {str(at): key.combine_chunks() for at, key in enumerate(keys) if key.null_count < len(key)}
     order = pc.sort_indices(pa.record_batch(telling), [(name, "ascending") for name in telling])
     return table if (np.diff(order.to_numpy().view(np.int64)) == 1).all() else table.take(order)
+
+
+def _in_order(keys: Sequence[Any]) -> bool:
+    """Most rows are already, and to see that is far quicker than to sort them. False where nulls decide."""
+    tied = np.ones(max(len(keys[0]) - 1, 0), bool)
+    for key in keys:
+        before, after = key[:-1], key[1:]
+        if not tied.any() or before.equals(after):
+            continue
+        if key.null_count or (tied & pc.greater(before, after).to_numpy()).any():
+            return False
+        tied &= pc.equal(before, after).to_numpy()
+    return True

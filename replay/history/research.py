@@ -3,7 +3,7 @@
 import copy
 import json
 import warnings
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import pandas as pd
@@ -56,10 +56,25 @@ def warn_of_gaps(scope: Scope, where: str) -> None:
 def _compact(table: pa.Table, *, exact: bool) -> pa.Table:
     """Smaller, for keeping until all of a frame has arrived. `to_frame` gives the same with it or without."""
     for position, name in enumerate(table.column_names):
+        column = table[name]
         if name in LABELS:
-            table = table.set_column(position, name, table[name].dictionary_encode())
-        elif name in DECIMALS and not exact:
-            table = table.set_column(
-                position, name, pa.array(floats_of(one_array(table[name])), from_pandas=True)
-            )
+            column = _encoded(column)
+        elif name in DECIMALS and not exact and column.type != pa.float64():
+            column = pa.array(floats_of(one_array(column)), from_pandas=True)
+        if column.null_count == len(column):
+            column = _nulls(column.type, len(column).bit_length())[: len(column)]
+        table = table.set_column(position, name, column)
     return table
+
+
+def _encoded(labels: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Most are the same all the way down, which is seen at once."""
+    if len(labels) > 1 and labels[1:].equals(labels[:-1]):
+        return pa.repeat(labels[:1].dictionary_encode()[0], len(labels))
+    return labels.dictionary_encode()
+
+
+@lru_cache(maxsize=8)
+def _nulls(type: pa.DataType, bits: int) -> pa.Array:
+    """Empty columns share these, or each would take as much memory as a full one."""
+    return pa.nulls(2**bits, type)

@@ -53,7 +53,9 @@ class EventsDraft:
         if not self.sieve.leaves_out:
             self._check_size(sum(fewest_records(connection, each, as_of) for each in self._selections))
             limit = self._query.max_records + 1
-        rows = RecordQuery(self._selections, as_of, order, revisions=self._observed, limit=limit)
+        rows = RecordQuery(
+            self._selections, as_of, order, self._observed, limit=limit, decimals=not self.sieve.leaves_out
+        )
         with closing(scan(connection, rows, self._set_aside)) as revised:
             self._revised_bars = sum(revised)
 
@@ -67,16 +69,24 @@ class EventsDraft:
 
         def finished(table: pa.Table) -> pa.Table:
             if self._observed:
-                return in_schema(with_sources(in_stored_order(table, "replay_at"), sources), schema)
-            return in_schema(with_sources(in_market_order(table, "replay_at", self._feeds), sources), schema)
+                table = in_stored_order(table, "replay_at")
+            else:
+                table = in_market_order(table, "replay_at", self._feeds)
+            return in_schema(with_sources(table, sources), schema)
 
         with pa.OSFile(str(self._draft / EVENTS_FILE), "wb") as file, open_writer(file, schema) as writer:
             least = min(self._spool.longest * 3 // 2, _ROW_GROUP)
-            for table in gathered(overlapped(finished, self._spool.tables()), least):
+
+            def written(table: pa.Table) -> pa.Table:
                 self._check_room()
-                first = first or format_time(table["replay_at"][0].value)
-                digest.add(table)
                 writer.write_table(table, least + self._spool.longest)
+                return table
+
+            # Writing takes longer than all the rest, so it has a core to itself.
+            with closing(overlapped(written, gathered(map(finished, self._spool.tables()), least))) as tables:
+                for table in tables:
+                    first = first or format_time(table["replay_at"][0].value)
+                    digest.add(table)
         with (self._draft / EVENTS_FILE).open("rb") as file:
             note: EventsNote = {
                 "first_replay_at": first,

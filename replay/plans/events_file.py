@@ -19,6 +19,8 @@ from resources.records.tables import pc
 
 # These tell of the store and its loads, and not of the market.
 _NOT_CONTENT = ("feed", "replay_sequence", "revision", "observed_at")
+# Their least and greatest values take long to find, and would seldom let a reader pass over a row group.
+_NO_STATISTICS = ("kind", "feed", "symbol", "venue", "instrument", "trade_id")
 
 
 def open_writer(file: pa.NativeFile, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
@@ -31,7 +33,7 @@ def open_writer(file: pa.NativeFile, schema: pa.Schema) -> pyarrow.parquet.Parqu
         use_dictionary=[name for name in schema.names if name in LABELS or name == "trading_day"],
         dictionary_pagesize_limit=2**23,
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-        write_statistics=[name for name in schema.names if name != "trade_id"],
+        write_statistics=[name for name in schema.names if name not in _NO_STATISTICS],
         write_page_checksum=True,
     )
 

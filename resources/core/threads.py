@@ -1,7 +1,7 @@
 """Using a second core where a step releases the interpreter's lock, and not waiting for a slow step."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from threading import Thread
@@ -11,7 +11,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 
-def overlapped(work: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
+def overlapped(work: Callable[[A], T], items: Iterable[A]) -> Generator[T]:
     """`map`, in order, with each item worked on while the next is made."""
     items = iter(items)
     if len(first := list(islice(items, 2))) < 2:  # a thread would cost more than a small job

@@ -1,7 +1,9 @@
 """Prices and sizes between decimal text, `DECIMAL` and floats. Only a float ever loses a digit."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +32,7 @@ class Digits(NamedTuple):
 
 
 class Scales:
-    """Finds the least scale of each column of decimal text that loses no digit of the tables it is shown."""
+    """Finds the least scale of each column of numbers that loses no digit of the tables it is shown."""
 
     def __init__(self, way_out: str) -> None:
         self._way_out = way_out
@@ -38,11 +40,14 @@ class Scales:
 
     def add(self, table: pa.Table) -> None:
         for name in DECIMALS.intersection(table.column_names):
-            before, (whole, scale) = self._digits.get(name, Digits()), _digits_of_each(table[name])
-            self._digits[name] = needed = Digits(*map(max, before, (_most(whole), _most(scale))))
+            before = self._digits.get(name, Digits())
+            self._digits[name] = needed = _needed(table[name], before)
             if sum(needed) > PRECISION:
+                text = _spelled(table[name])
+                whole, scale = _digits_of_each(text)
                 grew = scale if needed.scale > before.scale else whole
-                row = table.slice(pc.index(grew, _most(grew)).as_py(), 1).to_pylist()[0]
+                at = pc.index(grew, _most(grew)).as_py()
+                row = table.slice(at, 1).to_pylist()[0] | {name: text[at].as_py()}
                 raise TooManyDigitsError(
                     f"The {name} of {row['symbol']} on {row['trading_day']} is {row[name][:100]}. With it, "
                     f"the column needs {needed.whole} digits before the point and {needed.scale} after it, "
@@ -66,8 +71,24 @@ def float_schema(text: pa.Schema) -> pa.Schema:
 
 
 def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The schema's columns, with decimal text turned into its numbers."""
+    """The schema's columns, with decimal text or `DECIMAL` turned into its numbers."""
     return pa.table([_cast(table[field.name], field.type) for field in schema], schema=schema)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """One after another. A column of numbers becomes text unless all that fill it have it in one type."""
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    columns = {}
+    for name in tables[0].column_names:
+        parts = [table[name] for table in tables]
+        types = {part.type for part in parts if part.null_count < len(part)} or {parts[0].type}
+        if len(types) > 1:
+            parts, types = map(_spelled, parts), {pa.string()}
+        [shared] = types
+        alike = (part.chunks if part.type == shared else [pa.nulls(len(part), shared)] for part in parts)
+        columns[name] = pa.chunked_array(list(chain.from_iterable(alike)), shared)
+    return pa.table(columns)
 
 
 def as_decimals(name: str, text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.ChunkedArray, Digits]:
@@ -80,7 +101,7 @@ def as_decimals(name: str, text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.
         with suppress(ValueError):
             return text.cast(pa.decimal128(sum(at_least), at_least.scale)).cast(at_least.type), at_least
     plain = pa.chunked_array([_without_exponents(name, text.combine_chunks())])
-    needed = Digits(*map(max, at_least, map(_most, _digits_of_each(plain))))
+    needed = _needed(plain, at_least)
     if sum(needed) > PRECISION:
         raise TooManyDigitsError(f"The {name} needs {sum(needed)} digits, and DECIMAL holds {PRECISION}.")
     return _cast(plain, needed.type), needed
@@ -203,6 +224,20 @@ def _units(numbers: pa.Array) -> pa.Array:
     """Each as a count of its last digit."""
     wide = pa.decimal256 if pa.types.is_decimal256(numbers.type) else pa.decimal128
     return numbers.view(wide(numbers.type.precision, 0))
+
+
+def _needed(column: pa.ChunkedArray, at_least: Digits) -> Digits:
+    if not pa.types.is_decimal(column.type):
+        return Digits(*map(max, at_least, map(_most, _digits_of_each(column))))
+    units, scale = units_of(column.combine_chunks()), column.type.scale
+    whole = len(str(largest(units) // 10**scale).lstrip("0"))
+    while scale > at_least.scale and not (units % 10).any():
+        units, scale = units // 10, scale - 1
+    return Digits(max(whole, at_least.whole), max(scale, at_least.scale))
+
+
+def _spelled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([as_text(column)]) if pa.types.is_decimal(column.type) else column
 
 
 def _digits_of_each(text: pa.ChunkedArray) -> tuple[Any, Any]:

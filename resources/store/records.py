@@ -80,6 +80,7 @@ class RecordQuery:
     after: tuple[int, int] | None = None  # the time and sequence of the last row already read
     limit: int | None = None
     floats: bool = False  # the nearest floats will do for decimal text, where a store has them sooner
+    decimals: bool = False  # so will `DECIMAL`, of any scale in each table. Put those together with `joined`
 
     @property
     def schema(self) -> pa.Schema:
@@ -201,7 +202,7 @@ class RecordStore(ABC):
 
 
 def in_order(table: pa.Table, key: str) -> pa.Table:
-    times, sequences = (np.diff(integers(table[name])) for name in (key, "replay_sequence"))
-    if ((times > 0) | (times == 0) & (sequences > 0)).all():
+    times, sequences = (integers(table[name]) for name in (key, "replay_sequence"))
+    if ((times[1:] > times[:-1]) | (times[1:] == times[:-1]) & (sequences[1:] > sequences[:-1])).all():
         return table
     return table.sort_by([(key, "ascending"), ("replay_sequence", "ascending")])

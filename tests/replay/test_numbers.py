@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from marketdata_assets.api import TooManyDigitsError, UsageError, connect
 from marketdata_assets.cli.history import history
-from resources.records.decimals import Scales, distinct_texts, in_schema, nearest_floats, plain_text
+from resources.records.decimals import Scales, distinct_texts, in_schema, joined, nearest_floats, plain_text
 from tests.builders import feed
 from tests.replay.market import bar, trade
 
@@ -36,6 +36,26 @@ def test_any_number_comes_back_from_the_least_scale_that_holds_it(texts):
     spelled = [None if value is None else f"{value:f}" for value in values]
     assert plain_text(column).to_pylist() == distinct_texts(column).to_pylist() == spelled
     assert [None if x != x else x for x in nearest_floats(column)] == [text and float(text) for text in texts]
+
+
+@given(NUMBERS, NUMBERS, st.sampled_from([pa.string(), pa.decimal128(38, 19)]))
+def test_numbers_as_text_or_as_decimals_join_without_loss_and_get_the_same_scale(first, second, given_as):
+    def scanned(texts, type):
+        values = [text and (text if type == pa.string() else Decimal(text)) for text in texts]
+        return pa.table({"price": pa.array(values, type)})
+
+    tables, scales, of_text = (
+        [scanned(first, pa.decimal128(38, 19)), scanned(second, given_as)],
+        Scales(""),
+        Scales(""),
+    )
+    for table in tables:
+        scales.add(table)
+    of_text.add(text := scanned(first + second, pa.string()))
+    assert (schema := scales.schema(text.schema)) == of_text.schema(text.schema)
+    assert in_schema(joined(tables), schema)["price"].to_pylist() == [
+        x and Decimal(x) for x in first + second
+    ]
 
 
 @given(st.integers(-(2**53), 2**53), st.integers(0, 22))

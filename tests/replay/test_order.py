@@ -2,6 +2,7 @@
 
 import random
 from itertools import count
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow as pa
@@ -9,8 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from replay.history.ordering import in_market_order
 from replay.history.spool import Spool
 from resources.core.times import MINUTE, format_time
+from resources.kinds import Kind
 from tests.project import ns
 from tests.replay.market import Market, bar, quote, trade
 
@@ -56,6 +59,34 @@ def test_ids_go_by_their_numbers_however_long_and_the_others_as_given(market):
     market.add("trades", "trades", [trade("10:00:00", each) for each in ids])
     assert [event.trade_id for event in market.plan().events()] == ["8", "009", "10", ids[3], "z", "y"]
     assert [event.trade_id for event in market.plan(timeline="observed").events()] == ids
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 2), st.sampled_from("AB"), st.sampled_from([None, "x", "9", "09", "10", "9" * 20])
+        )
+    ),
+    st.lists(st.integers(0, 3), unique=True),
+)
+def test_trades_that_are_partly_in_order_already_come_wholly_in_order(trades, sorted_by):
+    def place(row):
+        time, symbol, number = row
+        return (time, symbol, *((0, int(number)) if number and number.isdigit() else (1, 0)))
+
+    trades.sort(key=lambda row: [place(row)[at] for at in sorted(sorted_by)])
+    types = {
+        "executed_at": pa.int64(),
+        "symbol": pa.string(),
+        "trade_id": pa.string(),
+        "exchange": pa.string(),
+    }
+    rows = [dict(zip(types, row, strict=False), replay_sequence=at) for at, row in enumerate(trades)]
+    table = pa.Table.from_pylist(rows, pa.schema(types | {"replay_sequence": pa.int64()}))
+    ordered = in_market_order(table, "executed_at", [SimpleNamespace(kind=Kind.TRADES)])
+    assert ordered["replay_sequence"].to_pylist() == sorted(
+        range(len(trades)), key=lambda at: place(trades[at])
+    )
 
 
 def test_quotes_go_by_an_id_that_is_not_shown(market):

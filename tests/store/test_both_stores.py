@@ -10,7 +10,7 @@ import pytest
 
 from dwd_assets.audits import compare_with_ods
 from dwd_assets.mappings import FACT_BAR
-from marketdata_assets.api import HistoryRemovedError, UsageError, connect
+from marketdata_assets.api import HistoryRemovedError, TooManyDigitsError, UsageError, connect
 from marketdata_assets.operations.doctor import examine
 from marketdata_assets.operations.removal import prune_feed
 from resources.core.intervals import Span
@@ -218,6 +218,18 @@ def test_one_plan_takes_in_feeds_of_both_stores_and_of_several_kinds(project):
         project.load(name)
     plan = connect(project.file).plan(list(kinds), day(1), day(2))
     assert [event.feed for event in plan.events()] == [*"ttqt", *"cttqt" * 23, "c"]
+
+
+def test_a_plan_of_files_has_only_the_decimals_that_its_range_needs_and_refuses_too_many(project):
+    project.configure("".join(table(n, path=n + "/{symbol}.csv") for n in "ab"))
+    for name, odd in {"a": "0." + "0" * 19 + "1", "b": str(10**20)}.items():
+        write(project, steady("100.50") | {30: odd}, folder=name)
+        project.load(name)
+    plan = connect(project.file).plan(["a", "b"], day(1), day(2))
+    assert plan.manifest["events"]["scales"] == {"price": 1, "size": 2}
+    assert {event.price for event in plan.events()} == {Decimal(f"{n}.5") for n in (100, 101, 102)}
+    with pytest.raises(TooManyDigitsError, match=r"price of A on 2024-01-02 .* 21 digits before .* 20 after"):
+        connect(project.file).plan(["a", "b"], day(1), day(3))
 
 
 # A header, and a file's rows before and after a correction.

@@ -11,7 +11,7 @@ from resources.core.intervals import Span
 from resources.core.times import FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME, scanned_columns
-from resources.records.decimals import as_text, float_schema, nearest_floats
+from resources.records.decimals import as_text, float_schema, joined, nearest_floats
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection
@@ -39,7 +39,7 @@ def scan_files(
             _events(query, selection, symbol, _known(query, kind, rows, later)) for symbol, rows in parts
         )
         if tables := [*held, *filter(len, tables)]:
-            table = in_order(pa.concat_tables(tables, promote_options="permissive"), key)
+            table = in_order(joined(tables), key)
             ready = int(np.searchsorted(integers(table[key]), end))
             held = [table.slice(ready)] if ready < len(table) else []
             yield table.slice(0, ready)
@@ -65,7 +65,7 @@ def merged(streams: Iterable[Iterator[pa.Table]], key: str) -> Iterator[pa.Table
             parts.append(head.slice(0, ready))
             heads[stream] = head.slice(ready)
         parts = list(filter(len, parts))
-        yield parts[0] if len(parts) == 1 else in_order(pa.concat_tables(parts), key)
+        yield parts[0] if len(parts) == 1 else in_order(joined(parts), key)
         heads = {s: head for s, rest in heads.items() if (head := rest or next(filter(len, s), None))}
 
 
@@ -158,13 +158,12 @@ def _events(query: RecordQuery, selection: Selection, symbol: str, rows: pa.Tabl
     for name, value in {"kind": spec.singular, "feed": feed.name, "symbol": symbol}.items():
         columns[name] = pa.repeat(value, len(rows))
     for name in columns.keys() & spec.decimals:
-        numbers = columns[name]
-        columns[name] = (
-            pa.array(nearest_floats(numbers.combine_chunks()), from_pandas=True)
-            if query.floats
-            else as_text(numbers)
-        )
-    schema = schema_of(query)
+        if query.floats:
+            numbers = columns[name].combine_chunks()
+            columns[name] = pa.array(nearest_floats(numbers), from_pandas=bool(numbers.null_count))
+        elif not query.decimals:
+            columns[name] = as_text(columns[name])
+    fields = schema_of(query)
     return pa.table(
-        [columns[f.name] if f.name in columns else pa.nulls(len(rows), f.type) for f in schema], schema=schema
+        {f.name: columns[f.name] if f.name in columns else pa.nulls(len(rows), f.type) for f in fields}
     )
