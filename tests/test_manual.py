@@ -20,7 +20,7 @@ from resources.coverage.gaps import Reason
 from resources.project.settings_file import parse_settings
 from resources.providers.registry import BUILT_IN, provider_class
 from resources.settings.calendars import CalendarDefinition
-from resources.settings.model import BackfillSettings, DwdSettings, StorageSettings
+from resources.settings.model import DWD_TABLES, BackfillSettings, DwdSettings, StorageSettings
 from resources.settings.values import NOT_KEYS
 from tests.manual import PAGES, ROOT, blocks, follow, page, run, shows
 from tests.project import COMMAND, Project
@@ -152,6 +152,18 @@ def test_the_momentum_example_sees_no_loss_in_the_split(sample):
     assert (raw["SIM-B"].pct_change().min() < -0.85, raw["SIM-E"].count()) == (True, 4 * 24)
     printed = run(shlex.join(["python", str(program)]))
     assert -5 < float(re.search(r"bars=120 worst=(\S+)%", printed)[1]) < 0
+
+
+def test_the_columns_and_fields_that_are_listed_are_the_products(sample):
+    shared = {"feed", "venue", "symbol", "trading_day", "time_ns"}
+    tables = re.findall(r"^\| `((?:fact|dim)_\w+)` \|.*\| `(.*)` \|$", page("dwd"), re.M)
+    assert [table for table, _ in sorted(tables)] == sorted(DWD_TABLES)
+    for table, listed in tables:
+        columns = "SELECT column_name FROM information_schema.columns WHERE table_schema = 'dwd' AND table_name = %s"
+        assert set(listed.split()) - shared <= {name for [name] in sample.sql(columns, table)}
+    [status], plan = rows("status sim_btc_1m"), connect().plan("sim_btc_1m", "2024-01-01", "2024-01-02")
+    assert [name for name in status if not re.search(f"`{name}`|{name}=", page("freshness"))] == []
+    assert [name for name in plan.manifest if f"`{name}`" not in page("replay")] == []
 
 
 def test_the_systemd_unit_is_valid(tmp_path):
