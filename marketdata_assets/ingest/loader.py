@@ -36,6 +36,7 @@ from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.database import Database
 from resources.providers.base import Answer, Instrument, Provider, Sourced
+from resources.providers.files.cache import FileCache
 from resources.providers.files.provider import FilesProvider
 from resources.providers.registry import BUILT_IN, open_provider
 from resources.readers.options import FileFeed
@@ -67,6 +68,8 @@ def open_loader(
     with _open_loader(settings, database, feed, run_id, now) as loader:
         rebuild_coverage(loader.connection, feed.name)
         yield loader
+        if feed.watched and any(loader.outcome.totals):
+            FileCache(loader.provider.context.scratch).make_room()
         if isinstance(store := record_store(loader.connection, feed), ParquetStore):
             tidy_if_changed(store, now())
 

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 from datetime import date, timedelta
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -108,13 +109,18 @@ def test_a_file_that_was_only_appended_to_is_read_from_where_it_ended(project, p
     assert project.value("SELECT count(*) FROM marketdata.ledger WHERE event = 'change'") == changes
 
 
-def test_a_feed_larger_than_the_cache_parses_again_only_what_did_not_fit(project, parsed, monkeypatch):
+@pytest.mark.parametrize(("free", "most", "again"), [(10**9, 80_000, 0), (4 * 80_000, 10**9, 2)])
+def test_a_feed_larger_than_the_cache_is_parsed_again_only_where_the_disk_is_short(
+    project, parsed, monkeypatch, free, most, again
+):
     monkeypatch.setattr(survey, "_SECONDS_PER_COMMIT", -1)
-    monkeypatch.setattr(cache, "MAX_BYTES", 80_000)  # four of these files, at about 19 KB each
+    monkeypatch.setattr(cache, "MAX_BYTES", most)
+    monkeypatch.setattr(cache, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=free)))
     for part in range(6):
         put(project, f"data/{part}.csv", HEADER, *trades(1500)[250 * part :][:250])
     load(project)
-    assert (len(column(project, "trade_id")), parsed) == (1500, [250] * (6 + 2))
+    assert (len(column(project, "trade_id")), parsed) == (1500, [250] * (6 + again))
+    assert len(list(project.settings.home.glob("scratch/*/*.arrow"))) == 4  # at about 19 KB each
 
 
 def test_one_that_was_also_corrected_or_has_a_bad_new_line_is_read_whole(project, parsed):

@@ -19,7 +19,7 @@ import pyarrow as pa
 from resources.calendars.calendar import Ints
 from resources.records.trading_days import integers
 
-MAX_BYTES = 4 * 2**30  # of cached files, and at most a quarter of the free disk
+MAX_BYTES = 4 * 2**30  # files that await their load may pass it; none may pass a quarter of the free disk
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,13 @@ class FileCache:
             raise
 
     def make_room(self) -> None:
-        """Forget the files that were used longest ago, until the cache is within its limit."""
-        limit, size = min(MAX_BYTES, shutil.disk_usage(self.folder).free // 4), 0
+        """Forget the files that were used longest ago, until the cache is within its limits."""
+        room, size = shutil.disk_usage(self.folder).free // 4, 0
         with suppress(FileNotFoundError):  # another run is tidying too
-            for path in sorted(self.folder.glob("*.arrow"), key=os.path.getmtime, reverse=True):
-                if (size := size + path.stat().st_size) > limit:
+            files = [(path.stat(), path) for path in self.folder.glob("*.arrow")]
+            for facts, path in sorted(files, key=lambda file: -file[0].st_mtime):
+                reserved = facts.st_mtime > time.time()
+                if (size := size + facts.st_size) > (room if reserved else min(room, MAX_BYTES)):
                     path.unlink()
             for draft in self.folder.glob("*.draft"):
                 if draft.stat().st_mtime < time.time() - 86_400:  # left by a crash
@@ -109,10 +111,7 @@ class FileCache:
 
 
 def _reserve(path: Path) -> None:
-    """Mark it as used an hour from now, so that it outlasts the files that have been loaded.
-
-    Or else, in a feed larger than the cache, each file that is read again would push out the next one.
-    """
+    """Mark it as used an hour from now: it awaits its load, so it outlasts the files that have had theirs."""
     later = time.time() + 3600
     os.utime(path, (later, later))
 
