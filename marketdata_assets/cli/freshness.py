@@ -24,11 +24,9 @@ def status(
     """Say for each feed whether it is fresh, and if not, why and what a backfill should cover."""
     settings, database = project_to_read()
     if prometheus:
-        from marketdata_assets.operations.metrics import read_metrics
+        from marketdata_assets.operations.metrics import print_metrics
 
-        text, worst = read_metrics(settings, database, settings.select(feeds))
-        print(text)
-        raise typer.Exit(worst)
+        raise typer.Exit(print_metrics(settings, database, settings.select(feeds)))
     raise typer.Exit(print_status(settings, database, settings.select(feeds), jsonl=jsonl))
 
 
@@ -37,6 +35,7 @@ def print_status(settings: "Settings", database: "Database", feeds: "Sequence[Fe
     from marketdata_assets.freshness.decision import as_json, as_line
     from marketdata_assets.freshness.reading import read_feed_state
     from marketdata_assets.freshness.triage import overview
+    from marketdata_assets.operations.liveness import daemon_problem
 
     worst = 0
     with database.connect() as connection:
@@ -53,6 +52,8 @@ def print_status(settings: "Settings", database: "Database", feeds: "Sequence[Fe
                 way_out = f"`marketdata gaps {feed.name}` says what to do."
                 note(f"{feed.name}: {overview(state, state.owed)} {way_out}")
             worst = max(worst, conclude(connection, state))
+        if problem := daemon_problem(connection, settings):
+            note(f"daemon: {problem}")
     if not feeds:
         note(f"{settings.file} has no feed yet.")
     return worst

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from typing import Annotated
 
 import typer
@@ -53,16 +54,31 @@ def up(
 ) -> None:
     """Start the database, the daemon and the UI, with sensors on. Ctrl-C stops them."""
     from marketdata_assets.onboarding.starters import demo_file
-    from marketdata_assets.onboarding.validation import describe_feeds
-    from marketdata_assets.operations.services import run_services
-    from resources.project.settings_file import settings_file
-    from resources.store.feeds import refuse_changes_of_meaning
+    from marketdata_assets.operations.services import RunningAlreadyError
+    from marketdata_assets.operations.watch import tell_outages
+    from resources.core.redaction import redacted
+    from resources.project.settings_file import home_of, settings_file
 
     if demo and (file := demo_file(settings_file())) != settings_file():
         note(f"The demo keeps apart from your settings. For other commands, set MARKETDATA_CONFIG={file}")
         os.environ["MARKETDATA_CONFIG"] = str(file)
-        for name in ("MARKETDATA_HOME", "MARKETDATA_DATABASE_URL", "MARKETDATA_WEBHOOK_URL", "DAGSTER_HOME"):
-            os.environ.pop(name, None)
+        for name in ("HOME", "DATABASE_URL", "WEBHOOK_URL", "HEARTBEAT_URL"):
+            os.environ.pop(f"MARKETDATA_{name}", None)
+        os.environ.pop("DAGSTER_HOME", None)
+    try:
+        _run_pipeline(port)
+    except Exception as error:
+        if not (sys.stderr.isatty() or isinstance(error, RunningAlreadyError)):  # nobody may be looking
+            failed = {"up": redacted(f"`marketdata up` failed: {error}")}
+            tell_outages(settings_file(), home_of(settings_file()), failed, note)
+        raise
+
+
+def _run_pipeline(port: int | None) -> None:
+    from marketdata_assets.onboarding.validation import describe_feeds
+    from marketdata_assets.operations.services import run_services
+    from resources.store.feeds import refuse_changes_of_meaning
+
     settings, database = project()
     try:
         refuse_changes_of_meaning(settings, database, settings.feeds.values())

@@ -12,6 +12,8 @@ from marketdata_assets.defs.requests import run_request, runs_in_flight
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.ingest.survey import source_changed
 from marketdata_assets.operations.alerts import send_alerts
+from marketdata_assets.operations.liveness import note_tick
+from marketdata_assets.operations.watch import tell_if_up_has_died
 from marketdata_assets.scheduling import planner, snapshots
 from marketdata_assets.scheduling.planner import FeedSnapshot, Launches, RunPlan, runs_of
 from resources.core.redaction import redacted
@@ -75,6 +77,8 @@ def repair_gaps(tick: "_Tick") -> list[RunPlan]:
         if not tick.is_preview:
             send_alerts(tick.connection, state, tick.context.log.warning)
 
+    if not tick.is_preview:
+        tell_if_up_has_died(tick.settings, tick.context.log.warning)
     return tick.plan_feeds(lambda _, feed: planner.plan_repairs(feed), report)
 
 
@@ -95,7 +99,9 @@ class _Tick:
 
     def evaluate(self, decide: _Decide) -> dg.SensorResult:
         instance, keys = self.context.instance, self.names.keys(self.settings)
-        if not self.is_preview:  # no run could do this, since dead ones fill the queue
+        if not self.is_preview:
+            note_tick(self.connection, self.now)
+            # No run could do this, since dead ones fill the queue.
             fail_dead_runs(instance, self.connection, self.settings, self.names)
         project = read_project_id(self.connection)
         self.in_flight = runs_in_flight(instance, project, keys)

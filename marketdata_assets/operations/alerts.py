@@ -1,12 +1,12 @@
 """A Slack-compatible webhook that gets one message when a problem appears and one when it clears."""
 
-import html
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.operations.webhook import WEBHOOK_VARIABLE, post
 from marketdata_assets.scheduling.work import RetryMode, is_wanted
 from resources.core.intervals import Span, Spans, clip, union
 from resources.core.times import HOUR, MINUTE, format_time
@@ -14,7 +14,6 @@ from resources.coverage.gaps import Reason, State
 from resources.postgres.locks import Connection, lock
 from resources.store.scheduler_state import OPEN_ALERTS, OVERDUE, WEBHOOK_PAUSE
 
-WEBHOOK_VARIABLE = "MARKETDATA_WEBHOOK_URL"
 LASTING_DELAY = HOUR  # beyond the feed's own delay
 _LINES = 10
 
@@ -97,10 +96,8 @@ def _standstill(connection: Connection, state: FeedState) -> dict[str, str]:
 
 def send_alerts(connection: Connection, state: FeedState, warn: Callable[[str], None]) -> None:
     """What could not be delivered is tried again later."""
-    if not (url := os.environ.get(WEBHOOK_VARIABLE)):
+    if not os.environ.get(WEBHOOK_VARIABLE):
         return
-    import httpx
-
     name = state.feed.name
     with connection.transaction():
         lock(connection, "alerts")
@@ -114,17 +111,7 @@ def send_alerts(connection: Connection, state: FeedState, warn: Callable[[str], 
         lines = [*new, *cleared.values()]
         if len(lines) > _LINES:
             lines[_LINES:] = [f"and {len(lines) - _LINES} more"]
-        text = html.escape("\n".join(f"{name}: {line}" for line in lines), quote=False)
-        try:
-            httpx.post(url, json={"text": text, "mrkdwn": False}, timeout=10).raise_for_status()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:  # its message would hold the secret URL
-            answer = (
-                f"status {error.response.status_code}"
-                if isinstance(error, httpx.HTTPStatusError)
-                else type(error).__name__
-            )
-            warn(f"The webhook at {WEBHOOK_VARIABLE} did not take a message ({answer}).")
-            if isinstance(error, httpx.TimeoutException):
-                WEBHOOK_PAUSE.update(connection, {"not_before": state.now + 5 * MINUTE})
-        else:
+        if not (failure := post([f"{name}: {line}" for line in lines], warn)):
             OPEN_ALERTS.update(connection, now, name, remove=cleared)
+        elif failure.endswith("Timeout"):
+            WEBHOOK_PAUSE.update(connection, {"not_before": state.now + 5 * MINUTE})

@@ -1,6 +1,5 @@
 """Examining a project, with what to do about each finding. Unlike `status`, it reads the rows themselves."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ from datetime import timedelta
 from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.decision import Status, as_line
 from marketdata_assets.freshness.reading import read_feed_state
-from marketdata_assets.operations.instance import daemon_is_alive
 from marketdata_assets.operations.lake import give_up_damaged_files, lake_store, tidy_lake
+from marketdata_assets.operations.liveness import daemon_problem, sensors_are_ticking, should_run
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span, clip, union
@@ -56,7 +55,7 @@ def examine(*, lake_lost: bool = False) -> Iterator[Diagnosis]:
             yield Diagnosis(OK, subject, f"PostgreSQL {connection.info.server_version // 10_000}, {where}")
             yield Diagnosis(OK, "migrations", f"format {schema_version(connection)}, the newest")
             yield _disk(settings, database)
-            yield _daemon(settings, database, connection)
+            yield _daemon(settings, connection)
             if lake_lost and not (lake := Lake(settings.lake)).all_names():
                 take_lake(connection, lake)
             for name, feed in stored_feeds(connection).items():
@@ -89,13 +88,13 @@ def _disk(settings: Settings, database: Database) -> Diagnosis:
     return Diagnosis(OK, "disk", text)
 
 
-def _daemon(settings: Settings, database: Database, connection: Connection) -> Diagnosis:
-    if os.environ.get("DAGSTER_HOME"):
-        return Diagnosis(
-            NOTE, "daemon", "DAGSTER_HOME is yours. `dagster-daemon liveness-check` tells whether it runs"
-        )
-    if daemon_is_alive(settings, database, connection):
+def _daemon(settings: Settings, connection: Connection) -> Diagnosis:
+    if problem := daemon_problem(connection, settings):
+        return _problem("daemon", problem)
+    if sensors_are_ticking(connection, settings.home):
         return Diagnosis(OK, "daemon", "its sensors are ticking")
+    if should_run(settings.home):
+        return Diagnosis(NOTE, "daemon", "`marketdata up` is running, and no sensor has run yet")
     return Diagnosis(
         NOTE,
         "daemon",

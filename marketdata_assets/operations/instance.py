@@ -4,7 +4,6 @@ import glob
 import hashlib
 import json
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from resources.core.home import private_folder
 from resources.postgres.database import Database
-from resources.postgres.locks import Connection
 from resources.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -59,23 +57,6 @@ def _own_home(settings: Settings) -> Path:
     draft.write_text(text)
     draft.replace(folder / "dagster.yaml")
     return folder
-
-
-def daemon_is_alive(settings: Settings, database: Database, connection: Connection) -> bool:
-    """Our own instance is read by SQL, which spares importing Dagster."""
-    beats = []
-    if os.environ.get("DAGSTER_HOME"):
-        with open_instance(settings, database) as instance:
-            beats = [
-                beat.timestamp for kind, beat in instance.get_daemon_heartbeats().items() if kind == "SENSOR"
-            ]
-    elif connection.execute("SELECT to_regclass('marketdata_dagster.daemon_heartbeats')").fetchone() != (
-        None,
-    ):
-        query = """SELECT extract(epoch FROM timestamp)::float FROM marketdata_dagster.daemon_heartbeats
-            WHERE daemon_type = 'SENSOR'"""
-        beats = [beat for (beat,) in connection.execute(query)]
-    return any(time.time() - beat < 90 for beat in beats)
 
 
 @contextmanager

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from marketdata_assets.freshness.decision import Status
 from marketdata_assets.freshness.reading import read_feed_state
-from marketdata_assets.operations.instance import daemon_is_alive
+from marketdata_assets.operations.liveness import sensors_are_ticking, should_run
+from resources.core.errors import DatabaseError
 from resources.core.times import SECOND
 from resources.coverage.gaps import State
 from resources.postgres.database import Database
@@ -17,12 +18,25 @@ _HELP = {
     "feed_open_gaps": "Gaps that keep the feed from being fresh, by state.",
     "feed_last_success_timestamp_seconds": "When a load of the feed last committed; 0 if none has.",
     "daemon_up": "1 if Dagster's daemon has run the sensors in the last 90 seconds.",
+    "daemon_expected": "1 from when `marketdata up` starts until it is stopped on purpose.",
+    "database_up": "1 if the database answered.",
 }
+_Samples = dict[str, dict[str, int]]
 
 
-def read_metrics(settings: Settings, database: Database, feeds: Sequence[Feed]) -> tuple[str, int]:
-    """The whole text, so that a failure leaves no part of one, and the exit status of the worst feed."""
-    samples: dict[str, dict[str, int]] = {name: {} for name in _HELP}
+def print_metrics(settings: Settings, database: Database, feeds: Sequence[Feed]) -> int:
+    """Gives the exit status of the worst feed."""
+    try:
+        samples, worst = _read(settings, database, feeds)
+    except DatabaseError:
+        _print({"daemon_up": {"": 0}, "database_up": {"": 0}}, settings)
+        raise
+    _print(samples | {"database_up": {"": 1}}, settings)
+    return worst
+
+
+def _read(settings: Settings, database: Database, feeds: Sequence[Feed]) -> tuple[_Samples, int]:
+    samples: _Samples = {name: {} for name in _HELP}
     worst = 0
     with database.connect() as connection:
         for feed in feeds:
@@ -37,11 +51,15 @@ def read_metrics(settings: Settings, database: Database, feeds: Sequence[Feed]) 
             loaded = last_load(connection, feed.name)
             samples["feed_last_success_timestamp_seconds"][label] = int(loaded.timestamp()) if loaded else 0
             worst = max(worst, state.decision.status.exit_status)
-        samples["daemon_up"][""] = int(daemon_is_alive(settings, database, connection))
+        samples["daemon_up"][""] = int(sensors_are_ticking(connection, settings.home))
+    return samples, worst
+
+
+def _print(samples: _Samples, settings: Settings) -> None:
     lines = []
-    for name, values in samples.items():
+    for name, values in (samples | {"daemon_expected": {"": int(should_run(settings.home))}}).items():
         lines += [f"# HELP marketdata_{name} {_HELP[name]}", f"# TYPE marketdata_{name} gauge"]
         lines += [
             f"marketdata_{name}{labels and f'{{{labels}}}'} {value}" for labels, value in values.items()
         ]
-    return "\n".join(lines), worst
+    print("\n".join(lines), flush=True)

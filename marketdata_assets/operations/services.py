@@ -12,14 +12,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from marketdata_assets.operations.liveness import note_start, note_stop, should_run, up_lock
 from marketdata_assets.operations.supervisor import LOOPBACK, MARK, Supervisor, say
+from marketdata_assets.operations.watch import Watch
 from resources.core.errors import UsageError
-from resources.core.home import private_folder
 from resources.postgres.database import Database
 from resources.postgres.server.private import PrivateServer
 from resources.settings.model import Settings
+
+
+class RunningAlreadyError(UsageError):
+    """Another `up` has this project."""
 
 
 def run_services(settings: Settings, database: Database, port: int | None) -> None:
@@ -29,9 +34,9 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
         if name != signal.SIGHUP or signal.getsignal(name) != signal.SIG_IGN:  # as nohup leaves it
             signal.signal(name, lambda *_: stopping.set())
     try:
-        only_one = FileLock(private_folder(home, "locks") / "up").acquire(timeout=0)
+        only_one = up_lock(home).acquire(timeout=1)  # `status` may be trying it
     except Timeout:
-        raise UsageError(
+        raise RunningAlreadyError(
             "It is running already. `marketdata url --ui` prints its address, and `marketdata down` stops it."
         ) from None
     # The folder's path is short, as a socket's must be.
@@ -44,13 +49,20 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
         record.write_text(json.dumps({"pid": os.getpid(), "address": address}))
         try:
             database.open().close()
+            died = should_run(home)
+            note_start(home)
             services = Supervisor(settings, database, port, token, Path(sockets))
             if services.wait_for_ui(stopping):
+                watch = Watch(services.project, say, died=died)
+                threading.Thread(target=watch.run, args=[stopping], daemon=True).start()
                 print(address, flush=True)
                 say(f"Open that address for the UI. The logs are in {home / 'logs'}. Ctrl-C stops it all.")
             while not stopping.wait(1):
                 services.poll()
         finally:
+            if stopping.is_set():
+                note_stop(home)
+            stopping.set()
             say("Stopping.")
             record.unlink(missing_ok=True)
             _stop_dagster(home)
@@ -61,13 +73,14 @@ def stop_services(home: Path) -> bool:
     """Whether anything was running."""
     if not home.exists():
         return False
-    only_one, supervised = FileLock(private_folder(home, "locks") / "up"), False
+    only_one, supervised = up_lock(home), False
     while True:  # the lock's holder may be another `down`, or an `up` that has yet to write its record
         if not supervised and (running := _running(home)):
             supervised = True
             with suppress(psutil.NoSuchProcess):
                 running[0].terminate()
         with suppress(Timeout), only_one.acquire(timeout=0.5):
+            note_stop(home)
             return any([supervised, _stop_dagster(home), PrivateServer(home).stop()])
 
 

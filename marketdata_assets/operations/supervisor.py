@@ -16,6 +16,7 @@ from typing import Any
 import httpx
 
 from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE, dagster_environment
+from marketdata_assets.operations.liveness import note_start
 from resources.core.errors import MarketdataError, SettingsError
 from resources.core.home import private_folder
 from resources.postgres.database import Database
@@ -49,7 +50,7 @@ class Supervisor:
 
     def __init__(self, settings: Settings, database: Database, port: int, token: str, sockets: Path) -> None:
         self._settings, self._database, self._port, self._sockets = settings, database, port, sockets
-        self._token, self._mistake = token, ""
+        self._token, self._mistake, self._url = token, "", database.url()
         self._shown: object = None  # the code server and the mistake that the UI has
         self._complaints: dict[str, str] = {}
         self._logs = private_folder(settings.home, "logs")
@@ -62,6 +63,10 @@ class Supervisor:
         self._publish_settings(settings_text(settings.file))
         self._start_code_server()
         self._running |= {name: self._start(name) for name in ("webserver", "daemon")}
+
+    def project(self) -> tuple[Settings, Database]:
+        """The settings in use, and the database at its latest address."""
+        return self._settings, Database(self._settings.home, self._url)
 
     def _publish_settings(self, text: str) -> None:
         """Runs get them ready-made, so a later mistake in the file or in a provider cannot stop all."""
@@ -125,9 +130,8 @@ class Supervisor:
 
     def poll(self) -> None:
         """A chore that fails holds up no other, and says so once."""
-        # Asking for its URL starts the private server again, should it have died.
         reloading = self._reload_settings, self._reload_ui
-        for chore in (self._database.url, *reloading, self._restart_dead, self._rotate_logs):
+        for chore in (self._revive_database, *reloading, self._restart_dead, self._rotate_logs):
             try:
                 chore()
             except (MarketdataError, OSError) as error:
@@ -136,6 +140,10 @@ class Supervisor:
                 self._complaints[chore.__name__] = str(error)
             else:
                 self._complaints.pop(chore.__name__, None)
+
+    def _revive_database(self) -> None:
+        """Asking for its URL starts the private server again, should it have died."""
+        self._url = self._database.url()
 
     def _restart_dead(self) -> None:
         self._retired = [process for process in self._retired if process.poll() is None]
@@ -176,6 +184,7 @@ class Supervisor:
         code.terminate()  # only now, since it then refuses to start a run; it ends when its runs have
         self._retired.append(code)
         self._running["daemon"] = self._start("daemon")
+        note_start(self._settings.home)
 
     def _reload_ui(self) -> None:
         """One that is down, or slow to answer, is asked again at the next poll."""

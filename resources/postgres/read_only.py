@@ -1,4 +1,4 @@
-"""Running a user's query so that it can neither write nor run programs, even as a superuser."""
+"""Running a user's query so that it changes nothing and runs no program, even as a superuser."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -13,6 +13,7 @@ from psycopg.types.composite import RecordLoader
 from resources.core.errors import UsageError
 from resources.core.times import format_time, to_ns
 from resources.postgres.locks import Connection
+from resources.postgres.side_effects import refuse_side_effects
 
 # Only one query can be opened as a cursor, and inside a SECURITY DEFINER function no role can be taken back.
 _RUNNER = """
@@ -51,9 +52,11 @@ def read_only_query(connection: Connection, query: str) -> Iterator[tuple[list[s
     if connection.info.parameter_status("is_superuser") == "on":
         connection.execute("ALTER FUNCTION pg_temp.rows_of OWNER TO pg_read_all_data")
     try:
+        connection.execute("SET search_path = dwd, ods, public")
+        names, readers = _describe(connection, query)
+        refuse_side_effects(connection, query)
         with connection.transaction(force_rollback=True), connection.cursor("result") as cursor:
-            connection.execute("SET TRANSACTION READ ONLY; SET LOCAL search_path = dwd, ods, public")
-            names, readers = _describe(connection, query)
+            connection.execute("SET TRANSACTION READ ONLY")
             cursor.itersize = 10_000
             cursor.execute("SELECT * FROM pg_temp.rows_of(%s)", [query])
             split = RecordLoader(0, connection).load

@@ -35,6 +35,7 @@ class Topic(Generic[V]):
 
 
 LAST_RUNS = Topic[str]("runs")  # by asset: the last run that got far enough to record how it went
+LAST_TICK = Topic[int]("ticks")  # `at` when a daemon last ran one of the sensors
 OPEN_ALERTS = Topic[str]("webhook")  # by problem: the text that was sent
 WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project
 OVERDUE = Topic[int | None]("waiting")  # `since` when a repair has been due

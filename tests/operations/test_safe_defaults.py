@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import dagster as dg
 import pytest
@@ -39,6 +40,66 @@ def test_sql_cannot_write_or_run_programs(project, query):
     ):
         list(rows)
     assert project.value("SELECT (pg_stat_file(%s, true)).size", file) is None
+
+
+SIDE_EFFECTS = {
+    "SELECT pg_advisory_lock(1)": "pg_advisory_lock",
+    'SELECT * FROM pg_catalog.U&"pg_try_\\0061dvisory_xact_lock_shared"(1)': "pg_try_advisory_xact_lock_shared",
+    "SELECT (1::bigint).pg_try_advisory_lock": "pg_try_advisory_lock",
+    "WITH a AS (SELECT pg_logical_emit_message(false, 'a', 'b')) TABLE a; -- x": "pg_logical_emit_message",
+    "SELECT 1 FROM pg_stat_activity WHERE pid = {pid} AND pg_terminate_backend(pid)": "pg_terminate_backend",
+    "VALUES (1) LIMIT pg_cancel_backend({pid})::int": "pg_cancel_backend",
+    "EXPLAIN (ANALYZE, COSTS off) SELECT pg_terminate_backend({pid})": "pg_terminate_backend",
+    "SELECT query_to_xml('SELECT pg_terminate_backend({pid})', true, true, '')": "query_to_xml",
+    "SELECT * FROM ts_stat('SELECT pg_terminate_backend({pid})::text::tsvector')": "ts_stat",
+    "SELECT table_to_xml('locking', true, true, '')": "table_to_xml",
+    "SELECT pg_notify('a', 'b')": "pg_notify",
+    "SELECT txid_current()": "txid_current",
+    "TABLE innocent": "pg_try_advisory_lock",
+    "SELECT ### 1::bigint": "pg_try_advisory_lock",
+    "SELECT random(true)": "random",
+}
+ORDINARY = [
+    "SELECT count(*), percentile_cont(0.5) WITHIN GROUP (ORDER BY close) FROM fact_candle;",
+    "SELECT x, lag(x) OVER (), (x, x), random(), clock_timestamp(), now() FROM generate_series(1, 3) AS x",
+    "WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n + 1 FROM r WHERE n < 3) TABLE r -- pg_advisory_lock(1)",
+    "SELECT 'pg_terminate_backend(1)' AS \":funcid 2096\", marketdata.to_ns(now()), doubled(2), 7 % 2",
+    "SELECT pg_size_pretty(pg_total_relation_size('ods.candles')), count(*) FROM pg_locks",
+    "SELECT count(*) FROM dwd.coverage, ods.trades TABLESAMPLE SYSTEM (1), sampled",
+    "-- why so slow?\nexplain analyze verbose SELECT * FROM fact_bar",
+    "SHOW timezone",
+]
+
+
+@pytest.mark.parametrize("role", ["superuser", "ordinary"])
+def test_sql_calls_no_function_with_a_side_effect_and_runs_ordinary_queries(project, role):
+    project.sql(
+        """SET search_path = public;
+        CREATE VIEW locking AS SELECT pg_try_advisory_lock(1); CREATE VIEW innocent AS TABLE locking;
+        CREATE OPERATOR ### (RIGHTARG = bigint, FUNCTION = pg_try_advisory_lock);
+        CREATE FUNCTION random(boolean) RETURNS boolean RETURN pg_try_advisory_lock(1);
+        CREATE FUNCTION doubled(x int) RETURNS int STABLE RETURN x * 2; CREATE VIEW sampled AS SELECT random()"""
+    )
+    database = project.database
+    if role == "ordinary":
+        project.sql("CREATE ROLE sql_user LOGIN IN ROLE pg_read_all_data")
+        database = replace(database, external_url=database.url().replace("marketdata@", "sql_user@"))
+
+    def rows_of(query):
+        with database.connect() as connection, read_only_query(connection, query) as (_, rows):
+            return list(rows)
+
+    with database.connect() as other:
+        for query, name in SIDE_EFFECTS.items():
+            with pytest.raises(UsageError, match=rf"only reads, and {name}\(\)"):
+                rows_of(query.format(pid=other.info.backend_pid))
+        with pytest.raises(UsageError):
+            rows_of(
+                f"EXPLAIN (ANALYZE /* ) SELECT 1 -- */) SELECT pg_terminate_backend({other.info.backend_pid})"
+            )
+        assert other.execute("SELECT 1").fetchone() == (1,)
+    for query in ORDINARY:
+        assert rows_of(query)
 
 
 def test_sql_prints_exact_values(project):
