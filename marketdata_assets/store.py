@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,8 @@ import pandas as pd
 from marketdata_assets.freshness.decision import as_json, gap_fields
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.freshness.triage import overview
+from replay.errors import IncompleteDataWarning
 from replay.history.arguments import Names, read_names
 from replay.history.selection import find_feed
 from replay.plans import display
@@ -67,13 +70,21 @@ class Store(History):
         return _frame(rows, _GAPS)
 
     def duckdb(self) -> "DuckDBPyConnection":
-        """With a view of each Parquet feed as it is now, under its name. Its files stay while it is open."""
+        """With a view of each Parquet feed as it is now, under its name, and a warning if it has gaps.
+
+        Its files stay while it is open.
+        """
         from resources.store.parquet.duckdb_views import open_duckdb
 
         with self._database.connect() as connection:
             feeds = [find_feed(connection, self._settings, name) for name in self._settings.feeds]
+        feeds = [feed for feed in feeds if feed.store == "parquet"]
+        for state in self._states([feed.name for feed in feeds]) if feeds else ():
+            if state.owed:
+                said = f"{state.feed.name}: {overview(state, state.owed)} store.gaps() lists them."
+                warnings.warn(said, IncompleteDataWarning, stacklevel=2)
         with database_errors():
-            return open_duckdb(self._database.open(), [feed for feed in feeds if feed.store == "parquet"])
+            return open_duckdb(self._database.open(), feeds)
 
     def _states(self, names: Names | None) -> Iterator[FeedState]:
         feeds = (

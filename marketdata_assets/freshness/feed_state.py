@@ -41,6 +41,7 @@ class FeedState:
     problems: tuple[str, ...] = ()  # that belong to no one day, such as a file that cannot be read
     surveyed: bool = False
     second_sources: Sequence[SecondSource] = ()
+    unreached: Sequence[Gap] = ()  # of actions: days outside this feed, on which its prices need it
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -69,7 +70,7 @@ class FeedState:
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        return join_gaps(self.pieces, self.hours)
+        return [*self.unreached, *join_gaps(self.pieces, self.hours)]
 
     @cached_property
     def owed(self) -> list[Gap]:
@@ -193,7 +194,8 @@ class FeedState:
 
     @cached_property
     def decision(self) -> Decision:
-        window = expected_window(self.feed, self.calendar, self.now)
+        spans = expected_window(self.feed, self.calendar, self.now), *(gap.span for gap in self.unreached)
+        window = Span(min(span.start for span in spans), max(span.end for span in spans))
         return decide(self.observation, Days(*self.calendar.days_of(window)))
 
     @property

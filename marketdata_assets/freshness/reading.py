@@ -1,13 +1,24 @@
 """Reading a feed's state from the ledger. Nothing here looks at the records themselves."""
 
+from collections.abc import Iterator
+
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
 from resources.core.wording import listing
 from resources.coverage.fills import SecondSource
-from resources.coverage.gaps import Gap, feed_span, feed_symbols, join_gaps, quiet_gaps, with_data_end
+from resources.coverage.gaps import (
+    Gap,
+    expected_window,
+    feed_span,
+    feed_symbols,
+    join_gaps,
+    quiet_gaps,
+    unreached,
+    with_data_end,
+)
 from resources.postgres.locks import Connection
-from resources.settings.model import Feed, Settings
+from resources.settings.model import Feed, Prices, Settings
 from resources.store.feeds import meaning_problem, with_kept_venue
 from resources.store.file_index import empty_files, read_survey
 from resources.store.findings import finding_totals
@@ -35,9 +46,25 @@ def read_feed_state(
         for other in map(settings.feeds.get, feed.fill_from)
         if other and not meaning_problem(connection, other)
     ]
+    beyond = list(_unreached(connection, settings, feed, now)) if coverage else []
     return FeedState(
-        feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey), sources
+        feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey), sources, beyond
     )
+
+
+def _unreached(connection: Connection, settings: Settings, actions: Feed, now: int) -> Iterator[Gap]:
+    for prices in settings.followers(actions):
+        # Columns beside the prices reach as far as those, though one feed is loaded after the other.
+        alike = all(
+            getattr(prices, key, None) == getattr(actions, key, None) for key in ("path", "start", "end")
+        )
+        if prices.prices is not Prices.ADJUSTED and not (
+            alike and prices.ends_with_data == actions.ends_with_data
+        ):
+            coverage = read_coverage(connection, prices.name) if prices.ends_with_data else {}
+            calendar = feed_calendar(prices)
+            needed = expected_window(with_data_end(prices, calendar, coverage, now), calendar, now)
+            yield from unreached(actions, calendar, prices.name, needed)
 
 
 def read_file_trouble(connection: Connection, state: FeedState) -> str | None:

@@ -9,12 +9,13 @@ from marketdata_assets.ingest.commit import Committer
 from marketdata_assets.ingest.reconcile.changes import Rebase
 from marketdata_assets.ingest.reconcile.revisions import moved_together
 from resources.calendars.calendar import Ints
-from resources.core.intervals import Span, subtract, union
+from resources.core.intervals import Span, Spans, subtract, union
 from resources.core.times import DAY, FOREVER
 from resources.coverage.entries import Entry
 from resources.coverage.findings import CONFLICT, DISPUTED, WITHDRAWN
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import Coverage
+from resources.kinds import Kind
 from resources.records.trading_days import integers
 from resources.store import file_index, findings, ledger
 from resources.store.backends import record_store
@@ -22,6 +23,8 @@ from resources.store.changes import Selection, revised_spans
 from resources.store.file_index import FileDays
 from resources.store.minutes import read_minutes
 from resources.suspects.cells import cell_span
+
+_NO_CONDITIONS = "they were stored without their sale conditions, so bars count trades that they should not"
 
 
 def with_old_faults(committer: Committer, symbol: str, state: Coverage, entry: Entry) -> Entry:
@@ -42,12 +45,28 @@ def with_old_faults(committer: Committer, symbol: str, state: Coverage, entry: E
     days, counts = np.unique(held[:, 0], return_counts=True)
     odd = [days[counts > 1], held[held[:, 1] == 0, 0], *_overfull_days(committer, symbol, held)]
     again = union(calendar.day_spans(np.unique(np.concatenate(odd))), map(calendar.whole_days, doubted))
+    unconditioned = _without_conditions(committer, symbol, state)
+    flags += tuple(Flag(span, note=_NO_CONDITIONS) for span in unconditioned)
+    again = union(again, unconditioned)
     rebased = tuple(_rebased(committer, symbol, state, files))
     return replace(
         entry,
         spans=subtract(again, state.pruned) if files else (),
         reviews=(Review(Label.DISPUTED, (), flags), Review(Label.REBASED, (), rebased)),
     )
+
+
+def _without_conditions(committer: Committer, symbol: str, state: Coverage) -> Spans:
+    """The days that have US trades, whose sale conditions the first release did not keep."""
+    connection, feed, calendar = committer.connection, committer.feed, committer.calendar
+    sources = {feed.provider, *file_index.read_readings(connection, feed.name, "layout")}
+    if feed.kind is not Kind.TRADES or not state.records or sources.isdisjoint({"alpaca", "polygon"}):
+        return ()
+    parts = (
+        Span(start, start + 100 * DAY) for start in range(*calendar.whole_days(state.records), 100 * DAY)
+    )
+    times = (read_minutes(connection, feed.name, symbol, calendar, part)["first_ns"] for part in parts)
+    return union(*(calendar.day_spans(np.unique(calendar.day_numbers(each))) for each in times))
 
 
 def _overfull_days(committer: Committer, symbol: str, held: Ints) -> Iterator[Ints]:

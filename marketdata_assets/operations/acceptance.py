@@ -1,6 +1,7 @@
 """A person's word on gaps: accepting them, excluding wrong records, and undoing either."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from itertools import groupby
@@ -71,10 +72,7 @@ def accept_gaps(
 ) -> Amended:
     """Only the gaps that exist now are accepted, so a later one, or one for another reason, still shows."""
     _check_note(note, "why the gaps are real")
-    chosen = _chosen(connection, settings, feed, symbols)[1]
-    with connection.transaction():
-        lock_symbols(connection, feed.name, chosen)
-        state = read_feed_state(connection, settings, feed)
+    with _locked(connection, settings, feed, symbols) as (state, chosen):
         # A bar that opens in the range belongs to it, though it closes later.
         ends = {s: _whole_slots(state, state.coverage.get(s, Coverage()), span).end for s in chosen}
         wanted = [
@@ -116,10 +114,8 @@ def delist_symbols(
 ) -> Amended:
     """Ends for good each symbol whose records stop, if the gap after them reaches into the range."""
     _check_note(note, "why the symbol has ended")
-    chosen = _chosen(connection, settings, feed, symbols)[1]
-    with connection.transaction():
-        lock_symbols(connection, feed.name, chosen)
-        state, tails = read_feed_state(connection, settings, feed), {}
+    with _locked(connection, settings, feed, symbols) as (state, chosen):
+        tails = {}
         for gap in state.owed[::-1]:
             covered = state.coverage.get(gap.symbol, Coverage())
             stopped = covered.records and gap.span.start >= covered.records.end and not gap.in_doubt
@@ -206,9 +202,26 @@ def _chosen(
 ) -> tuple[FeedState, set[str]]:
     register_feed(connection, feed)
     state = read_feed_state(connection, settings, feed)
+    return state, _among(state, symbols)
+
+
+@contextmanager
+def _locked(
+    connection: Connection, settings: Settings, feed: Feed, symbols: Collection[str]
+) -> Iterator[tuple[FeedState, set[str]]]:
+    """As `_chosen`, in a transaction in which no load can change those symbols."""
+    register_feed(connection, feed)
+    wanted = set(symbols) or {*feed.named, *ledger.stored_symbols(connection, feed.name)}
+    with connection.transaction():
+        lock_symbols(connection, feed.name, wanted)
+        state = read_feed_state(connection, settings, feed)
+        yield state, _among(state, symbols) & wanted
+
+
+def _among(state: FeedState, symbols: Collection[str]) -> set[str]:
     for symbol in set(symbols) - set(state.symbols):
-        raise UsageError(f"{feed.name} has no symbol {symbol!r}.{suggestion(symbol, state.symbols)}")
-    return state, set(symbols or state.symbols) - {UNKNOWN_SYMBOL}
+        raise UsageError(f"{state.feed.name} has no symbol {symbol!r}.{suggestion(symbol, state.symbols)}")
+    return set(symbols or state.symbols) - {UNKNOWN_SYMBOL}
 
 
 def _accepted(state: FeedState, symbol: str, span: Span) -> Iterator[Gap]:

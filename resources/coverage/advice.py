@@ -9,7 +9,7 @@ from resources.core.intervals import Span
 from resources.core.times import DAY, format_time
 from resources.core.wording import counted
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
-from resources.coverage.suspects import is_lasting_step
+from resources.coverage.suspects import BOTH_SIDES_OF_A_SPLIT, is_lasting_step
 from resources.settings.model import Feed
 
 _LONGEST_DELAY = 3 * DAY  # past this, the symbol may have ended
@@ -86,11 +86,11 @@ def remedies(
     if gap.reason is Reason.PRUNED:
         yield Remedy("To load them again", refetch())
     elif gap.state is State.SUSPECT:
-        if gap.reason in (Reason.REBASED, Reason.LOST_TRADES) and not feed.watched:
+        if gap.reason in (Reason.REBASED, Reason.LOST_TRADES, Reason.DISPUTED) and not feed.watched:
             yield Remedy("To load those days again", refetch())
         elif gap.reason is Reason.REBASED:
             yield Remedy("Once the files hold the whole history on the new basis", sync)
-        elif gap.reason is Reason.ACTION_MISMATCH:
+        elif gap.reason is Reason.ACTION_MISMATCH and not _can_be_excluded(gap):
             yield Remedy(f"Once {feed.actions} or the setting prices is mended", sync)
         _, when, note = _DOUBTS[gap.reason]
         if is_lasting_step(gap.note):
@@ -99,7 +99,7 @@ def remedies(
         if alone and _can_be_excluded(gap):
             wrong = "If the records are wrong, and the source cannot be mended"
             yield Remedy(wrong, amend("exclude", where, "wrong records"))
-    elif gap.reason is Reason.FETCH_FAILED:
+    elif gap.reason is Reason.FETCH_FAILED or _is_unreached(gap):
         yield Remedy("Once the cause is mended", sync)
     elif gap.owed:
         answered = gap.reason is not Reason.NOT_FETCHED and gap.symbol != UNKNOWN_SYMBOL
@@ -138,7 +138,13 @@ def _can_be_excluded(gap: Gap) -> bool:
     """A step that is never undone would only move on to the next record."""
     if gap.reason is Reason.PRICE_JUMP:
         return not is_lasting_step(gap.note)
-    return gap.reason in (Reason.BAD_PRICE, Reason.DISPUTED, Reason.REBASED)
+    stale = gap.note.startswith(BOTH_SIDES_OF_A_SPLIT)
+    return stale or gap.reason in (Reason.BAD_PRICE, Reason.DISPUTED, Reason.REBASED)
+
+
+def _is_unreached(gap: Gap) -> bool:
+    """Whether it lies outside a feed of actions, so that nobody has asked for it."""
+    return gap.state is State.EXHAUSTED and gap.symbol == UNKNOWN_SYMBOL and bool(gap.note)
 
 
 def _sentence(feed: Feed, calendar: Calendar, gap: Gap) -> str:
@@ -149,6 +155,8 @@ def _sentence(feed: Feed, calendar: Calendar, gap: Gap) -> str:
         return f"{who} has a gap {when} that was accepted: {gap.note}"
     if gap.reason is Reason.FILLED:
         return f"{who} lacks {feed.kind.value} of its own {when}, which were filled {gap.note}."
+    if _is_unreached(gap):
+        return f"{who} lacks {feed.kind.value} {when}. {gap.note}"
     refused = f" {gap.note}" if gap.state is State.EXHAUSTED and gap.note else ""
     return f"{who} lacks {feed.kind.value} {when}. {_CAUSES.get(gap.reason) or _outcome(feed, gap)}{refused}"
 

@@ -26,7 +26,7 @@ from resources.core.times import DAY, FOREVER, MINUTE, day_number
 from resources.coverage.entries import Unlisted
 from resources.coverage.flags import Label, Review
 from resources.coverage.state import ALL_TIME, Acceptance, Attempt, Coverage
-from resources.coverage.suspects import Suspect, suspects
+from resources.coverage.suspects import Suspect, is_one_side, suspects
 from resources.settings.model import BackfillSettings, Feed
 
 # Stands for the symbols of a feed that names none, until its files have been read.
@@ -110,6 +110,22 @@ def with_data_end(feed: F, calendar: Calendar, coverage: Mapping[str, Coverage],
     # A settlement or a measurement at midnight closes the day before, and does not begin another.
     at_midnight = feed.kind.spec.cadence and max(ends) - calendar.span_of(day).start < MINUTE
     return feed.model_copy(update={"data_end": day, "data_end_ns": max(ends) if at_midnight else None})
+
+
+def unreached(actions: Feed, calendar: Calendar, prices: str, needed: Span) -> Iterator[Gap]:
+    """The days of a feed of prices that its actions do not reach, and over which a plan is refused."""
+    own = feed_span(actions, calendar)
+    for span in _trimmed(subtract([needed], (own,)), calendar.hours):
+        if span.start < own.start:
+            way_out = f"Move the start of {actions.name} back, or that of {prices} on."
+        elif actions.ends_with_data:
+            way_out = (
+                "A list speaks only up to its last change. Update it, or touch it if it has nothing new."
+            )
+        else:
+            way_out = f"Move the end of {actions.name} on, or that of {prices} back."
+        note = f"{prices} has prices then. {way_out}"
+        yield Gap(UNKNOWN_SYMBOL, span, Reason.NOT_DELIVERED, State.EXHAUSTED, note=note)
 
 
 def due_until(feed: Feed, calendar: Calendar, moment: int, anchor: Anchor) -> int:
@@ -204,6 +220,7 @@ def join_gaps(gaps: Iterable[Gap], hours: Hours) -> list[Gap]:
             and (last.symbol, last.reason, last.state, last.in_doubt)
             == (gap.symbol, gap.reason, gap.state, gap.in_doubt)
             and (last.note == gap.note or gap.reason not in (Reason.ACCEPTED, Reason.FILLED))
+            and is_one_side(last.note) == is_one_side(gap.note)
             and hours.trim(Span(last.span.end, gap.span.start)) is None
         ):
             span = Span(last.span.start, max(last.span.end, gap.span.end))

@@ -1,6 +1,6 @@
 """What a symbol's ledger entries add up to. `advance` is the only way from one state to the next."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -18,6 +18,7 @@ from resources.core.intervals import (
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, IdRun, Named, Unlisted
 from resources.coverage.flags import Flags, Label, Review, flagged, reviewed
+from resources.coverage.lapses import new_evidence
 
 ALL_TIME = Span(-FOREVER, FOREVER)
 # Raise it whenever `advance` would add old entries up differently. Stored coverage is then rebuilt.
@@ -127,7 +128,9 @@ class Coverage:
 
 def advance(state: Coverage, entry: Entry) -> Coverage:
     if entry.reviews or entry.rules:
-        state = replace(state.after(entry.reviews), rules=entry.rules or state.rules)
+        before, state = state, replace(state.after(entry.reviews), rules=entry.rules or state.rules)
+        if state.accepted and (evidence := new_evidence(before.flags, state.flags)):
+            state = replace(state, accepted=tuple(_still_accepted(state.accepted, evidence)))
     match entry.event:
         case Event.DROP:
             return Coverage()
@@ -204,6 +207,14 @@ def merge_id_runs(runs: Iterable[IdRun]) -> tuple[IdRun, ...]:
 
 def _without(accepted: tuple[Acceptance, ...], spans: Spans) -> tuple[Acceptance, ...]:
     return tuple(each._replace(span=left) for each in accepted for left in subtract([each.span], spans))
+
+
+def _still_accepted(accepted: Iterable[Acceptance], evidence: Mapping[str, Spans]) -> Iterator[Acceptance]:
+    for each in accepted:
+        if not (doubted := clip(evidence.get(each.reason, ()), each.span)):
+            yield each
+        elif each.reason != "price_jump":  # one step puts all that follows it on another scale
+            yield from _without((each,), doubted)
 
 
 def _to_reload(state: Coverage, spans: Spans, at: int) -> Coverage:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from resources.calendars.calendar import Hours
 from resources.core.intervals import Span, Spans, clip, subtract, union
-from resources.core.times import DAY, FOREVER
+from resources.core.times import DAY, FOREVER, format_time
 from resources.coverage.flags import Flag, Label, flagged
 from resources.coverage.state import Coverage
 from resources.settings.model import Feed
@@ -19,6 +19,9 @@ _STAYS, _TO_AND_FRO, _EITHER = (
     ", and then to and fro",
     ", but either scale may be the wrong one",
 )
+_ONE_SIDE = ", so one side of it may be in another unit"
+WITHIN_A_RECORD = "a low of"
+BOTH_SIDES_OF_A_SPLIT = "it holds a price from before the split"
 
 
 class Suspect(NamedTuple):
@@ -36,7 +39,7 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
     steps = [step for step in steps if not _begins_an_instrument(state, hours, step)]
     # A symbol that its provider lists again may be another asset.
     steps = [step for step in steps if not clip(state.not_listed, Span(step.span.start - 1, step.span.start))]
-    yield from _disjoint("price_jump", [*_wrong_scales(steps, state, hours), *spikes])
+    yield from _price_jumps(_wrong_scales(steps, state, hours), spikes, state, hours)
     mismatches = flags.get(Label.ACTION_MISMATCH, ())
     yield from _disjoint(
         "action_mismatch", (flag for flag in mismatches if not _begins_an_instrument(state, hours, flag))
@@ -69,15 +72,52 @@ def _begins_an_instrument(state: Coverage, hours: Hours, flag: Flag) -> bool:
 
 
 def _is_a_jump(feed: Feed, flag: Flag, splits: tuple[Flag, ...]) -> bool:
-    """A move within a record has no direction, so a split may explain it either way."""
-    ratios = [split.size for split in splits if not split.span.within(flag.span).empty]
-    sizes = [flag.size, *(flag.size * ratio for ratio in ratios), *(flag.size / ratio for ratio in ratios)]
+    """A split falls between two records, so it explains no move within one."""
+    excuses = () if flag.note.startswith(WITHIN_A_RECORD) else splits
+    sizes = [flag.size, *(flag.size * each.size for each in excuses if not each.span.within(flag.span).empty)]
     return min(max(size, 1 / size) for size in sizes) >= feed.max_jump
 
 
 def is_lasting_step(note: str) -> bool:
     """Whether a price jump leaves it open which side of it is wrong."""
-    return note.endswith((_STAYS, _TO_AND_FRO, _EITHER))
+    return note.endswith((_STAYS, _TO_AND_FRO, _EITHER, _ONE_SIDE))
+
+
+def is_one_side(note: str) -> bool:
+    """Whether it is in doubt only for lying on one side of a step."""
+    return note.endswith(_ONE_SIDE)
+
+
+def _price_jumps(scales: list[Flag], spikes: list[Flag], state: Coverage, hours: Hours) -> Iterator[Suspect]:
+    """A side takes in its step, and leaves other jumps to be seen and settled for themselves."""
+    sides = dict(_other_units(scales, state, hours))
+    yield from (jumps := list(_disjoint("price_jump", [*(s for s in scales if s not in sides), *spikes])))
+    others = union(jump.span for jump in jumps)
+    for side in _disjoint("price_jump", sides.values()):
+        yield from (side._replace(span=left) for left in subtract([side.span], others))
+
+
+def _other_units(scales: list[Flag], state: Coverage, hours: Hours) -> Iterator[tuple[Flag, Flag]]:
+    """After a split or a crash, both sides are as they traded. After a change of unit, one side is wrong.
+
+    That is taken to be the shorter, unless both are long. Accepting the step itself settles both.
+    """
+    steps = [
+        s for s in scales if s.note.endswith((_STAYS, _TO_AND_FRO)) and abs(log(s.size)) >= log(_OTHER_UNIT)
+    ]
+    if not (steps and state.held and (whole := hours.trim(Span(state.held[0].start, state.held[-1].end)))):
+        return
+    accepted = union(each.span for each in state.accepted if each.reason == "price_jump")
+    for step in steps:
+        if not clip(accepted, step.span):
+            sides = Span(whole.start, step.span.end), Span(step.span.start, whole.end)
+            shorter = min(sides, key=lambda side: side.end - side.start)
+            note = f"{step.note.partition(',')[0]} at {format_time(step.span.start)}{_ONE_SIDE}"
+            yield step, step._replace(span=whole if _is_much_of(shorter, whole) else shorter, note=note)
+
+
+def _is_much_of(part: Span, whole: Span) -> bool:
+    return part.end - part.start >= max(_LONG, _MUCH * (whole.end - whole.start))
 
 
 def _wrong_scales(steps: list[Flag], state: Coverage, hours: Hours) -> list[Flag]:
@@ -87,7 +127,7 @@ def _wrong_scales(steps: list[Flag], state: Coverage, hours: Hours) -> list[Flag
     ]
     if units and state.held and (whole := hours.trim(Span(state.held[0].start, state.held[-1].end))):
         longest = max(units, key=lambda flag: flag.span.end - flag.span.start)
-        if longest.span.end - longest.span.start >= max(_LONG, _MUCH * (whole.end - whole.start)):
+        if _is_much_of(longest.span, whole):
             return [longest._replace(span=whole, note=longest.note + _EITHER), *found]
     return found
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from resources.calendars.calendar import Calendar, Ints
 from resources.coverage.flags import Flag, Label
+from resources.coverage.suspects import BOTH_SIDES_OF_A_SPLIT
 from resources.records.actions import at_close, at_previous_close, effects, floats
 from resources.records.tables import pc
 from resources.records.trading_days import integers
@@ -58,6 +59,19 @@ def split_flags(
                 f'{after:.7g}, though prices = "{feed.prices}"'
             )
             yield Label.ACTION_MISMATCH, Flag(span, note=note)
+        elif shown is Prices.RAW and (stale := _stale_price(feed, cells[at], before, ratio)):
+            note = f"{BOTH_SIDES_OF_A_SPLIT} of {ratio:.6g} for 1, {stale:.7g}, and closes at {after:.7g}"
+            yield Label.ACTION_MISMATCH, Flag(span, note=note)
+
+
+def _stale_price(feed: Feed, cell: Any, before: float, ratio: float) -> float | None:
+    """One in the first record after a split that lies at the old level, and is too near to be a jump."""
+    if not 0 < cell["high"] < cell["low"] * feed.max_jump:
+        return None
+    size = abs(log(ratio))
+    # After a small split, an ordinary day's range may reach the old level.
+    price = float(cell["open" if size < _FAR_OFF else "high" if ratio > 1 else "low"])
+    return price if price > 0 and abs(log(price / before)) < size / 6 else None
 
 
 def adjusted_close_flags(feed: Feed, calendar: Calendar, bars: pa.Table, actions: pa.Table) -> Iterator[Flag]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from resources.calendars.calendar import Calendar
 from resources.coverage.flags import Flag, Label
+from resources.coverage.suspects import WITHIN_A_RECORD
 from resources.settings.model import Feed
 from resources.suspects.cells import Cells, cell_span, windows
 
@@ -50,7 +51,7 @@ def price_flags(feed: Feed, calendar: Calendar, cells: Cells, first_ns: int) -> 
             cell, before = cells[sound[at]], cells[sound[max(at - 1, 0)]]
             span = cell_span(feed, calendar, int(cell["first_ns"]))
             moves = [
-                (Label.SPIKE, cell["low"], cell["high"], "a low of {:.7g} and a high of {:.7g}"),
+                (Label.SPIKE, cell["low"], cell["high"], WITHIN_A_RECORD + " {:.7g} and a high of {:.7g}"),
                 (Label.STEP, before["close"], cell["close"], "from {:.7g} to {:.7g}"),
             ]
             if _factor(before["close"], cell["close"]) < feed.max_jump > _factor(cell["low"], cell["high"]):

@@ -1,6 +1,7 @@
 """Actions as a feed: corrections, the checks against prices, DWD, listings and universes."""
 
-from datetime import date
+import re
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -10,6 +11,7 @@ from marketdata_assets.operations.removal import drop_feed
 from tests.builders import feed, lines
 from tests.equities.market import actions, bars, configure, dividend, load, split
 from tests.pipeline import feed_state, synced, verdict
+from tests.project import ns
 from tests.trust.files import owed, put
 
 HALVED, FLAT = [100] * 4 + [10] * 6, [100] * 10
@@ -133,7 +135,7 @@ def test_a_list_may_begin_empty_and_two_dividends_of_a_day_are_disputed(project)
 def test_a_reused_ticker_is_no_jump_once_it_is_two_instruments(project):
     configure(project, listings="listings.csv", actions=None)
     project.configure(project.file.read_text().partition("[feeds.acts]")[0])
-    bars(project, "A", [1, 1, None, None, *[50] * 6])
+    bars(project, "A", [1, 1, None, None, *[40] * 6])
     for names, expected in ((("", ""), JUMP), (("bank", "waste"), [])):
         rows = (f"A,,2024-01-02,{names[0]}", f"A,2024-01-05,,{names[1]}")
         put(project, "listings.csv", "symbol,from,to,instrument", *rows)
@@ -176,3 +178,50 @@ def test_a_wrong_link_is_refused(tmp_path, link, problem):
     settings.write_text(lines(feed(actions=link, calendar="FX", start="2024-01-01"), acts))
     with pytest.raises(SettingsError, match=problem):
         connect(settings)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "bar", "expected"),
+    [
+        (7, "700,700,99,100", JUMP),
+        (2, "200,200,99,100", MISMATCH),
+        (0.25, "100,101,25,100", MISMATCH),
+        (1.5, "150,150,99,100", MISMATCH),
+        (1.25, "102,124,99,100", []),
+        (7, "103,110,95,100", []),
+    ],
+)
+def test_a_split_excuses_no_stale_price_within_the_bar_after_it(project, ratio, bar, expected):
+    configure(project, days=5)
+    before = (f"2024-01-0{day}{f',{100 * ratio}' * 4},7" for day in range(1, 5))
+    put(project, "data/A.csv", "date,open,high,low,close,volume", *before, f"2024-01-05,{bar},7")
+    actions(project, split("A", 5, ratio))
+    load(project)
+    assert owed(project) == expected
+
+
+def test_actions_are_stale_where_they_do_not_reach_their_prices(project, run):
+    configure(project, more="start = 2024-01-03\nend = 2024-01-08")
+    bars(project, "A", FLAT)
+    actions(project, dividend("A", 4, 1))
+    assert synced(project) == []
+    assert [gap[:2] for gap in owed(project, "acts")] == [("01T00:00", "03T00:00"), ("09T00:00", "11T00:00")]
+    assert "schedule=acts status=stale" in run("status f", expect=1).out
+    assert "Move the end of acts on" in run("gaps acts", expect=1).err
+
+
+def test_a_list_that_is_older_than_its_prices_is_stale(project):
+    today = datetime.now(UTC).date()
+    later = ns(f"{today + timedelta(days=3)}")
+    configure(project)
+    text = project.file.read_text().replace("2024-01-01", f"{today}")
+    project.configure(re.sub(r"end = .*", 'end = "data"', text))
+    rows = [f"{today + timedelta(days=n)},9,9,9,9,7" for n in range(2)]
+    actions(project, f"A,{today},dividend,,1")
+    for count, status in ((1, "fresh"), (2, "stale")):
+        put(project, "data/A.csv", "date,open,high,low,close,volume", *rows[:count])
+        assert [project.load(name, now=later).failures for name in ("f", "acts")] == [[], []]
+        assert verdict(project, "acts", later).startswith(f"status={status}")
+    [gap] = feed_state(project, "acts", later).owed
+    assert gap.span == (ns(f"{today + timedelta(days=1)}"), ns(f"{today + timedelta(days=2)}"))
+    assert "touch it" in gap.note

@@ -6,6 +6,7 @@ import pytest
 from marketdata_assets.api import connect
 from tests.files.test_more_samples import more
 from tests.pipeline import feed_state
+from tests.trust.files import amend
 
 __all__ = ["more"]
 pytestmark = [
@@ -49,7 +50,12 @@ def test_leans_minutes_are_continuous_across_a_split(project, add, more):
     lean = more / "lean"
     bars, _ = feeds = add(lean / "minute/aapl", lean / "factor_files", lean / "map_files")
     store = loaded(project, feeds)
+    # The first bar after the split opens at the price of the day before.
+    [stale] = [gap for gap in feed_state(project, bars).owed if gap.in_doubt]
+    assert (f"{stale.span.start_time:%F %R}", stale.reason) == ("2014-06-09 08:00", "price_jump")
+    amend(project, "exclude_records", "2014-06-09T08:00Z", "2014-06-09T08:01Z", "stale", name=bars)
     plan = store.plan(bars, "2014-06-05", "2014-06-10")
+    assert plan.frame(bars, adjust="splits")["high"].max() < 100
     closes = plan.frame(bars, adjust="splits")["close"]
     assert store.frame(bars)["close"].pct_change().min() < -0.85
     assert closes.pct_change().abs().max() < 0.01

@@ -1,5 +1,7 @@
 """A load guesses nothing, `add` writes its guesses down, and a feed of the first release keeps its reading."""
 
+import random
+import re
 import shutil
 from pathlib import Path
 
@@ -158,3 +160,37 @@ def test_funding_rates_that_the_first_release_took_for_bars_are_named(save):
     request = ReadRequest(Kind.CANDLES, inherited={"layout": ["plain"]})
     with pytest.raises(MarketdataError, match="it holds funding, not candles"), open_records(path, request):
         pass
+
+
+@pytest.mark.parametrize(
+    ("labels", "apart", "refused"),
+    [(("H4", "M4"), 1, True), (("H4", "M4"), 0, False), (("B", "S"), 1, False)],
+    ids=["two contracts", "two venues", "the spread"],
+)
+def test_an_unread_column_that_parts_near_prices_tells_two_instruments(save, labels, apart, refused):
+    chance = random.Random(1)
+    rows = (
+        f"{1704153600 + n},{100 + n / 100 + apart * (its := chance.randrange(2)):.2f},1,{labels[its]}\n"
+        for n in range(200)
+    )
+    path = save("time,price,size,tag\n" + "".join(rows))
+    if refused:
+        assert refusal(path).column == "tag"
+    else:
+        assert len(times(path)) == 200
+
+
+def test_a_last_close_that_is_cut_to_below_its_low_is_refused(save):
+    text = "date,open,high,low,close\n2024-01-02,101.5,102,101.5,102\n2024-01-03,101.9,102.5,101.25,"
+    assert "looks cut off" in str(refusal(save(text + "101")))
+    assert len(times(save(text + "102"))) == 2
+
+
+def test_add_asks_whether_bars_that_are_named_open_interest_are_prices(project, run, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.write("BTC_open_interest.csv", bars(*(f"2024-01-02T0{hour}:00Z" for hour in range(5))))
+    asked = run("add BTC_open_interest.csv", expect=3).err
+    run(f"add BTC_open_interest.csv --name oi {re.search('give (--kind .*?), which', asked)[1]}")
+    project.load("oi")
+    assert project.sql("SELECT DISTINCT open_interest FROM ods.open_interest") == [(2,)]
+    assert 'kind = "candles"' in run("add BTC_open_interest.csv --kind candles --name bars").out

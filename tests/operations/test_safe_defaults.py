@@ -142,11 +142,21 @@ def text_fields(field, path=""):
         yield path
 
 
-def test_nothing_in_a_runs_config_can_name_a_path_sql_or_code(project):
+def in_a_teams_project():
+    """With Dagster's default executor and IO manager, closed as the manual says."""
+    closed = dg.Definitions(
+        executor=dg.multiprocess_executor.configured({}),
+        resources={"io_manager": dg.fs_io_manager.configured({})},
+    )
+    return dg.Definitions.merge(definitions.build_definitions(), closed)
+
+
+@pytest.mark.parametrize("build", [lambda: definitions.defs, in_a_teams_project], ids=["ours", "a team's"])
+def test_nothing_in_a_runs_config_can_name_a_path_sql_or_code(project, build):
     project.configure(feed(provider="simulated", start="2024-01-01"))
     settable = {
         path.rpartition(".")[2]
-        for job in definitions.defs.resolve_all_job_defs()
+        for job in build().resolve_all_job_defs()
         for name, field in job.run_config_schema.config_type.fields.items()
         for path in text_fields(field, name)
         if ".retries" not in path and ".step_dependency_config" not in path and not path.endswith(".config")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from decimal import Decimal
 
 import pyarrow as pa
@@ -9,9 +10,12 @@ import pytest
 from pyarrow import parquet
 
 from marketdata_assets.api import connect
+from marketdata_assets.ingest.amendments import review
+from marketdata_assets.ingest.loader import open_loader
+from resources.store.ledger import read_coverage
 from tests.builders import feed, lines
 from tests.files.reading import records
-from tests.pipeline import synced
+from tests.pipeline import feed_state, synced
 from tests.providers.stored import load
 
 DAY = {"kind": "trades", "start": "2024-01-02", "end": "2024-01-02", "max_silence": "off"}
@@ -78,18 +82,25 @@ def test_conditions_are_kept_and_bars_follow_the_tapes_rules(project, alpaca, so
     assert [tuple(row) for row in frame[["open", "high", "low", "close", "volume"]].values] == [bar]
 
 
-def test_trades_that_were_stored_without_conditions_stay_as_they_are_and_a_changed_one_is_corrected(
+def test_trades_that_were_stored_without_conditions_are_in_doubt_until_those_that_bars_depend_on_are_corrected(
     project, alpaca
 ):
     alpaca.feed(**DAY)
     sound = [trade for trade in alpacas() if "u" not in trade]
     alpaca.rows["trades"]["AAA"] = [trade | {"c": None} for trade in sound[:-1]] + sound[-1:]
     load(project)
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as loader:
+        review(loader.committer, "AAA", replace(read_coverage(loader.connection, "f")["AAA"], rules=""))
+    [gap] = feed_state(project).owed
+    assert "without their sale conditions" in gap.note
     alpaca.rows["trades"]["AAA"] = sound
-    assert project.load("f").totals == (0, 6, 0)
+    assert project.load("f").totals == (0, 3, 3)
+    assert connect().frame("f", timeframe="1m")["volume"].tolist() == [9_000_705]
     sound[-1]["c"] = ["@", "T"]
     assert project.load("f").totals == (0, 5, 1)
-    assert project.sql("SELECT conditions FROM ods.trades WHERE retracted_by IS NOT NULL") == [("@,T,I",)]
+    assert project.sql(
+        "SELECT conditions FROM ods.trades WHERE retracted_by IS NOT NULL AND conditions > ''"
+    ) == [("@,T,I",)]
 
 
 def test_codes_count_only_where_it_is_known_whose_they_are(tmp_path):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import uuid
+import warnings
 from decimal import Decimal
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from hypothesis import strategies as st
 
 from marketdata_assets.api import (
     HistoryRemovedError,
+    IncompleteDataWarning,
     MarketdataError,
     TooManyDigitsError,
     UsageError,
@@ -144,6 +146,26 @@ def test_a_day_that_is_not_over_waits_in_postgresql_and_then_joins_the_file_besi
     project.load("f")
     assert (len(read_directly(project)), project.value("SELECT count(*) FROM ods.trades")) == (TRADES, 0)
     assert all_files(project) == public_files(project) and len(all_files(project)) == 1
+
+
+def test_doctor_counts_the_rows_that_wait_and_duckdb_warns_of_gaps(project):
+    def found():
+        return [each.text for each in examine() if each.subject == "ledger of f"]
+
+    project.configure(table())
+    write(project, steady())
+    project.load("f", now=(noon := ns("2024-01-02T12:00:40Z")))
+    assert found() == ["it agrees with the rows"]
+    with pytest.warns(IncompleteDataWarning, match="f: .*store.gaps"):
+        connect(project.file).duckdb()
+    project.sql("DELETE FROM ods.trades WHERE time_ns < %s", ns("2024-01-02T01:00Z"))
+    assert "stored 111 rows, and 108 are there" in found()[0]
+    project.load("f", now=noon + 1)
+    assert found() == ["it agrees with the rows"]
+    project.load("f")
+    assert found() == ["it agrees with the rows"]
+    with warnings.catch_warnings(action="error", category=IncompleteDataWarning):
+        connect(project.file).duckdb()
 
 
 def test_todays_rows_are_not_rounded_to_the_files_decimals(project):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from marketdata_assets.api import IncompletePlanError
+from marketdata_assets.api import IncompletePlanError, connect
 from marketdata_assets.operations.removal import drop_feed
 from resources.postgres.backup import restore_backup
 from tests.builders import CANDLE_HEADER, feed, times
@@ -72,7 +72,8 @@ def test_an_accepted_hole_does_not_hide_a_wrong_price_that_later_fills_it(projec
         ([10] * 4 + [1000] * 5 + [10] * 20, [("05", "10", "price_jump")]),
         ([700, 700, 100, 101], [("03", "04", "price_jump")]),
         ([1000, 10, 10], [("01", "03", "price_jump")]),
-        ([1000, 1000, 10, 10, 1000, 10, 10], [("03", "07", "price_jump")]),  # either scale may be wrong
+        ([1000, 1000, 10, 10, 1000, 10, 10], [("01", "08", "price_jump")]),  # either scale may be wrong
+        ([200, 200, 10, 10, 200, 10, 10], [("03", "07", "price_jump")]),
         ([1000, 10, 10, 1000, 10], [("01", "03", "price_jump"), ("04", "05", "price_jump")]),
         (
             [1000 if n in (5, 12, 20) else 100 + n % 3 for n in range(1, 31)],  # bad prints are no habit
@@ -397,3 +398,53 @@ def test_decades_before_one_stray_line_cost_no_runs(project):
         ("1970-01-02T00:00:00Z", "2024-01-01T00:00:00Z", "not_delivered", "exhausted")
     ]
     assert len(column(project, "price")) == 2
+
+
+def test_a_lasting_change_of_unit_puts_its_shorter_side_in_doubt_until_the_step_is_accepted(project):
+    daily_feed(project, 30)
+    daily(project, [1000] * 4 + [10] * 26)
+    load(project)
+    assert owed(project) == [("01T00:00", "06T00:00", "price_jump")]
+    with pytest.raises(IncompletePlanError, match="from 1000 to 10 at 2024-01-05T00:00:00Z, so one side"):
+        connect().plan("f", "2024-01-01", "2024-01-03")
+    assert connect().plan("f", "2024-01-06", "2024-01-31").records == 25
+    amend(project, "accept_gaps", "2024-01-05", "2024-01-06", "a collapse")
+    assert owed(project) == []
+
+
+def test_accepting_a_long_side_settles_later_days_too_and_no_other_jump(project):
+    closes = [10] * 12 + [1000] * 10
+    closes[3] = 90
+    daily_feed(project, 22)
+    daily(project, closes)
+    load(project)
+    assert [gap[0][:2] + gap[1][:2] for gap in owed(project)] == ["0104", "0405", "0523"]
+    amend(project, "accept_gaps", "2024-01-05", "2024-01-23", "a reverse split")
+    daily_feed(project, 24)
+    daily(project, [*closes, 1000, 1000])
+    load(project)
+    assert owed(project) == [("04T00:00", "05T00:00", "price_jump")]
+
+
+@pytest.mark.parametrize(
+    ("accepted", "same", "other", "reason"),
+    [
+        ([60], [61], [[600]], "price_jump"),
+        ([60], [60], [[10], [60]], "price_jump"),
+        ([0], [0], [[-3]], "bad_price"),
+        ([10, 11], [10, 11], [[10, 14]], "disputed"),
+    ],
+)
+def test_an_accepted_suspect_does_not_hide_a_later_one_in_its_place(project, accepted, same, other, reason):
+    def loaded(closes, last=10):
+        rows = [(1, 10), (2, 10), *((3, close) for close in closes), (4, 10), (5, last)]
+        put(project, "data/a.csv", CANDLE_HEADER, *(f"{day(n)},{c},{c},{c},{c},7" for n, c in rows))
+        load(project)
+        return owed(project)
+
+    daily_feed(project, 5)
+    suspect = [("03T00:00", "04T00:00", reason)]
+    assert loaded(accepted) == suspect
+    amend(project, "accept_gaps", "2024-01-01", "2024-01-06", "seen")
+    assert loaded(same, last=11) == []
+    assert [loaded(closes) for closes in other][-1] == suspect

@@ -50,14 +50,9 @@ def reconcile_revisions(both: Comparison, calendar: Calendar, state: Coverage, o
     kept = np.concatenate([np.setdiff1d(left_out, gone), had[~differs & standing[had]]])
 
     current = np.append(kept, new)
-    doubts = (cell_span(both.feed, calendar, time) for time in times[order[disputed]].tolist())
-    reviews = [
-        Review(
-            Label.DISPUTED,
-            (),
-            tuple(Flag(span, note="given twice, with different values") for span in doubts),
-        )
-    ]
+    rivals = np.union1d(order[disputed], winner_of[disputed])
+    doubts = both.disputes(calendar, rivals, times, "given twice, with different values")
+    reviews = [Review(Label.DISPUTED, (), tuple(doubts))]
     if both.feed.on_grid and (len(gone) or Label.WITHDRAWN in state.flags):
         grid = bar_grid(calendar, both.feed.step, state.anchor)
         filled, emptied = (np.setdiff1d(grid.slots_of(times[rows]), [NONE]) for rows in (current, gone))

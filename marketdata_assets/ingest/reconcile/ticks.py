@@ -26,7 +26,6 @@ from resources.core.wording import counted
 from resources.coverage.findings import CORRECTED, DISPUTED, REMOVED, REPEATED
 from resources.coverage.flags import Flag, Label, Review, flagged
 from resources.coverage.state import Coverage
-from resources.suspects.cells import cell_span
 
 _MOST_WITHDRAWN = 0.01  # of a day's ticks; more may be a damaged file, and a person must decide
 
@@ -35,10 +34,7 @@ def reconcile_ticks(both: Comparison, calendar: Calendar, state: Coverage) -> Ch
     given = resolve(both)
     match = _Matching(both, given.rows, given.times)
     twice = f"one {'time' if both.feed.kind.spec.unique else 'id'} is given twice, with different values"
-    doubts = [
-        Flag(cell_span(both.feed, calendar, time), note=twice)
-        for time in given.times[given.disputed].tolist()
-    ]
+    doubts = both.disputes(calendar, given.disputed, given.times, twice)
     doubts += [Flag(span, note="its sources only partly agree") for span in given.overlaps]
     copies = outdated = withdrawn = given.rows[:0]
     if len(match.unmatched) and len(match.left_out):
@@ -135,12 +131,12 @@ class _Matching:
         self.exact = combined(times, self._values)
         self.partner, self.same = np.full(len(times), NONE), np.zeros(len(times), bool)
         self._link(*pairs(given, both.current, self.exact), same=True)
-        for name in spec.remarks:  # one that has changed is a correction; one that has come or gone is none
+        # One that has changed is a correction. One that has come or gone is none, unless bars depend on it.
+        for name in spec.remarks:
             new = given[self.same[given] & self.named[given]]
             old, remarks = self.partner[new], both.codes(name)
-            self.same[new] = (
-                (remarks[new] == remarks[old]) | (remarks[new] * remarks[old] == 0) | both.newer[old]
-            )
+            unsaid = (remarks[new] == 0) | (remarks[old] == 0) & (name != "counts_for")
+            self.same[new] = (remarks[new] == remarks[old]) | unsaid | both.newer[old]
 
     @property
     def exact_as_given(self) -> Ints:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from resources.core.errors import suggestion
+from resources.kinds import Kind
 from resources.readers import limits
 from resources.readers.file_names import DateInName, date_in
 from resources.readers.formats.cells import ParseError, Row, is_comment
@@ -19,6 +20,10 @@ from resources.readers.matching.layout_match import IN_NAME, LayoutMatch, Sample
 
 _TOO_MANY_TITLES = f"it has more than the limit of {limits.TITLE_ROWS} rows above its header. Delete them."
 _NO_DATE_IN_NAME = 'Where the date is in the name, say so in path, like "data/{date:%Y%m%d}.csv".'
+_NAMED_KINDS = {
+    Kind.OPEN_INTEREST: r"open[-_ ]?interest|(?<![a-z])oi(?![a-z])",
+    Kind.FUNDING: r"(?<![a-z])funding",
+}
 
 
 class OtherContent(ParseError):
@@ -43,6 +48,7 @@ def match_layout(sample: Sample) -> LayoutMatch:
             _refuse_records_above(sample, match)
             refuse_misreading(sample, match)
             _refuse_dates_alone(sample, match)
+            _ask_if_named_otherwise(sample, match)
             return replace(match, where=_where(sample, match, row.line))
     _refuse_other_content(sample, fallback=True)
     raise _no_match(sample)
@@ -129,6 +135,20 @@ def _refuse_dates_alone(sample: Sample, match: LayoutMatch) -> None:
         cells = [cell for row in sample.rows_from(match.first) for cell in row[times[0] :][:1]]
         if cells and all(re.fullmatch(SHAPES["date"], cell) for cell in cells):
             raise OtherContent(f"{match.kind.replace('_', ' ')} with no time of day")
+
+
+def _ask_if_named_otherwise(sample: Sample, match: LayoutMatch) -> None:
+    """Some vendors give open interest and funding as bars, and only the file's or folder's name says so."""
+    unsure = sample.request.guess and not sample.request.kind
+    if not (unsure and match.kind is Kind.CANDLES) or "volume" in match.fields:
+        return
+    for kind, pattern in _NAMED_KINDS.items():
+        if re.search(pattern, "/".join(sample.path.lower().split("/")[-2:])):
+            raise ParseError(
+                f"its columns are those of bars, but its name says {kind.replace('_', ' ')}. For that, give "
+                f"--kind {kind} --set 'columns={{ {required(kind)[0]} = {match.fields['open'] + 1} }}', "
+                "which reads each row's open. If they are prices, give --kind candles."
+            )
 
 
 def _no_match(sample: Sample) -> ParseError:

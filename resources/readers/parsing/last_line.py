@@ -30,7 +30,7 @@ def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> 
         cut = last not in earlier and any(symbol.startswith(last) for symbol in earlier[-1:])
     else:
         price = "symbol" not in match.fields and any(match.fields.get(name) == at for name in PRICES)
-        cut = looks_cut(last, earlier, price=price)
+        cut = looks_cut(last, earlier, price=price) or _is_below_its_low(block, match, last)
     if cut:
         raise ParseError(
             f"the file ends in {last!r} with no line end, and looks cut off there. "
@@ -45,6 +45,15 @@ def check_last_line(block: pa.Table, match: LayoutMatch, source: SourceFile) -> 
     if source.path.stat().st_size != source.size:
         raise ParseError("the file is still being written. Try again when it is whole.", line=line)
     return last[:60]
+
+
+def _is_below_its_low(block: pa.Table, match: LayoutMatch, last: str) -> bool:
+    """A close that has lost digits."""
+    if match.fields.get("close") != match.width - 1 or "low" not in match.fields:
+        return False
+    low = cells(block, match.fields["low"])[-1].as_py()
+    numbers = [float(cell) for cell in (last, low) if re.fullmatch(r"\d+(\.\d+)?", cell or "")]
+    return len(numbers) == 2 and len(last) < len(low) and numbers[0] < numbers[1]
 
 
 def looks_cut(last: str, earlier: Sequence[str], *, price: bool) -> bool:

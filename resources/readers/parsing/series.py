@@ -27,6 +27,10 @@ _OF_AN_INSTRUMENT = re.compile(
 )
 _FIGURE = r"^([-+($]?[\d.,][\d.,\s']*([eE][-+]?\d+)?[%)KMB]?|-|null|NaN|)$"
 _JUMP = 1.2
+# Nearer prices are two instruments' only where this share of all steps goes from one to the other.
+_NEAR_JUMP, _OFTEN = 1.005, 0.05
+# The side of a trade parts prices too, by the spread.
+_SIDE = r"(?i)^([abstfyn01]|-1|\+1|2|buy.*|sell.*|bid|ask|offer|true|false|up|down|买.*|卖.*|)$"
 _MOST_ROWS = 100_000
 
 
@@ -57,7 +61,8 @@ class SeriesCheck:
             return
         before, after = neighbours(len(records), symbols_of(records))
         if not self.bars:
-            self.suspect = bool(_jumps(_floats(records[self.price]), before, after).any())
+            prices = _floats(records[self.price])
+            self.suspect = bool(_jumps(prices, before, after).any()) or _often_apart(prices, before, after)
             return
         times = times_of(records)
         steps = times[after] - times[before]
@@ -128,20 +133,26 @@ class SeriesCheck:
                 for rows in neighbours(len(table), table["symbol"].combine_chunks())
             )
             prices = _floats(table[str(price)])
-            jumps = _jumps(prices, before, after)
-            before, after, times = before[jumps], after[jumps], times_of(table)
-            if len(before) < 3 and not (times[before] == times[after]).any():
-                continue  # as one bad print makes
-            for at in self.columns:
-                labels = cells(table, at)
-                parted = pc.not_equal(labels.take(before), labels.take(after)).to_numpy(zero_copy_only=False)
-                series = pc.binary_join_element_wise(table["symbol"].combine_chunks(), labels, "\0")
-                if (
-                    _are_labels(labels)
-                    and _jumps(prices, *neighbours(len(table), series)).sum() * 10 < parted.sum()
-                ):
-                    pair = [before[parted][0], after[parted][0]]
-                    raise self._refusal(at, table.take(pair), "prices too far apart to be one instrument's")
+            self._check_labels(table, prices, before, after, _JUMP)
+            if _often_apart(prices, before, after):
+                self._check_labels(table, prices, before, after, _NEAR_JUMP)
+
+    def _check_labels(
+        self, table: pa.Table, prices: np.ndarray, before: Any, after: Any, least: float
+    ) -> None:
+        jumps = _jumps(prices, before, after, least)
+        before, after, times = before[jumps], after[jumps], times_of(table)
+        if len(before) < 3 and not (times[before] == times[after]).any():
+            return  # as one bad print makes
+        for at in self.columns:
+            labels = cells(table, at)
+            if not _are_labels(labels) or (least < _JUMP and matches(labels, _SIDE).mean() > 0.5):
+                continue
+            parted = pc.not_equal(labels.take(before), labels.take(after)).to_numpy(zero_copy_only=False)
+            series = pc.binary_join_element_wise(table["symbol"].combine_chunks(), labels, "\0")
+            if _jumps(prices, *neighbours(len(table), series), least).sum() * 10 < parted.sum():
+                pair = [before[parted][0], after[parted][0]]
+                raise self._refusal(at, table.take(pair), "prices too far apart to be one instrument's")
 
     def _refusal(self, at: int, pair: pa.Table, what: str) -> ParseError:
         match, name = self.match, self.match.column_name(at)
@@ -201,6 +212,10 @@ def _floats(prices: Any) -> np.ndarray:
         )
 
 
-def _jumps(prices: np.ndarray, before: Any, after: Any) -> np.ndarray:
+def _often_apart(prices: np.ndarray, before: Any, after: Any) -> bool:
+    return bool(_jumps(prices, before, after, _NEAR_JUMP).sum() >= max(20, _OFTEN * len(prices)))
+
+
+def _jumps(prices: np.ndarray, before: Any, after: Any, least: float = _JUMP) -> np.ndarray:
     low, high = np.minimum(prices[before], prices[after]), np.maximum(prices[before], prices[after])
-    return (low > 0) & (high > low * _JUMP)
+    return (low > 0) & (high > low * least)

@@ -212,8 +212,15 @@ class ParquetStore(RecordStore):
         return min(map(int, first[self.feed.kind.spec.identity[0]].to_pylist()), default=0)
 
     def miscounts(self, trading: Spans) -> list[Miscount]:
-        """None: a file's digest shows more than a count of its rows would."""
-        return []
+        """Of the loads whose rows wait in PostgreSQL. A file's digest shows more than a count would."""
+        filed: dict[int, int] = {}
+        for symbol, waiting in catalogue.waiting_spans(self.connection, self.feed.name).items():
+            loads, counts = self.table.loads_touching(symbol, waiting), Counter[int]()
+            first = min((span.start for span in loads.values()), default=FOREVER)
+            for file in self.files([symbol], Span(first, FOREVER)):
+                counts.update(integers(self._own_rows(file)["load_id"]).tolist())
+            filed |= {load: counts[load] for load in loads}
+        return self.table.miscounts(trading, filed)
 
     def remove(self, symbols: Collection[str] | None, span: Span) -> Callable[[], None]:
         cut = self.table.loads_cut_at(span.end)

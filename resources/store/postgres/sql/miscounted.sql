@@ -1,12 +1,14 @@
 -- The loads that have fewer or more rows than they recorded, less what pruning took.
 -- Lost rows are mended by loading them again, so later rows make up for them, but not those that filled a hole.
 WITH counted AS (
-    SELECT ledger.*, inserted + revised - coalesce(removed, 0) AS recorded, coalesce(stored.count, 0) AS there
+    SELECT ledger.*, inserted + revised - coalesce(removed, 0) AS recorded,
+        coalesce(stored.count, 0) + coalesce(filed.count, 0) AS there
     FROM marketdata.ledger
     LEFT JOIN marketdata.thinned_loads AS thinned ON thinned.load_id = id
     LEFT JOIN (SELECT load_id, count(*) FROM {table} WHERE feed = %(feed)s GROUP BY 1) AS stored
         ON stored.load_id = id
-    WHERE feed = %(feed)s
+    LEFT JOIN unnest(%(loads)s::bigint[], %(counts)s::bigint[]) AS filed (load_id, count) ON filed.load_id = id
+    WHERE feed = %(feed)s AND (%(loads)s::bigint[] IS NULL OR filed.load_id IS NOT NULL)
 ), removals AS MATERIALIZED (
     SELECT symbol, committed_at, to_ns FROM marketdata.ledger WHERE feed = %(feed)s AND event IN ('prune', 'drop')
 ), differing AS MATERIALIZED (
