@@ -118,9 +118,15 @@ class History:
         limit: int = 1000,
         cursor: str | None = None,
     ) -> Page[Event]:
-        """The next records, as they were when the first page was read."""
+        """The next records, as they were when the first page was read. That one warns of gaps."""
         if not isinstance(limit, int) or not 1 <= limit <= MAX_PAGE:
             raise UsageError(f"limit is {limit!r}. Give a whole number from 1 to {MAX_PAGE:,}.")
+        if cursor is None:
+            whole = View(None, "all", None, revisions)
+            with open_history(
+                self._settings, self._database, feed, start, end, symbols, None, whole
+            ) as unread:
+                warn_of_gaps(unread.scope, "store.gaps() lists them.")
         with snapshot(self._database, [feed]) as connection:
             selection = select(connection, self._settings, feed, start, end, symbols)
             query = [feed, selection.span, selection.symbols, bool(revisions)]

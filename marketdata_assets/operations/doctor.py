@@ -127,10 +127,14 @@ def _ledger(connection: Connection, feed: Feed) -> Iterator[Diagnosis]:
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         hours = calendar.expected_hours(feed)
         trading = union(map(Span, hours.opens.tolist(), hours.closes.tolist()))
-        miscounts = record_store(connection, feed).miscounts(trading)
+        try:
+            miscounts = record_store(connection, feed).miscounts(trading)
+        except LakeError as error:
+            yield _problem(subject, f"its rows cannot be counted. {error}")
+            return
         summary = ledger.read_coverage(connection, feed.name)
         replayed = ledger.replay_ledger(connection, feed.name, summary)
-    for symbol, span, recorded, stored in miscounts[:10]:
+    for symbol, span, recorded, stored, _ in miscounts[:10]:
         first, last = calendar.days_of(span)
         yield _problem(
             subject,

@@ -96,6 +96,7 @@ class Miscount(NamedTuple):
     span: Span
     recorded: int
     stored: int
+    load: int
 
 
 class Held(NamedTuple):

@@ -4,8 +4,19 @@ from decimal import Decimal
 import pandas as pd
 import pytest
 
-from marketdata_assets.api import Candle, CursorError, HistoryRemovedError, Quote, Side, Trade, UsageError
+from marketdata_assets.api import (
+    Candle,
+    CursorError,
+    HistoryRemovedError,
+    IncompleteDataWarning,
+    Quote,
+    Side,
+    Trade,
+    UsageError,
+)
 from tests.replay.market import DAY, bar, trade
+
+pytestmark = pytest.mark.filterwarnings("ignore::marketdata_assets.api.IncompleteDataWarning")
 
 
 def pages(store, feed, cursor=None, **query):
@@ -80,3 +91,10 @@ def test_a_limit_out_of_bounds_is_refused(market, limit):
     market.set()
     with pytest.raises(UsageError, match="from 1 to 100,000"):
         market.store.page("trades", limit=limit)
+
+
+def test_the_first_page_warns_of_gaps(market):
+    market.add("bars", "candles", [bar("10:00:00"), bar("10:01:00")])
+    with pytest.warns(IncompleteDataWarning, match="bars has") as warned:
+        assert len(list(pages(market.store, "bars", limit=1, **DAY))) == 2
+    assert len(warned) == 1

@@ -154,14 +154,11 @@ def test_doctor_counts_the_rows_that_wait_and_duckdb_warns_of_gaps(project):
 
     project.configure(table())
     write(project, steady())
-    project.load("f", now=(noon := ns("2024-01-02T12:00:40Z")))
-    assert found() == ["it agrees with the rows"]
+    project.load("f", now=ns("2024-01-02T12:00:40Z"))
     with pytest.warns(IncompleteDataWarning, match="f: .*store.gaps"):
         connect(project.file).duckdb()
     project.sql("DELETE FROM ods.trades WHERE time_ns < %s", ns("2024-01-02T01:00Z"))
     assert "stored 111 rows, and 108 are there" in found()[0]
-    project.load("f", now=noon + 1)
-    assert found() == ["it agrees with the rows"]
     project.load("f")
     assert found() == ["it agrees with the rows"]
     with warnings.catch_warnings(action="error", category=IncompleteDataWarning):

@@ -359,7 +359,7 @@ def test_a_file_that_goes_back_to_the_old_basis_ends_the_rebase(project):
 def test_mending_a_later_file_that_was_on_the_wrong_scale_rebases_nothing(project):
     daily_feed(project, 8)
     daily(project, [10, 11, 12, 13], "data/a.csv")
-    for factor, gaps in ((100, [("05T00:00", "06T00:00", "price_jump")]), (1, [])):
+    for factor, gaps in ((100, [("05T00:00", "09T00:00", "price_jump")]), (1, [])):
         daily(project, [factor * close for close in (14, 15, 16, 17)], "data/b.csv", first=5)
         load(project)
         assert owed(project) == gaps

@@ -212,15 +212,19 @@ class ParquetStore(RecordStore):
         return min(map(int, first[self.feed.kind.spec.identity[0]].to_pylist()), default=0)
 
     def miscounts(self, trading: Spans) -> list[Miscount]:
-        """Of the loads whose rows wait in PostgreSQL. A file's digest shows more than a count would."""
-        filed: dict[int, int] = {}
-        for symbol, waiting in catalogue.waiting_spans(self.connection, self.feed.name).items():
-            loads, counts = self.table.loads_touching(symbol, waiting), Counter[int]()
-            first = min((span.start for span in loads.values()), default=FOREVER)
-            for file in self.files([symbol], Span(first, FOREVER)):
-                counts.update(integers(self._own_rows(file)["load_id"]).tolist())
-            filed |= {load: counts[load] for load in loads}
-        return self.table.miscounts(trading, filed)
+        """A digest shows that a file is as it was written, but not that it got all the rows that waited."""
+        filed = Counter[int]()
+        catalogue.keep_files(self.connection, self.feed.name)
+        for file in catalogue.current_files(self.connection, self.feed.name):
+            names = ["load_id", *(["revision"] if self.feed.kind.spec.revised else [])]
+            loads = first_versions(opened(self.lake.read(file)).read(names))["load_id"]
+            filed.update(dict(map(dict.values, pc.value_counts(loads).to_pylist())))
+        return [each for each in self.table.miscounts(trading, filed) if not self._was_loaded_again(each)]
+
+    def _was_loaded_again(self, short: Miscount) -> bool:
+        filed = (_within(self._own_rows(file), short.span) for file in self.files([short.symbol], short.span))
+        again = sum(int((integers(rows["load_id"]) > short.load).sum()) for rows in filed)
+        return short.stored < short.recorded <= short.stored + again
 
     def remove(self, symbols: Collection[str] | None, span: Span) -> Callable[[], None]:
         cut = self.table.loads_cut_at(span.end)

@@ -131,16 +131,16 @@ class PostgresStore(RecordStore):
         return int(row[0]) if row else 0
 
     def miscounts(self, trading: Spans, filed: Mapping[int, int] | None = None) -> list[Miscount]:
-        """`filed` names the only loads to count, each with the rows that it has in another store."""
+        """`filed` is, by load, the rows that it has in another store."""
         query = statement(__file__, "miscounted").format(
             table=self._whole,
             first_version=sql.SQL("revision = 1" if self.feed.kind.spec.revised else "true"),
         )
-        others = {"loads": None if filed is None else list(filed), "counts": list((filed or {}).values())}
+        others = {"loads": list(filed or {}), "counts": list((filed or {}).values())}
         rows = self.connection.execute(
             query, {"feed": self.feed.name, "trading": multirange(trading)} | others
         )
-        return [Miscount(symbol, Span(start or 0, end or 1), *counts) for symbol, start, end, *counts in rows]
+        return [Miscount(symbol, Span(start or 0, end or 1), *rest) for symbol, start, end, *rest in rows]
 
     def remove(self, symbols: Collection[str] | None, span: Span) -> Callable[[], None]:
         thinned = statement(__file__, "note_thinned_loads").format(table=self._whole)
@@ -152,15 +152,6 @@ class PostgresStore(RecordStore):
         query = """SELECT id, lower(changed_ns) FROM marketdata.ledger
             WHERE feed = %s AND lower(changed_ns) < %s AND upper(changed_ns) > %s"""
         return dict(self.connection.execute(query, [self.feed.name, cutoff, cutoff]).fetchall())
-
-    def loads_touching(self, symbol: str, span: Span) -> dict[int, Span]:
-        """Each with the time of its rows. Those that have since lost a file are left out."""
-        query = """SELECT id, lower(changed_ns), upper(changed_ns) FROM marketdata.ledger AS load
-            WHERE feed = %s AND symbol = %s AND changed_ns && int8range(%s, %s) AND NOT EXISTS (
-                SELECT FROM marketdata.ledger WHERE feed = load.feed AND symbol = load.symbol
-                    AND event = 'loss' AND id > load.id)"""
-        rows = self.connection.execute(query, [self.feed.name, symbol, *span])
-        return {load: Span(start, end) for load, start, end in rows}
 
     def note_thinned(self, removed: Mapping[int, int]) -> None:
         """By load, the rows that were removed from another store."""

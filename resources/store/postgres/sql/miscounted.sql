@@ -8,9 +8,11 @@ WITH counted AS (
     LEFT JOIN (SELECT load_id, count(*) FROM {table} WHERE feed = %(feed)s GROUP BY 1) AS stored
         ON stored.load_id = id
     LEFT JOIN unnest(%(loads)s::bigint[], %(counts)s::bigint[]) AS filed (load_id, count) ON filed.load_id = id
-    WHERE feed = %(feed)s AND (%(loads)s::bigint[] IS NULL OR filed.load_id IS NOT NULL)
+    WHERE feed = %(feed)s
 ), removals AS MATERIALIZED (
     SELECT symbol, committed_at, to_ns FROM marketdata.ledger WHERE feed = %(feed)s AND event IN ('prune', 'drop')
+), losses AS MATERIALIZED (  -- of files, which are gaps already
+    SELECT id, symbol, from_ns, to_ns FROM marketdata.ledger WHERE feed = %(feed)s AND event = 'loss'
 ), differing AS MATERIALIZED (
     SELECT counted.*, greatest(lower(changed_ns), max_removed) AS kept_from,
         (int8multirange(changed_ns) - present) * %(trading)s::int8multirange AS holes
@@ -18,9 +20,12 @@ WITH counted AS (
         SELECT id, max(removals.to_ns) AS max_removed FROM counted JOIN removals USING (symbol)
         WHERE recorded <> there AND removals.committed_at > counted.committed_at GROUP BY id
     ) AS since USING (id)
-    WHERE recorded <> there AND (max_removed >= upper(changed_ns)) IS NOT TRUE
+    WHERE recorded <> there AND (max_removed >= upper(changed_ns)) IS NOT TRUE AND NOT EXISTS (
+        SELECT FROM losses
+        WHERE symbol = counted.symbol AND id > counted.id AND int8range(from_ns, to_ns) && counted.changed_ns
+    )
 )
-SELECT symbol, kept_from, upper(changed_ns), recorded, there + again
+SELECT symbol, kept_from, upper(changed_ns), recorded, there + again, id
 FROM differing, LATERAL (
     SELECT count(*) AS again FROM {table} AS records
     WHERE feed = %(feed)s AND records.symbol = differing.symbol AND load_id > differing.id AND {first_version}
