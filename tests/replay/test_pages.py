@@ -95,6 +95,6 @@ def test_a_limit_out_of_bounds_is_refused(market, limit):
 
 def test_the_first_page_warns_of_gaps(market):
     market.add("bars", "candles", [bar("10:00:00"), bar("10:01:00")])
-    with pytest.warns(IncompleteDataWarning, match="bars has") as warned:
-        assert len(list(pages(market.store, "bars", limit=1, **DAY))) == 2
+    with pytest.warns(IncompleteDataWarning, match="bars has 1 gap") as warned:
+        assert len(list(pages(market.store, "bars", limit=1, start="2024-01-01"))) == 2
     assert len(warned) == 1
