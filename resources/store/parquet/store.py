@@ -218,7 +218,7 @@ class ParquetStore(RecordStore):
         for file in catalogue.current_files(self.connection, self.feed.name):
             names = ["load_id", *(["revision"] if self.feed.kind.spec.revised else [])]
             loads = first_versions(opened(self.lake.read(file)).read(names))["load_id"]
-            filed.update(dict(map(dict.values, pc.value_counts(loads).to_pylist())))
+            filed.update({each["values"]: each["counts"] for each in pc.value_counts(loads).to_pylist()})
         return [each for each in self.table.miscounts(trading, filed) if not self._was_loaded_again(each)]
 
     def _was_loaded_again(self, short: Miscount) -> bool:
