@@ -5,9 +5,11 @@ tests/test_dagster_internals.py says when an upgrade breaks one.
 
 import time
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import groupby
+from threading import RLock
 from typing import Any
 
 import dagster as dg
@@ -34,6 +36,7 @@ NO_RETRIES = RetryMode.DISABLED
 _SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
 # Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
 _SESSION = f"SET search_path = {_SCHEMA}; SET synchronous_commit = off; SET timezone = 'UTC'"
+_EVENTS_PER_INSERT = 500
 _EVENTS, _RESULTS = SqlEventLogStorageTable.c, AssetCheckExecutionsTable.c
 
 
@@ -233,6 +236,38 @@ class ScheduleStorage(_InOurDatabase, PostgresScheduleStorage):  # pyright: igno
 class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
     # Or Dagster looks for the table before it stores each result.
     supports_asset_checks = True  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        self._results: list[dg.EventLogEntry] = []
+        self._storing = RLock()
+        super().__init__(*arguments, **named)
+
+    def store_event(self, event: dg.EventLogEntry) -> None:
+        """A run's check results wait for its next other event, so that a long run's go in together."""
+        waits = bool(event.run_id) and event.dagster_event_type is dg.DagsterEventType.ASSET_CHECK_EVALUATION
+        with self._storing:
+            self._results += [event] if waits else []
+            if self._results and (not waits or len(self._results) >= _EVENTS_PER_INSERT):
+                results, self._results = self._results, []
+                for result, number in zip(results, self._insert(results), strict=True):
+                    self.store_asset_check_event(result, number)
+        if not waits:
+            super().store_event(event)
+
+    def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
+        """A run plans a materialization for each of its days, which Dagster would store one by one."""
+        for (kind, _), group in groupby(
+            events, lambda e: (e.dagster_event_type, e.get_dagster_event().asset_key)
+        ):
+            if kind is dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED:
+                self.store_asset_event((planned := list(group))[-1], self._insert(planned)[-1])
+            else:
+                super().store_event_batch(list(group))
+
+    def _insert(self, events: Sequence[dg.EventLogEntry]) -> list[int]:
+        insert = SqlEventLogStorageTable.insert().returning(_EVENTS.id, sort_by_parameter_order=True)
+        with self.index_connection() as connection:
+            return list(connection.execute(insert, list(map(self._event_to_row, events))).scalars())
 
     def migrate(self) -> None:
         self.reindex_events()
