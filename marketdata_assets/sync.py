@@ -105,17 +105,19 @@ class _Loop:
         refetches = planner.plan_refetch(snapshot, refetch) if refetch else []
         for run in refetches:
             self.execute(run)
-        for run in (first_round := planner.plan_sync(read(), RetryMode.ALL, done=refetches)):
+        first_round = planner.plan_sync(read() if refetches else snapshot, RetryMode.ALL, done=refetches)
+        for run in first_round:
             self.execute(run)
         if first_round and feed.has_catalog:  # that may have taken hours
             self.survey(feed)
+        snapshot = read()
         for _ in range(self.settings.backfill.max_attempts - 1):
-            if not (retries := planner.plan_sync(read(), RetryMode.TRANSIENT)):
+            if not (retries := planner.plan_sync(snapshot, RetryMode.TRANSIENT)):
                 break
             for run in retries:
                 self.execute(run)
+            snapshot = read()
         tidy_lake(self.connection, self.settings, [feed.name])
-        snapshot = read()
         # Closed days that no run has had matter only in the UI, whose sensors see to them.
         unchecked = tuple(
             days for days in snapshot.unchecked_days if len(snapshot.state.sessions_in((days,)))

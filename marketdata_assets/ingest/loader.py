@@ -297,7 +297,8 @@ class _Request:
 
     def _believe(self, answer: Answer, span: Span) -> None:
         known = self.evidence
-        self.sources.append((span, redacted(answer.source)))
+        if answer.source:
+            self.sources.append((span, redacted(answer.source)))
         if answer.absent == "not_listed":
             known = replace(known, not_listed=union(known.not_listed, [span]))
         elif answer.absent == "beyond_history":
@@ -325,7 +326,7 @@ class _Request:
         table = table.append_column("trading_day", pa.array(days.astype(np.int32), pa.date32()))
         if spec.closes:
             table = table.append_column("close_ns", pa.array(finished))
-        if spec.needs_any_of:
+        if spec.needs_any_of and all(table[name].null_count for name in spec.needs_any_of):
             wanted &= np.logical_or.reduce([table[name].is_valid().to_numpy() for name in spec.needs_any_of])
         for name in spec.identity[1:]:
             table = table.set_column(table.column_names.index(name), name, pc.fill_null(table[name], ""))
@@ -358,6 +359,8 @@ class _Request:
                 self._move_past(span)
 
     def _end_of_next_load(self) -> int:
+        if len(self.buffer) <= ROWS_PER_LOAD:
+            return FOREVER
         days, counts = self.buffer.day_counts()
         waiting = days >= day_number(self.calendar.day_of(self.recorded))
         fit = max(1, int(np.searchsorted(np.cumsum(counts[waiting]), ROWS_PER_LOAD, "right")))

@@ -25,7 +25,7 @@ from resources.store.backends import record_store
 from resources.store.file_index import SKIPPING_IDS, read_readings
 from resources.store.minutes import read_minutes, replace_minutes
 from resources.store.records import RecordStore
-from resources.suspects.cells import NO_CELLS, Cells, blocks_around, by_minute, within
+from resources.suspects.cells import CELL, NO_CELLS, Cells, blocks_around, by_minute, within
 from resources.suspects.ids import id_flags
 from resources.suspects.prices import odd_prices, price_flags
 from resources.suspects.silence import long_silences, silence_flags, slots_of
@@ -80,7 +80,7 @@ class Reviewer:
         stands = rows["retracted_by"].is_null().to_numpy()
         if self.feed.kind.spec.revised:
             stands &= are_latest(self.feed.kind, rows)
-        return rows.filter(stands)
+        return rows if stands.all() else rows.filter(stands)
 
     def judge(self, state: Coverage, changed: Span, known: Known = Known()) -> Iterator[Review]:
         feed, calendar, state = self.feed, self.calendar, as_configured(self.feed, state)
@@ -163,7 +163,7 @@ class Reviewer:
     def _unusual(self, state: Coverage, cells: Cells) -> Span | None:
         """From the first to the last time at which a rule may find something."""
         times = cells["first_ns"][odd_prices(self.feed, cells)]
-        if self.feed.can_be_silent:
+        if self.feed.can_be_silent and not (self.feed.daily and cells["active"].all()):
             slots = slots_of(self.feed, self.calendar, cells, state)
             firsts, ends = long_silences(self.feed, self.calendar, slots)
             times = np.concatenate([times, slots.starts[firsts], slots.starts[ends - 1]])
@@ -190,7 +190,7 @@ class Reviewer:
             known.cells[within(known.cells, span)],
             *(record_cells(self.feed, self.current(each)) for each in unread),
         ]
-        return np.concatenate(sorted(parts, key=lambda cells: cells["first_ns"][:1].tolist()))
+        return np.concatenate(sorted(parts, key=lambda cells: cells["first_ns"][:1].tolist()), dtype=CELL)
 
 
 def whole_minutes(span: Span) -> Span:

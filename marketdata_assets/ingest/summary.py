@@ -106,7 +106,7 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
         firsts=firsts,
         lasts=lasts,
         moments=distinct,
-        cells=merged(feed, np.concatenate(cells)),
+        cells=merged(feed, np.concatenate(cells)) if len(cells) > 2 else cells[-1],
         id_runs=merge_id_runs(runs),
         findings=tuple(findings),
         sources=tuple(extents),

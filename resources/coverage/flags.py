@@ -59,7 +59,7 @@ def reviewed(flags: Flags, reviews: Iterable[Review]) -> Flags:
 
 
 def flagged(flags: Flags, label: Label) -> Spans:
-    return union(flag.span for flag in flags.get(label, ()))
+    return union(flag.span for flag in flags[label]) if label in flags else ()
 
 
 def _joined(flags: list[Flag]) -> tuple[Flag, ...]:

@@ -183,10 +183,13 @@ def find_gaps(
         for s in feed_symbols(feed, coverage) or [UNKNOWN_SYMBOL]
     }
     gaps: list[Gap] = []
+    due = {
+        anchor: Span(window.start, due_until(feed, calendar, window.end, anchor)).within(window)
+        for anchor in {state.anchor for state in states.values()}
+    }
     for symbol, state in states.items():
-        due = Span(window.start, due_until(feed, calendar, window.end, state.anchor))
         rule = _SymbolRule(feed, calendar, hours, policy, symbol, state)
-        gaps.extend(sorted(rule.gaps(due.within(window).within(calendar.known)), key=lambda gap: gap.span))
+        gaps.extend(sorted(rule.gaps(due[state.anchor].within(calendar.known)), key=lambda gap: gap.span))
     return gaps
 
 
@@ -318,6 +321,8 @@ class _SymbolRule:
     def _lacking(self, window: Span) -> Iterator[Gap]:
         state = self.state
         holes = union(self._holes(window), clip(state.excluded_spans, window), clip(state.filled, window))
+        if not (holes or state.changed):
+            return
         for reason, spans in (
             (Reason.PRUNED, state.pruned),
             (Reason.NOT_LISTED, state.not_listed),

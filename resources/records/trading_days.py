@@ -10,10 +10,14 @@ from resources.kinds import Kind
 from resources.records.tables import conform, pc
 from resources.settings.model import Feed
 
+_INT32, _INT64, _DATE = pa.int32(), pa.int64(), pa.date32()
+
 
 def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
     """Times as nanoseconds, or dates as day numbers."""
-    plain = column.cast(pa.int32() if column.type == pa.date32() else pa.int64())
+    plain = column
+    if column.type != _INT64:
+        plain = column.cast(_INT32 if column.type == _DATE else _INT64)
     return plain.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
 
 

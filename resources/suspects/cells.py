@@ -42,8 +42,12 @@ def merged(feed: Feed, parts: Any) -> Cells:
     order = np.argsort(times, kind="stable") if (times[1:] < times[:-1]).any() else slice(None)
     column = {name: parts[name][order] for name in CELL.names or ()}
     keys = column["first_ns"] // MINUTE if by_minute(feed) else column["first_ns"]
-    starts = np.flatnonzero(np.diff(keys, prepend=keys[0] - 1))
+    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
     cells = np.empty(len(starts), CELL)
+    if len(starts) == len(keys) and not np.isnan(column["close"]).any():  # as bars are, with none to merge
+        for name, values in column.items():
+            cells[name] = values
+        return cells
     for reduction, names in _REDUCTIONS.items():
         for name in names:
             cells[name] = reduction.reduceat(column[name], starts)
