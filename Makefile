@@ -27,6 +27,7 @@ fuzz: .venv/installed-dev
 # The peers pin libraries of their own, so they get an environment of their own.
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks
+	.venv-bench/bin/python -m benchmarks.adjusting
 
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench

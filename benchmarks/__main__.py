@@ -1,6 +1,7 @@
 """Run the contests, interleaved, and print the medians. It needs about 20 GB of disk."""
 
 import argparse
+import compileall
 import os
 import platform
 import tempfile
@@ -20,9 +21,11 @@ def main() -> None:
     parser.add_argument(
         "--rows", type=int, default=10_000_000, help="the larger size; the smaller is a tenth"
     )
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="but for writing, backfill and huge")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     given = parser.parse_args()
+    for package in ("marketdata_assets", "dwd_assets", "replay", "resources"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)  # as installing does
     sizes, results = {"small": given.rows // 10, "large": given.rows}, Results()
     with tempfile.TemporaryDirectory(prefix="marketdata-bench-") as folder:
         os.chmod(folder, 0o755)
@@ -31,14 +34,14 @@ def main() -> None:
             with bench.database.connect(migrated=False) as connection:
                 version = connection.info.server_version // 10_000
             for _ in range(given.repeats):
-                for label, size in sizes.items() if "writing" in given.only else ():
-                    rows.writing(bench, size, label, with_peers=label == "large")
                 if "lake" in given.only:
                     lake.big_feed(bench, given.rows, "large", with_reads=True)
                 if "wide" in given.only:
                     lake.wide_feed(bench)
-                if "backfill" in given.only:
-                    overheads.long_backfill(bench)
+            for label, size in sizes.items() if "writing" in given.only else ():
+                rows.writing(bench, size, label, with_peers=label == "large")
+            if "backfill" in given.only:
+                overheads.long_backfill(bench)
             if "lake" in given.only and lake.REAL_TRADES.exists():
                 lake.real_disk(bench)
             if {"lake", "huge"} <= {*given.only}:
@@ -57,7 +60,7 @@ def main() -> None:
             bench.database.server.stop()
     machine = f"{os.cpu_count()} {platform.machine()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
     print(
-        f"{machine}, PostgreSQL {version}, Python {platform.python_version()}. Medians of {given.repeats}.\n"
+        f"{machine}, PostgreSQL {version}, Python {platform.python_version()}. Up to {given.repeats} runs.\n"
     )
     print("\n".join([*report(results, *sizes.values()), *lake.report(results, given.rows)]))
 

@@ -24,7 +24,7 @@ from resources.core.processes import in_processes
 from resources.core.times import FOREVER, day_from_number
 from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import feed_span
-from resources.postgres.locks import Connection, lock, lock_symbols, unlock
+from resources.postgres.locks import Connection, alone, lock_symbols
 from resources.providers.base import ProviderContext
 from resources.providers.files.cache import FileCache
 from resources.providers.files.listing import ListedFile, list_files, listing_version
@@ -67,14 +67,10 @@ def survey(
     A list of actions may name only `known` symbols.
     """
     # One at a time for each feed. The lock is taken before any other, and outside any transaction.
-    lock(connection, "survey", feed.name, until_closed=True)
-    try:
+    with alone(connection, "survey", feed.name):
         inherited = file_index.inherited_readings(connection, feed.name)
         scanner = Scanner(feed, feed_calendar(feed), FileCache(context.scratch), inherited, known)
         _survey(connection, scanner, list_files(feed, context.folder), context.now, thorough)
-    finally:
-        if not connection.broken:
-            unlock(connection, "survey", feed.name)
 
 
 def _survey(
