@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 
@@ -28,7 +28,7 @@ from resources.postgres.locks import Connection, alone, lock_symbols
 from resources.providers.base import ProviderContext
 from resources.providers.files.cache import FileCache
 from resources.providers.files.listing import ListedFile, list_files, listing_version
-from resources.providers.files.scanner import ANY_SYMBOL, Scanner
+from resources.providers.files.scanner import ANY_SYMBOL, Scan, Scanner
 from resources.readers.options import FileFeed
 from resources.settings.model import Feed, Settings
 from resources.settings.symbols import matcher
@@ -127,41 +127,47 @@ def _updates(
     connection: Connection, scanner: Scanner, listed: dict[str, ListedFile], known: dict[str, str | None]
 ) -> Iterator[Update | None]:
     """For each file that differs from the record. None stands for one that is being written."""
-    on_record = partial(file_index.days_in_files, connection, scanner.feed.name)
-    vanished = on_record(
+
+    def in_lots(names: list[str]) -> Iterator[dict[str, Parts]]:
+        for at in range(0, len(names), _FILES_PER_LOT):
+            yield file_index.days_in_files(connection, scanner.feed.name, names[at : at + _FILES_PER_LOT])
+
+    vanished: dict[int, str] = {}  # by their content, to know them under a new name
+    for lot in in_lots(
         [name for name, version in known.items() if version is not None and name not in listed]
-    )
-    yield from (gone(name, before) for name, before in vanished.items())
+    ):
+        for name, before in lot.items():
+            vanished[content(before)] = name
+            yield gone(name, before)
     differing = [name for name, file in listed.items() if known.get(name) != file.version]
-    lots = (on_record(differing[at : at + _FILES_PER_LOT]) for at in range(0, len(differing), _FILES_PER_LOT))
-    read = partial(
-        _read_lot, scanner, listed, {content(parts): name for name, parts in vanished.items()}, vanished
-    )
+    read = partial(_read_lot, scanner, listed, vanished)
     # Large files have threads of their own, and several at once would take much memory.
-    if all(listed[name].size <= _SMALL_BYTES for name in differing):
-        yield from chain.from_iterable(in_processes(lambda lot: list(read(lot)), lots))
-    else:
-        yield from chain.from_iterable(map(read, lots))
+    small = all(listed[name].size <= _SMALL_BYTES for name in differing)
+    lots = (
+        in_processes(lambda lot: list(read(lot)), in_lots(differing))
+        if small
+        else map(read, in_lots(differing))
+    )
+    for update, scan in chain.from_iterable(lots):
+        if update and scan and (old_name := vanished.pop(content(update.symbols), None)):
+            [lot] = in_lots([old_name])
+            update = renamed(listed[update.file.path], scan, old_name, lot[old_name])
+        yield update
 
 
 def _read_lot(
-    scanner: Scanner,
-    listed: dict[str, ListedFile],
-    old_names: dict[int, str],
-    vanished: dict[str, Parts],
-    lot: dict[str, Parts],
-) -> Iterator[Update | None]:
-    """A file that has vanished is known under a new name by its content."""
+    scanner: Scanner, listed: dict[str, ListedFile], vanished: Collection[int], lot: dict[str, Parts]
+) -> Iterator[tuple[Update | None, Scan | None]]:
+    """The scan comes only with a new file that has the content of a vanished one."""
     earlier = {name: version for name, before in lot.items() if (version := sound_version(before))}
     ends = scanner.scan_ends((listed[name], version) for name, version in earlier.items())
     for name, before in lot.items():
-        if not (scan := ends.get(name) or scanner.scan(listed[name], earlier.get(name))):
-            yield None
-            continue
-        update = rescanned(listed[name], scan, before)
-        if old_names and not before and (old_name := old_names.get(content(update.symbols))):
-            update = renamed(listed[name], scan, old_name, vanished[old_name])
-        yield update
+        scan = ends.get(name) or scanner.scan(listed[name], earlier.get(name))
+        update = rescanned(listed[name], scan, before) if scan else None
+        yield (
+            update,
+            scan if vanished and update and not before and content(update.symbols) in vanished else None,
+        )
 
 
 def _commit(connection: Connection, scanner: Scanner, updates: list[Update], now: Callable[[], int]) -> None:

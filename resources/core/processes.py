@@ -17,6 +17,7 @@ T = TypeVar("T")
 MOST_PROCESSES = 4
 
 _work: Any = None
+_stopped: Any = None
 
 
 def in_processes(work: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
@@ -31,7 +32,8 @@ def in_processes(work: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
     if len(first) < 2:
         yield from map(work, chain(first, items))
         return
-    pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _start, (work,))
+    stopped, stop = multiprocessing.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _start, (work, stopped))
     try:
         pending = deque(pool.submit(_call, item) for item in first)
         for item in items:
@@ -41,24 +43,32 @@ def in_processes(work: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        with stopped, stop:
+            stop.send(None)
+            pool.shutdown(cancel_futures=True)
 
 
-def _start(work: Callable[[Any], Any]) -> None:
-    global _work
-    _work = work
+def _start(work: Callable[[Any], Any], stopped: Any) -> None:
+    global _work, _stopped
+    _work, _stopped = work, stopped
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # a progress bar's may have been forked locked
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and lets this item finish
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    Thread(target=_end_with_parent, daemon=True).start()
+    Thread(target=_follow, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
-def _end_with_parent() -> None:
-    """Or its copies of the parent's sockets would keep the parent's locks."""
-    if parent := multiprocessing.parent_process():
-        wait([parent.sentinel])
-        os._exit(1)
+def _follow(parent: Any) -> None:
+    """Stop when the parent does, and end with it: copies of its sockets would keep its locks."""
+    wait([parent.sentinel, _stopped])
+    os.kill(os.getpid(), signal.SIGINT)
+    wait([parent.sentinel])
+    os._exit(1)
 
 
 def _call(item: Any) -> Any:
-    return _work(item)
+    """Only the work can be interrupted. A result that was half sent would leave the parent waiting."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return None if _stopped.poll() else _work(item)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)

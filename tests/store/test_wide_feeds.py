@@ -1,6 +1,7 @@
 """Many symbols to a commit, and files that only grow."""
 
 import random
+import signal
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -232,14 +233,17 @@ def test_a_bad_new_line_in_one_of_many_files_names_its_own_file_and_line(project
 
 
 @pytest.mark.skipif(sys.platform != "linux" or psutil.cpu_count() < 2, reason="there would be no workers")
-def test_workers_end_when_their_parent_is_killed():
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_workers_end_when_their_parent_is_stopped(how):
     program = """
-import os, time
+import os, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 from resources.core.processes import in_processes
-list(in_processes(lambda _: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600)), range(2)))
+list(in_processes(lambda _: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600)), range(9)))
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
         workers = {int(parent.stdout.readline()) for _ in range(2)}
-        parent.kill()
+        parent.send_signal(how)
         assert len(workers - {parent.pid}) == 2
         assert parent.communicate(timeout=60)[0] == b""  # it ends once no process holds the pipe
