@@ -25,7 +25,7 @@ from resources.store.backends import record_store
 from resources.store.file_index import SKIPPING_IDS, read_readings
 from resources.store.minutes import read_minutes, replace_minutes
 from resources.store.records import RecordStore
-from resources.suspects.cells import CELL, NO_CELLS, Cells, blocks_around, by_minute, within
+from resources.suspects.cells import NO_CELLS, Cells, blocks_around, by_minute, within
 from resources.suspects.ids import id_flags
 from resources.suspects.prices import odd_prices, price_flags
 from resources.suspects.silence import long_silences, silence_flags, slots_of
@@ -190,7 +190,7 @@ class Reviewer:
             known.cells[within(known.cells, span)],
             *(record_cells(self.feed, self.current(each)) for each in unread),
         ]
-        return np.concatenate(sorted(parts, key=lambda cells: cells["first_ns"][:1].tolist()), dtype=CELL)
+        return np.concatenate(sorted(parts, key=lambda cells: cells["first_ns"][:1].tolist()))
 
 
 def whole_minutes(span: Span) -> Span:
