@@ -96,7 +96,7 @@ class Past:
         self.project, self.name, self.records = project, name, market.records(name)
         with project.database.connect() as connection:
             self.as_of = latest_commit(connection)
-        self.sequences = self._sequences()
+        self.sequences, self.alterations = self._sequences(), len(market.altered)
 
     def _sequences(self):
         store, cursor, found = connect(self.project.file), None, {}
@@ -110,5 +110,5 @@ class Past:
 
     def assert_kept(self, market):
         same(f"{self.name} as of before", stored(self.project, self.name, as_of=self.as_of), self.records)
-        now, kept = self._sequences(), sorted({*self.records} & {*market.records(self.name)})
+        now, kept = self._sequences(), sorted({*self.records} - {*market.altered[self.alterations :]})
         same("sequence numbers", *([(r[:2], its[r[:2]]) for r in kept] for its in (now, self.sequences)))

@@ -34,6 +34,7 @@ class Market:
         self.project, self.chance = project, chance
         self.days = {name: [] for name in KINDS}  # each day's records
         self.withheld = None  # a bar that its file lacks for now
+        self.altered = []  # each record that was corrected or withheld, as it was
         for name in [*KINDS] * 2:
             self.add_day(name)
 
@@ -78,7 +79,7 @@ class Market:
         """Now and then with more decimals than before, so that every Parquet file is written again."""
         day, at = self._some_record(name)
         decimals = self.chance.choice([2, 2, 2 + len(self.days[name])])
-        record = self.days[name][day][at]
+        self.altered.append(record := self.days[name][day][at])
         self.days[name][day][at] = (*record[:2], self._price(decimals), *record[3:])
         self._deliver(name, day)
         return "a correction"
@@ -91,6 +92,7 @@ class Market:
         else:
             day, at = self._some_record(name)
             bar = self.withheld = self.days[name][day].pop(at)
+            self.altered.append(bar)
         self._deliver(name, day_of(bar))
         return "a hole" if self.withheld else "a hole mended"
 
