@@ -1,6 +1,6 @@
 """Reading a feed's state from the ledger. Nothing here looks at the records themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import feed_calendar
@@ -46,25 +46,26 @@ def read_feed_state(
         for other in map(settings.feeds.get, feed.fill_from)
         if other and not meaning_problem(connection, other)
     ]
-    beyond = list(_unreached(connection, settings, feed, now)) if coverage else []
+    beyond = list(_unreached(connection, settings, feed, coverage, now)) if coverage else []
     return FeedState(
         feed, calendar, coverage, now, settings.backfill, findings, problems, bool(survey), sources, beyond
     )
 
 
-def _unreached(connection: Connection, settings: Settings, actions: Feed, now: int) -> Iterator[Gap]:
+def _unreached(
+    connection: Connection, settings: Settings, actions: Feed, own: Collection[str], now: int
+) -> Iterator[Gap]:
     for prices in settings.followers(actions):
         # Columns beside the prices reach as far as those, though one feed is loaded after the other.
-        alike = all(
-            getattr(prices, key, None) == getattr(actions, key, None) for key in ("path", "start", "end")
-        )
-        if prices.prices is not Prices.ADJUSTED and not (
-            alike and prices.ends_with_data == actions.ends_with_data
-        ):
-            coverage = read_coverage(connection, prices.name) if prices.ends_with_data else {}
-            calendar = feed_calendar(prices)
-            needed = expected_window(with_data_end(prices, calendar, coverage, now), calendar, now)
-            yield from unreached(actions, calendar, prices.name, needed)
+        keys = ("path", "start", "end", "ends_with_data", "symbols")
+        beside = all(getattr(prices, key, None) == getattr(actions, key, None) for key in keys)
+        if beside or prices.prices is Prices.ADJUSTED:
+            continue
+        calendar, coverage = feed_calendar(prices), read_coverage(connection, prices.name)
+        needed = expected_window(with_data_end(prices, calendar, coverage, now), calendar, now)
+        strangers = set(feed_symbols(prices, coverage) if actions.symbols else ()) - {*own, *actions.symbols}
+        strangers -= set(actions.matching(strangers) if actions.watched else ())  # a file need not name them
+        yield from unreached(actions, calendar, prices.name, needed, sorted(strangers))
 
 
 def read_file_trouble(connection: Connection, state: FeedState) -> str | None:

@@ -35,7 +35,7 @@ def with_absent(
     feed: Feed, coverage: dict[str, Coverage], symbols: Collection[str]
 ) -> Mapping[str, Coverage]:
     """A symbol that a feed's files of actions do not name has none, so long as they can be read."""
-    if not (feed.kind is Kind.ACTIONS and feed.watched and coverage) or feed.symbols:
+    if not (feed.kind is Kind.ACTIONS and feed.watched and coverage):
         return coverage
     failing = (state for state in coverage.values() if any(attempt.error for attempt in state.attempts))
     state = next(failing, None)
@@ -44,7 +44,7 @@ def with_absent(
         if state
         else Coverage(held=(ALL_TIME,))
     )
-    return dict.fromkeys(symbols, absent) | coverage
+    return dict.fromkeys(feed.matching(symbols) if feed.symbols else symbols, absent) | coverage
 
 
 def read_actions(connection: Connection, selection: Selection, as_of: datetime) -> pa.Table:

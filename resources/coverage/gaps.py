@@ -23,6 +23,7 @@ from resources.core.intervals import (
     union,
 )
 from resources.core.times import DAY, FOREVER, MINUTE, day_number
+from resources.core.wording import listing
 from resources.coverage.entries import Unlisted
 from resources.coverage.flags import Label, Review
 from resources.coverage.state import ALL_TIME, Acceptance, Attempt, Coverage
@@ -112,9 +113,14 @@ def with_data_end(feed: F, calendar: Calendar, coverage: Mapping[str, Coverage],
     return feed.model_copy(update={"data_end": day, "data_end_ns": max(ends) if at_midnight else None})
 
 
-def unreached(actions: Feed, calendar: Calendar, prices: str, needed: Span) -> Iterator[Gap]:
-    """The days of a feed of prices that its actions do not reach, and over which a plan is refused."""
+def unreached(
+    actions: Feed, calendar: Calendar, prices: str, needed: Span, strangers: list[str]
+) -> Iterator[Gap]:
+    """The days and symbols of a feed of prices that its actions do not reach, so that a plan is refused."""
     own = feed_span(actions, calendar)
+    if strangers and (span := calendar.hours.trim(needed.within(own))):
+        note = f"{prices} has {listing(strangers, 5)}. Add them to the symbols of {actions.name}."
+        yield Gap(UNKNOWN_SYMBOL, span, Reason.NOT_DELIVERED, State.EXHAUSTED, note=note)
     for span in _trimmed(subtract([needed], (own,)), calendar.hours):
         if span.start < own.start:
             way_out = f"Move the start of {actions.name} back, or that of {prices} on."

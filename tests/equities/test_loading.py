@@ -208,6 +208,16 @@ def test_actions_are_stale_where_they_do_not_reach_their_prices(project, run):
     assert [gap[:2] for gap in owed(project, "acts")] == [("01T00:00", "03T00:00"), ("09T00:00", "11T00:00")]
     assert "schedule=acts status=stale" in run("status f", expect=1).out
     assert "Move the end of acts on" in run("gaps acts", expect=1).err
+    configure(project, more='symbols = ["A"]')
+    bars(project, "B", FLAT)
+    load(project)
+    assert [gap.note for gap in feed_state(project, "acts").owed] == [
+        "f has B. Add them to the symbols of acts."
+    ]
+    configure(project, more='symbols = ["*"]')
+    load(project)
+    assert owed(project, "acts") == []
+    assert connect(project.file).plan("f", "2024-01-01", "2024-01-11").records == 21
 
 
 def test_a_list_that_is_older_than_its_prices_is_stale(project):
