@@ -49,12 +49,12 @@ def gone(name: str, before: Parts) -> Update:
 
 
 def rescanned(file: ListedFile, scan: Scan, before: Parts) -> Update:
-    symbols, changed = {}, {}
+    symbols, changed, version = {}, {}, file.version
     for symbol in {
         *scan.digests,
         *scan.errors,
         *(s for s in before if s != ANY_SYMBOL),
-        *([file.symbol] if file.symbol and not scan.digests else []),
+        *([file.symbol] if file.symbol and not (scan.digests or scan.since) else []),
     }:
         error = scan.errors.get(symbol) or (None if symbol in scan.digests else scan.errors.get(ANY_SYMBOL))
         old = before.get(symbol)
@@ -62,7 +62,9 @@ def rescanned(file: ListedFile, scan: Scan, before: Parts) -> Update:
             scan.digests.get(symbol, {}), old.days if old else _NO_DAYS, scan.since.get(symbol)
         )
         if old and not scan.at_rest:  # what a file has lost counts only once it is at rest
-            days = _with_shrunk_days_as_they_were(days, old.days)
+            read, days = days, _with_shrunk_days_as_they_were(days, old.days)
+            if (read != days).any():  # the record is now of no one reading, so none may go on from it
+                version = ""
         symbols[symbol] = FileDays(file.name, symbol, days, error and redacted(error))
         comparable = old and not (old.gone or old.error or error)
         changed[symbol] = _changed_days(old.days, days) if old and comparable else days[:, 0]
@@ -70,7 +72,7 @@ def rescanned(file: ListedFile, scan: Scan, before: Parts) -> Update:
     touched = before and not any(map(len, changed.values()))
     modified_ns = next(iter(before.values())).modified_ns if touched else file.modified_ns
     facts = FileDays(
-        file.name, "", _NO_DAYS, None, file.version, modified_ns, scan.dense_ids, pattern=file.pattern
+        file.name, "", _NO_DAYS, None, version, modified_ns, scan.dense_ids, pattern=file.pattern
     )
     changed = {
         symbol: days

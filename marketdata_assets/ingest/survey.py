@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -38,6 +38,8 @@ from resources.store.file_index import Survey
 _SECONDS_PER_COMMIT = 5
 _FILES_PER_LOT, _SYMBOLS_PER_READ = 64, 200
 _SMALL_BYTES = 2**23
+# Lots are read ahead, which takes room in the cache, and memory for each symbol of each file.
+_BYTES_PER_LOT, _MIXED_BYTES_PER_LOT = 2**25, 2**22
 
 
 def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bool:
@@ -86,6 +88,13 @@ def _survey(
         return
     known = file_index.file_versions(connection, feed.name, broken_as_unread=thorough)
     updates: list[Update] = []
+
+    def commit() -> None:
+        _commit(connection, scanner, updates, now)
+        replaced = ((known.get(each.file.path), each.file.version) for each in updates)
+        scanner.cache.forget(old for old, new in replaced if old and old != new)
+        updates.clear()
+
     committed = time.monotonic()
     for update in _updates(connection, scanner, listed, known):
         if update:
@@ -93,10 +102,10 @@ def _survey(
         else:
             version = ""
         if time.monotonic() - committed > _SECONDS_PER_COMMIT:
-            _commit(connection, scanner, updates, now)
+            commit()
             scanner.cache.make_room()
-            updates, committed = [], time.monotonic()
-    _commit(connection, scanner, updates, now)
+            committed = time.monotonic()
+    commit()
     problems = file_index.file_errors(connection, feed.name)
     if scanner.known_symbols and not problems and any(file.path.stat().st_size for file in listed.values()):
         _note_empty_list(connection, scanner, min(scanner.known_symbols), now())
@@ -127,32 +136,35 @@ def _updates(
     connection: Connection, scanner: Scanner, listed: dict[str, ListedFile], known: dict[str, str | None]
 ) -> Iterator[Update | None]:
     """For each file that differs from the record. None stands for one that is being written."""
-
-    def in_lots(names: list[str]) -> Iterator[dict[str, Parts]]:
-        for at in range(0, len(names), _FILES_PER_LOT):
-            yield file_index.days_in_files(connection, scanner.feed.name, names[at : at + _FILES_PER_LOT])
-
+    on_record = partial(file_index.days_in_files, connection, scanner.feed.name)
+    missing = [name for name, version in known.items() if version is not None and name not in listed]
     vanished: dict[int, str] = {}  # by their content, to know them under a new name
-    for lot in in_lots(
-        [name for name, version in known.items() if version is not None and name not in listed]
-    ):
-        for name, before in lot.items():
+    for at in range(0, len(missing), _FILES_PER_LOT):
+        for name, before in on_record(missing[at : at + _FILES_PER_LOT]).items():
             vanished[content(before)] = name
             yield gone(name, before)
-    differing = [name for name, file in listed.items() if known.get(name) != file.version]
-    read = partial(_read_lot, scanner, listed, vanished)
+    differing = [file for name, file in listed.items() if known.get(name) != file.version]
+    read, lots = partial(_read_lot, scanner, listed, vanished), map(on_record, _lots(differing))
     # Large files have threads of their own, and several at once would take much memory.
-    small = all(listed[name].size <= _SMALL_BYTES for name in differing)
-    lots = (
-        in_processes(lambda lot: list(read(lot)), in_lots(differing))
-        if small
-        else map(read, in_lots(differing))
-    )
-    for update, scan in chain.from_iterable(lots):
+    small = all(file.size <= _SMALL_BYTES for file in differing)
+    found = in_processes(lambda lot: list(read(lot)), lots) if small else map(read, lots)
+    for update, scan in chain.from_iterable(found):
         if update and scan and (old_name := vanished.pop(content(update.symbols), None)):
-            [lot] = in_lots([old_name])
-            update = renamed(listed[update.file.path], scan, old_name, lot[old_name])
+            update = renamed(listed[update.file.path], scan, old_name, on_record([old_name])[old_name])
         yield update
+
+
+def _lots(files: Iterable[ListedFile]) -> Iterator[list[str]]:
+    """A file with no symbol in its name may have thousands in it."""
+    lot, filled = [], 0.0
+    for file in files:
+        lot.append(file.name)
+        filled += file.size / (_BYTES_PER_LOT if file.symbol else _MIXED_BYTES_PER_LOT)
+        if filled >= 1 or len(lot) >= _FILES_PER_LOT:
+            yield lot
+            lot, filled = [], 0.0
+    if lot:
+        yield lot
 
 
 def _read_lot(

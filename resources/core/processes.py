@@ -6,11 +6,13 @@ import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from itertools import chain, islice
 from multiprocessing.connection import wait
 from threading import Thread
 from typing import Any, TypeVar
+
+from resources.core.errors import MarketdataError
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -42,6 +44,10 @@ def in_processes(work: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except BrokenExecutor as error:
+        raise MarketdataError(
+            "A worker process was killed, perhaps for want of memory. What was stored is kept: run it again."
+        ) from error
     finally:
         with stopped, stop:
             stop.send(None)

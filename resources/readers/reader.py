@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from resources.core.errors import FileError
 from resources.core.intervals import Span
-from resources.core.times import DAY
+from resources.core.times import DAY, MINUTE
 from resources.kinds import Kind
 from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import (
@@ -174,7 +174,9 @@ class RecordFile:
         )  # its rows are not the lines
         # In the hour that a local clock repeats, only the rows before tell which one is meant.
         local = self.naive and self.zone not in (None, "UTC") and not self.dates_only
-        return plain and not (wide or local or self.newest_first or FOOTER in self.skipped)
+        # A session's last bar may be short, and where it is stamped at its close the one before tells that.
+        short = self.stamped_at_close and not self.dates_only and (self.step or 0) > 5 * MINUTE
+        return plain and not (wide or local or short or self.newest_first or FOOTER in self.skipped)
 
     @property
     def shape(self) -> str | None:
@@ -185,10 +187,12 @@ class RecordFile:
         match = self.match
         if not (match and match.header and match.first == 1) or self.symbol or match.date:
             return None
-        by_its_week = self.naive and not self.dates_only and self.step == DAY
-        if by_its_week or len(match.time_columns) > 1 or match.layout.scales_whole_prices:
+        by_neighbours = not self.dates_only and (self.stamped_at_close or (self.naive and self.step == DAY))
+        if by_neighbours or len(match.time_columns) > 1 or match.layout.scales_whole_prices:
             return None
-        return repr((self.format, match.header, match.fields, self.dates_only, self.naive, self.zone))
+        return repr(
+            (self.format, match.header, match.width, match.fields, self.dates_only, self.naive, self.zone)
+        )
 
     def batches(self) -> Iterator[pa.Table]:
         """Tables in the columns of `provider_schema(kind)` that the file has, and `symbol` if it has that."""

@@ -1,20 +1,30 @@
 """Many symbols to a commit, and files that only grow."""
 
+import hashlib
+import os
 import random
 import signal
 import subprocess
 import sys
 from datetime import date, timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
+import numpy as np
 import pytest
 
 from marketdata_assets.ingest import loader, survey
+from marketdata_assets.ingest.file_changes import rescanned
 from marketdata_assets.ingest.loader import open_loader
-from resources.core.intervals import Span
+from resources.core.errors import MarketdataError
+from resources.core.intervals import Span, clip
+from resources.core.processes import in_processes
 from resources.providers.files import appended, cache
+from resources.providers.files.listing import ListedFile
+from resources.providers.files.scanner import Scan
 from resources.readers.reader import RecordFile
+from resources.store.file_index import FileDays
+from resources.store.ledger import read_coverage
 from tests.builders import feed
 from tests.pipeline import synced
 from tests.project import ns
@@ -22,6 +32,10 @@ from tests.trust.files import column, daily, is_fresh, load, minute, put
 
 SYMBOLS = [f"S{number}" for number in range(8)]
 HEADER = "time,price,size,trade_id"
+ONE_DAY = {"start": "2024-01-01", "end": "2024-01-01"}
+needs_workers = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="there would be no workers"
+)
 
 
 @pytest.fixture
@@ -181,12 +195,8 @@ def test_small_files_that_each_gained_a_day_share_one_reading(project, parsed):
     for close in (101, 102):
         for number, symbol in enumerate(SYMBOLS):
             files.add(symbol, close + number)
-        files.write()
         parsed.clear()
-        day = max(files.closes["S0"])
-        with open_loader(project.settings, project.database, project.settings.feed("f")) as run:
-            run.survey()
-            run.load_all(dict.fromkeys(SYMBOLS, (run.calendar.span_of(day),)))
+        survey_and_load_last_day(files)
         # The start of one file twice, seven new lines, and all of the file with other columns.
         assert sum(parsed) <= 3 * 32 + 7
         files.assert_stored()
@@ -232,7 +242,144 @@ def test_a_bad_new_line_in_one_of_many_files_names_its_own_file_and_line(project
     files.assert_stored()
 
 
-@pytest.mark.skipif(sys.platform != "linux" or psutil.cpu_count() < 2, reason="there would be no workers")
+def test_a_new_bar_that_is_still_forming_makes_no_symbol_of_the_file_name(wide):
+    for days in (4, 5):
+        for symbol in SYMBOLS:
+            bars = (f"{symbol}.US,2024-01-0{day},1,1,1,1,7" for day in range(1, days + 1))
+            put(wide, f"data/{symbol}.csv", "symbol,date,open,high,low,close,volume", *bars)
+            os.utime(wide.folder / f"data/{symbol}.csv", ns=(0, ns("2024-01-05T12:00:00Z")))
+        assert not wide.load("f").failures
+    assert wide.sql("SELECT DISTINCT symbol FROM marketdata.ledger ORDER BY 1") == [
+        (f"{symbol}.US",) for symbol in SYMBOLS
+    ]
+
+
+def test_a_short_bar_that_is_stamped_at_its_close_opens_where_its_own_file_says(project):
+    project.configure(feed(symbols=None, path="data/{symbol}.csv", timeframe="1h", stamp="close", **ONE_DAY))
+    closes = {symbol: ["01:00", "02:00", "03:00", "04:00"] for symbol in SYMBOLS}
+    closes["S0"][-1] = "03:30"
+    for count in (3, 4):
+        for symbol, times in closes.items():
+            bars = (f"2024-01-01T{time}:00Z,1,1,1,1,7" for time in times[:count])
+            put(project, f"data/{symbol}.csv", "time,open,high,low,close,volume", *bars)
+        project.load("f")
+    assert project.sql("SELECT DISTINCT time_ns FROM ods.candles ORDER BY 1") == [
+        (ns(f"2024-01-01T0{hour}:00:00Z"),) for hour in range(4)
+    ]
+
+
+def test_a_file_that_is_mostly_new_lines_is_judged_by_itself(project):
+    project.configure(feed(symbols=None, path="data/{symbol}.csv", timeframe="5m", **ONE_DAY))
+    for count in (99, 100):
+        for symbol in SYMBOLS:
+            minutes = range(0, 5 * count, 5) if symbol != "S3" else [0, 5, *range(10, 40 * (count - 99))]
+            bars = (f"{minute(number)},1,1,1,1,7" for number in minutes)
+            put(project, f"data/{symbol}.csv", "time,open,high,low,close,volume", *bars)
+        failures = project.load("f").failures
+    assert {(each.symbol, "its bars are 1m apart" in each.cause) for each in failures} == {("S3", True)}
+
+
+@pytest.fixture
+def grown(project):
+    """Files that were loaded, and are about to gain a day each."""
+    files = DailyFiles(project)
+    for _ in range(5):
+        for symbol in SYMBOLS:
+            files.add(symbol, 110)
+    files.load()
+    for number, symbol in enumerate(SYMBOLS):
+        files.add(symbol, 120 + number)
+    return files
+
+
+def survey_and_load_last_day(files):
+    files.write()
+    project = files.project
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as run:
+        run.survey()
+        run.load_all(dict.fromkeys(SYMBOLS, (run.calendar.span_of(max(files.closes["S0"])),)))
+    return run.outcome
+
+
+def test_new_lines_do_not_escape_a_checksum(project, grown):
+    digest = hashlib.sha256((project.folder / "data/S2.csv").read_bytes()).hexdigest()
+    project.write("data/S2.csv.CHECKSUM", digest)
+    [failure] = survey_and_load_last_day(grown).failures
+    assert "S2.csv: it does not match the checksum" in failure.cause
+
+
+def test_files_that_change_as_they_are_joined_give_no_symbol_the_line_of_another(grown, monkeypatch):
+    grown.add("S1", 121)  # so that the line of the next file is too old for this one
+    grown.load()
+    for number, symbol in enumerate(SYMBOLS):
+        grown.add(symbol, 140 + number)
+    splice = appended.splice
+
+    def changing(*arguments):
+        monkeypatch.setattr(appended, "splice", splice)
+        del grown.lines["S1"][-1], grown.closes["S1"][max(grown.closes["S1"])]
+        grown.add("S5", 130)
+        grown.write()
+        return splice(*arguments)
+
+    monkeypatch.setattr(appended, "splice", changing)
+    survey_and_load_last_day(grown)
+    query = "SELECT symbol, close FROM ods.candles WHERE close >= 140 ORDER BY 1"
+    assert grown.project.sql(query) == [(f"S{n}", 140 + n) for n in range(8) if n != 1]
+
+
+def test_a_correction_that_only_a_load_has_read_is_found_by_the_next_survey(project, grown):
+    grown.load()
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as run:
+        day = run.calendar.span_of(max(grown.closes["S0"]))
+        for cached in run.provider.context.scratch.glob("*.arrow"):
+            cached.unlink()
+        for symbol in SYMBOLS:  # the files are listed for the first, and S1 then changes
+            run.load(symbol, day)
+            grown.lines["S1"][1] = grown.lines["S1"][1].replace(",110,", ",111,")
+            grown.write()
+    for symbol in SYMBOLS:
+        grown.add(symbol, 130)
+    survey_and_load_last_day(grown)
+    with project.database.connect() as connection:
+        assert clip(read_coverage(connection, "f")["S1"].changed, Span(ns("2024-01-21"), ns("2024-01-22")))
+
+
+def test_the_cache_keeps_one_entry_for_a_small_file_however_often_it_grows(project, grown):
+    for _ in range(2):
+        survey_and_load_last_day(grown)
+        for symbol in SYMBOLS:
+            grown.add(symbol, 130)
+    assert len(list(project.settings.home.rglob("*.arrow"))) == len(SYMBOLS)
+
+
+def test_nothing_is_read_on_from_a_file_that_had_lost_rows_while_it_was_being_written():
+    file = ListedFile(Path(), "a.csv", "A", "new", 0, 0)
+    before = {"A": FileDays("a.csv", "A", np.array([[1, 5, 77]]), version="old")}
+    versions = [
+        rescanned(file, Scan({"A": {1: (rows, 88), 2: (5, 99)}}, at_rest=False), before).file.version
+        for rows in (4, 6)
+    ]
+    assert versions == ["", "new"]
+
+
+def test_lots_are_bounded_by_bytes_and_more_tightly_where_a_file_may_hold_a_market():
+    def lengths(symbol, size):
+        files = [ListedFile(Path(), f"{n}", symbol, "", 0, 0, size=size) for n in range(100)]
+        return list(map(len, survey._lots(files)))
+
+    assert lengths("A", 1000) == lengths(None, 1000) == [64, 36]
+    assert (lengths("A", 2**23), lengths(None, 2**20)) == ([4] * 25, [4] * 25)
+    assert lengths("A", 2**30) == [1] * 100
+
+
+@needs_workers
+def test_a_worker_that_is_killed_is_a_clear_error():
+    with pytest.raises(MarketdataError, match="memory"):
+        list(in_processes(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(9)))
+
+
+@needs_workers
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_workers_end_when_their_parent_is_stopped(how):
     program = """

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -20,6 +20,7 @@ from resources.calendars.calendar import Ints
 from resources.records.trading_days import integers
 
 MAX_BYTES = 4 * 2**30  # files that await their load may pass it; none may pass a quarter of the free disk
+_SMALL_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,12 @@ class FileCache:
     folder: Path
 
     def find(self, version: str, symbol: str | None = None, first_day: int = 0) -> Cached | None:
-        """One that has the symbol's days from `first_day` on; with no symbol, any."""
+        """One that has the symbol's days from `first_day` on; with no symbol, one to read on from."""
         for path in (self._path(version, whole=True), self._path(version, whole=False)):
             with suppress(FileNotFoundError):
                 facts = path.stat()
                 cached = _opened(path, facts.st_ino, facts.st_size)
-                if symbol is None or cached.since.get(symbol, first_day) <= first_day:
+                if cached.end if symbol is None else cached.since.get(symbol, first_day) <= first_day:
                     return cached
         return None
 
@@ -92,6 +93,16 @@ class FileCache:
         except BaseException:
             path.unlink(missing_ok=True)
             raise
+
+    def forget(self, versions: Iterable[str]) -> None:
+        """Those that are on record no longer. Small ones would number millions before they filled the cache.
+
+        A large one is left to `make_room`, as a load may be halfway through it.
+        """
+        for path in (self._path(version, whole=whole) for version in versions for whole in (True, False)):
+            with suppress(FileNotFoundError):
+                if path.stat().st_size < _SMALL_BYTES:
+                    path.unlink()
 
     def make_room(self) -> None:
         """Forget the files that were used longest ago, until the cache is within its limits."""

@@ -81,6 +81,8 @@ class Scanner:
     cache: FileCache
     inherited: Mapping[str, Collection[str]]  # as `ReadRequest` has it
     known_symbols: frozenset[str] | None = None  # likewise
+    # Whether its scans go on record. No later one may go on from a reading that the record has missed.
+    on_record: bool = True
 
     def scan(self, file: ListedFile, earlier: str | None = None) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had.
@@ -95,14 +97,17 @@ class Scanner:
         for file, earlier in files:
             with suppress(OSError):
                 grown = self._grown(file, earlier) if file.size < appended.WORTH_IT_BYTES else None
-                if grown and grown.end.shape and (lines := appended.new_lines(file.path, grown.mark)):
+                # A file that is mostly new may no longer be what its first lines showed it to be.
+                if not (grown and grown.end.shape and file.size < 2 * grown.mark.size):
+                    continue
+                if lines := appended.new_lines(file.path, grown.mark):
                     by_shape[grown.end.shape].append((grown, lines))
         groups = (zip(*group, strict=True) for group in by_shape.values() if len(group) >= _FEWEST_TOGETHER)
         return {name: scan for group in groups for name, scan in self._read_on(*group).items()}
 
     def _scan_whole_lines(self, file: ListedFile, earlier: str | None) -> Scan | None:
         """A recorder may never stop appending, so this reads a copy that ends at the last line end."""
-        if file.path.with_name(f"{file.path.name}.CHECKSUM").exists():
+        if _has_checksum(file):
             return None
         with tempfile.TemporaryDirectory(dir=self.cache.folder) as drafts, suppress(FileNotFoundError):
             with Path(shutil.copyfile(file.path, Path(drafts, file.path.name))).open("r+b") as copy:
@@ -160,7 +165,7 @@ class Scanner:
 
     def _grown(self, file: ListedFile, earlier: str) -> _Grown | None:
         stamp, cached = file_stamp(file.path), self.cache.find(earlier)
-        if not (cached and cached.end):
+        if not cached or _has_checksum(file):
             return None
         grown = _Grown(file, stamp, cached, Mark(*cached.end[0]), _End(*cached.end[1]))
         return (
@@ -234,12 +239,12 @@ class Scanner:
                 scan.readings.add(SKIPPING_IDS)
             end = _End(file.reading, records.shape, sorted(map(list, scan.readings)))
             back = any(min(days) < scan.since.get(symbol, min(days)) for symbol, days in scan.digests.items())
+            if file_stamp(file.path) != stamp:  # so the lines of the files that follow it may be miscounted
+                raise ProviderError("it changed")
             if earlier and (back or end != earlier or not records.can_read_on):
                 raise _CannotReadOn
-            if mark and records.can_read_on and not scan.forming:
+            if mark and self.on_record and records.can_read_on and not scan.forming:
                 draft.end = mark, end
-            if file_stamp(file.path) != stamp:
-                raise ProviderError("it changed")
 
     def _arranged(
         self, file: ListedFile, batch: pa.Table, scan: Scan, *, dates_only: bool
@@ -296,6 +301,11 @@ class _CannotReadOn(Exception):
     pass
 
 
+def _has_checksum(file: ListedFile) -> bool:
+    """A copy of part of the file would escape it."""
+    return file.path.with_name(f"{file.path.name}.CHECKSUM").exists()
+
+
 @lru_cache(maxsize=8)
 def _by_folded_name(symbols: tuple[str, ...]) -> dict[str, str]:
     return {symbol.casefold(): symbol for symbol in symbols}
@@ -305,7 +315,7 @@ def _parted(batches: Iterable[pa.Table], lines: Sequence[int]) -> list[list[pa.T
     """No line gives two rows, so where the totals agree each gave one."""
     if sum(map(len, tables := list(batches))) != sum(lines):
         raise ProviderError("not every line is a record")
-    rows = pa.concat_tables(tables)
+    rows = pa.concat_tables(tables, promote_options="default")
     return [[rows.slice(end - count, count)] for count, end in zip(lines, accumulate(lines), strict=True)]
 
 

@@ -1,5 +1,6 @@
 """Answering for a symbol's days from the files that are on record as having them."""
 
+import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -19,6 +20,7 @@ from resources.store import file_index
 from resources.store.file_index import FileDays
 
 _ROWS_PER_ANSWER = 1_000_000
+_SECONDS_PER_TIDYING = 5
 
 
 class FileSource:
@@ -28,7 +30,8 @@ class FileSource:
         self._connection = self._open.enter_context(context.connect())
         inherited = file_index.inherited_readings(self._connection, feed.name)
         self._cache = FileCache(context.scratch)
-        self._scanner = Scanner(feed, self._calendar, self._cache, inherited)
+        self._scanner = Scanner(feed, self._calendar, self._cache, inherited, on_record=False)
+        self._tidy_at = time.monotonic()
         self._listed: dict[str, ListedFile] = {}
         self._indexed: dict[str, list[FileDays]] = {}
 
@@ -116,7 +119,9 @@ class FileSource:
         if not file:
             raise ProviderError(f"{part.path} was removed while it was being loaded.")
         if not self._cache.find(file.version, part.symbol, first_day):
-            self._cache.make_room()
+            if time.monotonic() >= self._tidy_at:  # it looks at every cached file
+                self._cache.make_room()
+                self._tidy_at = time.monotonic() + _SECONDS_PER_TIDYING
             scan = self._scanner.scan(file)
             if cause := scan and (scan.errors.get(part.symbol) or scan.errors.get(ANY_SYMBOL)):
                 raise ProviderError(cause, lasting=True)

@@ -69,7 +69,6 @@ class BatchedStore(PostgresStore):
         if not self._waiting:
             return
         loads, tables = zip(*self._waiting, strict=True)
-        self._waiting.clear()
         rows = pa.concat_tables(tables, promote_options="default").combine_chunks()
         places = np.repeat(np.arange(len(loads)), list(map(len, tables)))
         of_load = pa.Table.from_pylist(list(map(vars, loads))).take(places)
@@ -89,3 +88,4 @@ class BatchedStore(PostgresStore):
         write_rows(
             self.connection, self.feed, self._partition, [pa.table(columns, schema=schema).take(by_month)]
         )
+        self._waiting.clear()  # only now, or a second try would write the loads' entries without their rows
