@@ -92,7 +92,7 @@ def _daemon(settings: Settings, connection: Connection) -> Diagnosis:
     if problem := daemon_problem(connection, settings):
         return _problem("daemon", problem)
     if sensors_are_ticking(connection, settings.home):
-        return Diagnosis(OK, "daemon", "its sensors are ticking")
+        return Diagnosis(OK, "daemon", "its sensors are running")
     if should_run(settings.home):
         return Diagnosis(NOTE, "daemon", "`marketdata up` is running, and no sensor has run yet")
     return Diagnosis(
