@@ -49,6 +49,14 @@ def test_stray_bars_and_a_long_suspension_do_not_tip_it(project, add):
     )
 
 
+def test_one_symbol_with_bars_on_holidays_does_not_outvote_the_others(project, add):
+    holidays = [f"2024-{day}" for day in ("01-15", "02-19", "03-29", "05-27", "06-19", "07-04")]
+    for name in "ABCDEF":
+        project.write(f"{name}.csv", bars(*weekdays("2024-01-02", "2024-07-31", *holidays * (name != "F"))))
+    [feed] = add(*(f"{name}.csv" for name in "ABCDEF")).values()
+    assert feed["calendar"] == "XNYS"
+
+
 def test_tel_aviv_across_its_change_of_week(project, add):
     before = [
         day

@@ -36,6 +36,14 @@ def all_times(files: Sequence[FileProfile]) -> np.ndarray:
     return np.unique(np.concatenate([file.slots for file in files])).astype(np.int64) * SLOT
 
 
+def usual_times(files: Sequence[FileProfile]) -> np.ndarray:
+    """Those in over a fifth of the files that reach across them, so no one file's holiday bars."""
+    slots, counts = np.unique(np.concatenate([file.slots for file in files]), return_counts=True)
+    firsts, lasts = (np.sort([file.slots[at] for file in files]) for at in (0, -1))
+    usual = counts * 5 > firsts.searchsorted(slots, "right") - lasts.searchsorted(slots)
+    return slots[usual if usual.any() else slice(None)].astype(np.int64) * SLOT
+
+
 def recent_times(files: Sequence[FileProfile]) -> np.ndarray:
     """To the minute."""
     minutes = np.unique(np.concatenate([file.minutes for file in files])).astype(np.int64)

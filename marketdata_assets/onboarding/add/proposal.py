@@ -10,7 +10,7 @@ import numpy as np
 
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, HoursFit, fit_days
 from marketdata_assets.onboarding.add.calendar_scores import Activity
-from marketdata_assets.onboarding.add.grouping import Hints, all_times, recent_times
+from marketdata_assets.onboarding.add.grouping import Hints, all_times, recent_times, usual_times
 from marketdata_assets.onboarding.add.lives import ENDED_AFTER_SESSIONS, Life, sessions_between
 from marketdata_assets.onboarding.add.own_calendar import daily_pauses
 from marketdata_assets.onboarding.add.profile import FileProfile
@@ -54,7 +54,7 @@ def choose_calendar(files: Sequence[FileProfile], hints: Hints) -> CalendarFit:
         fit = CalendarFit(ALWAYS_OPEN, "this market trades at weekends too")
         fit = None if one.zoneless and one.layout.likely_zones else fit
     elif one.step == DAY:
-        fit = fit_days(all_times(files), hints, symbols, dated=all(file.dated for file in files))
+        fit = fit_days(usual_times(files), hints, symbols, dated=all(file.dated for file in files))
         fit = None if one.zoneless and fit.calendar != ALWAYS_OPEN else fit
     else:
         fit = HoursFit(
