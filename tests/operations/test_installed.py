@@ -1,4 +1,4 @@
-"""The product as users get it: a wheel in a clean environment, and plain `dagster dev`."""
+"""The product as users get it: its git URL or a wheel in a clean environment, and plain `dagster dev`."""
 
 import os
 import subprocess
@@ -12,10 +12,12 @@ from tests.running import eventually, free_port, private_project, running
 
 CHECKOUT = Path(__file__).parents[2]
 BACKTEST = """
+import sys
+
 from marketdata_assets.api import ReplaySessionFactory, connect
 
 with connect() as store:
-    plan = store.plan(["f"], start="2024-01-01", end="2024-01-02")
+    plan = store.plan(sys.argv[1:], start="2024-01-01", end="2024-01-02")
 closes = []
 ReplaySessionFactory(lambda clock: lambda event: closes.append(event.close)).create(plan).run()
 print(len(closes), sum(closes))
@@ -28,38 +30,33 @@ def with_decoys(project):
 
 
 @pytest.mark.skipif(not os.environ.get("CI"), reason="it downloads every dependency; CI=true runs it")
-def test_a_wheel_built_from_a_git_url_works_in_a_clean_environment(tmp_path):
-    def call(*command, **options):
-        done = subprocess.run(command, capture_output=True, text=True, **options)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
+def test_the_git_url_and_a_wheel_each_work_in_a_clean_environment(tmp_path):
     programs = tmp_path / "environment" / "bin"
-    call(sys.executable, "-m", "venv", programs.parent)
-    call(programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{CHECKOUT.as_uri()}")
-    call(programs / "pip", "install", *tmp_path.glob("*.whl"))
     with private_project() as project:
+
+        def call(program, *arguments):
+            done = subprocess.run(
+                [programs / program, *arguments], capture_output=True, text=True, cwd=project.folder
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+            return done.stdout
+
+        def load_and_backtest(store):
+            project.configure(feed(store, start="2024-01-01", end="2024-01-01", store=store))
+            assert "status=fresh" in call("marketdata", "sync")
+            call("marketdata", "replay", "plan", store, "--from", "2024-01-01", "--to", "2024-01-02")
+            assert call("python", project.write("backtest.py", BACKTEST), store) == "1440 144000\n"
+
+        call(sys.executable, "-m", "venv", programs.parent)
+        call("pip", "install", f"git+{CHECKOUT.as_uri()}")
+        call("pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
         with_decoys(project)
-        call(programs / "marketdata", "init", cwd=project.folder)
-        project.configure(feed(start="2024-01-01", end="2024-01-01"))
+        call("marketdata", "init")
         project.write("data/a.csv", candles_csv(times("2024-01-01T00:00", "2024-01-01T23:59")))
-        call(programs / "marketdata", "sync", cwd=project.folder)
-        assert "status=fresh" in call(programs / "marketdata", "status", cwd=project.folder)
-        call(
-            programs / "marketdata",
-            "replay",
-            "plan",
-            "f",
-            "--from",
-            "2024-01-01",
-            "--to",
-            "2024-01-02",
-            cwd=project.folder,
-        )
-        assert (
-            call(programs / "python", project.write("backtest.py", BACKTEST), cwd=project.folder)
-            == "1440 144000\n"
-        )
+        load_and_backtest("postgres")
+        call("pip", "install", "--force-reinstall", "--no-deps", *tmp_path.glob("*.whl"))
+        load_and_backtest("parquet")
+        call("marketdata", "report", "--out", "report.html")
 
 
 def test_plain_dagster_dev_loads_a_feed_by_its_sensors():
