@@ -2,7 +2,7 @@
 
     python -m tests.upgrade.freeze [COMMIT]
 
-It writes tests/upgrade/releases/VERSION, in about two minutes. Run it as the last step before a release, and
+It writes tests/upgrade/releases/VERSION, in a few minutes. Run it as the last step before a release, and
 never again for that version. An older commit needs its own dependencies, installed or on PYTHONPATH.
 """
 
@@ -163,8 +163,13 @@ def refuse_private_paths(release):
     assert not [path for path in (CHECKOUT, Path.home(), sys.base_prefix) if f"{path}/" in text]
 
 
+def lake_files(project):
+    lake = project.folder / ".marketdata/lake"
+    return sorted(str(file.relative_to(lake)) for file in lake.rglob("*.parquet"))
+
+
 def what_it_says(release):
-    """Each command's exit status and JSON lines, and Dagster's history."""
+    """Each command's exit status and JSON lines, where the lake has its files, and Dagster's history."""
     tables = tomllib.loads(release.settings)["feeds"]
     facts = release.sql(
         """SELECT relname FROM pg_class
@@ -188,6 +193,7 @@ def what_it_says(release):
             line: [done.returncode, list(map(json.loads, done.stdout.splitlines()))]
             for line, done in answers.items()
         },
+        "lake": lake_files(release.project),
         **{name: release.sql(query) for name, query in DAGSTER_HISTORY.items()},
     }
 

@@ -11,7 +11,7 @@ import pytest
 
 from marketdata_assets.api import ReplaySessionFactory
 from tests.pipeline import SENSORS, pipeline
-from tests.upgrade.freeze import DAGSTER_HISTORY, RELEASES
+from tests.upgrade.freeze import DAGSTER_HISTORY, RELEASES, lake_files
 
 VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir())
 FREE_TO_CHANGE = {"path", "note", "sentence", "remedies"}
@@ -61,6 +61,7 @@ def test_its_backup_restores_and_the_project_goes_on(version, released, project,
     said = json.loads(lzma.decompress(Path("said.json.xz").read_bytes()))
     commands = said["commands"]
     run("restore market.dump")
+    assert lake_files(project) == said.get("lake", [])
     for line, (status, old) in commands.items():
         assert as_far_as(old, printed(run, line, status)) == old, line
     for plan in commands["replay list --jsonl"][1]:
