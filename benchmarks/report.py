@@ -56,7 +56,7 @@ def report(results: Results, small: int, large: int) -> Iterator[str]:
                 f"{figure(more) / figure(less):.2f}×" for figure in (results.seconds, results.megabytes)
             )
             yield f"| {work} | {_figure(results, less)} | {_figure(results, more)} | {' | '.join(growth)} |"
-    yield "\n| Ledger | `status` | A tick of `repair_gaps` |\n|---|---|---|"
+    yield "\n| Ledger | `status` | The sensor `repair_gaps` |\n|---|---|---|"
     for label, what in (
         ("minutes", "500 symbols, 5 years of minutes"),
         ("days", "3,000 symbols, 25 years of days"),

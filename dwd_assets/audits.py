@@ -20,8 +20,8 @@ from resources.postgres.statements import multirange, statement
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
 from resources.store.backlog import read_backlog
-from resources.store.changes import Selection
-from resources.store.ledger import read_coverage
+from resources.store.changes import Selection, revised_spans
+from resources.store.ledger import latest_commit, read_coverage
 
 MOST_LISTED = 2000  # of one day's differences; more than a day's minutes
 
@@ -96,10 +96,22 @@ def compare_with_ods(
 def _comparison(connection: Connection, fact: Fact, scope: Selection) -> sql.Composed:
     in_fact, in_ods = (sql.SQL(", ").join(map(sql.SQL, side)) for side in zip(*fact.totals, strict=True))
     records = record_store(connection, scope.feed).relation(scope, summed=fact.summed)
+    rows = sql.SQL(fact.all_rows).format(ods=records, scope=SCOPE)
+    if fact.kind.spec.revised:  # finding the latest revisions takes a sort, so only where there are any
+        revised = revised_spans(connection, scope, latest_commit(connection))
+        among = (
+            sql.SQL("time_ns <@ {}::int8multirange").format(multirange(revised))
+            if revised
+            else sql.SQL("false")
+        )
+        rows = sql.SQL("({}) UNION ALL SELECT * FROM {} WHERE {} AND NOT {}").format(
+            sql.SQL(fact.all_rows).format(ods=records, scope=sql.SQL(" AND ").join([SCOPE, among])),
+            *(records, SCOPE, among),
+        )
     return statement(__file__, "compare_with_ods").format(
         in_ods=in_ods,
         in_fact=in_fact,
-        rows=sql.SQL(fact.all_rows).format(ods=records, scope=SCOPE),
+        rows=rows,
         target=sql.Identifier("dwd", fact.name),
         scope=SCOPE,
     )

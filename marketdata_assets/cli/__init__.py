@@ -1,5 +1,6 @@
 """The `marketdata` command. Each module here imports what is slow only inside its commands."""
 
+import atexit
 import gc
 import os
 import sys
@@ -54,9 +55,9 @@ app.add_typer(replay.app, name="replay")
 
 
 def main() -> None:
-    gc.set_threshold(
-        100_000
-    )  # by default, a tenth of a short command's time goes on collecting during imports
+    # Or a tenth of a short command's time goes on collecting garbage, during imports and as it exits.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     if arguments[:2] in (["gaps", name] for name in _SETTLING):  # it takes feeds, so it cannot be a group
         arguments[:2] = [" ".join(arguments[:2])]

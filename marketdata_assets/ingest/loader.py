@@ -51,7 +51,7 @@ from resources.store.parquet.upkeep import tidy_if_changed
 
 ROWS_PER_LOAD = 1_000_000
 SYMBOLS_PER_COMMIT = 250
-_FEW_BARS, _BARS_PER_COMMIT = 20_000, 100_000  # for each symbol that shares a commit, and for them all
+_FEW_BARS, _BARS_PER_COMMIT = 20_000, 160_000  # for each symbol that shares a commit, and for them all
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
 
 log = logging.getLogger(__name__)

@@ -79,22 +79,29 @@ def latest_materializations(
 
 def failed_days(instance: dg.DagsterInstance, check: dg.AssetCheckKey, *, outdated: bool = False) -> set[str]:
     """With `outdated`, also those that have been materialized since they failed."""
+    storage: Any = instance.event_log_storage
+    ever = select(_RESULTS.partition).distinct().where(_of(check), _RESULTS.execution_status == "FAILED")
+    with storage.index_connection() as connection:  # to ask after every day is slow
+        days = list(filter(None, connection.execute(ever).scalars()))
     return {
         day.partition_key
-        for day in instance.event_log_storage.get_asset_check_partition_info([check])
+        for day in (storage.get_asset_check_partition_info([check], partition_keys=days) if days else ())
         if day.partition_key
         and (outdated or day.is_current)
         and day.latest_execution_status.value == "FAILED"
     }
 
 
+def _of(check: dg.AssetCheckKey) -> Any:
+    return (_RESULTS.asset_key == check.asset_key.to_string()) & (_RESULTS.check_name == check.name)
+
+
 def forget_planned_days(context: dg.AssetExecutionContext, check: dg.AssetCheckKey) -> None:
     """A run plans a result a day, even for a check with no partitions. One left so would show as skipped."""
-    own = (_RESULTS.asset_key == check.asset_key.to_string()) & (_RESULTS.check_name == check.name)
     planned = (_RESULTS.execution_status == "PLANNED") & _RESULTS.partition.is_not(None)
     storage: Any = context.instance.event_log_storage
     with storage.index_connection() as connection:
-        connection.execute(AssetCheckExecutionsTable.delete().where(own, planned))
+        connection.execute(AssetCheckExecutionsTable.delete().where(_of(check), planned))
 
 
 def evaluation(
