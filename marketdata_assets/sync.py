@@ -18,6 +18,7 @@ from marketdata_assets.freshness.publishing import publish_coverage
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.listings import record_universes, universe_problems
 from marketdata_assets.ingest.loader import open_loader
+from marketdata_assets.ingest.refilling import fills_touched
 from marketdata_assets.ingest.survey import source_changed
 from marketdata_assets.onboarding.sizing import size_warning
 from marketdata_assets.operations.alerts import send_alerts
@@ -132,9 +133,10 @@ class _Loop:
         send_alerts(self.connection, snapshot.state, self.bars.console.print)
 
     def fillable(self, feeds: Sequence[Feed]) -> Iterator[Feed]:
-        """Those whose gaps a feed that was loaded after them can fill, as where two fill each other."""
-        for feed in feeds:
-            if feed.fill_from and read_feed_state(self.connection, self.settings, feed).offers(again=False):
+        """Those that a feed loaded after them can fill or has corrected, as where two fill each other."""
+        for feed in (feed for feed in feeds if feed.fill_from):
+            state = read_feed_state(self.connection, self.settings, feed)
+            if state.offers(again=False) or fills_touched(self.connection, self.settings, feed):
                 yield feed
 
     def survey(self, feed: Feed) -> None:

@@ -24,6 +24,7 @@ from resources.dagster.internals import describe_days, forget_planned_days
 from resources.dagster.metadata import plain, table
 from resources.dagster.names import asset_of, op_name
 from resources.dagster.resource import RESOURCE, ProjectResource
+from resources.postgres.locks import alone
 from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.records import Held
@@ -157,9 +158,10 @@ def _load(loader: Loader, asks: Asks, progress: Progress) -> None:
 
 
 def _fill(loader: Loader, state: FeedState, asks: Asks, say: Callable[[str], object]) -> None:
-    for offer in state.offers(again=True):
-        if said := fill(loader.committer, offer, asks.get(offer.gap.symbol, ()), loader.outcome):
-            say(said)
+    with alone(loader.connection, "fill", state.feed.name):
+        for offer in state.offers(again=True):
+            if said := fill(loader.committer, offer, asks.get(offer.gap.symbol, ()), loader.outcome):
+                say(said)
 
 
 def _materializations(

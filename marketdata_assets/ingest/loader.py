@@ -22,6 +22,7 @@ from marketdata_assets.ingest.claims import Evidence
 from marketdata_assets.ingest.commit import Committer, open_committer
 from marketdata_assets.ingest.listings import listings_at, record_listings, record_universes
 from marketdata_assets.ingest.outcome import Failure, Outcome
+from marketdata_assets.ingest.refilling import retract_corrected_fills
 from marketdata_assets.ingest.survey import survey
 from marketdata_assets.ingest.watchdog import ProviderTimeout, watchdog
 from resources.calendars.calendar import contain
@@ -134,6 +135,7 @@ class Loader:
         with watchdog(wanted=self.feed.provider not in BUILT_IN and self.feed.has_catalog):
             record_catalog(self.connection, self.provider, self.committer.now, thorough=thorough)
         record_listings(self.connection, self.provider.context.folder, self.feed, self.committer.now)
+        retract_corrected_fills(self.committer, self._settings)
         self.surveyed = coverage = read_coverage(self.connection, self.feed.name)
         for symbol, covered in coverage.items():
             if covered.records and covered.rules != self.feed.rules:

@@ -18,6 +18,7 @@ from marketdata_assets.ingest.file_changes import (
     sound_version,
 )
 from marketdata_assets.ingest.listings import changed_universes, listings_changed
+from marketdata_assets.ingest.refilling import fills_touched
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import DayRange, Span, union
 from resources.core.processes import in_processes
@@ -43,7 +44,9 @@ _BYTES_PER_LOT, _MIXED_BYTES_PER_LOT = 2**25, 2**22
 
 
 def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bool:
-    """Whether any file has come, gone or changed since the last survey. It opens none of them."""
+    """Whether a file, a listing or a filled bar's source has changed since the last survey. It opens none."""
+    if fills_touched(connection, settings, feed):
+        return True
     if listings_changed(connection, settings.folder, feed) or catalog_is_due(
         connection, feed, ledger.now_ns()
     ):

@@ -1,5 +1,7 @@
 """What the ledger says of a feed's rows without reading them: where each load put them, and what has gone."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -76,6 +78,23 @@ def other_loads(
         [to_datetime(fetched_at), feed.provider, feed.name, symbol, *span],
     ).fetchall()
     return later or [], foreign or []
+
+
+def changed_since(
+    connection: Connection, feed: Feed, symbols: Iterable[str], commit: datetime
+) -> dict[str, Spans]:
+    """By symbol, the time in which later commits stored or retracted rows."""
+    rows = connection.execute(
+        """SELECT symbol, lower(piece), upper(piece) FROM (
+            SELECT symbol, range_agg(changed_ns) AS pieces FROM marketdata.ledger
+            WHERE feed = %s AND symbol = ANY(%s) AND committed_at > %s GROUP BY symbol
+        ) AS changing, unnest(pieces) AS piece""",
+        [feed.name, list(symbols), commit],
+    )
+    spans: dict[str, list[Span]] = defaultdict(list)
+    for symbol, *bounds in rows:
+        spans[symbol].append(Span(*bounds))
+    return {symbol: union(each) for symbol, each in spans.items()}
 
 
 def exclusions(connection: Connection, feed: Feed, symbol: str) -> list[int]:

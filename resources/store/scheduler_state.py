@@ -43,6 +43,7 @@ LISTINGS_FILE = Topic[str]("listings")  # its `version` when it was last read, a
 UNIVERSE_FILES = Topic[str]("universes")  # by universe: its file's version when it was last read
 CATALOG = Topic[str]("catalog")  # the `symbols` that were last looked for, `at` when, and any `problem`
 UNTOLD_DELISTINGS = Topic[int]("delistings")  # by symbol: the end that an upgrade wrote down
+FILLS_COMPARED = Topic[str]("fills")  # by source: the commit up to which its corrections were followed
 LAKE = Topic[str]("lake")  # the `owner` that this database left in it
 _PROJECT = Topic[str]("project")
 

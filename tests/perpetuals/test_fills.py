@@ -67,6 +67,54 @@ def test_a_hole_is_filled_listed_by_plans_and_given_back_to_the_feeds_own_bars(p
     assert closes(project) == ["100", "100"]
 
 
+@pytest.mark.parametrize("store", ["postgres", "parquet"])
+def test_filled_bars_follow_their_sources_corrections_and_old_plans_do_not(project, run, store):
+    def planned(**options):
+        frame = connect().plan("f", "2024-01-01T05:00:00Z", "2024-01-01T08:00:00Z", **options).frame("f")
+        return frame["close"].tolist()
+
+    configure(project, "b", store=store, dwd=["fact_candle"] if store == "postgres" else None)
+    save(project, "f", without=HOLE)
+    save(project, "b", "100.2")
+    assert synced(project) == []
+    [[then]] = project.sql("SELECT committed_at FROM marketdata.commit_clock")
+
+    save(project, "b", "100.2", h04="100.1", h05="100.3", h07="100.4")
+    assert synced(project) == []
+    assert (planned(), planned(as_of=then)) == ([100.3, 100.2, 100.4], [100.2] * 3)
+    assert gaps(project) == [(5, 8, "filled", "settled", "from b")]
+
+    # What the source takes back is a gap again, and the sensors see to that.
+    run("gaps exclude b --from 2024-01-01T06:00 --to 2024-01-01T07:00 --note wrong")
+    with pipeline(project) as running:
+
+        def surveys():
+            requests = running.tick("keep_up_to_date")
+            return [each for each in requests if each.tags["marketdata/work"] == "survey"]
+
+        [survey] = surveys()
+        assert running.run(survey).success
+        assert surveys() == []
+    assert [gap[:3] for gap in gaps(project)] == [(5, 6, "filled"), (6, 7, "not_delivered"), (7, 8, "filled")]
+    with pytest.raises(IncompletePlanError):
+        planned()
+    synced(project)
+    assert store == "parquet" or closes(project) == ["100.3", "100.4"]
+    assert "ledger of f: it agrees with the rows" in run("doctor", expect=1).out
+
+
+def test_a_filled_bar_stays_when_its_source_is_dropped_and_follows_what_is_loaded_in_its_place(project, run):
+    configure(project, "b")
+    save(project, "f", without=HOLE)
+    save(project, "b", "100.2")
+    assert synced(project) == []
+    run("drop b --yes")
+    run("sync f")
+    assert closes(project) == ["100.2"] * 3
+    save(project, "b", "100.2", h06="100.3")
+    assert (synced(project), closes(project)) == ([], ["100.2", "100.3", "100.2"])
+
+
 def test_a_repair_run_fills_once_a_source_agrees_and_until_then_the_gap_says_why_not(project, run):
     configure(project, "far", "half")
     save(project, "f", without=HOLE)

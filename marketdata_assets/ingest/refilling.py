@@ -1,0 +1,128 @@
+"""Retracting filled bars that their source has since corrected, so that the gap opens and is filled again."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.claims import slot_spans
+from marketdata_assets.ingest.commit import Committer
+from resources.calendars.calendar import contain
+from resources.calendars.grid import bar_grid
+from resources.core.intervals import Span, Spans, intersect, union
+from resources.core.times import EPOCH
+from resources.coverage.entries import Entry, Event
+from resources.coverage.fills import counterparts
+from resources.coverage.flags import Label, Review
+from resources.coverage.gaps import feed_symbols
+from resources.coverage.state import Coverage
+from resources.postgres.locks import Connection, alone
+from resources.records.tables import floats
+from resources.records.trading_days import are_latest, integers
+from resources.settings.model import Feed, Settings
+from resources.store import ledger
+from resources.store.backends import record_store
+from resources.store.changes import changed_since
+from resources.store.feeds import meaning_problem
+from resources.store.scheduler_state import FILLS_COMPARED
+
+
+class _Touched(NamedTuple):
+    """Filled time in which the source has stored or retracted bars since the two were last compared."""
+
+    symbol: str
+    source: Feed
+    theirs: str  # the symbol as the source spells it
+    spans: Spans
+
+
+def fills_touched(connection: Connection, settings: Settings, feed: Feed) -> bool:
+    """It reads no bar."""
+    return any(any(_touched(connection, feed, source)) for source in _sources(connection, settings, feed))
+
+
+def retract_corrected_fills(committer: Committer, settings: Settings) -> None:
+    connection, feed = committer.connection, committer.feed
+    for source in _sources(connection, settings, feed):
+        # No fill may be under way, or it could store a bar whose correction then counts as seen.
+        with alone(connection, "fill", feed.name):
+            seen = ledger.latest_commit(connection)
+            for touched in _touched(connection, feed, source):
+                _retract(committer, touched)
+            FILLS_COMPARED.update(connection, {source.name: seen.isoformat()}, feed.name)
+
+
+def _sources(connection: Connection, settings: Settings, feed: Feed) -> list[Feed]:
+    named = filter(None, map(settings.feeds.get, feed.fill_from))
+    return [source for source in named if not meaning_problem(connection, source)]
+
+
+def _touched(connection: Connection, feed: Feed, source: Feed) -> Iterator[_Touched]:
+    coverage = ledger.read_coverage(connection, feed.name)
+    filled = {symbol: spans for symbol, state in coverage.items() if (spans := _filled(state, source))}
+    if not filled:
+        return
+    their_symbols = feed_symbols(source, ledger.read_coverage(connection, source.name))
+    pairs = counterparts(feed_symbols(feed, coverage), their_symbols)
+    pairs = {symbol: theirs for symbol, theirs in pairs.items() if symbol in filled}
+    seen = datetime.fromisoformat(FILLS_COMPARED.read(connection, feed.name).get(source.name, f"{EPOCH}"))
+    changed = changed_since(connection, source, pairs.values(), seen)
+    for symbol, theirs in pairs.items():
+        if spans := intersect(filled[symbol], changed.get(theirs, ())):
+            yield _Touched(symbol, source, theirs, spans)
+
+
+def _filled(state: Coverage, source: Feed) -> Spans:
+    return union(flag.span for flag in state.flags.get(Label.FILLED, ()) if flag.source == source.name)
+
+
+def _retract(committer: Committer, touched: _Touched) -> None:
+    feed, calendar, symbol = committer.feed, committer.calendar, touched.symbol
+    store, their_store = (record_store(committer.connection, each) for each in (feed, touched.source))
+    for span in touched.spans:
+        with committer.locked(symbol, reading=[touched.source.name]) as before:
+            # A bar that counts from the clock hour opens before the market, and so before the span.
+            reach = Span(span.start - feed.step, span.end)
+            ours = committer.reviewer(symbol).current(reach)
+            hours = calendar.expected_hours(feed)
+            still_filled = intersect(_filled(before, touched.source), (span,))
+            ours = ours.filter(contain(still_filled, hours.next_open(integers(ours["time_ns"]))))
+            ours = ours.filter(_corrected(feed, ours, their_store.versions(touched.theirs, reach)))
+            if not len(times := integers(ours["time_ns"])):
+                continue
+            load = committer.new_load(symbol, committer.now())
+            changed = Span(int(times[0]), int(times[-1]) + 1)
+            count = sum(
+                store.retract(load, Span(int(run[0]), int(run[-1]) + 1))
+                for run in np.split(times, np.flatnonzero(np.diff(times) > feed.step) + 1)
+            )
+            committer.reviewer(symbol).recount(changed)
+            emptied = Review(
+                Label.FILLED, slot_spans(bar_grid(calendar, feed.step, before.anchor), times, hours)
+            )
+            provenance = ledger.Provenance(
+                f"{touched.source.name} {touched.theirs}",
+                committer.run_id,
+                retracted=count,
+                changed_days=(calendar.days_of(changed),),
+                changed=changed,
+                provider="fill_from",
+            )
+            entry = Entry(Event.FILL, calendar.whole_days(changed), load.fetched_at, reviews=(emptied,))
+            committer.record(load, before, entry, changed, provenance)
+
+
+def _corrected(feed: Feed, ours: pa.Table, versions: pa.Table) -> np.ndarray:
+    """Which of our bars the source has retracted or now has otherwise. One that it has pruned stands."""
+    theirs = versions.filter(are_latest(feed.kind, versions))
+    _, own_rows, their_rows = np.intersect1d(
+        integers(ours["time_ns"]), integers(theirs["time_ns"]), return_indices=True
+    )
+    corrected = np.zeros(len(ours), bool)
+    corrected[own_rows] = theirs["retracted_by"].is_valid().to_numpy()[their_rows]
+    for field in feed.kind.spec.values:
+        own, other = floats(ours[field.name])[own_rows], floats(theirs[field.name])[their_rows]
+        corrected[own_rows] |= ~np.isclose(own, other, rtol=0, atol=0, equal_nan=True)
+    return corrected
