@@ -15,6 +15,7 @@ import pytest
 
 from resources.core.errors import DatabaseError
 from resources.postgres.server import binaries
+from resources.postgres.server.account import service_user
 from tests.builders import feed
 from tests.project import Project
 from tests.running import eventually
@@ -139,3 +140,14 @@ def test_with_no_postgresql_to_be_had_the_message_gives_the_command(monkeypatch,
         DatabaseError, match=r"PostgreSQL 99, which made this data, is not .* install postgresql.99`"
     ):
         binaries.find_binaries(99)
+
+
+@as_root
+def test_first_starts_at_one_moment_agree_on_the_service_user():
+    name = f"marketdata-test-{os.getpid()}"
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            ids = {user.pw_uid for user in pool.map(service_user, [name] * 3)}
+        assert ids == {pwd.getpwnam(name).pw_uid}
+    finally:
+        subprocess.run([shutil.which("userdel") or "/usr/sbin/userdel", name], check=True)

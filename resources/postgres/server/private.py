@@ -20,9 +20,9 @@ from filelock import FileLock
 
 from resources.core.errors import DatabaseError
 from resources.core.home import private_folder
+from resources.postgres.server.account import service_user
 from resources.postgres.server.binaries import SYSTEM_FOLDER, find_binaries
 
-SERVICE_USER = "marketdata"
 START_SECONDS = 600  # recovery after a crash replays the write-ahead log first
 _IN_A_HOME = {"dagster", "locks", "logs", "plans", "postgres", "postgres.json", "scratch", "up.json"}
 _CONFIGURATION = """
@@ -107,22 +107,7 @@ class PrivateServer:
 
     @cached_property
     def _user(self) -> pwd.struct_passwd | None:
-        """PostgreSQL refuses to run as root, so root's server runs as a user of its own."""
-        if os.geteuid() != 0:
-            return None
-        with suppress(KeyError):
-            return pwd.getpwnam(SERVICE_USER)
-        command = ["useradd", "--system", "--no-create-home", "--shell", "/usr/sbin/nologin", SERVICE_USER]
-        with suppress(OSError):
-            subprocess.run(
-                [shutil.which("useradd") or "/usr/sbin/useradd", *command[1:]], capture_output=True
-            )
-        try:
-            return pwd.getpwnam(SERVICE_USER)
-        except KeyError:
-            raise DatabaseError(
-                f"PostgreSQL cannot run as root, and `{' '.join(command)}` failed. Run as an ordinary user."
-            ) from None
+        return service_user() if os.geteuid() == 0 else None
 
     def _try(self, *command: object) -> subprocess.CompletedProcess[str]:
         user = self._user
