@@ -180,5 +180,7 @@ def _summary(result: dg.ExecuteInProcessResult) -> str:
         said = event.step_failure_data.user_failure_data
         totals |= {name: said.metadata[name].value for name in totals if said and name in said.metadata}
     failed = sorted({check.check_name for check in result.get_asset_check_evaluations() if not check.passed})
-    counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count) or "no rows"
+    counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count)
+    # A run that was cut short may have stored rows that it never reported.
+    counts = counts or ("no rows" if result.success else "failed")
     return counts + (f"; failing: {', '.join(failed)}" if failed else "")
