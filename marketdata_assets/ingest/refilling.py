@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from marketdata_assets.ingest.claims import slot_spans
 from marketdata_assets.ingest.commit import Committer
-from resources.calendars.calendar import contain
+from resources.calendars.calendar import contain, feed_calendar
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, Spans, intersect, union
 from resources.core.times import EPOCH
@@ -24,7 +24,7 @@ from resources.records.trading_days import are_latest, integers
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
-from resources.store.changes import changed_since
+from resources.store.changes import Selection, changed_since
 from resources.store.feeds import meaning_problem
 from resources.store.scheduler_state import FILLS_COMPARED
 
@@ -68,9 +68,12 @@ def _touched(connection: Connection, feed: Feed, source: Feed) -> Iterator[_Touc
     pairs = counterparts(feed_symbols(feed, coverage), their_symbols)
     pairs = {symbol: theirs for symbol, theirs in pairs.items() if symbol in filled}
     seen = datetime.fromisoformat(FILLS_COMPARED.read(connection, feed.name).get(source.name, f"{EPOCH}"))
-    changed = changed_since(connection, source, pairs.values(), seen)
+    # In whole days, since a bar may open before the market, and so before the time that it fills.
+    whole_days, everywhere = feed_calendar(feed).whole_days, union(*filled.values())
+    hull = whole_days(Span(everywhere[0].start, everywhere[-1].end))
+    changed = changed_since(connection, Selection(source, hull, tuple(pairs.values())), seen)
     for symbol, theirs in pairs.items():
-        if spans := intersect(filled[symbol], changed.get(theirs, ())):
+        if spans := intersect(filled[symbol], union(map(whole_days, changed.get(theirs, ())))):
             yield _Touched(symbol, source, theirs, spans)
 
 
@@ -83,8 +86,7 @@ def _retract(committer: Committer, touched: _Touched) -> None:
     store, their_store = (record_store(committer.connection, each) for each in (feed, touched.source))
     for span in touched.spans:
         with committer.locked(symbol, reading=[touched.source.name]) as before:
-            # A bar that counts from the clock hour opens before the market, and so before the span.
-            reach = Span(span.start - feed.step, span.end)
+            reach = Span(span.start - feed.step, span.end)  # its first bar may open before it
             ours = committer.reviewer(symbol).current(reach)
             hours = calendar.expected_hours(feed)
             still_filled = intersect(_filled(before, touched.source), (span,))

@@ -1,7 +1,6 @@
 """What the ledger says of a feed's rows without reading them: where each load put them, and what has gone."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -80,16 +79,14 @@ def other_loads(
     return later or [], foreign or []
 
 
-def changed_since(
-    connection: Connection, feed: Feed, symbols: Iterable[str], commit: datetime
-) -> dict[str, Spans]:
+def changed_since(connection: Connection, selection: Selection, as_of: datetime) -> dict[str, Spans]:
     """By symbol, the time in which later commits stored or retracted rows."""
     rows = connection.execute(
-        """SELECT symbol, lower(piece), upper(piece) FROM (
-            SELECT symbol, range_agg(changed_ns) AS pieces FROM marketdata.ledger
-            WHERE feed = %s AND symbol = ANY(%s) AND committed_at > %s GROUP BY symbol
+        f"""SELECT symbol, lower(piece), upper(piece) FROM (
+            SELECT symbol, range_agg(changed_ns * {_RANGE}) AS pieces FROM {_ENTRIES}
+            AND committed_at > %(as_of)s AND changed_ns && {_RANGE} GROUP BY symbol
         ) AS changing, unnest(pieces) AS piece""",
-        [feed.name, list(symbols), commit],
+        _parameters(selection, as_of),
     )
     spans: dict[str, list[Span]] = defaultdict(list)
     for symbol, *bounds in rows:

@@ -103,6 +103,33 @@ def test_filled_bars_follow_their_sources_corrections_and_old_plans_do_not(proje
     assert "ledger of f: it agrees with the rows" in run("doctor", expect=1).out
 
 
+@pytest.mark.parametrize(
+    ("timeframe", "stamps"),
+    [
+        ("1d", ["2024-01-08", "2024-01-09", "2024-01-10"]),
+        ("1h", [f"2024-01-{day:02}T{hour}:00:00Z" for day in (8, 9, 10) for hour in range(14, 21)]),
+    ],
+)
+def test_a_correction_reaches_a_filled_bar_that_opens_before_the_market(project, timeframe, stamps):
+    def write(name, prices):
+        rows = (",".join([at, *[price] * 4, "1"]) for at, price in prices.items())
+        path = project.write(f"{name}.csv", lines(CANDLE_HEADER, *rows))
+        os.utime(path, (1e9, path.stat().st_mtime - 60))
+
+    days = {"timeframe": timeframe, "calendar": "XNYS", "start": "2024-01-08", "end": "2024-01-10"}
+    project.configure(
+        feed(path="f.csv", symbols=["A"], fill_from=["b"], **days)
+        + feed("b", path="b.csv", venue="b", symbols=["A"], **days)
+    )
+    lacking = stamps[len(stamps) // 3]
+    write("f", {at: "100" for at in stamps if at != lacking})
+    for price in ("100.1", "100.2"):
+        write("b", dict.fromkeys(stamps, "100") | {lacking: price})
+        assert synced(project) == []
+        odd = project.sql("SELECT close::text FROM dwd.fact_candle WHERE feed = 'f' AND close <> 100")
+        assert (odd, verdict(project)[:12]) == ([(price,)], "status=fresh")
+
+
 def test_a_filled_bar_stays_when_its_source_is_dropped_and_follows_what_is_loaded_in_its_place(project, run):
     configure(project, "b")
     save(project, "f", without=HOLE)
