@@ -84,9 +84,14 @@ def write_mixed(folder: Path, rows: int) -> None:
         (pa.table(columns, names=header.split(",")) for columns in quotes),
         header + "\n",
     )
+    # The bars have the trades' volume, or they would show that trades were lost.
+    volumes = sum(
+        np.bincount((times - FIRST_MS) // 60_000, sizes, 1440 * days)
+        for _, times, _, sizes, _ in _market(each, days)
+    )
     bars = (
-        f"{FIRST_MS + minute * 60_000},42000.1,42000.9,41999.2,42000.5,12.5\n"
-        for minute in range(1440 * days)
+        f"{FIRST_MS + minute * 60_000},42000.1,42000.9,41999.2,42000.5,{volume / 1e5:.5f}\n"
+        for minute, volume in enumerate(np.asarray(volumes))
     )
     (folder / "candles.csv").write_text("time,open,high,low,close,volume\n" + "".join(bars))
 
