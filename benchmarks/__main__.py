@@ -1,4 +1,4 @@
-"""Run the contests, interleaved, and print the medians. It needs about 45 GB of disk."""
+"""Run the contests, interleaved, and print the medians. It needs about 20 GB of disk."""
 
 import argparse
 import compileall
