@@ -155,7 +155,8 @@ class Season:
 
     def kill_backend(self):
         """The server then ends the others, and recovers."""
-        others = self.server_processes()[1:]
+        # A postmaster that was killed just now may still look alive, with no children.
+        others = eventually(lambda: self.server_processes()[1:], LIMIT_SECONDS)
         kill([others[0], self.chance.choice(others)])
         _await_end(others)
 
