@@ -19,7 +19,7 @@ from resources.coverage.gaps import (
 )
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Prices, Settings
-from resources.store.feeds import meaning_problem, with_kept_venue
+from resources.store.feeds import fill_sources, meaning_problem, with_kept_venue
 from resources.store.file_index import empty_files, read_survey
 from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
@@ -43,8 +43,7 @@ def read_feed_state(
     )
     sources = [
         SecondSource(other, feed_calendar(other), read_coverage(connection, other.name))
-        for other in map(settings.feeds.get, feed.fill_from)
-        if other and not meaning_problem(connection, other)
+        for other in fill_sources(connection, settings, feed)
     ]
     beyond = list(_unreached(connection, settings, feed, coverage, now)) if coverage else []
     return FeedState(

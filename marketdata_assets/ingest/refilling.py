@@ -25,7 +25,7 @@ from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
 from resources.store.changes import Selection, changed_since
-from resources.store.feeds import meaning_problem
+from resources.store.feeds import fill_sources
 from resources.store.scheduler_state import FILLS_COMPARED
 
 
@@ -40,12 +40,13 @@ class _Touched(NamedTuple):
 
 def fills_touched(connection: Connection, settings: Settings, feed: Feed) -> bool:
     """It reads no bar."""
-    return any(any(_touched(connection, feed, source)) for source in _sources(connection, settings, feed))
+    sources = fill_sources(connection, settings, feed)
+    return any(any(_touched(connection, feed, source)) for source in sources)
 
 
 def retract_corrected_fills(committer: Committer, settings: Settings) -> None:
     connection, feed = committer.connection, committer.feed
-    for source in _sources(connection, settings, feed):
+    for source in fill_sources(connection, settings, feed):
         # No fill may be under way, or it could store a bar whose correction then counts as seen.
         with alone(connection, "fill", feed.name):
             seen = ledger.latest_commit(connection)
@@ -54,17 +55,12 @@ def retract_corrected_fills(committer: Committer, settings: Settings) -> None:
             FILLS_COMPARED.update(connection, {source.name: seen.isoformat()}, feed.name)
 
 
-def _sources(connection: Connection, settings: Settings, feed: Feed) -> list[Feed]:
-    named = filter(None, map(settings.feeds.get, feed.fill_from))
-    return [source for source in named if not meaning_problem(connection, source)]
-
-
 def _touched(connection: Connection, feed: Feed, source: Feed) -> Iterator[_Touched]:
     coverage = ledger.read_coverage(connection, feed.name)
     filled = {symbol: spans for symbol, state in coverage.items() if (spans := _filled(state, source))}
     if not filled:
         return
-    their_symbols = feed_symbols(source, ledger.read_coverage(connection, source.name))
+    their_symbols = feed_symbols(source, ledger.stored_symbols(connection, source.name))
     pairs = counterparts(feed_symbols(feed, coverage), their_symbols)
     pairs = {symbol: theirs for symbol, theirs in pairs.items() if symbol in filled}
     seen = datetime.fromisoformat(FILLS_COMPARED.read(connection, feed.name).get(source.name, f"{EPOCH}"))

@@ -150,10 +150,10 @@ def days_over(feed: Feed, calendar: Calendar, now: int) -> DayRange:
     return DayRange(*calendar.day_numbers(np.array([window.start, max(window)])).tolist())
 
 
-def feed_symbols(feed: Feed, coverage: Mapping[str, Coverage]) -> tuple[str, ...]:
+def feed_symbols(feed: Feed, stored: Iterable[str]) -> tuple[str, ...]:
     if feed.patterns:
-        return (*feed.named, *feed.matching(coverage))
-    return feed.symbols or tuple(sorted(coverage))
+        return (*feed.named, *feed.matching(stored))
+    return feed.symbols or tuple(sorted(stored))
 
 
 def long_empty_spans(feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], now: int) -> Spans:

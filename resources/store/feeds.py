@@ -92,6 +92,12 @@ def _first_day_redefined(connection: Connection, stored: Feed, feed: Feed) -> da
     return first_difference(before, after, Span(held[0].start, held[-1].end)) if held else None
 
 
+def fill_sources(connection: Connection, settings: Settings, feed: Feed) -> list[Feed]:
+    """The feeds in its `fill_from`, less any whose settings were refused."""
+    named = filter(None, map(settings.feeds.get, feed.fill_from))
+    return [source for source in named if not meaning_problem(connection, source)]
+
+
 def meaning_problem(connection: Connection, feed: Feed) -> str | None:
     """Why `feed` may not be used under its name, if so. A feed with no rows may change freely."""
     stored, feed = _as_stored(connection, feed), with_kept_venue(connection, feed)
