@@ -1,4 +1,4 @@
-"""A gap's sentence and its ways out, as a check shows them: commands, and a config for the Launchpad."""
+"""A gap's sentence and its ways out, as a check shows them: commands, and links to the Launchpad."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from urllib.parse import quote
 import dagster as dg
 import yaml
 
-from marketdata_assets.defs.settling import settling_config
+from marketdata_assets.defs.settling import run_config, settling_config
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.triage import causes, overview
 from resources.coverage.advice import Advice, Remedy, advise, needs_person
@@ -44,13 +44,19 @@ def day_advice(state: FeedState, gaps: Sequence[Gap], day_options: str) -> Advic
 
 
 def advice_metadata(advice: Advice | None, names: Names) -> dict[str, Any]:
-    """Plain text, so that users' symbols and notes stay text."""
+    """Plain text, so that users' symbols and notes stay text. A command's own link follows it."""
     if not advice:
         return {}
-    shown: dict[str, Any] = {"problem": advice.sentence, **dict(advice.remedies)}
-    if config := next(filter(None, (settling_config(remedy.command) for remedy in advice.remedies)), None):
-        job, text = names.of(SETTLE_JOB), yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        query = quote(text, safe=" :'")  # the UI shows the address whole, and wraps it only at spaces
-        shown["Or in the Launchpad"] = dg.MetadataValue.url(f"/guess/{job}/playground/setup?config={query}")
-        shown[f"Config for {job}"] = dg.MetadataValue.json(config)
+    shown: dict[str, Any] = {"problem": advice.sentence}
+    for when, command in advice.remedies:
+        shown[when] = command
+        if config := settling_config(command):
+            shown[f"{when}, in the UI"] = _launchpad_link(config, names)
     return shown
+
+
+def _launchpad_link(config: dict[str, Any], names: Names) -> dg.MetadataValue:
+    text = yaml.safe_dump(run_config(config), sort_keys=False, allow_unicode=True)
+    address = f"/guess/{names.of(SETTLE_JOB)}/playground/setup?config={quote(text, safe='')}"
+    label = "Delist" if config.get("delisted") else config["action"].capitalize()
+    return dg.MetadataValue.md(f"[{label} in the Launchpad]({address})")

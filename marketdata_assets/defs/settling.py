@@ -61,7 +61,7 @@ _KEYS = {f"--{key}": key for key in _CONFIG} | {
 
 
 def settling_config(command: str) -> dict[str, Any] | None:
-    """The run config that does what a command of `advice` does, if this job can."""
+    """The op's config that does what a command of `advice` does, if this job can."""
     _, *words = shlex.split(command)
     if words[0] != "gaps" or words[1] not in _ACTIONS:
         return None
@@ -70,6 +70,10 @@ def settling_config(command: str) -> dict[str, Any] | None:
     for key in map(_KEYS.__getitem__, rest):
         value = key == "delisted" or next(rest)
         config[key] = [*config.get(key, ()), value] if key in ("symbols", "reasons") else value
+    return config
+
+
+def run_config(config: dict[str, Any]) -> dict[str, Any]:
     return {"ops": {_OP: {"config": config}}}
 
 
@@ -110,5 +114,5 @@ def _amend(connection: Connection, settings: Settings, config: dict[str, Any]) -
 
 @dg.graph(name=SETTLE_JOB)
 def settle_graph() -> None:
-    """Accept a gap as real, exclude wrong records, or undo either. A red check gives the config."""
+    """Accept a gap as real, exclude wrong records, or undo either. A red check links to each."""
     _settle()

@@ -199,7 +199,7 @@ def test_a_new_user_finds_the_red_day_learns_why_and_turns_it_green(demo, page):
         page.get_by_text(f"not_delivered --from {outage['from']} --to {outage['to']} --note")
     ).to_be_visible()
     with page.expect_popup() as opened:
-        page.get_by_role("link", name="/guess/settle_gaps").click()
+        page.get_by_role("link", name="Accept in the Launchpad").click()
     opened.value.get_by_role("button", name="Launch Run").click(timeout=60_000)
     expect(opened.value.get_by_text("accept: 1 gap")).to_be_visible()
     opened.value.close()

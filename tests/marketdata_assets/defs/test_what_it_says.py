@@ -1,5 +1,6 @@
 """What checks, days, runs and ticks say, on a real instance in the test's own process."""
 
+import re
 import shlex
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlsplit
@@ -25,6 +26,12 @@ def launch(dagster, job, config):
     return dagster.definitions.resolve_job_def(job).execute_in_process(
         config, dagster.instance, raise_on_error=False
     )
+
+
+def linked(markdown):
+    """The label of a link to the Launchpad, and its config."""
+    label, address = re.fullmatch(r"\[(.*)\]\((.*)\)", markdown).groups()
+    return label, yaml.safe_load(parse_qs(urlsplit(address).query)["config"][0])
 
 
 def failure(result):
@@ -70,9 +77,7 @@ def test_a_red_day_gives_the_command_and_the_config_that_settle_it_and_all_follo
         dagster.settle()
         shown = values(latest(dagster, "ods/f", "completeness", "2024-01-02"))
         assert "between 2024-01-02T09:00:00Z" in shown["problem"]
-        config = yaml.safe_load(parse_qs(urlsplit(shown["Or in the Launchpad"]).query)["config"][0])
-        assert config == shown["Config for settle_gaps"]
-        assert launch(dagster, "settle_gaps", config).success
+        assert launch(dagster, "settle_gaps", linked(shown["If the hole is real, in the UI"])[1]).success
         dagster.settle()
         assert verdict(project).startswith("status=fresh")
         for asset in ("ods/f", "dwd/fact_candle"):
@@ -83,6 +88,23 @@ def test_a_red_day_gives_the_command_and_the_config_that_settle_it_and_all_follo
             False,
         )
     assert len(scripted.asked(project)) == 3
+
+
+def test_each_way_out_of_a_bad_price_has_its_own_link_which_does_what_its_command_does(project):
+    project.configure(feed(timeframe="1d", start="2024-01-01", end="2024-01-09", dwd=[]))
+    days = candles_csv(f"2024-01-0{day}" for day in range(1, 10))
+    project.write("data/a.csv", days.replace("01-05,100,100,100,100", "01-05,9000,9000,9000,9000"))
+    with pipeline(project) as dagster:
+        dagster.backfill("ods/f", "2024-01-01", "2024-01-09")
+        shown = values(latest(dagster, "ods/f", "completeness", "2024-01-05"))
+        rows = [shown[label] for label in sorted(shown) if label.startswith("If")]  # as the UI orders them
+        links = {command.split()[2]: linked(link) for command, link in (rows[:2], rows[2:])}
+        assert [(word, label) for word, (label, _) in links.items()] == [
+            ("accept", "Accept in the Launchpad"),
+            ("exclude", "Exclude in the Launchpad"),
+        ]
+        assert launch(dagster, "settle_gaps", links["exclude"][1]).success
+    assert project.value("SELECT max(close) FROM ods.candles WHERE retracted_by IS NULL") == 100
 
 
 def test_the_launchpad_excludes_reopens_and_delists_and_its_errors_name_its_own_keys(project):
