@@ -6,18 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from marketdata_assets.ingest.fetch.batch import Evidence
-from resources.calendars.calendar import Calendar
+from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import FOREVER, HOUR
-from resources.coverage.cadence import Schedule
+from resources.coverage.cadence import SHORTEST_CHANGE, Schedule
 from resources.coverage.entries import Entry
 from resources.coverage.gaps import feed_span
 from resources.coverage.state import Coverage
+from resources.kinds.base import Cadence
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
-
-_NEIGHBOURS = 6
 
 
 def periodic_held(
@@ -29,22 +28,45 @@ def periodic_held(
     stored: Callable[[Span], pa.Table],
 ) -> Spans:
     """Call it once the load's records are stored."""
-    spec, span = feed.kind.spec, entry.span
-    assert spec.cadence
-    longest, hours = feed.period or spec.cadence.longest, spec.cadence.hours_field
-    rows = stored(Span(span.start - _NEIGHBOURS * longest, span.end + _NEIGHBOURS * longest))
-    for field in spec.fields:
-        if field.default:  # the others are outside the schedule
-            rows = rows.filter(pc.equal(rows[field.name], field.default))
-    times = integers(rows["time_ns"])
-    stated = integers(rows[hours].fill_null(0)) * HOUR if hours else np.zeros_like(times)
+    span, near = entry.span, _near(feed, entry.span)
+    times, stated = _scheduled(feed, stored(_near(feed, near)))
+    longest = _longest(feed)
     newest = len(times) > 0 and evidence.at - times[-1] < 2 * longest
     # A day's file of measurements ends with the next midnight, so the first day may lack its own.
-    start = feed_span(feed, calendar).start - bool(hours)
+    start = feed_span(feed, calendar).start - bool(_cadence(feed).hours_field)
     listed = (*entry.not_listed, *entry.beyond_history, *before.not_listed, *before.beyond_history)
     beginnings = {start, *(each.end for each in (*listed, *(each.span for each in before.unlisted)))}
-    between, not_due = Schedule.of(times, stated, longest, evidence.interval * newest).held(beginnings)
+    present = evidence.at, evidence.interval
+    between, not_due = Schedule.of(times, stated, longest, evidence.interval * newest, present).held(
+        beginnings
+    )
     # A venue may shorten its interval at any time, so only a file holds time that is still to come.
     answered = span if evidence.final else span.within(Span(-FOREVER, entry.due))
     quiet = clip(evidence.vouched, answered) if feed.sparse else ()
-    return union(between, subtract(union(clip(not_due, answered), quiet), evidence.lacking))
+    return union(clip(between, near), subtract(union(clip(not_due, answered), quiet), evidence.lacking))
+
+
+def _cadence(feed: Feed) -> Cadence:
+    assert feed.kind.spec.cadence
+    return feed.kind.spec.cadence
+
+
+def _longest(feed: Feed) -> int:
+    return feed.period or _cadence(feed).longest
+
+
+def _near(feed: Feed, span: Span) -> Span:
+    """The time whose records bear on `span`, and on which those of `span` bear."""
+    longest = _longest(feed)
+    # With a timeframe of minutes, no change to a longer interval is believed anyway.
+    reach = 3 * longest + (SHORTEST_CHANGE if longest >= HOUR else 3 * longest)
+    return Span(span.start - reach, span.end + reach)
+
+
+def _scheduled(feed: Feed, rows: pa.Table) -> tuple[Ints, Ints]:
+    """The records' times, and the intervals that they state."""
+    for field in feed.kind.spec.fields:
+        if field.default:  # the others are outside the schedule
+            rows = rows.filter(pc.equal(rows[field.name], field.default))
+    times, hours = integers(rows["time_ns"]), _cadence(feed).hours_field
+    return times, integers(rows[hours].fill_null(0)) * HOUR if hours else np.zeros_like(times)

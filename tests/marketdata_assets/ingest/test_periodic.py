@@ -120,6 +120,24 @@ def test_a_lost_settlement_is_a_gap_until_it_comes_in_any_order_of_loads(project
     assert verdict(project) == FRESH
 
 
+@pytest.mark.parametrize("stated", ["", "4"])
+def test_a_day_without_every_other_settlement_has_gaps_until_each_comes(project, stated):
+    project.configure(feed(kind="funding", start="2024-01-01", end="2024-01-04"))
+    lost = ["01-02T04:00", "01-02T12:00", "01-02T20:00"]
+
+    def write(*without):
+        kept = (at for at in times("2024-01-01", "2024-01-04T20:00", 240) if at[5:16] not in without)
+        save(project, "data/a.csv", "time,interval_hours,rate", *(f"{at},{stated},0.0001" for at in kept))
+
+    write(*lost)
+    project.load("f")
+    assert [gap[0] for gap in gaps(project)] == lost
+    for still_lost in (lost[1:2], []):
+        write(*still_lost)
+        project.load("f", "2024-01-02")
+        assert [gap[0] for gap in gaps(project)] == still_lost
+
+
 def test_a_settlement_is_paid_once_however_its_sources_stamp_correct_or_drop_it(project):
     project.configure(feed(kind="funding", start="2024-01-01", end="2024-01-01"))
     midnight, morning, evening = settlements("2024-01-01", "2024-01-01T16:00")

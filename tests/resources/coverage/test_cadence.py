@@ -1,6 +1,7 @@
 """Which time funding records hold, in hours from a midnight."""
 
-from itertools import accumulate
+import json
+from itertools import accumulate, chain
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resources.core.intervals import Span, subtract, union
-from resources.core.times import HOUR, MILLISECOND
+from resources.core.times import HOUR, MILLISECOND, format_time
 from resources.coverage.cadence import Schedule
 
 
@@ -35,6 +36,9 @@ def holes(hours, stated=None, *, upcoming=0, since=None, until=None, late=0):
         ([0, 4, 8, 16, 24, 28, 32], [(12, 16), (20, 24)]),
         ([0, 1, 2, 4, 8, 9, 10], [(3, 4), (5, 8)]),
         ([0, 4, 8, 16], [(12, 16)]),
+        ([0, 4, 8, 16, 24, 32, 36, 40], [(12, 16), (20, 24), (28, 32)]),
+        ([0, 4, 8, 16, 24, 36, 44, 52, 56, 60], [(12, 16), (20, 24), (28, 36), (40, 44), (48, 52)]),
+        ([0, 1, 2, 4, 6, 8, 9, 10], [(3, 4), (5, 6), (7, 8)]),
     ],
 )
 def test_with_no_interval_stated_it_is_the_one_that_neighbours_keep(hours, lost):
@@ -58,9 +62,37 @@ def test_the_venues_present_interval_says_when_the_next_is_due():
     assert holes([0, 8, 16], until=24, upcoming=1) == [(17, 24)]
 
 
+def test_a_longer_interval_is_believed_where_it_is_stated_or_lasts_a_week():
+    def slower_for(days):
+        return [0, 4, *range(8, 8 + 24 * days, 8), *range(8 + 24 * days, 20 + 24 * days, 4)]
+
+    assert (len(holes(slower_for(6))), holes(slower_for(7))) == (18, [])
+    assert holes(slower_for(1), [4, 4, 4, 8, 8, 8, 4, 4]) == []
+
+
 @given(st.lists(st.sampled_from([1, 2, 4, 8]), min_size=1, max_size=6), st.data())
-def test_no_change_of_interval_is_a_gap_and_a_settlement_lost_between_two_changes_is(intervals, data):
-    hours = [0, *accumulate(interval for interval in intervals for _ in range(8))]
+def test_no_lasting_change_of_interval_is_a_gap_and_settlements_lost_between_two_changes_are(intervals, data):
+    spaces = [[interval] * (8 * 24 // interval) for interval in intervals]
+    hours, stretch = [0, *accumulate(chain(*spaces))], data.draw(st.integers(0, len(intervals) - 1))
     assert holes(hours) == []
-    lost = 8 * data.draw(st.integers(0, len(intervals) - 1)) + data.draw(st.integers(3, 5))
-    assert holes(hours[:lost] + hours[lost + 1 :]) == [(hours[lost], hours[lost + 1])]
+    first = sum(map(len, spaces[:stretch])) + data.draw(st.integers(3, 5))
+    lost = range(first, first + 2 * data.draw(st.integers(1, 8)), 2)
+    kept = [hour for at, hour in enumerate(hours) if at not in lost]
+    assert holes(kept) == [(hours[at], hours[at + 1]) for at in lost]
+
+
+@given(st.lists(st.sampled_from([1, 4]), min_size=1, max_size=6), st.integers(2, 20))
+def test_hourly_settlements_may_come_and_go_at_any_time(intervals, count):
+    assert holes([0, *accumulate(interval for interval in intervals for _ in range(count))]) == []
+
+
+def test_hyperliquids_real_change_from_eight_hours_to_one_is_no_gap(samples):
+    if not (file := samples.with_name("more-samples") / "third/hyperliquid/funding_history.json").exists():
+        pytest.skip(f"{file} is not there")
+    times = np.array([row["time"] for row in json.loads(file.read_text())]) * MILLISECOND
+    schedule = Schedule.of(times, np.zeros_like(times), 8 * HOUR)
+    [lost] = subtract([Span(*schedule.times[[0, -1]].tolist())], union(*schedule.held([])))
+    assert [format_time(edge)[:13] for edge in lost] == [
+        "2023-07-02T20",
+        "2023-07-02T21",
+    ]  # the file lacks it
