@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
-from resources.core.times import DAY, HOUR, MILLISECOND, MINUTE
+from resources.core.times import DAY, HOUR, MILLISECOND, MINUTE, format_time, parse_time
+from resources.coverage.cadence import SHORTEST_CHANGE
 from resources.kinds import Kind
 from resources.kinds.funding import RateType
 from resources.providers.base import Answer
@@ -20,7 +21,13 @@ from resources.providers.http.errors import tolerating
 from resources.providers.http.paging import bar_pages
 from resources.providers.http.provider import day_of, each_period
 from resources.providers.tables import empty_slots, inside, joined, times, within
-from resources.records.tables import pc
+from resources.records.columns import TIME
+from resources.records.tables import floats, pc
+
+_MEASURED_EVERY = 5 * MINUTE
+# Since then the archive's labels are five minutes early, which its reader mends. REST's may be early too.
+_RELABELLED = parse_time("2026-06-25")
+_DAYS_BACK, _FEWEST_COMPARED = 4, 12
 
 
 def _minutes(records: pa.Table) -> np.ndarray:
@@ -32,7 +39,7 @@ class BinanceFunding(Fetch):
     """The archive alone has the intervals, and REST alone the mark prices and the special payments."""
 
     def answers(self, span: Span) -> Iterator[Answer]:
-        interval = self.rest.funding_interval(self.symbol) if span.end > self.now() - DAY else 0
+        interval = self.rest.funding_interval(self.symbol) if span.end > self.now() - SHORTEST_CHANGE else 0
         recent = joined(Kind.FUNDING, self._pages(span, interval))
 
         def month(part: Span) -> list[Answer]:
@@ -73,7 +80,7 @@ def _merged(archived: pa.Table, asked: pa.Table) -> pa.Table:
 
 @dataclass
 class BinanceOpenInterest(Fetch):
-    _last_file: tuple[Span, Archived] | None = None
+    _files: dict[Span, Archived] = field(default_factory=dict)  # the last few
     _rest_from: int = 0  # REST is known to have nothing older
 
     def answers(self, span: Span) -> Iterator[Answer]:
@@ -95,26 +102,45 @@ class BinanceOpenInterest(Fetch):
         files = [self._file(each) for each in (day_of(day.start - 1), day)[span.start > day.start :]]
         rows = within(joined(Kind.OPEN_INTEREST, (file.records for file in files)), span)
         rows, sources = rows.filter(_minutes(rows) % step == 0), [file.source for file in files]
+        early = self._rest_is_early_by(day)
         if (holes := empty_slots(_minutes(rows), step, span)) and span.end > self._rest_from:
-            recent = self._from_rest(Span(holes[0].start, holes[-1].end))
-            rows = joined(Kind.OPEN_INTEREST, [rows, recent.filter(inside(times(recent), holes))])
-            sources.append(self.rest.source(Kind.OPEN_INTEREST) if recent.num_rows else "")
+            recent = self._from_rest(Span(holes[0].start, holes[-1].end), early)
+            recent = recent.filter(inside(times(recent), holes) & (_minutes(recent) % step == 0))
+            rows = joined(Kind.OPEN_INTEREST, [rows, recent])
+            if recent.num_rows:
+                sources.append(self.rest.source(Kind.OPEN_INTEREST) + (", 5m later" if early else ""))
         if files[-1].damage and rows.num_rows < 2:
             raise files[-1].damage
         source = "; ".join(filter(None, sources))
         return Answer(span, [rows.sort_by("measured_at")], source, complete=rows.num_rows > 1)
 
     def _file(self, day: Span) -> Archived:
-        if not self._last_file or self._last_file[0] != day:
-            self._last_file = day, self.file(day)
-        return self._last_file[1]
+        if day not in self._files:
+            self._files = dict(list(self._files.items())[-_DAYS_BACK:]) | {day: self.file(day)}
+        return self._files[day]
 
-    def _from_rest(self, span: Span) -> pa.Table:
-        step, reach = self.feed.period, self.now() - OPEN_INTEREST_REACH
+    def _rest_is_early_by(self, day: Span) -> int:
+        """How its labels compare with the archive's, on that day or the last before it that has a file.
+
+        What one symbol shows holds for all.
+        """
+        known, reach = self.rest.open_interest_shifts, self.now() - OPEN_INTEREST_REACH
+        for start in range(day.start, max(day.start - _DAYS_BACK * DAY, reach), -DAY):
+            if start not in known and len(archived := self._file(day_of(start)).records):
+                asked = self._from_rest(day_of(start))
+                if (shift := _shift(archived, asked, self.symbol)) is not None:
+                    known[start] = shift
+            if start in known:
+                return known[start]
+        return 0
+
+    def _from_rest(self, span: Span, early: int = 0) -> pa.Table:
+        """Under their true times. Only the shortest period has those, once the labels are early."""
+        step = _MEASURED_EVERY
+        span, reach = Span(span.start - early, span.end - early), self.now() - OPEN_INTEREST_REACH
 
         def ask(since: int, limit: int) -> pa.Table:
-            window = Span(since, min(since + limit * step, span.end))
-            return self.rest.open_interest(self.symbol, self.feed.timeframe or "", window)
+            return self.rest.open_interest(self.symbol, Span(since, min(since + limit * step, span.end)))
 
         if span.start < reach:
             with tolerating(400, 404):
@@ -122,4 +148,28 @@ class BinanceOpenInterest(Fetch):
                     reach = span.start
             self._rest_from = reach * (reach > span.start)
         span = Span(max(span.start, reach), span.end)
-        return joined(Kind.OPEN_INTEREST, bar_pages(ask, span, step, OPEN_INTEREST_PAGE))
+        rows = joined(Kind.OPEN_INTEREST, bar_pages(ask, span, step, OPEN_INTEREST_PAGE))
+        return rows.set_column(0, "measured_at", pa.array(times(rows) + early, TIME))
+
+
+def _shift(archived: pa.Table, asked: pa.Table, symbol: str) -> int | None:
+    """What to add to REST's times, for its values to be the archive's. None where the values cannot tell."""
+    ours, theirs = (floats(rows["open_interest"]) for rows in (archived, asked))
+    agreeing = {}
+    for shift in range(-2 * _MEASURED_EVERY, 3 * _MEASURED_EVERY, _MEASURED_EVERY):
+        _, here, there = np.intersect1d(_minutes(archived), _minutes(asked) + shift, return_indices=True)
+        if len(here) < _FEWEST_COMPARED:
+            return None
+        agreeing[shift] = np.isclose(ours[here], theirs[there], rtol=1e-7).mean()
+    best, second = sorted(agreeing, key=agreeing.__getitem__, reverse=True)[:2]
+    if agreeing[best] > 0.5:
+        if agreeing[best] - agreeing[second] < 0.05:  # it hardly moved
+            return None
+        if best == 0 or (best == _MEASURED_EVERY and times(archived)[0] >= _RELABELLED):
+            return best
+    how = f"is {best // MINUTE:+} minutes from" if agreeing[best] > 0.5 else "disagrees with"
+    raise ProviderError(
+        f"Binance's archive of {symbol}'s open interest on {format_time(int(times(archived)[0]))[:10]} {how} "
+        "its REST API, so one of them is wrong. Nothing more is stored from either until they agree.",
+        lasting=True,
+    )

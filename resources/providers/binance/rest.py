@@ -65,6 +65,7 @@ class Rest:
             self._root = "https://api.binance.com/api/v3"
         else:  # the host meant for public data, which lacks historicalTrades
             self._root = "https://data-api.binance.vision/api/v3"
+        self.open_interest_shifts: dict[int, int] = {}  # how early its labels were found to be, by day
         self._trades_path = "historicalTrades" if self._raw else "aggTrades"
         self._trades = partial(_trades, fields=_RAW_FIELDS if self._raw else _AGGREGATE_FIELDS)
 
@@ -117,8 +118,8 @@ class Rest:
         query = {"symbol": symbol, "limit": PAGE, **_bounds(span)}
         return self._served(Kind.FUNDING, f"{self._root}/fundingRate", _funding, query, _FUNDING)
 
-    def open_interest(self, symbol: str, period: str, span: Span) -> pa.Table:
-        query = {"symbol": symbol, "period": period, "limit": OPEN_INTEREST_PAGE, **_bounds(span)}
+    def open_interest(self, symbol: str, span: Span) -> pa.Table:
+        query = {"symbol": symbol, "period": "5m", "limit": OPEN_INTEREST_PAGE, **_bounds(span)}
         return self._served(Kind.OPEN_INTEREST, _OPEN_INTEREST_URL, _open_interest, query, _OPEN_INTEREST)
 
     def _served(

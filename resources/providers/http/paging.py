@@ -41,6 +41,33 @@ def bar_pages(
         cursor = last // step * step + step
 
 
+def window_pages(ask: Callable[[Span], pa.Table], span: Span, step: int, width: int) -> Iterator[pa.Table]:
+    """Records that lie at least `step` apart, in time order, though the server cuts a page at either end."""
+    cursor, last = span.start, span.start - step * 3 // 4
+    while cursor < span.end:
+        window = Span(cursor, min(cursor + width, span.end))
+        pages = [within(ask(window), window)]
+        while pages[-1].num_rows and (first := int(times(pages[-1]).min())) - last > step * 3 // 2:
+            earlier = Span(cursor, first)
+            pages.append(within(ask(earlier), earlier))
+        yield from reversed(pages)
+        if pages[0].num_rows:
+            last = int(times(pages[0]).max())
+            cursor = last + MILLISECOND
+        else:
+            cursor, last = window.end, window.end - step * 3 // 4
+
+
+def numbered_pages(ask: Callable[[int], pa.Table], span: Span) -> Iterator[pa.Table]:
+    """In time order, from a server that takes no time and numbers its pages from the newest."""
+    pages, oldest = [], FOREVER
+    # A new record pushes the others down, so a page may repeat some of the last.
+    while oldest > span.start and len(page := within(ask(len(pages) + 1), Span(-FOREVER, oldest))):
+        pages.append(page)
+        oldest = int(times(page).min())
+    return reversed(pages)
+
+
 @dataclass(frozen=True)
 class TradeEndpoint:
     """Each call gives a page sorted by time and id."""

@@ -3,7 +3,7 @@ import tomlkit
 
 from resources.providers.http import client
 from tests.resources.providers.fake_binance import FakeBinance
-from tests.resources.providers.fake_futures import FakeFutures
+from tests.resources.providers.fake_futures import FakeFutures, FakePerpetuals
 from tests.resources.providers.fake_vendors import (
     ALPACA_KEYS,
     TARDIS_KEY,
@@ -52,6 +52,11 @@ def futures(project):
 @pytest.fixture
 def ccxt_binance(project):
     yield from serving(FakeBinance(), project, provider="ccxt", venue="binance", symbols=["BTC/USDT"])
+
+
+@pytest.fixture
+def perpetuals(project):
+    yield from serving(FakePerpetuals(), project, provider="ccxt", symbols=["A/USDT:USDT"])
 
 
 @pytest.fixture

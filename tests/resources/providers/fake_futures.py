@@ -68,6 +68,7 @@ class FakeFutures(FakeVendor):
         self.timeframes = ["1m", "1h", "1d"]
         self.lists_files = True
         self.page_cap = 1000
+        self.rest_early = 0  # by which REST's labels of open interest are early
         self.weights = Counter()  # by the minute on the clock
 
     def reply(self, request):
@@ -107,9 +108,10 @@ class FakeFutures(FakeVendor):
             if start < self.clock() - 30 * DAY:
                 return error(-1130, "parameter 'startTime' is invalid.")
             values = {"symbol": symbol, "sumOpenInterestValue": "70"}
-            times = contract.measurements(start, end, STEPS[query["period"]])[-limit:]
+            early, step = self.rest_early, STEPS[query["period"]]
+            times = contract.measurements(start + early, min(end + early, self.clock()), step)[-limit:]
             return Reply(
-                [values | {"sumOpenInterest": written(at, "%d%H%M"), "timestamp": at} for at in times]
+                [values | {"sumOpenInterest": written(at, "%d%H%M"), "timestamp": at - early} for at in times]
             )
         step, (first, settled) = STEPS[query["interval"]], contract.lives[-1]
         if "startTime" in query:
@@ -190,3 +192,54 @@ class FakeFutures(FakeVendor):
         return Reply(
             hashlib.sha256(packed.getvalue()).hexdigest().encode() if checksum else packed.getvalue()
         )
+
+
+class FakePerpetuals(FakeVendor):
+    """Bybit, Bitget and MEXC, with one perpetual. Each gives its newest rows first."""
+
+    def __init__(self):
+        super().__init__()
+        self.times = []  # a record's value is its place here
+
+    def reply(self, request):
+        path, query, rows = request.path, request.query, list(enumerate(self.times))[::-1]
+        names = {"symbol": "AUSDT", "baseCoin": "A", "quoteCoin": "USDT", "settleCoin": "USDT"}
+        if path.startswith("/v5/"):
+            return Reply({"retCode": 0, "retMsg": "OK", "result": self._bybit(path, query, rows, names)})
+        if path.endswith("/history-fund-rate"):
+            page = self._page(rows, query.get("pageNo", 1), query.get("pageSize", 20))
+            data = [names | {"fundingRate": f"{n}e-6", "fundingTime": str(at)} for n, at in page]
+        elif path.endswith("/funding_rate/history"):
+            page = self._page(rows, query.get("page_num", 1), query.get("page_size", 20))
+            data = {"resultList": [names | {"fundingRate": f"{n}e-6", "settleTime": at} for n, at in page]}
+        elif path.endswith("/contract/detail"):
+            data = [names | {"state": 0}]
+        elif query.get("productType") == "USDT-FUTURES":
+            kinds = {"symbolType": "perpetual", "supportMarginCoins": ["USDT"], "symbolStatus": "normal"}
+            data = [
+                names
+                | kinds
+                | {"pricePlace": "1", "volumePlace": "1", "priceEndStep": "1", "sizeMultiplier": "1"}
+            ]
+        else:
+            data = []
+        return Reply({"code": "00000", "success": True, "data": data, "symbols": []})
+
+    def _bybit(self, path, query, rows, names):
+        """Both ends are included, and a start counts only beside an end."""
+        if path.endswith("/instruments-info"):
+            market = names | {"contractType": "LinearPerpetual", "status": "Trading", "fundingInterval": 480}
+            listed = query["category"] == "linear" and "status" not in query
+            return {"category": query["category"], "list": [market] * listed}
+        if "endTime" in query:
+            rows = [row for row in rows if int(query["startTime"]) <= row[1] <= int(query["endTime"])]
+        funding = [
+            {"symbol": "AUSDT", "fundingRate": f"{n}e-6", "fundingRateTimestamp": str(at)} for n, at in rows
+        ]
+        sizes = [{"openInterest": f"{n}e-6", "timestamp": str(at)} for n, at in rows]
+        return {"symbol": "AUSDT", "list": (funding if "funding" in path else sizes)[: int(query["limit"])]}
+
+    @staticmethod
+    def _page(rows, number, size):
+        size = min(int(size), 100)
+        return rows[(int(number) - 1) * size :][:size]

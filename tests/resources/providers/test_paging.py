@@ -9,7 +9,13 @@ from hypothesis import strategies as st
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.core.times import HOUR, MILLISECOND, MINUTE
-from resources.providers.http.paging import TradeEndpoint, bar_pages, trade_pages
+from resources.providers.http.paging import (
+    TradeEndpoint,
+    bar_pages,
+    numbered_pages,
+    trade_pages,
+    window_pages,
+)
 from resources.records.columns import TIME
 
 
@@ -30,6 +36,27 @@ def test_a_server_that_keeps_the_newer_end_of_a_page_loses_no_bar():
 
     pages = bar_pages(ask, Span(0, 1440 * MINUTE), MINUTE, 300)
     assert [at.value // MINUTE for page in pages for at in page["open_time"]][:1440] == list(range(1440))
+
+
+@given(st.sets(st.integers(0, 399), max_size=60), st.integers(1, 30), st.booleans(), st.booleans())
+def test_every_record_is_given_once_whichever_end_of_a_window_is_cut(hours, cap, newest, takes_end):
+    def ask(window):
+        found = [at * HOUR + at % 7 for at in sorted(hours)]
+        found = [at for at in found if window.start <= at and (at <= window.end or not takes_end)]
+        return pa.table({"funded_at": pa.array(found[-cap:] if newest and takes_end else found[:cap], TIME)})
+
+    pages = window_pages(ask, Span(0, 400 * HOUR), HOUR, 99 * HOUR)
+    assert [at.value // HOUR for page in pages for at in page["funded_at"]] == sorted(hours)
+
+
+def test_numbered_pages_lose_nothing_to_a_record_that_arrives_meanwhile():
+    newest_first = list(range(24, -1, -1))
+
+    def ask(number):
+        newest_first.insert(0, newest_first[0] + 1)
+        return pa.table({"funded_at": pa.array(sorted(newest_first[10 * number - 10 : 10 * number]), TIME)})
+
+    assert [at.value for page in numbered_pages(ask, Span(0, 25)) for at in page["funded_at"]] == [*range(26)]
 
 
 @settings(max_examples=150)

@@ -54,6 +54,49 @@ def test_changes_of_interval_are_no_gap_and_a_lost_settlement_is_one_until_it_co
     assert project.sql("SELECT rate FROM ods.funding WHERE rate_type = 'special'") == [(Decimal("0.004"),)]
 
 
+THINNED = [
+    (f"02-05T{hour:02}:00", "02-06T00:00" if hour == 20 else f"02-05T{hour + 4:02}:00", "not_delivered")
+    for hour in (4, 12, 20)
+]
+
+
+@pytest.mark.parametrize(
+    ("way", "end", "today"),
+    [({}, "07", "02-20"), ({}, "07", "03-20"), (THROUGH_CCXT, "07", "02-20"), ({}, "05", "02-09")],
+    ids=["rest", "archive", "ccxt", "by fundingInfo alone"],
+)
+def test_a_four_hourly_day_without_every_other_settlement_has_gaps(project, futures, way, end, today):
+    futures.feed(kind="funding", start="2024-02-03", end=f"2024-02-{end}", **way)
+    lost = {ms(f"2024-{start}") // HOUR for start, _, _ in THINNED}
+    rows = [row for row in settlements("2024-02-02", (42, 4)) if row[0] // HOUR not in lost]
+    futures.contracts = {"AUSDT": Contract(LIVE, funding=rows)}
+    load(project, **(now := at(futures, f"2024-{today}")))
+    assert [gap[:2] for gap in gaps(project, **now)] == [gap[:2] for gap in THINNED]
+
+
+@pytest.mark.parametrize(
+    ("venue", "kind", "hours"),
+    [
+        ("bybit", "funding", 8),
+        ("bybit", "funding", 1),
+        ("bybit", "open_interest", 1),
+        ("bitget", "funding", 8),
+        ("mexc", "funding", 8),
+    ],
+)
+def test_ccxt_gives_every_row_where_pages_keep_the_newest_or_take_no_start(
+    project, perpetuals, venue, kind, hours
+):
+    end = "2023-12-31" if hours == 8 else "2023-02-15"
+    timeframe = "1h" if kind == "open_interest" else None
+    perpetuals.feed(venue=venue, kind=kind, timeframe=timeframe, start="2023-01-01", end=end)
+    perpetuals.times = list(range(ms("2023-01-01"), ms(end) + 40 * DAY, hours * HOUR))
+    load(project)
+    values = column(project, "rate" if kind == "funding" else "open_interest", kind)
+    assert values == [Decimal(number) / 10**6 for number in range(1095 if hours == 8 else 1104)]
+    assert gaps(project) == []
+
+
 def test_a_live_feed_waits_for_the_interval_that_binance_is_now_on_and_no_longer(project, futures):
     futures.feed(kind="funding", start="2024-01-02", end=None)
     futures.contracts = {"AUSDT": Contract(LIVE, funding=settlements("2024-01-01T23:00", (17, 1), (1, 4)))}
@@ -94,6 +137,29 @@ def test_open_interest_has_its_true_times_across_the_archives_change_of_labels_a
     assert project.sql(f"SELECT count(*), bool_and(open_interest = {spelled}) FROM ods.open_interest") == [
         (51 * 60 // minutes, True)
     ]
+
+
+@pytest.mark.parametrize("timeframe", ["5m", "1h"])
+def test_rests_labels_are_moved_where_the_archive_shows_them_to_be_early_too(project, futures, timeframe):
+    futures.feed(kind="open_interest", timeframe=timeframe, start="2026-07-02", end=None)
+    futures.contracts, futures.rest_early = {"AUSDT": Contract(LIVE)}, 5 * MINUTE
+    load(project, **(now := at(futures, "2026-07-02T03:01")))
+    spelled = "to_char(measured_at AT TIME ZONE 'UTC', 'DDHH24MI')::numeric"
+    assert project.sql(f"SELECT count(*), bool_and(open_interest = {spelled}) FROM ods.open_interest") == [
+        (37 if timeframe == "5m" else 4, True)
+    ]
+    assert gaps(project, **now) == []
+
+
+@pytest.mark.parametrize(
+    ("day", "early", "said"),
+    [("2026-07-02", -5, "-5 minutes"), ("2024-01-02", 5, "+5 minutes"), ("2026-07-02", 60, "disagrees")],
+)
+def test_any_other_difference_between_rest_and_the_archive_stores_neither(project, futures, day, early, said):
+    futures.feed(kind="open_interest", start=day, end=day)
+    futures.contracts, futures.rest_early = {"AUSDT": Contract(LIVE)}, early * MINUTE
+    assert said in failure(project, **at(futures, day.replace("-02", "-05")))
+    assert count(project, "open_interest") == 0
 
 
 def test_open_interest_from_before_the_archives_first_file_is_beyond_history(project, futures):
