@@ -157,3 +157,24 @@ def s3(request, monkeypatch):
         monkeypatch.setenv(name, value)
     BoundedS3.clear_instance_cache()
     return BoundedS3(use_listings_cache=False)
+
+
+@pytest.fixture(scope="session")
+def yfinance_on_loopback(tmp_path_factory):
+    """yfinance has hosts of its own for cookies and consent. A request for any of them fails unsent."""
+    import yfinance
+    from curl_cffi.requests import Session
+
+    send = Session.request
+
+    def guarded(session, method, url, *arguments, **options):
+        if not url.startswith("http://127.0.0.1:"):
+            pytest.fail(f"yfinance asked for {url}")
+        return send(session, method, url, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Session, "request", guarded)
+        yfinance.set_tz_cache_location(
+            str(tmp_path_factory.mktemp("yfinance"))
+        )  # which holds its cookies too
+        yield

@@ -21,7 +21,20 @@ COMMAND = Path(sys.executable).with_name("marketdata")
 def clear_environment():
     """So that no test reaches the user's own database, Dagster instance, keys or webhook."""
     for name in list(os.environ):
-        if name.startswith(("MARKETDATA_", "DAGSTER_", "DWD_", "APCA_", "TARDIS_", "PG", "AWS_", "FSSPEC_")):
+        if name.startswith(
+            (
+                "MARKETDATA_",
+                "DAGSTER_",
+                "DWD_",
+                "APCA_",
+                "TARDIS_",
+                "TIINGO_",
+                "MASSIVE_",
+                "PG",
+                "AWS_",
+                "FSSPEC_",
+            )
+        ):
             del os.environ[name]
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     # With no keys, an S3 client would look in the user's files, and then ask a cloud's metadata address.

@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+from datetime import date, timedelta
 from decimal import Decimal
 
 import dagster as dg
@@ -16,6 +17,7 @@ import yaml
 from marketdata_assets.api import connect
 from marketdata_assets.cli import app
 from marketdata_assets.definitions import build_definitions
+from marketdata_assets.onboarding import starters
 from resources.coverage.gaps import Reason
 from resources.project.settings_file import parse_settings
 from resources.providers.registry import BUILT_IN, provider_class
@@ -26,6 +28,7 @@ from tests.manual import PAGES, ROOT, blocks, follow, page, run, shows
 from tests.project import COMMAND, Project
 from tests.resources.providers.fake_binance import HOUR
 from tests.resources.providers.fake_futures import Contract, FakeFutures
+from tests.resources.providers.fake_shares import FakeYahoo, Share
 from tests.resources.providers.server import ms
 
 MANUAL = "\n".join(file.read_text() for file in PAGES)
@@ -66,9 +69,30 @@ def rows(command):
     return [json.loads(line) for line in run(f"marketdata {command} --jsonl").splitlines()]
 
 
-@pytest.mark.parametrize("name", ["tutorial", "how-to/daily-equities", "how-to/ticks-at-scale"])
+@pytest.mark.parametrize("name", ["tutorial", "how-to/ticks-at-scale"])
 def test_a_guide_works_from_an_empty_folder(empty, name):
     assert follow(page(name))
+
+
+def test_the_guide_to_equities_works_from_files(empty):
+    assert follow(page("how-to/daily-equities").partition("## From files")[2])
+
+
+def test_the_guide_to_equities_starts_from_a_fake_yahoo_in_three_commands(
+    empty, yfinance_on_loopback, monkeypatch
+):
+    vendor, today = FakeYahoo(), date.today()
+    vendor.shares = dict.fromkeys(("AAPL", "MSFT"), Share.steady(f"{today - timedelta(days=40)}", f"{today}"))
+    filled = starters._filled
+    monkeypatch.setattr(starters, "_days_ago", lambda days: today - timedelta(days=20))
+    mirrored = f'base_url = "{vendor.url}"\nkind ='
+    monkeypatch.setattr(
+        starters, "_filled", lambda *name, **values: filled(*name, **values).replace("kind =", mirrored)
+    )
+    try:
+        assert follow(page("how-to/daily-equities").partition("## From files")[0]) == 3
+    finally:
+        vendor.close()
 
 
 def test_the_guide_to_perpetuals_works_against_a_fake_binance(empty):

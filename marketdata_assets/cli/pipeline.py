@@ -11,14 +11,31 @@ from marketdata_assets.cli.common import Feeds, Jsonl, note, project
 from resources.core.errors import MarketdataError, SettingsError, UsageError
 
 
-def init() -> None:
+def init(
+    symbols: Annotated[list[str] | None, typer.Argument(help="With --provider: the shares to load.")] = None,
+    provider: Annotated[
+        str | None, typer.Option(help="yahoo, tiingo, massive or alpaca, for daily bars and their actions.")
+    ] = None,
+    calendar: Annotated[
+        str | None, typer.Option(help="Their exchange, where the symbols do not say.")
+    ] = None,
+) -> None:
     """Write a commented starter settings file."""
-    from marketdata_assets.onboarding.starters import write_starter
+    from marketdata_assets.onboarding.starters import write_shares, write_starter
     from resources.project.settings_file import settings_file
 
-    write_starter(file := settings_file())
+    file = settings_file()
+    if provider:
+        advice = write_shares(file, provider, symbols or [], calendar) + "\nThen run `marketdata sync`."
+    elif symbols or calendar:
+        raise UsageError(
+            "Say where the symbols come from, like `marketdata init --provider yahoo AAPL MSFT`."
+        )
+    else:
+        write_starter(file)
+        advice = "Edit it if you like, then run `marketdata up`."
     print(file)
-    note("Edit it if you like, then run `marketdata up`.")
+    note(advice)
 
 
 def validate(jsonl: Jsonl = False) -> None:

@@ -20,7 +20,7 @@ from resources.core.intervals import Span, Spans, union
 from resources.core.times import MINUTE
 from resources.core.wording import listing
 from resources.kinds import Kind
-from resources.settings.model import Feed
+from resources.settings.model import Feed, Prices
 from resources.settings.values import BaseUrl
 
 if TYPE_CHECKING:  # reading the settings imports providers, and must stay quick
@@ -114,6 +114,7 @@ class Defaults:
     delay: int = 15 * MINUTE
     sparse: bool = False
     recheck: int = 0
+    refresh: int = 15 * MINUTE
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class ProviderContext:
     connect: Callable[[], AbstractContextManager[psycopg.Connection[Any]]]
     now: Callable[[], int]
     shares_limits: bool = True  # false for a dry run's few requests, which must not need the database
+    shared: Path | None = None  # like `scratch`, for all of the project's feeds
 
 
 class Provider(ABC, Generic[F]):
@@ -132,6 +134,7 @@ class Provider(ABC, Generic[F]):
     kinds: ClassVar[tuple[Kind, ...]] = tuple(Kind)
     all_series: ClassVar[bool] = True  # whether it may be asked for mark, index and premium candles
     feed_model: ClassVar[type[Feed]] = CustomFeed  # the settings that it takes
+    prices: ClassVar[Prices | None] = None  # what it has done to its prices and dividends, if that is fixed
 
     def __init__(self, feed: F, context: ProviderContext) -> None:
         self.feed = feed
@@ -147,6 +150,13 @@ class Provider(ABC, Generic[F]):
     def fetch_again(self, symbol: str, span: Span) -> Iterator[Answer]:
         """For time of which some is stored, where it may be worth comparing the vendor's sources."""
         return self.fetch(symbol, span)
+
+    def restated(self) -> Span:
+        """The time that the vendor restates after a split or a dividend.
+
+        What is stored of it is asked for again with every load, so that it stays on one basis.
+        """
+        return Span(0, 0)
 
     def reading_ahead(self, symbols: Collection[str], span: Span) -> AbstractContextManager[object]:
         """Entered around the fetches of these symbols within `span`, so that they can share some work."""
@@ -191,8 +201,10 @@ class Provider(ABC, Generic[F]):
             )
         if feed.series != "trades" and not cls.all_series:
             yield "series", f"{feed.provider} has no {feed.series} candles."
+        if cls.prices and feed.prices not in (None, cls.prices):
+            yield "prices", f'those of {feed.provider} are always "{cls.prices}". Remove it.'
 
     @classmethod
     def with_defaults(cls, feed: F) -> F:
-        usual = vars(cls.defaults(feed))
+        usual = vars(cls.defaults(feed)) | {"prices": cls.prices}
         return feed.model_copy(update={key: usual[key] for key in usual.keys() - feed.model_fields_set})

@@ -26,6 +26,7 @@ from resources.settings.values import explain
 
 _DAYS_TRIED = 7
 _NO_SUCH_SYMBOL = "NOSUCHSYMBOL"
+_UNKNOWN_IS_NOT_QUIET = "an unknown symbol is not a quiet one"
 
 
 class ConformanceError(MarketdataError):
@@ -53,7 +54,7 @@ def check_conformance(provider: type[Provider], /, **settings: Any) -> None:
     if mistakes := list(provider.check_settings(feed)):
         raise SettingsError(name, map(": ".join, mistakes))
     with TemporaryDirectory() as scratch:
-        context = ProviderContext(Path.cwd(), Path(scratch), _no_database, time_ns)
+        context = ProviderContext(Path.cwd(), Path(scratch), _no_database, time_ns, shares_limits=False)
         with closing(provider(provider.with_defaults(feed), context)) as instance:
             broken = [result for result in check_rules(instance, some_symbol(instance)) if result.problem]
     if broken:
@@ -88,11 +89,14 @@ def check_rules(provider: Provider, symbol: str, day: date | None = None) -> Ite
     instrument = provider.instrument(symbol)
     odd = [name for name, value in instrument.attributes.items() if not isinstance(value, str)]
     yield RuleResult("attributes are text", f"{', '.join(odd)} must be str." if odd else None)
-    for span in _days(provider, day, instrument.listed_until):
+    for span in (spans := _days(provider, day, instrument.listed_until)):
         sample = _fetch(provider, symbol, span)
         if sample.records.num_rows or sample.malformed:
             break
     else:
+        if not day and provider.feed.kind.spec.completeness is Completeness.SPORADIC:  # it may have none
+            yield RuleResult(_UNKNOWN_IS_NOT_QUIET, _unknown_symbol(provider, spans[0]))
+            return
         yield RuleResult("there is data", f"{symbol} has no records on the days tried. Name another day.")
         return
     yield RuleResult("records have the right columns", sample.malformed)
@@ -104,11 +108,14 @@ def check_rules(provider: Provider, symbol: str, day: date | None = None) -> Ite
     if provider.feed.kind.spec.cadence:
         yield RuleResult("records keep a schedule", _on_schedule(sample))
     yield from _compare_requests(provider, symbol, sample)
-    yield RuleResult("an unknown symbol is not a quiet one", _unknown_symbol(provider, sample.span))
+    yield RuleResult(_UNKNOWN_IS_NOT_QUIET, _unknown_symbol(provider, sample.span))
 
 
 def _days(provider: Provider, day: date | None, listed_until: int | None) -> list[Span]:
     feed, now = provider.feed, provider.context.now()
+    end = min(now - feed.delay, listed_until or now)
+    if not day and feed.kind.spec.completeness is Completeness.SPORADIC:  # few days have any
+        return [Span(day_number(feed.start) * DAY, min(end, (day_number(feed.end or date.max) + 1) * DAY))]
     if day:
         numbers = [day_number(day)]
     else:
@@ -117,7 +124,6 @@ def _days(provider: Provider, day: date | None, listed_until: int | None) -> lis
         # The last whole day first; a feed that began today has only today.
         newest_first = range(last, max(last - _DAYS_TRIED, day_number(feed.start) - 1), -1)
         numbers = sorted(newest_first, key=lambda number: number == now // DAY)
-    end = min(now - feed.delay, listed_until or now)
     return [Span(number * DAY, min(number * DAY + DAY, end)) for number in numbers]
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from resources.postgres.database import Database
 
 # Each is a folder here, with its class in provider.py.
-BUILT_IN = ("files", "binance", "ccxt", "alpaca", "tardis", "simulated")
+BUILT_IN = ("files", "binance", "ccxt", "alpaca", "yahoo", "tiingo", "massive", "tardis", "simulated")
 
 
 def provider_class(name: str, folder: Path) -> type[Provider]:
@@ -60,7 +60,8 @@ def open_provider(
 ) -> Provider:
     """The caller closes it."""
     scratch = scratch_folder(settings.home, feed.name)
-    context = ProviderContext(settings.folder, scratch, database.connect, now, shares_limits)
+    shared = scratch_folder(settings.home, ".shared")  # no feed has such a name
+    context = ProviderContext(settings.folder, scratch, database.connect, now, shares_limits, shared)
     try:
         return provider_class(feed.provider, settings.folder)(feed, context)
     except Exception as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from resources.core.errors import ProviderError
 from resources.core.intervals import IdRange, Interval, Span, Spans, clip, subtract, union
 from resources.core.times import DAY
 from resources.kinds import Kind
@@ -68,6 +69,8 @@ def answers_by_page(
     """
     start, held = span.start, joined(feed.kind, [])
     for page in pages:
+        if within(page, Span(span.start, start)).num_rows:
+            raise ProviderError(f"{source} gives its pages out of order, so some records would be lost.")
         held = joined(feed.kind, [held, within(page, span)])
         if held.num_rows and not feed.daily and (edge := int(times(held).max())) > start:
             yield Answer(Span(start, edge), [within(held, Span(start, edge))], source, complete)

@@ -2,28 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from decimal import Context, Decimal
+from decimal import Decimal
 from typing import Any
-
-import pyarrow as pa
 
 from resources.calendars.calendar import Calendar
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span
 from resources.providers.base import Answer
 from resources.providers.http.client import Http
+from resources.providers.shares import Action, action_answers, split_ratio
 
 _URL = "https://data.alpaca.markets/v1/corporate-actions"
 _TYPES = ("forward_split", "reverse_split", "stock_dividend", "cash_dividend")
 # Its range is of the days on which actions were processed: for a dividend, when it was paid.
 _BEFORE, _AFTER = timedelta(days=90), timedelta(days=366)
-_DIGITS = Context(prec=16)
-
-_Action = tuple[str, date, str, Decimal]  # its id, ex-date, action, and ratio or amount
 
 
-def actions_answer(http: Http, symbol: str, span: Span, calendar: Calendar, cost: float) -> Answer:
-    """A day's dividends are added up, and its splits multiplied."""
+def alpaca_actions(http: Http, symbol: str, span: Span, calendar: Calendar, cost: float) -> Iterator[Answer]:
     first, last = calendar.days_of(span)
     params = {
         "symbols": symbol,
@@ -31,22 +26,11 @@ def actions_answer(http: Http, symbol: str, span: Span, calendar: Calendar, cost
         "start": f"{first - _BEFORE}",
         "end": f"{last + _AFTER}",
     }
-    values: dict[tuple[date, str], Decimal] = {}
-    for _, day, action, value in dict.fromkeys(_actions(http, symbol, params | {"limit": "1000"}, cost)):
-        before = values.get((day, action))
-        values[day, action] = (
-            value if before is None else before * value if action == "split" else before + value
-        )
-    rows = [
-        {"ex_date": day, "action": action, "ratio": None, "amount": None}
-        | {"ratio" if action == "split" else "amount": f"{value:f}"}
-        for (day, action), value in sorted(values.items())
-        if first <= day <= last
-    ]
-    return Answer(span, [pa.Table.from_pylist(rows)], http.located(_URL), complete=True)
+    actions = _actions(http, symbol, params | {"limit": "1000"}, cost)
+    return action_answers(calendar, span, actions, http.located(_URL))
 
 
-def _actions(http: Http, symbol: str, params: dict[str, str], cost: float) -> Iterator[_Action]:
+def _actions(http: Http, symbol: str, params: dict[str, str], cost: float) -> Iterator[Action]:
     tokens: set[str] = set()
     while True:
         page, token = http.json(_URL, lambda body: _page(body, symbol), params, cost=cost)
@@ -59,9 +43,9 @@ def _actions(http: Http, symbol: str, params: dict[str, str], cost: float) -> It
         params = params | {"page_token": token}
 
 
-def _page(body: Any, symbol: str) -> tuple[list[_Action], str | None]:
+def _page(body: Any, symbol: str) -> tuple[list[Action], str | None]:
     found = [
-        (row["id"], date.fromisoformat(row["ex_date"]), *_effect(name, row))
+        Action(date.fromisoformat(row["ex_date"]), *_effect(name, row), row["id"])
         for name in _TYPES
         for row in body["corporate_actions"].get(f"{name}s") or ()
         if row["symbol"] == symbol
@@ -74,4 +58,4 @@ def _effect(name: str, row: Any) -> tuple[str, Decimal]:
         return "dividend", Decimal(row["rate"])
     if name == "stock_dividend":  # the further shares for each one held
         return "split", 1 + Decimal(row["rate"])
-    return "split", _DIGITS.divide(Decimal(row["new_rate"]), Decimal(row["old_rate"]))
+    return "split", split_ratio(row["new_rate"], row["old_rate"])

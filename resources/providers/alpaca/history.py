@@ -15,7 +15,8 @@ from resources.core.errors import ProviderError, suggestion
 from resources.core.intervals import Span
 from resources.core.times import DAY, HOUR, MINUTE, SECOND, day_number, format_time, to_datetime, to_ns
 from resources.kinds import Kind
-from resources.providers.alpaca.actions import actions_answer
+from resources.providers.alpaca.actions import alpaca_actions
+from resources.providers.alpaca.lots import SHARES_SINCE, in_shares, round_lot
 from resources.providers.alpaca.options import AlpacaFeed, timeframe_name
 from resources.providers.base import Answer, Instrument, ProviderContext
 from resources.providers.http.budget import share_of_minute
@@ -66,7 +67,7 @@ class Alpaca(Vendor):
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         symbol = symbol.upper()
         if self._feed.kind is Kind.ACTIONS:
-            yield actions_answer(
+            yield from alpaca_actions(
                 self.http, symbol, span, feed_calendar(self._feed), share_of_minute(1, self._limit)
             )
             return
@@ -89,7 +90,16 @@ class Alpaca(Vendor):
             return
         pages = self._pages(feed.kind, feed.step, symbol, span)
         source = self.http.located(f"{_DATA}/{_PATHS[feed.kind]}?feed={feed.data_feed}")
+        if feed.kind is Kind.QUOTES and span.start < SHARES_SINCE:
+            lot = self._round_lot(symbol, span)
+            pages, source = (in_shares(page, lot) for page in pages), f"{source}, lots of {lot} as shares"
         yield from answers_by_page(feed, pages, span, source, complete=complete)
+
+    def _round_lot(self, symbol: str, span: Span) -> int:
+        """By its last trades before the span's end, or before lots were defined anew."""
+        end = min(span.end, SHARES_SINCE)
+        pages = self._pages(Kind.TRADES, 0, symbol, Span(end - 30 * DAY, end), limit=1000, sort="desc")
+        return round_lot(next(pages))
 
     def _final_before(self, moment: int) -> int:
         """Whatever is stamped before the result had stopped changing by `moment`."""

@@ -40,7 +40,15 @@ TIMEOUT = httpx.Timeout(30, connect=10)
 MAX_JSON_BYTES = 200_000_000
 _MAX_REDIRECTS, _MOST_TIME_OUTS = 5, 4
 # What reading a reply of the wrong shape raises. Arrow's errors derive from these.
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, NotImplementedError)
+_MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    NotImplementedError,
+    ArithmeticError,
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,10 @@ class HttpPolicy:
     burst: float = MINUTE_BURST
     # Sees the headers of each good reply, and gives the seconds that all runs should pause for.
     observe: Callable[[Mapping[str, str]], float | None] = lambda headers: None
+    # Sees the start of each body that is not data, and gives the vendor's own error for it, if it has one.
+    explain: Callable[[str], ProviderError | None] = lambda body: None
+    rate_pause: float = 0  # seconds, after a 429 that does not say how long
+    transport: httpx.BaseTransport | None = None
 
 
 class Http:
@@ -61,8 +73,10 @@ class Http:
     def __init__(self, context: ProviderContext, base_url: str | None, policy: HttpPolicy) -> None:
         self._base_url, self._policy = base_url, policy
         self._budgets = HostBudgets(context)
-        self._client = httpx.Client(timeout=TIMEOUT, headers={"User-Agent": "marketdata-assets"})
-        # A host that bars this region, or has stopped answering, is not asked again for each of many symbols.
+        self._client = httpx.Client(
+            timeout=TIMEOUT, headers={"User-Agent": "marketdata-assets"}, transport=policy.transport
+        )
+        # A host that bars us, stays over its limit or has stopped answering is not asked for each symbol.
         self._given_up: dict[str, ProviderError] = {}
         self._time_outs = Counter[str]()  # in a row
         # While it is set, waits and downloads end at once.
@@ -118,7 +132,8 @@ class Http:
                 try:
                     return read(body)
                 except _MALFORMED:
-                    raise self.not_data(url, body, expected) from None
+                    explained = self._policy.explain(self._redact(body))
+                    raise explained or self.not_data(url, body, expected) from None
 
         return self.retrying(attempt)
 
@@ -168,7 +183,10 @@ class Http:
         except TransientError as error:
             tries = retrying.statistics["attempt_number"]
             message = f"{error} It was asked {tries} times; the next sync asks again."
-            raise ProviderError(message, lasting=error.lasting) from None
+            failure = ProviderError(message, lasting=error.lasting)
+            if isinstance(error, RateLimitError):
+                self._given_up[error.host] = failure
+            raise failure from None
 
     @contextmanager
     def _reply(
@@ -197,37 +215,41 @@ class Http:
             with closing(reply):
                 self._check(reply, url, host)
                 yield reply
+        except BannedError as error:
+            if not self.interrupted.is_set():
+                self._given_up[host] = error
+            raise
         except RateLimitError as error:
-            self._budgets.block(host, error.seconds or 10 * FIRST_WAIT)
+            error.host = host
+            self._budgets.block(host, error.seconds or self._policy.rate_pause or 10 * FIRST_WAIT)
             if error.seconds > LONGEST_WAIT:
                 raise BannedError(f"{error} It asks for a pause of {_duration(error.seconds)}.") from None
             raise
-        except httpx.InvalidURL as error:
-            raise ProviderError(f"{url} cannot be asked for: {error}", lasting=True) from None
-        except httpx.TimeoutException as error:
-            seconds = TIMEOUT.connect if isinstance(error, httpx.ConnectTimeout) else TIMEOUT.read
-            message = (
-                f"The request to {url} timed out, with no answer for {seconds:g} s. Check the network, "
-                "any proxy or firewall, the provider's status page, and base_url if the feed has one."
-            )
-            self._time_outs[host] += 1
-            if self._time_outs[host] >= _MOST_TIME_OUTS:
-                self._given_up[host] = ProviderError(f"{message} The next run asks again.")
-            raise TransientError(message) from None
-        except httpx.HTTPError as error:
+        except (httpx.InvalidURL, httpx.HTTPError) as error:
+            raise self._unanswered(error, url, host) from None
+
+    def _unanswered(self, error: Exception, url: str, host: str) -> ProviderError:
+        if isinstance(error, httpx.InvalidURL):
+            return ProviderError(f"{url} cannot be asked for: {error}", lasting=True)
+        if not isinstance(error, httpx.TimeoutException):
             cause = f"{type(error).__name__}: {self._redact(str(error).encode())}"
-            raise TransientError(
-                f"The connection to {url} failed or was cut ({cause}). Check the network."
-            ) from None
+            return TransientError(f"The connection to {url} failed or was cut ({cause}). Check the network.")
+        seconds = TIMEOUT.connect if isinstance(error, httpx.ConnectTimeout) else TIMEOUT.read
+        message = (
+            f"The request to {url} timed out, with no answer for {seconds:g} s. Check the network, "
+            "any proxy or firewall, the provider's status page, and base_url if the feed has one."
+        )
+        self._time_outs[host] += 1
+        if self._time_outs[host] >= _MOST_TIME_OUTS:
+            self._given_up[host] = ProviderError(f"{message} The next run asks again.")
+        return TransientError(message)
 
     def _check(self, reply: httpx.Response, url: str, host: str) -> None:
         if reply.status_code != 200:
             pause = asked_pause(reply.headers, time.time())
             body = self._redact(self._body(reply, 10_000))
-            error = status_error(url, reply.status_code, body, pause, self._policy.about_keys)
-            if isinstance(error, BannedError):
-                self._given_up[host] = error
-            raise error
+            explained = None if pause else self._policy.explain(body)
+            raise explained or status_error(url, reply.status_code, body, pause, self._policy.about_keys)
         if pause := self._policy.observe(reply.headers):
             self._budgets.block(host, pause)
 
@@ -274,7 +296,9 @@ class Http:
     def _redact(self, body: bytes) -> str:
         """Error pages may repeat the request's headers."""
         text = body[:10_000].decode(errors="replace")
-        secrets = {value.removeprefix("Bearer ") for value in self._policy.keys.values()}
+        secrets = {
+            value.removeprefix("Bearer ").removeprefix("Token ") for value in self._policy.keys.values()
+        }
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "[key]")
         return text

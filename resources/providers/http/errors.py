@@ -23,7 +23,7 @@ class RateLimitError(TransientError):
 
     def __init__(self, message: str, seconds: float | None = None) -> None:
         super().__init__(message)
-        self.seconds = seconds or 0
+        self.seconds, self.host = seconds or 0, ""
 
 
 class BannedError(ProviderError):

@@ -6,9 +6,9 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,6 +21,8 @@ from resources.core.times import DAY, SECOND
 from resources.kinds import Kind
 from resources.providers.base import Answer, F, Instrument, Provider
 from resources.providers.http.errors import BannedError, RejectedError
+from resources.settings.model import Feed
+from resources.settings.values import BaseUrl
 
 if TYPE_CHECKING:
     from resources.providers.http.client import Http
@@ -29,6 +31,12 @@ if TYPE_CHECKING:
 CLOSE_MARGIN = 2 * SECOND
 _ANSWERS_AHEAD = 2
 _FAILURES_IN_A_ROW = 3
+
+
+class NetworkFeed(Feed):
+    """The settings of a vendor that has none of its own."""
+
+    base_url: BaseUrl | None = None
 
 
 class Vendor(Protocol):
@@ -44,9 +52,15 @@ class Vendor(Protocol):
     def catalog(self) -> Mapping[str, Instrument]:
         return {}
 
+    def expect(self, symbols: Collection[str], span: Span) -> None:
+        """These are about to be fetched."""
+
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         """It runs in a thread of its own. Files in `folder` last until all answers have been read."""
         ...
+
+    def close(self) -> None:
+        self.http.close()
 
     def answers_again(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         return self.answers(symbol, span, folder)
@@ -65,6 +79,11 @@ class NetworkProvider(Provider[F]):
 
     def instrument_since(self, symbol: str, since: int) -> Instrument:
         return self._vendor.instrument_since(symbol, since)
+
+    def reading_ahead(self, symbols: Collection[str], span: Span) -> AbstractContextManager[object]:
+        with suppress(Exception):  # each fetch will meet it again, and record it
+            self._vendor.expect(symbols, span)
+        return nullcontext()
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:
         return self._ahead(symbol, span, again=False)
@@ -100,7 +119,7 @@ class NetworkProvider(Provider[F]):
 
     def close(self) -> None:
         if vendor := vars(self).pop("_vendor", None):
-            vendor.http.close()
+            vendor.close()
 
     def _downloads(self) -> Path:
         """The folder for downloads, cleared of what killed runs left there."""
@@ -130,6 +149,13 @@ def key_from_environment(name: str) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise ProviderError(f"{name} holds characters that no key has. Copy the key again.", lasting=True)
     return key or None
+
+
+def required_key(name: str, base_url: str | None, scheme: str) -> dict[str, str]:
+    """As an Authorization header. A gateway at `base_url` may add it itself."""
+    if not (key := key_from_environment(name)) and not base_url:
+        raise ProviderError(f"This provider needs an account. Put its key in {name}.", lasting=True)
+    return {"Authorization": f"{scheme} {key}"} if key else {}
 
 
 def day_of(moment: int) -> Span:

@@ -4,6 +4,7 @@ import tomlkit
 from resources.providers.http import client
 from tests.resources.providers.fake_binance import FakeBinance
 from tests.resources.providers.fake_futures import FakeFutures, FakePerpetuals
+from tests.resources.providers.fake_shares import MASSIVE_KEY, TIINGO_KEY, FakeMassive, FakeTiingo, FakeYahoo
 from tests.resources.providers.fake_vendors import (
     ALPACA_KEYS,
     TARDIS_KEY,
@@ -31,7 +32,10 @@ def serving(vendor, project, bars="1m", **usual):
         if table["kind"] == "candles":
             table.setdefault("timeframe", bars)
         table = {key: value for key, value in table.items() if value is not None} | {"base_url": vendor.url}
-        project.configure(tomlkit.dumps({"feeds": {"f": table}, "storage": {"min_free": "1MB"}}))
+        feeds = {"f": table}
+        if name := table.get("actions"):
+            feeds[name] = {"kind": "actions", "provider": table["provider"], "base_url": vendor.url}
+        project.configure(tomlkit.dumps({"feeds": feeds, "storage": {"min_free": "1MB"}}))
 
     vendor.feed = feed
     yield vendor
@@ -101,3 +105,32 @@ def tardis(project, monkeypatch):
     monkeypatch.setenv("TARDIS_API_KEY", TARDIS_KEY)
     usual = {"provider": "tardis", "venue": "binance-futures", "kind": "trades", "symbols": ["BTCUSDT"]}
     yield from serving(FakeTardis(), project, **usual)
+
+
+SHARES = {"calendar": "XNYS", "symbols": ["AAA"], "start": "2024-01-02", "end": "2024-01-31"}
+
+
+@pytest.fixture
+def yahoo(project, yfinance_on_loopback):
+    yield from serving(FakeYahoo(), project, bars="1d", provider="yahoo", **SHARES)
+
+
+@pytest.fixture
+def tiingo(project, monkeypatch):
+    monkeypatch.setenv("TIINGO_API_KEY", TIINGO_KEY)
+    yield from serving(FakeTiingo(), project, bars="1d", provider="tiingo", **SHARES)
+
+
+@pytest.fixture
+def massive(project, monkeypatch):
+    monkeypatch.setenv("MASSIVE_API_KEY", MASSIVE_KEY)
+    monkeypatch.setattr("resources.providers.massive.rest._FREE_PLAN_PAUSE", 0.01)
+    yield from serving(FakeMassive(), project, bars="1d", provider="massive", **SHARES)
+
+
+@pytest.fixture
+def replies(samples):
+    """Reads a vendor's real reply."""
+    if not (folder := samples.with_name("more-samples") / "replies").exists():
+        pytest.skip(f"the vendors' real replies are not in {folder}")
+    return lambda name: (folder / name).read_bytes()

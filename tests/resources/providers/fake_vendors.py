@@ -54,6 +54,7 @@ class FakeAlpaca(FakeVendor):
         symbol, by_symbol = query["symbols"], self.rows[query.get("timeframe", kind)]
         history = self._history(by_symbol, symbol, query.get("asof", "9999"))
         found = [row for row in history if start <= pd.Timestamp(row["t"]) <= end]
+        found = found[::-1] if query.get("sort") == "desc" else found
         first = int(query.get("page_token", "p0")[1:])
         last = first + min(int(query.get("limit", 1000)), self.page_cap)
         page = {symbol: found[first:last]} if found[first:last] else {}

@@ -91,6 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(unquote(url.path), dict(parse_qsl(url.query)), headers)
         vendor.requests.append(request)
+        self.close_connection |= self.command == "GET" and "content-length" in headers  # its body is unread
         reply = vendor.interfere(request) or vendor.reply(request)
         if reply is not HANG_UP:
             body = reply.body if isinstance(reply.body, bytes) else to_json(reply.body).encode()
@@ -102,6 +103,10 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is HANG_UP or reply.cut:
             self.connection.shutdown(socket.SHUT_RDWR)
             self.close_connection = True
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
 
     def handle(self):
         try:

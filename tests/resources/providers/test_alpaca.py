@@ -1,3 +1,4 @@
+import gzip
 from datetime import date
 from decimal import Decimal
 
@@ -63,6 +64,29 @@ def test_equal_quotes_across_a_pages_edge_are_all_kept_and_a_zero_price_is_none(
     load(project)
     load(project)
     assert project.sql("SELECT bid, ask FROM ods.quotes") == [(None, Decimal("10.11"))] * 3
+
+
+@pytest.mark.parametrize(("lot", "odd"), [(100, [1, 5, 50]), (100, []), (10, [1, 5]), (1, [])])
+def test_quote_sizes_are_shares_on_both_sides_of_the_day_when_the_tape_left_lots(project, alpaca, lot, odd):
+    alpaca.feed(kind="quotes", start="2025-10-31", end="2025-11-03")
+    sizes = [(size, ["@", "I"]) for size in odd] + [(lot * (1 + n % 3), ["@"]) for n in range(12)]
+    alpaca.rows["trades"]["AAA"] = [stock_trade("", t="2025-10-31T15:00:00Z", s=s, c=c) for s, c in sizes]
+    alpaca.rows["quotes"]["AAA"] = [
+        {"t": at, "bp": 10, "bs": 2 * unit, "ap": 11, "as": 3 * unit}
+        for at, unit in (("2025-10-31T15:00:00Z", 1), ("2025-11-03T15:00:00Z", lot))
+    ]
+    load(project)
+    assert project.sql("SELECT bid_size, ask_size FROM ods.quotes") == [(2 * lot, 3 * lot)] * 2
+
+
+def test_real_trades_show_a_lot_of_a_hundred(project, alpaca, samples):
+    alpaca.feed(kind="quotes", start="2021-10-13", end="2021-10-13")
+    alpaca.rows["quotes"]["AAPL"] = [{"t": "2021-10-13T15:00:00Z", "bp": 10, "bs": 2, "ap": 11, "as": 3}]
+    alpaca.fail(
+        "/trades", Reply(gzip.decompress((samples / "alpaca-api-trades/trades.json.gz").read_bytes()))
+    )
+    load(project, symbols=["AAPL"])
+    assert column(project, "bid_size", "quotes") == [200]
 
 
 def test_an_empty_page_with_a_token_is_not_the_last(project, alpaca):

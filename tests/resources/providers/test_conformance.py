@@ -120,13 +120,13 @@ def test_the_provider_in_the_docs_conforms_and_loads(project):
 
 
 def test_the_feeds_in_the_docs_are_read_without_the_heavy_libraries(tmp_path):
-    (tmp_path / "marketdata.toml").write_text("\n".join(blocks("toml")[:-1]).replace('calendar = "XNYS"', ""))
+    (tmp_path / "marketdata.toml").write_text(re.sub("calendar = .*", "", "\n".join(blocks("toml")[:-1])))
     program = (
         "import sys, pathlib; from resources.project.settings_file import load_settings;"
         "print(len(load_settings(pathlib.Path('marketdata.toml')).feeds),"
-        "sorted({'ccxt', 'httpx', 'pandas', 'pyarrow'} & set(sys.modules)))"
+        "sorted({'ccxt', 'httpx', 'pandas', 'pyarrow', 'yfinance'} & set(sys.modules)))"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "4 []\n"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "7 []\n"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.project import ns
 from tests.resources.providers.fake_binance import HOUR, bars
 from tests.resources.providers.fake_vendors import ALPACA_KEYS, stock_bar
 from tests.resources.providers.server import Reply, ms
-from tests.resources.providers.stored import count, gaps, load
+from tests.resources.providers.stored import count, failure, gaps, load
 
 
 def test_a_barred_region_is_an_error_with_no_quick_retry(project, binance):
@@ -86,3 +86,16 @@ def test_keys_reach_no_output_file_or_dagster_table(project, alpaca):
     assert "PIPELINE_START" in everything  # Dagster's own records are among those searched
     assert wrong not in everything
     assert ALPACA_KEYS["APCA_API_KEY_ID"] not in everything
+
+
+@pytest.mark.parametrize("name", ["tiingo", "massive"])
+def test_a_key_is_in_no_error_and_follows_no_redirect(project, request, monkeypatch, name):
+    vendor, other = request.getfixturevalue(name), request.getfixturevalue("binance")
+    vendor.feed()
+    monkeypatch.setenv(f"{name.upper()}_API_KEY", "wr0ng")  # too short for any later redaction
+    cause = failure(project)
+    assert (f"{name.upper()}_API_KEY" in cause, "[key]" in cause, "wr0ng" in cause) == (True, True, False)
+    vendor.fail("/", Reply(b"", 302, {"Location": f"{other.url}/elsewhere"}))
+    other.fail("/", Reply(b"", 400))
+    failure(project)
+    assert ["wr0ng" in str(each) for each in other.requests] == [False]

@@ -1,0 +1,1 @@
+"""Massive's US stock data. It was called Polygon."""

@@ -1,0 +1,70 @@
+"""What the vendors of shares have in common: daily bars by date, and lists of splits and dividends."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date
+from decimal import Context, Decimal
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from resources.calendars.calendar import Calendar, Ints
+from resources.core.errors import ProviderError
+from resources.core.intervals import Span, clip, subtract, union
+from resources.kinds import Kind
+from resources.providers.base import Answer
+from resources.providers.tables import from_columns
+
+_DIGITS = Context(prec=16)
+_WAY_OUT = "Take the actions from a file, or go on without that day's by `marketdata gaps accept`."
+
+
+class Action(NamedTuple):
+    ex_date: date
+    action: str
+    value: Decimal  # its ratio or its amount
+    id: str = ""  # tells two equal ones from one that is given twice
+    doubt: str = ""  # why it cannot be stored
+
+
+def split_ratio(new: str, old: str) -> Decimal:
+    return _DIGITS.divide(Decimal(new), Decimal(old))
+
+
+def text_columns(rows: Any, *names: str) -> pa.Table:
+    """Of a reply's list of objects."""
+    if not isinstance(rows, list):
+        raise TypeError("not a list")
+    return pa.Table.from_pylist(rows, pa.schema((name, pa.string()) for name in names))
+
+
+def daily_bars(calendar: Calendar, days: Ints, **columns: object) -> pa.Table:
+    """Each opens as its day begins."""
+    dates = pa.array(days.astype("datetime64[D]"), pa.date32())
+    return from_columns(Kind.CANDLES, open_time=calendar.day_starts(days), date=dates, **columns)
+
+
+def action_answers(
+    calendar: Calendar, span: Span, actions: Iterable[Action], source: str
+) -> Iterator[Answer]:
+    """They vouch for `span`. A day's dividends are added up, and its splits multiplied."""
+    values: dict[tuple[date, str], Decimal] = {}
+    doubts: dict[Span, str] = {}
+    for day, action, value, _, doubt in dict.fromkeys(actions):
+        if (before := values.get((day, action))) is not None:
+            value = before * value if action == "split" else before + value
+        values[day, action] = value
+        if doubt:
+            doubts[calendar.span_of(day)] = doubt
+    doubted = {part: doubts[day] for day in doubts for part in clip((day,), span)}
+    for part in sorted([*doubted, *subtract(union([span]), union(doubted))]):
+        if part in doubted:
+            yield Answer(part, error=ProviderError(f"{doubted[part]} {_WAY_OUT}", lasting=True))
+            continue
+        first, last = calendar.days_of(part)
+        rows = [
+            {"effective_at": calendar.instant(day), "ex_date": day, "action": action}
+            | {"ratio": None, "amount": None, "ratio" if action == "split" else "amount": f"{value:f}"}
+            for (day, action), value in sorted(values.items())
+            if first <= day <= last
+        ]
+        yield Answer(part, [pa.Table.from_pylist(rows)], source, complete=True)

@@ -1,0 +1,1 @@
+"""Tiingo's end-of-day prices."""

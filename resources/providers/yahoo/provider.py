@@ -1,0 +1,43 @@
+"""Yahoo's bars and actions, which it restates after every split."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from resources.core.intervals import Span
+from resources.core.times import DAY, FOREVER, HOUR, MINUTE
+from resources.kinds import Kind
+from resources.providers.base import Defaults
+from resources.providers.http.provider import NetworkFeed, NetworkProvider
+from resources.settings.model import Feed, Prices
+
+# The days that each timeframe reaches back, less one. Yahoo's own 30m bars are known to be faulty.
+_REACH = {"1m": 29, "2m": 59, "5m": 59, "15m": 59, "1h": 729}
+
+
+def history_begins(feed: Feed, now: int) -> int:
+    return -FOREVER if feed.daily else now - _REACH[feed.timeframe or ""] * DAY
+
+
+class YahooProvider(NetworkProvider[NetworkFeed]):
+    kinds = (Kind.CANDLES, Kind.ACTIONS)
+    feed_model = NetworkFeed
+    vendor_class = "resources.providers.yahoo.history:Yahoo"
+    prices = Prices.SPLIT_ADJUSTED
+
+    def restated(self) -> Span:
+        return Span(history_begins(self.feed, self.context.now()), FOREVER)
+
+    @classmethod
+    def defaults(cls, feed: NetworkFeed) -> Defaults:
+        if not feed.daily:  # many exchanges' prices come twenty minutes late
+            return Defaults(delay=25 * MINUTE, sparse=True, recheck=DAY)
+        # Bars are due from the close. Actions are due from the day's start, and come with its bar.
+        return Defaults(delay=(1 if feed.on_grid else 25) * HOUR, recheck=4 * DAY, refresh=2 * HOUR)
+
+    @classmethod
+    def check_settings(cls, feed: NetworkFeed) -> Iterator[tuple[str, str]]:
+        yield from super().check_settings(feed)
+        if find_spec("yfinance") is None:
+            yield "provider", 'yahoo is an extra. Install it with: pip install "marketdata-assets[yahoo]"'
+        if feed.step and not feed.daily and feed.timeframe not in _REACH:
+            yield "timeframe", f"yahoo has {', '.join(_REACH)} and 1d, not {feed.timeframe}."
