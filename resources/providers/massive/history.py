@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -93,13 +94,14 @@ class Massive(Vendor):
         if not self._feed.daily or symbol not in symbols or span.within(whole) != span:
             return None
         whole = whole.within(Span(self._reach.edge, min(self._final_before(), self._now() + DAY)))
-        count = len(symbols)
-        if count >= _FULL_GROUP:
-            count = len(self._feed.named) + len(
-                self._feed.matching(self.catalog()) if self._feed.patterns else []
-            )
+        count = self._symbol_count if len(symbols) >= _FULL_GROUP else len(symbols)
         has_them = self._actions[0].within(whole) == whole
         return whole if has_them or len(self._market.unasked(whole)) < count else None
+
+    @cached_property
+    def _symbol_count(self) -> int:
+        matches = self._feed.matching(self.catalog()) if self._feed.patterns else []
+        return len(self._feed.named) + len(matches)
 
     def _action_answers(self, symbol: str, span: Span, market: Span | None) -> Iterator[Answer]:
         if market and self._actions[0].within(market) != market:

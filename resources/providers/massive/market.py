@@ -69,7 +69,8 @@ class Market:
                 if not answer.complete:
                     self._failed.append(answer)
         except ProviderError as error:
-            self._failed.append(Answer(Span(reached, span.end), error=error))
+            days = map(self._calendar.span_of, wanted)
+            self._failed.extend(Answer(each, error=error) for each in days if each.start >= reached)
         self._asked.update(wanted)
 
     def _read(self, symbols: Collection[str], span: Span) -> pa.Table:

@@ -68,10 +68,11 @@ class Yahoo(Vendor):
         for start in range(span.start, span.end, width):
             part = Span(start, min(start + width, span.end))
             chart = self._chart(symbol, part, feed.timeframe or "")
-            # It adds the latest price as a row, at its own time or at the close.
-            on_grid = np.diff(chart.times, prepend=chart.times[:1]) % feed.step == 0
-            on_grid |= (np.diff(chart.days, prepend=0) != 0) & (chart.times % MINUTE == 0)
-            wanted = on_grid & self._calendar.hours.contain(chart.times)
+            # It adds the latest price as a last row, at its own time or at the close.
+            wanted = chart.times < self._calendar.day_closes(self._calendar.day_numbers(chart.times))
+            wanted &= chart.times % MINUTE == 0
+            if len(wanted) > 1 and chart.days[-1] == chart.days[-2]:
+                wanted[-1] &= (chart.times[-1] - chart.times[-2]) % feed.step == 0
             wanted &= chart.times + feed.step <= now - feed.delay
             bars = chart.bars.filter(wanted)
             columns = dict(zip(bars.column_names, bars.columns, strict=True))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.util import find_spec
 
+from resources.calendars.names import ALWAYS_OPEN, FOREX
 from resources.core.intervals import Span
 from resources.core.times import DAY, FOREVER, HOUR, MINUTE
 from resources.kinds import Kind
@@ -31,8 +32,10 @@ class YahooProvider(NetworkProvider[NetworkFeed]):
     def defaults(cls, feed: NetworkFeed) -> Defaults:
         if not feed.daily:  # many exchanges' prices come twenty minutes late
             return Defaults(delay=25 * MINUTE, sparse=True, recheck=DAY)
-        # Bars are due from the close. Actions are due from the day's start, and come with its bar.
-        return Defaults(delay=(1 if feed.on_grid else 25) * HOUR, recheck=4 * DAY, refresh=2 * HOUR)
+        hours = 1  # from the close. Actions come with their day's bar, and are due from that day's start
+        if not feed.on_grid:
+            hours = 25 if feed.calendar in (ALWAYS_OPEN, "24/5", FOREX) else 18
+        return Defaults(delay=hours * HOUR, recheck=4 * DAY, refresh=2 * HOUR)
 
     @classmethod
     def check_settings(cls, feed: NetworkFeed) -> Iterator[tuple[str, str]]:

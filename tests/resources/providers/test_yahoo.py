@@ -131,6 +131,15 @@ def test_minutes_come_a_week_at_a_time_for_a_month_and_without_the_latest_price(
     assert gaps(project, now=now)[0] == ("12-01T14:30", "01-02T20:00", "beyond_history")
 
 
+def test_an_hour_that_opens_in_the_lunch_break_is_kept(project, yahoo):
+    yahoo.feed(timeframe="1h", calendar="XHKG", end="2024-01-02")
+    yahoo.zone, yahoo.shares["AAA"] = "Asia/Hong_Kong", Share.steady(*JANUARY)
+    times = [*(f"{hour}:30" for hour in range(9, 16)), "15:42"]
+    yahoo.minutes = [instant(f"2024-01-02 {time}", yahoo.zone) // 10**9 for time in times]
+    load(project, now=ns("2024-01-05"))
+    assert (column(project, "time_ns / 1000000000", "candles"), gaps(project)) == (yahoo.minutes[:-1], [])
+
+
 @pytest.mark.parametrize(
     ("currency", "dividend", "stored"),
     [
