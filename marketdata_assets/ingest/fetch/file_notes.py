@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from marketdata_assets.ingest.fetch.file_changes import Update, shrunk_days
 from marketdata_assets.ingest.fetch.file_overlaps import contested_days, replacements, rows_beside
 from resources.calendars.calendar import Calendar, feed_calendar
-from resources.core.intervals import DayRange, Span, hull, intersect, union
+from resources.core.intervals import DayRange, Span, Spans, hull, intersect, subtract, union
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Flag, Label, Review, flagged
@@ -30,7 +30,7 @@ class _Change:
     reload: list[Span] = field(default_factory=list)
     extents: list[Span] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
-    left_behind: list[Span] = field(default_factory=list)
+    left_behind: dict[str, Spans] = field(default_factory=dict)  # by each file, just now
     disowned: list[Span] = field(default_factory=list)
     moved_to: str = ""
 
@@ -96,7 +96,7 @@ def _add_own_changes(
             if is_too_many(lost, part.rows):  # one load must see them together to tell
                 change.reload.append(hull(calendar.day_spans(shrunk)))
     for symbol in update.before.keys() & update.symbols.keys() - {ANY_SYMBOL}:
-        changes[symbol].left_behind.extend(update.left_behind(symbol))
+        changes[symbol].left_behind[update.file.path] = update.left_behind(symbol)
         changes[symbol].reload.extend(update.taken_back(symbol))
     for symbol, other in update.moved_to.items():
         changes[symbol].disowned.append(update.before[symbol].span)
@@ -142,11 +142,11 @@ class _Overlaps:
         for part, taken in replacements(parts, self._calendar):
             self.altered[part.file.path, part.symbol] = part
             change.reload.extend(taken)
-            change.left_behind.extend(taken)
+            change.left_behind[part.file.path] = subtract(change.left_behind.get(part.file.path, ()), taken)
         change.reload.extend(self._calendar.day_spans(contested_days(parts, self._reranked)))
         # Only a load can tell which of the records there no file holds any longer.
         spanned = union(part.span for part in parts if part.sound)
-        change.reload.extend(intersect(union(change.left_behind), spanned))
+        change.reload.extend(intersect(union(*change.left_behind.values()), spanned))
 
     def _with_rows_beside(self, part: FileDays, parts: list[FileDays]) -> FileDays:
         if not (part.file.gone and part.file.path in self._updates):
@@ -165,7 +165,7 @@ class _Overlaps:
 
 
 def _posting(change: _Change, state: Coverage, calendar: Calendar, at: int) -> ledger.Posting | None:
-    outdated = intersect(union(change.left_behind), flagged(state.flags, Label.ORPHANS))
+    outdated = intersect(union(*change.left_behind.values()), flagged(state.flags, Label.ORPHANS))
     if not (change.sources or change.reload or outdated):
         return None
     reload = union(map(calendar.whole_days, union(change.reload)))

@@ -222,6 +222,18 @@ def test_a_file_that_rolls_on_twice_under_another_loses_no_tick(project):
     assert (len(column(project, "price")), owed(project)) == (30, [])
 
 
+def test_a_copy_that_was_deleted_long_ago_keeps_no_bar_that_a_new_version_lacks(project):
+    hourly_feed(project)
+    for name in ("data/v1.csv", "data/copy.csv"):
+        hourly(project, range(72), name)
+    for name in ("data/copy.csv", "data/v1.csv"):
+        load(project)
+        (project.folder / name).unlink()
+    hourly(project, {*range(72)} - {30}, "data/v2.csv")
+    load(project)
+    assert owed(project) == [("02T06:00", "02T07:00", "not_delivered")]
+
+
 def test_a_patch_of_two_rows_replaces_no_deleted_archive(project, run):
     hourly_feed(project)
     hourly(project, range(72))
