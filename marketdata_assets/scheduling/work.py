@@ -25,7 +25,7 @@ from resources.coverage.gaps import (
 )
 from resources.coverage.state import Coverage
 from resources.coverage.verdicts import UNFINISHED, Verdict
-from resources.settings.model import Feed
+from resources.settings.model import Feed, Prices
 
 Asks: TypeAlias = dict[str, Spans]  # by symbol
 
@@ -208,9 +208,10 @@ def _refresh(state: FeedState, covered: Coverage, retry_mode: RetryMode, ahead: 
 
 
 def _recheck_is_due(state: FeedState, covered: Coverage, retry_mode: RetryMode, ahead: int) -> bool:
-    """Bars are cheap enough for every sync to ask again. Ticks are not."""
+    """Bars are cheap enough for every sync to ask again, and adjusted dividends must keep up with them."""
+    every_sync = state.feed.on_grid or (state.feed.daily and state.feed.prices is Prices.SPLIT_ADJUSTED)
     waited = state.now + ahead >= covered.rechecked_at + state.feed.recheck // 4
-    return bool(covered.records) and (waited or (retry_mode is RetryMode.ALL and state.feed.on_grid))
+    return bool(covered.records) and (waited or (retry_mode is RetryMode.ALL and every_sync))
 
 
 def _has_ended(feed: Feed, covered: Coverage, by: int) -> bool:

@@ -1,4 +1,4 @@
-"""Faults in the records that release 0.1 stored. A load now catches them as it commits."""
+"""Faults in the records that earlier releases stored. A load now catches them as it commits."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,13 +9,14 @@ from marketdata_assets.ingest.commit.committer import Committer
 from marketdata_assets.ingest.commit.reconcile.changes import Rebase
 from marketdata_assets.ingest.commit.reconcile.revisions import moved_together
 from marketdata_assets.ingest.commit.review import Reviewer
-from resources.core.intervals import Span, Spans, subtract, union
+from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import DAY, FOREVER
 from resources.coverage.entries import Entry, Event
 from resources.coverage.findings import DISPUTED
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import Coverage
 from resources.coverage.symptoms import Symptom
+from resources.providers.alpaca.lots import SHARES_SINCE
 from resources.records.trading_days import integers
 from resources.store import file_index, findings, ledger
 from resources.store.backends import record_store
@@ -53,6 +54,15 @@ def old_faults(committer: Committer, symbol: str, state: Coverage) -> Entry:
         spans=subtract(again, state.pruned) if files else (),
         reviews=(Review(Label.DISPUTED, (), flags), Review(Label.REBASED, (), rebased)),
     )
+
+
+def round_lots(committer: Committer, state: Coverage) -> Entry:
+    """Alpaca's older quote sizes. No tick of a new load equals one, so that load must retract them."""
+    stored = Span(-FOREVER, SHARES_SINCE).within(committer.calendar.whole_days(state.records or Span(0, 1)))
+    spans = clip(state.held, stored)
+    doubts = Review(Label.DISPUTED, (), tuple(Flag(span, symptom=Symptom.ROUND_LOTS) for span in spans))
+    disowned = Review(Label.DISOWNED, (), (Flag(stored),) if spans else ())
+    return Entry(Event.REVIEW, Span(0, 0), committer.now(), reviews=(doubts, disowned))
 
 
 def has_conditions(committer: Committer) -> bool:

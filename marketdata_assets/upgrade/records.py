@@ -3,10 +3,11 @@
 from marketdata_assets.ingest.amend.amendments import record_review, stored_parts
 from marketdata_assets.ingest.commit.committer import Committer
 from marketdata_assets.ingest.fetch.request import Fetcher
-from marketdata_assets.upgrade.old_faults import has_conditions, old_faults
+from marketdata_assets.upgrade.old_faults import has_conditions, old_faults, round_lots
 from marketdata_assets.upgrade.old_files import bring_files_up_to_date
 from marketdata_assets.upgrade.second_clocks import add_second_clocks
 from resources.coverage.state import Coverage
+from resources.kinds import Kind
 
 
 def upgrade_records(committer: Committer, fetcher: Fetcher, symbol: str, state: Coverage) -> None:
@@ -22,5 +23,7 @@ def upgrade_records(committer: Committer, fetcher: Fetcher, symbol: str, state: 
                 transaction.reviewer(symbol).recount(part)
     if by_0_1:
         record_review(committer, symbol, old_faults(committer, symbol, state))
+    if (feed.provider, feed.kind) == ("alpaca", Kind.QUOTES) and (by_0_1 or by_0_2):
+        record_review(committer, symbol, round_lots(committer, state))
     if feed.from_files and (by_0_1 or by_0_2):
         bring_files_up_to_date(committer, symbol, state)

@@ -39,6 +39,7 @@ class Symptom(StrEnum):
     FILES_DIFFER = auto()
     CHANGED_LATER = auto()
     NO_CONDITIONS = auto()
+    ROUND_LOTS = auto()
     REBASED_CLOSE = auto()
     REBASED_ADJ_CLOSE = auto()
     # Of actions
@@ -80,6 +81,7 @@ SENTENCES = {
     Symptom.NO_CONDITIONS: (
         "they were stored without their sale conditions, so bars count trades that they should not"
     ),
+    Symptom.ROUND_LOTS: "their sizes were stored in round lots, and are now loaded as shares",
     Symptom.REBASED_CLOSE: (
         "the close of later bars was restated at {size:.6g} times, and of these it was not"
     ),

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from resources.core.errors import suggestion
-from resources.settings.model import Feed
+from resources.settings.model import Feed, Prices
 
 
 def with_followers_keys(name: str, tables: Mapping[str, Any]) -> Any:
@@ -63,6 +63,11 @@ def link_problems(feeds: Mapping[str, Feed | None]) -> Iterator[str]:
             yield f"{where}: {feed.kind} have no prices to adjust. Remove it."
         elif actions and not actions.kind.spec.adjusts_prices:
             yield f'{where}: {actions.name} holds {actions.kind}. Name a feed with kind = "actions".'
+        elif actions and actions.prices and feed.prices not in (None, Prices.ADJUSTED, actions.prices):
+            yield (
+                f"{where}: the dividends of {actions.name} are {actions.prices}, and these prices are "
+                f"{feed.prices}. Take both from one vendor."
+            )
         elif actions and actions.calendar != feed.calendar:
             yield (
                 f"{where}: {actions.name} has the calendar {actions.calendar}, so its ex-dates would begin "

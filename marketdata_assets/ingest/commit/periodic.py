@@ -7,16 +7,19 @@ import pyarrow as pa
 
 from marketdata_assets.ingest.fetch.batch import Evidence
 from resources.calendars.calendar import Calendar, Ints
-from resources.core.intervals import Span, Spans, clip, subtract, union
+from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
 from resources.core.times import FOREVER, HOUR
 from resources.coverage.cadence import SHORTEST_CHANGE, Schedule
 from resources.coverage.entries import Entry
+from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.gaps import feed_span
 from resources.coverage.state import Coverage
 from resources.kinds.base import Cadence
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
+
+_SCHEDULE = "schedule"
 
 
 def periodic_held(
@@ -44,6 +47,19 @@ def periodic_held(
     answered = span if evidence.final else span.within(Span(-FOREVER, entry.due))
     quiet = clip(evidence.vouched, answered) if feed.sparse else ()
     return union(clip(between, near), subtract(union(clip(not_due, answered), quiet), evidence.lacking))
+
+
+def thinned_review(
+    feed: Feed, before: Coverage, state: Coverage, changed: Span, stored: Callable[[Span], pa.Table]
+) -> Review:
+    """Time that was held as a change of interval, until later records showed that it had lost some."""
+    near = _near(feed, changed)
+    schedule = Schedule.of(*_scheduled(feed, stored(_near(feed, near))), _longest(feed))
+    # One that is partly mended no longer looks thinned.
+    earlier = (flag.span for flag in before.flags.get(Label.WITHDRAWN, ()) if flag.source == _SCHEDULE)
+    doubted = intersect(union(schedule.thinned(), earlier), clip(state.held, near))
+    lost = () if feed.sparse else subtract(doubted, union(*schedule.held(())))
+    return Review(Label.WITHDRAWN, (near,), tuple(Flag(span, source=_SCHEDULE) for span in lost), _SCHEDULE)
 
 
 def _cadence(feed: Feed) -> Cadence:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from marketdata_assets.ingest.commit.action_review import review_actions
+from marketdata_assets.ingest.commit.periodic import thinned_review
 from marketdata_assets.ingest.commit.review import NO_MINUTES, Minutes, Reviewer
 from marketdata_assets.ingest.commit.rows import BatchRows
 from resources.calendars.calendar import feed_calendar
@@ -110,6 +111,8 @@ class Transaction:
         reviewer = self.reviewer(symbol)
         yield from (own := list(reviewer.judge(state, changed, minutes)))
         state = state.after(own)
+        if self.feed.kind.spec.cadence:
+            yield thinned_review(self.feed, self.coverage(symbol), state, changed, reviewer.current)
         for candles in self._related.candles:
             if (of_candles := self.coverage(symbol, candles)).records:
                 yield reviewer.compare(state, candles, of_candles, changed)

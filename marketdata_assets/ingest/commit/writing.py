@@ -73,13 +73,12 @@ def write(transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSumm
             seen.days, seen.counts, seen.counts, none, seen.days, seen.records or Span(0, 0), minutes
         )
     transaction.reviewer(load.symbol).keep(written.minutes)
-    if not fetched.evidence.final or load.fetched_at < before.changed_at:  # it may not know of all the files
+    if load.fetched_at < before.changed_at:  # it may not know of all the files
         return written
-    of_files = (
-        orphan_review(fetched.evidence.spanned, fetched.span, orphans),
-        Review(Label.DISOWNED, (fetched.span,)),
-    )
-    return replace(written, reviews=(*written.reviews, *of_files))
+    reviews = [*written.reviews, Review(Label.DISOWNED, (fetched.span,))]
+    if fetched.evidence.final:
+        reviews.append(orphan_review(fetched.evidence.spanned, fetched.span, orphans))
+    return replace(written, reviews=tuple(reviews))
 
 
 def _scope(transaction: Transaction, fetched: Fetched, seen: LoadSummary) -> Span:

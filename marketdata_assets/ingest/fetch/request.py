@@ -12,7 +12,7 @@ from marketdata_assets.ingest.fetch.buffer import LoadBuffer, Origin
 from marketdata_assets.ingest.fetch.watchdog import ProviderTimeout, watchdog
 from resources.calendars.calendar import Calendar, contain, feed_calendar
 from resources.core.errors import ProviderError
-from resources.core.intervals import Span, Spans, clip, subtract, union
+from resources.core.intervals import Span, Spans, clip, hull, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import FOREVER, day_from_number
 from resources.coverage.gaps import feed_span
@@ -34,13 +34,26 @@ class Fetcher:
         self.provider, self.require_space = provider, require_space
         self.went_silent = False
         self._instruments: dict[str, tuple[int, Instrument]] = {}
+        self._reloaded: dict[str, Spans] = {}
 
     def fetch(self, symbol: str, span: Span, at: int, held: Spans = ()) -> Iterator[Fetched | Failed]:
         """Loads that together take up `span`, which ends at the end of a day.
 
         `at` is the time of asking, and `held` the time that is stored already.
         """
-        return _Request(self, symbol, span, at).loads(held)
+        for part in self._with_restated(symbol, span, held):
+            yield from _Request(self, symbol, part, at).loads(held)
+
+    def _with_restated(self, symbol: str, span: Span, held: Spans) -> Spans:
+        """What the vendor may have restated joins a symbol's first request, so one commit changes it all."""
+        feed = self.provider.feed
+        calendar = feed_calendar(feed)
+        if not (stored := clip(held, self.provider.restated().within(feed_span(feed, calendar)))):
+            return (span,)
+        if symbol in self._reloaded:
+            return subtract([span], self._reloaded[symbol])
+        self._reloaded[symbol] = (hull([span, calendar.whole_days(hull(stored))]),)
+        return self._reloaded[symbol]
 
     def instrument(self, symbol: str, since: int) -> Instrument:
         if symbol not in self._instruments or since < self._instruments[symbol][0]:

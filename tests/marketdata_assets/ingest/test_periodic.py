@@ -120,8 +120,8 @@ def test_a_lost_settlement_is_a_gap_until_it_comes_in_any_order_of_loads(project
     assert verdict(project) == FRESH
 
 
-@pytest.mark.parametrize("stated", ["", "4"])
-def test_a_day_without_every_other_settlement_has_gaps_until_each_comes(project, stated):
+@pytest.mark.parametrize(("stated", "order"), [("", "1234"), ("", "4321"), ("4", "1234")])
+def test_a_day_without_every_other_settlement_has_gaps_until_each_comes(project, stated, order):
     project.configure(feed(kind="funding", start="2024-01-01", end="2024-01-04"))
     lost = ["01-02T04:00", "01-02T12:00", "01-02T20:00"]
 
@@ -130,7 +130,8 @@ def test_a_day_without_every_other_settlement_has_gaps_until_each_comes(project,
         save(project, "data/a.csv", "time,interval_hours,rate", *(f"{at},{stated},0.0001" for at in kept))
 
     write(*lost)
-    project.load("f")
+    for day in order:
+        project.load("f", f"2024-01-0{day}")
     assert [gap[0] for gap in gaps(project)] == lost
     for still_lost in (lost[1:2], []):
         write(*still_lost)

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 import pytest
 
+from resources.settings.model import Feed
+from tests.pipeline import feed_state
 from tests.project import ns
 from tests.resources.providers.fake_vendors import stock_bar
 from tests.resources.providers.server import Number, Reply
@@ -77,6 +79,34 @@ def test_quote_sizes_are_shares_on_both_sides_of_the_day_when_the_tape_left_lots
     ]
     load(project)
     assert project.sql("SELECT bid_size, ask_size FROM ods.quotes") == [(2 * lot, 3 * lot)] * 2
+
+
+def test_quotes_that_an_earlier_release_stored_in_lots_are_suspect_until_loaded_again(
+    project, alpaca, monkeypatch
+):
+    alpaca.feed(kind="quotes", start="2025-10-31", end="2025-11-03", max_silence="off")
+    alpaca.rows["quotes"]["AAA"] = [
+        {"t": f"2025-{day}T15:00:0{second}Z", "bp": 10, "bs": size, "ap": 11, "as": size}
+        for day, size in (("10-31", 2), ("11-03", 200))
+        for second in range(7)
+    ]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("resources.providers.alpaca.history.SHARES_SINCE", 0)
+        earlier.setattr(Feed, "rules", "1 5 None None ()")
+        load(project)
+    load(project, "2025-11-03")
+    [gap] = feed_state(project).gaps
+    assert (gap.state, "round lots" in gap.note, gap.span.end <= ns("2025-11-03T05:00")) == (
+        "suspect",
+        True,
+        True,
+    )
+    load(project, "2025-10-31", "2025-11-03")
+    assert project.sql("SELECT bid_size FROM ods.quotes WHERE retracted_by IS NULL") == [(200,)] * 14
+    assert gaps(project) == []
+    del alpaca.rows["quotes"]["AAA"][3]  # and from then on a short reply retracts nothing
+    load(project)
+    assert project.value("SELECT count(*) FROM ods.quotes WHERE retracted_by IS NULL") == 14
 
 
 def test_real_trades_show_a_lot_of_a_hundred(project, alpaca, samples):

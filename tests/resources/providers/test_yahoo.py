@@ -3,8 +3,10 @@ from decimal import Decimal
 
 import pytest
 
-from marketdata_assets.api import check_conformance
+from marketdata_assets.api import check_conformance, connect
+from resources.core.errors import SettingsError
 from resources.providers.yahoo.provider import YahooProvider
+from tests.builders import feed
 from tests.project import ns
 from tests.resources.providers.fake_shares import FakeYahoo, Share, instant
 from tests.resources.providers.server import HANG_UP, HTML_PAGE, Reply
@@ -173,3 +175,56 @@ def test_a_funds_capital_gain_is_paid_once(project, yahoo, dividend, gain):
     }
     load(project)
     assert actions(project) == [("2024-01-18", "dividend", 8)]
+
+
+def before_and_after_a_split():
+    facts = {"splits": {"2024-01-29": 4}, "dividends": {"2024-01-10": "2"}}
+    return Share.steady("2024-01-02", "2024-01-12", **facts), Share.steady(*JANUARY, **facts)
+
+
+@pytest.mark.parametrize("store", ["postgres", "parquet"])
+def test_a_split_between_two_loads_restates_the_history_and_no_earlier_plan(project, yahoo, store):
+    before, after = before_and_after_a_split()
+    yahoo.feed(actions="a", end="2024-01-12", store=store)
+    yahoo.shares["AAA"] = before
+    assert [project.load(name).failures for name in "af"] == [[], []]
+    earlier = connect().plan("f", "2024-01-02", "2024-01-13")
+
+    yahoo.feed(actions="a", store=store)
+    yahoo.shares["AAA"] = after
+    assert [project.load(name, "2024-01-16", "2024-01-31").failures for name in "af"] == [[], []]
+    later = connect().plan("f", "2024-01-02", "2024-02-01")
+    assert list(later.frame("f")["close"]) == [25] * 6 + [24.5] * 15
+    assert list(later.frame("f", adjust="total_return")["close"]) == pytest.approx([24.5] * 21)
+    assert list(earlier.frame("f")["close"]) == [100] * 6 + [98] * 3
+    assert list(earlier.frame("f", adjust="total_return")["close"]) == pytest.approx([98] * 9)
+
+
+def test_a_bar_that_the_restated_history_leaves_out_is_suspect_until_it_comes(project, yahoo):
+    yahoo.feed(actions="a")
+    for yahoo.shares["AAA"], yahoo.null_days in zip(
+        before_and_after_a_split(), [(), ["2024-01-09"]], strict=True
+    ):
+        project.load("a")
+        load(project)
+    load(project)
+    assert ("01-09T05:00", "01-10T05:00", "rebased") in gaps(project)
+    yahoo.null_days = ()
+    load(project, "2024-01-31")
+    assert gaps(project) == []
+
+
+def test_a_change_from_pence_to_pounds_restates_the_history_too(project, yahoo):
+    yahoo.feed()
+    yahoo.currency, yahoo.shares["AAA"] = "GBp", Share.steady(*JANUARY, 500)
+    load(project, "2024-01-02", "2024-01-15")
+    yahoo.currency, yahoo.shares["AAA"] = "GBP", Share.steady(*JANUARY, 5)
+    load(project, "2024-01-16", "2024-01-31")
+    assert (set(connect().frame("f")["close"]), gaps(project)) == ({5}, [])
+
+
+def test_its_adjusted_dividends_are_refused_beside_raw_prices(project):
+    bars = feed(provider="tiingo", timeframe="1d", start="2024-01-02", actions="a")
+    project.configure(f'{bars}[feeds.a]\nkind = "actions"\nprovider = "yahoo"')
+    with pytest.raises(SettingsError, match="dividends of a are split_adjusted, and these prices are raw"):
+        project.load("f")

@@ -11,7 +11,7 @@ from marketdata_assets.ingest.commit.reconcile.matching import NONE, pairs
 from marketdata_assets.ingest.commit.reconcile.rivals import cut_short, rival_flags
 from resources.calendars.calendar import Ints, contain
 from resources.calendars.grid import bar_grid
-from resources.core.intervals import Span, Spans, union
+from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import FOREVER, MICROSECOND
 from resources.coverage.findings import DISPUTED, REMOVED, REPEATED
 from resources.coverage.flags import Flag, Label, Review
@@ -42,7 +42,7 @@ def reconcile_revisions(both: Comparison, observed_at: int) -> Changes:
 
     drops = judge_drops(both, np.setdiff1d(latest[standing[latest]], had))
     current = np.concatenate([drops.staying, had[~differs & standing[had]], new])
-    reviews, rebases = _rebases(both, given, had, differs)
+    reviews, rebases = _rebases(both, given, had, differs, drops.staying)
     reviews += [Review(Label.DISPUTED, (), (*doubts, *drops.doubts)), *_withdrawn(both, drops.gone, current)]
     return Changes(
         new=_as_revisions(both, new, earlier[new], observed_at),
@@ -95,10 +95,13 @@ def _withdrawn(both: Comparison, gone: Ints, current: Ints) -> Iterator[Review]:
 
 
 def _rebases(
-    both: Comparison, given: Ints, had: Ints, differs: np.ndarray
+    both: Comparison, given: Ints, had: Ints, differs: np.ndarray, staying: Ints
 ) -> tuple[list[Review], list[Rebase]]:
     """Each source ends any doubt about the basis of its own bars, and may cast some on older ones."""
     reviews, rebases = [], []
+    # What a vendor's reply leaves out stays on the basis that it was on.
+    unrestated = [] if both.feed.from_files else both.times[staying].tolist()
+    left_out = union(rollup_span(both.feed, both.calendar, time) for time in unrestated)
     own = ~contain(
         both.state.filled, both.times[given]
     )  # to replace another feed's bars is to rebase nothing
@@ -108,12 +111,15 @@ def _rebases(
         first, last = both.times[given[its[[0, -1]]]].tolist()
         span = Span(first, rollup_span(both.feed, both.calendar, last).end)
         # Reading an old file again restates nothing.
-        reviews.append(Review(Label.REBASED, (span,), source=None if differs[its].any() else origin.name))
+        restated = subtract([span], left_out)
+        reviews.append(Review(Label.REBASED, restated, source=None if differs[its].any() else origin.name))
         # A source that has older days restates them too.
         has_older = not origin.span.empty and origin.span.start < both.calendar.whole_days(span).start
         if differs[its[:3]].sum() == 3 and not has_older:
             moves = moved_together(both.feed, both.rows.take(given[its[:3]]), both.rows.take(had[its[:3]]))
             rebases += [Rebase(first, name, factor, origin.name) for name, factor in moves]
+    stale = (rebase.flag(span) for rebase in rebases for span in clip(left_out, Span(rebase.edge, FOREVER)))
+    reviews.append(Review(Label.REBASED, (), tuple(stale)))
     return reviews, rebases
 
 
