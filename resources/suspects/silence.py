@@ -17,6 +17,8 @@ from resources.settings.model import Feed
 from resources.suspects.rollups import Rollups, block_days, windows
 
 _SHORTEST = 30 * MINUTE
+# For a day with this many records a slot. Halts and the calls of auctions last up to a quarter of an hour.
+_BUSY, _SHORTEST_IF_BUSY = 10, 16 * MINUTE
 # A silence is suspect where chance would give it less than once in e to this power.
 _SURPRISE = 20
 _ENOUGH_SLOTS = 20  # with records, to show a habit
@@ -74,9 +76,10 @@ def long_silences(feed: Feed, calendar: Calendar, slots: Slots) -> tuple[Ints, I
     adjoins = calendar.expected_hours(feed).next_open(slots.ends[:-1]) >= slots.starts[1:]
     goes_on = np.append(False, slots.doubted[:-1] & adjoins) & slots.doubted
     runs = np.cumsum(~goes_on)
-    long = slots.doubted & (
-        np.bincount(runs, slots.ends - slots.starts)[runs] >= (feed.max_silence or _SHORTEST)
-    )
+    days = slots.days - slots.days[0]
+    is_busy = (np.bincount(days, slots.counts) >= _BUSY * np.bincount(days))[days]
+    shortest = feed.max_silence or np.where(is_busy, _SHORTEST_IF_BUSY, _SHORTEST)
+    long = slots.doubted & (np.bincount(runs, slots.ends - slots.starts)[runs] >= shortest)
     same_piece = goes_on & (np.diff(slots.days, prepend=slots.days[0]) == 0 if not feed.daily else True)
     return np.flatnonzero(long & ~same_piece), np.flatnonzero(long & ~np.append(same_piece[1:], False)) + 1
 
