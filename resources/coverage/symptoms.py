@@ -13,12 +13,17 @@ class Symptom(StrEnum):
     ODD_OPEN = auto()
     NO_PRICE = auto()
     NOT_POSITIVE = auto()
+    HIGH_BELOW_LOW = auto()
+    NEGATIVE_VOLUME = auto()
+    MISREAD = auto()  # most of the symbol's records have one such flaw
+    FAR_OFF = auto()
     # Of the prices that follow a step
     RETURNS = auto()
     STAYS = auto()
     TO_AND_FRO = auto()
     EITHER_SCALE = auto()
     ONE_SIDE = auto()
+    AFTER_JUMP = auto()
     # Of time with too few records
     NO_RECORDS = auto()
     FLAT_BARS = auto()
@@ -57,11 +62,16 @@ SENTENCES = {
     Symptom.ODD_OPEN: "from {0:.7g} to an open of {1:.7g}",
     Symptom.NO_PRICE: "no price",
     Symptom.NOT_POSITIVE: "a price of {0:.10g}",
+    Symptom.HIGH_BELOW_LOW: "a high below its low",
+    Symptom.NEGATIVE_VOLUME: "a volume below zero",
+    Symptom.MISREAD: "{0}, as in most of its records",
+    Symptom.FAR_OFF: "a price of {0:.7g}, where the others lie within {1:.7g} of zero",
     Symptom.RETURNS: "from {0:.7g} to {1:.7g}, and back",
     Symptom.STAYS: "from {0:.7g} to {1:.7g}, and not back",
     Symptom.TO_AND_FRO: "from {0:.7g} to {1:.7g}, and then to and fro",
     Symptom.EITHER_SCALE: "from {0:.7g} to {1:.7g}, and back, but either scale may be the wrong one",
     Symptom.ONE_SIDE: "from {0:.7g} to {1:.7g} at {2}, so one side of it may be in another unit",
+    Symptom.AFTER_JUMP: "from {0:.7g} to {1:.7g} at {2}, and not back, so later prices may be wrong",
     Symptom.NO_RECORDS: "no records",
     Symptom.FLAT_BARS: "flat bars with no volume",
     Symptom.LATE_START: "its source begins only after that, and is never silent for over {0} elsewhere",

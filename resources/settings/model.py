@@ -141,6 +141,7 @@ class Feed(Section):
     # 0 is off.
     max_silence: Annotated[int | None, BeforeValidator(_silence), PlainSerializer(_silence_text)] = None
     dense_ids: bool | None = None
+    negative_prices: bool | None = None
     fill_from: Annotated[tuple[str, ...], OneOrMany] = ()
     fill_tolerance: Tolerance = 0.005
     dwd: _Tables | None = None
@@ -213,8 +214,8 @@ class Feed(Section):
     @property
     def rules(self) -> str:
         """Changes with the settings by which records are found suspect. They are then judged again."""
-        linked = f" {self.actions} {self.prices}" if self.actions else ""
-        return f"2 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed}{linked}"
+        prices = f"{self.actions} {self.prices} {self.negative_prices}"
+        return f"2 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed} {prices}"
 
     @property
     def from_files(self) -> bool:

@@ -9,20 +9,27 @@ from resources.calendars.calendar import Calendar
 from resources.coverage.flags import Flag, Label
 from resources.coverage.symptoms import Symptom
 from resources.settings.model import Feed
+from resources.suspects.flaws import Flaw
 from resources.suspects.rollups import Rollups, rollup_span, windows
+from resources.suspects.zero import FEW_TICKS, Habitat, habitat, tick_of
 
-_FEW_TICKS = 10
-_LARGEST_TICK = 0.05  # round prices such as 10 and 50 do not show that the tick is 10
 # A symbol makes such steps commonly if this many of its nearby rollups do, and this share of them.
 _COMMON_COUNT, _COMMON_SHARE = 6, 0.05
 _CALM_SHARE = 0.25  # in place of that, where the price is otherwise steady: a few bad prints make no habit
 _CHEAP, _RESTLESS = 100, 1.1  # the ticks in its usual price, and its usual step
 _WRONG_UNIT = 50  # a step this large, as between pence and pounds, is never a habit
+_SYMPTOMS = {
+    Flaw.NO_PRICE: Symptom.NO_PRICE,
+    Flaw.NEGATIVE_VOLUME: Symptom.NEGATIVE_VOLUME,
+    Flaw.HIGH_BELOW_LOW: Symptom.HIGH_BELOW_LOW,
+}
 
 
 def odd_prices(feed: Feed, rollups: Rollups) -> np.ndarray:
     """The rollups that `price_flags` may flag, whatever lies around them."""
-    odd, sound = _not_positive(rollups), _sound(rollups)
+    # A price beside one below zero has no ratio to it, and may yet be far off.
+    below, sound = np.pad(rollups["low"] <= 0, 1), _sound(rollups)
+    odd = (rollups["flaw"] > 0) | below[:-2] | below[1:-1] | below[2:]
     odd[sound] |= _jumps(feed, rollups[sound])
     return odd
 
@@ -31,29 +38,43 @@ def price_flags(
     feed: Feed, calendar: Calendar, rollups: Rollups, first_ns: int
 ) -> Iterator[tuple[Label, Flag]]:
     """`first_ns` is the time of the symbol's first record."""
-    yield from ((Label.BAD_PRICE, flag) for flag in _bad_prices(feed, calendar, rollups))
-    sound = np.flatnonzero(_sound(rollups))
-    jumped = _jumps(feed, rollups[sound])
-    for chosen, window in windows(feed, calendar, rollups["first_ns"], sound[jumped]):
+    sound, odd = np.flatnonzero(_sound(rollups)), odd_prices(feed, rollups)
+    jumped = np.zeros(len(rollups), bool)
+    jumped[sound] = _jumps(feed, rollups[sound])
+    for chosen, window in windows(feed, calendar, rollups["first_ns"], np.flatnonzero(odd)):
         nearby = rollups[window]
-        if (nearby["low"] < 0).any() and _reaches_zero(nearby):
+        lives = habitat(feed, nearby)
+        yield from ((Label.BAD_PRICE, flag) for flag in _bad_prices(feed, calendar, rollups[chosen], lives))
+        if lives.signed:
+            around = rollups[max(chosen[0] - 1, 0) : chosen[-1] + 1]  # either end of a jump may be far off
+            yield from ((Label.SPIKE, flag) for flag in _far_off(feed, calendar, around, lives))
+        elif len(jumps := chosen[jumped[chosen]]):
+            before = sound[np.maximum(sound.searchsorted(jumps) - 1, 0)]
+            least = _least_jump(feed, nearby, int(jumped[window].sum()))
+            for pair in zip(rollups[before], rollups[jumps], strict=True):
+                yield from _jump_flags(feed, calendar, pair, least, first_ns)
+
+
+def _least_jump(feed: Feed, nearby: Rollups, count: int) -> tuple[float, float]:
+    """As a factor and as a distance, for a symbol that has `count` jumps among these rollups."""
+    share = _COMMON_SHARE if _is_wild(feed, nearby) else _CALM_SHARE
+    is_habit = count >= max(_COMMON_COUNT, share * len(nearby))
+    return max(feed.max_jump, _WRONG_UNIT) if is_habit else feed.max_jump, FEW_TICKS * _tick(nearby) * 1.001
+
+
+def _jump_flags(
+    feed: Feed, calendar: Calendar, pair: tuple[Any, Any], least: tuple[float, float], first_ns: int
+) -> Iterator[tuple[Label, Flag]]:
+    (before, rollup), (least_factor, least_move) = pair, least
+    span = rollup_span(feed, calendar, int(rollup["first_ns"]))
+    for label, symptom, start, end in _moves(feed, before, rollup):
+        factor = float(_factor(start, end))
+        if not factor >= least_factor or abs(end - start) <= least_move:
             continue
-        count = jumped[slice(*np.searchsorted(sound, [window.start, window.stop]))].sum()
-        share = _COMMON_SHARE if _is_wild(feed, nearby) else _CALM_SHARE
-        is_habit = count >= max(_COMMON_COUNT, share * len(nearby))
-        least_factor = max(feed.max_jump, _WRONG_UNIT) if is_habit else feed.max_jump
-        least_move = _FEW_TICKS * _tick(nearby) * 1.001
-        for at in np.searchsorted(sound, chosen).tolist():
-            rollup, before = rollups[sound[at]], rollups[sound[max(at - 1, 0)]]
-            span = rollup_span(feed, calendar, int(rollup["first_ns"]))
-            for label, symptom, start, end in _moves(feed, before, rollup):
-                factor = float(_factor(start, end))
-                if not factor >= least_factor or abs(end - start) <= least_move:
-                    continue
-                size, prices = factor if end > start else 1 / factor, (float(start), float(end))
-                yield label, Flag(span, size, symptom, details=prices)
-                if label is Label.STEP and before["first_ns"] == first_ns:
-                    yield Label.FIRST, Flag(rollup_span(feed, calendar, first_ns))
+        size, prices = factor if end > start else 1 / factor, (float(start), float(end))
+        yield label, Flag(span, size, symptom, details=prices)
+        if label is Label.STEP and before["first_ns"] == first_ns:
+            yield Label.FIRST, Flag(rollup_span(feed, calendar, first_ns))
 
 
 def _moves(feed: Feed, before: Any, rollup: Any) -> list[tuple[Label, Symptom, float, float]]:
@@ -66,21 +87,26 @@ def _moves(feed: Feed, before: Any, rollup: Any) -> list[tuple[Label, Symptom, f
     ]
 
 
-def _bad_prices(feed: Feed, calendar: Calendar, rollups: Rollups) -> Iterator[Flag]:
-    for chosen, window in windows(
-        feed, calendar, rollups["first_ns"], np.flatnonzero(_not_positive(rollups))
+def _far_off(feed: Feed, calendar: Calendar, rollups: Rollups, lives: Habitat) -> Iterator[Flag]:
+    """Near zero, the ratio of two prices means nothing. So a signed one is compared with all the others."""
+    prices = np.where(rollups["high"] > -rollups["low"], rollups["high"], rollups["low"])
+    far = np.abs(prices) >= max(feed.max_jump, _WRONG_UNIT) * lives.reach
+    for time, price in zip(rollups["first_ns"][far].tolist(), prices[far].tolist(), strict=True):
+        span, details = rollup_span(feed, calendar, time), (price, lives.reach)
+        yield Flag(span, abs(price) / lives.reach, Symptom.FAR_OFF, details=details)
+
+
+def _bad_prices(feed: Feed, calendar: Calendar, rollups: Rollups, lives: Habitat) -> Iterator[Flag]:
+    allowed = np.where(rollups["low"] < 0, lives.signed, lives.reaches_zero) | ~(rollups["low"] <= 0)
+    bad = ~allowed | (rollups["flaw"] > 0)
+    for (time, flaw, low), is_allowed in zip(
+        rollups[["first_ns", "flaw", "low"]][bad].tolist(), allowed[bad].tolist(), strict=True
     ):
-        allowed = _reaches_zero(rollups[window])
-        for rollup in rollups[chosen]:
-            span = rollup_span(feed, calendar, int(rollup["first_ns"]))
-            if rollup["unpriced"]:
-                yield Flag(span, symptom=Symptom.NO_PRICE)
-            elif not allowed:
-                yield Flag(span, symptom=Symptom.NOT_POSITIVE, details=(float(rollup["low"]),))
-
-
-def _not_positive(rollups: Rollups) -> np.ndarray:
-    return rollups["unpriced"] | (rollups["low"] <= 0)
+        span = rollup_span(feed, calendar, time)
+        if is_allowed or flaw == Flaw.NO_PRICE:
+            yield Flag(span, symptom=_SYMPTOMS[flaw])
+        else:
+            yield Flag(span, symptom=Symptom.NOT_POSITIVE, details=(low,))
 
 
 def _sound(rollups: Rollups) -> np.ndarray:
@@ -108,24 +134,4 @@ def _is_wild(feed: Feed, rollups: Rollups) -> bool:
 
 def _tick(rollups: Rollups) -> float:
     prices = np.concatenate([rollups[name][_sound(rollups)] for name in ("open", "high", "low", "close")])
-    # Seven digits, which is what a price keeps that has passed through a 32-bit float.
-    unit = 10 ** (np.floor(np.log10(np.nanmax(prices))) - 6)
-    return min(
-        float(np.gcd.reduce(np.rint(prices[prices > 0] / unit).astype(np.int64))) * unit, _LARGEST_TICK
-    )
-
-
-def _reaches_zero(rollups: Rollups) -> bool:
-    """Whether zero is within the series' own range, as for a spread or a worthless option."""
-    positive, negative = rollups[_sound(rollups)], rollups["low"] < 0
-    if not len(positive):
-        return bool(negative.any())
-    lowest = positive["low"].min()
-    if lowest <= _FEW_TICKS * _tick(positive) / 2:
-        return True
-    if not negative.any():
-        return False
-    before, after = positive["close"][:-1], positive["close"][1:]
-    moves = np.abs(after - before)[(after != before) & (_factor(before, after) < _WRONG_UNIT)]
-    crossings = np.count_nonzero(np.diff(negative, prepend=False) & negative)
-    return bool((len(moves) and lowest <= 3 * np.median(moves)) or (crossings > 1 and negative.mean() >= 0.2))
+    return tick_of(prices[prices > 0])

@@ -14,13 +14,14 @@ from resources.records import bars
 from resources.records.tables import floats as as_floats
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
+from resources.suspects.flaws import bar_flaws
 
 # Rollups of minutes are stored in this form, so a change to it needs a migration.
 ROLLUP = np.dtype(
     [
         *((name, "<i8") for name in ("first_ns", "last_ns", "count", "first_id", "last_id")),
         *((name, "<f8") for name in ("open", "high", "low", "close", "volume")),
-        ("unpriced", "?"),
+        ("flaw", "u1"),
         ("active", "?"),  # not only flat bars with no volume
     ]
 )
@@ -33,7 +34,7 @@ _RULES = bars.RULES | {
     "count": bars.total,
     "first_id": bars.lowest,
     "last_id": bars.highest,
-    "unpriced": bars.highest,
+    "flaw": bars.highest,
     "active": bars.highest,
 }
 
@@ -55,7 +56,7 @@ def rollups_of(
     """
     ids = np.full(len(times), NO_ID) if ids is None else ids
     columns = {"first_ns": times, "last_ns": times, "count": np.ones_like(times), "first_id": ids}
-    columns |= {"last_id": ids, **prices}
+    columns |= {"last_id": ids, "flaw": prices["unpriced"], **prices}
     if counts_for is not None:
         columns["volume"] = np.where(bars.is_counted(~prices["unpriced"], counts_for), prices["volume"], 0)
         setting = np.where(counts_for.is_null().to_numpy(), prices["close"], np.nan)
@@ -72,7 +73,8 @@ def records_as_rollups(
         return NO_ROLLUPS
     floats = floats or {name: as_floats(rows[name]) for name in spec.judged}
     counts_for = rows["counts_for"] if "counts_for" in rows.column_names else None
-    return rollups_of(feed, integers(rows["time_ns"]), spec.prices(floats), ids, counts_for)
+    prices = {**spec.prices(floats), "flaw": bar_flaws(floats)} if feed.on_grid else spec.prices(floats)
+    return rollups_of(feed, integers(rows["time_ns"]), prices, ids, counts_for)
 
 
 def merged(feed: Feed, parts: Any) -> Rollups:

@@ -16,10 +16,12 @@ from resources.coverage.suspects import suspects
 from resources.coverage.symptoms import SENTENCES, Symptom
 from resources.settings.model import Feed
 from resources.suspects.edges import edge_flags
+from resources.suspects.flaws import Flaw, bar_flaws
 from resources.suspects.ids import far_jumps, id_flags
 from resources.suspects.prices import odd_prices, price_flags
 from resources.suspects.rollups import rollups_of
 from resources.suspects.silence import silence_flags, slots_of
+from tests.seeds import seeds
 
 USUAL = {"name": "f", "provider": "files", "venue": "x", "start": "1970-01-01", "end": "1970-12-31"}
 DAILY, TRADES = Feed(kind="candles", timeframe="1d", **USUAL), Feed(kind="trades", **USUAL)
@@ -68,6 +70,78 @@ def test_prices(closes, found):
     assert in_doubt(closes) == found
 
 
+NEAR_125 = [125 + n % 7 / 2 for n in range(60)]
+SPREAD = [0.9, 0.6, 0.3, -0.1, -0.3, 0.2, 0.5, 0.8, 0.4, 0.7]
+PENNIES = [0.03, 0.04, 0.05, 0.04, 0.03, 0.04] * 3
+
+
+def with_wrong(closes, wrong):
+    return [wrong.get(at, close) for at, close in enumerate(closes)]
+
+
+@pytest.mark.parametrize("near_zero", [(1.2, -1), (0.01, 0), (0.02, -0.01), (-1, -1), (-125.5, -126)])
+def test_wrong_prices_near_zero_do_not_make_a_series_signed(near_zero):
+    found = in_doubt(with_wrong(NEAR_125, {10: 13_000} | dict(zip((39, 40), near_zero, strict=True))))
+    assert {day for first, end, _ in found for day in range(first, end)} == {10, 39, 40}
+
+
+def test_a_price_that_has_fallen_close_to_zero_does_not_live_there():
+    closes = (80 * 0.93 ** np.arange(80)).round(4).tolist()
+    assert in_doubt(with_wrong(closes, {75: -0.3})) == [(75, 76, "not_positive")]
+
+
+@pytest.mark.parametrize(
+    ("closes", "settings", "days"),
+    [
+        (SPREAD, {}, []),
+        (SPREAD, {"calendar": "CMES"}, []),
+        (SPREAD, {"calendar": "XNYS"}, []),  # which `add` gives to the dates of American futures
+        (SPREAD, {"calendar": "XSHG"}, [3, 4]),
+        (SPREAD, {"prices": "adjusted"}, [3, 4]),
+        (SPREAD, {"negative_prices": False}, [3, 4]),
+        (SPREAD, {"calendar": "XSHG", "negative_prices": True}, []),
+        (with_wrong(PENNIES, {5: -0.04, 11: -0.04}), {"calendar": "XNYS"}, [5, 11]),
+        (with_wrong(PENNIES, {5: -1}), {}, [5]),
+        (with_wrong(PENNIES, {5: 0}), {"calendar": "XNYS"}, []),  # as an option's may be
+        (with_wrong(PENNIES, {5: 0}), {"actions": "splits"}, [5]),
+        (with_wrong(SPREAD, {7: 13_000}), {}, [7]),
+        (with_wrong(SPREAD, {7: -9999}), {}, [7]),
+        ([-4.5, -4.25, -4.5, 21.5, -4.75, -4.5], {}, []),
+    ],
+)
+def test_a_series_is_signed_only_where_it_lives_near_zero_and_a_share_never_is(closes, settings, days):
+    found = in_doubt(closes, DAILY.model_copy(update=settings))
+    assert sorted({day for first, end, _ in found for day in range(first, end)}) == days
+
+
+@seeds(40)
+def test_a_spread_that_wanders_across_zero_is_sound_and_hides_no_wrong_price(seed):
+    chance = np.random.default_rng(seed)
+    walk = np.cumsum(chance.normal(0, 0.2, 80))
+    closes = (walk - np.quantile(walk, chance.uniform(0.1, 0.9))).round(2).tolist()
+    assert in_doubt(closes) == []
+    at = int(chance.integers(80))
+    assert in_doubt(with_wrong(closes, {at: 13_000})) == [(at, at + 1, "far_off")]
+
+
+@pytest.mark.parametrize(
+    ("bar", "flaw"),
+    [
+        ((100, 50, 200, 100, 5), Flaw.HIGH_BELOW_LOW),
+        ((1.1003, 1.1001, 1.1009, 1.1005, 5), Flaw.HIGH_BELOW_LOW),
+        ((100, 101, 99, 100, -5), Flaw.NEGATIVE_VOLUME),
+        ((100, 101, 99, np.nan, -5), Flaw.NO_PRICE),
+        ((0.5, 0.5, 0.51, 0.51, 5), Flaw.NONE),  # each was rounded its own way
+        ((100.2, 100.199997, 100.200005, 100.2, 5), Flaw.NONE),
+        ((100, 101, 99, 140, 5), Flaw.NONE),  # a settlement
+        ((np.nan, np.nan, np.nan, 140, np.nan), Flaw.NONE),
+    ],
+)
+def test_a_bar_contradicts_itself_only_by_more_than_its_rounding(bar, flaw):
+    values = dict(zip(("open", "high", "low", "close", "volume"), np.array([bar], float).T, strict=True))
+    assert bar_flaws(values).tolist() == [flaw]
+
+
 def test_a_split_on_record_explains_its_step():
     assert in_doubt([700, 707, 101, 102], splits=[Flag(Span(2 * DAY, 3 * DAY), 7)]) == []
 
@@ -87,6 +161,13 @@ def minutes_of(flags, label):
 @pytest.mark.parametrize(("every", "lost", "found"), [(1, 29, []), (1, 31, [(600, 631)]), (20, 60, [])])
 def test_a_silence_is_judged_by_how_busy_the_symbol_is(every, lost, found):
     rollups = trades([60 * n for n in range(0, 1440, every) if not 600 <= n < 600 + lost])
+    slots = slots_of(TRADES, CALENDAR, rollups, Coverage(held=(Span(0, DAY),)))
+    assert minutes_of(silence_flags(TRADES, CALENDAR, slots), Label.SILENCE) == found
+
+
+@pytest.mark.parametrize(("lost", "found"), [(15, []), (25, [(600, 625)])])
+def test_a_busy_symbol_may_halt_for_a_quarter_of_an_hour_and_no_longer(lost, found):
+    rollups = trades([n for n in range(0, 86_400, 3) if not 600 <= n // 60 < 600 + lost])
     slots = slots_of(TRADES, CALENDAR, rollups, Coverage(held=(Span(0, DAY),)))
     assert minutes_of(silence_flags(TRADES, CALENDAR, slots), Label.SILENCE) == found
 
