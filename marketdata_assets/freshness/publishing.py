@@ -5,9 +5,12 @@ from collections import defaultdict
 from dwd_assets.sources import is_enabled
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_feed_state
+from replay.notes import lacks
 from resources.core.intervals import DayRange, Span, clip, subtract, union
 from resources.core.times import FOREVER
-from resources.coverage.gaps import Gap, Reason, days_over, feed_span
+from resources.coverage.aftermath import aftermaths
+from resources.coverage.gaps import Gap, days_over, feed_span
+from resources.coverage.state import Coverage
 from resources.coverage.verdicts import UNFINISHED
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
@@ -33,12 +36,10 @@ def stretches(state: FeedState, days: DayRange) -> list[Stretch]:
     unfinished = subtract([days], (days_over(state.feed, state.calendar, state.now),))
     found = []
     for symbol in state.symbols:
-        candidates = [
-            Stretch(
-                symbol, state.calendar.day_range(gap.span), _is_complete(gap), gap.reason.value, gap.in_doubt
-            )
-            for gap in sorted(by_symbol[symbol], key=lambda gap: (not gap.owed, gap.in_doubt))
-        ]
+        gaps = sorted(by_symbol[symbol], key=lambda gap: (not gap.owed, gap.in_doubt))
+        jumps = aftermaths(state.feed, state.calendar, symbol, state.coverage.get(symbol, Coverage()))
+        candidates = [_stretch(state, gap, closed_days_too=gap.in_doubt) for gap in gaps]
+        candidates += [_stretch(state, later, closed_days_too=False) for _, later in jumps]
         candidates += [Stretch(symbol, each, False, UNFINISHED.state) for each in unfinished]
         left = (days,)
         for each in [*sorted(candidates, key=lambda each: each.complete), Stretch(symbol, days, True, None)]:
@@ -48,5 +49,6 @@ def stretches(state: FeedState, days: DayRange) -> list[Stretch]:
     return found
 
 
-def _is_complete(gap: Gap) -> bool:
-    return not gap.owed and gap.reason is not Reason.PRUNED
+def _stretch(state: FeedState, gap: Gap, *, closed_days_too: bool) -> Stretch:
+    days, complete = state.calendar.day_range(gap.span), not lacks(gap.state, gap.reason)
+    return Stretch(gap.symbol, days, complete, gap.reason.value, closed_days_too)

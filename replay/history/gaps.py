@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from itertools import islice
 from operator import itemgetter
 from typing import cast
 
@@ -13,6 +14,7 @@ from resources.calendars.calendar import Calendar, Hours, feed_calendar
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, Spans, clip, subtract
 from resources.core.times import to_datetime
+from resources.coverage.aftermath import aftermaths, symbol_gaps
 from resources.coverage.gaps import (
     UNKNOWN_SYMBOL,
     Gap,
@@ -24,6 +26,7 @@ from resources.coverage.gaps import (
     join_gaps,
 )
 from resources.coverage.state import Coverage
+from resources.coverage.symptoms import LASTING_STEPS
 from resources.settings.model import BackfillSettings, Feed
 
 OUTSIDE_SPAN, OUTSIDE_CALENDAR, NOT_IN_FEED = "outside_span", "outside_calendar", "not_in_feed"
@@ -67,7 +70,7 @@ def gaps_in(
         }
     notes = [
         _note(feed, gap.symbol, gap.span, gap.reason.value, gap.state, gap.attempts, gap.note)
-        for gap in join_gaps(_in_ledger(feed, calendar, coverage, owed, span, policy), hours)
+        for gap in _in_ledger(feed, calendar, coverage, owed, span, policy)
     ]
     for piece, reason in _outside(feed, calendar, span):
         notes += [_note(feed, symbol, part, reason) for symbol in owed for part in clip(owed[symbol], piece)]
@@ -83,15 +86,37 @@ def _in_ledger(
     owed: Mapping[str, Spans],
     span: Span,
     policy: BackfillSettings,
-) -> Iterator[Gap]:
+) -> list[Gap]:
     hours = calendar.expected_hours(feed)
+
+    def owed_parts(gaps: Iterable[Gap]) -> Iterator[Gap]:
+        for gap in gaps:
+            for part in owed.get(gap.symbol, ()):
+                if inside := gap.part(part, hours) or _early_bar(feed, calendar, coverage, gap, part):
+                    yield gap._replace(span=inside)
+
     only_these = feed.model_copy(update={"symbols": tuple(owed) or (UNKNOWN_SYMBOL,)})
     # A bar that opens in the range belongs to it, though it closes later.
     window = Span(span.start, span.end + 2 * feed.step).within(feed_span(feed, calendar))
-    for gap in find_gaps(only_these, calendar, coverage, window, policy):
-        for part in owed.get(gap.symbol, ()):
-            if inside := gap.part(part, hours) or _early_bar(feed, calendar, coverage, gap, part):
-                yield gap._replace(span=inside)
+    found, later = find_gaps(only_these, calendar, coverage, window, policy), []
+    for symbol in owed.keys() & coverage:
+        later += (each.later for each in aftermaths(feed, calendar, symbol, coverage[symbol]))
+    # The time after a jump begins with the jump, which is then not listed again.
+    jumps = {(gap.symbol, gap.span.start) for gap in later}
+    found = [g for g in found if not (g.symptom in LASTING_STEPS and (g.symbol, g.span.start) in jumps)]
+    return [*join_gaps(owed_parts(found), hours), *join_gaps(owed_parts(later), hours)]
+
+
+def causes(feed: Feed, calendar: Calendar, state: Coverage, note: GapNote) -> list[Gap]:
+    """What is to be settled for a suspect gap, with the symptom that its note only puts in words."""
+    symbol, span = note["symbol"], span_of(note)
+    jumps = [
+        each for each in aftermaths(feed, calendar, symbol, state) if not each.later.span.within(span).empty
+    ]
+    if any(each.later.note == note["note"] for each in jumps):
+        return [each.jump for each in jumps]
+    alike = (gap for gap in symbol_gaps(feed, calendar, symbol, state, span) if gap.note == note["note"])
+    return [gap._replace(span=span) for gap in islice(alike, 1)]
 
 
 def _early_bar(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from replay.history.instruments import SymbolSpans
 from replay.history.scope import Scope
-from replay.notes import GapNote, span_of
+from replay.notes import GapNote, is_lacking, span_of
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span, union
 from resources.records.bar_times import bar_bounds, stretches_of, trading_times
@@ -30,9 +30,8 @@ MARKED_BARS = pa.schema([*list(_BARS)[:-1], ("complete", pa.bool_()), ("reason",
 
 def marked_bars(scope: Scope, tables: Iterable[pa.Table], step: int, *, regular: bool) -> Iterator[pa.Table]:
     """Each says whether it is whole, and if not, why."""
-    calendar, listed = scope.calendar, [gap for gap in scope.holes if gap["reason"] != "not_listed"]
-    accepted = _spans(gap for gap in listed if gap["state"] == "accepted")
-    missing = _spans(gap for gap in listed if gap["state"] != "accepted")
+    calendar, missing = scope.calendar, spans_by_symbol(filter(is_lacking, scope.holes))
+    accepted = spans_by_symbol(gap for gap in scope.holes if gap["state"] == "accepted")
     for bars in _resampled(scope.feed, calendar, tables, step, regular=regular):
         opens, closes, reaches = (integers(bars[name]) for name in ("open_time", "close_time", "reaches"))
         begins = calendar.hours.next_open(opens) if regular and not scope.feed.daily else opens
@@ -51,7 +50,7 @@ def marked_bars(scope: Scope, tables: Iterable[pa.Table], step: int, *, regular:
         yield with_columns(bars, {"close_time": close_time, "complete": reason.is_null(), "reason": reason})
 
 
-def _spans(gaps: Iterable[GapNote]) -> SymbolSpans:
+def spans_by_symbol(gaps: Iterable[GapNote]) -> SymbolSpans:
     spans: dict[str, list[Span]] = defaultdict(list)
     for gap in gaps:
         spans[gap["symbol"]].append(span_of(gap))

@@ -38,7 +38,7 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
                 refuse_if_removed(connection, scope.selection, as_of)
             if not query.allow_gaps:
                 today = (lambda: _scopes(ledger_at(latest), query)) if as_of < latest else None
-                refuse_if_lacking(scopes, now_ns(), today)
+                refuse_if_lacking(ledger, scopes, now_ns(), today)
             events = EventsDraft(scopes, query, draft, settings.storage.min_free)
             events.gather(connection, as_of)
             feeds = [describe(ledger, scope, list(events.filter.steps(scope.feed.name))) for scope in scopes]

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any, NotRequired, TypedDict
 
 from replay.errors import DamagedPlanError, NewerPlanError
-from replay.notes import GapNote, Range, Stretch, is_lacking
+from replay.notes import OWED, GapNote, Range, Stretch
 
 FORMAT = 2
 MANIFEST_FILE, EVENTS_FILE = "manifest.json", "events.parquet"
@@ -113,6 +113,7 @@ def plan_id(manifest: Manifest) -> str:
         return [note[key] for key in keys]
 
     where = ("feed", "symbol", "from", "to")
+    explained = filter(_is_explained, manifest["gaps"])
     identity = {
         "format": manifest["format"],
         "timeline": manifest["query"]["timeline"],
@@ -121,7 +122,7 @@ def plan_id(manifest: Manifest) -> str:
             for name, feed in manifest["feeds"].items()
         },
         "events": manifest["events"]["digest"],
-        "explained": [only(gap, *where, "reason", "note") for gap in manifest["gaps"] if not is_lacking(gap)],
+        "explained": [only(gap, *where, "reason", "note") for gap in explained],
         "conflicts": [only(conflict, *where, "finding", "count") for conflict in manifest["conflicts"]],
     }
     if retractions := manifest.get("retractions"):
@@ -140,6 +141,11 @@ def plan_id(manifest: Manifest) -> str:
         }
         identity |= {"fingerprint": manifest["fingerprint"], "instruments": manifest["instruments"]}
     return _sha256(identity)[:32]
+
+
+def _is_explained(gap: GapNote) -> bool:
+    """Stored plans are checked against their ids, so this cannot follow what now counts as lacking."""
+    return gap["state"] not in OWED and gap["reason"] != "pruned"
 
 
 def fingerprint(content: str, feeds: Iterable[tuple[FeedNote, list[Stretch]]]) -> str:

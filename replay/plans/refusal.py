@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from replay.errors import IncompletePlanError
-from replay.history.gaps import NOT_IN_FEED, OUTSIDE_CALENDAR, OUTSIDE_SPAN
+from replay.history.gaps import NOT_IN_FEED, OUTSIDE_CALENDAR, OUTSIDE_SPAN, causes
+from replay.history.ledger import Ledger
 from replay.history.scope import Scope
 from replay.notes import GapNote, span_of
 from resources.core.intervals import Span
@@ -15,6 +16,7 @@ _GAPS_NAMED = 10
 _ADVICE = {
     OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
     NOT_IN_FEED: "Add each symbol that is not_in_feed to that feed, and run `marketdata sync`.",
+    "beyond_history": "The provider's history does not reach that far. Begin the range where it does.",
     OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
 }
 _OTHERWISE = (
@@ -24,7 +26,7 @@ _OTHERWISE = (
 
 
 def refuse_if_lacking(
-    scopes: Sequence[Scope], now: int, scopes_today: Callable[[], Sequence[Scope]] | None
+    ledger: Ledger, scopes: Sequence[Scope], now: int, scopes_today: Callable[[], Sequence[Scope]] | None
 ) -> None:
     """`scopes_today` is for a plan with an earlier `as_of`, which nothing that is done now can mend."""
     if not (lacking := _lacking(scopes)):
@@ -34,7 +36,7 @@ def refuse_if_lacking(
     count = "a gap" if len(lacking) == 1 else f"{len(lacking):,} gaps"
     lines = [f"No plan was made, because the range has {count}:"]
     for gap in lacking[:_GAPS_NAMED]:
-        lines += _explained(by_name[gap["feed"]], gap, now, today)
+        lines += _explained(ledger, by_name[gap["feed"]], gap, now, today)
     if (more := len(lacking) - _GAPS_NAMED) > 0:
         lines.append(f"  and {more:,} more, which `marketdata gaps --summary` groups by cause")
     standing = lacking if today is None else today
@@ -47,7 +49,9 @@ def _lacking(scopes: Sequence[Scope]) -> list[GapNote]:
     return [gap for scope in scopes for gap in scope.lacking]
 
 
-def _explained(scope: Scope, note: GapNote, now: int, today: Sequence[GapNote] | None) -> Iterator[str]:
+def _explained(
+    ledger: Ledger, scope: Scope, note: GapNote, now: int, today: Sequence[GapNote] | None
+) -> Iterator[str]:
     feed, calendar, span = scope.feed, scope.calendar, span_of(note)
     start, end = map(format_time, span)
     if feed.daily:
@@ -66,9 +70,16 @@ def _explained(scope: Scope, note: GapNote, now: int, today: Sequence[GapNote] |
     if note["reason"] == OUTSIDE_SPAN and feed.kind.spec.files.covers_quiet_days and feed.ends_with_data:
         yield "    A list of actions speaks only up to its last change. If it has nothing new, touch it."
     if note["reason"] not in _ADVICE:
-        span = span.within(Span(span.start, now))
-        why = Reason(note["reason"]), State(note["state"]), note["attempts"], note["note"]
-        yield from (f"    {line}" for line in advise(feed, calendar, Gap(note["symbol"], span, *why)).lines)
+        for gap in _to_settle(ledger, scope, note, span.within(Span(span.start, now))):
+            yield from (f"    {line}" for line in advise(feed, calendar, gap).lines)
+
+
+def _to_settle(ledger: Ledger, scope: Scope, note: GapNote, span: Span) -> list[Gap]:
+    symbol, state = note["symbol"], State(note["state"])
+    gap = Gap(symbol, span, Reason(note["reason"]), state, note["attempts"], note["note"])
+    if state is not State.SUSPECT:
+        return [gap]
+    return causes(scope.feed, scope.calendar, ledger.coverage(scope.feed)[symbol], note) or [gap]
 
 
 def _overlaps(gap: GapNote, note: GapNote, span: Span) -> bool:

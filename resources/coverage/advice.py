@@ -33,6 +33,14 @@ _MENDED = {
         'Once the wrong file is gone, or path lists the right one first, like ["fix.csv", "data/*.csv"]'
     ),
     Symptom.MANY_LOST: "If the file is damaged, once it is whole again",
+    Symptom.NOT_POSITIVE: "Once the file has the right price, or a spread's feed has negative_prices = true",
+    **dict.fromkeys(
+        (Symptom.NO_PRICE, Symptom.HIGH_BELOW_LOW, Symptom.NEGATIVE_VOLUME, Symptom.FAR_OFF),
+        "Once the file has the right values",
+    ),
+    **dict.fromkeys(
+        LASTING_STEPS, "Once the files have one scale, or actions names a feed that has the split"
+    ),
     Symptom.ALL_TWICE: "Once the file has each line only once",
     Symptom.CHANGED_LATER: "To load what the files hold now",
     **dict.fromkeys(
@@ -40,6 +48,8 @@ _MENDED = {
         "Once a file that path matches has that time, or timezone is mended",
     ),
 }
+# How a feed's files are read cannot change while it has rows.
+_READ_AGAIN = "If the wrong columns are read, mend columns, and have the next sync load the files anew"
 _LEFT_BEHIND = (Symptom.MANY_LOST, Symptom.REWRITTEN, Symptom.PARTLY_AS_BEFORE)
 _CAUSES = {
     Reason.NOT_FETCHED: "They have not been asked for yet.",
@@ -144,6 +154,8 @@ def _for_doubt(feed: Feed, gap: Gap, commands: _Commands, *, alone: bool) -> Ite
 
 def _for_files(gap: Gap, commands: _Commands) -> Iterator[Remedy]:
     """Where the files or the settings are the likelier fault, mending them comes before accepting."""
+    if gap.symptom is Symptom.MISREAD:
+        yield Remedy(_READ_AGAIN, shlex.join(["marketdata", "drop", commands.feed.name]))
     if when := _MENDED.get(gap.symptom):
         yield Remedy(when, commands.sync)
     if gap.symptom in _LEFT_BEHIND:

@@ -1,12 +1,13 @@
 """From a symbol's flags to the time that is in doubt, and why."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from math import log
 from typing import NamedTuple
 
 from resources.calendars.calendar import Hours
-from resources.core.intervals import Span, Spans, clip, subtract, union
-from resources.core.times import DAY, FOREVER, format_time
+from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
+from resources.core.times import DAY, FOREVER, MINUTE, format_time
 from resources.coverage.flags import Flag, Label, flagged
 from resources.coverage.state import Coverage
 from resources.coverage.symptoms import LASTING_STEPS, Symptom
@@ -27,15 +28,13 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
     def flags(label: Label) -> tuple[Flag, ...]:
         return state.flags.get(label, ())
 
-    steps = [step for step in flags(Label.STEP) if _is_a_jump(feed, step, flags(Label.SPLIT))]
-    steps = [step for step in steps if not _follows_another_asset(state, hours, step)]
     spikes = [spike for spike in flags(Label.SPIKE) if _is_a_jump(feed, spike, flags(Label.SPLIT))]
-    yield from _price_jumps(_wrong_scales(steps, state, hours), spikes, state, hours)
+    yield from _price_jumps(_wrong_scales(feed, state, hours), spikes, state, hours)
     mismatches = [
         flag for flag in flags(Label.ACTION_MISMATCH) if not _begins_an_instrument(state, hours, flag)
     ]
     yield from _disjoint("action_mismatch", mismatches)
-    yield from _disjoint("bad_price", flags(Label.BAD_PRICE))
+    yield from _disjoint("bad_price", _bad_prices(feed, state, hours))
     yield from _disjoint("disputed", flags(Label.DISPUTED))
     # With actions on record, nothing rests on the vendor's adjusted close.
     harmless = Symptom.REBASED_ADJ_CLOSE if feed.actions else None
@@ -44,6 +43,38 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
     yield from _trimmed(_disjoint("lost_trades", flags(Label.LOST_TRADES)), hours)
     if feed.max_silence != 0:
         yield from _silences(state, hours, unlisted)
+
+
+def lasting_jumps(feed: Feed, state: Coverage, hours: Hours) -> Iterator[tuple[Flag, Flag]]:
+    """Each step that nothing has undone, explained or accepted, and the time that follows it on its scale.
+
+    That ends where the symbol may be another asset's. It begins after any side that is a suspect already.
+    """
+    scales = _wrong_scales(feed, state, hours)
+    sides = dict(_other_units(scales, state, hours))
+    named = (each.span for each in state.instruments)
+    changes = [edge for span in (*state.not_listed, *named) for edge in span]
+    for step in _unsettled(scales, state):
+        end = min([state.held[-1].end, *(edge for edge in changes if edge >= step.span.end)])
+        start = sides[step].span.end if step in sides else step.span.start
+        yield step, _dated(step, Span(start, end), Symptom.AFTER_JUMP)
+
+
+def _bad_prices(feed: Feed, state: Coverage, hours: Hours) -> Iterator[Flag]:
+    """A flaw that most records share is seldom the market's, and more often that of their reading."""
+    if not (flags := state.flags.get(Label.BAD_PRICE, ())):
+        return
+    trading, lengths = hours.spans, Counter[object]()
+    for flag in flags:
+        lengths[flag[1:]] += _length(clip(trading, flag.span))
+    most = max(_length(intersect(state.held, trading)) / 2, 2 * max(feed.step, MINUTE))
+    for flag in flags:
+        is_usual = lengths[flag[1:]] > most
+        yield flag._replace(symptom=Symptom.MISREAD, details=(flag.note,)) if is_usual else flag
+
+
+def _length(spans: Spans) -> int:
+    return sum(end - start for start, end in spans)
 
 
 def _silences(state: Coverage, hours: Hours, unlisted: Spans) -> Iterator[Suspect]:
@@ -100,28 +131,32 @@ def _other_units(scales: list[Flag], state: Coverage, hours: Hours) -> Iterator[
 
     That is taken to be the shorter, unless both are long. Accepting the step itself settles both.
     """
-    steps = [
-        s
-        for s in scales
-        if s.symptom in (Symptom.STAYS, Symptom.TO_AND_FRO) and abs(log(s.size)) >= log(_OTHER_UNIT)
-    ]
-    if not (steps and state.held and (whole := hours.trim(Span(state.held[0].start, state.held[-1].end)))):
+    steps = [step for step in _unsettled(scales, state) if abs(log(step.size)) >= log(_OTHER_UNIT)]
+    if not (steps and (whole := hours.trim(Span(state.held[0].start, state.held[-1].end)))):
         return
-    accepted = union(each.span for each in state.accepted if each.reason == "price_jump")
     for step in steps:
-        if not clip(accepted, step.span):
-            sides = Span(whole.start, step.span.end), Span(step.span.start, whole.end)
-            shorter = min(sides, key=lambda side: side.end - side.start)
-            side = whole if _is_much_of(shorter, whole) else shorter
-            details = (*step.details, format_time(step.span.start))
-            yield step, step._replace(span=side, symptom=Symptom.ONE_SIDE, details=details)
+        sides = Span(whole.start, step.span.end), Span(step.span.start, whole.end)
+        shorter = min(sides, key=lambda side: side.end - side.start)
+        yield step, _dated(step, whole if _is_much_of(shorter, whole) else shorter, Symptom.ONE_SIDE)
+
+
+def _unsettled(scales: list[Flag], state: Coverage) -> list[Flag]:
+    accepted = union(each.span for each in state.accepted if each.reason == "price_jump")
+    lasting = (step for step in scales if step.symptom in (Symptom.STAYS, Symptom.TO_AND_FRO))
+    return [step for step in lasting if state.held and not clip(accepted, step.span)]
+
+
+def _dated(step: Flag, span: Span, symptom: Symptom) -> Flag:
+    return step._replace(span=span, symptom=symptom, details=(*step.details, format_time(step.span.start)))
 
 
 def _is_much_of(part: Span, whole: Span) -> bool:
     return part.end - part.start >= max(_LONG, _MUCH * (whole.end - whole.start))
 
 
-def _wrong_scales(steps: list[Flag], state: Coverage, hours: Hours) -> list[Flag]:
+def _wrong_scales(feed: Feed, state: Coverage, hours: Hours) -> list[Flag]:
+    steps, splits = (state.flags.get(label, ()) for label in (Label.STEP, Label.SPLIT))
+    steps = [s for s in steps if _is_a_jump(feed, s, splits) and not _follows_another_asset(state, hours, s)]
     found = list(_excursions(steps, flagged(state.flags, Label.FIRST)))
     units = [
         flag

@@ -407,9 +407,9 @@ def test_a_lasting_change_of_unit_puts_its_shorter_side_in_doubt_until_the_step_
     assert owed(project) == [("01T00:00", "06T00:00", "price_jump")]
     with pytest.raises(IncompletePlanError, match="from 1000 to 10 at 2024-01-05T00:00:00Z, so one side"):
         connect().plan("f", "2024-01-01", "2024-01-03")
-    assert connect().plan("f", "2024-01-06", "2024-01-31").records == 25
+    assert not connect().plan("f", "2024-01-06", "2024-01-31", allow_gaps=True).complete
     amend(project, "accept_gaps", "2024-01-05", "2024-01-06", "a collapse")
-    assert owed(project) == []
+    assert (owed(project), connect().plan("f", "2024-01-06", "2024-01-31").records) == ([], 25)
 
 
 def test_accepting_a_long_side_settles_later_days_too_and_no_other_jump(project):
