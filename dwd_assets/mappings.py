@@ -54,6 +54,17 @@ def _common(time_column: str, time: LiteralString) -> tuple[Column, ...]:
     )
 
 
+def _other_clock(name: LiteralString, meaning: str) -> tuple[Column, ...]:
+    return (
+        Column(f"{name}_at", "timestamptz", f"marketdata.to_time({name}_ns)", meaning),
+        Column(f"{name}_ns", "bigint", f"{name}_ns", f"{name}_at in nanoseconds since 1970."),
+    )
+
+
+# A fill's source is its feed's name, a space and its symbol.
+_FILLED_FROM = """(
+    SELECT jsonb_object_agg(id, split_part(source, ' ', 1)) FROM marketdata.ledger
+    WHERE feed = %(feed)s AND event = 'fill') ->> load_id::text"""
 _LATEST_REVISION = "SELECT DISTINCT ON (symbol, time_ns) * FROM {ods} WHERE "
 _SEQUENCE = Column("replay_sequence", "bigint", "replay_sequence", "Orders the records of one time.")
 
@@ -70,6 +81,7 @@ FACT_CANDLE = Fact(
         *_numeric("adj_close", "quote_volume", "taker_buy_volume"),
         Column("trade_count", "bigint", "trade_count"),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
+        Column("filled_from", "text", _FILLED_FROM, "The feed that gave the bar, where this one lacks it."),
     ),
     totals=(("count(*)", "count(*)"), ("sum(close)", "sum(close)"), ("sum(volume)", "sum(volume)")),
     never_lower="revision",
@@ -89,6 +101,7 @@ FACT_TRADE = Fact(
         Column("conditions", "text", "conditions", "Its sale conditions, joined by commas."),
         Column("counts_for", "text", "counts_for", "volume or nothing, where it sets no price in a bar."),
         Column("notional", "numeric", "price * size", "Price times size."),
+        *_other_clock("received", "When it arrived, where the source says."),
     ),
     totals=(("count(*)", "count(*)"), ("sum(price)", "sum(price)"), ("sum(size)", "sum(size)")),
     partitioned=True,
@@ -105,6 +118,7 @@ FACT_QUOTE = Fact(
         *_numeric("bid", "ask", "bid_size", "ask_size"),
         Column("mid", "numeric", "(bid + ask) * 0.5", "Halfway between bid and ask."),
         Column("spread", "numeric", "ask - bid", "Ask less bid."),
+        *_other_clock("quoted", "The venue's own time, where the source says."),
     ),
     totals=(("count(*)", "count(*)"), ("sum(bid)", "sum(bid)"), ("sum(ask)", "sum(ask)")),
     partitioned=True,
@@ -115,7 +129,7 @@ FACT_QUOTE = Fact(
 # Only a trade whose counts_for is null sets a price, and a minute with none has no bar.
 _MINUTE_SUMS = """
     SELECT symbol, min(trading_day) AS trading_day,
-        time_ns - (time_ns %% 60000000000 + 60000000000) %% 60000000000 AS time_ns,
+        minute_ns AS time_ns,
         min(time_ns) FILTER (WHERE counts_for IS NULL) AS first_ns,
         max(time_ns) FILTER (WHERE counts_for IS NULL) AS last_ns,
         max(high) FILTER (WHERE counts_for IS NULL) AS high,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
+import numpy as np
 from psycopg import Cursor, sql
 
 from dwd_assets.mappings import Fact
@@ -20,6 +21,7 @@ from resources.postgres.partitions import (
     month_span,
 )
 from resources.postgres.statements import names
+from resources.records.bar_times import on_the_bell
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
 from resources.store.backlog import Window, strike_off
@@ -94,7 +96,7 @@ def _merge_feed(
     connection: Connection, fact: Fact, feed: Feed, window: Window, first: date, last: date, merged: Merged
 ) -> None:
     # The ledger tells where the window's rows lie, so that the rest of history is never read.
-    days = feed_calendar(feed).span_of(first, last)
+    days = (calendar := feed_calendar(feed)).span_of(first, last)
     store, fetched = (
         record_store(connection, feed),
         fetched_between(connection, feed, days, window.start, window.end),
@@ -107,8 +109,10 @@ def _merge_feed(
     there = sql.SQL("SELECT * FROM {} WHERE feed = %(feed)s AND {}").format(target, SCOPE)
 
     def scope_of(chosen: Selection) -> Span:
+        """Whole minutes. The two beside a bell go together, since a trade on it ends the earlier."""
         start, end = chosen.span
-        return days.within(Span(start - start % MINUTE, end + -end % MINUTE))
+        minutes = np.array([start - start % MINUTE, end + -end % MINUTE])
+        return days.within(Span(*(minutes + on_the_bell(calendar, minutes) * [-MINUTE, MINUTE]).tolist()))
 
     def rows_of(chosen: Selection, window: sql.SQL) -> sql.Composed:
         return _typed_rows(

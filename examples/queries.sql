@@ -3,12 +3,14 @@ SELECT extract(hour FROM received_at)::int AS hour, round(avg(spread / mid) * 10
 FROM dwd.fact_quote WHERE feed = 'sim_btc_quotes' AND mid > 0
 GROUP BY hour ORDER BY hour;
 
-/* The quote in force at each trade. */
+/* The quote in force at each trade: the last that arrived before it did.
+   A quote's time_ns is its arrival and a trade's is the venue's time, so those two must not be compared. */
 SELECT trade.executed_at, trade.side, trade.price, quote.bid, quote.ask
 FROM dwd.fact_trade AS trade
 LEFT JOIN LATERAL (
     SELECT bid, ask FROM dwd.fact_quote
-    WHERE feed = 'sim_btc_quotes' AND symbol = trade.symbol AND time_ns <= trade.time_ns
+    WHERE feed = 'sim_btc_quotes' AND symbol = trade.symbol
+        AND time_ns < coalesce(trade.received_ns, trade.time_ns)
     ORDER BY time_ns DESC, replay_sequence DESC LIMIT 1
 ) AS quote ON true
 WHERE trade.feed = 'sim_btc_trades' AND trade.trading_day = '2024-01-02'

@@ -7,6 +7,7 @@ from functools import partial
 
 from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
+from replay.history.resampling import through_the_bell
 from replay.history.selection import select
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
 from replay.history.views import Reading, View, viewed
@@ -40,6 +41,7 @@ def open_history(settings: Settings, database: Database, name: str, view: View) 
             if how:
                 refuse_if_removed(connection, of_actions.selection, commit)
                 actions = list(scan(connection, RecordQuery([of_actions.selection], commit)))
+        scope = through_the_bell(scope, view.step)
         refuse_if_removed(connection, scope.selection, commit)
         floats, decimals = view.floats and not (view.step or how), bool(view.step)
         query = RecordQuery(

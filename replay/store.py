@@ -10,7 +10,10 @@ from replay.errors import CursorError
 from replay.history.arguments import Clock, Moment, Names, read_as_of, read_moment
 from replay.history.clocks import with_replay_times
 from replay.history.events import Event, events_of, with_sources
+from replay.history.fills import FILLED_FROM, filled_from
+from replay.history.gaps import calendar_over
 from replay.history.instruments import Instruments, naming_within
+from replay.history.ledger import Ledger
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.history.selection import select
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
@@ -26,6 +29,7 @@ from resources.core.errors import UsageError
 from resources.core.times import to_datetime, to_ns
 from resources.kinds.base import in_nanoseconds
 from resources.postgres.database import Database
+from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.store.backends import scan
 from resources.store.ledger import coverage_as_of, latest_commit, now_ns
@@ -80,7 +84,7 @@ class History(FrameSource):
             coverage = coverage_as_of(connection, feed, as_of) if selection.feed.listings else {}
             instruments = Instruments(naming_within(selection.span, coverage))
             items: list[Event] = []
-            for table in scan(connection, rows):
+            for table in self._with_fills(connection, rows):
                 items += _events(selection.feed, instruments, table)
         if len(items) <= limit:
             return Page(tuple(items), None)
@@ -88,6 +92,16 @@ class History(FrameSource):
         time_ns = getattr(last, in_nanoseconds(selection.feed.kind.time_field))
         return Page(
             tuple(items[:limit]), write_cursor(query, Position(to_ns(as_of), time_ns, last.replay_sequence))
+        )
+
+    def _with_fills(self, connection: Connection, rows: RecordQuery) -> Iterator[pa.Table]:
+        [selection], at = rows.selections, to_ns(rows.as_of)
+        if not selection.feed.fill_from:
+            return scan(connection, rows)
+        ledger = Ledger(connection, self._settings, rows.as_of, at)
+        scope = ledger.scope(selection, calendar_over(selection.feed, until=at), None)
+        return (
+            table.append_column(FILLED_FROM, filled_from(scope, table)) for table in scan(connection, rows)
         )
 
     def plan(

@@ -25,6 +25,7 @@ def compare(
     from replay.history import output
     from replay.history.selection import find_feed
     from replay.history.snapshot import snapshot
+    from resources.coverage.pairing import BY_A_SPLIT
     from resources.settings.values import basis_points, read_tolerance
 
     try:
@@ -43,6 +44,10 @@ def compare(
     counts = found.counts
     if found.unpaired:
         note(f"Only one of the two has {listing(found.unpaired)}.")
+    if found.objection:
+        note(f"{found.objection}.")
+    if found.rescaled:
+        note(f"The prices of {listing(sorted({*found.rescaled}))} are apart {BY_A_SPLIT}.")
     if not counts["both"]:
         raise UsageError(f"{a} and {b} have no stored bar in common there, so nothing was compared.")
     note(

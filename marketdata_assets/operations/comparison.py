@@ -11,7 +11,8 @@ from resources.calendars.calendar import feed_calendar
 from resources.core.errors import UsageError, suggestion
 from resources.core.intervals import Span
 from resources.core.times import DAY
-from resources.coverage.fills import counterparts, distance
+from resources.coverage.fills import distance
+from resources.coverage.pairing import by_a_split, counterparts, other_basis
 from resources.postgres.locks import Connection
 from resources.records.columns import TIME
 from resources.records.tables import floats, pc
@@ -34,27 +35,36 @@ class Comparison:
     # Of bars: those in `both`, those of them that `differ`, and those that only `a` or only `b` has.
     counts: Counter[str] = field(default_factory=Counter)
     unpaired: list[str] = field(default_factory=list)  # symbols of either that the other lacks
+    objection: str = ""  # to the first of those that the other only seems to have
+    rescaled: list[str] = field(default_factory=list)  # symbols whose bars differ as across a split
 
     def differences(self, symbols: Collection[str], span: Span) -> Iterator[pa.Table]:
         """A row for each bar that differs, with the price in which it differs most."""
-        for feed in (self.a, self.b):
-            if not feed.on_grid:
-                raise UsageError(f"{feed.name} holds {feed.kind}, and only candles can be compared.")
-        if self.a.step != self.b.step:
-            lengths = f"{self.a.name} has {self.a.timeframe} bars and {self.b.name} has {self.b.timeframe}"
-            raise UsageError(f"{lengths}. Only bars of one length can be compared.")
+        self._refuse_unlike()
         ours, theirs = self._extents(self.a), self._extents(self.b)
         for symbol in set(symbols) - ours.keys():
             raise UsageError(f"{self.a.name} has no bars of {symbol!r}.{suggestion(symbol, ours)}")
-        pairs = counterparts(ours, theirs)
+        found = counterparts(self.a, ours, self.b, theirs)
+        pairs = {symbol: pair.symbol for symbol, pair in found.items() if not pair.objection}
         alone = {*symbols} or ours.keys() | (theirs.keys() - pairs.values())
         self.unpaired = sorted(alone - pairs.keys())
+        self.objection = next((found[symbol].objection for symbol in self.unpaired if symbol in found), "")
         for symbol in sorted(pairs.keys() & (symbols or pairs)):
             # Two calendars may begin one date at different times.
             whole = Span(*(np.array(theirs[pairs[symbol]]) + np.array([-DAY, DAY]) * self.a.daily).tolist())
             shared, length = ours[symbol].within(whole).within(span), _BARS_AT_ONCE * self.a.step
             for start in range(shared.start, shared.end, length):
                 yield self._compared(symbol, pairs[symbol], Span(start, min(start + length, shared.end)))
+
+    def _refuse_unlike(self) -> None:
+        for feed in (self.a, self.b):
+            if not feed.on_grid:
+                raise UsageError(f"{feed.name} holds {feed.kind}, and only candles can be compared.")
+        if self.a.step != self.b.step:
+            lengths = f"{self.a.name} has {self.a.timeframe} bars and {self.b.name} has {self.b.timeframe}"
+            raise UsageError(f"{lengths}. Only bars of one length can be compared.")
+        if why := other_basis(self.a, self.b):
+            raise UsageError(f"Nothing was compared, since {why} Compare their frames with adjust.")
 
     def _extents(self, feed: Feed) -> dict[str, Span]:
         coverage = read_coverage(self.connection, feed.name)
@@ -75,6 +85,8 @@ class Comparison:
         differs = apart.max(axis=0) > self.tolerance
         self.counts.update(differ=int(differs.sum()))
         a, b, apart = a.filter(differs), b.filter(differs), apart[:, differs]
+        if by_a_split(floats(a["close"]), floats(b["close"])):
+            self.rescaled.append(symbol)
         worst = len(_PRICES) - 1 - apart[::-1].argmax(axis=0)  # the close, among equals
         values = (pc.choose(worst, *(bars[name] for name in _PRICES)) for bars in (a, b))
         columns = pa.repeat(symbol, len(a)), a["time_ns"].cast(TIME), pa.array(_PRICES).take(worst), *values

@@ -8,6 +8,10 @@ from marketdata_assets.upgrade.old_files import bring_files_up_to_date
 from marketdata_assets.upgrade.second_clocks import add_second_clocks
 from resources.coverage.state import Coverage
 from resources.kinds import Kind
+from resources.postgres.locks import lock
+from resources.records.bar_times import bells, on_the_bell
+from resources.store.backlog import forget_progress
+from resources.store.minutes import read_minutes
 from resources.suspects.rollups import by_minute
 
 
@@ -23,9 +27,28 @@ def upgrade_records(committer: Committer, fetcher: Fetcher, symbol: str, state: 
                 add_second_clocks(committer, fetcher, symbol, part)
             with committer.transaction([symbol]) as transaction:
                 transaction.reviewer(symbol).recount(part)
+    if by_0_1 and feed.from_files and feed.kind.spec.clocks:
+        forget_progress(committer.connection, feed.kind.spec.facts[0], feed.name)
+    if by_0_1 or by_0_2 or feed.closed:  # a new pause is a new bell
+        _merge_bells_again(committer, symbol, state)
     if by_0_1:
         record_review(committer, symbol, old_faults(committer, symbol, state))
     if (feed.provider, feed.kind) == ("alpaca", Kind.QUOTES) and (by_0_1 or by_0_2):
         record_review(committer, symbol, round_lots(committer, state))
     if feed.from_files and (by_0_1 or by_0_2):
         bring_files_up_to_date(committer, symbol, state)
+
+
+def _merge_bells_again(committer: Committer, symbol: str, state: Coverage) -> None:
+    """A trade on the bell used to begin a minute of `fact_bar`, and now ends the one before."""
+    connection, feed, calendar = committer.connection, committer.feed, committer.calendar
+    if "fact_bar" not in feed.facts or not len(bells(calendar)):
+        return
+    for part in stored_parts(committer, state):
+        firsts = read_minutes(connection, feed.name, symbol, calendar, part)["first_ns"]
+        if rung := firsts[on_the_bell(calendar, firsts)].tolist():
+            with connection.transaction():
+                lock(connection, "merge", "fact_bar")
+                query = "DELETE FROM dwd.fact_bar WHERE feed = %s AND symbol = %s AND time_ns = ANY(%s)"
+                connection.execute(query, [feed.name, symbol, rung])
+                forget_progress(connection, "fact_bar", feed.name)

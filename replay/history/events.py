@@ -5,13 +5,15 @@ Timestamp (`executed_at`), which is a datetime that keeps them.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 from decimal import Decimal
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from resources.core.times import time_property
 from resources.kinds import Kind
 from resources.kinds.actions import Dividend, Split
 from resources.kinds.base import in_nanoseconds
@@ -24,9 +26,31 @@ from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
 from resources.records.decimals import distinct_texts
 from resources.records.tables import pc
 
-Event: TypeAlias = Trade | Quote | Candle | Split | Dividend | Funding | OpenInterest
+RETRACTION = "retraction"
 
-_KINDS = {kind.spec.singular: kind for kind in Kind}
+
+class Retraction(NamedTuple):
+    """In an `observed` plan: an earlier event was taken back, and no other has its place."""
+
+    feed: str
+    symbol: str
+    replaces: int  # the `replay_sequence` of that event
+    trading_day: date
+    replay_ns: int
+    replay_sequence: int
+    venue: str = ""
+    instrument: str = ""
+
+    replay_at = time_property("replay_ns")
+
+    @property
+    def kind(self) -> Literal["retraction"]:
+        return RETRACTION
+
+
+Event: TypeAlias = Trade | Quote | Candle | Split | Dividend | Funding | OpenInterest | Retraction
+
+_SPECS = {kind.spec.singular: kind.spec for kind in Kind}
 _BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES
 
 
@@ -65,8 +89,8 @@ def _built(name: str, encoded: pa.DictionaryArray) -> np.ndarray:
 
 
 def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
-    spec = _KINDS[kind].spec
-    record = spec.event
+    spec = _SPECS.get(kind)
+    record = spec.event if spec else Retraction
     times = {in_nanoseconds(field.name): field.name for field in table.schema if field.type == TIME}
     names = [times.get(field, field) for field in record._fields]
     filled = {name for name in table.column_names if table[name].null_count < len(table)}
@@ -74,9 +98,9 @@ def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
     if mask is not None:
         rows = rows.filter(mask)
     columns = _python_columns(rows)
-    classes = (
-        map(spec.events.__getitem__, rows[spec.identity[0]].to_pylist()) if spec.events else repeat(record)
-    )
+    classes = repeat(record)
+    if spec and spec.events:
+        classes = map(spec.events.__getitem__, rows[spec.identity[0]].to_pylist())
     # What is left is empty, or a second clock in a plan of the first format.
     return map(tuple.__new__, classes, zip(*(columns.get(n, repeat(None)) for n in names), strict=False))
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from replay.history.events import RETRACTION
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 from resources.records.columns import DECIMALS, TIME, record_fields
@@ -18,6 +19,7 @@ from resources.records.decimals import plain_text
 from resources.records.tables import pc
 
 EVENT_FIELDS = ("feed", "replay_at", "replay_sequence", "venue", "timeframe", "instrument")
+_MARKS = ("filled_from", "replaces")  # a plan has such a column only where some event needs it
 _ROWS_AT_ONCE = 16_384
 _FORMULA = r"^([=+@\t\r]|-\d*\D)"
 
@@ -28,15 +30,22 @@ def json_lines(table: pa.Table, extra: Sequence[str] = (), *, first_format: bool
         table = table.append_column("instrument", table["symbol"])
     for batch in table.to_batches(_ROWS_AT_ONCE):
         lines: Any = pa.nulls(len(batch), pa.string())
-        for kind in Kind:
-            of_kind = pc.equal(batch["kind"], kind.spec.singular)
+        for kind, own in _fields_by_kind(first_format).items():
+            of_kind = pc.equal(batch["kind"], kind)
             if of_kind.true_count:
-                rows = batch.filter(of_kind)
-                added = (*kind.spec.clocks, *kind.spec.remarks) if first_format else ()
-                own = (name for name in record_fields(kind) if name not in added)
-                more = (name for name in extra if name in rows.schema.names and not rows[name].null_count)
+                rows, there = batch.filter(of_kind), batch.schema.names
+                more = [name for name in extra if name in there and not rows[name].null_count]
+                more += [name for name in _MARKS if name in there]
                 lines = pc.replace_with_mask(lines, of_kind, json_objects(rows.select(["kind", *own, *more])))
         yield "".join(lines.to_pylist()).encode()
+
+
+def _fields_by_kind(first_format: bool) -> dict[str, list[str]]:
+    fields = {RETRACTION: ["symbol", "trading_day"]}
+    for kind in Kind:
+        added = (*kind.spec.clocks, *kind.spec.remarks) if first_format else ()
+        fields[kind.spec.singular] = [name for name in record_fields(kind) if name not in added]
+    return fields
 
 
 def json_rows(table: pa.Table) -> Iterator[bytes]:

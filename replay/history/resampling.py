@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ from replay.history.scope import Scope
 from replay.notes import GapNote, is_lacking, span_of
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span, union
-from resources.records.bar_times import bar_bounds, stretches_of, trading_times
+from resources.core.times import FOREVER
+from resources.records.bar_times import bar_bounds, on_the_bell, stretches_of, trading_times
 from resources.records.bars import RULES, bars_of_trades, counted_trades, longer_bars
 from resources.records.columns import TIME
 from resources.records.order import with_columns
@@ -36,7 +38,8 @@ def marked_bars(scope: Scope, tables: Iterable[pa.Table], step: int, *, regular:
         opens, closes, reaches = (integers(bars[name]) for name in ("open_time", "close_time", "reaches"))
         begins = calendar.hours.next_open(opens) if regular and not scope.feed.daily else opens
         has_gap = missing.overlap(bars["symbol"], opens, closes)
-        cut_off = closes > np.maximum(min(scope.span.end, scope.now), reaches)
+        ends = closes if scope.feed.on_grid else closes + on_the_bell(calendar, closes)
+        cut_off = ends > np.maximum(min(scope.span.end, scope.now), reaches)
         reasons = {
             "unfinished": cut_off | (has_gap & (closes > scope.due)),
             "gap": has_gap,
@@ -47,7 +50,18 @@ def marked_bars(scope: Scope, tables: Iterable[pa.Table], step: int, *, regular:
         reason = pa.array(list(reasons)).take(pa.array(first, mask=first < 0))
         # A bar is never dated before the last thing that it knows.
         close_time = pa.array(np.maximum(closes, reaches), TIME)
-        yield with_columns(bars, {"close_time": close_time, "complete": reason.is_null(), "reason": reason})
+        bars = with_columns(bars, {"close_time": close_time, "complete": reason.is_null(), "reason": reason})
+        # A range that begins on a bell leaves the ticks on it to the range before.
+        yield bars.filter((ends == closes) | (closes > scope.span.start))
+
+
+def through_the_bell(scope: Scope, step: int, limit: int = FOREVER) -> Scope:
+    """Bars of ticks up to a bell take in the ticks on it, unless those lie past `limit`."""
+    end = scope.span.end
+    if not step or scope.feed.on_grid or end >= limit or not on_the_bell(scope.calendar, end):
+        return scope
+    reach = Span(scope.reach.start, max(scope.reach.end, end + 1))
+    return replace(scope, span=Span(scope.span.start, end + 1), reach=reach)
 
 
 def spans_by_symbol(gaps: Iterable[GapNote]) -> SymbolSpans:
@@ -76,6 +90,7 @@ def _resampled(
             both = pa.concat_tables([forming, bars])
             bars = _bars(longer_bars, both, both)
         newest = integers(records[feed.kind.time_field])[-1:]
+        newest = newest - on_the_bell(calendar, newest)
         [still_open], _ = bar_bounds(calendar, step, newest, regular=regular)
         done = int(integers(bars["open_time"]).searchsorted(still_open))
         yield finished(bars.slice(0, done))

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from replay.history.adjusting import Adjustment, Closes, adjusted
 from replay.history.arguments import Moment, Options, read_as_of, read_moment, read_symbols
+from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
 from replay.history.instruments import SymbolSpans
 from replay.history.resampling import MARKED_BARS, marked_bars
 from replay.history.scope import Scope
@@ -121,6 +122,8 @@ def viewed(scope: Scope, view: View, tables: Iterable[pa.Table], actions: Sequen
     `actions` need not be filled until all of those have been read.
     """
     schema, how = view.schema(scope.feed), view.adjustment(scope.feed)
+    if may_be_filled(scope) and not view.wide:
+        schema = schema.append(pa.field(FILLED_FROM, pa.string()))
     time = "open_time" if view.step else scope.feed.kind.time_field
     if not how:
         return Reading(scope, view, schema, _shaped(scope, view, tables, schema, time))
@@ -142,6 +145,8 @@ def _shaped(
         tables = marked_bars(scope, tables, view.step, regular=view.regular)
     if "instrument" in schema.names:
         tables = (table.append_column("instrument", scope.instruments.of(table, time)) for table in tables)
+    if FILLED_FROM in schema.names:
+        tables = (t.append_column(FILLED_FROM, filled_from(scope, t, longer=bool(view.step))) for t in tables)
     return (table.select(schema.names) for table in tables if len(table))
 
 

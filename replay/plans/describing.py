@@ -134,6 +134,8 @@ def _feed_note(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> FeedNote:
         ),
         "lacking": joined(scope.lacking, scope.hours),
     }
+    if feed.fill_from:
+        note["fill_from"] = list(feed.fill_from)
     return _with_equities(note, scope, steps)
 
 

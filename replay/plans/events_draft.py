@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from replay.errors import PlanError, PlanTooLargeError
 from replay.history.clocks import with_replay_times
 from replay.history.events import with_sources
 from replay.history.scope import Scope
+from replay.plans.corrections import Corrections
 from replay.plans.events_file import EventDigest, file_sha256, open_writer
 from replay.plans.filtering import EventFilter
 from replay.plans.manifest import EVENTS_FILE, FORMAT, EventsNote
@@ -26,7 +28,7 @@ from resources.records.order import in_market_order, in_stored_order
 from resources.records.spool import Spool
 from resources.records.tables import gathered, pc
 from resources.store.backends import scan
-from resources.store.changes import fewest_records
+from resources.store.changes import correcting_loads, fewest_records
 from resources.store.records import Order, RecordQuery
 
 _ROW_GROUP = 100_000  # playback builds each distinct price once for a group, so smaller ones are slower
@@ -44,6 +46,7 @@ class EventsDraft:
         self._selections, self._feeds = [each.selection for each in scopes], [each.feed for each in scopes]
         self.filter = EventFilter(scopes)
         self._observed = query.timeline is Timeline.OBSERVED
+        self._corrections: Corrections | None = None
         self._spool = Spool(draft.parent)
         self._scales = Scales(
             "Leave that day or symbol out of the plan, or retract it with `marketdata gaps exclude`."
@@ -59,8 +62,14 @@ class EventsDraft:
         rows = RecordQuery(
             self._selections, as_of, order, self._observed, limit=limit, decimals=not self.filter.leaves_out
         )
+        if self._observed:
+            found = (correcting_loads(connection, each, as_of).items() for each in self._selections)
+            self._corrections = Corrections(commits) if (commits := dict(chain(*found))) else None
         with closing(scan(connection, rows)) as tables:
             self._revised_bars = sum(overlapped(self._set_aside, tables))
+        if self._corrections:
+            for table in self._corrections.retractions():
+                self._spooled(table)
 
     def write(self) -> Written:
         """It needs no database."""
@@ -68,6 +77,8 @@ class EventsDraft:
         empty = event_schema([feed.kind for feed in self._feeds]).empty_table()
         if self.filter.names_instruments:
             empty = empty.append_column("instrument", empty["symbol"])
+        if self._corrections:
+            empty = empty.append_column("replaces", empty["replay_sequence"])
         schema, digest, first = self._scales.schema(with_sources(empty, sources).schema), EventDigest(), None
 
         def finished(table: pa.Table) -> pa.Table:
@@ -102,17 +113,20 @@ class EventsDraft:
 
     def _set_aside(self, table: pa.Table) -> int:
         """Gives how many bars among them were revised."""
-        table = self.filter.events(table)
-        self._records += len(table)
-        self._check_size(self._records)
-        self._check_room()
-        self._scales.add(table)
-        self._spool.add_run(with_replay_times(table, self._feeds, self._query.clock), "replay_at")
-        self._longest = max([self._longest, *map(len, table.to_batches())])
+        table = with_replay_times(self.filter.events(table), self._feeds, self._query.clock)
+        self._spooled(self._corrections.timed(table) if self._corrections else table)
         if "revision" not in table.column_names:
             return 0
         revised = pc.equal if self._observed else pc.greater_equal
         return pc.sum(revised(table["revision"], 2), min_count=0).as_py()
+
+    def _spooled(self, table: pa.Table) -> None:
+        self._records += len(table)
+        self._check_size(self._records)
+        self._check_room()
+        self._scales.add(table)
+        self._spool.add_run(table, "replay_at")
+        self._longest = max([self._longest, *map(len, table.to_batches())])
 
     def _check_size(self, records: int) -> None:
         if records > (most := self._query.max_records):

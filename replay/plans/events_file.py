@@ -57,9 +57,7 @@ def read_tables(file: pa.NativeFile, columns: Sequence[str] | None, *, encoded: 
     """A row group at a time. `encoded` leaves labels, and prices that are text, as dictionaries."""
     metadata = pyarrow.parquet.read_metadata(file)
     schema = metadata.schema.to_arrow_schema()
-    for name in columns or ():
-        if name not in schema.names:
-            raise UsageError(f"The plan has no column {name!r}.{suggestion(name, schema.names)}")
+    refuse_unknown_columns(columns, schema)
     repeating = [f.name for f in schema if encoded and f.type == pa.string() and f.name in DECIMALS | LABELS]
     with pyarrow.parquet.ParquetFile(
         file, metadata=metadata, read_dictionary=repeating, pre_buffer=False
@@ -67,6 +65,12 @@ def read_tables(file: pa.NativeFile, columns: Sequence[str] | None, *, encoded: 
         schema = pa.schema(map(parquet.schema_arrow.field, schema.names if columns is None else columns))
         for number in range(metadata.num_row_groups):
             yield _row_group(parquet, number, schema)
+
+
+def refuse_unknown_columns(columns: Sequence[str] | None, schema: pa.Schema) -> None:
+    for name in columns or ():
+        if name not in schema.names:
+            raise UsageError(f"The plan has no column {name!r}.{suggestion(name, schema.names)}")
 
 
 def _row_group(parquet: pyarrow.parquet.ParquetFile, number: int, schema: pa.Schema) -> pa.Table:

@@ -11,6 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from replay.history.adjusting import STEP, Adjustment
+from replay.history.events import RETRACTION
+from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
+from replay.history.resampling import through_the_bell
 from replay.history.scope import Scope
 from replay.history.selection import refuse_unknown, span_between
 from replay.history.views import Reading, View, viewed
@@ -40,18 +43,35 @@ def open_feed(
     scope = _narrowed(_whole_scope(manifest, name, view.symbols), note, view)
     if how := view.adjustment(scope.feed):
         scope = _for_adjusting(scope, note, how)
+    scope = through_the_bell(scope, view.step, span_of(note).end)
     feed, time, actions = scope.feed, scope.feed.kind.time_field, []
+    is_observed = manifest["query"]["timeline"] == "observed"
     view.schema(feed)
     with scratch() as folder, closing(events):
-        spool = Spool(folder)
+        spool, replaced = Spool(folder), [np.empty(0, np.int64)]
         for number, table in enumerate(events):
-            spool.add_run(_records(scope, table, number), time)
+            if "replaces" in table.column_names:
+                replaced.append(integers(table["replaces"].drop_null()))
+                table = table.filter(pc.not_equal(table["kind"], RETRACTION))
+            spool.add_run(_records(scope, table, None if is_observed else number), time)
             if how:
                 actions.append(_rows_of(table, feed.actions, Kind.ACTIONS, scope.reach))
-        tables = (in_market_order(table, time, [feed]) for table in spool.take_merged(time))
+        standing = partial(_without, np.concatenate(replaced))
+        actions = list(map(standing, actions))
+        tables = (in_market_order(standing(table), time, [feed]) for table in spool.take_merged(time))
         if feed.kind.spec.revised and not view.revisions:
             tables = map(partial(latest_revisions, feed.kind), tables)
         yield viewed(scope, view, tables, actions)
+
+
+def with_fills(manifest: Manifest, events: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Each of a plan's tables, with `filled_from`."""
+    scopes = [_whole_scope(manifest, name, None) for name in manifest["feeds"]]
+    scopes = list(filter(may_be_filled, scopes))
+    for table in events:
+        feeds = table["feed"].cast(pa.string())
+        marks = (pc.if_else(pc.equal(feeds, s.feed.name), filled_from(s, table), None) for s in scopes)
+        yield table.append_column(FILLED_FROM, pc.coalesce(*marks))
 
 
 def _refuse_what_it_lacks(manifest: Manifest, name: str, view: View) -> None:
@@ -133,6 +153,7 @@ def _feed_of(name: str, note: FeedNote) -> Feed:
         closed=tuple(note.get("closed", ())),
         prices=Prices(note["prices"]) if "prices" in note else None,
         actions=note.get("actions"),
+        fill_from=tuple(note.get("fill_from", ())),
         listings="manifest" if "renamed" in note else None,
         start=to_datetime(span.start).date(),
         end=to_datetime(span.end).date(),
@@ -154,12 +175,18 @@ def _rows_of(events: pa.Table, feed: str | None, kind: Kind, span: Span) -> pa.T
     return rows.filter((times >= span.start) & (times < span.end))
 
 
-def _records(scope: Scope, events: pa.Table, number: int) -> pa.Table:
-    """Numbered as the plan has them, since its order already knows ids that it does not show."""
+def _without(sequences: np.ndarray, rows: pa.Table) -> pa.Table:
+    return rows.filter(~np.isin(integers(rows["replay_sequence"]), sequences)) if len(sequences) else rows
+
+
+def _records(scope: Scope, events: pa.Table, number: int | None) -> pa.Table:
+    """Given the table's `number`, numbered in the plan's order, which knows ids that it does not show."""
     rows = _rows_of(events, scope.feed.name, scope.feed.kind, scope.reach)
     rows = rows.filter(pc.is_in(rows["symbol"], pa.array(scope.symbols, pa.string())))
     columns = {
         field.name: rows[field.name] if field.name in rows.column_names else pa.nulls(len(rows), field.type)
         for field in event_schema([scope.feed.kind])
     }
-    return pa.table(columns | {"replay_sequence": number * 2**32 + np.arange(len(rows))})
+    if number is not None:
+        columns["replay_sequence"] = pa.array(number * 2**32 + np.arange(len(rows)))
+    return pa.table(columns)

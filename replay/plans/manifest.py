@@ -60,6 +60,7 @@ class FeedNote(Range):
     proof: dict[str, int]  # symbol-days of ticks, by what shows them to be whole
     lacking: list[Stretch]  # the gaps that make the plan incomplete, joined whatever their reasons
     # These are there only where they say something.
+    fill_from: NotRequired[list[str]]
     prices: NotRequired[str]
     actions: NotRequired[str]
     renamed: NotRequired[list[NamedStretch]]  # where the instrument is not the symbol

@@ -16,7 +16,13 @@ from replay.history.events import Event, events_of, with_sources
 from replay.history.frames import to_frame
 from replay.notes import GapNote
 from replay.plans.display import plan_html
-from replay.plans.events_file import EventDigest, file_sha256, open_native, read_tables
+from replay.plans.events_file import (
+    EventDigest,
+    file_sha256,
+    open_native,
+    read_tables,
+    refuse_unknown_columns,
+)
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, Manifest, damaged, load_manifest
 from replay.source import FrameSource
 from resources.core.errors import UsageError
@@ -115,7 +121,7 @@ class Plan(FrameSource):
     def _read(self, feed: str, view: "View") -> "AbstractContextManager[Reading]":
         from replay.plans.frames import open_feed  # playing a plan does not need it
 
-        return open_feed(self._manifest, self.tables(), feed, view)
+        return open_feed(self._manifest, self._stored(), feed, view)
 
     def frames(self, *, exact: bool = False, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Consecutive frames. Prices and sizes are floats, or with `exact` Decimals."""
@@ -130,21 +136,35 @@ class Plan(FrameSource):
     ) -> Generator[pa.Table, None, None]:
         """Consecutive Arrow tables. Prices and sizes are `DECIMAL`, or in the first format decimal text."""
         columns = [columns] if isinstance(columns, str) else columns
-        with self._checked_file() as file:
+        has_fills = any(gap["reason"] == "filled" for gap in self._manifest["gaps"])
+        if not has_fills or (columns is not None and "filled_from" not in columns):
+            yield from self._stored(columns, encoded=encoded)
+            return
+        from replay.plans.frames import with_fills
+
+        with closing(self._stored(encoded=encoded)) as tables:
+            for table in with_fills(self._manifest, tables):
+                refuse_unknown_columns(columns, table.schema)
+                yield table.select(columns or table.column_names)
+
+    def _stored(
+        self, columns: Sequence[str] | None = None, *, encoded: bool = False
+    ) -> Generator[pa.Table, None, None]:
+        with self.checked_file() as file:
             yield from read_tables(file, columns, encoded=encoded)
 
     def verify(self) -> None:
         """Read every event, and refuse unless they are the ones that the id stands for."""
-        if not holds_events_of(self.reopened().tables(), self._manifest):
+        if not holds_events_of(self.reopened()._stored(), self._manifest):
             raise damaged(self.path, "its events are not the ones that its id stands for")
 
     def check_file(self) -> None:
         """The quick half of `verify`: whether the bytes are those that were published."""
-        with self._checked_file():
+        with self.checked_file():
             pass
 
     @contextmanager
-    def _checked_file(self) -> Iterator[pa.NativeFile]:
+    def checked_file(self) -> Iterator[pa.NativeFile]:
         try:
             with open_native(self._files, f"{self._folder}/{EVENTS_FILE}") as file:
                 if file_sha256(file) != self._manifest["events"]["file_sha256"]:

@@ -54,6 +54,10 @@ class PlanStore:
             names = self._listed(f"{self._root}/{_NAMES}")
             return {name: plan_id for name in names if (plan_id := self._named(name))}
 
+    @property
+    def location(self) -> str:
+        return redacted(self._location)
+
     def give_name(self, plan_id: str, name: str) -> None:
         """A name never moves to another plan while its own is there, so a backtest by name repeats."""
         path = f"{self._root}/{_NAMES}/{name}"
@@ -66,7 +70,7 @@ class PlanStore:
                 if (other := self._named(name)) and other != plan_id:
                     raise UsageError(
                         f"Plan {plan_id} was made, but {name} is the name of plan {other}. Choose another, "
-                        f"or free this one by deleting {redacted(self._location)}/{_NAMES}/{name}."
+                        f"or free this one by deleting {self.location}/{_NAMES}/{name}."
                     ) from None
                 if not other:
                     self._files.pipe_file(path, f"{plan_id}\n".encode())
@@ -77,7 +81,7 @@ class PlanStore:
             plan_id = self._named(given := wanted.strip().lower()) or given
         if not (PLAN_ID.fullmatch(plan_id) and self._files.exists(f"{self._root}/{plan_id}")):
             hint = suggestion(given, [*self.ids(), *self.names()]) or " `marketdata replay list` shows them."
-            raise UsageError(f"There is no plan {wanted!r} in {redacted(self._location)}.{hint}")
+            raise UsageError(f"There is no plan {wanted!r} in {self.location}.{hint}")
         plan = Plan(f"{self._location}/{plan_id}")
         if plan.id != plan_id:
             raise damaged(plan.path, f"it holds plan {plan.id}")

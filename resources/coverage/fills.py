@@ -1,7 +1,6 @@
 """Which of a feed's exhausted gaps the feeds in its `fill_from` have sound bars for."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,10 +8,12 @@ import numpy as np
 
 from resources.calendars.calendar import Calendar
 from resources.core.intervals import Span, Spans, clip, subtract, union
+from resources.coverage.aftermath import aftermaths, symbol_gaps
 from resources.coverage.flags import Label
-from resources.coverage.gaps import Gap, State, feed_symbols, find_gaps
+from resources.coverage.gaps import Gap, State, feed_symbols
+from resources.coverage.pairing import counterparts
 from resources.coverage.state import Coverage
-from resources.settings.model import BackfillSettings, Feed
+from resources.settings.model import Feed
 
 
 class SecondSource(NamedTuple):
@@ -22,31 +23,19 @@ class SecondSource(NamedTuple):
 
     def sound(self, symbol: str, span: Span) -> Spans:
         """The time of its own bars, less any that is in doubt."""
-        alone = self.feed.model_copy(update={"symbols": (symbol,)})
-        window = Span(span.start - self.feed.step, span.end + self.feed.step)
-        gaps = find_gaps(alone, self.calendar, {symbol: self.coverage[symbol]}, window, BackfillSettings())
+        state = self.coverage[symbol]
+        gaps = symbol_gaps(self.feed, self.calendar, symbol, state, span)
+        gaps += (each.later for each in aftermaths(self.feed, self.calendar, symbol, state))
         unsound = union(gap.span for gap in gaps if gap.owed or not gap.in_doubt)
-        return subtract(clip(self.coverage[symbol].whole, span), unsound)
+        return subtract(clip(state.whole, span), unsound)
 
 
 class Offer(NamedTuple):
     gap: Gap
     source: SecondSource
     symbol: str  # as the source spells it
+    objection: str  # to the pairing, so that the offer is only there to be refused with it
     spans: Spans  # the parts of the gap that it has
-
-
-def counterparts(ours: Collection[str], theirs: Collection[str]) -> dict[str, str]:
-    """Each symbol as another feed spells it: BTCUSDT may be BTC/USDT:USDT. Two lone symbols are a pair."""
-    if len(ours) == len(theirs) == 1:
-        return dict(zip(ours, theirs, strict=True))
-    spellings = {key: [*alike] for key, alike in groupby(sorted(theirs, key=_bare), _bare)}
-    found = {symbol: spellings.get(_bare(symbol), []) for symbol in ours}
-    return {s: s if s in alike else alike[0] for s, alike in found.items() if s in alike or len(alike) == 1}
-
-
-def _bare(symbol: str) -> str:
-    return re.sub(r":[A-Za-z]+$|[\W_]", "", symbol).casefold()
 
 
 def distance(feed: Feed, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -68,11 +57,12 @@ def offers(
     if not sources or not (exhausted := [gap for gap in gaps if gap.state is State.EXHAUSTED]):
         return
     for source in sources:
-        theirs = counterparts(feed_symbols(feed, coverage), feed_symbols(source.feed, source.coverage))
+        theirs = feed_symbols(source.feed, source.coverage)
+        pairs = counterparts(feed, feed_symbols(feed, coverage), source.feed, theirs)
         for symbol, group in groupby(exhausted, lambda gap: gap.symbol):
-            if (other := theirs.get(symbol, "")) not in source.coverage:
+            if not (pair := pairs.get(symbol)) or pair.symbol not in source.coverage:
                 continue
             its, flags = list(group), coverage[symbol].flags.get(Label.UNFILLED, ())
             tried = union(f.span for f in flags if not again and f.source == feed.fill_key(source.feed.name))
-            sound = subtract(source.sound(other, Span(its[0].span.start, its[-1].span.end)), tried)
-            yield from (Offer(gap, source, other, spans) for gap in its if (spans := clip(sound, gap.span)))
+            sound = subtract(source.sound(pair.symbol, Span(its[0].span.start, its[-1].span.end)), tried)
+            yield from (Offer(gap, source, *pair, spans) for gap in its if (spans := clip(sound, gap.span)))

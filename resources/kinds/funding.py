@@ -30,6 +30,7 @@ class Funding(NamedTuple):
     replay_sequence: int
     venue: str = ""
     instrument: str = ""
+    replaces: int | None = None  # in an `observed` plan, the `replay_sequence` of the event that it corrects
 
     funded_at = time_property("funded_ns")
     replay_at = time_property("replay_ns")

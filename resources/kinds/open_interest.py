@@ -22,6 +22,7 @@ class OpenInterest(NamedTuple):
     replay_sequence: int
     venue: str = ""
     instrument: str = ""
+    replaces: int | None = None  # in an `observed` plan, the `replay_sequence` of the event that it corrects
 
     measured_at = time_property("measured_ns")
     replay_at = time_property("replay_ns")

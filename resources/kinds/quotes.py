@@ -25,6 +25,7 @@ class Quote(NamedTuple):
     quoted_ns: int | None = None
     venue: str = ""
     instrument: str = ""
+    replaces: int | None = None  # in an `observed` plan, the `replay_sequence` of the event that it corrects
 
     quoted_at = optional_time_property("quoted_ns")
     received_at = time_property("received_ns")

@@ -43,6 +43,7 @@ class Trade(NamedTuple):
     counts_for: CountsFor | None = None
     venue: str = ""
     instrument: str = ""
+    replaces: int | None = None  # in an `observed` plan, the `replay_sequence` of the event that it corrects
 
     executed_at = time_property("executed_ns")
     received_at = optional_time_property("received_ns")

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from resources.core.errors import suggestion
+from resources.coverage.pairing import other_basis
 from resources.settings.model import Feed, Prices
 
 
@@ -39,20 +40,22 @@ def _fill_problems(feed: Feed, feeds: Mapping[str, Feed | None]) -> Iterator[str
         elif (other := feeds[name]) and (key := _first_difference(feed, other)):
             ours, theirs = getattr(feed, key), getattr(other, key)
             yield f"the {key} of {name} is {theirs}, not {ours}. Name a feed like this one."
+        elif other and (why := other_basis(feed, other)):
+            yield f"{why} Name a feed like this one."
 
 
 def _first_difference(feed: Feed, other: Feed) -> str | None:
     keys = ["kind", "timeframe", "series"]
     if feed.daily:  # a daily bar's time is the start of its calendar's day
         keys.append("calendar")
-    if feed.prices and other.prices:
-        keys.append("prices")
     return next((key for key in keys if getattr(feed, key) != getattr(other, key)), None)
 
 
 def link_problems(feeds: Mapping[str, Feed | None]) -> Iterator[str]:
     for feed in filter(None, feeds.values()):
         yield from (f"feeds.{feed.name}.fill_from: {problem}" for problem in _fill_problems(feed, feeds))
+        for name in sorted(feed.paired_with.keys() - feeds.keys()):
+            yield f"feeds.{feed.name}.paired_with: there is no feed {name!r}.{suggestion(name, feeds)}"
     for name, feed in feeds.items():
         if not feed or not feed.actions:
             continue

@@ -1,6 +1,7 @@
 """Where a calendar cuts bars."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,19 @@ class Stretches(NamedTuple):
     starts: Ints
     ends: Ints
     origins: Ints  # what bars count from
+
+
+@lru_cache(maxsize=16)
+def bells(calendar: Calendar) -> Ints:
+    """When trading stops within a day, for lunch or for the night."""
+    closes = calendar.hours.closes
+    ends_its_day = calendar.day_starts(calendar.day_numbers(closes)) == closes
+    return closes[~calendar.hours.contain(closes) & ~ends_its_day]
+
+
+def on_the_bell(calendar: Calendar, times: Any) -> Any:
+    """A tick at such a time is the session's last, as its auction is, and ends the bar before it."""
+    return np.append(bells(calendar), FOREVER + 1)[bells(calendar).searchsorted(times)] == times
 
 
 def stretches_of(calendar: Calendar, times: Ints) -> Stretches:
@@ -44,9 +58,12 @@ def bar_bounds(calendar: Calendar, step: int, times: Ints, *, regular: bool) -> 
 
 
 def trading_times(feed: Feed, calendar: Calendar, records: pa.Table) -> Ints:
-    """Each record's time. A bar that opens before the market and reaches into its hours has the market's."""
+    """Each record's time, within the hours where it belongs to them.
+
+    That moves a tick on the bell, and a bar that opens before the market and reaches into its hours.
+    """
     times = integers(records[feed.kind.time_field])
     if not feed.on_grid:
-        return times
+        return times - on_the_bell(calendar, times)
     opened = calendar.hours.next_open(times)
     return np.where(opened < integers(records["close_time"]), opened, times)

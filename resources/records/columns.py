@@ -20,10 +20,12 @@ _TYPES = {
     FieldType.FLAG: pa.bool_(),
 }
 _FIELDS = [field for kind in Kind for field in kind.spec.fields]
-_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason")
+_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason", "filled_from")
 
 DECIMALS = frozenset(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)
-INTEGERS = frozenset(["revision", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)])
+INTEGERS = frozenset(
+    ["revision", "replaces", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)]
+)
 LABELS = frozenset([*_LABELS, *(f.name for f in _FIELDS if f.type is FieldType.LABEL)])
 CHOICES: dict[str, Any] = {field.name: field.choices for field in _FIELDS if field.choices}
 

@@ -25,6 +25,7 @@ from resources.settings.symbols import is_pattern, matcher
 from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Tolerance, Word
 
 StoreName: TypeAlias = Literal["postgres", "parquet"]
+ALIKE = "*"  # in `paired_with`, the symbols that are spelled alike
 DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
 
 
@@ -83,6 +84,17 @@ def _silence_text(bound: int | None) -> str | None:
 
 def _pause(text: str) -> str:
     return clock_range(*pause_minutes(text))
+
+
+def _pairs(value: Any) -> Any:
+    given = value if isinstance(value, dict) else {"": value}
+    pairs = {name: {ALIKE: ALIKE} if its is True else its for name, its in given.items()}
+    if not (isinstance(value, dict) and all(isinstance(its, dict) for its in pairs.values())):
+        raise ValueError(
+            'write it like { other_feed = { "XBTUSD" = "BTC-USD" } }, with this feed\'s symbol first, '
+            "or { other_feed = true } for all that are spelled alike."
+        )
+    return pairs
 
 
 _Symbols = Annotated[
@@ -144,6 +156,8 @@ class Feed(Section):
     negative_prices: bool | None = None
     fill_from: Annotated[tuple[str, ...], OneOrMany] = ()
     fill_tolerance: Tolerance = 0.005
+    # By another feed's name, its symbol for each of this one's.
+    paired_with: Annotated[dict[str, dict[str, str]], BeforeValidator(_pairs)] = Field(default_factory=dict)
     dwd: _Tables | None = None
     store: Annotated[StoreName, Word] = "postgres"
     lake: str | None = None  # where `storage.lake` is, for a Parquet feed
@@ -235,8 +249,8 @@ class Feed(Section):
         return tuple(fact for fact in self.kind.spec.facts if fact in wanted)
 
     def fill_key(self, source: str) -> str:
-        """Under which a source's refusal is kept, so that another tolerance gives it another chance."""
-        return f"{source} {self.fill_tolerance}"
+        """Under which a source's refusal is kept, so that other settings give it another chance."""
+        return f"{source} {self.fill_tolerance}{self.paired_with.get(source, '')}"
 
     def may_confirm(self, key: str) -> bool:
         """Whether `key` may be set although rows are stored, if it agrees with what was inferred for them."""

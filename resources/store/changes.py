@@ -112,6 +112,13 @@ def revised_spans(connection: Connection, selection: Selection, as_of: datetime)
     return union(Span(*row) for row in connection.execute(query, _parameters(selection, as_of)))
 
 
+def correcting_loads(connection: Connection, selection: Selection, as_of: datetime) -> dict[int, int]:
+    """When each load that retracted or replaced rows was committed."""
+    query = f"""SELECT id, marketdata.to_ns(committed_at) FROM {_ENTRIES}
+        AND committed_at <= %(as_of)s AND revised + retracted > 0 AND changed_ns && {_RANGE}"""
+    return dict(connection.execute(query, _parameters(selection, as_of)).fetchall())
+
+
 def fewest_records(connection: Connection, selection: Selection, as_of: datetime) -> int:
     """A floor for the count of rows, with none of them read: the loads that lie wholly in the range."""
     # IS TRUE keeps the planner from reading the whole ledger in the order of its commits.

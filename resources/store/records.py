@@ -12,10 +12,12 @@ import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from resources.calendars.calendar import Ints
+from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span, Spans
+from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.postgres.locks import Connection
+from resources.records.bar_times import bells
 from resources.records.columns import event_schema, provider_schema, scanned_columns
 from resources.records.decimals import float_schema
 from resources.records.order import Run
@@ -74,7 +76,7 @@ class RecordQuery:
     """The selections' rows as of a commit, in one order, with ties broken by `replay_sequence`.
 
     A tick is placed by its time field. Its other clock, and the order that users see, are the caller's.
-    Retracted rows are left out, except in the observed order, which gives each tick as it was first known.
+    Retracted rows are left out, except in the observed order. That gives every version, with its lineage.
     """
 
     selections: Sequence[Selection]
@@ -92,8 +94,17 @@ class RecordQuery:
     def schema(self) -> pa.Schema:
         kinds = [selection.feed.kind for selection in self.selections]
         shown = {field.name: field.type for field in event_schema(kinds)}
-        text = pa.schema(shown | dict(column for kind in kinds for column in scanned_columns(kind).items()))
+        text = pa.schema(shown | dict(column for kind in kinds for column in self.columns(kind).items()))
         return float_schema(text) if self.floats else text
+
+    def columns(self, kind: Kind) -> dict[str, pa.DataType]:
+        """Those that it reads of a kind's rows."""
+        lineage = (
+            ("load_id", "retracted_by") if kind.spec.revised else ("load_id", "retracted_by", "replaces")
+        )
+        return scanned_columns(kind) | dict.fromkeys(
+            lineage if self.order is Order.OBSERVED else (), pa.int64()
+        )
 
     @property
     def time(self) -> str:
@@ -211,7 +222,7 @@ class RecordStore(ABC):
     def relation(self, scope: Selection, *, summed: bool = False) -> sql.Composable:
         """The records that stand, those of `scope` at least, for SQL to select from as `records`.
 
-        With `summed`, trades have the columns `SUMS` too, and may be summed up by the minute already.
+        With `summed`, trades have `minute_ns` and the columns `SUMS` too, and may be summed up already.
         Only those that open and close a minute are then sure to be there, and not their `side`.
         One that only stands for its price has null `trades`.
         """
@@ -255,6 +266,19 @@ def _in_groups(parts: Iterable[tuple[Load, pa.Table]]) -> Iterator[list[tuple[Lo
             count += len(rows)
     if group:
         yield group
+
+
+def with_minutes(trades: sql.Composable, scope: Selection) -> sql.Composed:
+    """For `relation`: a query's trades, each with the minute whose bar it is a part of."""
+    rung = bells(feed_calendar(scope.feed))
+    rung = rung[slice(*rung.searchsorted(scope.span))].tolist()
+    time = (
+        sql.SQL("time_ns - (time_ns = ANY({}::bigint[]))::integer").format(rung)
+        if rung
+        else sql.SQL("time_ns")
+    )
+    minute = sql.SQL("{0} - mod(mod({0}, {1}) + {1}, {1})").format(time, MINUTE)
+    return sql.SQL("(SELECT *, {} AS minute_ns FROM ({}) AS trades) AS records").format(minute, trades)
 
 
 def current_rows(kind: Kind, versions: pa.Table) -> pa.Table:

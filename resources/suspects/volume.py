@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from resources.calendars.calendar import Hours
+from resources.calendars.calendar import Hours, feed_calendar
 from resources.core.intervals import Span, Spans
 from resources.core.times import MINUTE
 from resources.coverage.flags import Flag
 from resources.coverage.symptoms import Symptom
+from resources.records.bar_times import on_the_bell
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 from resources.suspects.rollups import Rollups
@@ -55,7 +56,8 @@ def lost_trades(feed: Feed, candles: Feed, bars: pa.Table, trades: Rollups, held
     )
     sizes = trades["volume"]
     totals, unsized = (np.append(0, np.cumsum(each)) for each in (np.nan_to_num(sizes), np.isnan(sizes)))
-    first, end = (np.searchsorted(trades["first_ns"], edge) for edge in (opens, closes))
+    ends = closes + on_the_bell(feed_calendar(feed), closes)
+    first, end = (np.searchsorted(trades["first_ns"], edge) for edge in (opens, ends))
     found = totals[end] - totals[first]
     lacking = np.where(loaded & (unsized[end] == unsized[first]), volumes - found, 0)
     # An aggregate that straddles the edge of a bar is counted in the bar beside it.

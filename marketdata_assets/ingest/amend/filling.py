@@ -24,6 +24,7 @@ from resources.core.wording import counted
 from resources.coverage.entries import Entry, Event
 from resources.coverage.fills import Offer, distance
 from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.pairing import BY_A_SPLIT, by_a_split
 from resources.coverage.state import Coverage
 from resources.coverage.symptoms import Symptom
 from resources.records.tables import floats
@@ -112,29 +113,38 @@ class _Sides:
 
     def objections(self, offered: pa.Table) -> Iterator[str]:
         feed, sides = self.transaction.feed, {"before": self._ours_before(), "after": self._ours_after()}
+        if self.offer.objection:
+            yield self.offer.objection
         if not any(map(len, sides.values())):
             yield "this feed has no bars to compare it with"
+        if feed.prices != self.offer.source.feed.prices and not all(map(len, sides.values())):
+            yield "a split may lie in the gap, and only one of the two says in prices whether it is adjusted"
         for side, ours in sides.items():
             if not len(ours):
                 continue
-            time, own, other = self._nearest_prices(ours, offered, before=side == "before")
+            time, own, other, why = self._nearest_prices(ours, offered, before=side == "before")
             [apart] = distance(feed, *(floats(pa.array([each])) for each in (own, other)))
             if not apart <= feed.fill_tolerance:
                 yield (
                     f"it has {other} where this feed has {own}, {side} the gap at {format_time(time)}: "
-                    f"{basis_points(apart)} apart, and fill_tolerance is {basis_points(feed.fill_tolerance)}"
+                    f"{basis_points(apart)} apart{why}, "
+                    f"and fill_tolerance is {basis_points(feed.fill_tolerance)}"
                 )
 
-    def _nearest_prices(self, ours: pa.Table, offered: pa.Table, *, before: bool) -> tuple[int, Any, Any]:
-        """The nearest close that both have or, with none, the step from our bar to theirs."""
+    def _nearest_prices(
+        self, ours: pa.Table, offered: pa.Table, *, before: bool
+    ) -> tuple[int, Any, Any, str]:
+        """The nearest close that both have or, with none, the step from our bar to theirs. And any cause."""
         times, near = integers(ours["time_ns"]), -1 if before else 0
         theirs = self.theirs(Span(int(times[0]), int(times[-1]) + 1))
         shared, own, other = np.intersect1d(times, integers(theirs["time_ns"]), return_indices=True)
         if len(shared):
-            return int(shared[near]), ours["close"][own[near]], theirs["close"][other[near]]
+            closes = ours["close"].take(own), theirs["close"].take(other)
+            why = f" {BY_A_SPLIT}" if by_a_split(*map(floats, closes)) else ""
+            return int(shared[near]), closes[0][near], closes[1][near], why
         if before:
-            return int(times[-1]), ours["close"][-1], offered["open"][0]
-        return int(times[0]), ours["open"][0], offered["close"][-1]
+            return int(times[-1]), ours["close"][-1], offered["open"][0], ""
+        return int(times[0]), ours["open"][0], offered["close"][-1], ""
 
     def _ours_before(self) -> pa.Table:
         earlier = reversed(clip(self._own_time, Span(-FOREVER, self.offer.gap.span.start)))

@@ -15,9 +15,9 @@ from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, Spans, clip, intersect, union
 from resources.core.times import EPOCH
 from resources.coverage.entries import Entry, Event
-from resources.coverage.fills import counterparts
 from resources.coverage.flags import Label, Review
 from resources.coverage.gaps import feed_symbols
+from resources.coverage.pairing import Pair, counterparts
 from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, alone
 from resources.records.tables import floats
@@ -31,11 +31,14 @@ from resources.store.scheduler_state import FILLS_COMPARED
 
 
 class _Touched(NamedTuple):
-    """Filled time in which the source has stored or retracted bars since the two were last compared."""
+    """Filled time in which the source has stored or retracted bars since the two were last compared.
+
+    Or all of it, if the two symbols are no pair.
+    """
 
     symbol: str
     source: Feed
-    theirs: str  # the symbol as the source spells it
+    theirs: Pair
     spans: Spans
 
 
@@ -64,15 +67,18 @@ def _touched(connection: Connection, feed: Feed, source: Feed) -> Iterator[_Touc
     if not filled:
         return
     their_symbols = feed_symbols(source, ledger.stored_symbols(connection, source.name))
-    pairs = counterparts(feed_symbols(feed, coverage), their_symbols)
+    pairs = counterparts(feed, feed_symbols(feed, coverage), source, their_symbols)
     pairs = {symbol: theirs for symbol, theirs in pairs.items() if symbol in filled}
     seen = datetime.fromisoformat(FILLS_COMPARED.read(connection, feed.name).get(source.name, f"{EPOCH}"))
     # In whole days, since a bar may open before the market, and so before the time that it fills.
     whole_days, everywhere = feed_calendar(feed).whole_days, union(*filled.values())
     hull = whole_days(Span(everywhere[0].start, everywhere[-1].end))
-    changed = changed_since(connection, Selection(source, hull, tuple(pairs.values())), seen)
+    changed = changed_since(
+        connection, Selection(source, hull, tuple(p.symbol for p in pairs.values())), seen
+    )
     for symbol, theirs in pairs.items():
-        if spans := intersect(filled[symbol], union(map(whole_days, changed.get(theirs, ())))):
+        doubted = (hull,) if theirs.objection else union(map(whole_days, changed.get(theirs.symbol, ())))
+        if spans := intersect(filled[symbol], doubted):
             yield _Touched(symbol, source, theirs, spans)
 
 
@@ -89,8 +95,9 @@ def _retract(transaction: Transaction, touched: _Touched, span: Span, run_id: st
     )  # a bar may open early
     ours, still_filled = reviewer.current(reach), clip(_filled(before, touched.source), span)
     ours = ours.filter(contain(still_filled, hours.next_open(integers(ours["time_ns"]))))
-    theirs = record_store(transaction.connection, touched.source).versions(touched.theirs, reach)
-    if not len(times := integers(ours["time_ns"])[_corrected(feed, ours, theirs)]):
+    theirs = record_store(transaction.connection, touched.source).versions(touched.theirs.symbol, reach)
+    wrong = _corrected(feed, ours, theirs) | bool(touched.theirs.objection)
+    if not len(times := integers(ours["time_ns"])[wrong]):
         return
     load, changed = transaction.new_load(symbol), Span(int(times[0]), int(times[-1]) + 1)
     runs = np.split(times, np.flatnonzero(np.diff(times) > feed.step) + 1)
@@ -98,7 +105,7 @@ def _retract(transaction: Transaction, touched: _Touched, span: Span, run_id: st
     reviewer.recount(changed)
     emptied = Review(Label.FILLED, slot_spans(bar_grid(calendar, feed.step, before.anchor), times, hours))
     provenance = ledger.Provenance(
-        f"{touched.source.name} {touched.theirs}",
+        f"{touched.source.name} {touched.theirs.symbol}",
         run_id,
         retracted=count,
         changed_days=(calendar.days_of(changed),),

@@ -112,7 +112,7 @@ class Reviewer:
         bars = theirs.current(around.within(Span(held[0].start, held[-1].end)))
         if not candles.daily:
             bars = bars.filter(self.calendar.hours.contain(integers(bars["time_ns"])))
-        reach = Span(around.start, int(integers(bars["close_ns"]).max(initial=around.end)))
+        reach = Span(around.start, int(integers(bars["close_ns"]).max(initial=around.end)) + 1)
         trades = read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, reach)
         lost = lost_trades(self.feed, candles, bars, trades, held)
         inside = tuple(

@@ -71,8 +71,6 @@ def _wanted(query: RecordQuery, kind: Kind, rows: pa.Table, later: Collection[in
             rows = with_columns(rows, {clock: pc.if_else(unknown, None, rows[clock])})
     if kind.spec.revised:
         wanted &= integers(rows["revision"]) == 1
-    elif query.order is Order.OBSERVED:
-        wanted &= rows["replaces"].is_null().to_numpy()
     if query.after:
         time, sequence = query.after
         wanted &= (integers(rows[kind.time_field]) > time) | (integers(rows["replay_sequence"]) > sequence)

@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 from psycopg import sql
 
+from resources.calendars.calendar import feed_calendar
 from resources.core.threads import overlapped
 from resources.core.times import MINUTE
-from resources.kinds import Kind
 from resources.postgres.locks import Connection
+from resources.records.bar_times import trading_times
 from resources.records.bars import bars_of_trades, counted_trades
 from resources.records.order import in_venue_order, with_columns
 from resources.records.tables import gathered, pc
 from resources.records.trading_days import integers
+from resources.settings.model import Feed
 from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile
 from resources.store.parquet.encoding import ROWS_PER_GROUP, first_versions, from_public, public_names
@@ -62,7 +64,7 @@ def _rows(lake: Lake, files: Sequence[LakeFile], scope: Selection, *, summed: bo
 
     def as_rows(part: tuple[str, pa.Table]) -> pa.Table:
         symbol, records = part
-        rows = _minute_sums(kind, records) if summed else first_versions(from_public(kind, records))
+        rows = _minute_sums(scope.feed, records) if summed else first_versions(from_public(kind, records))
         return rows.append_column("symbol", pa.repeat(symbol, len(rows)))
 
     def with_time(rows: pa.Table) -> pa.Table:  # which the ods table generates
@@ -78,13 +80,13 @@ def _rows(lake: Lake, files: Sequence[LakeFile], scope: Selection, *, summed: bo
     return (with_time(rows.combine_chunks()) for rows in gathered(overlapped(as_rows, parts), _ROWS_PER_COPY))
 
 
-def _minute_sums(kind: Kind, trades: pa.Table) -> pa.Table:
+def _minute_sums(feed: Feed, trades: pa.Table) -> pa.Table:
     """The trades that open and close each minute. The first carries the sums of them all.
 
     Each load is summed apart, since a merge picks its minutes by when their trades were fetched.
     """
-    trades = in_venue_order(trades, kind)
-    keys = [integers(trades[kind.time_field]) // MINUTE, integers(trades["load_id"])]
+    trades = in_venue_order(trades, kind := feed.kind)
+    keys = [trading_times(feed, feed_calendar(feed), trades) // MINUTE, integers(trades["load_id"])]
     bars = bars_of_trades(trades, keys)
     opening = pc.coalesce(bars["open_row"], bars["first_row"])
     closing = bars["close_row"].filter(pc.not_equal(bars["close_row"], opening))

@@ -43,6 +43,7 @@ from resources.store.records import (
     Scan,
     by_symbol,
     version_schema,
+    with_minutes,
 )
 
 T = TypeVar("T")
@@ -121,14 +122,15 @@ class ParquetStore(Filing, RecordStore):
         return self.table.scan(query, selection)._replace(others=[filed])
 
     def relation(self, scope: Selection, *, summed: bool = False) -> sql.Composable:
-        standing = sql.SQL("SELECT * FROM {} WHERE {}").format(
-            self.table.relation(scope, summed=summed), rows_of(self.feed.name, scope.symbols, scope.span)
+        standing = sql.SQL("{} AND {}").format(
+            self.table.standing(summed=summed), rows_of(self.feed.name, scope.symbols, scope.span)
         )
         files, kept = self.files_with(
             scope.symbols, scope.span, lambda: create_table(self.connection, standing)
         )
         filed = table_of_files(self.connection, kept, self.lake, files, scope, summed=summed)
-        return sql.SQL("(TABLE {} UNION ALL TABLE {}) AS records").format(kept, filed)
+        rows = sql.SQL("TABLE {} UNION ALL TABLE {}").format(kept, filed)
+        return with_minutes(rows, scope) if summed else sql.SQL("({}) AS records").format(rows)
 
     def months(self) -> Collection[str]:
         return self.table.months()

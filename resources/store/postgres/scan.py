@@ -15,7 +15,7 @@ from resources.kinds.base import in_nanoseconds
 from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.locks import Connection
 from resources.postgres.statements import multirange
-from resources.records.columns import DECIMALS, TIME, scanned_columns
+from resources.records.columns import DECIMALS, TIME
 from resources.records.order import Run
 from resources.records.tables import pc
 from resources.store.changes import Selection, later_loads, revised_spans
@@ -73,7 +73,7 @@ def _unsent_times(query: RecordQuery) -> dict[str, Kind]:
 
 def _sent(query: RecordQuery) -> dict[str, pa.DataType]:
     kinds, unsent = [selection.feed.kind for selection in query.selections], _unsent_times(query)
-    own = ((kind, *column) for kind in kinds for column in scanned_columns(kind).items())
+    own = ((kind, *column) for kind in kinds for column in query.columns(kind).items())
     return {name: type_ for kind, name, type_ in own if unsent.get(name) is not kind}
 
 
@@ -85,7 +85,7 @@ def _columns(query: RecordQuery, number: int, later: list[int]) -> Any:
     expressions[kind.time_field] = "time_ns"
     own = (
         expressions.get(name, f'"{name}"')
-        if name in scanned_columns(kind)
+        if name in query.columns(kind)
         else f"NULL::{'numeric' if name in DECIMALS else _SQL_TYPES[type_]}"
         for name, type_ in _sent(query).items()
     )
@@ -106,8 +106,6 @@ def _conditions(
     if query.order is not Order.OBSERVED:
         since = sql.SQL(" OR retracted_by = ANY({}::bigint[])").format(later) if later else sql.SQL("")
         known += sql.SQL(" AND (retracted_by IS NULL{})").format(since)
-    elif not kind.spec.revised:
-        known += sql.SQL(" AND replaces IS NULL")
     yield known
     if selection.symbols is not None:
         yield sql.SQL("symbol IN ({})").format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))

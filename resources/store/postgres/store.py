@@ -32,6 +32,7 @@ from resources.store.records import (
     by_symbol,
     row_schema,
     version_schema,
+    with_minutes,
 )
 
 _EXPRESSIONS = {
@@ -112,8 +113,12 @@ class PostgresStore(RecordStore):
         return Scan(select_rows(self.connection, query, selection))
 
     def relation(self, scope: Selection | None = None, *, summed: bool = False) -> sql.Composable:
+        rows = self.standing(summed=summed)
+        return with_minutes(rows, scope) if scope and summed else sql.SQL("({}) AS records").format(rows)
+
+    def standing(self, *, summed: bool) -> sql.Composed:
         sums = ", price AS high, price AS low, size AS volume, price * size AS notional, 1::bigint AS trades"
-        query = sql.SQL("(SELECT * {} FROM {} WHERE feed = {} AND retracted_by IS NULL) AS records")
+        query = sql.SQL("SELECT * {} FROM {} WHERE feed = {} AND retracted_by IS NULL")
         return query.format(sql.SQL(sums if summed else ""), self._whole, self.feed.name)
 
     def months(self) -> Collection[str]:

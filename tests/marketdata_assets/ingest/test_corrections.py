@@ -66,7 +66,7 @@ def test_binance_files_in_milliseconds_and_microseconds_give_each_trade_once(pro
         load(project)
         assert len(merged(project, "fact_trade", "time_ns")) == 1440
     assert [event.executed_ns // 1000 for event in plan(project).events()] == micros
-    assert len(prices(plan(project, timeline="observed"))) == 1440
+    assert len(plan(project, timeline="observed").frame("f")) == 1440
 
 
 def test_trades_without_ids_in_two_files_of_which_one_has_sides_are_stored_once(project):
@@ -189,7 +189,7 @@ def test_a_corrected_price_wins_and_what_was_known_before_can_still_be_replayed(
         True,
     )
     assert plan(project, as_of=old.as_of, allow_gaps=True).id == old.id
-    assert prices(old) == prices(plan(project, timeline="observed")) == ["100", "1010", "102"]
+    assert prices(old) == prices(plan(project, timeline="observed"))[:3] == ["100", "1010", "102"]
     assert project.value("SELECT count(*) FROM ods.trades WHERE price = 1010") == 1
     assert [found.level for found in examine() if found.subject.startswith("ledger")] == ["ok"]
 
@@ -251,7 +251,9 @@ def test_a_few_ticks_that_leave_their_file_are_retracted_and_many_are_disputed(p
     assert len(merged(project, "fact_bar", "open")) == 1427
     assert without(*range(10, 1400, 10)) == (1427, [("01T00:00", "02T00:00", "disputed")])
     assert without() == (1440, [])
-    assert len(merged(project, "fact_bar", "open")) == len(prices(plan(project, timeline="observed"))) == 1440
+    assert (
+        len(merged(project, "fact_bar", "open")) == len(plan(project, timeline="observed").frame("f")) == 1440
+    )
 
 
 def test_a_trade_that_leaves_a_file_with_dense_ids_leaves_a_gap_until_it_returns(project):
@@ -277,7 +279,8 @@ def test_a_bar_that_leaves_its_file_leaves_a_gap_until_it_returns(project):
     )
     assert merged(project, "fact_candle", "close") == [("10",), ("10",)]
     assert plan(project, as_of=old.as_of).id == old.id
-    assert plan(project, timeline="observed", allow_gaps=True).records == 3
+    observed = plan(project, timeline="observed", allow_gaps=True)
+    assert [event.kind for event in observed.events()] == ["candle"] * 3 + ["retraction"]
     daily(project, [10, 15, 10])
     load(project)
     assert (merged(project, "fact_candle", "close"), owed(project)) == ([("10",), ("15",), ("10",)], [])

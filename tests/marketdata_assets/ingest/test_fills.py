@@ -7,9 +7,12 @@ import pytest
 
 from marketdata_assets.api import IncompletePlanError, connect
 from resources.core.errors import SettingsError
-from resources.coverage.fills import counterparts
+from resources.coverage.pairing import counterparts
+from resources.settings.model import Feed
 from tests.builders import CANDLE_HEADER, feed, lines, times
 from tests.pipeline import feed_state, pipeline, synced, verdict
+from tests.project import ns
+from tests.small_files import daily, put
 
 DAY = {"timeframe": "1h", "start": "2024-01-01", "end": "2024-01-01"}
 HOLE = [("2024-01-01T05:00", "2024-01-01T08:00")]
@@ -214,6 +217,8 @@ def test_both_sides_must_agree_even_where_the_feeds_share_no_bar(project, source
         ({"fill_from": "b", "timeframe": "1m"}, "the timeframe of b is 1h, not 1m"),
         ({"fill_from": "b", "series": "mark"}, "the series of b is trades, not mark"),
         ({"fill_from": "b", "kind": "trades", "timeframe": None}, "only candles can be filled"),
+        ({"paired_with": {"c": True}}, "paired_with: there is no feed 'c'"),
+        ({"paired_with": {"b": "DAI"}}, "with this feed's symbol first"),
         ({"fill_tolerance": 50}, 'Write it with its unit, like "50bp"'),
     ],
 )
@@ -223,13 +228,110 @@ def test_a_source_must_be_a_feed_like_this_one(project, own, problem):
         _ = project.settings
 
 
-def test_symbols_are_paired_across_spellings_only_where_that_is_unambiguous():
-    theirs = ["BTC/USDT:USDT", "ETH/USDT", "ETH/USDT:USDT", "sol-usdt"]
-    assert counterparts(["BTCUSDT", "ETHUSDT", "SOLUSDT", "X"], theirs) == {
-        "BTCUSDT": "BTC/USDT:USDT",
-        "SOLUSDT": "sol-usdt",
+def paired(ours, theirs, own=(), other=()):
+    usual = {"kind": "candles", "provider": "files", "venue": "x", "start": "2024-01-01"}
+    one, two = (Feed(**usual | {"name": name} | dict(keys)) for name, keys in (("f", own), ("b", other)))
+    found = counterparts(one, ours, two, theirs)
+    return {symbol: pair.symbol for symbol, pair in found.items() if not pair.objection}
+
+
+def test_symbols_are_paired_across_spellings_only_within_one_kind_of_market():
+    ours, theirs = (
+        ["BTCUSDT", "ETHUSDT", "SOLUSDT", "X"],
+        ["BTC/USDT:USDT", "ETH/USDT", "ETH/USDT:USDT", "sol-usdt"],
+    )
+    assert paired(ours, theirs) == {"ETHUSDT": "ETH/USDT", "SOLUSDT": "sol-usdt"}
+    perpetuals = {"venue": "binance-usdm"}
+    assert paired(ours, theirs, perpetuals) == {"BTCUSDT": "BTC/USDT:USDT", "ETHUSDT": "ETH/USDT:USDT"}
+    assert paired(ours, ours, perpetuals) == {}
+    assert paired(ours, ours, perpetuals | {"paired_with": {"b": True}}) == dict(zip(ours, ours, strict=True))
+    assert paired(ours, ours, perpetuals | {"paired_with": {"b": {"X": "X"}}}) == {"X": "X"}
+    assert paired(["NASDAQ:AAPL", "A"], ["NASDAQ:MSFT", "B"]) == {}
+
+
+def test_two_lone_symbols_are_a_pair_only_if_either_feed_says_so():
+    assert paired(["XBTUSD"], ["BTC-USD"]) == {}
+    assert paired(["XBTUSD"], ["BTC-USD"], {"paired_with": {"b": {"XBTUSD": "BTC-USD"}}}) == {
+        "XBTUSD": "BTC-USD"
     }
-    assert counterparts(["XBTUSD"], ["BTC-USD"]) == {"XBTUSD": "BTC-USD"}
+    assert paired(["XBTUSD"], ["BTC-USD"], (), {"paired_with": {"f": {"BTC-USD": "XBTUSD"}}}) == {
+        "XBTUSD": "BTC-USD"
+    }
+
+
+def test_usdc_is_filled_from_dai_only_while_the_settings_name_that_pairing(project, run):
+    def set_up(more=""):
+        own = feed(path="f.csv", symbols=["USDC"], fill_from=["b"], dwd=[], **DAY)
+        project.configure(feed("b", path="b.csv", symbols=["DAI"], dwd=[], **DAY) + own + more)
+        assert synced(project) == []
+
+    save(project, "f", "1", without=HOLE)
+    save(project, "b", "1")
+    set_up()
+    [(*gap, why)] = gaps(project)
+    assert gap == [5, 8, "not_delivered", "exhausted"]
+    setting = 'paired_with = { b = { "USDC" = "DAI" } }'
+    assert setting in why and setting in run("compare f b", expect=2).err
+    set_up(setting)
+    assert gaps(project) == [(5, 8, "filled", "settled", "from b")]
+    assert "0 of 24 bars differ" in run("compare b f").err
+    set_up()
+    assert [gap[:4] for gap in gaps(project)] == [(5, 8, "not_delivered", "exhausted")]
+    assert project.value("SELECT count(*) FROM ods.candles WHERE feed = 'f' AND retracted_by IS NULL") == 21
+
+
+def test_raw_prices_are_neither_filled_from_adjusted_ones_nor_compared_with_them(project, run):
+    def set_up(**own):
+        days = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-12", "dwd": []}
+        project.configure(feed(**days | own) + feed("b", path="b.csv", prices="split_adjusted", **days))
+
+    # It splits 2 for 1 on the 2nd and on the 9th.
+    daily(project, [None, None, 200, 202, None, 204, 206, 208, 105, None, 106, 107])
+    daily(project, [98, 99, 100, 101, 101.5, 102, 103, 104, 105, 105.5, 106, 107], "b.csv")
+    set_up(fill_from="b")
+    assert synced(project) == []
+    at_the_start, before, after = (gap.note for gap in feed_state(project).gaps)
+    assert "a split may lie in the gap" in at_the_start
+    assert ("as raw prices and those that are adjusted for a split are" in before, after) == (True, "from b")
+    assert "as raw prices and those that are adjusted" in run("compare f b", expect=1).err
+    set_up(prices="raw")
+    assert "the prices of b are split_adjusted and those of f are raw" in run("compare f b", expect=2).err
+    set_up(prices="raw", fill_from="b")
+    with pytest.raises(SettingsError, match="the prices of b are split_adjusted and those of f are raw"):
+        _ = project.settings
+
+
+def test_a_filled_bar_is_marked_wherever_it_is_read_and_is_as_complete_as_its_plan(project, run):
+    """Its hole spans a night, in which the feed has a bar of its own."""
+    days = {"timeframe": "1h", "calendar": "XNYS", "start": "2024-01-08", "end": "2024-01-10"}
+    hours = [f"2024-01-{day:02}T{hour}:00:00Z" for day in (8, 9, 10) for hour in range(14, 21)]
+    filled = hours[6:8]
+    own = sorted({*hours, "2024-01-09T12:00:00Z"} - {*filled})
+    for name, stamps in (("f", own), ("b", hours)):
+        put(project, f"{name}.csv", CANDLE_HEADER, *(f"{at},100,100,100,100,1" for at in stamps))
+    project.configure(
+        feed(path="f.csv", fill_from=["b"], **days) + feed("b", path="b.csv", venue="b", **days)
+    )
+    assert synced(project) == []
+
+    def marked(rows):
+        rows = rows[rows["filled_from"].notna()]
+        assert set(rows["filled_from"]) == {"b"}
+        return rows["open_time"].dt.strftime("%Y-%m-%dT%H:%M:%SZ").tolist()
+
+    plan = connect().plan("f", "2024-01-08", "2024-01-11")
+    plan.verify()
+    assert [marked(rows) for rows in (connect().frame("f"), plan.frame("f"), *plan.frames())] == [filled] * 3
+    for source in (connect(), plan):
+        bars = source.frame("f", timeframe="1d")
+        assert (plan.complete, bars["complete"].all()) == (True, True)
+        assert bars["filled_from"].notna().tolist() == [True, True, False]
+    for line in ("history f --jsonl", f"replay cat {plan.id}"):
+        rows = map(json.loads, run(line).out.splitlines())
+        assert [row["open_time"] for row in rows if row["filled_from"] == "b"] == filled
+    facts = project.sql("SELECT time_ns FROM dwd.fact_candle WHERE filled_from = 'b' ORDER BY 1")
+    assert facts == [(ns(at),) for at in filled]
+    assert len(connect().page("f")) == 22
 
 
 def test_compare_lists_the_bars_that_differ_by_more_than_the_tolerance(project, run):

@@ -1,0 +1,32 @@
+"""Marking the bars that are another feed's. It follows from the gaps, so no stored row or plan holds it."""
+
+import pyarrow as pa
+
+from replay.history.resampling import spans_by_symbol
+from replay.history.scope import Scope
+from resources.records.tables import pc
+from resources.records.trading_days import integers
+
+FILLED_FROM = "filled_from"
+
+
+def may_be_filled(scope: Scope) -> bool:
+    return bool(scope.feed.fill_from) or any(gap["reason"] == "filled" for gap in scope.holes)
+
+
+def filled_from(scope: Scope, bars: pa.Table, *, longer: bool = False) -> pa.Array:
+    """The feed that gave each bar, or any part of a `longer` one. Null for the feed's own."""
+    filled = [gap for gap in scope.holes if gap["reason"] == "filled"]
+    sources = pa.nulls(len(bars), pa.string())
+    if not filled:
+        return sources
+    opens, closes = (integers(bars[name].fill_null(0)) for name in ("open_time", "close_time"))
+    # A gap takes in the nights between its bars, and the feed may have its own bars then.
+    starts = scope.hours.next_open(opens)
+    ends = closes if longer and not scope.feed.daily else starts + 1
+    for note in sorted({gap["note"] for gap in filled}):
+        spans = spans_by_symbol(gap for gap in filled if gap["note"] == note)
+        its = (starts < closes) & spans.overlap(bars["symbol"].cast(pa.string()), starts, ends)
+        # Plans' ids hash such a note, so its form is a part of their format.
+        sources = pc.if_else(its, note.removeprefix("from "), sources)
+    return sources
