@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from marketdata_assets.cli.common import note
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 from resources.readers.errors import ReadError, UnreadableFilesError
@@ -37,8 +38,9 @@ def inspect(
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print every record.")] = False,
 ) -> None:
     """Show how a file is read. It needs no settings and no database."""
-    from marketdata_assets.onboarding.inspection import guesses, json_lines, summary
-    from resources.readers.reader import open_records
+    from marketdata_assets.onboarding.inspection import guesses, json_lines, printable, summary
+    from marketdata_assets.onboarding.unread.judging import open_judged
+    from resources.project.editing import toml_value
 
     given = _given(settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe)
     request = _request(given)
@@ -46,13 +48,17 @@ def inspect(
         raise UsageError(f"{file} is a folder. Give a file.")
     if not file.is_file():
         raise UsageError(f"There is no file {file}.")
-    with _pointing_to_set(), open_records(file, request) as records:
+    with _pointing_to_set(), open_judged(file, request) as (records, judgement):
         if jsonl:
             sys.stdout.writelines(json_lines(records, file))
             if guessed := guesses(records):
                 print(f"Guessed: {guessed}.", file=sys.stderr)
         else:
             print(summary(records, file))
+    for key, value in judgement.settings.items():
+        note(printable(f"Guessed: {key} = {toml_value(value).as_string()}, as {judgement.reasons[key]}."))
+    if judgement.question:
+        note(printable(f"`add` would ask: {judgement.question}"))
 
 
 def add(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_ADVISED = 50  # gaps of a feed, where the list goes to a pipe and their advice to the screen
 _MOST_CAUSES = 5  # under each heading of the summary
+_LISTED_BY_RECORDS = "listed from its first record to its last"
 
 _Feed = Annotated[str, typer.Argument(metavar="FEED")]
 _Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol; may be repeated.")]
@@ -69,7 +70,9 @@ def gaps(
 
 def accept(
     feed: _Feed,
-    why: Annotated[str, typer.Option("--note", help="Why the gaps are real. Every plan over them shows it.")],
+    why: Annotated[
+        str | None, typer.Option("--note", help="Why the gaps are real. Every plan over them shows it.")
+    ] = None,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
     symbols: _Symbols = None,
@@ -77,27 +80,34 @@ def accept(
     delisted: Annotated[
         bool, typer.Option("--delisted", help="End a symbol that has stopped, for good.")
     ] = False,
+    listings: Annotated[
+        bool, typer.Option("--listings", help="Take each late start and early stop for a listing's.")
+    ] = False,
     dry_run: _DryRun = False,
 ) -> None:
-    """Record that the gaps now in a range are real, so that the feed counts as fresh."""
-    from marketdata_assets.operations.acceptance import accept_gaps, delist_symbols
+    """Record that the gaps now in a range, or of a reason, are real, so that the feed counts as fresh."""
+    from marketdata_assets.operations.acceptance import accept_gaps, confirm_listings, delist_symbols
 
-    if not (start and end) and not (delisted and symbols):
-        raise UsageError("Give both --from and --to. Only --delisted with --symbol needs no range.")
-    if delisted and reasons:
+    if bool(reasons) + delisted + listings > 1:
         raise UsageError(
-            "--delisted takes whatever gap follows a symbol's last record, so leave out --reason."
+            "--reason, --delisted and --listings each choose the gaps, so give only one of them."
         )
+    if not ((start and end) or reasons or listings or (delisted and symbols)):
+        raise UsageError(
+            "Give both --from and --to. Only --reason, --listings and --delisted --symbol need no range."
+        )
+    act, verbs = partial(accept_gaps, reasons=_read_reasons(reasons)), ("Accepted {}", "Would accept {}")
+    if delisted:
+        act, verbs = delist_symbols, ("Ended the listing", "Would end the listing")
+    elif listings:
+        act, verbs = confirm_listings, ("Confirmed the listing", "Would confirm the listing")
+        why = why or _LISTED_BY_RECORDS
     settings, database = project()
     chosen = settings.feed(feed)
     span = read_range(chosen, start, end)
-    act = delist_symbols if delisted else partial(accept_gaps, reasons=_read_reasons(reasons))
     with database.connect() as connection:
-        done = act(connection, settings, chosen, symbols or (), span, why, dry_run=dry_run)
-    if delisted:
-        _tell(done, f"{'Would end' if dry_run else 'Ended'} the listing")
-    else:
-        _tell(done, f"{'Would accept' if dry_run else 'Accepted'} {counted(len(done.gaps), 'gap')}")
+        done = act(connection, settings, chosen, symbols or (), span, why or "", dry_run=dry_run)
+    _tell(done, verbs[dry_run].format(counted(len(done.gaps), "gap")))
 
 
 def exclude(

@@ -11,7 +11,7 @@ import numpy as np
 from marketdata_assets.freshness.decision import Bucket, Days, Decision, Observation, decide
 from resources.calendars.calendar import Calendar, Hours, Ints
 from resources.calendars.grid import Anchor
-from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, subtract, union
+from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, hull, subtract, union
 from resources.core.times import DAY, day_from_number, day_number
 from resources.coverage.fills import Offer, SecondSource, offers
 from resources.coverage.flags import Label, flagged
@@ -77,6 +77,23 @@ class FeedState:
         return [gap for gap in self.gaps if gap.owed]
 
     @cached_property
+    def loose_ends(self) -> list[Gap]:
+        """The gaps of a session or more before a symbol's first record or after its last.
+
+        Its listing may explain them, or a failed download.
+        """
+        found = []
+        for gap in self.owed:
+            covered = self.coverage.get(gap.symbol, Coverage())
+            if not covered.records or gap.reason not in (Reason.NOT_DELIVERED, Reason.PROVIDER_DELAY):
+                continue
+            life = hull([self.calendar.whole_days(covered.records), covered.source_days or covered.records])
+            for side in subtract([gap.span], (covered.records,)):
+                if any(map(self.hours.trim, subtract([side], (life,)))):
+                    found.append(gap._replace(span=self.hours.trim(side) or side))
+        return found
+
+    @cached_property
     def missing_days(self) -> DayRanges:
         """The numbers of the days on which a symbol has no data, closed days between them included."""
 
@@ -134,27 +151,18 @@ class FeedState:
             return (
                 f"The {calendar.name} calendar begins on {calendar.known_from}. Move the feed's start there."
             )
-        if not window.empty and window.end > calendar.known.end:
-            return (
-                f"The {calendar.name} calendar ends on {calendar.known_until}, "
-                f"so later days cannot be checked. {self._carrying_on}, or set the feed's end."
-            )
         return None
 
     @property
-    def _carrying_on(self) -> str:
-        table = f"[calendars.{self.calendar.name}]"
-        return f"Upgrade exchange_calendars, or give the later `holidays` and an `until` under {table}"
-
-    @property
     def calendar_notice(self) -> str | None:
-        """Of a problem that is still to come."""
-        calendar, end = self.calendar, self.feed.last_day
-        if self.calendar_problem or (end or calendar.day_of(self.now + 28 * DAY)) <= calendar.known_until:
+        """From four weeks before the feed passes its calendar's last recorded holiday."""
+        calendar = self.calendar
+        if (self.feed.last_day or calendar.day_of(self.now + 28 * DAY)) <= calendar.holidays_until:
             return None
         return (
-            f"The {calendar.name} calendar ends on {calendar.known_until}, and later days will be an error. "
-            f"{self._carrying_on} before then."
+            f"The {calendar.name} calendar knows no holiday after {calendar.holidays_until}, so a later one "
+            f"will be a gap. Upgrade exchange_calendars, or give `holidays` and an `until` under "
+            f"[calendars.{calendar.name}]."
         )
 
     @property

@@ -1,24 +1,38 @@
-"""What `sync` tells of a feed besides its verdict: records that it left out, and ends that were inferred."""
+"""What `sync` tells of a feed besides its verdict: records that it left out, and symbols' loose ends."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from datetime import date
 from itertools import chain
 
+import numpy as np
+
 from marketdata_assets.freshness.feed_state import FeedState
-from resources.core.times import day_number
+from resources.core.intervals import Span, hull
+from resources.core.times import FOREVER, day_number
 from resources.core.wording import counted, listing
 from resources.postgres.locks import Connection
-from resources.store.file_index import days_of_symbols
+from resources.store.file_index import NO_DAYS, days_of_symbols
 from resources.store.scheduler_state import UNTOLD_DELISTINGS
 
 
 def take_notices(connection: Connection, state: FeedState) -> Iterator[str]:
     """The delistings are given only once."""
     feed = state.feed
-    if beyond := _records_beyond_the_end(connection, state):
+    before, beyond = _records_outside_its_days(connection, state)
+    if before:
+        yield (
+            f"{feed.name}: its files hold {counted(before, 'record')} before start = {feed.start}, "
+            "not loaded. To load them, move the start."
+        )
+    if beyond:
         yield (
             f"{feed.name}: its files hold {counted(beyond, 'record')} beyond end = {feed.end}, not loaded. "
             'To load them, move the end, or write end = "data".'
         )
+    # Where all stop together, the files are late.
+    reach = hull(covered.records for covered in state.coverage.values() if covered.records)
+    if any(not gap.span.within(reach).empty for gap in state.loose_ends):
+        yield f"{feed.name}: {listings_advice(feed.name, {gap.symbol for gap in state.loose_ends})}"
     if ended := sorted(UNTOLD_DELISTINGS.read(connection, feed.name)):
         yield (
             f"{feed.name}: these symbols were taken for delisted, as their records stop while others go on: "
@@ -28,16 +42,27 @@ def take_notices(connection: Connection, state: FeedState) -> Iterator[str]:
         UNTOLD_DELISTINGS.update(connection, {}, feed.name, remove=ended)
 
 
-def _records_beyond_the_end(connection: Connection, state: FeedState) -> int:
-    if not (end := state.feed.end) or state.feed.kind.spec.files.covers_quiet_days:
-        return 0
-    after = state.calendar.span_of(end).end
-    symbols = [
-        symbol
-        for symbol in state.symbols
-        if (covered := state.coverage.get(symbol)) and covered.source_days and covered.source_days.end > after
-    ]
-    parts = chain(*days_of_symbols(connection, state.feed.name, symbols).values()) if symbols else ()
-    return sum(
-        int(part.days[part.days[:, 0] > day_number(end), 1].sum()) for part in parts if not part.file.gone
+def listings_advice(feed: str, symbols: Collection[str]) -> str:
+    some = listing(sorted(symbols), 5)
+    return (
+        f"{counted(len(symbols), 'symbol')} with a late start or an early stop: {some}. "
+        "Each is a gap, as its download may have failed. If they were not listed then, confirm that with "
+        f"`marketdata gaps accept {feed} --listings`. With --dry-run it lists them."
+    )
+
+
+def _records_outside_its_days(connection: Connection, state: FeedState) -> tuple[int, int]:
+    """How many lie before them, and how many after."""
+    feed = state.feed
+    if feed.kind.spec.files.covers_quiet_days:
+        return 0, 0
+    own = Span(
+        state.calendar.instant(feed.start), state.calendar.span_of(feed.end).end if feed.end else FOREVER
+    )
+    reach = {symbol: state.coverage[symbol].source_days for symbol in state.coverage.keys() & state.symbols}
+    symbols = [symbol for symbol, days in reach.items() if days and days.within(own) != days]
+    parts = chain(*days_of_symbols(connection, feed.name, symbols).values()) if symbols else ()
+    days, rows, _ = np.concatenate([NO_DAYS, *(part.days for part in parts if not part.file.gone)]).T
+    return int(rows[days < day_number(feed.start)].sum()), int(
+        rows[days > day_number(feed.end or date.max)].sum()
     )

@@ -57,6 +57,8 @@ def _reading(file: RecordFile, count: int) -> dict[str, str]:
         facts["ignored"] = listing([match.column_name(at) for at in match.unused], 30) or "none"
     facts["records"] = f"{count:,}" + (", newest first" if file.newest_first else "")
     facts["skipped"] = skipped_lines(file.skipped) or "none"
+    if file.passed_over:
+        facts["beside it"] = listing(file.passed_over)
     if file.open_end:
         facts["end"] = f"no line end follows {file.open_end!r}, so check that it is whole"
     if chosen := guesses(file):

@@ -1,6 +1,6 @@
 """A person's word on gaps: accepting them, excluding wrong records, and undoing either."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
@@ -17,7 +17,7 @@ from marketdata_assets.ingest.commit.committer import open_committer
 from marketdata_assets.loader import open_loader
 from resources.calendars.grid import bar_grid
 from resources.core.errors import ProviderError, UsageError, suggestion
-from resources.core.intervals import Span, clip, union
+from resources.core.intervals import Span, clip, hull, union
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, Unlisted
 from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
@@ -131,12 +131,57 @@ def delist_symbols(
         if not dry_run:
             for symbol, gap in sorted(tails.items()):
                 ended = Unlisted(Span(gap.span.start, FOREVER), note)
-                ledger.append(
-                    connection, feed, symbol, Entry(Event.DELIST, ended.span, state.now, unlisted=(ended,))
-                )
-    settled = (
-        gap._replace(reason=Reason.NOT_LISTED, state=State.SETTLED, note=note) for gap in tails.values()
-    )
+                _record_unlisted(connection, state, symbol, ended)
+    return _as_not_listed(state, tails.values(), note)
+
+
+@_published
+def confirm_listings(
+    connection: Connection,
+    settings: Settings,
+    feed: Feed,
+    symbols: Collection[str],
+    span: Span,
+    note: str,
+    *,
+    dry_run: bool = False,
+) -> Amended:
+    """Takes each late start and early stop for the symbol's listing, until a record lies beyond it."""
+    _check_note(note, "why the symbols start late or stop early")
+    with _locked(connection, settings, feed, symbols) as (state, chosen):
+        wanted = [gap for gap in state.loose_ends if gap.symbol in chosen and gap.part(span, state.hours)]
+        if not wanted:
+            raise UsageError(
+                f"No such symbol of {feed.name} starts late or stops early. If the feed is not loaded yet, "
+                f"run `marketdata sync {feed.name}` first."
+            )
+        if not dry_run:
+            for symbol, gaps in groupby(wanted, key=lambda gap: gap.symbol):
+                ends = _outside_listing(state, state.coverage[symbol], [gap.span for gap in gaps])
+                _record_unlisted(connection, state, symbol, *(Unlisted(end, note, True) for end in ends))
+    return _as_not_listed(state, wanted, note)
+
+
+def _outside_listing(state: FeedState, covered: Coverage, gaps: Sequence[Span]) -> Iterator[Span]:
+    """All time up to the end of the gaps before its records, and from the start of those after them."""
+    assert covered.records
+    first, end = covered.records
+    if before := [gap.end for gap in gaps if gap.end <= first]:
+        yield Span(-FOREVER, min(int(state.hours.next_open(np.array(before))[-1]), first))
+    if after := [gap.start for gap in gaps if gap.start >= end]:
+        yield Span(after[0], FOREVER)
+
+
+def _record_unlisted(connection: Connection, state: FeedState, symbol: str, *said: Unlisted) -> None:
+    """It takes the place of what was said of the same end before."""
+    spans = union(each.span for each in said)
+    kept = (each for each in state.coverage[symbol].delisted if not clip(spans, each.span))
+    entry = Entry(Event.DELIST, hull(spans), state.now, unlisted=tuple(sorted([*kept, *said])))
+    ledger.append(connection, state.feed, symbol, entry)
+
+
+def _as_not_listed(state: FeedState, gaps: Iterable[Gap], note: str) -> Amended:
+    settled = (gap._replace(reason=Reason.NOT_LISTED, state=State.SETTLED, note=note) for gap in gaps)
     return Amended(state, sorted(settled))
 
 
@@ -261,7 +306,8 @@ def _accepted(state: FeedState, symbol: str, span: Span) -> Iterator[Gap]:
             yield Gap(symbol, piece, Reason.ACCEPTED, State.ACCEPTED, note=each.note)
     for ended in covered.delisted:
         if clip((span,), ended.span):
-            piece = ended.span.within(Span(ended.span.start, max(state.window.end, ended.span.start + 1)))
+            start = max(ended.span.start, min(state.window.start, ended.span.end - 1))
+            piece = ended.span.within(Span(start, max(state.window.end, start + 1)))
             yield Gap(symbol, piece, Reason.NOT_LISTED, State.SETTLED, note=ended.note)
 
 

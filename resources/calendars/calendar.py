@@ -80,8 +80,9 @@ class Calendar:
     stretch_days: Ints  # the day number of each stretch of `hours`
     midnights: Ints  # of every day from _FIRST_DAY on
     edges: Ints  # the start of each of those days
-    known_from: date  # the days that the holiday data reaches, among those asked for
+    known_from: date  # the days asked for, less any before its holiday data begins
     known_until: date
+    holidays_until: date  # later days have the usual hours of their weekday
 
     def day_numbers(self, times: Ints) -> Ints:
         first, end = 0, len(self.edges)
@@ -150,7 +151,7 @@ class Calendar:
         return tuple(self.span_of(*run) for run in self.day_runs(numbers))
 
     def expected_hours(self, feed: Traded) -> Hours:
-        return self.whole_sessions if feed.daily else self.hours
+        return self.whole_sessions if feed.daily or getattr(feed, "closing_ticks", False) else self.hours
 
 
 def feed_calendar(feed: Traded) -> Calendar:
@@ -173,7 +174,7 @@ def load_calendar(
     # Where Monday opens on Friday evening, Saturday and Sunday have no time of their own.
     edges = np.minimum.accumulate(edges[::-1])[::-1].copy()
     days, opens, closes = schedule.sessions
-    known = schedule.known_from, schedule.known_until
+    known = schedule.known_from, schedule.known_until, schedule.holidays_until
     return Calendar(name, schedule.zone, Hours(opens, closes), days, midnights, edges, *known)
 
 

@@ -17,8 +17,10 @@ CME_PRODUCTS = (
     *("CME Globex Fixed Income", "CME_Bond", "CME Globex Crypto"),
     *("CME_Agriculture", "CMEGlobex_Grains", "CMEGlobex_Livestock"),
 )
+CME_SETTLEMENTS = "CME_TradeDate"  # without the holidays' short sessions, which have no daily bar
 BY_PRODUCT = (
     *CME_PRODUCTS,
+    CME_SETTLEMENTS,
     *("CBOE_Index_Options", "CBOE_Equity_Options", "EUREX_Bond", "SIFMA_US", "SIFMA_UK", "SIFMA_JP"),
 )
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")

@@ -54,11 +54,12 @@ class Sessions(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Schedule:
     zone: str
-    known_from: date  # the days that the holiday data reaches, among those asked for
+    known_from: date  # the days asked for, less any before its holiday data begins
     known_until: date
     sessions: Sessions
     # These set where each day begins, so that a holiday or a pause that is added moves no record's day.
     usual: Sessions
+    holidays_until: date = date.max  # later days have the usual hours of their weekday
 
     def without_pauses(self, closed: Sequence[str]) -> "Schedule":
         sessions = self.sessions
@@ -108,12 +109,30 @@ def _exchange(name: str, first: date, last: date) -> Schedule:
         exchange = get_calendar(name, start=first.isoformat(), end=last.isoformat())
     except ValueError:  # beyond its holiday data; building it over its default years shows the bounds
         exchange = get_calendar(name)
-        first = max(first, earliest.date()) if (earliest := exchange.bound_min()) else first
-        last = min(last, latest.date()) if (latest := exchange.bound_max()) else last
-        if first + timedelta(days=14) > last:
-            return _from_table(str(exchange.tz), first, last, exchange.schedule[:0])
-        exchange = get_calendar(name, start=first.isoformat(), end=last.isoformat())
-    return _from_table(str(exchange.tz), first, last, exchange.schedule)
+    else:
+        return _from_table(str(exchange.tz), first, last, exchange.schedule)
+    first = max(first, earliest.date()) if (earliest := exchange.bound_min()) else first
+    if (latest := exchange.bound_max()) and latest.date() < last:
+        return _carried_on(name, first, latest.date(), last)
+    if first + timedelta(days=14) > last:
+        return _from_table(str(exchange.tz), first, last, exchange.schedule[:0])
+    return _exchange(name, first, last)
+
+
+def _carried_on(name: str, first: date, end: date, last: date) -> Schedule:
+    """Past the `end` of the library's data, each weekday keeps the hours that it mostly had just before."""
+    recent = end - timedelta(weeks=12)
+    library = _exchange(name, min(first, recent), end)
+    days, *bounds = library.sessions.where(library.sessions.days >= day_number(recent))
+    minutes = np.stack([(to_wall(times, library.zone) - days * DAY) // MINUTE for times in bounds], axis=1)
+    week = []
+    for weekday in range(7):
+        dates = np.unique(days[weekday_of(days) == weekday])
+        hours = Counter(tuple(map(tuple, minutes[days == day].tolist())) for day in dates)
+        week.append(hours.most_common(1)[0][0] if len(dates) > 6 else ())
+    sessions = library.sessions.then(_weekly(week, library.zone, _days(end + timedelta(days=1), last)))
+    sessions = sessions.where(sessions.days >= day_number(first))
+    return Schedule(library.zone, first, last, sessions, sessions, end)
 
 
 def _by_product(name: str, first: date, last: date) -> Schedule:
@@ -159,10 +178,9 @@ def _defined(name: str, first: date, last: date, definition: Definition) -> Sche
     others = [schedule_of(other, first, last) for other in definition.holidays if isinstance(other, str)]
     if not definition.sessions:
         others.append(schedule_of(name, first, last))
-    # Days past a library's data are known only as far as the user vouches for them.
-    reach = min((other.known_until for other in others), default=definition.until or last)
+    # Past a library's data, holidays are known as far as the user vouches for them.
+    reach = min((other.holidays_until for other in others), default=definition.until or date.max)
     first = max([first, *(other.known_from for other in others)])
-    last = min(last, max(reach, definition.until or reach))
     own = [day_number(day) for day in definition.holidays if isinstance(day, date)]
     holidays = np.concatenate([np.array(own, np.int64), *map(_holidays_of, others)])
     if definition.sessions:
@@ -173,32 +191,16 @@ def _defined(name: str, first: date, last: date, definition: Definition) -> Sche
             evenings = to_wall(usual.opens, zone) // DAY
             sessions = usual.where(~np.isin(evenings, holidays))
     else:
-        zone, later = others[-1].zone, _carried_on(name, others[-1], last)
-        sessions, usual = others[-1].sessions.then(later), others[-1].usual.then(later)
+        zone, sessions, usual = others[-1].zone, others[-1].sessions, others[-1].usual
     sessions = sessions.where(~np.isin(sessions.days, holidays))
     for close in definition.early_closes:
         day = day_number(close.date())
         [bell] = to_utc(np.array([day * DAY + close.hour * HOUR + close.minute * MINUTE]), zone)
         closes = np.where(sessions.days == day, np.minimum(sessions.closes, bell), sessions.closes)
         sessions = sessions._replace(closes=closes).where(sessions.opens < closes)
-    return Schedule(zone, first, last, sessions, usual)
+    return Schedule(zone, first, last, sessions, usual, max(reach, definition.until or reach))
 
 
 def _holidays_of(schedule: Schedule) -> Ints:
     days, sessions = _days(schedule.known_from, schedule.known_until), schedule.sessions.days
     return days[np.isin(weekday_of(days), weekday_of(sessions)) & ~np.isin(days, sessions)]
-
-
-def _carried_on(name: str, library: Schedule, last: date) -> Sessions:
-    """Past the library's data, each weekday keeps the hours that it mostly had in the last weeks."""
-    end = library.known_until
-    if end >= last:
-        return _weekly([], library.zone, _days(last, last))
-    days, *bounds = schedule_of(name, end - timedelta(weeks=12), end).sessions
-    minutes = np.stack([(to_wall(times, library.zone) - days * DAY) // MINUTE for times in bounds], axis=1)
-    week = []
-    for weekday in range(7):
-        dates = np.unique(days[weekday_of(days) == weekday])
-        hours = Counter(tuple(map(tuple, minutes[days == day].tolist())) for day in dates)
-        week.append(hours.most_common(1)[0][0] if len(dates) > 6 else ())
-    return _weekly(week, library.zone, _days(end + timedelta(days=1), last))

@@ -16,7 +16,7 @@ class Event(StrEnum):
     ACCEPT = "accept"  # a person says that the holes in `spans` are real
     EXCLUDE = "exclude"  # a person retracts the records in `spans`, and accepts the hole
     REOPEN = "reopen"  # a person undoes either, or a delisting
-    DELIST = "delist"  # a person says that the symbol has ended
+    DELIST = "delist"  # a person says when the symbol's listing began or ended
     LISTING = "listing"  # the listings file says something new of the symbol
     CATALOG = "catalog"  # a pattern has matched the symbol, or its provider lists it otherwise than before
     REVIEW = "review"  # stored records were judged again; any `spans` must be loaded again
@@ -40,7 +40,7 @@ class Unlisted(NamedTuple):
 
     span: Span
     note: str = ""
-    inferred: bool = False  # from where its records stopped, so a record in this time refutes it
+    inferred: bool = False  # from where its records begin or stop, so a record in this time refutes it
     unless_held: bool = False  # nothing is owed, but records in this time are of a listing that is not known
 
 

@@ -386,7 +386,24 @@ class _SymbolRule:
         for hole in _split(union(holes, stuck), ends):  # a record outside the hours may lie within one
             for attempt in _cut(attempts, hole):
                 if span := self.hours.trim(attempt.span):
-                    yield self._explain(span, attempt)
+                    yield self._with_holiday_note(self._explain(span, attempt))
+
+    def _with_holiday_note(self, gap: Gap) -> Gap:
+        """A holiday or a short day that the calendar cannot know of leaves a gap up to the close."""
+        calendar, answered = self.calendar, gap.reason in (Reason.NOT_DELIVERED, Reason.PROVIDER_DELAY)
+        if not answered or calendar.holidays_until >= calendar.known_until:
+            return gap
+        days = np.arange(*calendar.day_range(gap.span))
+        days = days[
+            (days > day_number(calendar.holidays_until)) & (calendar.day_closes(days) <= gap.span.end)
+        ]
+        if not len(days):
+            return gap
+        note = (
+            f"It may be a holiday, as {calendar.name} knows none after {calendar.holidays_until}. If so, "
+            f"upgrade exchange_calendars, or add the day to `holidays` under [calendars.{calendar.name}]."
+        )
+        return gap._replace(note=f"{gap.note} {note}".lstrip())
 
     def _holes(self, window: Span) -> Spans:
         state = self.state

@@ -93,6 +93,7 @@ _NAMES = {
     "action": "action action_type type event",
     "ratio": "split_ratio split_factor split_coefficient stock_splits stock_split splits split ratio",
     "amount": "dividend dividends dividend_amount div_cash ex_dividend cash_amount cash_dividend div amount",
+    "capital_gain": "capital_gains capital_gain",  # which a fund pays, with any dividend
     "value": "value",  # either of those, as the action says
     "split_from": "split_from old_rate denominator",
     "split_to": "split_to new_rate numerator",

@@ -100,7 +100,7 @@ _NAMES = {
     "close": """
         close close_price closing_price price_close close/last px_last c 종가 收盘 收盘价 收盤 收盤價 終値
         закр закрытие цена_закрытия schluss schlusskurs clôture cierre fechamento
-        zamkniecie last last_price latest trade_price price 현재가 цена zuletzt dernier último
+        zamkniecie
     """,
     "volume": f"""
         volume tickvol tick_volume vol base_volume volume_traded total_volume shares_traded
@@ -116,6 +116,12 @@ _NAMES = {
     "finished": "complete completed is_complete is_closed is_final confirm",
     "up_volume": "",
     "down_volume": "",
+}
+_STAND_INS = {
+    "close": """
+        last last_price latest trade_price price 현재가 цена zuletzt dernier último
+        settle settlement settle_price settlement_price 结算价
+    """
 }
 
 SPEC = KindSpec(
@@ -141,7 +147,7 @@ SPEC = KindSpec(
     closes=_closes,
     replay_rank=1,
     # Bars often come with a last price, a bid and an ask.
-    files=InFiles(_NAMES, Parser.BARS, _PRICES, dates_alone=True, precedence=2),
+    files=InFiles(_NAMES, Parser.BARS, _STAND_INS, _PRICES, dates_alone=True, precedence=2),
     facts=("fact_candle",),
     bytes_per_row=500,
 )

@@ -13,7 +13,7 @@ TIME_NAMES = """
 """
 DATE_NAMES = """
     date trade_date trading_date trading_day tradedate date_utc dt day dtyyyymmdd
-    날짜 일자 거래일 거래일자 기준일자 日期 交易日期 交易日 日付 дата дата_торгов datum fecha data
+    날짜 일자 거래일 거래일자 기준일자 日期 交易日期 交易日 日付 дата дата_торгов datum fecha data quote_date
 """
 SYMBOL_NAMES = """
     symbol ticker ts_code instrument instrument_name pair currency_pair sym secid product_id inst_id code
@@ -38,6 +38,8 @@ class InFiles:
     # wins. A stored field that is left out has its own name; one with no names must be given in `columns`.
     names: Mapping[str, str] = field(default_factory=dict)
     parser: Parser = Parser.RECORDS
+    # Names that are taken only for want of those, so that `add` asks if another column could be the field.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
     prices: tuple[str, ...] = ()  # the columns that `price_scale` multiplies
     percentages: tuple[str, ...] = ()  # those in which 0.01% may stand for 0.0001
     dates_alone: bool = False  # a date with no time of day stands for that whole day

@@ -76,6 +76,7 @@ _NAMES = {
     "conditions": "conditions sale_conditions sale_condition",
     "tape": "tape",
     "cancelled": "",
+    "exact_size": "",  # where `size` has lost its fraction
     "received_at": "received_at ts_recv time_coinapi sip_timestamp local_timestamp",
 }
 

@@ -20,7 +20,7 @@ class Advice(NamedTuple):
     after: str = "."
 
     def __str__(self) -> str:
-        written = self.value if self.key in ("columns", "where") else f'"{self.value}"'
+        written = self.value if self.key in ("columns", "where", "ignore") else f'"{self.value}"'
         return f"{self.before} {self.key} = {written}{self.after}"
 
 

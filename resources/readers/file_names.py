@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import date, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from resources.core.times import parse_duration
@@ -23,7 +24,8 @@ _NOISE = re.compile(
     r"""(data|dataset|prices?|bars?|candles?|candlesticks?|klines?|ohlcv?t?|(agg)?trades?|quotes?|ticks?|book
     |bookticker|history|historical|historicaldata|export|download|samples?|test|file|part|day|daily|hour|hourly
     |minute|min|intraday|stocks?|market|bid|ask|last|copy|new|old|full|raw|spot|futures|adjusted|unadjusted
-    |dividends?|divs?|splits?|actions?|corporate
+    |dados|datos|données|daten|hist[oó]ric[oa]s|historiques|historische|storici|dati|http
+    |funding|chain|dividends?|divs?|splits?|actions?|corporate
     |yahoo|yahoofinance|yfinance|binance|kraken|coinbase|bybit|tardis|polygon|of|to)\d*
     |\d+(s|sec|m|min|mins|minutes?|h|hours?|d|days?|w|mo)|[mhdw]\d\d?|\d{1,3}|(19|20)\d\d(\d\d)?|\d{8,}""",
     re.IGNORECASE | re.VERBOSE,
@@ -73,6 +75,20 @@ def symbol_in(name: str) -> SymbolInName | None:
     if not (span := span or _telling_words(stem)):
         return None
     return SymbolInName(name[: span[0]], name[span[0] : span[1]], name[span[1] :])
+
+
+def symbol_in_path(path: Path, symbol: str | None = None) -> SymbolInName | None:
+    """That symbol, or else the one in the file's name or in that of a folder just above."""
+    text = path.as_posix()
+    if symbol:
+        before, found, after = text.rpartition(symbol)
+        return SymbolInName(before, symbol, after) if found else None
+    for part in (path, *path.parents[:2]):
+        named = symbol_in(part.name)
+        if named and (part is path or (named.evident and named.symbol == stem_of(part.name))):
+            start = len(part.as_posix()) - len(part.name) + len(named.before)
+            return SymbolInName(text[:start], named.symbol, text[start + len(named.symbol) :])
+    return None
 
 
 def _telling_words(stem: str) -> tuple[int, int] | None:

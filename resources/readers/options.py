@@ -15,10 +15,11 @@ from resources.calendars.calendar import Calendar
 from resources.core.errors import suggestion
 from resources.core.intervals import Span
 from resources.kinds import Kind
+from resources.kinds.base import Completeness
 from resources.readers.layouts.catalog import LAYOUT_NAMES
 from resources.readers.layouts.column_names import FIELDS
 from resources.settings.model import Feed
-from resources.settings.values import ClockName, Section, Word
+from resources.settings.values import ClockName, OneOrMany, Section, Word
 
 TIME_UNITS = ("s", "ms", "us", "ns", "excel")
 _DIRECTIVES = "YymdbBHIMSfpzZaAFT%"
@@ -154,6 +155,7 @@ class FileOptions(Section):
     separator: _Separator | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
+    ignore: Annotated[tuple[str | int, ...], OneOrMany] = ()  # columns that `add` need not ask about
     refuse: dict[Annotated[str, AfterValidator(_layout)], str] = Field(default={})  # each with a reason
     per_file: Annotated[dict[str, "FileOptions"], BeforeValidator(_per_file)] | None = None
 
@@ -190,7 +192,13 @@ class FileFeed(Feed, FileOptions):
 
     meaning = (*Feed.meaning, *_INFERRED, "timezone", "columns", "time_format", "price_scale", "where")
 
+    @property
+    def closing_ticks(self) -> bool:
+        """Whether a trade or a quote with only a date is that day's closing record."""
+        return self.stamp == "close" and self.kind.spec.completeness is Completeness.STREAM
+
     def may_confirm(self, key: str) -> bool:
-        if (key, self.dated_by) == ("dated_by", "open"):  # it is never inferred, and would move stored bars
+        # These are never inferred, and would move stored records.
+        if (key, self.dated_by) == ("dated_by", "open") or (key == "stamp" and self.closing_ticks):
             return False
         return key in _INFERRED or (key, self.timezone) == ("timezone", "UTC")

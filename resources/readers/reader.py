@@ -21,7 +21,7 @@ from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import RawTable, is_comment
 from resources.readers.formats.detection import open_tables
 from resources.readers.layouts.catalog import COLUMNS
-from resources.readers.matching.data_rows import FOOTER, DataRows, FileFacts
+from resources.readers.matching.data_rows import FOOTER, DataRows, FileFacts, notes_above
 from resources.readers.matching.layout_match import LayoutMatch, Sample
 from resources.readers.matching.match import match_layout
 from resources.readers.options import ReadRequest
@@ -37,6 +37,11 @@ _PARSERS = {
     Parser.BARS: BarParser,
     Parser.ACTIONS: ActionParser,
 }
+# As in a reply's envelope, a Parquet file's metadata or a title.
+_STATED_SYMBOL = re.compile(
+    r"^(# ?|\d\. )?(?i:symbol|ticker|instrument(_id)?)[ :=]+(?P<symbol>[A-Z\d^][A-Z\d./:=_-]{0,60}) *$",
+    re.MULTILINE,
+)
 
 
 @contextmanager
@@ -54,14 +59,17 @@ def as_file_errors(path: Path) -> Iterator[None]:
         yield
     except ParseError as fault:
         raise ReadError(path, fault) from None
+    except NotImplementedError as error:  # Arrow's too, which is no sign of damage
+        problem = (
+            f"it is packed or coded in a way that is not read ({error}). Unpack it, or export it as CSV."
+        )
+        raise FileError(path, problem) from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.strerror:
             raise FileError(path, f"it cannot be read: {error.strerror}.") from error
         raise FileError(path, f"it is damaged or cut off ({error}). Copy or download it again.") from error
     except UnicodeError as error:
         raise FileError(path, f"it is not in that encoding ({error}). Check encoding.") from error
-    except NotImplementedError as error:
-        raise FileError(path, f"it cannot be unpacked here ({error}). Unpack it first.") from error
 
 
 def _choose_table(
@@ -88,7 +96,8 @@ class RecordFile(FileFacts):
 
     def __init__(self, source: SourceFile, request: ReadRequest, stack: ExitStack) -> None:
         super().__init__(step=request.step or None)
-        sheet, raw, match = _choose_table(open_tables(source, request.options, stack), request, source)
+        tables = open_tables(source, request.options, stack)
+        sheet, raw, match = _choose_table(tables, request, source)
         self._source, self._raw, self._request, self._stack = source, raw, request, stack
         self.match, self.separator = match, raw.separator
         self.format = raw.format + (f" in {source.packing}" if source.packing else "")
@@ -97,25 +106,28 @@ class RecordFile(FileFacts):
         self.newest_first: bool | None = None
         # Whether trade ids are known to skip, as they do in some rows of a file, or to run on by one.
         self.ids_skip, self.dense_ids = bool(request.options.where), False
-        self._rows: DataRows | None = None
+        self.rows: DataRows | None = None
         if match:
             self._note_layout(match)
         if sheet:
             self.readings["sheet"] = sheet
+        # Other files in its archive, and other sheets.
+        self.passed_over = [*source.beside, *(name for name in tables if name != sheet and tables[name].head)]
 
     def _note_layout(self, match: LayoutMatch) -> None:
         layout, raw = match.layout, self._raw
         self.kind, self.layout = match.kind, layout.name
         self.ids_skip |= layout.ids == "skip"
         self.dense_ids = layout.ids == "dense" and "trade_id" in match.fields and not self.ids_skip
-        if pattern := layout.states_symbol:
-            found = re.search(pattern, raw.notes) or re.search(pattern, self._source.name)
-            self.symbol = found["symbol"].upper() if found else None
+        if found := re.search(_STATED_SYMBOL, notes_above(raw, match)):
+            self.symbol = found["symbol"]
+        elif found := re.search(layout.states_symbol or "(?!)", self._source.name):
+            self.symbol = found["symbol"].upper()
         for line, cells in raw.head[: match.first]:
             if tuple(cells) != match.header:
                 self.skipped.add("comments" if is_comment(cells) else "titles and units", 1, line)
         if match.first < len(raw.head):
-            self._rows = DataRows(self._source, raw, match, self._request, self)
+            self.rows = DataRows(self._source, raw, match, self._request, self)
 
     @property
     def choices(self) -> dict[str, str]:
@@ -163,11 +175,11 @@ class RecordFile(FileFacts):
         return self._stack.enter_context(closing(self._batches()))
 
     def _batches(self) -> Generator[pa.Table]:
-        if not self._rows:
+        if not self.rows:
             return
         held = None
         with as_file_errors(self._source.path):
-            for table in filter(None, _PARSERS[self.kind.spec.files.parser](self._rows).tables()):
+            for table in filter(None, _PARSERS[self.kind.spec.files.parser](self.rows).tables()):
                 if self.newest_first is None:
                     self.newest_first = spacing.is_newest_first(table)
                 if not self.newest_first:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from resources.calendars.auctions import closing_auction_wait
 from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.times import DAY, FOREVER, MINUTE
@@ -55,6 +56,12 @@ def finish_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> In
     """When each record can first be known: a bar's close, or a tick's own time."""
     closes = feed.kind.spec.closes
     return closes(calendar, feed.step, stamps, days) if closes else stamps
+
+
+def closing_times(calendar: Calendar, days: Ints) -> Ints:
+    """When each day's close is known. Where the next day begins then, it is the instant before."""
+    closes = calendar.day_closes(days) + closing_auction_wait(calendar.name)
+    return np.minimum(closes, calendar.day_starts(days + 1) - 1)
 
 
 def identities(kind: Kind, rows: pa.Table) -> Ints:

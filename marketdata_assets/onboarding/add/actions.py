@@ -13,12 +13,12 @@ from marketdata_assets.onboarding.add.basis import choose_prices
 from marketdata_assets.onboarding.add.extents import Extent
 from marketdata_assets.onboarding.add.job import Job
 from marketdata_assets.onboarding.add.profile import FileProfile, symbols_in
-from marketdata_assets.onboarding.add.proposal import Proposal
+from marketdata_assets.onboarding.add.proposal import Proposal, note_lines
 from resources.core.errors import UsageError
 from resources.core.times import DAY, day_from_number
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
-from resources.readers.layouts.column_names import has_action_columns
+from resources.readers.layouts.column_names import action_columns
 from resources.readers.options import FileOptions, ReadRequest
 from resources.readers.reader import open_records
 from resources.records.columns import provider_schema
@@ -48,13 +48,15 @@ def feeds_of_actions(job: Job, proposals: Sequence[Proposal], lists: Sequence[Fi
     for proposal in proposals:
         if not proposal.files[0].kind.spec.prices or "actions" in proposal.settings:
             continue
-        if files := [file for file in proposal.files if has_action_columns(file.match.header)]:
+        given = {"amount", "ratio"} & {*proposal.settings.get("columns", ())}
+        if files := [file for file in proposal.files if given or action_columns(file.match.header)]:
             found.append(_from_columns(job, proposal, files))
         else:
             rest.append(proposal)
     if lists:
         alike = [each for each in rest if each.settings["calendar"] == rest[0].settings["calendar"]]
         found.append(_from_lists(job, lists, alike) if alike else _alone(job, lists, only=not proposals))
+        note_lines(found[-1])
     return found
 
 
@@ -129,6 +131,11 @@ def _of_lists(job: Job, lists: Sequence[FileProfile]) -> dict[str, Any]:
         if "" in file.spans:
             raise UsageError(f"{file.path}: nothing says which symbol its rows are. Give it with --symbol.")
     choices = {key: value for file in lists for key, value in file.choices.items()} | dict(job.given)
+    if len({repr(file.judgement.settings) for file in lists}) > 1:
+        raise UsageError(
+            f"{lists[0].path} and the other lists name their columns differently. Make them alike."
+        )
+    choices |= lists[0].judgement.settings
     return _path(job, lists) | {"end": "data"} | _only(choices, *_READING)
 
 

@@ -5,8 +5,9 @@ of misfit, which is larger the less likely it is. They are tried in that order, 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,16 @@ from marketdata_assets.onboarding.add.calendar_scores import (
 )
 from marketdata_assets.onboarding.add.own_calendar import CHINA_BY_DAY, china_with_its_nights, usual_week
 from marketdata_assets.onboarding.add.profile import FileProfile, recent_times, symbols_in
+from marketdata_assets.onboarding.unread.words import CURRENCIES
 from resources.calendars.calendar import Calendar
-from resources.calendars.names import ALWAYS_OPEN, BY_PRODUCT, CHINA_FUTURES, CME_PRODUCTS, FOREX
+from resources.calendars.names import (
+    ALWAYS_OPEN,
+    BY_PRODUCT,
+    CHINA_FUTURES,
+    CME_PRODUCTS,
+    CME_SETTLEMENTS,
+    FOREX,
+)
 from resources.calendars.schedules import weekday_of
 from resources.calendars.zones import Ints, split_zone, to_wall
 from resources.core.times import DAY, HOUR, MINUTE
@@ -33,23 +42,26 @@ OWN_HOURS = "own_hours"
 # The endings that vendors give each exchange's symbols. The likeliest exchanges come first.
 _EXCHANGES = {
     **{NEW_YORK: "US", "XSHG": "SH SS SZ BJ XSHG XSHE", "XLON": "L UK", "XETR": "DE", "XTKS": "T JP"},
-    **{"XHKG": "HK", "XBOM": "NS BO", "XMOS": "ME", "XPAR": "PA", "XTSE": "TO", "XASX": "AX"},
+    **{"XHKG": "HK", "XBOM": "NS BO", "XMOS": "ME", "XPAR": "PA", "XTSE": "TO V", "XASX": "AX"},
     **{"XTAI": "TW TWO", "XSWX": "SW", "BVMF": "SA", "XMIL": "MI", "XMAD": "MC", "XSTO": "ST"},
     **{"XAMS": "AS", "XBRU": "BR", "XTAE": "TA", "XWAR": "WA", "XOSL": "OL", "XCSE": "CO", "XHEL": "HE"},
     **{"XSES": "SI", "XJSE": "JO", "XIST": "IS", "XMEX": "MX", "XNZE": "NZ", "XKRX": "KS KQ"},
 }
 _BY_ENDING = {ending: name for name, endings in _EXCHANGES.items() for ending in endings.split()}
-# The roots of CME's commonest contracts. Their products differ only on some short days.
-_CME_ROOTS = {
+# The roots of the commonest futures. CME's products differ only on some short days.
+_ROOTS = {
     "M?(ES|NQ|YM)|RTY|M2K|EMD|NKD": ("CME Globex Equity", "CME_Equity"),
     "M?6[ABCEJLMNS]": ("CMEGlobex_FX",),
     "M?(CL|GC)|NG|RB|HO|BZ|QM|SIL?|HG|PL|PA": ("CMEGlobex_EnergyAndMetals",),
     "Z[BFNQT]|UB|TN|SR3": ("CME Globex Fixed Income", "CME_Bond"),
     "Z[CLMOSW]|KE": ("CME_Agriculture", "CMEGlobex_Grains"),
     "LE|HE|GF": ("CMEGlobex_Livestock",),
+    "VXM?": ("XCBF",),
 }
-_CONTRACT = r"([FGHJKMNQUVXZ]\d{1,4}|=F|\d!| \d\d-\d\d|\.[CNV]\.\d)?([._].*)?"
+_CONTRACT = r"_?[FGHJKMNQUVXZ]\d{1,4}|[-_]\d{4}[FGHJKMNQUVXZ]|=F|\d!| \d\d-\d\d|\.[CNV]\.\d"
+_PAIR = re.compile(rf"(?i)({'|'.join(CURRENCIES)})[-_/.]?({'|'.join(CURRENCIES)})|=X$")
 _GOOD_SHARE = 0.85
+_Scoring = Callable[[str, Ints], DayScore]
 # New York's hours by these clocks are just like those of other markets.
 _AMERICAN_CLOCKS = ("America/Chicago", "America/Denver", "America/Los_Angeles")
 
@@ -71,6 +83,8 @@ def hinted_calendars(layout: Layout, symbol: str) -> tuple[str, ...]:
     symbol = symbol.upper()
     if layout.calendars:
         return tuple(layout.calendars)
+    if layout.tickers_of and re.fullmatch(r"[A-Z]{1,5}([. ][A-Z]{1,2})?", symbol):
+        return (layout.tickers_of,)
     if re.search(r"USD[TC]$|^(BTC|ETH|XBT)[-_/]?(USD|EUR)", symbol):
         return (ALWAYS_OPEN,)
     exchange = _BY_ENDING.get(symbol.rpartition(".")[2]) if "." in symbol else None
@@ -83,11 +97,22 @@ def _suggested(symbols: Sequence[str]) -> list[tuple[str, float]]:
     return [(_BY_ENDING[ending], 0.75) for ending in endings if len(endings) == 1 and ending in _BY_ENDING]
 
 
+def _products_of(symbol: str, *, bare: bool = False) -> tuple[str, ...]:
+    """The calendars of a futures contract. A `bare` root may be a share's ticker too."""
+    contract = f"({_CONTRACT})" + "?" * bare
+    for roots, products in _ROOTS.items():
+        if re.fullmatch(f"(CME_|CFE_|[@/])?({roots}){contract}([._].*)?", symbol.upper()):
+            return products
+    return ()
+
+
 def trades_on_saturdays(times: Ints, step: int | None) -> bool:
-    """In more than a few of its weeks, and at an hour when Friday has ended everywhere."""
+    """On more than a few of them, at an hour when Friday has ended everywhere. Exchanges hold an odd one."""
     days, within = np.divmod(times, DAY)
-    saturday = (weekday_of(days) == 5) & ((within >= 8 * HOUR) | (step == DAY))
-    return len(np.unique(days[saturday])) > len(np.unique((days + 3) // 7)) // 4
+    traded = np.unique(days[(weekday_of(days) == 5) & ((within >= 8 * HOUR) | (step == DAY))])
+    if len(traded) == 1 and traded[0] + 1 < days[-1] and traded[0] + 1 not in days:  # but not its Sunday
+        return False
+    return len(traded) * 4 > int((weekday_of(np.arange(days[0], days[-1] + 1)) == 5).sum())
 
 
 def _spans_a_weekend(times: Ints) -> bool:
@@ -115,18 +140,19 @@ def fit_days(times: Ints, hints: Sequence[str], symbols: Sequence[str], *, dated
         calendar = calendar_over(name, among)
         return score_days(calendar, np.unique(among // DAY if dated else calendar.day_numbers(among)))
 
+    if not hints and all(markets := [_products_of(symbol) for symbol in symbols]) and markets:
+        hints = ["XCBF" if set(markets) == {("XCBF",)} else CME_SETTLEMENTS]
     for name in hints:
         if (hinted := score(name, times)).extra <= 1 + hinted.owed // 20:
             return CalendarFit(name, f"the symbols or the layout belong to it; {hinted}")
+    is_forex = any(map(_PAIR.search, symbols))
     if not _spans_a_weekend(times):
-        return _round_the_clock("the bars span no weekend")
+        return _for_a_few_weekdays(FOREX if is_forex else NEW_YORK, score, times)
     recent = times[times > times[-1] - 4 * 365 * DAY]  # these tell as much as all, and are quick to score
-    best, least = FOREX, np.inf
-    products = ((name, 5.5) for name in CME_PRODUCTS)
-    candidates = [(NEW_YORK, 0.5), *_suggested(symbols), (FOREX, 1), *_exchanges(), *products]
-    for name, penalty in candidates:
-        if least > penalty and (cost := penalty + score(name, recent).misfit) < least:
-            best, least = name, cost
+    others = [*_exchanges(), *((name, 5.5) for name in CME_PRODUCTS)]
+    best = _cheapest([(NEW_YORK, 0.5), *_suggested(symbols), (FOREX, 1), *others], score, recent)
+    if best == FOREX and not is_forex:  # two holidays that an exchange explains are no chance
+        best = _cheapest([(FOREX, 3), *others], score, recent)
     fit = CalendarFit(best, f"it fits best: {score(best, times)}")
     if best == FOREX:
         doubt = (
@@ -134,6 +160,22 @@ def fit_days(times: Ints, hints: Sequence[str], symbols: Sequence[str], *, dated
         )
         return replace(fit, doubt=doubt)
     return fit
+
+
+def _cheapest(candidates: Sequence[tuple[str, float]], score: _Scoring, times: Ints) -> str:
+    best, least = FOREX, np.inf
+    for name, penalty in candidates:
+        if least > penalty and (cost := penalty + score(name, times).misfit) < least:
+            best, least = name, cost
+    return best
+
+
+def _for_a_few_weekdays(likeliest: str, score: _Scoring, times: Ints) -> CalendarFit:
+    """Fewer than four could as well be any days of a market that never closes."""
+    if (days := score(likeliest, times)).misfit or days.owed < 4:
+        return _round_the_clock("the bars span no weekend")
+    doubt = f"The bars span no weekend, and only fit {likeliest} as they would most exchanges."
+    return CalendarFit(likeliest, f"it is the likeliest: {days}", doubt=doubt)
 
 
 class _Trial(NamedTuple):
@@ -196,12 +238,10 @@ class HoursFit:
         elif self.utc_offset:
             yield from ((name, 4.5) for name in _EXCHANGES if name != NEW_YORK)
 
-    @property
+    @cached_property
     def _products(self) -> tuple[str, ...]:
-        for roots, products in _CME_ROOTS.items():
-            if all(re.fullmatch(f"[@/]?({roots}){_CONTRACT}", symbol.upper()) for symbol in self.symbols):
-                return products
-        return ()
+        each = {_products_of(symbol, bare=True) for symbol in self.symbols}
+        return each.pop() if len(each) == 1 else ()
 
     def _all_trials(self) -> list[_Trial]:
         trials: list[_Trial] = []
@@ -224,6 +264,8 @@ class HoursFit:
         definition = CHINA_BY_DAY if name == CHINA_FUTURES else None
         calendar = calendar_over(name, self.activity.times, definition=definition)
         zones = zones or (*self.likely_zones, calendar.zone, "UTC")
+        if name in CME_PRODUCTS:  # most vendors give Chicago's futures in New York's time
+            zones = (*zones, "America/New_York")
         tried = dict.fromkeys(zones) if self.zoneless else [None]
         # Part of a day fits any market that is open then, so a short history must hold its days whole.
         expected = name in (ALWAYS_OPEN, *self.hints, *self._products) or (name == FOREX and self.zoneless)
@@ -281,7 +323,10 @@ class HoursFit:
         if self.zoneless:
             return None
         for trial in trials:
-            likely = self._has_its_offset(trial) or (trial.name == NEW_YORK and self.activity.days >= 3)
+            enough = 2 if trial.score.inside == 1 else 3  # days, where none or some are in extended hours
+            likely = self._has_its_offset(trial) or (trial.name == NEW_YORK and self.activity.days >= enough)
+            if all(map(_products_of, self.symbols)):
+                likely = trial.name in self._products
             if likely and trial.score.inside >= 0.97 and not trial.score.days.extra:
                 return trial
         return None

@@ -41,7 +41,7 @@ class DayScore(NamedTuple):
 
 
 def score_days(calendar: Calendar, days: Ints) -> DayScore:
-    """`days` are sorted and distinct. The misfit is infinite where they pass the calendar's holiday data."""
+    """`days` are sorted and distinct. The misfit is infinite where they precede the holiday data."""
     sessions = calendar.session_days
     owed = sessions[(sessions >= days[0]) & (sessions <= days[-1])]
     extra = np.setdiff1d(days, owed, assume_unique=True)
@@ -51,7 +51,7 @@ def score_days(calendar: Calendar, days: Ints) -> DayScore:
     absent = np.isin(owed, days, invert=True)
     edges = np.flatnonzero(np.diff(absent, prepend=False, append=False))
     misfit = len(extra) + int(np.minimum(edges[1::2] - edges[::2], _LONGEST_ABSENCE).sum())
-    known = day_number(calendar.known_from) <= days[0] and days[-1] <= day_number(calendar.known_until)
+    known = day_number(calendar.known_from) <= days[0]
     return DayScore(len(owed), int(absent.sum()), len(extra), misfit if known else np.inf)
 
 

@@ -12,8 +12,6 @@ from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span
 from resources.core.times import DAY, FOREVER, day_number
 
-# A file that lacks fewer of the last sessions is more likely late than ended.
-ENDED_AFTER_SESSIONS = 3
 _MOST_OUTLIERS = 3
 
 

@@ -2,9 +2,10 @@
 
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from marketdata_assets.onboarding.add.calendar_fit import hinted_calendars, trad
 from marketdata_assets.onboarding.add.patterns import path_template
 from marketdata_assets.onboarding.add.profile import FEW_BARS, FileProfile, all_times
 from resources.calendars.names import ALWAYS_OPEN
+from resources.core.errors import UsageError
 from resources.core.times import DAY
 from resources.readers.file_names import SymbolInName
 
@@ -45,15 +47,33 @@ def keep_numbered_symbols_apart(files: Sequence[FileProfile]) -> None:
                 file.spans = {symbol + number: file.spans[symbol]}
 
 
+def check_currencies(files: Sequence[FileProfile]) -> None:
+    """Of one feed's files. Each has been looked at by itself."""
+    seen: dict[tuple[str, str], FileProfile] = {}
+    for file in files:
+        for symbol, (column, own) in product(file.spans, file.judgement.currencies.items()):
+            other = seen.setdefault((symbol, column), file)
+            if (theirs := other.judgement.currencies[column]) != own:
+                raise UsageError(
+                    f"{file.path} has {symbol} in {own}, and {other.path} in {theirs}. Add each currency's "
+                    f"files apart or, if it does not matter, give --set ignore={shlex.quote(column)}."
+                )
+
+
 def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], Hints]]:
     """Each feed's files, and the calendars that their symbols, layout or Saturdays point to."""
-    for source in split(files, lambda f: (f.kind, f.series, f.layout.general or f.layout.name, f.prices)):
+    for source in split(files, _source_of):
         if source[0].kind.spec.on_grid:
             _share_steps(source)
         for series in split(source, lambda file: (file.step, file.zoneless)):
             for history in _by_history(series):
                 for alike in _by_guesses(history):
                     yield from _by_market(alike)
+
+
+def _source_of(file: FileProfile) -> Hashable:
+    layout = file.layout.general or file.layout.name
+    return file.kind, file.series, layout, file.venue, file.prices, repr(file.judgement.settings)
 
 
 def _by_guesses(files: list[FileProfile]) -> list[list[FileProfile]]:

@@ -1,5 +1,6 @@
 """Reading each file once, for the few facts that choosing its feed needs."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,18 +8,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from marketdata_assets.onboarding.unread.judging import Judgement, open_judged
 from resources.calendars.zones import Ints
 from resources.core.errors import FileError
 from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
-from resources.readers.file_names import SymbolInName, series_in, stem_of, step_in, symbol_in
+from resources.readers.file_names import SymbolInName, series_in, step_in, symbol_in_path
 from resources.readers.formats.cells import Skipped, matches
 from resources.readers.layouts.column_names import folded, sufficient
 from resources.readers.layouts.layout import Layout
 from resources.readers.matching.layout_match import LayoutMatch
 from resources.readers.options import ReadRequest
 from resources.readers.parsing.spacing import neighbours, symbol_spans, symbols_of, times_of
-from resources.readers.reader import RecordFile, open_records
+from resources.readers.reader import RecordFile
 from resources.records.tables import floats, pc
 from resources.settings.model import Prices
 
@@ -40,6 +42,9 @@ class Sparsity:
 class FileProfile:
     path: Path
     match: LayoutMatch
+    judgement: Judgement
+    venue: str | None
+    passed_over: list[str]  # other files in its archive, and other sheets
     step: int | None = None
     rows: int = 0
     zoneless: bool = False  # it has times of day, and nothing says in which zone
@@ -106,10 +111,12 @@ class FileProfile:
 def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile | None:
     """None for a file with no records."""
     request = replace(request, zero_bars=series_in(path.as_posix()) == "premium")
-    with open_records(path, request) as file:
+    with open_judged(path, request, symbol) as (file, judgement):
         if not file.match:
             return None
-        found = FileProfile(path, file.match)
+        if judgement.question:
+            raise judgement.question
+        found = FileProfile(path, file.match, judgement, _venue_of(file, path), file.passed_over)
         symbol = _note_symbol(found, file, symbol)
         for table in file.batches():
             if not found.rows and not request.kind:
@@ -126,12 +133,27 @@ def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile
     return found if found.rows else None
 
 
+def _venue_of(file: RecordFile, path: Path) -> str | None:
+    """Binance's bars look alike in all its markets, but only its futures' have a header."""
+    if not (file.match and file.rows):
+        return None
+    layout, header = file.match.layout, file.match.header
+    if layout.venue_column in header:
+        return "".join(file.rows.head[0][header.index(layout.venue_column) :][:1]).lower() or None
+    if not (layout.venue or "").startswith("binance"):
+        return layout.venue
+    if re.search(r"^[A-Z\d]+USD_(PERP|\d{6})-", path.name) or "cm" in path.parts:
+        return "binance-coinm"
+    in_folder = any(re.search(r"(?i)futures|^u(sd)?m$|perp", part) for part in path.parts[-7:-1])
+    return "binance-usdm" if in_folder or (layout.name == "binance-klines" and header) else layout.venue
+
+
 def _note_symbol(found: FileProfile, file: RecordFile, given: str | None) -> str:
     """Gives that of the rows which have none, or an empty one."""
     match = found.match
     found.has_symbols = bool(match.symbols or "symbol" in match.fields or (file.symbol and not given))
     if not found.has_symbols:
-        found.named = _named(found.path, given)
+        found.named = symbol_in_path(found.path, given)
         found.guessed = bool(found.named and not given)
     return given or file.symbol or (found.named.symbol if found.named else "")
 
@@ -183,7 +205,7 @@ def _note_records(found: FileProfile, file: RecordFile, table: pa.Table, symbol:
     if (file.step == DAY or one_each) and not table["date"].null_count:
         found.dated = True
         times = table["date"].cast(pa.int32()).to_numpy().astype(np.int64) * DAY
-    found.dated |= bool(file.kind.spec.day_field)
+    found.dated |= bool(file.kind.spec.day_field) or file.dates_only
     found.rows += len(table)
     if (leading := sufficient(file.kind)[0][0]) in file.kind.decimals:
         for ends in (slice(20), slice(-20, None)):
@@ -196,20 +218,6 @@ def _note_records(found: FileProfile, file: RecordFile, table: pa.Table, symbol:
         found.spans[name or symbol] = min(first, before[0]), max(last, before[1])
     if file.step and file.step < HOUR:
         _note_sparsity(found.sparsity, table.sort_by(file.kind.time_field), file.step)
-
-
-def _named(path: Path, symbol: str | None) -> SymbolInName | None:
-    """The symbol in the file's name, or else in the name of a folder just above it."""
-    text = path.as_posix()
-    if symbol:
-        before, found, after = text.rpartition(symbol)
-        return SymbolInName(before, symbol, after) if found else None
-    for part in (path, *path.parents[:2]):
-        named = symbol_in(part.name)
-        if named and (part is path or (named.evident and named.symbol == stem_of(part.name))):
-            start = len(part.as_posix()) - len(part.name) + len(named.before)
-            return SymbolInName(text[:start], named.symbol, text[start + len(named.symbol) :])
-    return None
 
 
 def _note_sparsity(sparsity: Sparsity, bars: pa.Table, step: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit, HoursFit, fit_days
 from marketdata_assets.onboarding.add.calendar_scores import Activity
-from marketdata_assets.onboarding.add.extents import ENDED_AFTER_SESSIONS, Extent, sessions_between
+from marketdata_assets.onboarding.add.extents import Extent, sessions_between
 from marketdata_assets.onboarding.add.grouping import Hints
 from marketdata_assets.onboarding.add.own_calendar import daily_pauses
 from marketdata_assets.onboarding.add.profile import (
@@ -24,12 +24,12 @@ from marketdata_assets.onboarding.inspection import columns_used, skipped_lines
 from marketdata_assets.onboarding.sizing import PARQUET_FROM_ROWS, both_sizes
 from resources.calendars.calendar import Calendar
 from resources.calendars.grid import bar_grid
-from resources.calendars.names import ALWAYS_OPEN, CME_PRODUCTS
+from resources.calendars.names import ALWAYS_OPEN, CME_PRODUCTS, CME_SETTLEMENTS
 from resources.core.errors import UsageError
 from resources.core.times import DAY, MINUTE, SECOND, day_from_number, format_time
 from resources.core.wording import counted, listing
 from resources.readers.formats.cells import Skipped
-from resources.readers.layouts.column_names import has_action_columns
+from resources.readers.layouts.column_names import action_columns
 from resources.readers.parsing.records import OUTLIERS
 from resources.readers.parsing.spacing import timeframe_name, too_long_bars
 from resources.records.trading_days import utc_dates
@@ -45,7 +45,8 @@ class Proposal:
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     calendar: CalendarDefinition | None = None
-    ended: dict[str, Extent] = field(default_factory=dict)  # for its listings file
+    loose: list[str] = field(default_factory=list)  # the symbols that start late or stop early
+    ended: dict[str, Extent] = field(default_factory=dict)  # those that stop early
     files: Sequence[FileProfile] = ()
     sessions: Calendar | None = None  # its calendar, over its files' days
 
@@ -124,13 +125,16 @@ def propose(
     _write_down_choices(proposal)
     _write_down_stamp(proposal)
     _note_columns(proposal)
-    _note_lines(proposal)
+    note_lines(proposal)
+    _note_other_parts(proposal)
     _note_outliers(proposal)
-    _choose_listed(proposal, calendar, days)
+    _find_loose_ends(proposal, calendar, days)
     _choose_sparse(proposal, calendar)
     _note_unfinished_day(proposal, calendar)
     proposal.reasons = {key: why for key, why in proposal.reasons.items() if key not in given}
     proposal.settings |= {key: value for key, value in given.items() if key != "calendar"}
+    for key, value in files[0].judgement.settings.items():
+        proposal.choose(key, value, files[0].judgement.reasons[key])
     return proposal
 
 
@@ -147,7 +151,7 @@ def _outline(
     settings = {
         "kind": one.kind.value,
         "provider": "files",
-        "venue": one.layout.venue or _venue_of(fit),
+        "venue": one.venue or _venue_of(fit),
         **path,
     }
     settings |= {"timeframe": timeframe, "series": one.series, "timezone": fit.timezone}
@@ -200,7 +204,7 @@ def _pauses(files: Sequence[FileProfile], fit: CalendarFit, given: Mapping[str, 
 def _venue_of(fit: CalendarFit) -> str:
     if fit.calendar == ALWAYS_OPEN or (fit.definition and fit.definition.sessions):
         return "files"
-    return "cme" if fit.calendar in CME_PRODUCTS else fit.calendar.lower()
+    return "cme" if fit.calendar in (*CME_PRODUCTS, CME_SETTLEMENTS) else fit.calendar.lower()
 
 
 def _write_down_choices(proposal: Proposal) -> None:
@@ -226,12 +230,20 @@ def _note_columns(proposal: Proposal) -> None:
     matches = [file.match for file in proposal.files]
     used = list(dict.fromkeys(map(columns_used, matches)))
     proposal.notes.append(f"The columns that are read: {listing(used, 1)}.")
-    unused = dict.fromkeys(match.column_name(at) for match in matches for at in match.unused)
-    if ignored := [name for name in unused if not has_action_columns([name])]:  # those get their own feed
-        proposal.notes.append(f"The columns that are ignored: {listing(ignored, 30)}.")
+    ignored: dict[str, None] = {}
+    for match in matches:
+        of_actions = action_columns(match.header) if match.kind.spec.prices else ()  # they get their own feed
+        ignored |= dict.fromkeys(match.column_name(at) for at in match.unused if at not in of_actions)
+    if ignored:
+        proposal.notes.append(f"The columns that are ignored: {listing(list(ignored), 100)}.")
 
 
-def _note_lines(proposal: Proposal) -> None:
+def _note_other_parts(proposal: Proposal) -> None:
+    if others := [f"{name} in {file.path.name}" for file in proposal.files for name in file.passed_over]:
+        proposal.notes.append(f"Passed over, as sheets or packed files with no records: {listing(others)}.")
+
+
+def note_lines(proposal: Proposal) -> None:
     if skipping := [file for file in proposal.files if file.skipped]:
         shown = [f"{file.path.name}: {skipped_lines(file.skipped)}" for file in skipping[:5]]
         rest = Skipped()
@@ -264,24 +276,14 @@ def _name(files: Sequence[FileProfile], symbols: Sequence[str], ending: str) -> 
     return subject if subject.endswith(ending) else f"{subject}_{ending}"
 
 
-def _choose_listed(proposal: Proposal, calendar: Calendar, extents: Mapping[str, Extent]) -> None:
+def _find_loose_ends(proposal: Proposal, calendar: Calendar, extents: Mapping[str, Extent]) -> None:
     start, end = proposal.days
     eve = timedelta(days=1)
-    before = {
-        symbol: sessions_between(calendar, start - eve, extent.first - eve)
-        for symbol, extent in extents.items()
-    }
-    if late := sorted(symbol for symbol, sessions in before.items() if sessions):
-        proposal.choose("listed", "data", "nothing is expected of a symbol before its first record")
-        proposal.notes.append(
-            f"These symbols begin after {start}, and count as listed from their first records: "
-            f'{listing(late, 20)}. If their files are only incomplete, remove listed = "data".'
-        )
-    lacking = {symbol: sessions_between(calendar, extents[symbol].last, end) for symbol in sorted(extents)}
-    proposal.ended = {s: extents[s] for s, sessions in lacking.items() if sessions >= ENDED_AFTER_SESSIONS}
-    if behind := [s for s, sessions in lacking.items() if 0 < sessions < ENDED_AFTER_SESSIONS]:
-        names = listing(behind, 20)
-        proposal.notes.append(f"These symbols stop just before {end}, so the rest will be a gap: {names}.")
+    for symbol, extent in extents.items():
+        if sessions_between(calendar, extent.last, end):
+            proposal.ended[symbol] = extent
+        if symbol in proposal.ended or sessions_between(calendar, start - eve, extent.first - eve):
+            proposal.loose.append(symbol)
 
 
 def _note_outliers(proposal: Proposal) -> None:

@@ -19,7 +19,7 @@ from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN
 from resources.core.errors import FileError, ProviderError
 from resources.core.threads import overlapped
-from resources.core.times import HOUR
+from resources.core.times import DAY, HOUR
 from resources.providers.files import appended
 from resources.providers.files.appended import Mark, mark_of
 from resources.providers.files.cache import Cached, FileCache
@@ -31,7 +31,7 @@ from resources.readers.parsing.actions import LISTS
 from resources.readers.reader import ReadRequest, RecordFile, open_records
 from resources.records.columns import TIME, provider_schema
 from resources.records.tables import conform, pc
-from resources.records.trading_days import dated, finish_times, integers
+from resources.records.trading_days import closing_times, dated, finish_times, integers
 from resources.settings.symbols import matcher
 from resources.store.file_index import SHARED_IDS, SKIPPING_IDS
 
@@ -270,6 +270,9 @@ class Scanner:
         if feed.daily and feed.dated_by == "open":
             dates = pc.coalesce(batch["date"], batch[feed.kind.time_field].cast(pa.date32()))
             batch = batch.set_column(batch.column_names.index("date"), "date", dates)
+        if dates_only and feed.closing_ticks:
+            days = integers(batch.column(0)) // DAY
+            batch = batch.set_column(0, batch.field(0), pa.array(closing_times(self.calendar, days), TIME))
         rows, days = dated(feed, self.calendar, conform(feed.kind, batch, finite=True), conformed=True)
         if dates_only and feed.daily:  # such a bar is the calendar's own day
             rows = rows.set_column(0, rows.field(0), pa.array(self.calendar.day_starts(days), TIME))

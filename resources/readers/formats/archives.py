@@ -33,6 +33,7 @@ class SourceFile:
     packing: str | None = None
     member: str | None = None
     workbook: bool = False
+    beside: tuple[str, ...] = ()  # the archive's other files
 
     @property
     def name(self) -> str:
@@ -105,10 +106,10 @@ def _zipped(path: Path, size: int) -> SourceFile:
         return SourceFile(path, size, workbook=True)
     names = [name for name in names if not re.search(r"(^|/)(\.[^./]|__MACOSX/)|\.CHECKSUM$", name)]
     # Vendors pack a report or a licence beside the data.
-    names = [name for name in names if not name.lower().endswith(_NOTES)] or names
-    if len(names) != 1:
-        raise ParseError(f"it holds {len(names)} files, not one. Unpack it, and give the files inside.")
-    return SourceFile(path, size, "zip", names[0])
+    data = [name for name in names if not name.lower().endswith(_NOTES)] or names
+    if len(data) != 1:
+        raise ParseError(f"it holds {len(data)} files, not one. Unpack it, and give the files inside.")
+    return SourceFile(path, size, "zip", data[0], beside=tuple(sorted({*names} - {*data})))
 
 
 def _verify_checksum(path: Path) -> None:

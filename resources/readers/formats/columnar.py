@@ -1,5 +1,6 @@
 """Parquet and Feather, whose columns keep their types."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from resources.readers.formats.cells import (
 from resources.records.tables import pc
 
 _CODEC_MARKS = (0xFD2FB528, 0x184D2204)  # of zstd and LZ4
+_SPARE_ZEROS = r"(?:(\.\d*[1-9])|\.)0+(E-\d+)?$|^(0)E-\d+$"
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _Batches = Callable[[Sequence[int] | None, int], Iterator[pa.RecordBatch]]
 
@@ -36,7 +38,8 @@ def read_parquet(path: Path) -> RawTable:
             for batch in file.iter_batches(size, columns=columns, use_threads=False):
                 yield batch.select(columns) if columns else batch
 
-    names, metadata = pyarrow.parquet.read_schema(path).names, pyarrow.parquet.read_metadata(path)
+    schema, metadata = pyarrow.parquet.read_schema(path), pyarrow.parquet.read_metadata(path)
+    names = schema.names
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
     check_expansion(path.stat().st_size, sum(chunk.total_uncompressed_size for chunk in chunks))
@@ -48,7 +51,7 @@ def read_parquet(path: Path) -> RawTable:
         if not chunk.has_dictionary_page or "DELTA" in str(chunk.encodings)
     }
     coded = sorted({chunk.path_in_schema for chunk in texts} - plain)
-    return _raw("Parquet", path, names, batches)
+    return _raw("Parquet", path, schema, batches)
 
 
 def read_feather(path: Path) -> RawTable:
@@ -64,7 +67,7 @@ def read_feather(path: Path) -> RawTable:
 
     check_expansion(path.stat().st_size, _stated_size(path))
     with pa.OSFile(str(path)) as stream:
-        return _raw("Feather", path, pyarrow.ipc.open_file(stream).schema.names, batches)
+        return _raw("Feather", path, pyarrow.ipc.open_file(stream).schema, batches)
 
 
 def _stated_size(path: Path) -> int:
@@ -83,18 +86,20 @@ def _text_size(column: Any) -> int:
     return pc.sum(pc.binary_length(column)).as_py() or 0 if column.type in _TEXT_TYPES else 0
 
 
-def _raw(format: str, path: Path, names: list[str], unchecked: _Batches) -> RawTable:
+def _raw(format: str, path: Path, schema: pa.Schema, unchecked: _Batches) -> RawTable:
     """Lines count records from 1 here."""
 
     def batches(wanted: Sequence[int] | None, size: int) -> Iterator[pa.RecordBatch]:
         for batch in unchecked(wanted, size):
             check_expansion(path.stat().st_size, sum(map(_text_size, batch.columns)))
-            yield batch
+            yield _without_fixed_point(batch) if "price_precision" in notes else batch
 
-    check_width(len(names))
+    facts = ((key, value) for key, value in (schema.metadata or {}).items() if len(value) < 200)
+    notes = {key.decode(errors="replace"): value.decode(errors="replace") for key, value in facts}
+    check_width(len(names := schema.names))
     head = [Row(0, [name.strip() for name in names])]
     if (batch := next(filter(len, batches(None, HEAD_ROWS)), None)) is not None:
-        columns = [_shown(column) for column in batch.columns]
+        columns = [as_text(_plain(column)).to_pylist() for column in batch.columns]
         head += [Row(line, list(cells)) for line, cells in enumerate(zip(*columns, strict=True), 1)]
 
     def blocks(first: int, wanted: Sequence[int], skipped: Skipped) -> Iterator[pa.Table]:
@@ -105,13 +110,38 @@ def _raw(format: str, path: Path, names: list[str], unchecked: _Batches) -> RawT
             yield block.slice(max(0, first - line))
             line += len(batch)
 
-    return RawTable(format, head, blocks)
+    return RawTable(format, head, blocks, notes="\n".join(map(": ".join, notes.items())))
+
+
+def _without_fixed_point(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """NautilusTrader keeps prices and sizes as integers: with 9 decimals in 8 bytes, and with 16 in 16."""
+    for at, (name, column) in enumerate(zip(batch.column_names, batch.columns, strict=True)):
+        if not re.fullmatch(r"(bid_|ask_)?(price|size)|open|high|low|close|volume", name):
+            continue
+        if column.type == pa.binary(8):
+            column = column.view(pa.uint64() if name.endswith(("size", "volume")) else pa.int64())
+        if column.type in (pa.int64(), pa.uint64()):
+            column = column.cast(pa.decimal128(38, 0)).view(pa.decimal128(38, 9))
+        elif column.type == pa.binary(16):
+            column = column.view(pa.decimal128(38, 16))
+        else:
+            continue
+        plain = pc.replace_substring_regex(column.cast(pa.string()), _SPARE_ZEROS, r"\1\2\3")
+        batch = batch.set_column(at, name, plain)
+    return batch
 
 
 def _plain(column: Any) -> Any:
     """Timestamps stay, as text would be slow to make and to read again. The rest becomes text."""
     if pa.types.is_timestamp(column.type):
         return column
+    try:
+        return _text(column)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # the file is sound, and the column may be unused
+        return pa.repeat("[bytes]", len(column))
+
+
+def _text(column: Any) -> Any:
     codes = getattr(column.type, "value_type", None) if pa.types.is_nested(column.type) else None
     if codes and (pa.types.is_integer(codes) or codes in (pa.string(), pa.large_string(), pa.null())):
         return as_text(pc.binary_join(column.cast(pa.list_(pa.string())), ","))  # such as sale conditions
@@ -120,10 +150,3 @@ def _plain(column: Any) -> Any:
     if pa.types.is_duration(column.type):  # a time of day, as pandas keeps one
         column = column.cast(pa.duration("ns")).cast(pa.int64()).cast(pa.time64("ns"))
     return pc.utf8_trim_whitespace(as_text(column))
-
-
-def _shown(column: Any) -> list[str]:
-    try:
-        return as_text(_plain(column)).to_pylist()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # no reason to refuse a column that is not used
-        return ["[…]"] * len(column)

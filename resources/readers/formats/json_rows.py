@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -148,7 +149,13 @@ def _from_columns(value: dict[str, Any]) -> list[Any] | None:
 def _notes(envelope: dict[str, Any]) -> list[str]:
     parts = (envelope, *(part for part in envelope.values() if isinstance(part, dict)))
     facts = (fact for part in parts for fact in islice(part.items(), 50))
-    return [f"{key}: {text}" for key, text in islice(facts, 200) if isinstance(text, str)]
+    notes = []
+    for key, value in islice(facts, 200):
+        if isinstance(value, str | int | Decimal):
+            notes.append(f"{key}: {value}")
+        elif key.isupper() and _is_table(value) and isinstance(value[0], list):  # its rows have no names
+            notes.append(f"symbol: {key}")
+    return notes
 
 
 def _holds_records(part: dict[str, Any]) -> bool:

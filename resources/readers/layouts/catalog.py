@@ -44,6 +44,14 @@ _OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
 _LEAN_NAME = r"^[a-z][^A-Z]*\."
 _LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
 _LEAN_FACTORS, _LEAN_FACTOR_PATH = "date:yyyymmdd price_factor:share split_factor", "/factor_files/[^/]*$"
+_polygon_trades = partial(
+    Form,
+    TRADES,
+    columns={"exchange": "exchange", "cancelled": "correction", "exact_size": "decimal_size"},
+    codes="polygon",
+    cancelled=["7", "8", "10", "11", "12"],  # errors, cancels, and the records that report them
+)
+_nautilus = partial(Form, signature="ts_event ts_init", must_be_named=True)
 _TARDIS = "exchange symbol timestamp local_timestamp"
 
 
@@ -119,7 +127,7 @@ LAYOUTS = (
         [Form(TRADES, "agg_trade_id is_best_match", f"{_BINANCE_AGGREGATES} -:flag")],
         ids="dense",
     ),
-    _binance(
+    _binance_futures(
         "binance-futures-aggtrades",
         [Form(TRADES, "agg_trade_id is_buyer_maker", _BINANCE_AGGREGATES)],
         ids="skip",
@@ -129,7 +137,7 @@ LAYOUTS = (
         [Form(TRADES, "id qty is_buyer_maker is_best_match", f"{_BINANCE_TRADES} -:flag")],
         ids="dense",
     ),
-    _binance(
+    _binance_futures(
         "binance-futures-trades",
         [
             Form(TRADES, "id qty is_buyer_maker", _BINANCE_TRADES),
@@ -170,7 +178,7 @@ LAYOUTS = (
         [Form(TRADES, "E s p q T m", columns=_BINANCE_LETTERS | {"trade_id": "t"})],
         ids="skip",
     ),
-    _binance(
+    _binance_futures(
         "binance-bookticker",
         [
             Form(
@@ -190,7 +198,17 @@ LAYOUTS = (
             Form(TRADES, _TARDIS, lookalike=LIQUIDATIONS),
             Form(QUOTES, _TARDIS),
         ],
+        venue_column="exchange",
         ids="skip",
+    ),
+    Layout(
+        "nautilus",
+        [
+            _nautilus(CANDLES),
+            _nautilus(TRADES, columns={"received_at": "ts_init"}),
+            _nautilus(QUOTES, columns={"time": "ts_init"}),
+        ],
+        sides={"0": None, "2": "sell"},
     ),
     Layout(
         "databento",
@@ -211,6 +229,7 @@ LAYOUTS = (
         no_price=str(2**63 - 1),
         sides={"b": "buy", "a": "sell"},
         unnest="hd",
+        tickers_of="XNYS",
         sparse=True,
         companions=["metadata", "manifest", "condition", "symbology"],
     ),
@@ -219,13 +238,8 @@ LAYOUTS = (
         [
             Form(CANDLES, "ticker window_start", settings={"timezone": "America/New_York"}),
             Form(CANDLES, "T vw", columns={"symbol": "T"}, settings={"timezone": "America/New_York"}),
-            Form(
-                TRADES,
-                "ticker exchange sip_timestamp",
-                columns={"exchange": "exchange", "cancelled": "correction"},
-                codes="polygon",
-                cancelled=["7", "8", "10", "11", "12"],  # errors, cancels, and the records that report them
-            ),
+            _polygon_trades("ticker exchange sip_timestamp"),
+            _polygon_trades("exchange sip_timestamp sequence_number", must_be_named=True),  # a saved reply
             Form(TRADES, "ticker exchange participant_timestamp", columns={"exchange": "exchange"}),
             Form(QUOTES, "ticker bid_exchange"),
             Form(ACTIONS, "ticker execution_date split_from split_to"),
@@ -233,6 +247,7 @@ LAYOUTS = (
         ],
         settings=_AT_OPEN,
         ids="skip",
+        tickers_of="XNYS",
         sparse=True,
     ),
     Layout(
@@ -248,12 +263,17 @@ LAYOUTS = (
         ],
         settings=_AT_OPEN,
         ids="skip",
+        tickers_of="XNYS",
     ),
     _crypto(
         "kraken",
         [
             Form(CANDLES, cells=f"time:seconds {_OHLC} volume trade_count:count"),
-            Form(CANDLES, cells=f"time:seconds {_OHLC} vwap volume trade_count:count"),
+            Form(
+                CANDLES,
+                cells=f"time:seconds {_OHLC} vwap volume trade_count:count",
+                last_finished=r"(?m)^last: (\d{10})\b",
+            ),
             Form(TRADES, cells="time:seconds price size"),
             Form(TRADES, cells="price size time:seconds side:side -:any -:any trade_id:whole"),
             Form(TRADES, cells="time:seconds price size side:side -:any -:any trade_id:whole"),
@@ -304,7 +324,6 @@ LAYOUTS = (
             for side in ("mid", "bid", "ask")
         ],
         settings=_AT_OPEN,
-        states_symbol=r"(?m)^instrument: (?P<symbol>\w+)$",
         calendars=[FOREX],
         sparse=True,
     ),

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 
 from resources.kinds import Kind
@@ -29,6 +29,7 @@ def _usual_names(kind: Kind) -> dict[str, tuple[str, ...]]:
     spec = kind.spec
     names = {"date": DATE_NAMES, "symbol": SYMBOL_NAMES, "time": f"{spec.time_field} {TIME_NAMES}"}
     names |= spec.files.names
+    names |= {field: f"{names[field]} {more}" for field, more in spec.files.stand_ins.items()}
     for field in spec.fields:
         if field.stored and field.name != spec.day_field:
             names.setdefault(field.name, field.name)
@@ -52,10 +53,14 @@ def sufficient(kind: Kind) -> Sequence[Sequence[str]]:
     return kind.spec.files.any_of or [required(kind)]
 
 
-def has_action_columns(header: Sequence[str]) -> bool:
-    """Of a file of prices."""
-    names = NAMES[Kind.ACTIONS]
-    return bool({*names["ratio"], *names["amount"]}.intersection(map(folded, header)).difference(VAGUE_NAMES))
+def action_columns(header: Sequence[str], given: Container[str] = ()) -> list[int]:
+    """Those of a file of prices that a feed of actions reads by their names, less the fields `given`."""
+    names, found = list(map(folded, header)), []
+    for field in ("ratio", "amount", "capital_gain"):
+        usual = [name for name in NAMES[Kind.ACTIONS][field] if name in names and name not in VAGUE_NAMES]
+        if usual and field not in given and (found or field != "capital_gain"):
+            found.append(names.index(usual[0]))
+    return found
 
 
 def known_words(text: str) -> int:

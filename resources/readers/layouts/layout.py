@@ -39,6 +39,7 @@ SHAPES = {
     "share": r"0[.,]\d+|1([.,]0*)?",
     "bit": "[01]",
     "date": _DATE,
+    "dated": rf"(?!{GROUPED}$|\d{{4}}[2-9]\d{{3}}$){_DATE}([T ]+\d\d?:\d\d.*)?",
     "clock": r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?",
     "packed": r"(19|20)\d{6} \d{6}( ?\d+)?",
     "moment": rf"-?({_EPOCH})|{_DATE}([T ]+\d\d?:\d\d.*)?",
@@ -66,6 +67,9 @@ class Form:
     codes: Literal["tape", "polygon"] | None = None  # whose sale conditions it has
     cancelled: Sequence[str] = ()  # the values of that column that mark a trade as no longer valid
     local_counts: bool = False  # its counts from 1970 are by a local clock
+    last_finished: str | None = None  # finds, in the notes, the time of the last bar that is whole
+    # An earlier release read it by another layout, so a load needs this one named, as `add` does.
+    must_be_named: bool = False
     # Only the user can tell it from a plain file with this very header, so the reader asks this.
     question: Advice | None = None
     # Something else has its header too, and `add` asks unless the path has the name of its kind.
@@ -110,7 +114,7 @@ class Layout:
     true_times: Callable[[Any], Any] | None = None  # from a block's times as written, in nanoseconds
 
     # Values
-    sides: Mapping[str, str] = field(default_factory=dict)
+    sides: Mapping[str, str | None] = field(default_factory=dict)
     ids: Literal["dense", "skip"] | None = None  # whether trade ids are known to run on by one, or to skip
     # It also exports plain prices, so `price_scale` is for whole numbers. These columns vouch for those.
     scales_whole_prices: str | None = None
@@ -119,12 +123,14 @@ class Layout:
 
     # Symbols. The regular expressions have the group `symbol`.
     symbol_in_name: Sequence[str] = ()  # of any file so named, where it is not the first telling word
-    states_symbol: str | None = None  # in the notes above the records, or the name of the file in a zip
+    states_symbol: str | None = None  # in its name, or that of the file in a zip
     main_series: Sequence[str] = ()  # of several symbol columns, these later values add nothing to the first
 
     # What `add` writes, and passes over
     venue: str | None = None
+    venue_column: str | None = None
     calendars: Sequence[str] = ()
+    tickers_of: str | None = None  # the calendar of its symbols that are a few letters
     prices: str | None = None  # what it has done to them, where its files come with actions
     sparse: bool = False  # it writes no bar for a time without trades
     companions: Sequence[str] = ()  # files beside the data, by their names less the extension

@@ -2,10 +2,27 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from resources.readers.layouts.column_names import NAMES, folded
 from resources.readers.layouts.layout import SHAPES, Form, Layout
 from resources.readers.matching.layout_match import Rows, Sample, defaults_of, given_columns, own_fields
+
+# These dates are an instrument's, or say when a row was written.
+OTHER_DATES = re.compile(
+    "^exp|expir|matur|deliver|listing|ipo|^pay|record|declar|updat|modifi|fetch|load|retriev"
+)
+_COUNT_FROM_1970 = r"1\d{9}(\d{3}){0,3}(\.\d+)?"
+
+
+def holds_times(values: Sequence[str]) -> bool:
+    """Nearly all are dates, or all are counts from 1970 and in order, as few other large numbers are."""
+    counts = [value for value in values if re.fullmatch(_COUNT_FROM_1970, value)]
+    if counts and len(counts) == len(values):
+        steps = [(a < b) - (a > b) for a, b in pairwise(counts)]
+        return abs(sum(steps)) * 4 >= sum(map(abs, steps)) * 3
+    dates = [value for value in values if re.fullmatch(SHAPES["dated"], value)]
+    return len(dates) * 10 > len(values) * 9
 
 
 def column_at(column: str | int, header: Sequence[str], width: int) -> int | None:
@@ -142,7 +159,12 @@ class Columns:
             return
         for at, name in enumerate(self.names):
             leading = at == 0 and at not in fields.values() and not self._first_value(at).isdigit()
-            index = leading or name in ("", "index", "unnamed0", "indexlevel0")
+            index = (leading and not OTHER_DATES.search(name)) or name in (
+                "",
+                "index",
+                "unnamed0",
+                "indexlevel0",
+            )
             if index and re.fullmatch(SHAPES["moment"], self._first_value(at)):
                 fields["date"] = at
                 return

@@ -56,7 +56,7 @@ class FileFacts:
     readings: dict[str, str] = field(default_factory=dict)
     guesses: dict[str, str] = field(default_factory=dict)  # the reason for each that was not sure
     skipped: Skipped = field(default_factory=Skipped)
-    dates_only: bool = False  # of bars
+    dates_only: bool = False  # of daily bars, and closing ticks
     stamped_at_close: bool = False
     stamp_unknown: bool = False  # neither the settings, the layout nor the names say which end the times are
     naive: bool = False  # some times carry no offset. They were read in `zone`, or as UTC if that is None
@@ -200,6 +200,11 @@ class DataRows:
             block = skipped.drop(block, as_mask(void), "cancelled trades")
         if "finished" in match.fields:
             block = skipped.drop(block, ~self._finished(block), "unfinished bars")
+        if last := re.search(match.form.last_finished or "(?!)", self.raw.notes):
+            later = pc.greater(
+                pc.utf8_slice_codeunits(cells(block, int(self._time)), 0, len(last[1])), last[1]
+            )
+            block = skipped.drop(block, as_mask(later), "unfinished bars")
         if match.series:
             name = str(match.fields["symbol"])
             block = block.set_column(block.column_names.index(name), name, self._joined_symbols(block))
@@ -222,6 +227,12 @@ class DataRows:
         series = [as_text(cells(block, at)) for at in self.match.series]
         series = [pc.if_else(pc.is_in(pc.utf8_upper(column), nothing), None, column) for column in series]
         return pc.binary_join_element_wise(self.symbols(block), *series, "-", null_handling="skip")
+
+
+def notes_above(raw: RawTable, match: LayoutMatch) -> str:
+    """What the container and the titles say of the records, a line each."""
+    titles = (" ".join(row.cells) for row in raw.head[: max(0, match.first - bool(match.header))])
+    return "\n".join([raw.notes, *titles])
 
 
 def _texts(block: pa.Table) -> pa.Table:

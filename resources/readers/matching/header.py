@@ -38,15 +38,26 @@ def choose_kind(sample: Sample, found: list[LayoutMatch], line: int) -> LayoutMa
     found = [match for match in found if match.kind.spec.files.precedence == highest]
     found = [match for match in found if not match.form.fallback] or found
     match = found[-1]
-    if len(found) > 1 and match.layout is PLAIN:
+    # A day's last price and volume, beside its closing quote, are no trade.
+    if len(found) > 1 and match.layout is PLAIN and not sample.has_dates_alone(match):
         one, other = found[0].kind, match.kind
         problem = f"it has the columns of {one} and of {other}. Say which:"
         raise ParseError(Advice(problem, "kind", one, f' or kind = "{other}".'), line=line)
-    if match.form.question and sample.wanted == "auto":
-        raise ParseError(match.form.question, line=line)
+    if sample.wanted == "auto":
+        _ask_for_its_layout(sample, match, line)
     if not match.symbols:
         _refuse_duplicate_columns(sample, match, line)
     return match
+
+
+def _ask_for_its_layout(sample: Sample, match: LayoutMatch, line: int) -> None:
+    if match.form.question:
+        raise ParseError(match.form.question, line=line)
+    if match.form.must_be_named and not sample.request.guess:
+        name = match.layout.name
+        problem = f"its columns are those of the layout {name}, and mean more than their names say. Set"
+        after = '. To read them by their names alone, set layout = "plain".'
+        raise ParseError(Advice(problem, "layout", name, after), line=line)
 
 
 def has_signature(header: Sequence[str], form: Form) -> bool:

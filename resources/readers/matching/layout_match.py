@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from resources.kinds import Kind
+from resources.kinds.base import Completeness
 from resources.readers.file_names import DateInName
 from resources.readers.formats.cells import Row, is_comment
 from resources.readers.layouts.catalog import FORMS
 from resources.readers.layouts.column_names import NAMES, sufficient
-from resources.readers.layouts.layout import Form, Layout
+from resources.readers.layouts.layout import SHAPES, Form, Layout
 from resources.readers.options import FileOptions, ReadRequest
 
 # The place of a date that is in the file's name.
@@ -65,6 +66,17 @@ class Sample:
     def rows_from(self, first: int) -> list[list[str]]:
         return [row.cells for row in self.head[first:] if not is_comment(row.cells)]
 
+    def values(self, match: "LayoutMatch", at: int) -> list[str]:
+        """The first cells of a column."""
+        return [cells[at] for cells in self.rows_from(match.first) if at < len(cells)]
+
+    def has_dates_alone(self, match: "LayoutMatch") -> bool:
+        *dates, at = match.time_columns
+        values = [] if dates or at == IN_NAME else self.values(match, at)
+        return 2 * sum(bool(re.fullmatch(rf"{SHAPES['date']}|\d{{5}}", value)) for value in values) > len(
+            values
+        )
+
 
 @dataclass(frozen=True)
 class LayoutMatch:
@@ -84,6 +96,10 @@ class LayoutMatch:
     @property
     def kind(self) -> Kind:
         return self.form.kind
+
+    @property
+    def holds_ticks(self) -> bool:
+        return self.kind.spec.completeness is Completeness.STREAM
 
     @cached_property
     def defaults(self) -> FileOptions:

@@ -12,23 +12,27 @@ from resources.readers.errors import Advice, OtherContent, ParseError
 from resources.readers.file_names import DateInName, date_in
 from resources.readers.formats.cells import Row, is_comment
 from resources.readers.layouts.catalog import FORMS
-from resources.readers.layouts.column_names import required
+from resources.readers.layouts.column_names import folded, required
 from resources.readers.layouts.layout import SHAPES, Form
-from resources.readers.matching.columns import column_at, is_time_of_day
+from resources.readers.matching.columns import OTHER_DATES, column_at, holds_times, is_time_of_day
 from resources.readers.matching.header import choose_kind, has_signature, match_header
 from resources.readers.matching.headerless import fits, is_data, match_positions
 from resources.readers.matching.layout_match import IN_NAME, LayoutMatch, Rows, Sample, lacking_fields
 
-_TOO_MANY_TITLES = f"it has more than the limit of {limits.TITLE_ROWS} rows above its header. Delete them."
+_TOO_MANY_TITLES = (
+    f"it has more than the limit of {limits.TITLE_ROWS} rows above its header. Delete them or, if it has "
+    "columns of fixed width, export it as CSV."
+)
 _NO_DATE_IN_NAME = 'Where the date is in the name, say so in path, like "data/{date:%Y%m%d}.csv".'
 
 
 def match_layout(sample: Sample) -> LayoutMatch:
     _refuse_other_content(sample, fallback=False)
     for at, row in _first_rows(sample):
-        found = [_with_date_from_name(sample, match) for match in _matches_at(sample, at)]
+        found = [_with_date(sample, match, row.line) for match in _matches_at(sample, at)]
         if whole := [match for match in found if not lacking_fields(match.kind, match.fields)]:
             match = choose_kind(sample, whole, row.line) if whole[0].header else whole[0]
+            _ask_about_near_misses(sample, match, found, row.line)
             _refuse_records_above(sample, match)
             if reason := sample.request.options.refuse.get(match.layout.name):
                 raise ParseError(reason)
@@ -76,22 +80,53 @@ def _is_of_form(sample: Sample, headers: Rows, form: Form) -> bool:
     return sample.fits_path(form) and (not form.cells or fits(form, sample.rows_from(0)))
 
 
-def _with_date_from_name(sample: Sample, match: LayoutMatch) -> LayoutMatch:
-    """For rows that have only a time of day, and for bars that have no time at all."""
+def _with_date(sample: Sample, match: LayoutMatch, line: int) -> LayoutMatch:
+    """Where no column is so named: from `path`, a column that holds dates, or a guess at the name."""
+    if _has_dates(sample, match):
+        return match
+    known, guessed = (_date_from_name(sample, match, guess=guess) for guess in (False, sample.request.guess))
+    columns = [] if known else _columns_of_dates(sample, match)
+    if not columns:
+        return replace(match, fields={**match.fields, "date": IN_NAME}, date=guessed) if guessed else match
+    names = [match.column_name(at) for at in columns]
+    if len(columns) > 1 or (guessed and not re.search("date|time", folded(names[0]))):
+        places = " and ".join([*names, *(["the file's name"] if guessed else [])])
+        problem = f"no column is named as the time, and {places} hold dates. Choose one, like"
+        raise ParseError(Advice(problem, "columns", f"{{ date = {columns[0] + 1} }}"), line=line)
+    return replace(match, fields={**match.fields, "date": columns[0]})
+
+
+def _has_dates(sample: Sample, match: LayoutMatch) -> bool:
     if match.fields.keys() & {"date", "close_time"}:
-        return match
-    if "time" in match.fields:
-        time_format = sample.request.options.time_format or match.defaults.time_format
-        at = match.fields["time"]
-        first = next((cells[at] for cells in sample.rows_from(match.first) if cells[at:]), "0")
-        if not is_time_of_day(first, time_format):
-            return match
-    elif not match.kind.spec.revised:
-        return match
+        return True
+    if "time" not in match.fields:
+        return False
+    first = next(iter(sample.values(match, match.fields["time"])), "0")
+    return not is_time_of_day(first, sample.request.options.time_format or match.defaults.time_format)
+
+
+def _date_from_name(sample: Sample, match: LayoutMatch, *, guess: bool) -> DateInName | None:
+    """For rows that have only a time of day, and for bars that have no time at all."""
+    if "time" not in match.fields and not match.kind.spec.revised:
+        return None
     date = DateInName(sample.request.day) if sample.request.day else None
     for name in (sample.path.rpartition("/")[2], sample.name):
-        date = date or date_in(name, match.layout, guess=sample.request.guess)
-    return replace(match, fields={**match.fields, "date": IN_NAME}, date=date) if date else match
+        date = date or date_in(name, match.layout, guess=guess)
+    return date
+
+
+def _columns_of_dates(sample: Sample, match: LayoutMatch) -> list[int]:
+    """Among those that are not read, in a file that lacks nothing else."""
+    if (
+        not match.header
+        or "date" in sample.columns
+        or set(lacking_fields(match.kind, match.fields)) - {"time"}
+    ):
+        return []
+    named_otherwise = [at for at in match.unused if OTHER_DATES.search(folded(match.column_name(at)))]
+    if not sample.rows_from(match.first):  # as a holiday's file may be
+        return [at for at in match.unused if re.search("date|time", folded(match.column_name(at)))][:1]
+    return [at for at in match.unused if at not in named_otherwise and holds_times(sample.values(match, at))]
 
 
 def _where(sample: Sample, match: LayoutMatch, line: int) -> dict[int, tuple[str, ...]]:
@@ -120,10 +155,23 @@ def _refuse_records_above(sample: Sample, match: LayoutMatch) -> None:
 
 def _refuse_dates_alone(sample: Sample, match: LayoutMatch) -> None:
     """A day's figure is known only at its end, so it is not put at midnight unless the kind is asked for."""
-    if match.kind.spec.cadence and not sample.request.kind and len(times := match.time_columns) == 1:
-        cells = [cell for row in sample.rows_from(match.first) for cell in row[times[0] :][:1]]
-        if cells and all(re.fullmatch(SHAPES["date"], cell) for cell in cells):
-            raise OtherContent(f"{match.kind.replace('_', ' ')} with no time of day")
+    if not match.kind.spec.cadence or sample.request.kind or not sample.has_dates_alone(match):
+        return
+    if not any(":" in value for at in match.unused for value in sample.values(match, at)[:1]):
+        raise OtherContent(f"{match.kind.replace('_', ' ')} with no time of day")
+
+
+def _ask_about_near_misses(sample: Sample, match: LayoutMatch, found: list[LayoutMatch], line: int) -> None:
+    """Bars with a price under an odd name would pass for trades, by their last price and their volume."""
+    for other in found:
+        files, lacking = other.kind.spec.files, lacking_fields(other.kind, other.fields)
+        is_near = 0 < len(lacking) * 2 <= len(files.prices) and lacking[0] in files.prices
+        if is_near and files.precedence >= match.kind.spec.files.precedence:
+            problem = (
+                f"it has the columns of {match.kind}, and those of {other.kind} but for the {lacking[0]}. Set"
+            )
+            after = f', or kind = "{match.kind}".'
+            raise ParseError(Advice(problem, "columns", f"{{ {lacking[0]} = NAME }}", after), line=line)
 
 
 def _ask_if_named_otherwise(sample: Sample, match: LayoutMatch) -> None:

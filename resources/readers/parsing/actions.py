@@ -46,7 +46,7 @@ _NOT_ABOVE_ZERO = "is not above zero. A split's ratio is the new shares for each
 class ActionParser(RecordParser):
     def __init__(self, rows: DataRows) -> None:
         super().__init__(rows)
-        self.values.decimals |= {"value", "close", *_FACTORS}
+        self.values.decimals |= {"value", "close", "capital_gain", *_FACTORS}
         self.path, self.is_list = rows.source.path, "close" not in self.match.fields
 
     def tables(self) -> Iterator[pa.Table]:
@@ -119,6 +119,8 @@ class ActionParser(RecordParser):
         borrowed = is_split & as_mask(ratios.is_null())
         ratios = pc.if_else(borrowed, pc.coalesce(values, amounts), ratios)
         amounts = pc.if_else(borrowed, None, pc.if_else(is_dividend, pc.coalesce(amounts, values), amounts))
+        if "capital_gain" in text:
+            amounts = _with_gains(amounts, self._numbers(text, "capital_gain", count))
         ratio, amount = floats(ratios), floats(amounts)
         # yfinance writes 0 for no split, and so may a list in the row of a dividend.
         zero_is_none = folded(ratio_name) in ("stocksplits", "splits") or self.is_list & (amount > 0)
@@ -191,6 +193,14 @@ def _quotient(fraction: str) -> str:
     """Zero where either side is."""
     new, old = (Decimal(side) for side in re.split(r"(?i) ?(?::|/|-?for-?) ?", fraction))
     return f"{Context(prec=16).divide(new, old).normalize():f}" if old else "0"
+
+
+def _with_gains(dividends: Any, gains: Any) -> Any:
+    """Yahoo's dividend mostly includes the day's capital gain. One that is smaller than the gain cannot."""
+    apart = floats(gains) > np.nan_to_num(floats(dividends))
+    pairs = zip(dividends.filter(apart).to_pylist(), gains.filter(apart).to_pylist(), strict=True)
+    sums = [f"{Decimal(dividend or 0) + Decimal(gain):f}" for dividend, gain in pairs]
+    return pc.replace_with_mask(dividends, pa.array(apart), pa.array(sums, pa.string()))
 
 
 def _as_action(rows: pa.Table, action: str | None, *without: str) -> pa.Table:

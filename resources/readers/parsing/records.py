@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from resources.readers.errors import CellError
-from resources.readers.formats.cells import LINE, UNTERMINATED, as_mask, as_text, cells
+from resources.core.times import DAY
+from resources.readers.errors import Advice, CellError
+from resources.readers.formats.cells import LINE, UNTERMINATED, as_mask, as_text, cells, refuse_any
 from resources.readers.matching.data_rows import DataRows
 from resources.readers.parsing.last_line import check_last_line
 from resources.readers.parsing.numbers import NULLS
@@ -55,9 +56,22 @@ class RecordParser:
 
     def _time_columns(self, block: pa.Table, times: Times) -> dict[str, Any]:
         spec, instants = self.match.kind.spec, (self.match.layout.true_times or np.asarray)(times.instants)
+        if self.match.holds_ticks:
+            self._check_dates_alone(times)
+            instants = times.wall if self.facts.dates_only else instants
         present = (name for name in spec.clocks if name in self.match.fields)
         clocks = {name: self._other_clock(block, name, times) for name in present}
         return {spec.time_field: pa.array(instants, TIME), **clocks}
+
+    def _check_dates_alone(self, times: Times) -> None:
+        """A tick with only a date could be known at midnight. A typed column keeps a date as its midnight."""
+        facts, closing = self.facts, self.request.options.stamp == "close"
+        facts.dates_only = bool(self.times.at_midnight) and (closing or facts.naive)
+        if facts.dates_only and not closing:
+            problem = "has no time of day. Give that in columns or, if it is the day's closing record, set"
+            raise CellError(0, Advice(problem, "stamp", "close"))
+        if facts.dates_only:
+            refuse_any(times.wall % DAY != 0, "has a time of day, and the rows above it have none. Mend it.")
 
     def _other_clock(self, block: pa.Table, field: str, first: Times) -> pa.Array:
         """Such as the time of arrival beside the venue's. One with no zone is in that of the first."""

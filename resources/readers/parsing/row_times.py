@@ -16,7 +16,7 @@ from resources.calendars.zones import NEVER, both_instants, to_utc, to_wall
 from resources.core.times import DAY, HOUR, day_number
 from resources.readers.errors import Advice, CellError, ParseError
 from resources.readers.formats.cells import LINE, as_text, cells, refuse_any
-from resources.readers.matching.data_rows import ORDINAL, DataRows
+from resources.readers.matching.data_rows import ORDINAL, DataRows, notes_above
 from resources.readers.matching.layout_match import IN_NAME
 from resources.readers.parsing import local_clocks
 from resources.readers.parsing.dates import date_order_of
@@ -42,7 +42,7 @@ def _zone_named_in(text: str) -> str | None:
     return found[0] if found and found[0] in _zone_names() else None
 
 
-def _zone_of_header(name: str) -> str | None:
+def zone_of_header(name: str) -> str | None:
     if named := _zone_named_in(name):
         return named
     if hours := re.search(r"(?:UTC|GMT) ?([-+]\d\d?)(?::?00)?(?![\d:.])", name):
@@ -53,10 +53,8 @@ def _zone_of_header(name: str) -> str | None:
 
 def _zone_in_notes(rows: DataRows) -> str | None:
     """As in a title above the header, or in Alpha Vantage's `"6. Time Zone": "US/Eastern"`."""
-    raw, match = rows.raw, rows.match
-    titles = (" ".join(row.cells) for row in raw.head[: max(0, match.first - bool(match.header))])
-    found = re.search(r"time[ _]?zone[ :=]+(.{1,40})", "\n".join([raw.notes, *titles]), re.IGNORECASE)
-    return _zone_of_header(found[1]) if found else None
+    found = re.search(r"time[ _]?zone[ :=]+(.{1,40})", notes_above(rows.raw, rows.match), re.IGNORECASE)
+    return zone_of_header(found[1]) if found else None
 
 
 def _within_their_weekdays(wall: np.ndarray) -> bool:
@@ -76,7 +74,7 @@ class TimeParser:
         self.time_format = self.options.time_format or defaults.time_format
         # Interactive Brokers writes the zone's name after each time.
         self.suffix = _zone_named_in(next(iter(rows.head[0][at:]), "")) if at != IN_NAME else None
-        stated = self.options.timezone or _zone_of_header(self.match.column_name(at)) or _zone_in_notes(rows)
+        stated = self.options.timezone or zone_of_header(self.match.column_name(at)) or _zone_in_notes(rows)
         self.zone = self.suffix or stated or defaults.timezone
         self.zone_since = None if stated else self.match.layout.timezone_since
         self.dated_by: str | None = self.options.dated_by
@@ -202,7 +200,8 @@ class TimeParser:
         wall, naive = stamps.wall, np.broadcast_to(stamps.naive, len(stamps.wall))
         self.facts.utc_offset = self.facts.utc_offset or int(np.ravel(stamps.offset)[0])
         if self.at_midnight is None:
-            self.at_midnight = self.may_be_daily and not (wall % DAY).any()
+            may_be_dates = self.may_be_daily or self.match.holds_ticks
+            self.at_midnight = may_be_dates and not (wall % DAY).any()
         self.dates_only &= stamps.dates_only
         if self.dates_only and self.by_day:
             return Times(wall, wall)

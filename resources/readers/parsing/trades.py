@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from resources.readers.formats.cells import map_distinct, matches, refuse_any
+from resources.readers.matching.data_rows import DataRows
 from resources.readers.parsing.numbers import NULLS, with_nulls
 from resources.readers.parsing.records import RecordParser
 from resources.readers.parsing.values import flags, not_one_of
@@ -22,14 +23,21 @@ _SIDE_WORDS |= dict.fromkeys(("unknown", "n", "no_aggressor", "中性盘", *NULL
 
 
 class TradeParser(RecordParser):
+    def __init__(self, rows: DataRows) -> None:
+        super().__init__(rows)
+        self.values.decimals.add("exact_size")
+
     def _values(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
         spare = [name for name in fields if name in ("side", "buyer_is_maker")][1:]
         fields = {name: at for name, at in fields.items() if name not in spare}
         values = self.values.read(block, fields, side=self._sides, buyer_is_maker=_takers_sides)
         if "buyer_is_maker" in values:
             values["side"] = values["buyer_is_maker"]
+        if "exact_size" in values:
+            values["size"] = pc.coalesce(values["exact_size"], values["size"])
         if "first_trade_id" in values:
             values["void"] = pc.starts_with(values["first_trade_id"], "-1")
+            self.facts.skipped.add("invalidated trades", pc.sum(values["void"], min_count=0).as_py())
         return values | self._conditions(values)
 
     def _sides(self, column: Any) -> Any:

@@ -212,5 +212,10 @@ def _symbols(column: Any) -> Any:
 
 
 def _refuse_garbled(column: Any) -> None:
-    problem = "is not up to 200 printable characters. Mend it, or set the encoding, like"
-    refuse_any(~matches(column, r"^[^\x00-\x1f\x{fffd}]{0,200}$"), Advice(problem, "encoding", "cp1252"))
+    problem = "has a tab or a line break inside it. Take that out, or close a quotation mark that is open."
+    refuse_any(matches(column, r"[\t\r\n]"), problem)
+    refuse_any(
+        pc.greater(pc.utf8_length(column), 200), "is longer than the limit of 200 characters. Mend it."
+    )
+    problem = "has a character that is not printable. Mend it, or set the encoding, like"
+    refuse_any(matches(column, r"[\x00-\x1f\x{fffd}]"), Advice(problem, "encoding", "cp1252"))

@@ -179,14 +179,12 @@ def test_history_older_than_the_calendars_default_reach_is_checked(project):
     assert observed(project)["missing_dates"] == ["2000-01-04"]
 
 
-def test_past_its_calendars_end_a_feed_says_so_and_the_others_go_on(project):
-    span = {"provider": scripted.NAME, "timeframe": "1d", "start": "2099-01-05", "end": "2099-01-06"}
-    project.configure(feed("f", calendar="XSHG", **span) + feed("other", **span))
-    for name in ("f", "other"):
-        project.load(name, now=ns("2099-02-01"))
-    assert "later days will be an error" in feed_state(project, now=ns("2024-01-01")).calendar_notice
-    assert "The XSHG calendar ends on 20" in observed(project, now=ns("2099-02-01"))["error"]
-    assert verdict(project, "other", now=ns("2099-02-01")) == FRESH
+def test_past_its_calendars_holidays_a_vendors_feed_goes_on_and_says_so(project):
+    span = {"provider": scripted.NAME, "timeframe": "30m", "start": "2099-01-05", "end": "2099-01-06"}
+    project.configure(feed(calendar="XSHG", **span))
+    project.load("f", now=ns("2099-02-01"))
+    assert "XSHG calendar knows no holiday after 20" in feed_state(project).calendar_notice
+    assert verdict(project, now=ns("2099-02-01")) == FRESH
 
 
 def test_one_symbols_hole_is_not_hidden_by_anothers_data(project):

@@ -50,11 +50,12 @@ def test_a_folder_of_tickers_is_one_feed_that_shows_its_real_hole(project, add):
     assert add("data") == {
         "data_1d": {
             **{"kind": "candles", "provider": "files", "venue": "xnys", "path": "data/{symbol}.csv"},
-            **{"timeframe": "1d", "calendar": "XNYS", "listed": "data"},
+            **{"timeframe": "1d", "calendar": "XNYS"},
             **{"start": date(2024, 1, 8), "end": "data"},
         }
     }
-    assert holes(project, "data_1d") == [("HOLE", "2024-01-18T05:00:00Z")]
+    late = "2024-01-08T05:00:00Z"
+    assert holes(project, "data_1d") == [("BRK-B", late), ("HOLE", "2024-01-18T05:00:00Z"), ("ONE", late)]
 
 
 def test_another_exchanges_holiday_does_not_explain_a_missing_day(project, add):

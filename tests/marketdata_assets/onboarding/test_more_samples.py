@@ -32,7 +32,7 @@ def entry_of(more, path):
         ("lean/daily/aapl.zip", "XNYS", 0, 4),  # three lows that lack a digit, and the split of 2014
         ("lean/minute/aapl/20140606_trade.zip", "XNYS", 0, 0),
         ("oanda/eurusd.zip", "FX", 2, 0),  # 12 to 15 December 2016, and 26 December 2018
-        ("sharadar/SHARADAR-SEP.csv", "XNYS", 0, 2),  # ZYTO's high is ten times its low
+        ("sharadar/SHARADAR-SEP.csv", "XNYS", 7, 2),  # listings; ZYTO's high is ten times its low
         ("stooq/wig20_d.csv", "XWAR", 0, 0),
         ("tdx/SH#600000.txt", "XSHG", 37, 0),  # 119 days of suspension
         ("vnpy/RM705-2017-03-20.csv", "china_futures", 1, 0),  # cut at 14:09

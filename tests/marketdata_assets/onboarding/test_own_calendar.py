@@ -84,14 +84,13 @@ def test_an_edit_is_refused_only_if_it_gives_loaded_days_another_meaning(loaded,
         assert holes(loaded, "f") == []
 
 
-def test_a_feed_that_has_passed_its_known_days_carries_on_once_more_are_known(project):
+def test_a_feed_that_has_passed_its_known_days_carries_on_and_may_learn_more(project):
     table = '[calendars.own]\ntimezone = "UTC"\nsessions = ["09:00-10:00"]\nholidays = "XTKS"\nuntil = {}\n'
     days = pd.bdate_range("2024-01-15", "2024-01-26")
     project.write("A.csv", bars(*(day + timedelta(hours=9) for day in days.tz_localize("UTC"))))
     feed = FEED.format("own", "2024-01-15", "2024-01-26")
     project.configure(table.replace('holidays = "XTKS"\n', "").format("2024-01-19") + feed)
-    synced(project)
-    assert verdict(project).startswith("status=error")
+    assert holes(project, "f") == []
     project.configure(table.format("2024-12-31") + feed)
     assert (synced(project), verdict(project).split()[0]) == ([], "status=fresh")
     assert project.value("SELECT count(*) FROM ods.candles") == 10

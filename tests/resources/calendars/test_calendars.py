@@ -101,7 +101,11 @@ def test_a_calendar_is_known_only_as_far_as_its_holiday_data_reaches():
     assert (tokyo.known_from, tokyo.known_until) == (date(1997, 1, 1), date(1998, 1, 31))
     assert tokyo.day_of(int(tokyo.hours.opens[0])) == date(1997, 1, 6)
     beyond = load_calendar("XHKG", (), date(2060, 1, 1), date(2061, 1, 31))
-    assert (beyond.known_until, len(beyond.hours.opens)) == (date(2049, 12, 31), 0)
+    assert beyond.holidays_until == date(2049, 12, 31)
+    assert (hours_on(beyond, "2060-01-02"), hours_on(beyond, "2060-01-03")) == (
+        "02T01:30-04:00 02T05:00-08:00",
+        "",
+    )
 
 
 def defined(table, calendar="own", start="2024-01-01", end="2024-12-31"):
@@ -157,12 +161,12 @@ def test_the_hours_of_a_calendar_of_ones_own(table, day, hours):
 def test_a_librarys_calendar_is_carried_on_as_far_as_the_user_vouches():
     library = load_calendar("XSHG", (), date(2026, 1, 1), date(2050, 1, 1))
     first = next(
-        day for day in pd.bdate_range(library.known_until, periods=3).date if day > library.known_until
+        day for day in pd.bdate_range(library.holidays_until, periods=3).date if day > library.holidays_until
     )
     week_later, until = first + timedelta(days=7), first + timedelta(days=60)
-    for start in (library.known_until, week_later):
+    for start in (library.holidays_until, week_later):
         calendar = defined(f"holidays = [{first}]\nuntil = {until}", "XSHG", start, until + timedelta(days=9))
-        assert (calendar.known_until, hours_on(calendar, str(first))) == (until, "")
+        assert (calendar.holidays_until, hours_on(calendar, str(first))) == (until, "")
         assert (
             hours_on(calendar, str(week_later)) == f"{week_later:%d}T01:30-03:30 {week_later:%d}T05:00-07:00"
         )

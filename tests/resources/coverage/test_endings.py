@@ -46,7 +46,7 @@ def add(project, monkeypatch):
     monkeypatch.chdir(project.folder)
 
     def run():
-        printed = add_feeds(["data"], ReadRequest(), {}, name="f", symbol=None)
+        printed = add_feeds(["data"], ReadRequest(), {"listed": "data"}, name="f", symbol=None)
         return tomllib.loads(project.file.read_text())["feeds"]["f"], printed
 
     return run
@@ -54,10 +54,7 @@ def add(project, monkeypatch):
 
 def test_symbols_that_stop_while_another_goes_on_are_stale_and_the_new_days_load(project):
     symbols(project, A=(1, 8), B=(1, 8), N=(2, 8))
-    assert (
-        "begin after 2024-01-01, and count as listed from their first records: N."
-        in project.run("add", "data", "--name", "f").stdout
-    )
+    project.run("add", "data", "--name", "f", "--set", "listed=data")
     assert "It ends on 2024-01-08, the last day that its files hold" in project.run("sync").stderr
     symbols(project, A=(1, 10))
     assert "reason=provider_delay" in project.run("sync", expect=1).stdout
@@ -69,7 +66,7 @@ def test_symbols_that_stop_while_another_goes_on_are_stale_and_the_new_days_load
     assert project.value("SELECT count(*) FROM dwd.fact_candle") == 10 + 8 + 7
 
 
-def test_less_than_a_session_before_the_first_record_is_a_gap_and_so_is_an_early_stop(project, add):
+def test_less_than_a_session_before_the_first_record_or_after_the_last_is_a_gap(project, add):
     for symbol, first, last in [
         ("WHOLE", "01T00:00", "06T23:00"),
         ("LATE", "01T01:00", "06T23:00"),
@@ -79,14 +76,13 @@ def test_less_than_a_session_before_the_first_record_is_a_gap_and_so_is_an_early
     ]:
         put(project, f"data/{symbol}.csv", candles_csv(times(f"2024-01-{first}", f"2024-01-{last}", 60)))
     table, printed = add()
-    assert (table["listed"], table["end"], "listings" in table) == ("data", "data", False)
-    assert "first records: NEW." in printed and "the rest will be a gap: SHORT." in printed
-    synced(project)
+    assert (table["listed"], table["end"], "as ended: SHORT." in printed) == ("data", "data", True)
+    load(project)
     assert [(gap[0], gap[1][8:16], gap[2][8:16], gap[3]) for gap in project.gaps("f")] == [
         ("CUT", "06T01:00", "07T00:00", "provider_delay"),
         ("LATE", "01T00:00", "01T01:00", "not_delivered"),
         ("NEW", "01T00:00", "03T09:00", "not_listed"),
-        ("SHORT", "05T00:00", "07T00:00", "provider_delay"),
+        ("SHORT", "05T00:00", "07T00:00", "not_listed"),
     ]
 
 

@@ -256,12 +256,13 @@ ts_event,rtype,instrument_id,price,size
 = 18 {T}Z 0.007000000 1
 
 kraken_bars.json
-{{"error": [], "result": {{"XY": [[1704205800, "10", "13", "9", "12", "11", "500", 7]], "last": 1}}}}
-= {MINUTE} 7
+{{"error": [], "result": {{"XY": [[1704205800, "10", "13", "9", "12", "11", "500", 7],
+[1704205860, "12", "12", "12", "12", "0", "0", 0]], "last": 1704205800}}}}
+= XY {MINUTE} 7
 
 kraken_trades.json
 {{"error": [], "result": {{"XY": [["12.5", "3", 1704205800.25, "s", "m", "", 5]], "last": "1"}}}}
-= {T}.250Z 12.5 3 sell 5
+= XY {T}.250Z 12.5 3 sell 5
 
 mt5_saved_ticks.csv
 time,bid,ask,last,volume,time_msc,flags
@@ -361,7 +362,7 @@ alpha_vantage.json
 {{"Meta Data": {{"2. Symbol": "IBM", "6. Time Zone": "US/Eastern"}}, "Time Series (5min)": {{
 "2024-01-02 09:30:00": {{"1. open": "10", "2. high": "13", "3. low": "9", "4. close": "12", "5. volume": 500}}
 }}}}
-= {MINUTE}
+= IBM {MINUTE}
 
 zone_in_title.csv
 Minute bars. Time zone: Asia/Tokyo

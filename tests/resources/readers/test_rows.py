@@ -61,6 +61,8 @@ def test_every_row_comes_back_or_the_file_is_refused(save, monkeypatch, seed):
     text, options = io.StringIO(), {}
     if form := rng.choice(["", "", "no header", "JSON", "Parquet"]):
         options = {"columns": {name: at for at, name in enumerate(names, 1) if name != "note"}}
+    if "open" not in values and "Jan" in str(stamp(1)):
+        options["stamp"] = "close"
     csv.writer(text, delimiter=rng.choice(",;\t")).writerows(table[form == "no header" :])
     content = text.getvalue()
     if form == "JSON":
