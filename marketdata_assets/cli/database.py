@@ -3,16 +3,11 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from marketdata_assets.cli.common import Jsonl, database_only, note
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from resources.postgres.database import Database
 
 
 def sql(
@@ -55,23 +50,19 @@ def url(
 
 
 def backup(file: Annotated[Path, typer.Argument(help="The new file to write.")]) -> None:
-    """Save the whole database and the Parquet files to one file. The pipeline may go on running."""
+    """Save the whole database, the Parquet files and the plans to one file. The pipeline may go on."""
     from marketdata_assets.operations.backup import back_up
+    from resources.project.settings_file import storage_settings
 
-    back_up(database := database_only(), _lake(database), file)
+    for damaged in back_up(database_only(), storage_settings(), file):
+        note(f"{damaged} It is not in the backup.")
     print(file)
 
 
 def restore(file: Annotated[Path, typer.Argument(help="A file that `backup` wrote.")]) -> None:
-    """Fill an empty database, and its lake, from a backup."""
+    """Fill an empty database, its lake and its plans from a backup."""
     from marketdata_assets.operations import backup
+    from resources.project.settings_file import storage_settings
 
-    backup.restore(database := database_only(), _lake(database), file)
+    backup.restore(database_only(), storage_settings(), file)
     note(f"Restored {file}.")
-
-
-def _lake(database: "Database") -> "Callable[[], str]":
-    """Only a backup with Parquet files needs the settings to be sound."""
-    from resources.project.settings_file import load_settings, settings_file
-
-    return lambda: load_settings().lake if settings_file().exists() else str(database.home / "lake")

@@ -40,6 +40,16 @@ def load_settings(file: Path | None = None) -> Settings:
     return parse_settings(settings_text(file), file)
 
 
+def storage_settings() -> Settings:
+    """Only where things are kept, for work that a mistake in a feed must not stop."""
+    file, problems = settings_file(), []
+    tables = _tables(settings_text(file) if file.exists() else "", file, [])
+    storage = _read_storage(tables["storage"], problems)
+    if problems:
+        raise SettingsError(file, problems)
+    return replace(parse_settings("", file), storage=storage)
+
+
 def settings_text(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_BYTES:
@@ -86,9 +96,7 @@ def parse_settings(text: str, file: Path) -> Settings:
     problems.extend([*_clashing_names(feeds), *link_problems(feeds)])
     universes = dict(_read_universes(tables["universes"], feeds, problems))
     backfill, _ = _read(BackfillSettings, tables["backfill"], "backfill", problems)
-    storage, _ = _read(StorageSettings, tables["storage"], "storage", problems)
-    if "@" in (storage.lake or "").partition("://")[2]:
-        problems.append("storage.lake: it must have no user or password. Keys come from the environment.")
+    storage = _read_storage(tables["storage"], problems)
     dwd, _ = _read(DwdSettings, tables["dwd"], "dwd", problems)
     if only := os.environ.get("DWD_ONLY_TABLES", "").replace(",", " ").split():
         dwd, _ = _read(DwdSettings, dwd.model_dump() | {"only_tables": only}, "DWD_ONLY_TABLES", problems)
@@ -111,6 +119,13 @@ def _read(model: type[S], table: Mapping[str, Any], where: str, problems: list[s
     sound = {key: value for key, value in table.items() if key not in wrong}
     stand_ins = {key: _STAND_INS[key] for key in wrong & _STAND_INS.keys() & model.model_fields.keys()}
     return model.model_validate(sound | stand_ins), wrong
+
+
+def _read_storage(table: Mapping[str, Any], problems: list[str]) -> StorageSettings:
+    storage, _ = _read(StorageSettings, table, "storage", problems)
+    if "@" in (storage.lake or "").partition("://")[2]:
+        problems.append("storage.lake: it must have no user or password. Keys come from the environment.")
+    return storage
 
 
 def _read_calendars(tables: Mapping[str, Any], problems: list[str]) -> dict[str, CalendarDefinition]:

@@ -81,11 +81,11 @@ def open_duckdb(
     return duckdb_views.open_duckdb(connection, feeds, warn)
 
 
-def files_to_back_up(connection: Connection, location: Callable[[], str]) -> Iterator[tuple[str, bytes]]:
+def files_to_back_up(connection: Connection, location: str) -> Iterator[tuple[str, bytes]]:
     """The name and content of each, in the connection's snapshot. With none, the lake is left alone."""
     files = [file for feed in stored_feeds(connection) for file in catalogue.current_files(connection, feed)]
     if files:
-        lake = Lake(location())
+        lake = Lake(location)
         yield _OWNER, LAKE.read(connection)["owner"].encode()
         for file in files:
             yield f"{file.feed}/{file.name}", lake.read(file).to_pybytes()

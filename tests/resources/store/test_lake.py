@@ -308,7 +308,7 @@ def test_a_backup_has_the_files_and_restores_to_the_same_plan(
     copy = Project(tmp_path / "copy", new_database())
     copy.configure(table())
     with pytest.raises(MarketdataError, match="has files that this backup lacks, so nothing was changed"):
-        backup.restore(copy.database, lambda: loaded.settings.lake, file)
+        backup.restore(copy.database, loaded.settings, file)
     for name, value in copy.variables.items():
         monkeypatch.setenv(name, value)
     (cut := tmp_path / "cut").write_bytes(file.read_bytes()[:-12_000])
