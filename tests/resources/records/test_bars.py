@@ -152,3 +152,20 @@ def test_any_keys_make_bars_and_those_make_longer_ones():
     ]
     [whole] = longer_bars(bars, [np.zeros(3, np.int64)]).select(shown).to_pylist()
     assert list(whole.values()) == ["1.5", f"{big}", "-3", "7", "19", f"{big + 4}.75", None, 5]
+
+
+@STORES
+def test_a_tick_on_the_bell_ends_the_bar_before_it_whoever_asks(project, where):
+    """Shanghai rings at 11:30 and at 15:00, which are minutes 210 and 420 in UTC."""
+    ticks = {(90, 20): "10", (209, 20): "10.01", (210, 0): "10.05", (300, 20): "10", (419, 20): "10.02"}
+    ticks[420, 0] = "10.2"  # the closing auction
+    project.configure(table(store=where, calendar="XSHG", start="2024-01-02", end="2024-01-02"))
+    load(project, [Trade(1440 + m, s, price, "1", f"{m}") for (m, s), price in ticks.items()])
+    found, store = bars_by_asker(project), connect(project.file)
+    closes = {90: "10", 209: "10.05", 300: "10", 419: "10.2"}
+    for bars in (found["frame"], found["fact_bar"]):
+        assert {at - 1440: bar[3] for at, bar in bars.items()} == {m: Decimal(c) for m, c in closes.items()}
+    for source in (store, store.plan("f", "2024-01-02", "2024-01-03", allow_gaps=True)):
+        hourly = source.frame("f", timeframe="1h")
+        assert list(hourly["open_time"].dt.strftime("%H:%M")) == ["01:30", "02:30", "05:00", "06:00"]
+        assert list(source.frame("f", timeframe="1d", session="regular")["close"]) == [10.2]
