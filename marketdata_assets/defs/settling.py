@@ -9,6 +9,7 @@ from marketdata_assets.freshness.decision import gap_fields
 from marketdata_assets.operations.acceptance import (
     Amended,
     accept_gaps,
+    confirm_listings,
     delist_symbols,
     exclude_records,
     reopen_gaps,
@@ -47,6 +48,9 @@ _CONFIG = {
     "delisted": dg.Field(
         bool, default_value=False, description="With accept: the symbols have ended for good."
     ),
+    "listings": dg.Field(
+        bool, default_value=False, description="With accept: late starts and early stops are the listings'."
+    ),
     "start": dg.Field(str, is_required=False, description="A date or a time, included."),
     "end": dg.Field(str, is_required=False, description="A date or a time, left out."),
     "note": dg.Field(str, default_value="", description="Why. Every plan over the range shows it."),
@@ -68,7 +72,7 @@ def settling_config(command: str) -> dict[str, Any] | None:
     config: dict[str, Any] = {"action": words[1], "feed": words[2]}
     rest = iter(words[3:])
     for key in map(_KEYS.__getitem__, rest):
-        value = key == "delisted" or next(rest)
+        value = key in ("delisted", "listings") or next(rest)
         config[key] = [*config.get(key, ()), value] if key in ("symbols", "reasons") else value
     return config
 
@@ -95,16 +99,18 @@ def _settle(context: dg.OpExecutionContext, marketdata: ProjectResource) -> dg.O
 def _amend(connection: Connection, settings: Settings, config: dict[str, Any]) -> Amended:
     feed, action, dry_run = settings.feed(config["feed"]), config["action"], config["dry_run"]
     instant, ends = feed_calendar(feed).instant, {"start": -FOREVER, "end": FOREVER}
-    if not (config["delisted"] or ends.keys() <= config.keys()):
+    if not (config["delisted"] or config["listings"] or ends.keys() <= config.keys()):
         raise UsageError(f"To {action}, give both start and end.")
     span = Span(*(instant(parse_moment(config[end])) if end in config else ns for end, ns in ends.items()))
     if span.empty:
         raise UsageError(f"end, {config['end']}, is not after start. The range leaves out its end.")
-    if bool(config["reasons"]) + config["delisted"] > (action == "accept"):
-        raise UsageError("reasons and delisted go only with accept, and not with each other.")
+    if bool(config["reasons"]) + config["delisted"] + config["listings"] > (action == "accept"):
+        raise UsageError("reasons, listings and delisted go only with accept, and not with each other.")
     chosen = connection, settings, feed, config["symbols"], span
     if config["delisted"]:
         return delist_symbols(*chosen, config["note"], dry_run=dry_run)
+    if config["listings"]:
+        return confirm_listings(*chosen, config["note"], dry_run=dry_run)
     if action == "accept":
         return accept_gaps(*chosen, config["note"], reasons=config["reasons"], dry_run=dry_run)
     if action == "exclude":

@@ -50,6 +50,7 @@ _MENDED = {
 }
 # How a feed's files are read cannot change while it has rows.
 _READ_AGAIN = "If the wrong columns are read, mend columns, and have the next sync load the files anew"
+_IN_A_FILE = "Once a file that path matches has them"
 _LEFT_BEHIND = (Symptom.MANY_LOST, Symptom.REWRITTEN, Symptom.PARTLY_AS_BEFORE)
 _CAUSES = {
     Reason.NOT_FETCHED: "They have not been asked for yet.",
@@ -167,12 +168,28 @@ def _for_files(gap: Gap, commands: _Commands) -> Iterator[Remedy]:
 
 def _for_hole(feed: Feed, gap: Gap, commands: _Commands) -> Iterator[Remedy]:
     answered = gap.reason is not Reason.NOT_FETCHED and gap.symbol != UNKNOWN_SYMBOL
+    at_an_end = gap.reason is Reason.PROVIDER_DELAY or _is_a_late_start(feed, commands.calendar, gap)
+    mend = Remedy(_IN_A_FILE if answered and feed.from_files else "To ask now", commands.sync)
+    # At either end of a symbol's files, one that is absent is likelier than a hole in the market.
+    if mend_first := feed.from_files and at_an_end:
+        yield mend
     if answered and needs_person(feed, gap):
+        # Many symbols that start or stop together are a failed download.
+        if at_an_end and gap.reason is Reason.NOT_DELIVERED and commands.symbols:
+            yield Remedy("If it was not listed yet", commands.amend("accept", ["--listings"], "listed later"))
         yield Remedy("If the hole is real", commands.accept("the source has no data"))
-        # Many symbols that stop together are a failed download.
         if gap.reason is Reason.PROVIDER_DELAY and commands.symbols:
             yield Remedy("If it was delisted", commands.amend("accept", ["--delisted"], "delisted"))
-    yield Remedy("Once a file has them" if answered and feed.from_files else "To ask now", commands.sync)
+    if not mend_first:
+        yield mend
+
+
+def _is_a_late_start(feed: Feed, calendar: Calendar, gap: Gap) -> bool:
+    """Whether it takes in all of the feed's first session."""
+    hours = calendar.expected_hours(feed)
+    opens = hours.trim(Span(calendar.instant(feed.start), gap.span.end))
+    session = opens and hours.trim(calendar.whole_days(Span(opens.start, opens.start + 1)))
+    return bool(session and session.within(gap.span) == session)
 
 
 def bound(calendar: Calendar, ns: int) -> str:

@@ -1,8 +1,11 @@
 """A symbol that starts late or stops early is a gap until a person says that it was not listed."""
 
+import json
+
 import pandas as pd
 import pytest
 
+from marketdata_assets.defs.settling import settling_config
 from marketdata_assets.freshness.notices import take_notices
 from tests.builders import candles_csv, feed, times
 from tests.pipeline import feed_state
@@ -41,6 +44,16 @@ def test_a_file_that_lacks_its_first_or_last_40_days_is_a_gap_until_confirmed(pr
     assert "Confirmed the listing of 2 symbols" in run("gaps accept f --listings").err
     assert is_fresh(project)
     assert "100 records, complete" in run("replay plan f --from 2024-01-01 --to 2024-03-01").err
+
+
+def test_the_first_way_out_of_either_is_the_file_and_the_next_settles_it(project, three_files, run):
+    run("add d --name f")
+    load(project)
+    late, short = (json.loads(line)["remedies"] for line in run("gaps --jsonl", 1).out.splitlines())
+    assert [ways[0]["command"] for ways in (late, short)] == ["marketdata sync f"] * 2
+    assert settling_config(late[1]["command"])["listings"]
+    run(late[1]["command"])
+    assert lacking(project) == ENDS[1:]
 
 
 @pytest.mark.parametrize("how", ["beforehand", "afterwards"])
