@@ -51,7 +51,7 @@ def _listings(connection: Connection) -> Iterator[dict[str, str | None]]:
                 yield {
                     "venue": feed.venue,
                     "symbol": symbol,
-                    "instrument": state.instrument_at(end - 1),
+                    "instrument": state.instrument_at(end - 1, symbol),
                     "listed_from": None if start == -FOREVER else str(calendar.day_of(start)),
                     "listed_to": None if end == FOREVER else str(calendar.day_of(end - 1)),
                 }

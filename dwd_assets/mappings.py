@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import LiteralString, NamedTuple
 
 from resources.kinds import Kind
+from resources.store.changes import FILLED_FROM
 
 
 class Column(NamedTuple):
@@ -61,10 +62,6 @@ def _other_clock(name: LiteralString, meaning: str) -> tuple[Column, ...]:
     )
 
 
-# A fill's source is its feed's name, a space and its symbol.
-_FILLED_FROM = """(
-    SELECT jsonb_object_agg(id, split_part(source, ' ', 1)) FROM marketdata.ledger
-    WHERE feed = %(feed)s AND event = 'fill') ->> load_id::text"""
 _LATEST_REVISION = "SELECT DISTINCT ON (symbol, time_ns) * FROM {ods} WHERE "
 _SEQUENCE = Column("replay_sequence", "bigint", "replay_sequence", "Orders the records of one time.")
 
@@ -81,7 +78,7 @@ FACT_CANDLE = Fact(
         *_numeric("adj_close", "quote_volume", "taker_buy_volume"),
         Column("trade_count", "bigint", "trade_count"),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
-        Column("filled_from", "text", _FILLED_FROM, "The feed that gave the bar, where this one lacks it."),
+        Column("filled_from", "text", FILLED_FROM, "The feed that gave the bar, where this one lacks it."),
     ),
     totals=(("count(*)", "count(*)"), ("sum(close)", "sum(close)"), ("sum(volume)", "sum(volume)")),
     never_lower="revision",
@@ -188,17 +185,20 @@ _LATEST_ACTION = "SELECT DISTINCT ON (symbol, time_ns, action) * FROM {ods} WHER
 
 FACT_ACTION = Fact(
     name="fact_action",
-    description="One row for each split and each day's dividend, at its latest revision.",
+    description="One row for each split, spin-off, delisting and day's dividend, at its latest revision.",
     rows=_LATEST_ACTION + "{scope} AND {window} ORDER BY symbol, time_ns, action, revision DESC",
     all_rows=_LATEST_ACTION + "{scope} ORDER BY symbol, time_ns, action, revision DESC",
     key=("feed", "symbol", "time_ns", "action"),
     columns=(
         *_common("effective_at", "effective_at"),
         Column("ex_date", "date", "ex_date", "The first day that trades without it."),
-        Column("action", "text", "action", "split or dividend."),
+        Column("action", "text", "action", "split, dividend, spinoff or delisting."),
         Column("ratio", "numeric", "ratio", "New shares for each old one."),
-        Column("amount", "numeric", "amount", "Cash for each share."),
+        Column("amount", "numeric", "amount", "The value for each share, as its source gave it."),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
+        Column("currency", "text", "currency"),
+        Column("pay_date", "date", "pay_date"),
+        Column("derived", "boolean", "derived", "True where it was worked out from an adjusted close."),
     ),
     totals=(("count(*)", "count(*)"), ("sum(ratio)", "sum(ratio)"), ("sum(amount)", "sum(amount)")),
     never_lower="revision",

@@ -12,6 +12,7 @@ from decimal import Decimal
 
 from marketdata_assets.api import (
     Candle,
+    Delisted,
     Event,
     Funding,
     ReplayClock,
@@ -22,19 +23,23 @@ from marketdata_assets.api import (
 
 
 class Carry:
-    """Opens one unit of each leg of a symbol as soon as both have a price, and holds them."""
+    """Opens one unit of each leg of a symbol once both have a price, and closes both if either ends."""
 
     def __init__(self, clock: ReplayClock, spot: str, perpetual: str) -> None:
         self.clock, self.spot, self.perpetual = clock, spot, perpetual
         self.closes: dict[str, dict[str, Decimal]] = defaultdict(dict)  # by symbol, then feed
         self.entries: dict[str, Decimal] = {}  # the basis at which each was opened
-        self.funding = Decimal(0)
+        self.funding = self.closed = Decimal(0)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Candle) and event.close is not None:
             self.closes[event.symbol][event.feed] = event.close
             if len(self.closes[event.symbol]) == 2:
                 self.entries.setdefault(event.symbol, self.basis(event.symbol))
+        elif isinstance(event, Delisted) and event.feed in (self.spot, self.perpetual):
+            if event.symbol in self.entries:
+                self.closed += self.entries.pop(event.symbol) - self.basis(event.symbol)
+            self.closes.pop(event.symbol, None)
         elif isinstance(event, Funding) and event.symbol in self.entries:
             # Longs pay a positive rate, on the position's value at that moment.
             payment = event.rate * (event.mark_price or self.closes[event.symbol][self.perpetual])
@@ -46,7 +51,8 @@ class Carry:
 
     @property
     def profit(self) -> Decimal:
-        return self.funding + sum(entry - self.basis(symbol) for symbol, entry in self.entries.items())
+        held = sum(entry - self.basis(symbol) for symbol, entry in self.entries.items())
+        return self.funding + self.closed + held
 
 
 def main() -> None:
@@ -57,7 +63,7 @@ def main() -> None:
         plan = open_plan(where[0])
     else:
         with connect() as store:
-            plan = store.plan([spot, perpetual, funding], start=where[0], end=where[1])
+            plan = store.plan([spot, perpetual, funding], start=where[0], end=where[1], listing_events=True)
     strategies: list[Carry] = []
 
     def start(clock: ReplayClock) -> Carry:

@@ -15,14 +15,16 @@ if len(sys.argv) > 1:
 else:
     store = connect()
     start = store.feeds().set_index("feed")["first"][FEED]
-    plan = store.plan(FEED, start, start + timedelta(days=5), universe="sim_index")
+    plan = store.plan(FEED, start, start + timedelta(days=5), universe="sim_index", members_only=False)
 
-# A share has prices only while it is a member, and a split or a dividend is no loss.
+# Every member has all its prices: one that joins has a past, and one that leaves has the fall that follows.
 closes = plan.frame(FEED, wide="close", adjust="total_return")
+days = plan.frame(FEED).groupby("open_time")["trading_day"].first()
+members = plan.members().reindex(days, columns=closes.columns, fill_value=False).to_numpy()
 returns = closes / closes.shift() - 1
-momentum = closes / closes.shift(LOOKBACK) - 1
+momentum = (closes / closes.shift(LOOKBACK) - 1).where(members)
 
-# The best are bought at one close and held to the next. One that leaves is sold at its last close.
+# The best members are bought at one close and held to the next, members still or not.
 weights = (momentum.rank(axis="columns", ascending=False) <= HELD) / HELD
 earned = (weights.shift() * returns).sum(axis="columns")
 

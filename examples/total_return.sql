@@ -1,5 +1,5 @@
 /* Total return as adjust="total_return" gives it, on the basis of the last day. For splits alone, add AND action = 'split'.
-   It goes by symbol, not by instrument, and leaves out a dividend whose ex-date has no bar.
+   It goes by symbol, not by instrument, and leaves out a delisting, and a dividend whose ex-date has no bar.
    If your bars include extended hours, keep only the regular session in `closes`. */
 WITH bars AS (
     SELECT * FROM dwd.fact_candle WHERE feed = 'sim_shares_1h'
@@ -10,7 +10,7 @@ WITH bars AS (
     SELECT symbol, trading_day,
         sum(ln(CASE action WHEN 'split' THEN 1 / ratio ELSE close / (close + amount) END)) AS step
     FROM dwd.fact_action LEFT JOIN closes USING (symbol, trading_day)
-    WHERE feed = 'sim_shares_actions' AND ex_date <= (SELECT max(trading_day) FROM closes)
+    WHERE feed = 'sim_shares_actions' AND action <> 'delisting' AND ex_date <= (SELECT max(trading_day) FROM closes)
     GROUP BY symbol, trading_day
 ), factors AS (
     SELECT symbol, trading_day, exp(coalesce(sum(step) OVER later, 0)) AS factor

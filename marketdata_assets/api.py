@@ -38,12 +38,12 @@ from resources.providers.base import CustomFeed as Feed
 
 if TYPE_CHECKING:
     from marketdata_assets.store import Store, connect
-    from replay.history.events import Event
+    from replay.history.events import Delisted, Event, Listed, Retraction
     from replay.history.pages import HistoryReader, Page
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
-    from resources.kinds.actions import Dividend, Split
+    from resources.kinds.actions import Delisting, Dividend, Spinoff, Split
     from resources.kinds.candles import Candle
     from resources.kinds.funding import Funding, RateType
     from resources.kinds.open_interest import OpenInterest
@@ -58,8 +58,8 @@ _HEAVY = {
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "marketdata_assets.store": ("Store", "connect"),
-    "replay.history.events": ("Event",),
-    "resources.kinds.actions": ("Dividend", "Split"),
+    "replay.history.events": ("Delisted", "Event", "Listed", "Retraction"),
+    "resources.kinds.actions": ("Delisting", "Dividend", "Spinoff", "Split"),
     "resources.kinds.candles": ("Candle",),
     "resources.kinds.funding": ("Funding", "RateType"),
     "resources.kinds.open_interest": ("OpenInterest",),
@@ -80,6 +80,8 @@ __all__ = [
     "DamagedPlanError",
     "DatabaseError",
     "Defaults",
+    "Delisted",
+    "Delisting",
     "Dividend",
     "Event",
     "Feed",
@@ -91,6 +93,7 @@ __all__ = [
     "IncompletePlanError",
     "Instrument",
     "Kind",
+    "Listed",
     "Manifest",
     "MarketdataError",
     "NewerPlanError",
@@ -106,11 +109,13 @@ __all__ = [
     "ReplayClock",
     "ReplaySession",
     "ReplaySessionFactory",
+    "Retraction",
     "SessionError",
     "SessionState",
     "SettingsError",
     "Side",
     "Span",
+    "Spinoff",
     "Split",
     "Store",
     "Timeline",

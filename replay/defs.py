@@ -43,6 +43,8 @@ _CONFIG = {
     "universe": dg.Field(
         dg.Noneable(str), default_value=None, description="Each symbol only while a member."
     ),
+    "members_only": dg.Field(bool, default_value=True, description="If false, all prices of every member."),
+    "listing_events": dg.Field(bool, default_value=False, description="Replay listings and delistings too."),
     "as_of": dg.Field(dg.Noneable(str), default_value=None, description="Only what was known by this time."),
     "max_records": dg.Field(int, default_value=MAX_RECORDS, description="Fail past this many events."),
     "allow_gaps": dg.Field(
@@ -65,6 +67,8 @@ def run_plan_job(
         "clock": query.clock.value,
         "name": query.name,
         "universe": query.universe,
+        "members_only": query.members_only,
+        "listing_events": query.listing_events,
         "max_records": query.max_records,
         "allow_gaps": query.allow_gaps,
     }

@@ -15,6 +15,7 @@ from resources.core.intervals import Span
 from resources.core.threads import overlapped
 from resources.core.times import FOREVER
 from resources.postgres.database import Database
+from resources.records.actions import after_later_splits
 from resources.records.order import in_market_order
 from resources.settings.model import Settings
 from resources.store.backends import scan
@@ -30,7 +31,7 @@ def open_history(settings: Settings, database: Database, name: str, view: View) 
         now = now_ns() if view.as_of is None else min(now_ns(), view.as_of)
         ledger, how = Ledger(connection, settings, commit, now), view.adjustment(feed)
         calendar = calendar_over(feed, *view.moments, until=now)
-        scope, actions = ledger.scope(asked, calendar, view.universe, how), []
+        scope, actions = ledger.scope(asked, calendar, view.universe, how, members_only=view.members_only), []
         if view.step and scope.span.end == FOREVER:
             scope = replace(
                 scope, undue=ledger.gaps(scope, Span(scope.bounds.start, min(now, calendar.known.end)))
@@ -41,6 +42,8 @@ def open_history(settings: Settings, database: Database, name: str, view: View) 
             if how:
                 refuse_if_removed(connection, of_actions.selection, commit)
                 actions = list(scan(connection, RecordQuery([of_actions.selection], commit)))
+                if of_actions.splits:
+                    actions = [after_later_splits(table, of_actions.splits) for table in actions]
         scope = through_the_bell(scope, view.step)
         refuse_if_removed(connection, scope.selection, commit)
         floats, decimals = view.floats and not (view.step or how), bool(view.step)

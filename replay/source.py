@@ -35,7 +35,8 @@ class FrameSource(ABC):
 
         `wide` names one value of a bar, which then has a column for each instrument. The other options:
 
-        - `symbols` narrows the read, and `universe` keeps each symbol only while it is a member.
+        - `symbols` narrows the read, and `universe` keeps each symbol only while it is a member. With
+          `members_only=False` it keeps all the prices of those that ever were.
         - `as_of` gives what was stored by that time, and `revisions=True` every version of a bar.
         - `timeframe` makes longer bars, or bars of trades. `session="regular"` keeps the calendar's hours.
         - `adjust` is "splits" or "total_return", with `adjusted_to` and `reinvest`.

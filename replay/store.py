@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import datetime
+from operator import attrgetter
 from typing import Self
 
+import pandas as pd
 import pyarrow as pa
 
 from replay.errors import CursorError
@@ -12,12 +16,12 @@ from replay.history.clocks import with_replay_times
 from replay.history.events import Event, events_of, with_sources
 from replay.history.fills import FILLED_FROM, filled_from
 from replay.history.gaps import calendar_over
-from replay.history.instruments import Instruments, naming_within
+from replay.history.instruments import Instruments, Members, Naming, chosen_by_name, naming_within
 from replay.history.ledger import Ledger
 from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
-from replay.history.selection import select
+from replay.history.selection import known_symbols, select, span_between
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
-from replay.history.universes import members_at
+from replay.history.universes import feed_of, members_at, members_frame
 from replay.history.views import Reading, View
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
@@ -26,12 +30,14 @@ from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
 from replay.reading import open_history
 from replay.source import FrameSource, warn_of_gaps
 from resources.core.errors import UsageError
+from resources.core.intervals import Span, clip
 from resources.core.times import to_datetime, to_ns
 from resources.kinds.base import in_nanoseconds
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
 from resources.store.backends import scan
+from resources.store.changes import Selection
 from resources.store.ledger import coverage_as_of, latest_commit, now_ns
 from resources.store.records import RecordQuery
 
@@ -80,19 +86,19 @@ class History(FrameSource):
                     raise CursorError("The cursor comes from another database. Give None to start again.")
                 as_of, after = to_datetime(position.as_of_ns), position[1:]
                 refuse_if_removed(connection, selection, as_of)
+            selection, naming, members = _by_instrument(connection, selection, as_of)
             rows = RecordQuery([selection], as_of, revisions=revisions, after=after, limit=limit + 1)
-            coverage = coverage_as_of(connection, feed, as_of) if selection.feed.listings else {}
-            instruments = Instruments(naming_within(selection.span, coverage))
             items: list[Event] = []
             for table in self._with_fills(connection, rows):
-                items += _events(selection.feed, instruments, table)
+                items += _events(selection.feed, Instruments(naming), table)
+        time_of = attrgetter(in_nanoseconds(selection.feed.kind.time_field))
+        shown = tuple(items[:limit])
+        if members is not None:  # a ticker may have been another instrument's too
+            shown = tuple(e for e in shown if clip(members[e.symbol], Span(time_of(e), time_of(e) + 1)))
         if len(items) <= limit:
-            return Page(tuple(items), None)
+            return Page(shown, None)
         last = items[limit - 1]
-        time_ns = getattr(last, in_nanoseconds(selection.feed.kind.time_field))
-        return Page(
-            tuple(items[:limit]), write_cursor(query, Position(to_ns(as_of), time_ns, last.replay_sequence))
-        )
+        return Page(shown, write_cursor(query, Position(to_ns(as_of), time_of(last), last.replay_sequence)))
 
     def _with_fills(self, connection: Connection, rows: RecordQuery) -> Iterator[pa.Table]:
         [selection], at = rows.selections, to_ns(rows.as_of)
@@ -118,11 +124,12 @@ class History(FrameSource):
         clock: str = Clock.ARRIVAL,
         name: str | None = None,
         universe: str | None = None,
+        members_only: bool = True,
+        listing_events: bool = False,
     ) -> Plan:
         """Make a plan, or find the one that the same query and data made before."""
-        query = PlanQuery(
-            feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name, universe
-        )
+        usual = feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name
+        query = PlanQuery(*usual, universe, members_only, listing_events)
         return build_plan(self._settings, self._database, query)
 
     def universe(self, name: str, at: Moment | None = None, *, as_of: Moment | None = None) -> list[str]:
@@ -132,9 +139,40 @@ class History(FrameSource):
             moment = now_ns() if at is None else read_moment(at)
             return members_at(connection, self._settings, name, moment, commit)
 
+    def members(
+        self,
+        universe: str,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        *,
+        as_of: Moment | None = None,
+    ) -> pd.DataFrame:
+        """Which instruments were in a universe on each trading day, shaped like a daily wide frame."""
+        with snapshot(self._database, [universe]) as connection:
+            commit, now = commit_as_of(connection, read_as_of(as_of)), now_ns()
+            feed = feed_of(connection, self._settings, universe, commit)
+            moments = (read_moment(at) for at in (start, end) if at is not None)
+            calendar = calendar_over(feed, *moments, until=now)
+            asked = Selection(feed, span_between(calendar, start, end), None)
+            return members_frame(
+                Ledger(connection, self._settings, commit, now).scope(asked, calendar, universe)
+            )
+
     def open_plan(self, plan_id: str) -> Plan:
         """One of this project's plans, by its id or its name."""
         return PlanStore(self._settings).open(plan_id)
+
+
+def _by_instrument(
+    connection: Connection, asked: Selection, as_of: datetime
+) -> tuple[Selection, Naming, Members | None]:
+    """The tickers to read, their instruments, and when each is one that was asked for."""
+    feed = asked.feed
+    if feed.from_files and not feed.listings:
+        return asked, {}, None
+    naming = naming_within(asked.span, coverage_as_of(connection, feed.name, as_of))
+    members = chosen_by_name(asked.symbols or (), asked.span, naming, known_symbols(connection, feed))
+    return asked if members is None else replace(asked, symbols=tuple(members) or ("",)), naming, members
 
 
 def _events(feed: Feed, instruments: Instruments, table: pa.Table) -> Iterator[Event]:

@@ -118,6 +118,9 @@ def exclude(
         str, typer.Option("--note", help="What is wrong with them. Every plan over them shows it.")
     ],
     symbols: _Symbols = None,
+    field: Annotated[
+        str | None, typer.Option(help="Keep the bars, and blank only this, such as low.")
+    ] = None,
     dry_run: _DryRun = False,
 ) -> None:
     """Retract the wrong records in a range, and accept the hole that they leave."""
@@ -127,8 +130,15 @@ def exclude(
     chosen = settings.feed(feed)
     span = read_range(chosen, start, end)
     with database.connect() as connection:
-        done = exclude_records(connection, settings, chosen, symbols or (), span, why, dry_run=dry_run)
-    _tell(done, f"{'Would retract' if dry_run else 'Retracted'} {counted(done.records, 'record')}")
+        done = exclude_records(
+            connection, settings, chosen, symbols or (), span, why, field=field, dry_run=dry_run
+        )
+    verbs = (
+        (f"Blanked the {field} of", f"Would blank the {field} of")
+        if field
+        else ("Retracted", "Would retract")
+    )
+    _tell(done, f"{verbs[dry_run]} {counted(done.records, 'record')}")
 
 
 def retract(

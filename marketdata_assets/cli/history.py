@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol. It can be repeated.")]
 Universe = Annotated[str | None, typer.Option(help="Keep each symbol only while it is a member of this.")]
+MembersOnly = Annotated[
+    bool, typer.Option("--members-only/--no-members-only", help="If not, all the prices of every member.")
+]
 
 
 def history(
@@ -48,6 +51,7 @@ def history(
         str | None, typer.Option(help="Dividends at the close, or the previous_close.")
     ] = None,
     universe: Universe = None,
+    members_only: MembersOnly = True,
 ) -> None:
     """Print or save a feed's stored records, in time order."""
     from replay.history import output
@@ -65,6 +69,7 @@ def history(
         "adjusted_to": adjusted_to,
         "reinvest": reinvest,
         "universe": universe,
+        "members_only": members_only,
     }
     view = View(start, end, options, wide=wide, floats=floats)
     with (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from marketdata_assets.cli.common import note, project_to_read
-from marketdata_assets.cli.history import Symbols, Universe, print_all
+from marketdata_assets.cli.history import MembersOnly, Symbols, Universe, print_all
 from replay.errors import DamagedPlanError, NewerPlanError
 from replay.history.arguments import Clock
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, dump_manifest
@@ -51,11 +51,14 @@ def plan(
     ] = Clock.ARRIVAL,
     name: Annotated[str | None, typer.Option(help="A name that stands for the plan's id.")] = None,
     universe: Universe = None,
+    members_only: MembersOnly = True,
+    listing_events: Annotated[
+        bool, typer.Option("--listing-events", help="Replay each listing and delisting too.")
+    ] = False,
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
-    query = PlanQuery(
-        feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name, universe
-    )
+    usual = feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name
+    query = PlanQuery(*usual, universe, members_only, listing_events)
     settings, database = project_to_read()
 
     from replay.plans.build import build_plan

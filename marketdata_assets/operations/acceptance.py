@@ -20,7 +20,7 @@ from resources.core.errors import ProviderError, UsageError, suggestion
 from resources.core.intervals import Span, clip, hull, union
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, Unlisted
-from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, blanked_gaps
 from resources.coverage.state import Coverage
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection, lock_symbols
@@ -194,10 +194,17 @@ def exclude_records(
     span: Span,
     note: str,
     *,
+    field: str | None = None,
     dry_run: bool = False,
 ) -> Amended:
-    """Of the symbols that have records in the range."""
+    """Of the symbols that have records in the range. With a `field`, the bars stay and only that goes."""
     _check_note(note, "why the records are wrong")
+    fields = [name for name in feed.kind.decimals if name != "close"]
+    if field is not None and not (feed.on_grid and field in fields):
+        choice = f"Name one of {', '.join(fields)}" if feed.on_grid else "Only a bar's can"
+        raise UsageError(
+            f"{field!r} of {feed.kind} cannot be blanked. {choice}, or exclude the whole record."
+        )
     state, chosen = _chosen(connection, settings, feed, symbols)
     counts = record_store(connection, feed).count(chosen, span, standing=True)
     if not counts:
@@ -208,7 +215,9 @@ def exclude_records(
     for symbol in counts:
         hole = _whole_slots(state, state.coverage[symbol], span.within(Span(span.start, state.now)))
         gaps.append(Gap(symbol, state.hours.trim(hole) or hole, Reason.ACCEPTED, State.ACCEPTED, note=note))
-        if not dry_run:
+        if field and not dry_run:
+            counts[symbol] = amendments.blank(committer, symbol, hole, field, note)
+        elif not dry_run:
             counts[symbol] = amendments.exclude(committer, symbol, hole, note)
     return Amended(state, gaps, sum(counts.values()))
 
@@ -304,6 +313,7 @@ def _accepted(state: FeedState, symbol: str, span: Span) -> Iterator[Gap]:
     for each in sorted([*covered.accepted, *covered.excluded]):
         for piece in clip((each.span,), span):
             yield Gap(symbol, piece, Reason.ACCEPTED, State.ACCEPTED, note=each.note)
+    yield from blanked_gaps(symbol, covered, span)
     for ended in covered.delisted:
         if clip((span,), ended.span):
             start = max(ended.span.start, min(state.window.start, ended.span.end - 1))

@@ -6,6 +6,7 @@ from marketdata_assets.ingest.fetch.request import Fetcher
 from marketdata_assets.upgrade.old_faults import has_conditions, old_faults, round_lots
 from marketdata_assets.upgrade.old_files import bring_files_up_to_date
 from marketdata_assets.upgrade.second_clocks import add_second_clocks
+from resources.core.intervals import Span
 from resources.coverage.state import Coverage
 from resources.kinds import Kind
 from resources.postgres.locks import lock
@@ -17,26 +18,48 @@ from resources.suspects.rollups import by_minute
 
 def upgrade_records(committer: Committer, fetcher: Fetcher, symbol: str, state: Coverage) -> None:
     """Call it before the symbol is judged by the present rules. Until it has been, this starts again."""
-    feed = committer.feed
-    by_0_1, by_0_2 = not state.rules, state.rules.startswith(("1 ", "outdated"))
-    short_bars = feed.on_grid and by_minute(feed)
-    # 0.1 kept no minutes, and those of 0.2 took no notice of sale conditions, or of the flaws of short bars.
-    if by_0_1 or (by_0_2 and (short_bars or has_conditions(committer))):
-        for part in stored_parts(committer, state):
-            if by_0_1 and feed.from_files and feed.kind.spec.clocks:
-                add_second_clocks(committer, fetcher, symbol, part)
-            with committer.transaction([symbol]) as transaction:
-                transaction.reviewer(symbol).recount(part)
-    if by_0_1 and feed.from_files and feed.kind.spec.clocks:
-        forget_progress(committer.connection, feed.kind.spec.facts[0], feed.name)
-    if by_0_1 or by_0_2 or feed.closed:  # a new pause is a new bell
+    if not state.rules:
+        _from_0_1(committer, fetcher, symbol, state)
+    elif state.rules.startswith(("1 ", "outdated")):
+        _from_0_2(committer, symbol, state)
+    elif committer.feed.closed:  # a new pause is a new bell
         _merge_bells_again(committer, symbol, state)
-    if by_0_1:
-        record_review(committer, symbol, old_faults(committer, symbol, state))
-    if (feed.provider, feed.kind) == ("alpaca", Kind.QUOTES) and (by_0_1 or by_0_2):
+
+
+def _from_0_1(committer: Committer, fetcher: Fetcher, symbol: str, state: Coverage) -> None:
+    """It kept no minutes, and only one of a tick's two times."""
+    feed = committer.feed
+    has_clocks = feed.from_files and feed.kind.spec.clocks
+    for part in stored_parts(committer, state):
+        if has_clocks:
+            add_second_clocks(committer, fetcher, symbol, part)
+        _recount(committer, symbol, part)
+    if has_clocks:
+        forget_progress(committer.connection, feed.kind.spec.facts[0], feed.name)
+    record_review(committer, symbol, old_faults(committer, symbol, state))
+    _from_either(committer, symbol, state)
+
+
+def _from_0_2(committer: Committer, symbol: str, state: Coverage) -> None:
+    """Its minutes took no notice of sale conditions, or of the flaws of short bars."""
+    if (committer.feed.on_grid and by_minute(committer.feed)) or has_conditions(committer):
+        for part in stored_parts(committer, state):
+            _recount(committer, symbol, part)
+    _from_either(committer, symbol, state)
+
+
+def _from_either(committer: Committer, symbol: str, state: Coverage) -> None:
+    feed = committer.feed
+    _merge_bells_again(committer, symbol, state)
+    if (feed.provider, feed.kind) == ("alpaca", Kind.QUOTES):
         record_review(committer, symbol, round_lots(committer, state))
-    if feed.from_files and (by_0_1 or by_0_2):
+    if feed.from_files:
         bring_files_up_to_date(committer, symbol, state)
+
+
+def _recount(committer: Committer, symbol: str, part: Span) -> None:
+    with committer.transaction([symbol]) as transaction:
+        transaction.reviewer(symbol).recount(part)
 
 
 def _merge_bells_again(committer: Committer, symbol: str, state: Coverage) -> None:

@@ -1,5 +1,6 @@
 """Prices on the basis of one moment, from the splits and dividends between it and each record."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
@@ -9,16 +10,17 @@ import pyarrow as pa
 from replay.history.arguments import Moment, read_moment
 from replay.history.events import one_array
 from replay.history.frames import floats_of
+from replay.history.instruments import SymbolSpans
 from replay.history.scope import Scope
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.errors import UsageError
-from resources.core.intervals import Span
+from resources.core.intervals import Span, union
 from resources.core.times import DAY, day_from_number, day_number
 from resources.kinds import Kind
-from resources.records.actions import at_close, at_previous_close, effects
+from resources.records.actions import are, at_close, at_previous_close, effects
 from resources.records.bar_times import trading_times
-from resources.records.columns import event_schema, record_fields
-from resources.records.decimals import without_exponents
+from resources.records.columns import event_schema
+from resources.records.decimals import with_text, without_exponents
 from resources.records.order import latest_revisions, with_columns
 from resources.records.spool import Spool, scratch
 from resources.records.tables import pc
@@ -27,7 +29,9 @@ from resources.settings.model import Feed, Prices
 
 _PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
 _SIZES = ("volume", "taker_buy_volume", "size", "bid_size", "ask_size")
-_UNAPPLIED = {Prices.RAW: ("split", "dividend"), Prices.SPLIT_ADJUSTED: ("dividend",), Prices.ADJUSTED: ()}
+_PAYMENTS = ("dividend", "spinoff", "delisting")
+_UNAPPLIED = {Prices.RAW: ("split", *_PAYMENTS), Prices.SPLIT_ADJUSTED: _PAYMENTS, Prices.ADJUSTED: ()}
+_OF_ACTIONS = ("symbol", "effective_at", "action", "revision", "ratio", "amount", "trading_day", "derived")
 _DIGITS = 14  # a float's last ones would only show its rounding
 _LONGEST_CLOSURE = 10 * DAY
 _DAYS = 2**20  # a key is an instrument's number times this, plus the number of a day
@@ -103,17 +107,25 @@ class Closes:
         """The key of its day 0."""
         return self._numbers.setdefault(instrument, len(self._numbers)) * _DAYS + _DAYS // 2
 
-    def steps(self, tables: Iterable[pa.Table]) -> dict[str, np.ndarray]:
-        """From the rows of its actions, without what the source has applied already."""
-        actions = _latest_actions(tables)
-        actions = actions.filter(pc.is_in(actions["action"], pa.array(unapplied(self._feed), pa.string())))
-        places, ratios, amounts = effects(actions, self.keys(actions, "effective_at"))
+    def last_days(self) -> dict[str, int]:
+        """Of the instruments that have any close."""
+        keys = np.sort(np.concatenate([part[0] for part in self._parts]))
+        lasts = keys[np.diff(keys // _DAYS, append=-1) != 0]
+        names = list(self._numbers)
+        return {names[key // _DAYS]: key % _DAYS - _DAYS // 2 for key in lasts.tolist()}
+
+    def steps(self, actions: pa.Table) -> dict[str, np.ndarray]:
+        """From `latest_actions`, without what the source has applied already."""
+        actions = actions.filter(are(actions, *unapplied(self._feed)) & ~are(actions, "delisting"))
+        places, ratios, amounts = effects(actions, of_actions := self.keys(actions, "effective_at"))
         keys, _, _, closes = _last_of_each(*map(np.concatenate, zip(*self._parts, strict=True)))
         keys, closes = np.append(keys, -_DAYS), np.append(closes, np.nan)
         at = keys[:-1].searchsorted(places)
         steps = np.empty(len(places), STEP)
         steps["day"], steps["ratio"], steps["amount"] = places % _DAYS - _DAYS // 2, ratios, amounts
-        steps["close"] = np.where(keys[at] == places, closes[at], np.nan)
+        # A derived amount gives the vendor's factor only against the close before, so it is given no other.
+        derived = np.isin(places, of_actions[actions["derived"].fill_null(False).to_numpy()])
+        steps["close"] = np.where((keys[at] == places) & ~derived, closes[at], np.nan)
         steps["previous"] = np.where(keys[at - 1] // _DAYS == places // _DAYS, closes[at - 1], np.nan)
         since = places.searchsorted(keys[at - 1], "right")
         found = {}
@@ -126,11 +138,26 @@ class Closes:
         return found
 
 
-def _latest_actions(tables: Iterable[pa.Table]) -> pa.Table:
-    names = record_fields(Kind.ACTIONS)
-    parts = [table.select(names) for table in tables] or [event_schema([Kind.ACTIONS]).empty_table()]
-    keys = [(name, "ascending") for name in ("symbol", "effective_at", "action", "revision")]
-    return latest_revisions(Kind.ACTIONS, pa.concat_tables(parts).sort_by(keys))
+def latest_actions(tables: Iterable[pa.Table]) -> pa.Table:
+    """With only what adjusting needs. A plan of an earlier release lacks some of that."""
+    schema = pa.schema(map(event_schema([Kind.ACTIONS]).field, _OF_ACTIONS))
+    parts = (table.select([name for name in _OF_ACTIONS if name in table.column_names]) for table in tables)
+    keys = [(name, "ascending") for name in _OF_ACTIONS[:4]]
+    rows = pa.concat_tables(
+        [schema.empty_table(), *(with_text(part) for part in parts)], promote_options="default"
+    )
+    return latest_revisions(Kind.ACTIONS, rows.sort_by(keys))
+
+
+def within_days(scope: Scope, actions: pa.Table) -> dict[str, list[Span]]:
+    """By instrument, the part of each day that comes before an action with a time of day."""
+    times, found = integers(actions["effective_at"]), defaultdict(list)
+    starts = scope.calendar.day_starts(integers(actions["trading_day"]))
+    if not scope.feed.daily and (timed := (times > starts) & ~are(actions, "delisting")).any():
+        names = scope.instruments.of(actions.filter(timed), "effective_at").to_pylist()
+        for name, start, time in zip(names, starts[timed].tolist(), times[timed].tolist(), strict=True):
+            found[name].append(Span(start, time))
+    return {name: list(union(spans)) for name, spans in found.items()}
 
 
 def unapplied(feed: Feed) -> tuple[str, ...]:
@@ -143,7 +170,7 @@ def adjusted(
     time: str,
     closes: Closes,
     how: Adjustment,
-    actions: Iterable[pa.Table],
+    actions: pa.Table,
     *,
     floats: bool,
 ) -> Iterator[pa.Table]:
@@ -153,8 +180,15 @@ def adjusted(
         for table in tables:
             spool.add(table)
         starts, prices, shares = _factors_by_key(closes, how, closes.steps(actions))
+        early = within_days(closes.scope, actions)
         for table in spool.take():
-            at = starts.searchsorted(closes.keys(table, time), "right") - 1
+            keys = closes.keys(table, time)
+            if early:  # such a record is still on the basis of the day before
+                keys -= (
+                    SymbolSpans(early).find(closes.scope.instruments.of(table, time), integers(table[time]))
+                    >= 0
+                )
+            at = starts.searchsorted(keys, "right") - 1
             factors = dict.fromkeys(_PRICES, prices[at]) | dict.fromkeys(_SIZES, 1 / shares[at])
             names = factors.keys() & table.column_names
             yield with_columns(table, {n: _times(one_array(table[n]), factors[n], floats) for n in names})

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     adjusted_to: Moment | None
     reinvest: str | None
     universe: str | None
+    members_only: bool
 
 
 class Clock(StrEnum):

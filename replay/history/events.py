@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from resources.core.times import time_property
 from resources.kinds import Kind
-from resources.kinds.actions import Dividend, Split
+from resources.kinds.actions import Delisting, Dividend, Spinoff, Split
 from resources.kinds.base import in_nanoseconds
 from resources.kinds.candles import Candle
 from resources.kinds.funding import Funding
@@ -26,7 +26,7 @@ from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
 from resources.records.decimals import distinct_texts
 from resources.records.tables import pc
 
-RETRACTION = "retraction"
+RETRACTION, LISTED, DELISTED = "retraction", "listed", "delisted"
 
 
 class Retraction(NamedTuple):
@@ -48,7 +48,36 @@ class Retraction(NamedTuple):
         return RETRACTION
 
 
-Event: TypeAlias = Trade | Quote | Candle | Split | Dividend | Funding | OpenInterest | Retraction
+class _Listing(NamedTuple):
+    feed: str
+    symbol: str
+    trading_day: date
+    replay_ns: int
+    replay_sequence: int
+    venue: str = ""
+    instrument: str = ""
+
+    replay_at = time_property("replay_ns")
+
+
+class Listed(_Listing):
+    """The instrument begins to trade. Its first record follows."""
+
+    __slots__ = ()
+    kind = LISTED
+
+
+class Delisted(_Listing):
+    """The market has gone on without the instrument, whose last record has come."""
+
+    __slots__ = ()
+    kind = DELISTED
+
+
+_Action: TypeAlias = Split | Dividend | Spinoff | Delisting
+Event: TypeAlias = Trade | Quote | Candle | _Action | Funding | OpenInterest | Retraction | Listed | Delisted
+# The events that are no stored records, by their `kind`.
+NOTICES: dict[str, Any] = {RETRACTION: Retraction, LISTED: Listed, DELISTED: Delisted}
 
 _SPECS = {kind.spec.singular: kind.spec for kind in Kind}
 _BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES
@@ -90,7 +119,7 @@ def _built(name: str, encoded: pa.DictionaryArray) -> np.ndarray:
 
 def _of_one_kind(kind: str, table: pa.Table, mask: Any = None) -> Iterator[Any]:
     spec = _SPECS.get(kind)
-    record = spec.event if spec else Retraction
+    record = spec.event if spec else NOTICES[kind]
     times = {in_nanoseconds(field.name): field.name for field in table.schema if field.type == TIME}
     names = [times.get(field, field) for field in record._fields]
     filled = {name for name in table.column_names if table[name].null_count < len(table)}

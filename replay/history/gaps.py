@@ -30,6 +30,7 @@ from resources.coverage.symptoms import LASTING_STEPS
 from resources.settings.model import BackfillSettings, Feed
 
 OUTSIDE_SPAN, OUTSIDE_CALENDAR, NOT_IN_FEED = "outside_span", "outside_calendar", "not_in_feed"
+MEMBER_NOT_LISTED = "member_not_listed"
 
 
 def calendar_over(feed: Feed, *moments: date | int, until: int | None = None) -> Calendar:
@@ -105,6 +106,16 @@ def _in_ledger(
     jumps = {(gap.symbol, gap.span.start) for gap in later}
     found = [g for g in found if not (g.symptom in LASTING_STEPS and (g.symbol, g.span.start) in jumps)]
     return [*join_gaps(owed_parts(found), hours), *join_gaps(owed_parts(later), hours)]
+
+
+def unlisted_members(
+    feed: Feed, hours: Hours, gaps: Iterable[GapNote], universe: Members
+) -> Iterator[GapNote]:
+    """A universe that holds a symbol while it is not listed asks for prices that nobody has."""
+    for gap in gaps:
+        if gap["reason"] == Reason.NOT_LISTED:
+            for part in filter(None, map(hours.trim, clip(universe.get(gap["symbol"], ()), span_of(gap)))):
+                yield _note(feed, gap["symbol"], part, MEMBER_NOT_LISTED)[2]
 
 
 def causes(feed: Feed, calendar: Calendar, state: Coverage, note: GapNote) -> list[Gap]:

@@ -1,13 +1,14 @@
 """What a symbol was at each record's time: which instrument, and whether a member of a universe."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Ints
-from resources.core.intervals import Span, Spans
+from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
 from resources.coverage.entries import Named
 from resources.coverage.state import Coverage
 from resources.records.tables import pc
@@ -61,16 +62,70 @@ class Instruments:
 def naming_within(span: Span, *coverages: Mapping[str, Coverage]) -> dict[str, list[Named]]:
     """Cut to `span`, so that it tells nothing of any other time."""
     cut = {
-        symbol: [
-            each._replace(span=part)
-            for each in state.instruments
-            if not (part := each.span.within(span)).empty
-        ]
+        symbol: [each._replace(span=part) for each in named if not (part := each.span.within(span)).empty]
         for coverage in coverages
         for symbol, state in coverage.items()
-        if state.instruments
+        if (named := state.named(symbol))
     }
     return {symbol: its for symbol, its in sorted(cut.items()) if its}
+
+
+def instrument_names(naming: Naming) -> set[str]:
+    return {each.instrument for its in naming.values() for each in its}
+
+
+def tickers_of(names: Members, naming: Naming) -> dict[str, Spans]:
+    """A name means the instrument of that name on the days when it is listed, and otherwise the ticker."""
+    found, listings = defaultdict(list), _by_instrument(naming)
+    for name, spans in names.items():
+        for ticker, span in (elsewhere := listings.get(name, ())):
+            found[ticker] += clip(spans, span)
+        found[name] += subtract(spans, union(span for _, span in elsewhere))
+    return _joined(found)
+
+
+def instruments_of(tickers: Members, naming: Naming) -> dict[str, Spans]:
+    """The same time, by the instrument that each ticker then was."""
+    found = defaultdict(list)
+    for ticker, spans in tickers.items():
+        for span, name in (named := naming.get(ticker, ())):
+            found[name] += clip(spans, span)
+        found[ticker] += subtract(spans, union(span for span, _ in named))
+    return _joined(found)
+
+
+def under_every_ticker(instruments: Members, naming: Naming) -> dict[str, Spans]:
+    """The other way round. A source may use an instrument's own name while it trades under another."""
+    found, listings = defaultdict(list), _by_instrument(naming)
+    for name, spans in instruments.items():
+        for ticker, span in listings.get(name, ()):
+            found[ticker] += clip(spans, span)
+        found[name] += subtract(spans, union(span for span, _ in naming.get(name, ())))
+    return _joined(found)
+
+
+def in_both(one: Members | None, other: Members) -> Members:
+    """None stands for every symbol, always."""
+    return other if one is None else _joined({s: intersect(one.get(s, ()), its) for s, its in other.items()})
+
+
+def chosen_by_name(names: Iterable[str], span: Span, naming: Naming, known: Container[str]) -> Members | None:
+    """None where each name is only a ticker."""
+    plain = dict.fromkeys(names, (span,))
+    found = {ticker: spans for ticker, spans in tickers_of(plain, naming).items() if ticker in known}
+    return None if found == plain else found
+
+
+def _by_instrument(naming: Naming) -> dict[str, list[tuple[str, Span]]]:
+    found = defaultdict(list)
+    for ticker, its in naming.items():
+        for span, name in its:
+            found[name].append((ticker, span))
+    return found
+
+
+def _joined(spans: Mapping[str, Sequence[Span]]) -> dict[str, Spans]:
+    return {name: union(its) for name, its in sorted(spans.items()) if its}
 
 
 def with_other_symbols(symbols: Iterable[str], naming: Naming) -> set[str]:

@@ -4,22 +4,38 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+import pyarrow as pa
+
 from replay.history.adjusting import Adjustment, unapplied
-from replay.history.gaps import gaps_in, symbols_in
-from replay.history.instruments import naming_within, with_other_symbols
+from replay.history.gaps import gaps_in, symbols_in, unlisted_members
+from replay.history.instruments import (
+    Members,
+    Naming,
+    chosen_by_name,
+    in_both,
+    instruments_of,
+    naming_within,
+    tickers_of,
+    under_every_ticker,
+    with_other_symbols,
+)
 from replay.history.scope import Scope
 from replay.history.selection import find_feed, known_symbols
-from replay.history.universes import members_within
+from replay.history.universes import is_a_feed, members_within
 from replay.notes import GapNote
 from resources.calendars.calendar import Calendar
-from resources.core.intervals import Span
+from resources.core.errors import UsageError
+from resources.core.intervals import Span, clip, union
 from resources.core.times import FOREVER
 from resources.coverage.gaps import due_until, expected_window, feed_span, with_data_end
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.postgres.locks import Connection
+from resources.records.actions import are
 from resources.settings.model import Feed, Settings
+from resources.store.backends import scan
 from resources.store.changes import Selection
 from resources.store.ledger import coverage_as_of
+from resources.store.records import RecordQuery
 
 
 @dataclass(frozen=True)
@@ -31,7 +47,13 @@ class Ledger:
     _coverage: dict[str, dict[str, Coverage]] = field(default_factory=dict)
 
     def scope(
-        self, asked: Selection, calendar: Calendar, universe: str | None, how: Adjustment | None = None
+        self,
+        asked: Selection,
+        calendar: Calendar,
+        universe: str | None,
+        how: Adjustment | None = None,
+        *,
+        members_only: bool = True,
     ) -> Scope:
         span, coverage = asked.span, self.coverage(asked.feed)
         feed = with_data_end(asked.feed, calendar, coverage, self.now)
@@ -41,10 +63,13 @@ class Ledger:
         )
         needed = how.reach(calendar, bounds) if how else bounds
         reach = Span(min(span.start, needed.start), max(span.end, needed.end))
-        symbols, members = list(asked.symbols or symbols_in(feed, coverage, span)), None
+        naming, held = naming_within(reach, coverage), None
+        members = chosen_by_name(asked.symbols or (), reach, naming, {*coverage, *feed.symbols})
+        symbols = list(asked.symbols or symbols_in(feed, coverage, span))
         if universe is not None:
-            within = replace(asked, span=bounds)
-            members = members_within(self.connection, self.settings, universe, within, calendar, self.commit)
+            held = self._held(universe, replace(asked, span=bounds), calendar, naming, members)
+            members = held if members_only else _all_the_time(held, bounds, naming, coverage)
+        if members is not None:
             symbols = list(members)
         scope = Scope(
             feed,
@@ -54,12 +79,25 @@ class Ledger:
             reach,
             symbols,
             named=bool(asked.symbols),
-            naming=naming_within(reach, {s: coverage[s] for s in symbols if s in coverage}),
+            naming={symbol: naming[symbol] for symbol in sorted(naming.keys() & symbols)},
             now=self.now,
             due=self.now - feed.delay - feed.refresh,
             members=members,
+            universe=held,
         )
-        return replace(scope, gaps=self.gaps(scope, self._owed(scope)))
+        gaps = self.gaps(scope, self._owed(scope))
+        if held and not is_a_feed(self.connection, self.settings, f"{universe}"):
+            gaps = [*gaps, *unlisted_members(feed, scope.hours, gaps, held)]
+        return replace(scope, gaps=gaps)
+
+    def _held(
+        self, universe: str, asked: Selection, calendar: Calendar, naming: Naming, chosen: Members | None
+    ) -> Members:
+        """When each ticker that was asked for is a member."""
+        if chosen is None and asked.symbols:
+            chosen = dict.fromkeys(asked.symbols, (ALL_TIME,))
+        held = members_within(self.connection, self.settings, universe, asked, calendar, self.commit, naming)
+        return in_both(chosen, held)
 
     def actions_feed(self, feed: Feed) -> Feed | None:
         """None too where the source has applied them all."""
@@ -85,13 +123,43 @@ class Ledger:
             named=True,
             naming={symbol: naming[symbol] for symbol in symbols if symbol in naming},
             members=None,
+            universe=None,
             action_types=tuple({action: None for each in prices for action in unapplied(each.feed)}),
         )
         # An action changes earlier prices, so it is owed whether or not its symbol is a member then.
-        scope = replace(scope, gaps=self.gaps(scope, owed) if symbols else [])
-        if first.members is None:
-            return scope
-        return replace(scope, members={s: its for each in prices for s, its in (each.members or {}).items()})
+        gaps = self.gaps(scope, owed) if symbols else []
+        members = self._members_of_actions(prices, naming)
+        return replace(scope, gaps=gaps, members=members, splits=self._splits(scope, prices))
+
+    def _members_of_actions(self, prices: Sequence[Scope], naming: Naming) -> Members | None:
+        if any(each.members is None for each in prices):
+            return None
+        kept = [self._holding(each) for each in prices]
+        held = {symbol: union(*(its.get(symbol, ()) for its in kept)) for symbol in set().union(*kept)}
+        return under_every_ticker(instruments_of(held, naming), naming)
+
+    def _holding(self, prices: Scope) -> Members:
+        """Whoever holds a share to its last price is owed what it finally pays, whenever that is."""
+        coverage, held = self.coverage(prices.feed), dict(prices.members or {})
+        for symbol in held.keys() & coverage.keys():
+            if (records := coverage[symbol].records) and clip(
+                held[symbol], Span(records.end - 1, records.end)
+            ):
+                held[symbol] = union(held[symbol], [Span(records.end - 1, FOREVER)])
+        return held
+
+    def _splits(self, actions: Scope, prices: Sequence[Scope]) -> pa.Table | None:
+        """All that the source of the prices has applied, however long after the range."""
+        if not any(each.feed.converts_dividends for each in prices):
+            return None
+        if others := [each.feed.name for each in prices if not each.feed.converts_dividends]:
+            raise UsageError(
+                f"The dividends of {actions.feed.name} are converted for some of these feeds, and not for "
+                f"{others[0]}. Make a plan for each."
+            )
+        every = RecordQuery([replace(actions.selection, span=Span(-FOREVER, self.now))], self.commit)
+        tables = [table.filter(are(table, "split")) for table in scan(self.connection, every)]
+        return pa.concat_tables(tables) if tables else None
 
     def gaps(self, scope: Scope, span: Span) -> list[GapNote]:
         if span.empty:
@@ -120,6 +188,13 @@ class Ledger:
         end = expected_window(feed, calendar, self.now).end
         anchors = {state.anchor for state in self.coverage(feed).values() or [Coverage()]}
         return Span(scope.bounds.start, min(end, *(due_until(feed, calendar, end, each) for each in anchors)))
+
+
+def _all_the_time(held: Members, bounds: Span, naming: Naming, coverage: Mapping[str, Coverage]) -> Members:
+    """Every instrument that was ever held. A name that the feed lacks is owed only as a member."""
+    whole = tickers_of(dict.fromkeys(instruments_of(held, naming), (bounds,)), naming)
+    spans = {s: union(held.get(s, ()), whole.get(s, ()) if s in coverage else ()) for s in {*held, *whole}}
+    return {symbol: its for symbol, its in sorted(spans.items()) if its}
 
 
 def with_action_feeds(settings: Settings, names: Iterable[str]) -> set[str]:

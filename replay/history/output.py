@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from replay.history.events import RETRACTION
+from replay.history.events import NOTICES
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 from resources.records.columns import DECIMALS, TIME, record_fields
@@ -35,13 +35,14 @@ def json_lines(table: pa.Table, extra: Sequence[str] = (), *, first_format: bool
             if of_kind.true_count:
                 rows, there = batch.filter(of_kind), batch.schema.names
                 more = [name for name in extra if name in there and not rows[name].null_count]
-                more += [name for name in _MARKS if name in there]
-                lines = pc.replace_with_mask(lines, of_kind, json_objects(rows.select(["kind", *own, *more])))
+                more += _MARKS
+                shown = [name for name in ("kind", *own, *more) if name in there]
+                lines = pc.replace_with_mask(lines, of_kind, json_objects(rows.select(shown)))
         yield "".join(lines.to_pylist()).encode()
 
 
 def _fields_by_kind(first_format: bool) -> dict[str, list[str]]:
-    fields = {RETRACTION: ["symbol", "trading_day"]}
+    fields = {kind: ["symbol", "trading_day"] for kind in NOTICES}
     for kind in Kind:
         added = (*kind.spec.clocks, *kind.spec.remarks) if first_format else ()
         fields[kind.spec.singular] = [name for name in record_fields(kind) if name not in added]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from replay.history.instruments import Instruments, Members, Naming
 from replay.notes import GapNote, is_lacking
@@ -32,7 +33,9 @@ class Scope:
     due: int  # the records before this should be there
     gaps: Sequence[GapNote] = ()  # settled ones too, and for a frame those of its actions
     undue: Sequence[GapNote] = ()  # more that a bar may span, in time that is not yet owed
-    members: Members | None = None
+    members: Members | None = None  # only these symbols' records are kept and owed, and only then
+    universe: Members | None = None  # when each was in the universe that was asked for
+    splits: pa.Table | None = None  # of actions whose amounts must be put on the basis of their prices
     action_types: tuple[str, ...] = ()  # of actions that come with prices: those that are left in them
     pinned: Mapping[str, np.ndarray] = field(
         default_factory=dict

@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 
 from replay.history.arguments import Moment, Names, read_moment, read_symbols
+from replay.history.instruments import instrument_names, naming_within
 from resources.calendars.calendar import Calendar, feed_calendar
 from resources.core.errors import UsageError, suggestion
 from resources.core.intervals import Span
 from resources.core.times import FOREVER
+from resources.coverage.state import ALL_TIME
 from resources.postgres.locks import Connection
 from resources.project.settings_file import load_settings
 from resources.settings.model import Feed, Settings
 from resources.store.changes import Selection
 from resources.store.feeds import meaning_problem, stored_feeds
-from resources.store.ledger import stored_symbols
+from resources.store.ledger import read_coverage, stored_symbols
 
 
 def span_between(calendar: Calendar, start: Moment | None, end: Moment | None) -> Span:
@@ -50,6 +52,13 @@ def known_symbols(connection: Connection, feed: Feed) -> set[str]:
     return {*feed.named, *stored_symbols(connection, feed.name)}
 
 
+def known_names(connection: Connection, feed: Feed, asked: Iterable[str]) -> set[str]:
+    """Its symbols and, if those are not all that is asked for, its instruments."""
+    if (known := known_symbols(connection, feed)).issuperset(asked):
+        return known
+    return known | instrument_names(naming_within(ALL_TIME, read_coverage(connection, feed.name)))
+
+
 def refuse_unknown(symbols: Iterable[str], known: set[str], feeds: Iterable[str]) -> None:
     for symbol in symbols:
         if symbol not in known:
@@ -68,7 +77,7 @@ def select(
 ) -> Selection:
     feed, chosen = find_feed(connection, settings, name), read_symbols(symbols)
     if chosen:
-        refuse_unknown(chosen, known_symbols(connection, feed), [name])
+        refuse_unknown(chosen, known_names(connection, feed, chosen), [name])
     if start is None and end is None:  # an exchange's calendar takes a second to build
         return Selection(feed, Span(-FOREVER, FOREVER), chosen)
     return Selection(feed, span_between(feed_calendar(feed), start, end), chosen)

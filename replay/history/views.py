@@ -12,14 +12,16 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
-from replay.history.adjusting import Adjustment, Closes, adjusted
+from replay.history.adjusting import Adjustment, Closes, adjusted, latest_actions, within_days
 from replay.history.arguments import Moment, Options, read_as_of, read_moment, read_symbols
+from replay.history.delistings import with_last_rows
 from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
 from replay.history.instruments import SymbolSpans
 from replay.history.resampling import MARKED_BARS, marked_bars
 from replay.history.scope import Scope
 from resources.core.errors import UsageError, suggestion
 from resources.core.times import DAY, parse_duration
+from resources.records.actions import are
 from resources.records.bar_times import trading_times
 from resources.records.columns import DECIMALS, INTEGERS, event_schema, record_fields
 from resources.records.decimals import Scales, float_schema, in_schema
@@ -49,6 +51,7 @@ class View:
         self.start, self.end, self.wide, self.floats = start, end, wide, floats
         self.symbols: Final = read_symbols(options.get("symbols"))
         self.universe: Final = options.get("universe")
+        self.members_only: Final = bool(options.get("members_only", True))
         self.as_of: Final = read_as_of(options.get("as_of"))
         self.revisions: Final = options.get("revisions", False)
         self.regular: Final = _is_regular(options.get("session", "all"))
@@ -117,19 +120,29 @@ class Reading(NamedTuple):
 
 
 def viewed(scope: Scope, view: View, tables: Iterable[pa.Table], actions: Sequence[pa.Table]) -> Reading:
-    """`tables` hold the records of the scope's reach by time, and within an instant in the venue's order.
-
-    `actions` need not be filled until all of those have been read.
-    """
-    schema, how = view.schema(scope.feed), view.adjustment(scope.feed)
-    if may_be_filled(scope) and not view.wide:
-        schema = schema.append(pa.field(FILLED_FROM, pa.string()))
+    """`tables` hold the records of the scope's reach by time, and within an instant in the venue's order."""
+    schema, how = _columns(scope, view), view.adjustment(scope.feed)
     time = "open_time" if view.step else scope.feed.kind.time_field
     if not how:
         return Reading(scope, view, schema, _shaped(scope, view, tables, schema, time))
-    closes = Closes(scope)
-    shaped = _shaped(scope, view, map(closes.note, tables) if how.total_return else tables, schema, time)
-    return Reading(scope, view, schema, adjusted(shaped, time, closes, how, actions, floats=view.floats))
+    closes, acts = Closes(scope), latest_actions(actions)
+    tables = map(closes.note, tables) if how.total_return else tables
+    if view.step and within_days(scope, acts):  # a longer bar may have prices from both sides of one
+        tables = adjusted(tables, scope.feed.kind.time_field, closes, how, acts, floats=False)
+        return Reading(scope, view, schema, _shaped(scope, view, tables, schema, time))
+    shaped = _shaped(scope, view, tables, schema, time)
+    if how.total_return and (view.step or scope.feed.on_grid) and are(acts, "delisting").any():
+        shaped = with_last_rows(shaped, closes, acts, view.step or scope.feed.step)
+    return Reading(scope, view, schema, adjusted(shaped, time, closes, how, acts, floats=view.floats))
+
+
+def _columns(scope: Scope, view: View) -> pa.Schema:
+    schema = view.schema(scope.feed)
+    if scope.naming and "instrument" not in schema.names:
+        schema = schema.append(pa.field("instrument", pa.string()))
+    if may_be_filled(scope) and not view.wide:
+        schema = schema.append(pa.field(FILLED_FROM, pa.string()))
+    return schema
 
 
 def _shaped(

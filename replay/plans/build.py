@@ -7,10 +7,11 @@ from replay.history.adjusting import unapplied
 from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.scope import Scope
-from replay.history.selection import find_feed, known_symbols, refuse_unknown, span_between
+from replay.history.selection import find_feed, known_names, refuse_unknown, span_between
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
 from replay.plans.describing import describe, manifest_of
 from replay.plans.events_draft import EventsDraft
+from replay.plans.listing_events import listing_events
 from replay.plans.manifest import MANIFEST_FILE, dump_manifest
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
@@ -40,7 +41,7 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
                 today = (lambda: _scopes(ledger_at(latest), query)) if as_of < latest else None
                 refuse_if_lacking(ledger, scopes, now_ns(), today)
             events = EventsDraft(scopes, query, draft, settings.storage.min_free)
-            events.gather(connection, as_of)
+            events.gather(connection, as_of, listing_events(ledger, scopes) if query.listing_events else [])
             feeds = [describe(ledger, scope, list(events.filter.steps(scope.feed.name))) for scope in scopes]
         manifest = manifest_of(query, as_of, feeds, events.write())
         (draft / MANIFEST_FILE).write_bytes(dump_manifest(manifest))
@@ -64,7 +65,7 @@ def _scopes(ledger: Ledger, query: PlanQuery) -> list[Scope]:
 
 def _asked_scopes(ledger: Ledger, query: PlanQuery, feeds: list[Feed]) -> dict[str, Scope]:
     """Each symbol must be in one of the feeds, and each feed must have one of the symbols."""
-    symbols = {feed.name: known_symbols(ledger.connection, feed) for feed in feeds}
+    symbols = {feed.name: known_names(ledger.connection, feed, query.symbols or ()) for feed in feeds}
     refuse_unknown(query.symbols or (), set().union(*symbols.values()), query.feeds)
     scopes = {}
     for feed in feeds:
@@ -75,5 +76,5 @@ def _asked_scopes(ledger: Ledger, query: PlanQuery, feeds: list[Feed]) -> dict[s
             )
         calendar = calendar_over(feed, query.start, query.end)
         selection = Selection(feed, span_between(calendar, query.start, query.end), asked)
-        scopes[feed.name] = ledger.scope(selection, calendar, query.universe)
+        scopes[feed.name] = ledger.scope(selection, calendar, query.universe, members_only=query.members_only)
     return scopes

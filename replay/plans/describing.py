@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from replay.history.adjusting import unapplied
 from replay.history.gaps import joined
+from replay.history.instruments import Members
 from replay.history.ledger import Ledger
 from replay.history.scope import Scope
-from replay.notes import stretch
+from replay.notes import Stretch, stretch
 from replay.plans.events_draft import Written
 from replay.plans.manifest import (
     CONFLICTS,
@@ -111,6 +112,10 @@ def _query_note(query: PlanQuery) -> QueryNote:
     }
     if query.universe is not None:
         note["universe"] = query.universe
+    if not query.members_only:
+        note["members_only"] = False
+    if query.listing_events:
+        note["listing_events"] = True
     return note
 
 
@@ -154,10 +159,16 @@ def _with_equities(note: FeedNote, scope: Scope, steps: list[StepNote]) -> FeedN
     if renamed:
         note["renamed"] = renamed
     if scope.members is not None and not scope.action_types:
-        note["members"] = [stretch(symbol, part) for symbol, its in scope.members.items() for part in its]
+        note["members"] = _stretches(scope.members)
+    if scope.universe is not None and scope.universe != scope.members:
+        note["universe"] = _stretches(scope.universe)
     if steps:
         note["steps"] = steps
     return note
+
+
+def _stretches(members: Members) -> list[Stretch]:
+    return [stretch(symbol, part) for symbol, its in members.items() for part in its]
 
 
 def _instrument(feed: Feed, symbol: str, attributes: Mapping[str, str]) -> InstrumentNote:

@@ -6,13 +6,14 @@ from contextlib import closing
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from replay.errors import PlanError, PlanTooLargeError
 from replay.history.clocks import with_replay_times
-from replay.history.events import with_sources
+from replay.history.events import LISTED, with_sources
 from replay.history.scope import Scope
 from replay.plans.corrections import Corrections
 from replay.plans.events_file import EventDigest, file_sha256, open_writer
@@ -27,6 +28,7 @@ from resources.records.decimals import Scales, in_schema
 from resources.records.order import in_market_order, in_stored_order
 from resources.records.spool import Spool
 from resources.records.tables import gathered, pc
+from resources.records.trading_days import integers
 from resources.store.backends import scan
 from resources.store.changes import correcting_loads, fewest_records
 from resources.store.records import Order, RecordQuery
@@ -54,7 +56,7 @@ class EventsDraft:
         self._records = self._revised_bars = 0
         self._longest = 1  # the most rows that the store gave in one piece
 
-    def gather(self, connection: Connection, as_of: datetime) -> None:
+    def gather(self, connection: Connection, as_of: datetime, listings: Sequence[dict[str, Any]]) -> None:
         order, limit = Order.OBSERVED if self._observed else Order.CLOSE, None
         if not self.filter.leaves_out:
             self._check_size(sum(fewest_records(connection, each, as_of) for each in self._selections))
@@ -70,6 +72,9 @@ class EventsDraft:
         if self._corrections:
             for table in self._corrections.retractions():
                 self._spooled(table)
+        if listings:
+            named = [pa.field("instrument", pa.string())] * self.filter.names_instruments
+            self._spooled(pa.Table.from_pylist(list(listings), pa.schema([*rows.schema, *named])))
 
     def write(self) -> Written:
         """It needs no database."""
@@ -86,6 +91,11 @@ class EventsDraft:
                 table = in_stored_order(table, "replay_at")
             else:
                 table = in_market_order(table, "replay_at", self._feeds)
+            if self._query.listing_events:  # a first tick comes at the very time of its listing
+                later = pc.not_equal(table["kind"], LISTED).to_numpy()
+                table = (
+                    table if later.all() else table.take(np.lexsort([later, integers(table["replay_at"])]))
+                )
             return in_schema(with_sources(table, sources), schema)
 
         with pa.OSFile(str(self._draft / EVENTS_FILE), "wb") as file, open_writer(file, schema) as writer:

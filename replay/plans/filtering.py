@@ -7,13 +7,14 @@ from math import isnan
 import numpy as np
 import pyarrow as pa
 
-from replay.history.adjusting import Closes
+from replay.history.adjusting import Closes, latest_actions
 from replay.history.instruments import SymbolSpans
 from replay.history.scope import Scope
 from replay.plans.manifest import StepNote
 from resources.core.intervals import Span, clip
 from resources.core.times import day_from_number
-from resources.records.order import in_market_order
+from resources.records.actions import after_later_splits
+from resources.records.order import in_market_order, with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 
@@ -31,7 +32,9 @@ class EventFilter:
         }
         self._actions: dict[str | None, list[pa.Table]] = defaultdict(list)
         self.names_instruments = any(scope.naming for scope in scopes)
-        self.leaves_out = bool(self._members) or any(s.action_types == ("dividend",) for s in scopes)
+        self.leaves_out = bool(self._members) or any(
+            s.action_types and "split" not in s.action_types for s in scopes
+        )
 
     def events(self, table: pa.Table) -> pa.Table:
         if not (self.names_instruments or self.leaves_out):
@@ -45,6 +48,12 @@ class EventFilter:
                 wanted = self._members[name].find(rows["symbol"], integers(rows[time])) >= 0
             if name in self._closes:
                 self._closes[name].note(in_market_order(rows, time, [scope.feed]))
+            if scope.splits:
+                rows = after_later_splits(rows, scope.splits)
+                amounts = pc.replace_with_mask(
+                    table["amount"].combine_chunks(), its, rows["amount"].combine_chunks()
+                )
+                table = with_columns(table, {"amount": amounts})
             if scope.action_types:
                 self._actions[name].append(rows)
                 wanted &= pc.is_in(rows["action"], pa.array(scope.action_types)).to_numpy()
@@ -60,7 +69,7 @@ class EventFilter:
         if name not in self._closes:
             return
         scope = self._scopes[name]
-        actions = self._actions[scope.feed.actions]
+        actions = latest_actions(self._actions[scope.feed.actions])
         renamed = {*scope.naming, *(each.instrument for its in scope.naming.values() for each in its)}
         for instrument, steps in sorted(self._closes[name].steps(actions).items()):
             spans = () if instrument in renamed else (scope.members or {}).get(instrument, ())

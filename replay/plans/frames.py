@@ -1,7 +1,7 @@
 """One feed read out of a plan, as the store would have given it."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from replay.history.adjusting import STEP, Adjustment
-from replay.history.events import RETRACTION
 from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
+from replay.history.instruments import Members, chosen_by_name, in_both
 from replay.history.resampling import through_the_bell
 from replay.history.scope import Scope
 from replay.history.selection import refuse_unknown, span_between
 from replay.history.views import Reading, View, viewed
-from replay.notes import GapNote, span_of
+from replay.notes import GapNote, Stretch, span_of
 from replay.plans.manifest import FeedNote, Manifest
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import UsageError, suggestion
-from resources.core.intervals import Span
+from resources.core.intervals import Span, Spans, clip
 from resources.core.times import day_number, format_time, parse_time, to_datetime
 from resources.coverage.entries import Named
 from resources.kinds import Kind
@@ -40,7 +40,7 @@ def open_feed(
 ) -> Iterator[Reading]:
     _refuse_what_it_lacks(manifest, name, view)
     note = manifest["feeds"][name]
-    scope = _narrowed(_whole_scope(manifest, name, view.symbols), note, view)
+    scope = _narrowed(_chosen(_whole_scope(manifest, name), view), note, view)
     if how := view.adjustment(scope.feed):
         scope = _for_adjusting(scope, note, how)
     scope = through_the_bell(scope, view.step, span_of(note).end)
@@ -52,7 +52,6 @@ def open_feed(
         for number, table in enumerate(events):
             if "replaces" in table.column_names:
                 replaced.append(integers(table["replaces"].drop_null()))
-                table = table.filter(pc.not_equal(table["kind"], RETRACTION))
             spool.add_run(_records(scope, table, None if is_observed else number), time)
             if how:
                 actions.append(_rows_of(table, feed.actions, Kind.ACTIONS, scope.reach))
@@ -66,7 +65,7 @@ def open_feed(
 
 def with_fills(manifest: Manifest, events: Iterator[pa.Table]) -> Iterator[pa.Table]:
     """Each of a plan's tables, with `filled_from`."""
-    scopes = [_whole_scope(manifest, name, None) for name in manifest["feeds"]]
+    scopes = [_whole_scope(manifest, name) for name in manifest["feeds"]]
     scopes = list(filter(may_be_filled, scopes))
     for table in events:
         feeds = table["feed"].cast(pa.string())
@@ -86,10 +85,27 @@ def _refuse_what_it_lacks(manifest: Manifest, name: str, view: View) -> None:
     if name not in manifest["feeds"]:
         hint = suggestion(str(name), manifest["feeds"]) or f" It has: {', '.join(manifest['feeds'])}."
         raise UsageError(f"The plan has no feed {name!r}.{hint}")
-    refuse_unknown(view.symbols or (), set(manifest["feeds"][name]["symbols"]), ["the plan"])
+    if (
+        not view.members_only
+        and "universe" in manifest["query"]
+        and manifest["query"].get("members_only", True)
+    ):
+        raise UsageError(
+            "The plan has each symbol only while it is a member. Make one with members_only=False."
+        )
+    note = manifest["feeds"][name]
+    names = {*note["symbols"], *(each["instrument"] for each in note.get("renamed", ()))}
+    refuse_unknown(view.symbols or (), names, ["the plan"])
 
 
-def _whole_scope(manifest: Manifest, name: str, symbols: tuple[str, ...] | None) -> Scope:
+def universe_scope(manifest: Manifest) -> Scope:
+    """Of the first feed that was narrowed by the plan's universe."""
+    if "universe" not in manifest["query"]:
+        raise UsageError("The plan was made with no universe. Make one with universe=NAME.")
+    return _whole_scope(manifest, next(name for name, note in manifest["feeds"].items() if "members" in note))
+
+
+def _whole_scope(manifest: Manifest, name: str) -> Scope:
     note, as_of = manifest["feeds"][name], parse_time(manifest["as_of"])
     feed, span, naming = _feed_of(name, note), span_of(note), defaultdict(list)
     for each in note.get("renamed", ()):
@@ -101,13 +117,41 @@ def _whole_scope(manifest: Manifest, name: str, symbols: tuple[str, ...] | None)
         span,
         span,
         span,
-        symbols or note["symbols"],
-        named=bool(symbols),
+        note["symbols"],
+        named=False,
         naming=dict(naming),
         now=as_of,
         due=as_of,
-        gaps=[gap for gap in gaps if not symbols or gap["symbol"] in symbols],
+        gaps=gaps,
+        universe=_by_symbol(note.get("universe", note.get("members", ()))),
     )
+
+
+def _by_symbol(stretches: Iterable[Stretch]) -> Members:
+    found: dict[str, Spans] = defaultdict(tuple)
+    for each in stretches:
+        found[each["symbol"]] += (span_of(each),)
+    return dict(found)
+
+
+def _chosen(scope: Scope, view: View) -> Scope:
+    members = None
+    if view.symbols:
+        members = chosen_by_name(view.symbols, scope.span, scope.naming, scope.symbols)
+        scope = replace(scope, symbols=view.symbols if members is None else list(members), named=True)
+    if view.universe and view.members_only:
+        members = in_both(
+            members, {s: its for s, its in (scope.universe or {}).items() if s in scope.symbols}
+        )
+        scope = replace(scope, symbols=list(members))
+
+    def matters(gap: GapNote) -> bool:
+        """An action changes earlier prices, so its gap counts whenever it is."""
+        if members is None or gap["feed"] != scope.feed.name:
+            return gap["symbol"] in scope.symbols or not scope.named
+        return bool(clip(members.get(gap["symbol"], ()), span_of(gap)))
+
+    return replace(scope, members=members, gaps=list(filter(matters, scope.gaps)))
 
 
 def _narrowed(scope: Scope, note: FeedNote, view: View) -> Scope:
@@ -120,8 +164,8 @@ def _narrowed(scope: Scope, note: FeedNote, view: View) -> Scope:
         scope = replace(scope, span=span, bounds=span, reach=span, gaps=gaps)
     if "members" not in note:
         return scope
-    members = {each["symbol"] for each in note["members"] if not span_of(each).within(scope.span).empty}
-    return replace(scope, symbols=[symbol for symbol in scope.symbols if symbol in members])
+    members = in_both(scope.members, _by_symbol(note["members"]))
+    return replace(scope, symbols=[s for s in scope.symbols if clip(members.get(s, ()), scope.span)])
 
 
 def _for_adjusting(scope: Scope, note: FeedNote, how: Adjustment) -> Scope:
@@ -170,7 +214,9 @@ def _part(gap: GapNote, span: Span, scope: Scope) -> GapNote | None:
 
 
 def _rows_of(events: pa.Table, feed: str | None, kind: Kind, span: Span) -> pa.Table:
-    rows = events.filter(pc.equal(events["feed"], feed))
+    rows = events.filter(
+        pc.and_(pc.equal(events["feed"], feed), pc.equal(events["kind"], kind.spec.singular))
+    )
     times = integers(rows[kind.time_field])
     return rows.filter((times >= span.start) & (times < span.end))
 

@@ -15,7 +15,7 @@ from replay.notes import OWED, GapNote, Range, Stretch
 FORMAT = 2
 MANIFEST_FILE, EVENTS_FILE = "manifest.json", "events.parquet"
 CONFLICTS = ("conflict", "withdrawn")  # findings that only release 0.1 wrote, and that ids hash
-_OPTIONAL = ("prices", "actions", "renamed", "members", "steps")
+_OPTIONAL = ("prices", "actions", "renamed", "members", "universe", "steps")
 
 
 class FindingNote(Stretch):
@@ -46,6 +46,8 @@ class QueryNote(Range):
     timeline: str
     clock: str  # 2
     universe: NotRequired[str]
+    members_only: NotRequired[bool]
+    listing_events: NotRequired[bool]
 
 
 class FeedNote(Range):
@@ -64,7 +66,8 @@ class FeedNote(Range):
     prices: NotRequired[str]
     actions: NotRequired[str]
     renamed: NotRequired[list[NamedStretch]]  # where the instrument is not the symbol
-    members: NotRequired[list[Stretch]]
+    members: NotRequired[list[Stretch]]  # it has only these symbols' records, and only then
+    universe: NotRequired[list[Stretch]]  # when each was a member, where that is not the same
     steps: NotRequired[list[StepNote]]
 
 

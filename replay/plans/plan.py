@@ -123,6 +123,13 @@ class Plan(FrameSource):
 
         return open_feed(self._manifest, self._stored(), feed, view)
 
+    def members(self) -> pd.DataFrame:
+        """Which instruments were in its universe on each trading day, shaped like a daily wide frame."""
+        from replay.history.universes import members_frame
+        from replay.plans.frames import universe_scope
+
+        return members_frame(universe_scope(self._manifest))
+
     def frames(self, *, exact: bool = False, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Consecutive frames. Prices and sizes are floats, or with `exact` Decimals."""
         with closing(self.tables(columns, encoded=True)) as tables:

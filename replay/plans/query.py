@@ -35,6 +35,8 @@ class PlanQuery:
         clock: str = Clock.ARRIVAL,
         name: str | None = None,
         universe: str | None = None,
+        members_only: bool = True,
+        listing_events: bool = False,
     ) -> None:
         if not (names := read_names(feeds)):
             raise UsageError("A plan needs at least one feed.")
@@ -48,6 +50,10 @@ class PlanQuery:
             raise UsageError(
                 f"{name!r} cannot name a plan. Use up to 63 ASCII letters, digits, ., _ and -, like q1-2024."
             )
+        if listing_events and str(timeline).lower() != Timeline.FINAL:
+            raise UsageError("listing_events go by the market's time, so they need the timeline final.")
+        self.members_only: Final = bool(members_only) or universe is None
+        self.listing_events: Final = bool(listing_events)
         self.feeds: Final = names
         self.start: Final = read_moment(start)
         self.end: Final = read_moment(end)

@@ -150,6 +150,8 @@ def _for_doubt(feed: Feed, gap: Gap, commands: _Commands, *, alone: bool) -> Ite
     yield Remedy(when, commands.accept(note))
     if alone and _can_be_excluded(gap):
         wrong = "If the records are wrong, and the source cannot be mended"
+        if feed.on_grid and gap.symptom in (Symptom.WIDE_RANGE, Symptom.ODD_OPEN):
+            wrong += ". To blank only one value, add an option like --field low"
         yield Remedy(wrong, commands.exclude("wrong records"))
 
 
@@ -174,14 +176,18 @@ def _for_hole(feed: Feed, gap: Gap, commands: _Commands) -> Iterator[Remedy]:
     if mend_first := feed.from_files and at_an_end:
         yield mend
     if answered and needs_person(feed, gap):
-        # Many symbols that start or stop together are a failed download.
-        if at_an_end and gap.reason is Reason.NOT_DELIVERED and commands.symbols:
-            yield Remedy("If it was not listed yet", commands.amend("accept", ["--listings"], "listed later"))
-        yield Remedy("If the hole is real", commands.accept("the source has no data"))
-        if gap.reason is Reason.PROVIDER_DELAY and commands.symbols:
-            yield Remedy("If it was delisted", commands.amend("accept", ["--delisted"], "delisted"))
+        yield from _for_a_person(gap, commands, at_an_end=at_an_end)
     if not mend_first:
         yield mend
+
+
+def _for_a_person(gap: Gap, commands: _Commands, *, at_an_end: bool) -> Iterator[Remedy]:
+    # Many symbols that start or stop together are a failed download.
+    if at_an_end and gap.reason is Reason.NOT_DELIVERED and commands.symbols:
+        yield Remedy("If it was not listed yet", commands.amend("accept", ["--listings"], "listed later"))
+    yield Remedy("If the hole is real", commands.accept("the source has no data"))
+    if gap.reason is Reason.PROVIDER_DELAY and commands.symbols:
+        yield Remedy("If it was delisted", commands.amend("accept", ["--delisted"], "delisted"))
 
 
 def _is_a_late_start(feed: Feed, calendar: Calendar, gap: Gap) -> bool:

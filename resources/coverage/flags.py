@@ -19,13 +19,14 @@ class Label(StrEnum):
     LOST_TRADES = "lost_trades"
     DISPUTED = "disputed"
     REBASED = "rebased"
-    SPLIT = "split"  # the first record after a split of `size` for 1 that is on record
+    SPLIT = "split"  # the first record after actions on record that divide the price by `size`
     ACTION_MISMATCH = "action_mismatch"
     WITHDRAWN = "withdrawn"  # its source took its records out
     # Files span it, and one has left it. `size` stored records there are in no file: those whose
     # `replay_sequence` lies between a pair of the `details`.
     ORPHANS = "orphans"
     DISOWNED = "disowned"  # the next load retracts all the records there that no file holds
+    BLANKED = "blanked"  # a person has blanked the field `source` of its bars, for the reason in `details`
     FILLED = "filled"  # its bars are those of the feed `source`
     UNFILLED = "unfilled"  # another feed's bars were offered for it, and were refused
     ID_RUN = "id_run"  # ids that were seen to be dense run on through it

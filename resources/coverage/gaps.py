@@ -232,6 +232,13 @@ def quiet_gaps(symbol: str, state: Coverage, present: Spans, hours: Hours, windo
     return [Gap(symbol, span, Reason.NO_TRADES, State.SETTLED) for span in _trimmed(quiet, hours)]
 
 
+def blanked_gaps(symbol: str, state: Coverage, window: Span) -> Iterator[Gap]:
+    for flag in state.flags.get(Label.BLANKED, ()):
+        if not (span := flag.span.within(window)).empty:
+            note = f"{flag.source} is blank: {flag.details[0]}"
+            yield Gap(symbol, span, Reason.ACCEPTED, State.ACCEPTED, note=note, in_doubt=True)
+
+
 def join_gaps(gaps: Iterable[Gap], hours: Hours) -> list[Gap]:
     """Gaps of one reason that touch, or have only closed time between them, are one."""
     joined: list[Gap] = []
@@ -300,6 +307,7 @@ class _SymbolRule:
         yield from lacking
         if not self.state.flags:
             return
+        yield from blanked_gaps(self.symbol, self.state, window)
         unlisted = union(
             self.state.not_listed,
             (each.span for each in self._unlisted),

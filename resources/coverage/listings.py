@@ -1,12 +1,13 @@
 """When a symbol was listed or was a member of a universe, and as which instrument, by the word of a file."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
 from resources.calendars.calendar import Calendar
-from resources.core.intervals import Span
+from resources.core.intervals import Span, subtract, union
 from resources.core.times import FOREVER
 from resources.coverage.entries import Named, Unlisted
 
@@ -30,7 +31,9 @@ class Listing(NamedTuple):
         return Span(start_of(self.first), start_of(min(self.last, _LAST_DAY) + timedelta(days=1)))
 
 
-def unlisted_time(listings: Sequence[Listing], calendar: Calendar) -> tuple[Unlisted, ...]:
+def unlisted_time(
+    listings: Sequence[Listing], calendar: Calendar, standing_in: Sequence[Listing] = ()
+) -> tuple[Unlisted, ...]:
     """Before, between and after a symbol's listings, which are in order. With none, nothing is known."""
     if not listings:
         return ()
@@ -41,13 +44,41 @@ def unlisted_time(listings: Sequence[Listing], calendar: Calendar) -> tuple[Unli
     ]
     between = (Unlisted(span, _NOTE, listing.inferred) for span, listing in pieces if not span.empty)
     unknown = (Unlisted(each.span(calendar), _NOTE, unless_held=True) for each in listings if not each.owed)
-    return tuple(sorted([*between, *unknown]))
-
-
-def named_time(symbol: str, listings: Sequence[Listing], calendar: Calendar) -> tuple[Named, ...]:
-    """Where the instrument is not the symbol itself."""
-    return tuple(
-        Named(each.span(calendar), each.instrument)
-        for each in listings
-        if each.instrument not in ("", symbol)
+    owed = union(each.span(calendar) for each in standing_in)
+    parts = (
+        each._replace(span=left) for each in (*between, *unknown) for left in subtract([each.span], owed)
     )
+    return tuple(sorted(parts))
+
+
+def stand_ins(
+    listings: Mapping[str, Sequence[Listing]], symbols: Collection[str]
+) -> dict[str, list[Listing]]:
+    """Every listed day of an instrument is owed. Under a ticker that is not among `symbols`, it falls to the
+    instrument's last that is, under which many sources keep all of its history.
+    """
+    by_instrument: dict[str, list[tuple[Listing, str]]] = defaultdict(list)
+    for ticker, its in listings.items():
+        for each in its:
+            if each.owed:
+                name = each.instrument or ticker
+                by_instrument[name].append((each._replace(instrument=name), ticker))
+    found: dict[str, list[Listing]] = defaultdict(list)
+    for its in by_instrument.values():
+        if present := [ticker for _, ticker in sorted(its) if ticker in symbols]:
+            found[present[-1]] += (each for each, ticker in its if ticker not in symbols)
+    return found
+
+
+def named_time(
+    symbol: str, listings: Sequence[Listing], calendar: Calendar, standing_in: Sequence[Listing] = ()
+) -> tuple[Named, ...]:
+    """Where the instrument is not the symbol itself."""
+    own = [Named(each.span(calendar), each.instrument) for each in listings]
+    taken = union(span for span, _ in own)
+    others = (
+        Named(left, each.instrument)
+        for each in standing_in
+        for left in subtract([each.span(calendar)], taken)
+    )
+    return tuple(sorted(each for each in (*own, *others) if each.instrument not in ("", symbol)))

@@ -115,9 +115,18 @@ class Coverage:
         runs = (Span(run.first_ns + 1, run.last_ns) for run in self.id_runs)
         return union(runs, flagged(self.flags, Label.ID_RUN))
 
-    def instrument_at(self, time: int) -> str | None:
+    def named(self, symbol: str) -> tuple[Named, ...]:
+        """By the listings file or else by the provider, each of whose later listings is another asset."""
+        if self.instruments or not (self.not_listed and self.records):
+            return self.instruments
+        first, end = self.records
+        starts = [span.end for span in self.not_listed if first < span.start and span.end < end]
+        lives = map(Span, starts, [*starts[1:], FOREVER])
+        return tuple(Named(span, f"{symbol}~{number}") for number, span in enumerate(lives, 2))
+
+    def instrument_at(self, time: int, symbol: str = "") -> str | None:
         """None where it is the symbol itself."""
-        return next((name for span, name in self.instruments if span.start <= time < span.end), None)
+        return next((name for span, name in self.named(symbol) if span.start <= time < span.end), None)
 
     def after(self, reviews: Iterable[Review]) -> "Coverage":
         return replace(self, flags=reviewed(self.flags, reviews))

@@ -1,4 +1,4 @@
-"""Splits and cash dividends. Each takes effect as its ex-date begins, and a day has at most one of either."""
+"""Splits and payments. Each takes effect as its ex-date begins, unless it has a time within the session."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,10 +15,12 @@ from resources.kinds.in_files import InFiles, Parser
 class ActionType(StrEnum):
     SPLIT = "split"
     DIVIDEND = "dividend"
+    SPINOFF = "spinoff"
+    DELISTING = "delisting"
 
 
 class Action(NamedTuple):
-    """One revision of a `Split` or a `Dividend`."""
+    """One revision of a `Split`, a `Dividend`, a `Spinoff` or a `Delisting`."""
 
     feed: str
     symbol: str
@@ -34,6 +36,9 @@ class Action(NamedTuple):
     replay_sequence: int
     venue: str = ""
     instrument: str = ""
+    currency: str | None = None
+    pay_date: date | None = None
+    derived: bool | None = None  # from a vendor's adjusted close
 
     effective_at = time_property("effective_ns")
     observed_at = time_property("observed_ns")
@@ -56,12 +61,28 @@ class Dividend(Action):
     __slots__ = ()
 
 
+class Spinoff(Action):
+    """`amount` is the value that each share is given in another company's."""
+
+    __slots__ = ()
+
+
+class Delisting(Action):
+    """`amount` is what each share finally paid, which may be nothing."""
+
+    __slots__ = ()
+
+
 def action_named(word: str) -> str | None:
-    """`split` or `dividend`, or an empty text for an empty cell."""
+    """An `ActionType`, or an empty text for an empty cell."""
     word = word.casefold()
+    if re.search("spin|demerger", word):
+        return "spinoff"
+    if re.search("delist|bankrupt|worthless|liquidation|cash.?merger", word) and "stock" not in word:
+        return "delisting"
     if "split" in word:
         return "split"
-    if re.search("div|cash|distribution|special|regular", word) and not re.search("stock|merger", word):
+    if re.search("div|cash|distribution|special|regular|gain", word) and not re.search("stock|merger", word):
         return "dividend"
     return None if word else ""
 
@@ -82,7 +103,7 @@ def _plain_columns(
 
 
 # Beside prices these are other things, as an amount is the turnover and DIV a yield.
-VAGUE_NAMES = ("amount", "div", "ratio", "value", "type", "event", "action", "id")
+VAGUE_NAMES = ("amount", "div", "ratio", "value", "type", "event", "action", "id", "currency")
 _NAMES = {
     "date": """
         ex_date ex_dividend_date ex_div_date execution_date effective_date date trade_date datetime
@@ -99,6 +120,10 @@ _NAMES = {
     "split_to": "split_to new_rate numerator",
     "action_id": "id dividend_type distribution_type",  # tells a day's dividends apart
     "close": "close adj_close price bid",  # shows that its rows are prices, most with no action
+    "currency": "currency ccy",
+    "pay_date": "pay_date payable_date payment_date",
+    "derived": "",
+    "derived_from": "",  # an adjusted close, whose steps against the close are the actions
     "price_factor": "",
     "split_factor": "",
     "reference_price": "",
@@ -113,16 +138,19 @@ SPEC = KindSpec(
         Field("action", FieldType.LABEL, required=True, choices=ActionType),
         Field("ratio"),
         Field("amount"),
+        Field("currency", FieldType.LABEL),
+        Field("pay_date", FieldType.DATE),
+        Field("derived", FieldType.FLAG),
     ),
     completeness=Completeness.SPORADIC,
     event=Action,
-    events={ActionType.SPLIT: Split, ActionType.DIVIDEND: Dividend},
+    events=dict(zip(ActionType, (Split, Dividend, Spinoff, Delisting), strict=True)),
     identity=("action",),
     revised=True,
     judged=("ratio", "amount"),
     needs_any_of=("ratio", "amount"),
     replay_rank=0,
-    id_order=(ActionType.SPLIT, ActionType.DIVIDEND),  # a day's dividend is for each share after its split
+    id_order=tuple(ActionType),  # a day's payments are for each share after its split
     adjusts_prices=True,
     files=InFiles(
         _NAMES,
@@ -130,7 +158,14 @@ SPEC = KindSpec(
         prices=("close",),
         dates_alone=True,
         covers_quiet_days=True,
-        any_of=(("amount",), ("ratio",), ("action", "value"), ("split_from", "split_to"), ("price_factor",)),
+        any_of=(
+            ("amount",),
+            ("ratio",),
+            ("action", "value"),
+            ("split_from", "split_to"),
+            ("price_factor",),
+            ("derived_from",),
+        ),
         narrow=_plain_columns,
     ),
     facts=("fact_action",),

@@ -51,28 +51,35 @@ def _first_difference(feed: Feed, other: Feed) -> str | None:
     return next((key for key in keys if getattr(feed, key) != getattr(other, key)), None)
 
 
+def _basis_problem(feed: Feed, actions: Feed) -> str | None:
+    basis = actions.prices or feed.dividends
+    if not basis or feed.prices in (None, Prices.ADJUSTED, basis) or feed.converts_dividends:
+        return None
+    way_out = 'Set dividends = "raw" to convert them' if basis == Prices.RAW else "Take both from one source"
+    return f"the dividends of {actions.name} are {basis}, and these prices are {feed.prices}. {way_out}."
+
+
 def link_problems(feeds: Mapping[str, Feed | None]) -> Iterator[str]:
     for feed in filter(None, feeds.values()):
         yield from (f"feeds.{feed.name}.fill_from: {problem}" for problem in _fill_problems(feed, feeds))
         for name in sorted(feed.paired_with.keys() - feeds.keys()):
             yield f"feeds.{feed.name}.paired_with: there is no feed {name!r}.{suggestion(name, feeds)}"
-    for name, feed in feeds.items():
-        if not feed or not feed.actions:
-            continue
-        where, actions = f"feeds.{name}.actions", feeds.get(feed.actions)
-        if feed.actions not in feeds:
-            yield f"{where}: there is no feed {feed.actions!r}.{suggestion(feed.actions, feeds)}"
-        elif not feed.kind.spec.prices:
-            yield f"{where}: {feed.kind} have no prices to adjust. Remove it."
-        elif actions and not actions.kind.spec.adjusts_prices:
-            yield f'{where}: {actions.name} holds {actions.kind}. Name a feed with kind = "actions".'
-        elif actions and actions.prices and feed.prices not in (None, Prices.ADJUSTED, actions.prices):
-            yield (
-                f"{where}: the dividends of {actions.name} are {actions.prices}, and these prices are "
-                f"{feed.prices}. Take both from one vendor."
-            )
-        elif actions and actions.calendar != feed.calendar:
-            yield (
-                f"{where}: {actions.name} has the calendar {actions.calendar}, so its ex-dates would begin "
-                f'at other times. Give it calendar = "{feed.calendar}".'
-            )
+        if feed.actions and (problem := _actions_problem(feed, feed.actions, feeds)):
+            yield f"feeds.{feed.name}.actions: {problem}"
+
+
+def _actions_problem(feed: Feed, name: str, feeds: Mapping[str, Feed | None]) -> str | None:
+    if name not in feeds:
+        return f"there is no feed {name!r}.{suggestion(name, feeds)}"
+    if not feed.kind.spec.prices:
+        return f"{feed.kind} have no prices to adjust. Remove it."
+    if not (actions := feeds[name]):
+        return None
+    if not actions.kind.spec.adjusts_prices:
+        return f'{name} holds {actions.kind}. Name a feed with kind = "actions".'
+    if actions.calendar != feed.calendar:
+        return (
+            f"{name} has the calendar {actions.calendar}, so its ex-dates would begin "
+            f'at other times. Give it calendar = "{feed.calendar}".'
+        )
+    return _basis_problem(feed, actions)

@@ -24,6 +24,8 @@ class Action(NamedTuple):
     value: Decimal  # its ratio or its amount
     id: str = ""  # tells two equal ones from one that is given twice
     doubt: str = ""  # why it cannot be stored
+    currency: str | None = None
+    pay_date: date | None = None
 
 
 def split_ratio(new: str, old: str) -> Decimal:
@@ -47,24 +49,36 @@ def action_answers(
     calendar: Calendar, span: Span, actions: Iterable[Action], source: str
 ) -> Iterator[Answer]:
     """They vouch for `span`. A day's dividends are added up, and its splits multiplied."""
-    values: dict[tuple[date, str], Decimal] = {}
+    joined: dict[tuple[date, str], Action] = {}
     doubts: dict[Span, str] = {}
-    for day, action, value, _, doubt in dict.fromkeys(actions):
-        if (before := values.get((day, action))) is not None:
-            value = before * value if action == "split" else before + value
-        values[day, action] = value
-        if doubt:
-            doubts[calendar.span_of(day)] = doubt
+    for each in dict.fromkeys(actions):
+        if each.doubt:
+            doubts[calendar.span_of(each.ex_date)] = each.doubt
+        if before := joined.get(each[:2]):
+            value = before.value * each.value if each.action == "split" else before.value + each.value
+            each = before._replace(value=value)
+        joined[each[:2]] = each
     doubted = {part: doubts[day] for day in doubts for part in clip((day,), span)}
     for part in sorted([*doubted, *subtract(union([span]), union(doubted))]):
         if part in doubted:
             yield Answer(part, error=ProviderError(f"{doubted[part]} {_WAY_OUT}", lasting=True))
             continue
         first, last = calendar.days_of(part)
-        rows = [
-            {"effective_at": calendar.instant(day), "ex_date": day, "action": action}
-            | {"ratio": None, "amount": None, "ratio" if action == "split" else "amount": f"{value:f}"}
-            for (day, action), value in sorted(values.items())
-            if first <= day <= last
-        ]
+        rows = [_row(calendar, joined[key]) for key in sorted(joined) if first <= key[0] <= last]
         yield Answer(part, [pa.Table.from_pylist(rows)], source, complete=True)
+
+
+def _row(calendar: Calendar, each: Action) -> dict[str, Any]:
+    row = {"effective_at": calendar.instant(each.ex_date), "ex_date": each.ex_date, "action": each.action}
+    row |= {"ratio": None, "amount": None, "currency": each.currency, "pay_date": each.pay_date}
+    return row | {"ratio" if each.action == "split" else "amount": f"{each.value:f}"}
+
+
+def dollar_dividend(
+    vendor: str, day: str, amount: str, currency: str | None, paid: str | None, id: str
+) -> Action:
+    """Of a US share. Its day's may be added up, so one in another currency cannot be stored."""
+    is_foreign = (currency or "USD").upper() != "USD"
+    doubt = f"{vendor} gives the dividend of {amount} on {day} in {currency}." if is_foreign else ""
+    pay_date = date.fromisoformat(paid) if paid else None
+    return Action(date.fromisoformat(day), "dividend", Decimal(amount), id, doubt, currency, pay_date)

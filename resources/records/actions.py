@@ -1,4 +1,4 @@
-"""What splits and dividends do to prices, for the checks and for adjusting."""
+"""What actions do to prices, for the checks and for adjusting."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from resources.calendars.calendar import Ints
 from resources.records.tables import floats, pc
+from resources.records.trading_days import integers
 
 
 class Effects(NamedTuple):
@@ -14,19 +15,39 @@ class Effects(NamedTuple):
 
     places: Ints
     ratios: Any  # 1 where there is no split
-    amounts: Any  # 0 where there is no dividend
+    amounts: Any  # of dividends and spin-offs; 0 where there is none
+
+
+def are(actions: pa.Table, *words: str) -> np.ndarray:
+    return pc.is_in(actions["action"].cast(pa.string()), pa.array(words, pa.string())).to_numpy()
+
+
+def after_later_splits(actions: pa.Table, splits: pa.Table) -> pa.Table:
+    """Amounts as they were paid, for each share of today. Both tables have `symbol` and `ex_date`."""
+    factors, days = np.ones(len(actions)), integers(actions["ex_date"])
+    splits = splits.filter(are(splits, "split"))
+    each = splits["symbol"].to_pylist(), integers(splits["ex_date"]), floats(splits["ratio"])
+    for symbol, day, ratio in zip(*each, strict=True):
+        factors[pc.equal(actions["symbol"], symbol).to_numpy() & (days < day)] *= ratio
+    moved = (factors != 1) & actions["amount"].is_valid().to_numpy()
+    if not moved.any():
+        return actions
+    shown = [
+        np.format_float_positional(a, 12, fractional=False, trim="-")
+        for a in (floats(actions["amount"]) / factors)[moved]
+    ]
+    amounts = actions["amount"].cast(pa.string()).combine_chunks()
+    amounts = pc.replace_with_mask(amounts, pa.array(moved), pa.array(shown, pa.string()))
+    return actions.set_column(actions.column_names.index("amount"), "amount", amounts)
 
 
 def effects(actions: pa.Table, places: Ints) -> Effects:
     """`places` runs alongside the rows of `actions`."""
     distinct, which = np.unique(places, return_inverse=True)
     ratios, amounts = np.ones(len(distinct)), np.zeros(len(distinct))
-    for total, name, join, word in (
-        (ratios, "ratio", np.multiply, "split"),
-        (amounts, "amount", np.add, "dividend"),
-    ):
-        rows = pc.equal(actions["action"].cast(pa.string()), word).to_numpy()
-        join.at(total, which[rows], floats(actions[name])[rows])
+    splits, payments = are(actions, "split"), are(actions, "dividend", "spinoff")
+    np.multiply.at(ratios, which[splits], floats(actions["ratio"])[splits])
+    np.add.at(amounts, which[payments], floats(actions["amount"])[payments])
     return Effects(distinct, ratios, amounts)
 
 

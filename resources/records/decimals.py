@@ -104,6 +104,12 @@ def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table([_cast(table[field.name], field.type) for field in schema], schema=schema)
 
 
+def with_text(table: pa.Table) -> pa.Table:
+    """With its prices and sizes as decimal text, in whichever form they came."""
+    columns = (_spelled(table[name]) if name in DECIMALS else table[name] for name in table.column_names)
+    return pa.table(list(columns), names=table.column_names)
+
+
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
     """One after another. A column of numbers becomes text unless all that fill it have it in one type."""
     if all(table.schema == tables[0].schema for table in tables):

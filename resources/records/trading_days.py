@@ -49,7 +49,14 @@ def dated(
 
 def stored_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:
     """A daily bar moves to the start of its day, so that sources with different midnights agree on it."""
-    return calendar.day_starts(days) if feed.daily else stamps
+    if not feed.daily:
+        return stamps
+    starts = calendar.day_starts(days)
+    if not feed.kind.spec.day_field or ((stamps == starts) | (stamps == days * DAY)).all():
+        return starts
+    # An action keeps a time that falls while the day's trading goes on. Midnight in UTC stands for none.
+    trading = (calendar.hours.next_open(starts) < stamps) & (stamps < calendar.day_closes(days))
+    return np.where(trading & (stamps != days * DAY), stamps, starts)
 
 
 def finish_times(feed: Feed, calendar: Calendar, stamps: Ints, days: Ints) -> Ints:

@@ -149,6 +149,8 @@ class Feed(Section):
     listings: str | None = Field(default=None, min_length=1)
     actions: str | None = Field(default=None, min_length=1)  # the feed with its splits and dividends
     prices: Annotated[Prices, Word] | None = None
+    dividends: Annotated[Literal["raw", "split_adjusted"], Word] | None = None  # where not as the prices are
+    currency: str | None = Field(default=None, min_length=1)  # of the prices, where not the calendar's
     max_jump: Annotated[float, BeforeValidator(_jump), PlainSerializer(_jump_text)] = 5.0
     # 0 is off.
     max_silence: Annotated[int | None, BeforeValidator(_silence), PlainSerializer(_silence_text)] = None
@@ -228,8 +230,13 @@ class Feed(Section):
     @property
     def rules(self) -> str:
         """Changes with the settings by which records are found suspect. They are then judged again."""
-        prices = f"{self.actions} {self.prices} {self.negative_prices}"
+        prices = f"{self.actions} {self.prices} {self.dividends} {self.currency} {self.negative_prices}"
         return f"2 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed} {prices}"
+
+    @property
+    def converts_dividends(self) -> bool:
+        """Whether the amounts of its actions are as they were paid, and its prices adjusted for splits."""
+        return self.dividends == "raw" and self.prices is Prices.SPLIT_ADJUSTED
 
     @property
     def from_files(self) -> bool:

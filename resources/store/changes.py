@@ -14,6 +14,11 @@ _ENTRIES = (
 )
 _RANGE = "int8range(%(start)s, %(end)s)"
 
+# For a row of `ods` in a query that is given `feed`. A fill's source is a feed's name, a space and a symbol.
+FILLED_FROM = """(
+    SELECT jsonb_object_agg(id, split_part(source, ' ', 1)) FROM marketdata.ledger
+    WHERE feed = %(feed)s AND event = 'fill') ->> load_id::text"""
+
 
 @dataclass(frozen=True)
 class Selection:

@@ -1,16 +1,20 @@
 """Prices against the splits and dividends on record: what those explain, and where the two disagree."""
 
+from collections import Counter
 from collections.abc import Iterator
 from math import log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Calendar, Ints
+from resources.calendars.currencies import currency_of, whole_unit
+from resources.core.intervals import Span
+from resources.core.times import DAY, day_from_number
 from resources.coverage.flags import Flag, Label
 from resources.coverage.symptoms import Symptom
-from resources.records.actions import at_close, at_previous_close, effects, floats
+from resources.records.actions import are, at_close, at_previous_close, effects, floats
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed, Prices
@@ -18,6 +22,10 @@ from resources.suspects.rollups import Rollups, rollup_span
 
 _TELLING = log(1.2)  # a smaller split is lost in an ordinary day's move
 _FAR_OFF = log(1.8)
+# A symbol's usual daily move is taken to be no less than this, and twice that where few days show it.
+_LEAST_MOVE, _ENOUGH_DAYS, LOOK_BACK = 0.01, 20, 60 * DAY
+_MANY_MOVES, _TOO_MANY_MOVES, _LEAST_LEFT_OVER = 3, 6, log(1.2)
+_SOON = 4  # days, within which a like action may be a repeat
 _ROUNDING = 2e-4  # of an adjusted close, beyond what its digits show
 
 
@@ -35,38 +43,132 @@ def basis_shown(ratio: float, before: float, after: float) -> Prices | None:
     )
 
 
-def split_flags(
-    feed: Feed, calendar: Calendar, rollups: Rollups, actions: pa.Table
+class _Day(NamedTuple):
+    """The actions between two records, and the prices around them."""
+
+    ratio: float
+    amount: float
+    before: float
+    open: float
+    close: float
+    usual: float  # the size of a move over that time, as a logarithm
+
+
+def action_flags(
+    feed: Feed, calendar: Calendar, rollups: Rollups, actions: pa.Table, *, strictly: bool = False
 ) -> Iterator[tuple[Label, Flag]]:
-    """Each on the first record from its ex-date on. `rollups` has the days on both sides of every split."""
+    """Each on the first record after an action. `rollups` has the days on both sides of every one.
+
+    It should have the weeks before, too. `strictly` needs none: it gives all that those could confirm.
+    """
     rollups = rollups[rollups["close"] > 0]
     days = calendar.day_numbers(rollups["first_ns"])
-    places, ratios, _ = effects(actions, days.searchsorted(integers(actions["trading_day"])))
-    for at, ratio in zip(places.tolist(), ratios.tolist(), strict=True):
-        if ratio == 1 or at == len(rollups):
-            continue
+    places, ratios, amounts = effects(actions, _firsts_after(feed, calendar, rollups, actions))
+    is_large = (ratios != 1) | (
+        amounts > _MANY_MOVES * _LEAST_MOVE * np.append(rollups["close"], np.inf)[places]
+    )
+    chosen = is_large & (places < len(rollups))
+    for at, ratio, amount in zip(*(each[chosen].tolist() for each in (places, ratios, amounts)), strict=True):
         span = rollup_span(feed, calendar, int(rollups["first_ns"][at]))
-        if feed.prices in (None, Prices.RAW):
-            yield Label.SPLIT, Flag(span, ratio)
+        close = float(rollups["close"][days.searchsorted(days[at], "right") - 1])
+        fall = (ratio if feed.prices in (None, Prices.RAW) else 1) * (
+            1 + amount / close if amount > close else 1
+        )
+        if fall != 1 and feed.prices is not Prices.ADJUSTED:
+            yield Label.SPLIT, Flag(span, fall)
         if not (at and feed.prices):
             continue
-        before, after = rollups["close"][[at - 1, days.searchsorted(days[at], "right") - 1]].tolist()
-        if _contradicts(feed.prices, ratio, before, after):
-            details = ratio, before, after, feed.prices.value
-            yield Label.ACTION_MISMATCH, Flag(span, symptom=Symptom.SPLIT_UNSEEN, details=details)
-        elif basis_shown(ratio, before, after) is Prices.RAW and (
-            stale := _stale_price(feed, rollups[at], before, ratio)
-        ):
-            details = ratio, stale, after
-            yield Label.ACTION_MISMATCH, Flag(span, symptom=Symptom.PRICE_BEFORE_SPLIT, details=details)
+        usual = _LEAST_MOVE if strictly else _usual_move(calendar, rollups[:at], days[: at + 1])
+        day = _Day(ratio, amount, float(rollups["close"][at - 1]), float(rollups["open"][at]), close, usual)
+        if flag := _mismatch(feed, day, rollups[at]):
+            yield Label.ACTION_MISMATCH, flag._replace(span=span)
 
 
-def _contradicts(prices: Prices, ratio: float, before: float, after: float) -> bool:
-    """Whether the closes on either side of a split are not what such prices would be."""
-    shown = basis_shown(ratio, before, after)
-    if prices is not Prices.RAW:
-        return shown is Prices.RAW
-    return shown is Prices.SPLIT_ADJUSTED or abs(log(before / after / ratio)) >= _FAR_OFF
+def _firsts_after(feed: Feed, calendar: Calendar, rollups: Rollups, actions: pa.Table) -> Ints:
+    if feed.daily:
+        return calendar.day_numbers(rollups["first_ns"]).searchsorted(integers(actions["trading_day"]))
+    return rollups["first_ns"].searchsorted(integers(actions["time_ns"]))
+
+
+def _usual_move(calendar: Calendar, earlier: Rollups, days: Ints) -> float:
+    """From the closes of the weeks before. `days` has those of the rollups, and then that of the action."""
+    recent = days[:-1] >= days[-1] - LOOK_BACK // DAY
+    closes = earlier["close"][recent & (np.diff(days) > 0)]
+    moves = np.abs(np.diff(np.log(closes)))
+    # The mean of all but the largest, which may be those of other actions.
+    usual = 1.5 * np.sort(moves)[: len(moves) * 9 // 10].mean() if len(moves) >= 5 else 0
+    sessions = np.diff(calendar.session_days.searchsorted(days[-2:]))[0]
+    return max(usual, _LEAST_MOVE * (1 if len(moves) >= _ENOUGH_DAYS else 2)) * max(sessions, 1) ** 0.5
+
+
+def _mismatch(feed: Feed, day: _Day, first: Any) -> Flag | None:
+    assert feed.prices
+    seen = day.before, day.close, feed.prices.value
+    if all(_contradicts(feed.prices, day, price) for price in (day.close, day.open) if price > 0):
+        if day.ratio != 1:
+            return Flag(Span(0, 0), symptom=Symptom.SPLIT_UNSEEN, details=(day.ratio, *seen))
+        return Flag(Span(0, 0), symptom=Symptom.PAYMENT_UNSEEN, details=(day.amount, *seen))
+    is_raw = basis_shown(day.ratio, day.before, day.close) is Prices.RAW
+    if is_raw and (stale := _stale_price(feed, first, day.before, day.ratio)):
+        return Flag(Span(0, 0), symptom=Symptom.PRICE_BEFORE_SPLIT, details=(day.ratio, stale, day.close))
+    return None
+
+
+def _contradicts(prices: Prices, day: _Day, price: float) -> bool:
+    """Whether the move to that price is far from what the actions would give, or nearer to a mistake's."""
+    split, move = log(day.ratio), log(day.before / price)
+    share = day.amount / day.before * (day.ratio if prices is Prices.RAW else 1)
+    if share >= 1:
+        return prices is not Prices.ADJUSTED
+    paid = -log(1 - share)
+    expected, *mistakes = {
+        Prices.RAW: (split + paid, paid, paid - split, split),
+        Prices.SPLIT_ADJUSTED: (paid, paid + split, 0),
+        Prices.ADJUSTED: (0, split, paid),
+    }[prices]
+    left_over, telling = abs(move - expected), min(_MANY_MOVES * day.usual, _FAR_OFF / 2)
+    if abs(expected) > telling and left_over > min(
+        max(_TOO_MANY_MOVES * day.usual, _LEAST_LEFT_OVER), _FAR_OFF
+    ):
+        return True
+    nearer = (each for each in mistakes if abs(move - each) < left_over)
+    return left_over > telling and any(abs(each - expected) > telling for each in nearer)
+
+
+def record_flags(
+    feed: Feed, calendar: Calendar, rollups: Rollups, actions: pa.Table, span: Span
+) -> Iterator[tuple[Label, Flag]]:
+    """For those in `span` of all a symbol's actions, the doubts that no price could settle."""
+    firsts, times = _firsts_after(feed, calendar, rollups, actions), integers(actions["time_ns"])
+    for row, flag in _doubts_on_record(feed, actions):
+        if span.start <= times[row] < span.end and len(rollups):
+            at = int(rollups["first_ns"][min(firsts[row], len(rollups) - 1)])
+            if firsts[row] < len(rollups) or are(actions, "delisting")[row]:
+                yield Label.ACTION_MISMATCH, flag._replace(span=rollup_span(feed, calendar, at))
+
+
+def _doubts_on_record(feed: Feed, actions: pa.Table) -> Iterator[tuple[int, Flag]]:
+    """By row. The rows are in order of time."""
+    if actions["currency"].null_count < len(actions):
+        named = [(row, each) for row, each in enumerate(actions["currency"].to_pylist()) if each]
+        own = (
+            feed.currency
+            or currency_of(feed.calendar)
+            or Counter(each for _, each in named).most_common(1)[0][0]
+        )
+        for row, currency in named:
+            if whole_unit(currency) != whole_unit(own):
+                yield row, Flag(Span(0, 0), symptom=Symptom.OTHER_CURRENCY, details=(currency, own))
+    days, given = integers(actions["trading_day"]), actions["derived"].is_null().to_numpy()
+    for action, name in (("split", "ratio"), ("dividend", "amount"), ("spinoff", "amount")):
+        rows = np.flatnonzero(are(actions, action) & given)
+        values = floats(actions[name])[rows]
+        soon = np.diff(days[rows]) <= _SOON
+        # Some funds pay every day, so only a pair that stands alone counts.
+        alone = ~np.pad(soon, 1)[:-2] & ~np.pad(soon, 1)[2:]
+        for at in np.flatnonzero(soon & alone & (np.diff(values) == 0)).tolist():
+            details = action, float(values[at]), f"{day_from_number(days[rows[at]])}"
+            yield int(rows[at + 1]), Flag(Span(0, 0), symptom=Symptom.ACTION_TWICE, details=details)
 
 
 def _stale_price(feed: Feed, rollup: Any, before: float, ratio: float) -> float | None:

@@ -9,11 +9,12 @@ import pyarrow as pa
 from marketdata_assets.ingest.commit.committer import Committer
 from marketdata_assets.ingest.commit.review import each_day
 from marketdata_assets.ingest.commit.transaction import Transaction
+from marketdata_assets.ingest.fetch.buffer import blanked
 from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import DAY, MICROSECOND
 from resources.coverage.entries import Entry, Event
 from resources.coverage.findings import EXCLUDED, Finding
-from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.flags import Flag, Label, Review, flagged
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.locks import Connection, lock_symbol
@@ -53,6 +54,26 @@ def exclude(committer: Committer, symbol: str, span: Span, note: str) -> int:
     return count
 
 
+def blank(committer: Committer, symbol: str, span: Span, field: str, note: str) -> int:
+    """Revise the bars in `span` to have no such value, and keep later loads from giving them one."""
+    flag = Flag(span, source=field, details=(note,))
+    with committer.transaction([symbol]) as transaction:
+        load, reviewer = transaction.new_load(symbol), transaction.reviewer(symbol)
+        stored = _stored_part(transaction.coverage(symbol), span)
+        bars = reviewer.current(stored)
+        bars = _revised(blanked(bars.filter(bars[field].is_valid()), [flag]), load.observed_at)
+        transaction.rows.write(load, stored, [bars])
+        transaction.rows.flush()
+        reviewer.recount(stored)
+        days, run_id = (committer.calendar.days_of(stored),), committer.run_id
+        provenance = ledger.Provenance(run_id=run_id, revised=len(bars), changed=stored, changed_days=days)
+        review = Review(Label.BLANKED, (span,), (flag,), field)
+        transaction.record(
+            load, Entry(Event.REVIEW, span, load.fetched_at, reviews=(review,)), span, provenance
+        )
+    return len(bars)
+
+
 def reopen(committer: Committer, symbol: str, span: Span, note: str = "") -> int:
     """Undo what was accepted or excluded in `span`. Gives the count of the records restored."""
     with committer.transaction([symbol]) as transaction:
@@ -69,6 +90,12 @@ def reopen(committer: Committer, symbol: str, span: Span, note: str = "") -> int
         renumbered = Review(Label.ORPHANS, excluded)
         entry = Entry(Event.REOPEN, span, load.fetched_at, undone, note, reviews=(renumbered,))
         transaction.record(load, entry, changed, provenance)
+    if blanks := clip(flagged(before.flags, Label.BLANKED), span):  # the next load brings their values back
+        days, undo = union(map(committer.calendar.whole_days, blanks)), Review(Label.BLANKED, blanks)
+        with committer.transaction([symbol]) as transaction:
+            transaction.post(
+                symbol, ledger.Posting(Entry(Event.REVIEW, span, committer.now(), days, reviews=(undo,)))
+            )
     return count
 
 
@@ -110,7 +137,10 @@ def _successors(kind: Kind, versions: pa.Table, excluded_by: pa.Array, now: int)
             pc.and_not(excluded, pc.is_in(versions["replay_sequence"], versions["replaces"]))
         )
         return rows.drop_columns("replaces").append_column("replaces", rows["replay_sequence"])
-    rows = versions.filter(excluded.to_numpy() & are_latest(kind, versions))
+    return _revised(versions.filter(excluded.to_numpy() & are_latest(kind, versions)), now)
+
+
+def _revised(rows: pa.Table, now: int) -> pa.Table:
     later = {
         "revision": pc.add(rows["revision"], pa.scalar(1, pa.int32())),
         "observed_ns": pa.array(np.maximum(integers(rows["observed_ns"]) + MICROSECOND, now)),

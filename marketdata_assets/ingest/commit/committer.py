@@ -113,6 +113,9 @@ class Committer:
         claimed = claim(feed, calendar, span, fetched.evidence, seen, before.anchor)
         entry = claimed.entry
         doubts = ()
+        if blanks := [flag for flag in before.flags.get(Label.BLANKED, ()) if clip((span,), flag.span)]:
+            fetched = replace(fetched, parts=fetched.parts.with_blanks(blanks))
+            seen = summarize(feed, fetched.parts)
         if excluded := clip(before.excluded_spans, span):
             doubts = tuple(changed_while_excluded(transaction, fetched, excluded))
             fetched = replace(fetched, parts=fetched.parts.without(excluded))

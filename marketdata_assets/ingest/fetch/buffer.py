@@ -13,6 +13,9 @@ import pyarrow as pa
 
 from resources.calendars.calendar import Ints, contain
 from resources.core.intervals import DayRange, Span, Spans
+from resources.coverage.flags import Flag
+from resources.records.order import with_columns
+from resources.records.tables import pc
 from resources.records.trading_days import integers
 
 MEMORY_BYTES = 128 * 2**20  # enough for a million ticks
@@ -64,6 +67,7 @@ class Parts:
 
     _parts: Sequence[_Part] = ()
     _left_out: Spans = ()
+    _blanked: Sequence[Flag] = ()
 
     @classmethod
     def of(cls, origin: Origin, rows: pa.Table) -> "Parts":
@@ -79,10 +83,21 @@ class Parts:
             rows = part.read()
             if self._left_out:
                 rows = rows.filter(~contain(self._left_out, integers(rows["time_ns"])))
-            yield part.origin, rows
+            yield part.origin, blanked(rows, self._blanked)
 
     def without(self, spans: Spans) -> "Parts":
         return replace(self, _left_out=spans)
+
+    def with_blanks(self, flags: Sequence[Flag]) -> "Parts":
+        return replace(self, _blanked=flags)
+
+
+def blanked(rows: pa.Table, flags: Sequence[Flag]) -> pa.Table:
+    """Without the values that a person has blanked."""
+    for flag in flags:
+        inside = contain((flag.span,), integers(rows["time_ns"]))
+        rows = with_columns(rows, {flag.source: pc.if_else(inside, None, rows[flag.source])})
+    return rows
 
 
 class LoadBuffer:

@@ -8,7 +8,7 @@ from resources.core.errors import FileError
 from resources.core.redaction import redacted
 from resources.coverage.entries import Entry, Event, Named, Unlisted
 from resources.coverage.gaps import feed_symbols
-from resources.coverage.listings import Listing, named_time, unlisted_time
+from resources.coverage.listings import Listing, named_time, stand_ins, unlisted_time
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.postgres.locks import Connection, lock, lock_symbols
 from resources.providers.files.listing import file_stamp
@@ -53,11 +53,15 @@ def _news(
 ) -> Iterator[tuple[str, tuple[tuple[Unlisted, ...], tuple[Named, ...]]]]:
     """What the file says otherwise than the ledger. One file may serve many feeds, so it adds no symbol."""
     calendar, symbols = feed_calendar(feed), {*coverage, *feed_symbols(feed, coverage)}
-    in_any_case = {symbol.casefold(): its for symbol, its in listings.items() if symbol not in symbols}
+    spellings = {symbol.casefold(): symbol for symbol in symbols if symbol not in listings}
+    listings = {
+        name if name in symbols else spellings.get(name.casefold(), name): its
+        for name, its in listings.items()
+    }
+    others = stand_ins(listings, symbols)
     for symbol in symbols:
-        its = listings.get(symbol) or in_any_case.get(symbol.casefold(), ())
-        state = coverage.get(symbol, Coverage())
-        said = unlisted_time(its, calendar), named_time(symbol, its, calendar)
+        its, more, state = listings.get(symbol, ()), others.get(symbol, ()), coverage.get(symbol, Coverage())
+        said = unlisted_time(its, calendar, more), named_time(symbol, its, calendar, more)
         if said != (state.unlisted, state.instruments):
             yield symbol, said
 

@@ -9,24 +9,27 @@ from typing import Any
 
 import pyarrow as pa
 
-from marketdata_assets.onboarding.add.basis import choose_prices
+from marketdata_assets.onboarding.add.basis import choose_dividends, choose_prices
 from marketdata_assets.onboarding.add.extents import Extent
 from marketdata_assets.onboarding.add.job import Job
 from marketdata_assets.onboarding.add.profile import FileProfile, symbols_in
 from marketdata_assets.onboarding.add.proposal import Proposal, note_lines
-from resources.core.errors import UsageError
+from resources.core.errors import FileError, UsageError
 from resources.core.times import DAY, day_from_number
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
-from resources.readers.layouts.column_names import action_columns
+from resources.kinds.actions import ActionType
+from resources.readers.layouts.column_names import NAMES, action_columns, folded
 from resources.readers.options import FileOptions, ReadRequest
 from resources.readers.reader import open_records
+from resources.records.actions import are
 from resources.records.columns import provider_schema
 from resources.records.tables import conform
 from resources.settings.model import Prices
 
 # The settings that say how cells are read, whatever the kind.
 _SPELLING = ("timezone", "time_format", "date_order", "decimal", "separator", "encoding")
+_USUAL = (ActionType.SPLIT, ActionType.DIVIDEND)
 _READING = (*_SPELLING, "sheet", "where", "columns")
 
 
@@ -53,7 +56,9 @@ def feeds_of_actions(job: Job, proposals: Sequence[Proposal], lists: Sequence[Fi
             found.append(_from_columns(job, proposal, files))
         else:
             rest.append(proposal)
-    if lists:
+    if not lists:
+        found += filter(None, (_from_adjusted_closes(job, proposal) for proposal in rest))
+    else:
         alike = [each for each in rest if each.settings["calendar"] == rest[0].settings["calendar"]]
         found.append(_from_lists(job, lists, alike) if alike else _alone(job, lists, only=not proposals))
         note_lines(found[-1])
@@ -65,6 +70,46 @@ def _from_columns(job: Job, bars: Proposal, files: Sequence[FileProfile]) -> Pro
     if len(files) < len(bars.files):
         settings |= _path(job, files)
     return _linked(job, files, settings, [bars])
+
+
+def _from_adjusted_closes(job: Job, bars: Proposal) -> Proposal | None:
+    """Only where each symbol's history is in one file, since a step between two may be a later download."""
+    files, given = bars.files, bars.settings
+    columns = {repr(_deriving_columns(file)) for file in files}
+    is_whole = sum(len(file.spans) for file in files) == len(symbols_in(files))
+    if len(columns) > 1 or not (named := _deriving_columns(files[0])) or not is_whole:
+        return None
+    if given.get("prices") == Prices.ADJUSTED or "price_scale" in given:
+        return None
+    own = _only(given, "path", "symbols", "end", *_READING)
+    own["columns"] = {**own.get("columns", {}), **named}
+    try:
+        actions = _read(files, replace(_request(job, own), calendar=bars.sessions))
+    except FileError as error:
+        bars.notes.append(f"No splits or dividends were derived from its adjusted close. {error}")
+        return None
+    if not len(actions):
+        return None
+    if "prices" not in given and are(actions, "split").any():
+        bars.choose("prices", Prices.RAW.value, "its adjusted close steps at splits")
+    elif "prices" not in given:
+        bars.choose("prices", Prices.SPLIT_ADJUSTED.value, "its adjusted close shows no split")
+    proposal = _linked(job, files, own, [bars], actions)
+    proposal.reasons["columns"] = "its actions are derived from the steps in this column, and are marked so"
+    return proposal
+
+
+def _deriving_columns(file: FileProfile) -> dict[str, str]:
+    """Its adjusted close, and those of its other columns whose names a feed of actions does not know."""
+    match = file.match
+    if not ("adj_close" in match.fields and match.header and file.step == DAY):
+        return {}
+    places = {**match.fields, "date": match.time_columns[0]}
+    names = {
+        field: match.column_name(places[field]) for field in ("date", "symbol", "close") if field in places
+    }
+    unusual = {field: name for field, name in names.items() if folded(name) not in NAMES[Kind.ACTIONS][field]}
+    return {"derived_from": match.column_name(places["adj_close"]), **unusual}
 
 
 def _from_lists(job: Job, lists: Sequence[FileProfile], followers: Sequence[Proposal]) -> Proposal:
@@ -79,13 +124,18 @@ def _from_lists(job: Job, lists: Sequence[FileProfile], followers: Sequence[Prop
 
 
 def _linked(
-    job: Job, files: Sequence[FileProfile], own: dict[str, Any], followers: Sequence[Proposal]
+    job: Job,
+    files: Sequence[FileProfile],
+    own: dict[str, Any],
+    followers: Sequence[Proposal],
+    actions: pa.Table | None = None,
 ) -> Proposal:
     first, symbols = followers[0], symbols_in(file for each in followers for file in each.files)
     start = min((each.settings["start"] for each in followers), key=str)
     settings = _only(first.settings, "venue", "calendar") | {"start": start} | own
     known = frozenset(own.get("symbols") or symbols)
-    actions = _read(files, replace(_request(job, own), calendar=first.sessions, known_symbols=known))
+    if actions is None:
+        actions = _read(files, replace(_request(job, own), calendar=first.sessions, known_symbols=known))
     subject = job.name or re.sub(r"_(\d+[smhd]|trades|quotes)(_\d+)?$", "", first.name)
     proposal = _proposal(job.free_name(f"{subject[:50]}_actions"), files, actions, settings)
     proposal.calendar = first.calendar
@@ -102,9 +152,12 @@ def _follow(job: Job, bars: Proposal, source: Proposal, actions: pa.Table) -> No
     if "prices" not in bars.settings and bars.sessions:
         prices, why = choose_prices(bars.files, actions, _request(job, bars.settings), bars.sessions)
         bars.choose("prices", prices.value, why)
-    if bars.settings["prices"] == Prices.SPLIT_ADJUSTED and source.files[0].kind.spec.adjusts_prices:
-        note = f"Its prices are adjusted for splits, so the dividends of {source.name} must be too."
-        bars.notes.append(note)
+    is_a_list = source.files[0].kind.spec.adjusts_prices
+    is_open = (
+        is_a_list and bars.settings["prices"] == Prices.SPLIT_ADJUSTED and "dividends" not in bars.settings
+    )
+    if is_open and (basis := choose_dividends(source.files, actions)):
+        bars.choose("dividends", basis[0].value, basis[1])
 
 
 def _alone(job: Job, lists: Sequence[FileProfile], *, only: bool) -> Proposal:
@@ -173,8 +226,9 @@ def _read(files: Sequence[FileProfile], request: ReadRequest) -> pa.Table:
 def _proposal(
     name: str, files: Sequence[FileProfile], actions: pa.Table, settings: Mapping[str, Any]
 ) -> Proposal:
-    splits = len(actions) - actions["ratio"].null_count
-    summary = f"{counted(splits, 'split')} and {counted(len(actions) - splits, 'dividend')}"
+    counts = {action: int(are(actions, action).sum()) for action in ActionType}
+    *others, last = (counted(count, name) for name, count in counts.items() if count or name in _USUAL)
+    summary = f"{', '.join(others)} and {last}"
     table = {"kind": "actions", "provider": "files"}
     table |= _only(settings, "venue", "path", "symbols", "calendar", "start", "end", *settings)
     table = {key: value for key, value in table.items() if value != []}

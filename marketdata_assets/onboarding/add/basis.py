@@ -1,4 +1,4 @@
-"""Telling what a source has done to its prices, from its layout and from the closes around its splits."""
+"""What a source has done to its prices or dividends, by its layout and by those around its splits."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from resources.core.times import DAY
 from resources.readers.options import ReadRequest
 from resources.readers.parsing.spacing import times_of
 from resources.readers.reader import open_records
+from resources.records.actions import are
 from resources.records.tables import floats, pc
 from resources.records.trading_days import integers
 from resources.settings.model import Prices
@@ -48,6 +49,35 @@ def choose_prices(
         return shown, "the closes do not move at the splits"
     doubt = "for dividends as well as splits" if shown else "already"
     raise UsageError(f"{one.path}: nothing shows whether its prices are adjusted {doubt}. {_ASK}")
+
+
+def choose_dividends(lists: Sequence[FileProfile], actions: pa.Table) -> tuple[Prices, str] | None:
+    """For lists beside prices that are adjusted for splits. None where no dividend precedes a split."""
+    paid, votes, matters = (
+        actions.filter(are(actions, "dividend")).sort_by("ex_date"),
+        Counter[Prices](),
+        False,
+    )
+    for split in actions.filter(are(actions, "split")).to_pylist():
+        its = paid.filter(pc.equal(paid["symbol"], split["symbol"]))
+        amounts, count = floats(its["amount"]), pc.less(its["ex_date"], split["ex_date"]).to_numpy().sum()
+        matters |= count > 0
+        if 0 < count < len(amounts):
+            votes.update(filter(None, [basis_shown(float(split["ratio"]), *amounts[count - 1 : count + 1])]))
+    if len(votes) == 1:
+        [shown] = votes
+        return shown, f"the dividends {'fall' if shown is Prices.RAW else 'do not fall'} at the splits"
+    names = {
+        file.match.column_name(at) for file in lists if (at := file.match.fields.get("amount")) is not None
+    }
+    if names == {"cash_amount"}:
+        return Prices.RAW, "as this layout has them, so each is divided by the splits that follow it"
+    if not matters or lists[0].layout.prices == Prices.SPLIT_ADJUSTED:
+        return None
+    raise UsageError(
+        f"{lists[0].path}: the prices are adjusted for splits, and nothing shows if these dividends are. "
+        "Say which: --set dividends=raw for amounts as they were paid, or --set dividends=split_adjusted."
+    )
 
 
 def _around_splits(

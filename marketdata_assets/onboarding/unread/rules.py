@@ -178,7 +178,6 @@ def currency_columns(file: Contents) -> Iterator[Column]:
 
 
 def _currencies(file: Contents) -> Verdicts:
-    """A dividend's may differ from its prices', so a list must have just one."""
     for column in currency_columns(file):
         if len(column.values) > 1 and (file.varies(column) or file.match.kind.spec.adjusts_prices):
             yield Question(column, "several currencies", "where", {column.key: column.values[:1]})

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Generator, Iterator, Mapping
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -67,9 +68,8 @@ class Alpaca(Vendor):
     def answers(self, symbol: str, span: Span, folder: Path) -> Generator[Answer, None, None]:
         symbol = symbol.upper()
         if self._feed.kind is Kind.ACTIONS:
-            yield from alpaca_actions(
-                self.http, symbol, span, feed_calendar(self._feed), share_of_minute(1, self._limit)
-            )
+            calendar, cost = feed_calendar(self._feed), share_of_minute(1, self._limit)
+            yield from alpaca_actions(self.http, symbol, span, calendar, cost, self._close_of)
             return
         # Silence is evidence only for a symbol that Alpaca is known to have.
         first = self._first_record(symbol)
@@ -94,6 +94,13 @@ class Alpaca(Vendor):
             lot = self._round_lot(symbol, span)
             pages, source = (in_shares(page, lot) for page in pages), f"{source}, lots of {lot} as shares"
         yield from answers_by_page(feed, pages, span, source, complete=complete)
+
+    def _close_of(self, symbol: str, day: date) -> Decimal | None:
+        """Its first close from that day on, once that is final."""
+        start, end = feed_calendar(self._feed).instant(day), _midnight(self._now() - _FREE_PLAN_DELAY)
+        span = Span(start, min(start + 7 * DAY, end))
+        pages = () if span.empty else self._pages(Kind.CANDLES, DAY, symbol, span)
+        return next((Decimal(page["close"][0].as_py()) for page in pages if page.num_rows), None)
 
     def _round_lot(self, symbol: str, span: Span) -> int:
         """By its last trades before the span's end, or before lots were defined anew."""

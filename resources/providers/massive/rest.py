@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from datetime import date
-from decimal import Decimal
 from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -19,7 +18,7 @@ from resources.kinds import Kind
 from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import tolerating
 from resources.providers.http.provider import required_key
-from resources.providers.shares import Action, daily_bars, split_ratio, text_columns
+from resources.providers.shares import Action, daily_bars, dollar_dividend, split_ratio, text_columns
 from resources.providers.tables import from_columns, joined
 from resources.records.conditions import read_conditions
 from resources.records.tables import pc
@@ -191,14 +190,5 @@ def _split(row: Any) -> Action:
 
 
 def _dividend(row: Any) -> Action:
-    day, amount, currency = row["ex_dividend_date"], row["cash_amount"], row.get("currency") or "USD"
-    doubt = (
-        "" if currency.upper() == "USD" else f"Massive gives the dividend of {amount} on {day} in {currency}."
-    )
-    return Action(
-        date.fromisoformat(day),
-        "dividend",
-        Decimal(amount),
-        row.get("id") or row.get("dividend_type", ""),
-        doubt,
-    )
+    paid = row["ex_dividend_date"], row["cash_amount"], row.get("currency"), row.get("pay_date")
+    return dollar_dividend("Massive", *paid, row.get("id") or row.get("dividend_type", ""))

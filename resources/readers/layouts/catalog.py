@@ -515,7 +515,7 @@ LAYOUTS = (
             Form(
                 ACTIONS,
                 "date action ticker value contraticker",
-                settings={"where": {"action": ["split", "dividend"]}},
+                settings={"where": {"action": ["split", "dividend", "spinoffdividend"]}},
             ),
         ],
         general=True,

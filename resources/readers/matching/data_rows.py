@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from resources.core.wording import counted
+from resources.core.wording import counted, listing
 from resources.readers.errors import CellError, ParseError
 from resources.readers.formats.archives import SourceFile
 from resources.readers.formats.cells import (
@@ -193,6 +193,9 @@ class DataRows:
         for at, values in match.where.items():
             wanted = pc.is_in(pc.utf8_lower(as_text(cells(block, at))), pa.array([v.lower() for v in values]))
             reason = f"rows whose {match.column_name(at)} is not {' or '.join(values)}"
+            if match.kind.spec.adjusts_prices and at == match.fields.get("action"):
+                others = pc.unique(as_text(cells(block, at)).filter(~as_mask(wanted))).to_pylist()
+                reason += f", but {listing(sorted(others), 30)}"
             block = skipped.drop(block, ~as_mask(wanted), reason)
         if "cancelled" in match.fields:
             marks = pc.replace_substring_regex(as_text(cells(block, match.fields["cancelled"])), r"\.0$", "")

@@ -26,7 +26,6 @@ from resources.store.records import Order, RecordQuery
 _EXPRESSIONS = {
     "close_time": "close_ns",
     "observed_at": "marketdata.to_ns(observed_at)",
-    "ex_date": "ex_date - date 'epoch'",
 }
 _SQL_TYPES = {
     TIME: "bigint",
@@ -82,6 +81,9 @@ def _columns(query: RecordQuery, number: int, later: list[int]) -> Any:
     expressions = _EXPRESSIONS | {name: f"nullif({name}, '')" for name in kind.spec.identity[1:]}
     known = f"CASE WHEN clocked_by = ANY(ARRAY{later}::bigint[]) THEN NULL ELSE %s END" if later else "%s"
     expressions |= {name: known % in_nanoseconds(name) for name in kind.spec.clocks}
+    expressions |= {
+        name: f"{name} - date 'epoch'" for name, its in _sent(query).items() if its == pa.date32()
+    }
     expressions[kind.time_field] = "time_ns"
     own = (
         expressions.get(name, f'"{name}"')

@@ -34,7 +34,8 @@ def entry_of(more, path):
         ("oanda/eurusd.zip", "FX", 2, 0),  # 12 to 15 December 2016, and 26 December 2018
         ("sharadar/SHARADAR-SEP.csv", "XNYS", 7, 2),  # listings; ZYTO's high is ten times its low
         ("stooq/wig20_d.csv", "XWAR", 0, 0),
-        ("tdx/SH#600000.txt", "XSHG", 37, 0),  # 119 days of suspension
+        # 119 days of suspension. Its dividends are subtracted, which takes 37 stretches to zero or below.
+        ("tdx/SH#600000.txt", "XSHG", 74, 4),
         ("vnpy/RM705-2017-03-20.csv", "china_futures", 1, 0),  # cut at 14:09
         ("yfinance/4063-T-1d-bad-div-fixed.csv", "XTKS", 0, 0),
     ],

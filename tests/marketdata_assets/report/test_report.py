@@ -61,7 +61,8 @@ def test_the_page_needs_no_network_draws_each_suspect_and_its_commands_settle_th
         # Thirty bars on each side, across the weekend.
         assert (charts[3][0][0], charts[3][0][-1]) == ("2024-01-05T20:31:00.000", "2024-01-08T15:01:00.000")
         assert "3 of 3 symbols have gaps on 2024-01-08" in page.locator("body").inner_text()
-        offered = page.locator("h3:text('lack') + article pre, .suspect pre:first-of-type").all_inner_texts()
+        offered = page.locator("h3:text('lack') + article pre, .suspect pre:has-text('gaps accept')")
+        offered = offered.all_inner_texts()
         browser.close()
     for command in offered:
         run(command)

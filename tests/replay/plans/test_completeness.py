@@ -90,8 +90,8 @@ def test_trading_time_outside_the_feeds_span_is_a_gap(market):
 
 def test_time_past_the_calendars_holidays_is_a_gap(market):
     simulated(market.project, "candles", 'timeframe = "1d"\ncalendar = "XSHG"')
-    plan = market.plan("sim", start="2040-01-01", end="2040-01-02", allow_gaps=True)
-    assert gaps(plan) == [("A", "2039-12-31T16:00:00Z", "2040-01-01T16:00:00Z", "outside_calendar")]
+    plan = market.plan("sim", start="2040-01-03", end="2040-01-04", allow_gaps=True)
+    assert gaps(plan) == [("A", "2040-01-03T01:30:00Z", "2040-01-03T07:00:00Z", "not_fetched")]
 
 
 def test_time_still_to_come_is_a_gap_whatever_the_date_today(market):

@@ -169,7 +169,7 @@ def test_every_library_that_is_imported_is_declared():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    optional = [*extras["ccxt"], *extras["celery"], *extras["databento"], *extras["s3"]]
+    optional = [each for name in extras.keys() - {"bench", "dev"} for each in extras[name]]
     declared = set(map(plain, [*project["dependencies"], *optional]))
     imported = {module.partition(".")[0] for _, module in imports_by_file()}
     libraries = {name for name in imported - sys.stdlib_module_names if not (ROOT / name).is_dir()}

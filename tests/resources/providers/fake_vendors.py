@@ -67,7 +67,7 @@ class FakeAlpaca(FakeVendor):
             (kind, row)
             for kind, row in sorted(self.actions, key=lambda action: action[1]["process_date"])
             if kind in query["types"].split(",")
-            and row["symbol"] == query["symbols"]
+            and query["symbols"] in (row.get(key) for key in ("symbol", "source_symbol", "acquiree_symbol"))
             and query["start"] <= row["process_date"] <= query["end"]
         ]
         first = int(query.get("page_token", "p0")[1:])

@@ -7,7 +7,8 @@ from resources.store.ledger import read_coverage
 
 
 def load(project, *days, **options):
-    assert project.load("f", *days, **options).failures == []
+    failures = project.load("f", *days, **options).failures
+    assert failures == [], failures
 
 
 def failure(project, *days, **options):

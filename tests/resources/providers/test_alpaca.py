@@ -282,6 +282,32 @@ def test_actions_are_found_by_their_ex_dates_and_a_correction_is_a_revision(proj
     assert gaps(project) == []
 
 
+def test_spin_offs_and_mergers_are_valued_and_a_stock_dividend_may_be_its_whole_ratio(project, alpaca):
+    def dated(kind, day, key="ex_date", **fields):
+        return kind, {"id": kind, "process_date": day, key: day, **fields}
+
+    alpaca.feed(kind="actions", end="2024-01-31")
+    alpaca.rows["1Day"] |= {"AAA": daily(2), "KID": daily(10, 26, close="60")}
+    merger = {"acquiree_symbol": "AAA", "acquiree_rate": 4, "acquirer_symbol": "KID", "acquirer_rate": 1}
+    alpaca.actions = [
+        action("stock_dividend", "a", "2024-01-03", rate="1.04113"),
+        dated("cash_dividend", "2024-01-04", symbol="AAA", rate=1, currency="USD", payable_date="2024-01-19"),
+        dated("spin_off", "2024-01-10", source_symbol="AAA", source_rate=2, new_symbol="KID", new_rate=1),
+        dated("stock_and_cash_merger", "2024-01-26", "effective_date", cash_rate="2.5", **merger),
+    ]
+    load(project)
+    assert project.sql(
+        "SELECT action, coalesce(ratio, amount), pay_date FROM ods.actions ORDER BY ex_date"
+    ) == [
+        ("split", Decimal("1.04113"), None),
+        ("dividend", 1, date(2024, 1, 19)),
+        ("spinoff", 30, None),
+        ("delisting", Decimal("17.5"), None),
+    ]
+    alpaca.rows["1Day"]["KID"] = []
+    assert "Alpaca has no price for them" in project.load("f").failures[0].cause
+
+
 def test_a_misspelt_symbol_is_not_taken_to_have_no_actions(project, alpaca):
     alpaca.feed(kind="actions")
     assert "'AAA'" in failure(project)

@@ -98,6 +98,15 @@ def events(project, name, timeline):
     plan = connect(project.file).plan(name, day(1), day(DAYS + 1), timeline=timeline, allow_gaps=True)
     apart = {"feed", "replay_sequence", "observed_ns"} | ({"replay_ns"} if timeline == "observed" else set())
     rows = [{k: v for k, v in event._asdict().items() if k not in apart} for event in plan.events()]
+    # Each store numbers its rows, so a correction is compared by the record that it replaces.
+    numbered = {
+        e.replay_sequence: dict(row)
+        for e, row in zip(plan.events(), rows, strict=True)
+        if e.kind != "retraction"
+    }
+    for row in rows:
+        if row.get("replaces"):
+            row["replaces"] = numbered[row["replaces"]] | {"replaces": None}
     return plan, sorted(rows, key=str) if timeline == "observed" else rows
 
 
