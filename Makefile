@@ -29,6 +29,7 @@ fuzz: .venv/installed-dev
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks
 	.venv-bench/bin/python -m benchmarks.adjusting
+	.venv-bench/bin/python -m benchmarks.futures
 
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench

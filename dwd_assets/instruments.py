@@ -7,8 +7,11 @@ from psycopg.types.json import Jsonb
 from resources.calendars.calendar import feed_calendar
 from resources.core.times import FOREVER
 from resources.coverage.gaps import listed_time
+from resources.coverage.state import Coverage
+from resources.futures.contracts import recorded
 from resources.postgres.locks import Connection, lock
 from resources.postgres.statements import statement
+from resources.settings.model import Feed
 from resources.store.backlog import mark_seen, seen_until
 from resources.store.feeds import stored_feeds
 from resources.store.instruments import OBSERVED_INSTRUMENTS, instruments_changed_since
@@ -39,22 +42,21 @@ def _listings(connection: Connection) -> Iterator[dict[str, str | None]]:
             if feed.kind.spec.adjusts_prices and (feed.venue, symbol) in priced:
                 continue
             priced.add((feed.venue, symbol))
-            said = (
-                state.unlisted
-                or state.instruments
-                or state.delisted
-                or state.not_listed
-                or feed.listed == "data"
-            )
-            if said and (listed := listed_time(feed, calendar := feed_calendar(feed), state)):
+            place = {"venue": feed.venue, "symbol": symbol}
+            yield from (place | contract.terms for contract in list(recorded(symbol, state))[-1:])
+            if _has_a_listing(feed, state) and (
+                listed := listed_time(feed, calendar := feed_calendar(feed), state)
+            ):
                 start, end = listed[0].start, listed[-1].end
-                yield {
-                    "venue": feed.venue,
-                    "symbol": symbol,
+                yield place | {
                     "instrument": state.instrument_at(end - 1, symbol),
                     "listed_from": None if start == -FOREVER else str(calendar.day_of(start)),
                     "listed_to": None if end == FOREVER else str(calendar.day_of(end - 1)),
                 }
+
+
+def _has_a_listing(feed: Feed, state: Coverage) -> bool:
+    return any((state.unlisted, state.instruments, state.delisted, state.not_listed, feed.listed == "data"))
 
 
 def instruments_are_behind(connection: Connection) -> bool:

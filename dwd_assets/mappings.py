@@ -79,6 +79,7 @@ FACT_CANDLE = Fact(
         Column("trade_count", "bigint", "trade_count"),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
         Column("filled_from", "text", FILLED_FROM, "The feed that gave the bar, where this one lacks it."),
+        *_numeric("open_interest"),
     ),
     totals=(("count(*)", "count(*)"), ("sum(close)", "sum(close)"), ("sum(volume)", "sum(volume)")),
     never_lower="revision",

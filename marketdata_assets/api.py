@@ -38,7 +38,7 @@ from resources.providers.base import CustomFeed as Feed
 
 if TYPE_CHECKING:
     from marketdata_assets.store import Store, connect
-    from replay.history.events import Delisted, Event, Listed, Retraction
+    from replay.history.events import Delisted, Event, Listed, Retraction, Roll
     from replay.history.pages import HistoryReader, Page
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
@@ -58,7 +58,7 @@ _HEAVY = {
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "marketdata_assets.store": ("Store", "connect"),
-    "replay.history.events": ("Delisted", "Event", "Listed", "Retraction"),
+    "replay.history.events": ("Delisted", "Event", "Listed", "Retraction", "Roll"),
     "resources.kinds.actions": ("Delisting", "Dividend", "Spinoff", "Split"),
     "resources.kinds.candles": ("Candle",),
     "resources.kinds.funding": ("Funding", "RateType"),
@@ -110,6 +110,7 @@ __all__ = [
     "ReplaySession",
     "ReplaySessionFactory",
     "Retraction",
+    "Roll",
     "SessionError",
     "SessionState",
     "SettingsError",

@@ -9,6 +9,7 @@ import psycopg
 
 from marketdata_assets.ingest.amend.amendments import review
 from marketdata_assets.ingest.amend.refilling import retract_corrected_fills
+from marketdata_assets.ingest.amend.rolling import record_rolls
 from marketdata_assets.ingest.commit.committer import open_committer
 from marketdata_assets.ingest.commit.outcome import Outcome
 from marketdata_assets.ingest.fetch import batch as batching
@@ -107,6 +108,7 @@ class Loader:
                 review(self.committer, symbol, state)
         if feed.from_files:
             self.load_all(self._unanswered_empty_spans())
+        record_rolls(connection, self.settings.folder, feed)
 
     def load(self, symbol: str, span: Span) -> None:
         self.load_all({symbol: (span,)})
@@ -127,6 +129,8 @@ class Loader:
         else:
             for group in groups:
                 self._load_group(group)
+        if groups and self.feed.of_futures:
+            record_rolls(self.connection, self.settings.folder, self.feed)
 
     def commit(self, batch: Batch) -> None:
         """A batch that fails is halved, until the load at fault stands alone and is recorded as failed."""

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import IncompleteDataWarning
-from replay.history.arguments import Moment, Options
+from replay.history.arguments import Moment, Names, Options
 
 if TYPE_CHECKING:
     from replay.history.views import Reading, View
@@ -19,11 +19,11 @@ class FrameSource(ABC):
     _where_gaps_are: str  # for a warning that has no frame to point to
 
     @abstractmethod
-    def _read(self, feed: str, view: "View") -> "AbstractContextManager[Reading]": ...
+    def _read(self, feed: Names, view: "View") -> "AbstractContextManager[Reading]": ...
 
     def frame(
         self,
-        feed: str,
+        feed: Names,
         start: Moment | None = None,
         end: Moment | None = None,
         *,
@@ -40,6 +40,7 @@ class FrameSource(ABC):
         - `as_of` gives what was stored by that time, and `revisions=True` every version of a bar.
         - `timeframe` makes longer bars, or bars of trades. `session="regular"` keeps the calendar's hours.
         - `adjust` is "splits" or "total_return", with `adjusted_to` and `reinvest`.
+        - For a continuous series, or a list of them, `adjust` is "difference" or "ratio", and `rank` 1 or 2.
         """
         from replay.history.research import read_frame
         from replay.history.views import View
@@ -49,9 +50,25 @@ class FrameSource(ABC):
         warn_of_gaps(reading, 'All are in frame.attrs["gaps"].')
         return frame
 
+    def rolls(
+        self,
+        series: Names,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        **options: Unpack[Options],
+    ) -> pd.DataFrame:
+        """A continuous series' rolls, with both closes of the old contract's last day, and their `gap`."""
+        from replay.history.research import read_rolls
+        from replay.history.views import View
+
+        with self._read(series, View(start, end, options, floats=True)) as reading:
+            frame = read_rolls(reading)
+        warn_of_gaps(reading, self._where_gaps_are)
+        return frame
+
     def arrow(
         self,
-        feed: str,
+        feed: Names,
         start: Moment | None = None,
         end: Moment | None = None,
         *,

@@ -56,7 +56,7 @@ class History(FrameSource):
     def __exit__(self, *_: object) -> None:
         """Nothing is held between calls."""
 
-    def _read(self, feed: str, view: View) -> AbstractContextManager[Reading]:
+    def _read(self, feed: Names, view: View) -> AbstractContextManager[Reading]:
         return open_history(self._settings, self._database, feed, view)
 
     def page(

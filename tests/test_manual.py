@@ -78,6 +78,10 @@ def test_the_guide_to_equities_works_from_files(empty):
     assert follow(page("how-to/daily-equities").partition("## From files")[2])
 
 
+def test_the_guide_to_futures_works(empty):
+    assert follow(page("how-to/continuous-futures"))
+
+
 def test_the_guide_to_equities_starts_from_a_fake_yahoo_in_three_commands(
     empty, yfinance_on_loopback, monkeypatch
 ):

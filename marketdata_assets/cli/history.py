@@ -43,7 +43,9 @@ def history(
     wide: Annotated[
         str | None, typer.Option(help="A value such as close, with a column for each symbol.")
     ] = None,
-    adjust: Annotated[str | None, typer.Option(help="splits, or total_return for dividends too.")] = None,
+    adjust: Annotated[
+        str | None, typer.Option(help="splits or total_return. For futures, difference or ratio.")
+    ] = None,
     adjusted_to: Annotated[
         str | None, typer.Option(help="The day whose prices stay. By default the last.")
     ] = None,
@@ -52,6 +54,7 @@ def history(
     ] = None,
     universe: Universe = None,
     members_only: MembersOnly = True,
+    rank: Annotated[int | None, typer.Option(help="2 for a continuous series' next contract.")] = None,
 ) -> None:
     """Print or save a feed's stored records, in time order."""
     from replay.history import output
@@ -70,6 +73,7 @@ def history(
         "reinvest": reinvest,
         "universe": universe,
         "members_only": members_only,
+        "rank": rank,
     }
     view = View(start, end, options, wide=wide, floats=floats)
     with (
@@ -83,9 +87,9 @@ def history(
         elif jsonl:
             print_all(lines for table in tables for lines in output.json_rows(table))
         elif not print_all(output.aligned_lines(filter(len, tables), schema.names)):
-            note(f"No records. `marketdata gaps {feed} --all` says why.")
+            note(f"No records. `marketdata gaps {reading.scope.feed.name} --all` says why.")
     if warning := reading.scope.warning:
-        note(f"{warning} `marketdata gaps {feed}` says what to do.")
+        note(f"{warning} `marketdata gaps {reading.scope.feed.name}` says what to do.")
 
 
 def _parquet_file(out: Path | None, *, jsonl: bool, floats: bool) -> Path | None:

@@ -17,7 +17,7 @@ from resources.coverage.proof import proofs_by_day
 from resources.coverage.verdicts import PRUNED, UNFINISHED, DayState, Verdict
 
 MOST_GAPS_SHOWN = 20
-_NOT_EXPECTED = (Reason.NOT_LISTED, Reason.BEYOND_HISTORY)
+_NOT_EXPECTED = (Reason.NOT_LISTED, Reason.NOT_HELD, Reason.BEYOND_HISTORY)
 
 
 @dataclass(frozen=True)

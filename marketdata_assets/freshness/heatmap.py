@@ -34,7 +34,8 @@ SHADES = (
     Shade("fetch failed", "#6d1a36", "!"),
 )
 _LEVEL = {shade.label.replace(" ", "_"): level for level, shade in enumerate(SHADES)} | {
-    Reason.BEYOND_HISTORY: 1
+    Reason.BEYOND_HISTORY: 1,
+    Reason.NOT_HELD: 1,
 }
 
 

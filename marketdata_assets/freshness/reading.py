@@ -23,7 +23,7 @@ from resources.store.feeds import fill_sources, meaning_problem
 from resources.store.file_index import empty_files, read_index_state
 from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
-from resources.store.scheduler_state import CATALOG, LISTINGS_FILE
+from resources.store.scheduler_state import CATALOG, LISTINGS_FILE, ROLLS
 
 
 def read_feed_state(
@@ -35,10 +35,11 @@ def read_feed_state(
     findings = finding_totals(connection, feed.name, feed_symbols(feed, coverage), feed_span(feed, calendar))
     index = read_index_state(connection, feed.name) if feed.from_files else None
     unread = LISTINGS_FILE.read(connection, feed.name).get("problem") if feed.listings else None
+    unrolled = ROLLS.read(connection, feed.name).get("problem") if feed.of_futures else None
     catalog = CATALOG.read(connection, feed.name) if feed.patterns else {}
     unlisted = catalog["problem"] if catalog.get("symbols") == repr(feed.symbols) else None
     problems = (
-        *filter(None, [meaning_problem(connection, feed), unread, unlisted]),
+        *filter(None, [meaning_problem(connection, feed), unread, unlisted, unrolled]),
         *(index.problems if index else ()),
     )
     sources = [

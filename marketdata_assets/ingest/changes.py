@@ -1,6 +1,7 @@
 """Whether a feed's sources have changed in a way that the ledger does not know of yet."""
 
 from marketdata_assets.ingest.amend.refilling import fills_touched
+from marketdata_assets.ingest.amend.rolling import rolls_are_behind
 from marketdata_assets.ingest.fetch.catalog import catalog_is_due
 from marketdata_assets.ingest.fetch.file_index import files_changed
 from marketdata_assets.ingest.fetch.listings import changed_universes, listings_changed
@@ -16,6 +17,7 @@ def source_changed(connection: Connection, settings: Settings, feed: Feed) -> bo
     return (
         fills_touched(connection, settings, feed)
         or listings_changed(connection, settings.folder, feed)
+        or rolls_are_behind(connection, settings.folder, feed)
         or catalog_is_due(connection, feed, now_ns())
         or (is_first and bool(changed_universes(connection, settings)))
         or (isinstance(feed, FileFeed) and files_changed(connection, settings, feed))

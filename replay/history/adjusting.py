@@ -1,7 +1,7 @@
 """Prices on the basis of one moment, from the splits and dividends between it and each record."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
 import numpy as np
@@ -93,7 +93,7 @@ class Closes:
         regular = np.ones(len(rows), bool)
         if not feed.daily:
             regular = self._calendar.hours.contain(trading_times(feed, self._calendar, rows))
-        time, priced = feed.kind.time_field, prices > 0
+        time, priced = feed.kind.time_field, ~np.isnan(prices) if self.scope.series else prices > 0
         part: Any = [each[priced] for each in (self.keys(rows, time), regular, integers(rows[time]), prices)]
         self._parts.append(part if feed.daily else _last_of_each(*part))
         return rows
@@ -106,6 +106,16 @@ class Closes:
     def origin(self, instrument: str) -> int:
         """The key of its day 0."""
         return self._numbers.setdefault(instrument, len(self._numbers)) * _DAYS + _DAYS // 2
+
+    def by_day(self) -> Callable[[str, int], float]:
+        """An instrument's close on the day of that number, or NaN."""
+        keys, _, _, closes = _last_of_each(*map(np.concatenate, zip(*self._parts, strict=True)))
+
+        def close_on(instrument: str, day: int) -> float:
+            at = keys.searchsorted(key := self.origin(instrument) + day)
+            return float(closes[at]) if at < len(keys) and keys[at] == key else np.nan
+
+        return close_on
 
     def last_days(self) -> dict[str, int]:
         """Of the instruments that have any close."""
@@ -232,12 +242,16 @@ def _factors(instrument: str, steps: np.ndarray, scope: Scope, how: Adjustment) 
 
 
 def _times(column: pa.Array, factors: Any, floats: bool) -> pa.Array:
-    """As floats or as decimal text. A value whose factor is 1 keeps every digit."""
-    values, moved = floats_of(column), factors != 1
+    return as_values(column, floats_of(column) * factors, factors != 1, floats)
+
+
+def as_values(column: pa.Array, results: Any, moved: Any, floats: bool) -> pa.Array:
+    """As floats or as decimal text. A value that has not `moved` keeps every digit."""
     with np.errstate(all="ignore"):
-        products = values * factors
-        unit = 10 ** np.clip(_DIGITS - 1 - np.floor(np.log10(np.abs(products))), 0, 22)
-        values = pa.array(np.where(moved, np.rint(products * unit) / unit, values), from_pandas=True)
+        unit = 10 ** np.clip(_DIGITS - 1 - np.floor(np.log10(np.abs(results))), 0, 22)
+        values = pa.array(
+            np.where(moved, np.rint(results * unit) / unit, floats_of(column)), from_pandas=True
+        )
     if floats:
         return values
     return without_exponents(pc.if_else(moved, values.cast(pa.string()), column.cast(pa.string())))

@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     reinvest: str | None
     universe: str | None
     members_only: bool
+    rank: int | None
 
 
 class Clock(StrEnum):
@@ -59,6 +60,12 @@ def read_names(names: Names) -> tuple[str, ...]:
         if not isinstance(name, str):
             raise UsageError(f"{name!r} is not a name. Give it as text, with any leading zeros.")
     return tuple(sorted(set(map(str, given))))
+
+
+def read_feeds(names: Names) -> tuple[str, ...]:
+    if not (given := read_names(names)):
+        raise UsageError("The list of feeds is empty. Name one.")
+    return given
 
 
 def read_symbols(symbols: Names | None) -> tuple[str, ...] | None:

@@ -26,7 +26,7 @@ from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
 from resources.records.decimals import distinct_texts
 from resources.records.tables import pc
 
-RETRACTION, LISTED, DELISTED = "retraction", "listed", "delisted"
+RETRACTION, LISTED, DELISTED, ROLL = "retraction", "listed", "delisted", "roll"
 
 
 class Retraction(NamedTuple):
@@ -74,10 +74,37 @@ class Delisted(_Listing):
     kind = DELISTED
 
 
+class Roll(NamedTuple):
+    """The series `symbol` goes to another contract. Both have just closed, on the old one's last day."""
+
+    feed: str
+    symbol: str
+    old: str
+    new: str
+    old_close: Decimal | None
+    new_close: Decimal | None
+    trading_day: date
+    replay_ns: int
+    replay_sequence: int
+    venue: str = ""
+    instrument: str = ""
+
+    replay_at = time_property("replay_ns")
+
+    @property
+    def kind(self) -> Literal["roll"]:
+        return ROLL
+
+    @property
+    def gap(self) -> Decimal | None:
+        return None if self.old_close is None or self.new_close is None else self.new_close - self.old_close
+
+
+_Notice: TypeAlias = Retraction | Listed | Delisted | Roll
 _Action: TypeAlias = Split | Dividend | Spinoff | Delisting
-Event: TypeAlias = Trade | Quote | Candle | _Action | Funding | OpenInterest | Retraction | Listed | Delisted
+Event: TypeAlias = Trade | Quote | Candle | _Action | Funding | OpenInterest | _Notice
 # The events that are no stored records, by their `kind`.
-NOTICES: dict[str, Any] = {RETRACTION: Retraction, LISTED: Listed, DELISTED: Delisted}
+NOTICES: dict[str, Any] = {RETRACTION: Retraction, LISTED: Listed, DELISTED: Delisted, ROLL: Roll}
 
 _SPECS = {kind.spec.singular: kind.spec for kind in Kind}
 _BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES
@@ -147,7 +174,7 @@ def _values(name: str, column: pa.ChunkedArray) -> Iterable[Any]:
     """Endless where all are the same."""
     if column.null_count == len(column):
         return repeat(None)
-    if name in DECIMALS or name in LABELS or name == "trading_day":
+    if name in DECIMALS or name in LABELS or name in ("trading_day", "old", "new"):
         encoded = _encoded(column)
         same = not encoded.null_count and not np.ptp(encoded.indices.to_numpy())
         return repeat(_built(name, encoded[:1])[0]) if same else _built(name, encoded).tolist()

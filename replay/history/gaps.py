@@ -12,7 +12,7 @@ from replay.history.instruments import Members
 from replay.notes import GapNote, Stretch, span_of, stretch
 from resources.calendars.calendar import Calendar, Hours, feed_calendar
 from resources.calendars.grid import bar_grid
-from resources.core.intervals import Span, Spans, clip, subtract
+from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import to_datetime
 from resources.coverage.aftermath import aftermaths, symbol_gaps
 from resources.coverage.gaps import (
@@ -30,7 +30,7 @@ from resources.coverage.symptoms import LASTING_STEPS
 from resources.settings.model import BackfillSettings, Feed
 
 OUTSIDE_SPAN, OUTSIDE_CALENDAR, NOT_IN_FEED = "outside_span", "outside_calendar", "not_in_feed"
-MEMBER_NOT_LISTED = "member_not_listed"
+MEMBER_NOT_LISTED, NO_CONTRACT = "member_not_listed", "no_contract"
 
 
 def calendar_over(feed: Feed, *moments: date | int, until: int | None = None) -> Calendar:
@@ -116,6 +116,13 @@ def unlisted_members(
         if gap["reason"] == Reason.NOT_LISTED:
             for part in filter(None, map(hours.trim, clip(universe.get(gap["symbol"], ()), span_of(gap)))):
                 yield _note(feed, gap["symbol"], part, MEMBER_NOT_LISTED)[2]
+
+
+def without_contract(
+    feed: Feed, hours: Hours, series: str, held: Iterable[Span], owed: Span
+) -> Iterator[GapNote]:
+    for part in filter(None, map(hours.trim, subtract([owed], union(held)))):
+        yield _note(feed, series, part, NO_CONTRACT)[2]
 
 
 def causes(feed: Feed, calendar: Calendar, state: Coverage, note: GapNote) -> list[Gap]:

@@ -1,13 +1,14 @@
 """Scopes from the ledger as it was at one commit. The store's frames and new plans both get theirs here."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import pyarrow as pa
 
 from replay.history.adjusting import Adjustment, unapplied
-from replay.history.gaps import gaps_in, symbols_in, unlisted_members
+from replay.history.continuous import held_within, members_of
+from replay.history.gaps import gaps_in, symbols_in, unlisted_members, without_contract
 from replay.history.instruments import (
     Members,
     Naming,
@@ -27,6 +28,7 @@ from resources.calendars.calendar import Calendar
 from resources.core.errors import UsageError
 from resources.core.intervals import Span, clip, union
 from resources.core.times import FOREVER
+from resources.coverage.flags import Label, Review
 from resources.coverage.gaps import due_until, expected_window, feed_span, with_data_end
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.postgres.locks import Connection
@@ -55,6 +57,22 @@ class Ledger:
         *,
         members_only: bool = True,
     ) -> Scope:
+        scope, coverage, held = self._whole_scope(asked, calendar, how), self.coverage(asked.feed), None
+        feed, bounds, naming = scope.feed, scope.bounds, scope.naming
+        members = chosen_by_name(asked.symbols or (), scope.reach, naming, {*coverage, *feed.symbols})
+        if universe is not None:
+            held = self._held(universe, replace(asked, span=bounds), calendar, naming, members)
+            members = held if members_only else _all_the_time(held, bounds, naming, coverage)
+        symbols = scope.symbols if members is None else list(members)
+        naming = {symbol: naming[symbol] for symbol in sorted(naming.keys() & symbols)}
+        scope = replace(scope, symbols=symbols, naming=naming, members=members, universe=held)
+        gaps = self.gaps(scope, self._owed(scope))
+        if held and not is_a_feed(self.connection, self.settings, f"{universe}"):
+            gaps = [*gaps, *unlisted_members(feed, scope.hours, gaps, held)]
+        return replace(scope, gaps=gaps)
+
+    def _whole_scope(self, asked: Selection, calendar: Calendar, how: Adjustment | None) -> Scope:
+        """Before it is narrowed to any members, and without its gaps."""
         span, coverage = asked.span, self.coverage(asked.feed)
         feed = with_data_end(asked.feed, calendar, coverage, self.now)
         bounds = Span(
@@ -63,31 +81,35 @@ class Ledger:
         )
         needed = how.reach(calendar, bounds) if how else bounds
         reach = Span(min(span.start, needed.start), max(span.end, needed.end))
-        naming, held = naming_within(reach, coverage), None
-        members = chosen_by_name(asked.symbols or (), reach, naming, {*coverage, *feed.symbols})
-        symbols = list(asked.symbols or symbols_in(feed, coverage, span))
-        if universe is not None:
-            held = self._held(universe, replace(asked, span=bounds), calendar, naming, members)
-            members = held if members_only else _all_the_time(held, bounds, naming, coverage)
-        if members is not None:
-            symbols = list(members)
-        scope = Scope(
+        return Scope(
             feed,
             lambda: calendar,
             span,
             bounds,
             reach,
-            symbols,
+            list(asked.symbols or symbols_in(feed, coverage, span)),
             named=bool(asked.symbols),
-            naming={symbol: naming[symbol] for symbol in sorted(naming.keys() & symbols)},
+            naming=naming_within(reach, coverage),
             now=self.now,
             due=self.now - feed.delay - feed.refresh,
-            members=members,
-            universe=held,
         )
-        gaps = self.gaps(scope, self._owed(scope))
-        if held and not is_a_feed(self.connection, self.settings, f"{universe}"):
-            gaps = [*gaps, *unlisted_members(feed, scope.hours, gaps, held)]
+
+    def continuous_scope(
+        self, asked: Selection, calendar: Calendar, names: Sequence[str], rank: int | None
+    ) -> Scope:
+        """Only the contracts that these series hold are read and owed."""
+        scope, coverage = self._whole_scope(asked, calendar, None), self.coverage(asked.feed)
+        series = held_within(scope.feed, names, rank, coverage, scope.bounds)
+        members, owed = members_of(series, calendar), self._owed(scope)
+        scope = replace(scope, series=series, members=members, symbols=list(members), naming={})
+        # The feed's status spares the contracts of a rank that its settings do not name.
+        unspared = {s: coverage[s].after([Review(Label.SPARED, (ALL_TIME,))]) for s in members}
+        gaps = gaps_in(scope.feed, calendar, unspared, scope.symbols, owed, self.settings.backfill, members)
+        for name, held in series.items():
+            since = held[0].span.start if held and asked.span.start == -FOREVER else owed.start
+            gaps += without_contract(
+                scope.feed, scope.hours, name, (each.span for each in held), Span(since, owed.end)
+            )
         return replace(scope, gaps=gaps)
 
     def _held(
@@ -197,6 +219,7 @@ def _all_the_time(held: Members, bounds: Span, naming: Naming, coverage: Mapping
     return {symbol: its for symbol, its in sorted(spans.items()) if its}
 
 
-def with_action_feeds(settings: Settings, names: Iterable[str]) -> set[str]:
+def with_action_feeds(settings: Settings, names: Collection[str]) -> set[str]:
     """For taking their locks, before anything is read."""
+    names = [*names, *(feed.name for feed in settings.feeds.values() if feed.continuous.keys() & names)]
     return {*names, *(feed.actions for name in names if (feed := settings.feeds.get(name)) and feed.actions)}

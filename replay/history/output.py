@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from replay.history.events import NOTICES
+from replay.history.events import NOTICES, ROLL
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
 from resources.records.columns import DECIMALS, TIME, record_fields
@@ -43,6 +43,7 @@ def json_lines(table: pa.Table, extra: Sequence[str] = (), *, first_format: bool
 
 def _fields_by_kind(first_format: bool) -> dict[str, list[str]]:
     fields = {kind: ["symbol", "trading_day"] for kind in NOTICES}
+    fields[ROLL] = ["symbol", "old", "new", "old_close", "new_close", "trading_day"]
     for kind in Kind:
         added = (*kind.spec.clocks, *kind.spec.remarks) if first_format else ()
         fields[kind.spec.singular] = [name for name in record_fields(kind) if name not in added]

@@ -2,16 +2,19 @@
 
 import copy
 import json
+from collections import deque
 from functools import lru_cache, partial
 from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
 
+from replay.history.continuous import RollGap, roll_gaps
 from replay.history.events import one_array
 from replay.history.frames import floats_of, to_frame, values_of
 from replay.history.output import json_rows
 from replay.history.views import Reading, as_numbers, incomplete_bars, widened
+from resources.core.errors import UsageError
 from resources.core.threads import overlapped
 from resources.records.columns import DECIMALS, LABELS
 from resources.records.spool import scratch, write_stream
@@ -44,6 +47,16 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
             frame["instrument"] = frame["symbol"].copy()
     frame.attrs["gaps"] = gaps
     return frame
+
+
+def read_rolls(reading: Reading) -> pd.DataFrame:
+    if not reading.closes:
+        raise UsageError(f"{reading.scope.feed.name} is a feed. Name one of its [continuous.NAME] series.")
+    deque(reading.tables, maxlen=0)
+    gaps = [gap for its in roll_gaps(reading.closes).values() for gap in its]
+    frame = pd.DataFrame(gaps, columns=pd.Index(RollGap._fields))
+    frame = frame.astype({"old_close": float, "new_close": float, "last_day": "M8[s]", "first_day": "M8[s]"})
+    return frame.assign(gap=(frame["new_close"] - frame["old_close"]).round(10))
 
 
 def read_stream(reading: Reading) -> pa.RecordBatchReader:

@@ -15,6 +15,7 @@ from replay.notes import GapNote, is_lacking
 from resources.calendars.calendar import Calendar, Hours
 from resources.core.intervals import Span
 from resources.core.wording import counted
+from resources.futures.rolls import Holding
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 
@@ -35,6 +36,7 @@ class Scope:
     undue: Sequence[GapNote] = ()  # more that a bar may span, in time that is not yet owed
     members: Members | None = None  # only these symbols' records are kept and owed, and only then
     universe: Members | None = None  # when each was in the universe that was asked for
+    series: Mapping[str, Sequence[Holding]] = field(default_factory=dict)  # the continuous ones that are read
     splits: pa.Table | None = None  # of actions whose amounts must be put on the basis of their prices
     action_types: tuple[str, ...] = ()  # of actions that come with prices: those that are left in them
     pinned: Mapping[str, np.ndarray] = field(

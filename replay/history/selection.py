@@ -1,6 +1,6 @@
 """From the names and bounds that a user gives to the feed, symbols and time that they mean."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from replay.history.arguments import Moment, Names, read_moment, read_symbols
 from replay.history.instruments import instrument_names, naming_within
@@ -27,6 +27,27 @@ def span_between(calendar: Calendar, start: Moment | None, end: Moment | None) -
             f"The range from {start} to {end} is empty. Its end is left out: for one day, end on the next."
         )
     return span
+
+
+def feed_of_series(connection: Connection, settings: Settings, name: str) -> str | None:
+    """None unless that is the name of a continuous series."""
+    if name in settings.feeds:
+        return None
+    feeds = (
+        *settings.feeds.values(),
+        *(f for n, f in stored_feeds(connection).items() if n not in settings.feeds),
+    )
+    return next((feed.name for feed in feeds if name in feed.continuous), None)
+
+
+def series_among(
+    connection: Connection, settings: Settings, names: Sequence[str]
+) -> tuple[str, Sequence[str]]:
+    """The one feed that the names are of, and the names again if they are its continuous series."""
+    feeds = {feed_of_series(connection, settings, name) for name in names}
+    if len(names) > 1 and (len(feeds) > 1 or None in feeds):
+        raise UsageError("A frame is of one feed, or of several continuous series of one feed.")
+    return (feed, names) if (feed := feeds.pop()) else (names[0], ())
 
 
 def find_feed(connection: Connection, settings: Settings, name: str) -> Feed:

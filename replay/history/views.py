@@ -5,6 +5,7 @@ The store and a plan both give their rows and a `Scope`, so the same options giv
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from replay.history.adjusting import Adjustment, Closes, adjusted, latest_actions, within_days
 from replay.history.arguments import Moment, Options, read_as_of, read_moment, read_symbols
+from replay.history.continuous import BACK_ADJUSTMENTS, stitched
 from replay.history.delistings import with_last_rows
 from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
 from replay.history.instruments import SymbolSpans
@@ -59,12 +61,31 @@ class View:
         if self.revisions and (self.step or wide):
             raise UsageError("timeframe and wide take each bar once, so they cannot go with revisions.")
         adjust, to, reinvest = options.get("adjust"), options.get("adjusted_to"), options.get("reinvest")
-        if adjust is None and not (to is None and reinvest is None):
+        if (adjust is None or adjust in BACK_ADJUSTMENTS) and not (to is None and reinvest is None):
             raise UsageError(
                 'adjusted_to and reinvest go with adjust. Give that too, such as "total_return".'
             )
-        self._adjustment: Final = None if adjust is None else Adjustment(adjust, to, reinvest)
+        self.rank: Final = options.get("rank")
+        self.at_rolls: Final = word if (word := str(adjust).lower()) in BACK_ADJUSTMENTS else None
+        self._adjustment: Final = (
+            None if adjust is None or self.at_rolls else Adjustment(adjust, to, reinvest)
+        )
         self.moments: Final = [read_moment(at) for at in (start, end, to) if at is not None]
+
+    def check_for(self, *, continuous: bool) -> None:
+        if not continuous and (self.at_rolls or self.rank):
+            raise UsageError(
+                'rank, "difference" and "ratio" are for a [continuous.NAME]. Read one by its name.'
+            )
+        if continuous and (self.symbols or self.universe or self.revisions or self._adjustment):
+            raise UsageError(
+                'A continuous series takes no symbols, universe or revisions. It adjusts by "difference" '
+                'or "ratio".'
+            )
+        if self.rank not in (None, 1, 2):
+            raise UsageError(
+                f"rank is {self.rank!r}. Give 1 for the contract that is held, or 2 for the next."
+            )
 
     def adjustment(self, feed: Feed) -> Adjustment | None:
         """None where the feed's source has done all that is asked."""
@@ -113,6 +134,7 @@ class Reading(NamedTuple):
     view: View
     schema: pa.Schema
     tables: Iterator[pa.Table]
+    closes: Closes | None = None  # of a continuous series' contracts, once the tables have been read
 
     @property
     def wide_index(self) -> str:
@@ -123,6 +145,8 @@ def viewed(scope: Scope, view: View, tables: Iterable[pa.Table], actions: Sequen
     """`tables` hold the records of the scope's reach by time, and within an instant in the venue's order."""
     schema, how = _columns(scope, view), view.adjustment(scope.feed)
     time = "open_time" if view.step else scope.feed.kind.time_field
+    if scope.series:
+        return _continuous(scope, view, tables, schema)
     if not how:
         return Reading(scope, view, schema, _shaped(scope, view, tables, schema, time))
     closes, acts = Closes(scope), latest_actions(actions)
@@ -134,6 +158,15 @@ def viewed(scope: Scope, view: View, tables: Iterable[pa.Table], actions: Sequen
     if how.total_return and (view.step or scope.feed.on_grid) and are(acts, "delisting").any():
         shaped = with_last_rows(shaped, closes, acts, view.step or scope.feed.step)
     return Reading(scope, view, schema, adjusted(shaped, time, closes, how, acts, floats=view.floats))
+
+
+def _continuous(scope: Scope, view: View, tables: Iterable[pa.Table], schema: pa.Schema) -> Reading:
+    closes = Closes(scope)
+    bars = _shaped(scope, view, map(closes.note, tables), schema, "open_time")
+    if not view.wide:
+        schema = pa.schema([*schema, ("contract", pa.string()), ("raw_close", pa.string())])
+    rows = stitched(bars, closes, view.at_rolls, schema, floats=view.floats)
+    return Reading(replace(scope, symbols=list(scope.series), named=True), view, schema, rows, closes)
 
 
 def _columns(scope: Scope, view: View) -> pa.Schema:

@@ -1,5 +1,6 @@
 """Making a plan: the ledger and the rows from one snapshot, streamed into a draft that is then published."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
 
@@ -7,7 +8,7 @@ from replay.history.adjusting import unapplied
 from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.scope import Scope
-from replay.history.selection import find_feed, known_names, refuse_unknown, span_between
+from replay.history.selection import feed_of_series, find_feed, known_names, refuse_unknown, span_between
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
 from replay.plans.describing import describe, manifest_of
 from replay.plans.events_draft import EventsDraft
@@ -15,7 +16,7 @@ from replay.plans.listing_events import listing_events
 from replay.plans.manifest import MANIFEST_FILE, dump_manifest
 from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
-from replay.plans.query import PlanQuery
+from replay.plans.query import PlanQuery, Timeline
 from replay.plans.refusal import refuse_if_lacking
 from resources.core.errors import UsageError
 from resources.core.times import to_ns
@@ -53,14 +54,29 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
 
 def _scopes(ledger: Ledger, query: PlanQuery) -> list[Scope]:
     """Of the feeds that were asked for, and of the actions that come with them, by name."""
-    feeds = [find_feed(ledger.connection, ledger.settings, name) for name in query.feeds]
+    by_feed = defaultdict(list)  # the continuous series of each, and under None the feeds' own names
+    for name in query.feeds:
+        by_feed[feed_of_series(ledger.connection, ledger.settings, name)].append(name)
+    feeds = [find_feed(ledger.connection, ledger.settings, name) for name in by_feed.pop(None, [])]
     linked = {actions.name: actions for actions in filter(None, map(ledger.actions_feed, feeds))}
     scopes = _asked_scopes(ledger, query, [feed for feed in feeds if feed.name not in linked])
+    for name, series in by_feed.items():
+        scopes[name] = _continuous_scope(ledger, query, name, series)
     for name, actions in linked.items():
         prices = [each for each in scopes.values() if each.feed.actions == name and unapplied(each.feed)]
         scopes[name] = ledger.actions_scope(actions, prices)
         scopes |= {each.feed.name: replace(each, naming=scopes[name].naming) for each in prices}
     return [scopes[name] for name in sorted(scopes)]
+
+
+def _continuous_scope(ledger: Ledger, query: PlanQuery, name: str, series: list[str]) -> Scope:
+    if name in query.feeds or query.timeline is not Timeline.FINAL:
+        raise UsageError(f"A plan of {series[0]} has the timeline final, and cannot have all of {name} too.")
+    feed = find_feed(ledger.connection, ledger.settings, name)
+    calendar = calendar_over(feed, query.start, query.end)
+    return ledger.continuous_scope(
+        Selection(feed, span_between(calendar, query.start, query.end)), calendar, series, None
+    )
 
 
 def _asked_scopes(ledger: Ledger, query: PlanQuery, feeds: list[Feed]) -> dict[str, Scope]:

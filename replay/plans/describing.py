@@ -32,6 +32,8 @@ from resources.core.intervals import Span
 from resources.core.times import format_time, to_ns
 from resources.coverage.findings import RETRACTIONS
 from resources.coverage.proof import proof_counts
+from resources.coverage.state import Coverage
+from resources.futures.contracts import recorded
 from resources.settings.model import Feed
 from resources.store.findings import findings_as_of
 from resources.store.instruments import attributes_as_of
@@ -62,6 +64,10 @@ def describe(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> PlannedFeed
     if not scope.action_types:
         attributes = attributes_as_of(ledger.connection, feed.name, ledger.commit)
         instruments = [_instrument(feed, symbol, attributes.get(symbol, {})) for symbol in scope.symbols]
+    for note in instruments:
+        state = ledger.coverage(feed).get(note["symbol"], Coverage())
+        if own := [each for each in recorded(note["symbol"], state) if each.span.start < scope.span.end]:
+            note["contract"] = own[-1].terms
     return PlannedFeed(scope, _feed_note(ledger, scope, steps), findings, instruments)
 
 
@@ -139,6 +145,9 @@ def _feed_note(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> FeedNote:
         ),
         "lacking": joined(scope.lacking, scope.hours),
     }
+    if scope.series:
+        held = scope.series.items()
+        note["continuous"] = {name: [stretch(each.symbol, span) for each, span in its] for name, its in held}
     if feed.fill_from:
         note["fill_from"] = list(feed.fill_from)
     return _with_equities(note, scope, steps)

@@ -33,6 +33,7 @@ from resources.store.backends import scan
 from resources.store.changes import correcting_loads, fewest_records
 from resources.store.records import Order, RecordQuery
 
+_OF_ROLLS = ("old", "new", "old_close", "new_close")
 _ROW_GROUP = 100_000  # playback builds each distinct price once for a group, so smaller ones are slower
 
 
@@ -47,6 +48,7 @@ class EventsDraft:
         self._query, self._draft, self._min_free = query, draft, min_free
         self._selections, self._feeds = [each.selection for each in scopes], [each.feed for each in scopes]
         self.filter = EventFilter(scopes)
+        self._of_rolls = [pa.field(name, pa.string()) for name in _OF_ROLLS if self.filter.has_rolls]
         self._observed = query.timeline is Timeline.OBSERVED
         self._corrections: Corrections | None = None
         self._spool = Spool(draft.parent)
@@ -72,9 +74,9 @@ class EventsDraft:
         if self._corrections:
             for table in self._corrections.retractions():
                 self._spooled(table)
-        if listings:
+        if notices := [*listings, *self.filter.rolls()]:
             named = [pa.field("instrument", pa.string())] * self.filter.names_instruments
-            self._spooled(pa.Table.from_pylist(list(listings), pa.schema([*rows.schema, *named])))
+            self._spooled(pa.Table.from_pylist(notices, pa.schema([*rows.schema, *named, *self._of_rolls])))
 
     def write(self) -> Written:
         """It needs no database."""
@@ -82,6 +84,7 @@ class EventsDraft:
         empty = event_schema([feed.kind for feed in self._feeds]).empty_table()
         if self.filter.names_instruments:
             empty = empty.append_column("instrument", empty["symbol"])
+        empty = self._with_rolls(empty)
         if self._corrections:
             empty = empty.append_column("replaces", empty["replay_sequence"])
         schema, digest, first = self._scales.schema(with_sources(empty, sources).schema), EventDigest(), None
@@ -123,12 +126,17 @@ class EventsDraft:
 
     def _set_aside(self, table: pa.Table) -> int:
         """Gives how many bars among them were revised."""
-        table = with_replay_times(self.filter.events(table), self._feeds, self._query.clock)
+        table = self._with_rolls(with_replay_times(self.filter.events(table), self._feeds, self._query.clock))
         self._spooled(self._corrections.timed(table) if self._corrections else table)
         if "revision" not in table.column_names:
             return 0
         revised = pc.equal if self._observed else pc.greater_equal
         return pc.sum(revised(table["revision"], 2), min_count=0).as_py()
+
+    def _with_rolls(self, table: pa.Table) -> pa.Table:
+        for field in self._of_rolls:
+            table = table.append_column(field, pa.nulls(len(table), field.type))
+        return table
 
     def _spooled(self, table: pa.Table) -> None:
         self._records += len(table)

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from math import isnan
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from replay.history.adjusting import Closes, latest_actions
+from replay.history.continuous import roll_gaps
+from replay.history.events import ROLL
 from replay.history.instruments import SymbolSpans
 from replay.history.scope import Scope
 from replay.plans.manifest import StepNote
+from resources.calendars.auctions import closing_auction_wait
 from resources.core.intervals import Span, clip
-from resources.core.times import day_from_number
+from resources.core.times import day_from_number, day_number
 from resources.records.actions import after_later_splits
 from resources.records.order import in_market_order, with_columns
 from resources.records.tables import pc
@@ -28,9 +33,10 @@ class EventFilter:
         self._closes = {
             name: Closes(self._scopes[name])
             for name in self._members
-            if self._scopes[name].feed.actions in self._scopes
+            if self._scopes[name].feed.actions in self._scopes or self._scopes[name].series
         }
         self._actions: dict[str | None, list[pa.Table]] = defaultdict(list)
+        self.has_rolls = any(scope.series for scope in scopes)
         self.names_instruments = any(scope.naming for scope in scopes)
         self.leaves_out = bool(self._members) or any(
             s.action_types and "split" not in s.action_types for s in scopes
@@ -64,11 +70,36 @@ class EventFilter:
             table = table.append_column("instrument", instruments)
         return table.filter(kept)
 
+    def rolls(self) -> Iterator[dict[str, Any]]:
+        """Once all the events have been seen. Each comes just after the closes that it is made at."""
+        for name, closes in self._closes.items():
+            scope = closes.scope
+            for gap in chain(*roll_gaps(closes).values()):
+                day = np.array([day_number(gap.last_day)])
+                wait = closing_auction_wait(scope.feed.calendar) if scope.feed.daily else 0
+                last_close = int(scope.calendar.day_closes(day)[0]) + wait
+                prices = {
+                    key: None if value is None else f"{value:f}"
+                    for key, value in list(gap._asdict().items())[-2:]
+                }
+                place = {
+                    "kind": ROLL,
+                    "feed": name,
+                    "symbol": gap.series,
+                    "instrument": gap.series,
+                    "old": gap.old,
+                    "new": gap.new,
+                }
+                yield (
+                    place
+                    | prices
+                    | {"replay_at": last_close + 1, "trading_day": gap.last_day, "replay_sequence": 0}
+                )
+
     def steps(self, name: str) -> Iterator[StepNote]:
         """Those that the events cannot give, since the day or the one before is outside a membership."""
-        if name not in self._closes:
+        if name not in self._closes or (scope := self._scopes[name]).series:
             return
-        scope = self._scopes[name]
         actions = latest_actions(self._actions[scope.feed.actions])
         renamed = {*scope.naming, *(each.instrument for its in scope.naming.values() for each in its)}
         for instrument, steps in sorted(self._closes[name].steps(actions).items()):

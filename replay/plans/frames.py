@@ -1,7 +1,7 @@
 """One feed read out of a plan, as the store would have given it."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from replay.history.adjusting import STEP, Adjustment
+from replay.history.arguments import Names, read_feeds
+from replay.history.continuous import clipped, members_of
 from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
 from replay.history.instruments import Members, chosen_by_name, in_both
 from replay.history.resampling import through_the_bell
@@ -24,6 +26,8 @@ from resources.core.errors import UsageError, suggestion
 from resources.core.intervals import Span, Spans, clip
 from resources.core.times import day_number, format_time, parse_time, to_datetime
 from resources.coverage.entries import Named
+from resources.futures.contracts import Contract
+from resources.futures.rolls import Holding
 from resources.kinds import Kind
 from resources.records.columns import event_schema
 from resources.records.order import in_market_order, latest_revisions
@@ -36,11 +40,15 @@ from resources.settings.model import Feed, Prices
 
 @contextmanager
 def open_feed(
-    manifest: Manifest, events: Generator[pa.Table, None, None], name: str, view: View
+    manifest: Manifest, events: Generator[pa.Table, None, None], names: Names, view: View
 ) -> Iterator[Reading]:
+    name, series = _series_among(manifest, read_feeds(names))
+    view.check_for(continuous=bool(series))
     _refuse_what_it_lacks(manifest, name, view)
     note = manifest["feeds"][name]
     scope = _narrowed(_chosen(_whole_scope(manifest, name), view), note, view)
+    if series:
+        scope = _for_series(scope, note, series, view)
     if how := view.adjustment(scope.feed):
         scope = _for_adjusting(scope, note, how)
     scope = through_the_bell(scope, view.step, span_of(note).end)
@@ -71,6 +79,33 @@ def with_fills(manifest: Manifest, events: Iterator[pa.Table]) -> Iterator[pa.Ta
         feeds = table["feed"].cast(pa.string())
         marks = (pc.if_else(pc.equal(feeds, s.feed.name), filled_from(s, table), None) for s in scopes)
         yield table.append_column(FILLED_FROM, pc.coalesce(*marks))
+
+
+def _series_among(manifest: Manifest, names: Sequence[str]) -> tuple[str, Sequence[str]]:
+    for name, note in manifest["feeds"].items():
+        if note.get("continuous", {}).keys() >= set(names):
+            return name, names
+    if len(names) > 1:
+        raise UsageError("A frame is of one feed, or of several continuous series of one feed.")
+    return names[0], ()
+
+
+def _for_series(scope: Scope, note: FeedNote, names: Sequence[str], view: View) -> Scope:
+    if view.rank:
+        raise UsageError(
+            "A plan has the rank that the series' settings give. For another, write a second series."
+        )
+    series, pinned = {}, note.get("continuous", {})
+    for name in names:
+        held = (Holding(Contract(each["symbol"], name, date.min), span_of(each)) for each in pinned[name])
+        series[name] = clipped(held, scope.span)
+    members = members_of(series, scope.calendar)
+    gaps = [
+        gap
+        for gap in scope.gaps
+        if gap["symbol"] in series or clip(members.get(gap["symbol"], ()), span_of(gap))
+    ]
+    return replace(scope, series=series, members=members, symbols=list(members), gaps=gaps)
 
 
 def _refuse_what_it_lacks(manifest: Manifest, name: str, view: View) -> None:

@@ -15,7 +15,7 @@ from replay.notes import OWED, GapNote, Range, Stretch
 FORMAT = 2
 MANIFEST_FILE, EVENTS_FILE = "manifest.json", "events.parquet"
 CONFLICTS = ("conflict", "withdrawn")  # findings that only release 0.1 wrote, and that ids hash
-_OPTIONAL = ("prices", "actions", "renamed", "members", "universe", "steps")
+_OPTIONAL = ("prices", "actions", "renamed", "members", "universe", "steps", "continuous")
 
 
 class FindingNote(Stretch):
@@ -69,6 +69,7 @@ class FeedNote(Range):
     members: NotRequired[list[Stretch]]  # it has only these symbols' records, and only then
     universe: NotRequired[list[Stretch]]  # when each was a member, where that is not the same
     steps: NotRequired[list[StepNote]]
+    continuous: NotRequired[dict[str, list[Stretch]]]  # by series, the contracts that it holds
 
 
 class InstrumentNote(TypedDict):
@@ -81,6 +82,7 @@ class InstrumentNote(TypedDict):
     lot_size: str | None
     base_currency: str | None
     quote_currency: str | None
+    contract: NotRequired[dict[str, str | None]]  # a future's root, month, two dates and multiplier
 
 
 class EventsNote(TypedDict):

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import PlanError
+from replay.history.arguments import Names
 from replay.history.events import Event, events_of, with_sources
 from replay.history.frames import to_frame
 from replay.notes import GapNote
@@ -118,7 +119,7 @@ class Plan(FrameSource):
             for table in tables:
                 yield events_of(table if "venue" in table.column_names else with_sources(table, sources))
 
-    def _read(self, feed: str, view: "View") -> "AbstractContextManager[Reading]":
+    def _read(self, feed: Names, view: "View") -> "AbstractContextManager[Reading]":
         from replay.plans.frames import open_feed  # playing a plan does not need it
 
         return open_feed(self._manifest, self._stored(), feed, view)

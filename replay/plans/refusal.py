@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from replay.errors import IncompletePlanError
-from replay.history.gaps import MEMBER_NOT_LISTED, NOT_IN_FEED, OUTSIDE_CALENDAR, OUTSIDE_SPAN, causes
+from replay.history.gaps import (
+    MEMBER_NOT_LISTED,
+    NO_CONTRACT,
+    NOT_IN_FEED,
+    OUTSIDE_CALENDAR,
+    OUTSIDE_SPAN,
+    causes,
+)
 from replay.history.ledger import Ledger
 from replay.history.scope import Scope
 from replay.notes import GapNote, span_of
@@ -17,6 +24,7 @@ _ADVICE = {
     OUTSIDE_SPAN: "Move the feed's start or end to take in the range, and run `marketdata sync`.",
     NOT_IN_FEED: "Add each symbol that is not_in_feed to that feed, and run `marketdata sync`.",
     MEMBER_NOT_LISTED: "A member was not listed then. Mend its dates in the universe's file, or its listing.",
+    NO_CONTRACT: "The series holds no contract then. Keep to the days that it has, or add that contract.",
     "beyond_history": "The provider's history does not reach that far. Begin the range where it does.",
     OUTSIDE_CALENDAR: "A newer exchange_calendars may know the holidays of those days.",
 }

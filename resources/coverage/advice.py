@@ -57,6 +57,7 @@ _CAUSES = {
     Reason.NO_TRADES: "Nothing traded.",
     Reason.NOT_LISTED: "It was not listed.",
     Reason.BEYOND_HISTORY: "The provider's history does not reach that far.",
+    Reason.NOT_HELD: "No continuous series holds it then.",
     Reason.PRUNED: "Retention removed them.",
 }
 

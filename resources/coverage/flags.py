@@ -31,6 +31,9 @@ class Label(StrEnum):
     UNFILLED = "unfilled"  # another feed's bars were offered for it, and were refused
     ID_RUN = "id_run"  # ids that were seen to be dense run on through it
     ID_JUMP = "id_jump"
+    CONTRACT = "contract"  # the future that the symbol is: its root, month, two dates and multiplier
+    HELD = "held"  # the continuous series `source` holds it, by the settings in `details`
+    SPARED = "spared"  # no series of its root needs it
     UNUSUAL = "unusual"  # a load here must read the records around it, since they may change a verdict
 
 

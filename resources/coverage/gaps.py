@@ -25,7 +25,7 @@ from resources.core.intervals import (
 from resources.core.times import DAY, FOREVER, MINUTE, day_number
 from resources.core.wording import listing
 from resources.coverage.entries import Unlisted
-from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.flags import Flag, Label, Review, flagged
 from resources.coverage.state import ALL_TIME, Acceptance, Attempt, Coverage
 from resources.coverage.suspects import Suspect, suspects
 from resources.coverage.symptoms import Symptom
@@ -44,6 +44,7 @@ class Reason(StrEnum):
     FETCH_FAILED = "fetch_failed"
     NO_TRADES = "no_trades"
     NOT_LISTED = "not_listed"
+    NOT_HELD = "not_held"
     BEYOND_HISTORY = "beyond_history"
     PRUNED = "pruned"
     FILLED = "filled"
@@ -303,13 +304,15 @@ class _SymbolRule:
     state: Coverage
 
     def gaps(self, window: Span) -> Iterator[Gap]:
-        lacking = list(self._lacking(window))
+        spared = flagged(self.state.flags, Label.SPARED)
+        lacking = list(self._unless_spared(self._lacking(window), spared))
         yield from lacking
         if not self.state.flags:
             return
         yield from blanked_gaps(self.symbol, self.state, window)
         unlisted = union(
             self.state.not_listed,
+            spared,
             (each.span for each in self._unlisted),
             (gap.span for gap in lacking if gap.reason is Reason.NOT_LISTED),
         )
@@ -326,6 +329,16 @@ class _SymbolRule:
                     # What lies between two holes may be only closed time.
                     if piece == span or self.hours.trim(piece):
                         yield from self._judged(piece, Reason(reason), flag, accepted)
+
+    def _unless_spared(self, gaps: Iterable[Gap], spared: Spans) -> Iterator[Gap]:
+        """A far month may go untraded, so what a source lacks of a contract counts only while it is held."""
+        for gap in gaps:
+            if not spared or gap.reason not in (Reason.NOT_DELIVERED, Reason.PROVIDER_DELAY):
+                yield gap
+                continue
+            excused = Gap(self.symbol, gap.span, Reason.NOT_HELD, State.SETTLED)
+            for spans, each in ((clip(spared, gap.span), excused), (subtract([gap.span], spared), gap)):
+                yield from (each._replace(span=span) for span in _trimmed(spans, self.hours))
 
     def unlisted_time(self) -> Spans:
         state, (first, last) = self.state, self._extent

@@ -37,6 +37,7 @@ class Candle(NamedTuple):
     venue: str = ""
     timeframe: str = ""
     instrument: str = ""
+    open_interest: Decimal | None = None
 
     open_time = time_property("open_ns")
     close_time = time_property("close_ns")
@@ -61,7 +62,8 @@ def _oddities(bars: Floats) -> dict[str, Any]:
 def _prices(bars: Floats) -> dict[str, Any]:
     prices = np.stack([bars[name] for name in _PRICES])
     high, low = np.fmax.reduce(prices), np.fmin.reduce(prices)
-    flags = {"unpriced": np.isnan(bars["close"]), "active": (high != low) | (bars["volume"] > 0)}
+    settled = np.isnan(bars["open"])  # a filler has all four prices, and a settlement only the close
+    flags = {"unpriced": np.isnan(bars["close"]), "active": (high != low) | (bars["volume"] > 0) | settled}
     return {**bars, "high": high, "low": low, **flags}
 
 
@@ -114,6 +116,7 @@ _NAMES = {
     "trade_count": "trade_count count number_of_trades num_trades no_of_trades trades transactions n",
     "taker_buy_volume": "taker_buy_volume taker_buy_base_volume taker_buy_base_asset_volume taker_buy_base",
     "finished": "complete completed is_complete is_closed is_final confirm",
+    "open_interest": "",  # many files of shares have the column, full of zeros
     "up_volume": "",
     "down_volume": "",
 }
@@ -134,6 +137,7 @@ SPEC = KindSpec(
         Field("quote_volume"),
         Field("taker_buy_volume"),
         Field("trade_count", FieldType.INTEGER),
+        Field("open_interest"),
         Field("date", FieldType.DATE, stored=False),  # of a daily bar, where the source wrote one
     ),
     completeness=Completeness.GRID,

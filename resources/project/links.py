@@ -6,7 +6,7 @@ from typing import Any
 
 from resources.core.errors import suggestion
 from resources.coverage.pairing import other_basis
-from resources.settings.model import Feed, Prices
+from resources.settings.model import ROLL_RULES, Continuous, Feed, Prices
 
 
 def with_followers_keys(name: str, tables: Mapping[str, Any]) -> Any:
@@ -57,6 +57,26 @@ def _basis_problem(feed: Feed, actions: Feed) -> str | None:
         return None
     way_out = 'Set dividends = "raw" to convert them' if basis == Prices.RAW else "Take both from one source"
     return f"the dividends of {actions.name} are {basis}, and these prices are {feed.prices}. {way_out}."
+
+
+def continuous_problems(
+    name: str, series: Continuous, feeds: Mapping[str, Feed | None]
+) -> Iterator[tuple[str, str]]:
+    feed = feeds.get(series.feed)
+    if name in feeds:
+        yield "feed", f"a feed is called {name} too. Rename one of them."
+    if series.feed not in feeds:
+        yield "feed", f"name the feed of its contracts.{suggestion(series.feed, feeds)}"
+    elif feed and not feed.on_grid:
+        yield "feed", f"{feed.name} holds {feed.kind}. Name a feed of candles."
+    elif feed and not feed.contracts and (series.roll == "calendar" or series.days_before is not None):
+        key = "roll" if series.roll == "calendar" else "days_before"
+        yield (
+            key,
+            f'it needs stated dates, since a last record is no expiry. Give {feed.name} contracts = "FILE".',
+        )
+    if series.file and "." not in series.file:
+        yield "roll", f"give {', '.join(ROLL_RULES)} or a file's name.{suggestion(series.roll, ROLL_RULES)}"
 
 
 def link_problems(feeds: Mapping[str, Feed | None]) -> Iterator[str]:

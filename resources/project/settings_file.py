@@ -14,10 +14,19 @@ from pydantic import ValidationError
 from resources.calendars.names import calendar_name
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
-from resources.project.links import link_problems, with_followers_keys
+from resources.project.links import continuous_problems, link_problems, with_followers_keys
 from resources.providers.registry import BUILT_IN, provider_class, whose_key
 from resources.settings.calendars import CalendarDefinition
-from resources.settings.model import BackfillSettings, DwdSettings, Feed, Settings, StorageSettings, Universe
+from resources.settings.model import (
+    ROLL_RULES,
+    BackfillSettings,
+    Continuous,
+    DwdSettings,
+    Feed,
+    Settings,
+    StorageSettings,
+    Universe,
+)
 from resources.settings.values import NOT_KEYS, Section, explain
 
 S = TypeVar("S", bound=Section)
@@ -73,12 +82,14 @@ def _tables(text: str, file: Path, problems: list[str]) -> dict[str, dict[str, A
             line = text.count("\n", 0, pasted.start()) + 1
             hint += f" Line {line} has a no-break or invisible space, as pasted text may. Type it again."
         raise SettingsError(file, [f"it is not valid TOML: {error}. {hint}"]) from None
-    tables = {name: {} for name in ("feeds", "calendars", "universes", "backfill", "storage", "dwd")}
+    tables = {
+        name: {} for name in ("feeds", "calendars", "universes", "continuous", "backfill", "storage", "dwd")
+    }
     for name, table in document.items():
         if name not in tables:
             problems.append(f"{name}: unknown key.{suggestion(name, tables)}")
         elif not isinstance(table, dict):
-            heading = f"{name}.NAME" if name in ("feeds", "calendars", "universes") else name
+            heading = f"{name}.NAME" if name in ("feeds", "calendars", "universes", "continuous") else name
             problems.append(f"{name}: it must be a table, headed [{heading}].")
         else:
             tables[name] = table
@@ -94,6 +105,7 @@ def parse_settings(text: str, file: Path) -> Settings:
         for n in tables["feeds"]
     }
     problems.extend([*_clashing_names(feeds), *link_problems(feeds)])
+    _add_continuous(tables["continuous"], feeds, problems)
     universes = dict(_read_universes(tables["universes"], feeds, problems))
     backfill, _ = _read(BackfillSettings, tables["backfill"], "backfill", problems)
     storage = _read_storage(tables["storage"], problems)
@@ -149,6 +161,22 @@ def _read_calendars(tables: Mapping[str, Any], problems: list[str]) -> dict[str,
         if name and not wrong:
             problems.extend(f"{where}.{key}: {problem}" for key, problem in definition.contradictions(name))
     return calendars
+
+
+def _add_continuous(tables: Mapping[str, Any], feeds: dict[str, Feed | None], problems: list[str]) -> None:
+    """Each series goes into its feed."""
+    for name, table in tables.items():
+        where = f"continuous.{name}"
+        if not isinstance(table, dict):
+            problems.append(f"{where}: a series is a table of its own, headed [continuous.NAME].")
+            continue
+        series, wrong = _read(Continuous, {"root": name} | table, where, problems)
+        if series.roll.lower() in ROLL_RULES:
+            series = series.model_copy(update={"roll": series.roll.lower()})
+        if found := [(key, why) for key, why in continuous_problems(name, series, feeds) if key not in wrong]:
+            problems.extend(f"{where}.{key}: {why}" for key, why in found)
+        elif feed := feeds.get(series.feed):
+            feeds[series.feed] = feed.model_copy(update={"continuous": {**feed.continuous, name: series}})
 
 
 def _read_universes(

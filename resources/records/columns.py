@@ -20,9 +20,10 @@ _TYPES = {
     FieldType.FLAG: pa.bool_(),
 }
 _FIELDS = [field for kind in Kind for field in kind.spec.fields]
-_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason", "filled_from")
+_LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason", "filled_from", "contract")
 
-DECIMALS = frozenset(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)
+_OF_ROLLS = ("raw_close", "old_close", "new_close")
+DECIMALS = frozenset([*_OF_ROLLS, *(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)])
 INTEGERS = frozenset(
     ["revision", "replaces", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)]
 )

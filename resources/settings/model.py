@@ -25,6 +25,7 @@ from resources.settings.symbols import is_pattern, matcher
 from resources.settings.values import Day, Duration, OneOrMany, Section, Timeframe, Tolerance, Word
 
 StoreName: TypeAlias = Literal["postgres", "parquet"]
+MONTH_CODES, ROLL_RULES = "FGHJKMNQUVXZ", ("volume", "open_interest", "calendar")
 ALIKE = "*"  # in `paired_with`, the symbols that are spelled alike
 DWD_TABLES = (*(fact for kind in Kind for fact in kind.spec.facts), "dim_instrument")
 
@@ -118,6 +119,32 @@ def _patterns_and_names(symbols: tuple[str, ...]) -> tuple[tuple[str, ...], tupl
     return tuple(filter(is_pattern, symbols)), tuple(filterfalse(is_pattern, symbols))
 
 
+def _months(text: str) -> str:
+    if not text or set(text.upper()) - set(MONTH_CODES):
+        raise ValueError(f'give the letters of its months, from {MONTH_CODES}, like "HMUZ".')
+    return text.upper()
+
+
+class Continuous(Section):
+    """A `[continuous.NAME]` table."""
+
+    feed: str = ""
+    root: str = Field(default="", min_length=1)
+    roll: str = Field(default="volume", min_length=1)  # one of `ROLL_RULES`, or a file
+    days_before: int | None = Field(default=None, ge=0, le=1000)
+    months: Annotated[str, AfterValidator(_months)] = MONTH_CODES
+    rank: Literal[1, 2] = 1
+
+    @property
+    def file(self) -> str | None:
+        return None if self.roll in ROLL_RULES else self.roll
+
+    @property
+    def key(self) -> str:
+        """Of all that decides its rolls."""
+        return f"{self.root} {self.roll} {self.days_before} {self.months}"
+
+
 class Feed(Section):
     """The keys of every `[feeds.<name>]` table. Each provider adds its own in a subclass."""
 
@@ -147,6 +174,8 @@ class Feed(Section):
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"
     listings: str | None = Field(default=None, min_length=1)
+    contracts: str | None = Field(default=None, min_length=1)  # a file of futures' terms
+    continuous: dict[str, Continuous] = Field(default_factory=dict)  # the series that are made of it
     actions: str | None = Field(default=None, min_length=1)  # the feed with its splits and dividends
     prices: Annotated[Prices, Word] | None = None
     dividends: Annotated[Literal["raw", "split_adjusted"], Word] | None = None  # where not as the prices are
@@ -232,6 +261,10 @@ class Feed(Section):
         """Changes with the settings by which records are found suspect. They are then judged again."""
         prices = f"{self.actions} {self.prices} {self.dividends} {self.currency} {self.negative_prices}"
         return f"2 {self.max_jump:g} {self.max_silence} {self.dense_ids} {self.closed} {prices}"
+
+    @property
+    def of_futures(self) -> bool:
+        return bool(self.contracts or self.continuous)
 
     @property
     def converts_dividends(self) -> bool:

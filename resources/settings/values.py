@@ -19,6 +19,7 @@ NOT_KEYS = {
     "unnamed_venue": "",
     "name": " A feed is named in its heading.",
     "calendar_definition": " Write a table [calendars.NAME].",
+    "continuous": " Write a table [continuous.NAME].",
     "lake": " Write it under [storage].",
     **dict.fromkeys(("ends_with_data", "data_end", "data_end_ns"), ' Write end = "data".'),
 }

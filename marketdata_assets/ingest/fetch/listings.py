@@ -21,19 +21,19 @@ from resources.store.universes import Membership, append_universe, read_universe
 
 
 def listings_at(folder: Path, pattern: str) -> dict[str, list[Listing]]:
-    return read_listings(*_paths(folder, pattern))
+    return read_listings(*paths_at(folder, pattern))
 
 
 def listings_changed(connection: Connection, folder: Path, feed: Feed) -> bool:
     """It does not open the file."""
-    return LISTINGS_FILE.read(connection, feed.name).get("version", "") != _version(folder, feed.listings)
+    return LISTINGS_FILE.read(connection, feed.name).get("version", "") != version_of(folder, feed.listings)
 
 
 def record_listings(connection: Connection, folder: Path, feed: Feed, now: Callable[[], int]) -> None:
     """A file that cannot be read is the feed's problem, and what it last said stands until it is mended."""
     if not (feed.listings or listings_changed(connection, folder, feed)):
         return
-    version, problem, news = _version(folder, feed.listings), "", {}
+    version, problem, news = version_of(folder, feed.listings), "", {}
     try:
         listings = listings_at(folder, feed.listings) if feed.listings else {}
     except FileError as error:
@@ -69,7 +69,7 @@ def _news(
 def changed_universes(connection: Connection, settings: Settings) -> dict[str, str]:
     """Each with its file's present version. It opens none of them."""
     seen = UNIVERSE_FILES.read(connection) if settings.universes else {}
-    versions = {name: _version(settings.folder, each.path) for name, each in settings.universes.items()}
+    versions = {name: version_of(settings.folder, each.path) for name, each in settings.universes.items()}
     return {name: version for name, version in versions.items() if seen.get(name) != version}
 
 
@@ -93,14 +93,14 @@ def universe_problems(connection: Connection, settings: Settings) -> Iterator[st
     )
 
 
-def _paths(folder: Path, pattern: str) -> list[Path]:
+def paths_at(folder: Path, pattern: str) -> list[Path]:
     """With no match, the path that an error should name."""
     return [each.path for each in matching_files(pattern, folder)] or [folder / Path(pattern).expanduser()]
 
 
-def _version(folder: Path, pattern: str | None) -> str:
+def version_of(folder: Path, pattern: str | None) -> str:
     return (
-        repr((pattern, hash(tuple(file_stamp(path) or 0 for path in _paths(folder, pattern)))))
+        repr((pattern, hash(tuple(file_stamp(path) or 0 for path in paths_at(folder, pattern)))))
         if pattern
         else ""
     )

@@ -20,6 +20,7 @@ from marketdata_assets.onboarding.add.finding import (
     read_again,
     shown,
 )
+from marketdata_assets.onboarding.add.futures import add_continuous
 from marketdata_assets.onboarding.add.grouping import (
     Hints,
     by_symbol,
@@ -93,6 +94,7 @@ def _feeds(
         raise UsageError(f"{job.settings.file} has a feed {job.name} already. Give another --name.")
     for proposal in proposals:
         proposal.name = job.name or job.free_name(proposal.name)
+        add_continuous(job, proposal)
     use_map_files(proposals, maps, job.settings.folder)
     return proposals + feeds_of_actions(job, proposals, lists)
 
@@ -203,7 +205,11 @@ def _as_toml(proposal: Proposal) -> str:
     for key, value in proposal.settings.items():
         item = toml_value(value)
         table.add(key, item.comment(proposal.reasons[key]) if key in proposal.reasons else item)
-    return tomlkit.dumps({"feeds": {proposal.name: table}})
+    text = tomlkit.dumps({"feeds": {proposal.name: table}})
+    for name, series in proposal.continuous.items():
+        own = {key: value for key, value in series.items() if (key, value) != ("root", name)}
+        text += "\n" + tomlkit.dumps({"continuous": {name: {"feed": proposal.name, **own}}})
+    return text
 
 
 def _append(target: Path, feeds: str, beside: Mapping[Path, str]) -> None:

@@ -47,6 +47,7 @@ class Proposal:
     calendar: CalendarDefinition | None = None
     loose: list[str] = field(default_factory=list)  # the symbols that start late or stop early
     ended: dict[str, Extent] = field(default_factory=dict)  # those that stop early
+    continuous: dict[str, dict[str, str]] = field(default_factory=dict)  # the tables of its series
     files: Sequence[FileProfile] = ()
     sessions: Calendar | None = None  # its calendar, over its files' days
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from marketdata_assets.onboarding.unread import words
 from marketdata_assets.onboarding.unread.contents import Column, Contents
 from marketdata_assets.onboarding.unread.fields import bar_prices, holds_tickers, rivals
+from resources.futures.contracts import spelled
 from resources.kinds import Kind
 from resources.readers.layouts.column_names import NAMES, folded
 from resources.readers.layouts.layout import SHAPES
@@ -51,6 +53,7 @@ def verdicts(file: Contents, naming: Naming) -> Verdicts:
     if "symbol" not in (file.options.columns or ()):
         yield from _options(file)
         yield from _series(file) if "symbol" in file.read else _symbols(file, naming)
+    yield from _futures(file, naming)
     for rule in (_times_of_day, _zones, _closes, _currencies, _cancellations, _payments, _lacking_fields):
         yield from rule(file)
     are_daily_quotes = (
@@ -146,6 +149,23 @@ def _zones(file: Contents) -> Verdicts:
             if len(column.values) == 1 and (zone := zone_of_header(column.values[0])):
                 yield Reading("timezone", zone, f"{column.name} says so")
             yield Question(column, "what could be the zone of the times", "timezone", "ZONE")
+
+
+def _futures(file: Contents, naming: Naming) -> Verdicts:
+    """A contract's daily close is its settlement, and its open interest may decide a roll."""
+    symbols = file.read["symbol"].values if "symbol" in file.read else [naming.symbol]
+    if not file.match.kind.spec.on_grid or sum(
+        bool(spelled(s, date(2000, 1, 1))) for s in symbols
+    ) * 2 <= len(symbols):
+        return
+    given = file.options.columns or ()
+    for column in _named(file, "^settle(ment)?( price| px)?$|^结算价$"):
+        if "close" not in given and file.has_dates_alone and column.figures.any():
+            yield _read_as("a future's daily close is its settlement", close=column.key)
+    for column in _named(file, "open ?int(erest)?$|^oi$|^持仓量?$"):
+        if "open_interest" not in given and column.figures.any():
+            lag = ", of the day before" * ("prev" in column.words)
+            yield _read_as(f"{column.name} is the open interest{lag}", open_interest=column.key)
 
 
 def _closes(file: Contents) -> Verdicts:

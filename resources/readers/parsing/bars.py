@@ -15,7 +15,7 @@ from resources.readers.parsing import spacing
 from resources.readers.parsing.records import RecordParser
 from resources.readers.parsing.row_times import Times
 from resources.records.columns import TIME
-from resources.records.tables import pc
+from resources.records.tables import floats, pc
 
 
 class BarParser(RecordParser):
@@ -51,6 +51,8 @@ class BarParser(RecordParser):
         values = self.values.read(block, fields)
         if "volume" not in values and values.keys() >= {"up_volume", "down_volume"}:
             values["volume"] = pc.add(values["up_volume"], values["down_volume"]).cast(pa.string())
+        if "settle" in self.match.column_name(fields["close"]).lower():
+            return values | _without_zeros(values)
         return values
 
     def _real_records(self, table: pa.Table) -> pa.Table:
@@ -130,3 +132,12 @@ def _refuse_a_total(bars: pa.Table) -> None:
             way_out = "Move it among them, or delete it."
             problem = f"it could be a record, or the total of those above it. {way_out}"
             raise ParseError(problem, line=bars[LINE][-1].as_py())
+
+
+def _without_zeros(bars: Mapping[str, Any]) -> dict[str, Any]:
+    """Beside a settlement, exchanges write zero for no open. On a day with no trade, a range is of quotes."""
+    open_, high, low, close = (floats(bars[name]) for name in ("open", "high", "low", "close"))
+    no_volume = floats(bars["volume"]) == 0 if "volume" in bars else False
+    untraded = (open_ == 0) & (close != 0) & (no_volume | (high == 0) & (low == 0))
+    absent = {"open": untraded | (open_ == 0) & (low > 0), "high": untraded, "low": untraded}
+    return {name: pc.if_else(mask, None, bars[name]) for name, mask in absent.items()}

@@ -1,0 +1,245 @@
+"""Recording each contract's terms, and when each continuous series holds it. Gaps and plans follow that."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from marketdata_assets.ingest.fetch.listings import paths_at, version_of
+from resources.calendars.calendar import Calendar, Ints, feed_calendar
+from resources.core.errors import FileError, UsageError
+from resources.core.intervals import Span, hull, subtract, union
+from resources.core.redaction import redacted
+from resources.core.times import EPOCH, FOREVER, day_number
+from resources.core.wording import listing
+from resources.coverage.entries import Entry, Event
+from resources.coverage.flags import Flag, Label, Review
+from resources.coverage.state import ALL_TIME, Coverage
+from resources.futures.contracts import Contract, contracts_of, spelled
+from resources.futures.rolls import Holding, at_rank, chain_of, holdings, needed, recorded_fronts, rolls
+from resources.postgres.locks import Connection, alone, lock_symbols
+from resources.readers.futures import read_contracts, read_rolls
+from resources.records.tables import floats, pc
+from resources.records.trading_days import integers
+from resources.settings.model import Continuous, Feed
+from resources.store import ledger
+from resources.store.backends import scan
+from resources.store.changes import Selection, changed_since
+from resources.store.records import RecordQuery
+from resources.store.scheduler_state import ROLLS
+
+_LABELS = (Label.CONTRACT, Label.HELD, Label.SPARED)
+
+
+def rolls_are_behind(connection: Connection, folder: Path, feed: Feed) -> bool:
+    """It opens no file."""
+    return _changed_from(connection, folder, feed) < FOREVER
+
+
+def _version(folder: Path, feed: Feed) -> str:
+    files = (feed.contracts, *(series.file for series in feed.continuous.values()))
+    return (
+        repr((feed.continuous, feed.calendar_definition, [version_of(folder, file) for file in files]))
+        * feed.of_futures
+    )
+
+
+def _changed_from(connection: Connection, folder: Path, feed: Feed) -> int:
+    """The earliest time that has news since the rolls were last worked out."""
+    last = ROLLS.read(connection, feed.name)
+    if last.get("version", "") != _version(folder, feed):
+        return -FOREVER
+    if not feed.of_futures:
+        return FOREVER
+    changed = changed_since(
+        connection, Selection(feed, ALL_TIME), datetime.fromisoformat(last.get("seen", f"{EPOCH}"))
+    )
+    since = min((spans[0].start for spans in changed.values()), default=FOREVER)
+    return -FOREVER if changed and last.get("problem") else since
+
+
+def record_rolls(connection: Connection, folder: Path, feed: Feed) -> None:
+    """A file that cannot be used is the feed's problem, and what the ledger last said stands meanwhile."""
+    if not rolls_are_behind(connection, folder, feed):
+        return
+    with alone(connection, "rolls", feed.name):
+        since, version = _changed_from(connection, folder, feed), _version(folder, feed)
+        seen, problem, flags = ledger.latest_commit(connection), "", None
+        try:
+            flags = _Roller(
+                connection, folder, feed, ledger.read_coverage(connection, feed.name), seen, since
+            ).flags()
+        except (FileError, UsageError) as error:
+            problem = redacted(f"{error}")
+        with connection.transaction():
+            ROLLS.update(
+                connection, {"version": version, "seen": seen.isoformat(), "problem": problem}, feed.name
+            )
+            if flags is not None:
+                _post(connection, feed, flags)
+
+
+def _post(connection: Connection, feed: Feed, flags: Mapping[tuple[str, Label], list[Flag]]) -> None:
+    lock_symbols(connection, feed.name, ledger.stored_symbols(connection, feed.name))
+    coverage, postings = ledger.read_coverage(connection, feed.name), {}
+    for symbol, state in coverage.items():
+        if news := state.news(
+            Review(label, (ALL_TIME,), tuple(flags.get((symbol, label), ()))) for label in _LABELS
+        ):
+            listing = {"unlisted": state.unlisted, "instruments": state.instruments}
+            postings[symbol] = ledger.Posting(
+                Entry(Event.LISTING, ALL_TIME, ledger.now_ns(), reviews=news, **listing)
+            )
+    ledger.append_all(connection, feed, postings, coverage)
+
+
+@dataclass(frozen=True)
+class _Roller:
+    connection: Connection
+    folder: Path
+    feed: Feed
+    coverage: Mapping[str, Coverage]
+    commit: datetime
+    since: int
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return feed_calendar(self.feed)
+
+    @cached_property
+    def listed(self) -> list[Contract]:
+        return read_contracts(paths_at(self.folder, self.feed.contracts)) if self.feed.contracts else []
+
+    @cached_property
+    def contracts(self) -> list[Contract]:
+        by_month, by_symbol = defaultdict(list), defaultdict(list)
+        for each in self.listed:
+            by_month[each.month].append(each)
+            by_symbol[each.symbol].append(each)
+        stored = {
+            s: state.records for s, state in self.coverage.items() if state.records and self.feed.of_futures
+        }
+        return [
+            each
+            for s, span in stored.items()
+            for each in contracts_of(s, span, self.calendar, by_symbol[s], by_month)
+        ]
+
+    @cached_property
+    def earlier(self) -> dict[str, list[Holding]]:
+        return recorded_fronts(self.feed, self.coverage)
+
+    def flags(self) -> dict[tuple[str, Label], list[Flag]]:
+        found, used, roots = defaultdict(list), defaultdict(list), set()
+        for name, series in self.feed.continuous.items():
+            chain = chain_of(series, self.contracts)
+            front = self._from_file(series, chain) if series.file else self._by_rule(name, series, chain)
+            for contract, span in front:
+                found[contract.symbol, Label.HELD].append(Flag(span, source=name, details=(series.key,)))
+            for symbol, span in needed(at_rank(front, chain, series.rank), self.calendar):
+                used[symbol].append(span)
+            roots.add(series.root.casefold())
+        for each in self.contracts:
+            found[each.symbol, Label.CONTRACT].append(each.flag)
+            if each.root.casefold() in roots:
+                found[each.symbol, Label.SPARED] += map(Flag, subtract([each.span], union(used[each.symbol])))
+        return found
+
+    def _from_file(self, series: Continuous, chain: Sequence[Contract]) -> list[Holding]:
+        [path, *_], starts = paths_at(self.folder, f"{series.file}"), []
+        if not chain:
+            return []
+        known = {(each.root, each.month): each for each in chain} | {each.symbol: each for each in chain}
+        for day, symbol, line in read_rolls(path):
+            named = spelled(symbol, day)
+            contract = known.get((named.root, named.month) if named else symbol) or known.get(symbol)
+            if not contract and named and not chain[0].month < named.month < chain[-1].month:
+                continue  # the file reaches further than the feed
+            if not contract or (starts and contract.month <= starts[-1][0].month):
+                why = "is no later than the contract before it" if contract else f"is not in {self.feed.name}"
+                raise FileError(path, f"{symbol} {why}. Mend the line, or add its records.", line=line)
+            starts.append((contract, day_number(day)))
+        return holdings(starts, self.calendar)
+
+    def _by_rule(self, name: str, series: Continuous, chain: Sequence[Contract]) -> list[Holding]:
+        """It starts again from the last roll before any news."""
+        if not chain:
+            return []
+        self._check_dates(name, series, chain)
+        places, earlier = {each[:3]: at for at, each in enumerate(chain)}, self.earlier.get(name, ())
+        kept = [each for each in earlier if each.span.start < self.since and each.contract[:3] in places]
+        starts = [
+            (
+                places[each.contract[:3]],
+                self.calendar.day_range(Span(each.span.start, each.span.start + 1)).start,
+            )
+            for each in kept
+        ]
+        sessions = self.calendar.session_days
+        reach = self.calendar.day_range(
+            hull(filter(None, (self.coverage[each.symbol].records for each in chain)))
+        )
+        first = sessions.searchsorted(starts[-1][1]) - 1 if starts else sessions.searchsorted(reach.start)
+        if first < 0:
+            first, starts = 0, []
+        if len(days := sessions[first : sessions.searchsorted(reach.end)]):
+            activity = self._activity(series, chain, days)
+            starts += rolls(series, chain, sessions, days, activity, starts[-1][0] if starts else None)
+        return holdings([(chain[at], day) for at, day in starts], self.calendar)
+
+    def _check_dates(self, name: str, series: Continuous, chain: Sequence[Contract]) -> None:
+        if series.roll != "calendar" and series.days_before is None:
+            return
+        own = {each.month for each in chain}
+        absent = [
+            each.symbol
+            for each in chain_of(series, self.listed)
+            if chain[0].month < each.month < chain[-1].month and each.month not in own
+        ]
+        if absent and series.roll == "calendar" and all(state.records for state in self.coverage.values()):
+            raise UsageError(
+                f"continuous.{name} would skip {listing(absent, 5)}. Add their records, or set months."
+            )
+        if undated := [each.symbol for each in chain if not each.deadline]:
+            raise UsageError(
+                f"continuous.{name} needs dates for {listing(undated, 5)}. Add them to {self.feed.contracts}."
+            )
+
+    def _activity(self, series: Continuous, chain: Sequence[Contract], days: Ints) -> np.ndarray:
+        """Each contract's volume, or its last open interest, on each day."""
+        name = "open_interest" if series.roll == "open_interest" else "volume"
+        span = Span(*self.calendar.day_starts(days[[0, -1]] + [0, 1]).tolist())
+        activity, has_any = np.full((len(chain), len(days)), np.nan), False
+        query = RecordQuery(
+            [Selection(self.feed, span, tuple({each.symbol for each in chain}))], self.commit, floats=True
+        )
+        for bars in scan(self.connection, query):
+            dates = integers(bars["trading_day"])
+            rows, columns = _places(chain, bars), np.minimum(days.searchsorted(dates), len(days) - 1)
+            wanted, values = days[columns] == dates, floats(bars[name])
+            has_any |= not np.isnan(values).all()
+            at, values = (rows[wanted], columns[wanted]), np.nan_to_num(values[wanted])
+            activity[at] = np.nan_to_num(activity[at]) if name == "volume" else values
+            np.add.at(activity, at, values * (name == "volume"))
+        if not has_any and series.roll != "calendar" and not np.isnan(activity).all():
+            raise UsageError(
+                f"{self.feed.name} has no {name} to roll {series.root} by. Set columns, or another roll."
+            )
+        return activity
+
+
+def _places(chain: Sequence[Contract], bars: pa.Table) -> np.ndarray:
+    """Of each bar's contract in the chain. A symbol that has come round again is a later one."""
+    places = integers(pc.index_in(bars["symbol"], pa.array([each.symbol for each in chain]))).copy()
+    for at, each in enumerate(chain):
+        if each.span.start > -FOREVER:
+            places[
+                pc.equal(bars["symbol"], each.symbol).to_numpy()
+                & (integers(bars["open_time"]) >= each.span.start)
+            ] = at
+    return places

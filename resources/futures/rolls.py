@@ -1,0 +1,138 @@
+"""Which contract a series holds. Each day's is decided from earlier days alone, and never goes back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+
+from resources.calendars.calendar import Calendar, Ints
+from resources.core.intervals import Span
+from resources.core.times import FOREVER, day_number
+from resources.coverage.flags import Label
+from resources.coverage.state import Coverage
+from resources.futures.contracts import Contract, recorded
+from resources.settings.model import MONTH_CODES, Continuous, Feed
+
+# A far month's few lots say nothing of a roll. A contract is near from the month before its own or, once no
+# earlier one trades, from so many months before.
+_NEAR = 3
+
+
+class Holding(NamedTuple):
+    contract: Contract
+    span: Span  # whole days
+
+
+def chain_of(series: Continuous, contracts: Sequence[Contract]) -> list[Contract]:
+    """Those that it may hold, nearest first."""
+    own = (each for each in contracts if each.root.casefold() == series.root.casefold())
+    return sorted(
+        (each for each in own if MONTH_CODES[each.month.month - 1] in series.months), key=lambda c: c.month
+    )
+
+
+def rolls(
+    series: Continuous,
+    chain: Sequence[Contract],
+    sessions: Ints,
+    days: Ints,
+    activity: np.ndarray,
+    held: int | None = None,
+) -> Iterator[tuple[int, int]]:
+    """Each contract's place in the chain, and the number of its first day.
+
+    `activity` has each contract's volume or open interest on each of `days`, or NaN for no record. Those
+    are some of the `sessions`, in a row. `held` is the contract of the second, if that is known already.
+    """
+    after = np.append(days[1:], sessions[sessions.searchsorted(days[-1], "right") :][:1])  # each day's next
+    deadlines = np.array([_deadline(series, each, sessions) for each in chain])
+    opens = [[day_number(_months_before(each.month, count)) for each in chain] for count in (1, _NEAR)]
+    surely, maybe = days >= np.array(opens)[:, :, None]
+    traded = ~np.isnan(activity)
+    near = surely | maybe & (np.cumsum(traded, axis=0) == traded)
+    at = 1
+    if held is None:
+        live = traded & (days < deadlines[:, None])
+        if not len(starts := np.flatnonzero((live & near).any(axis=0))):
+            return
+        at = int(starts[0])
+        first_day = np.where(live[:, at], activity[:, at], np.nan)
+        held = int(live[:, at].argmax() if series.roll == "calendar" else np.nanargmax(first_day))
+        yield held, int(days[at])
+    while held + 1 < len(chain) and at < len(after):
+        later = np.where(
+            after[at:] < deadlines[held + 1 :, None], activity[held + 1 :, at : len(after)], np.nan
+        )
+        due = after[at:] >= deadlines[held]
+        own = _last_known(activity[held])[at : len(after)]
+        overtaken = (np.fmax.reduce(later) > own) & near[held, at : len(after)]
+        if not len(found := np.flatnonzero(due | (overtaken & (series.roll != "calendar")))):
+            return
+        step = int(found[0])
+        if series.roll == "calendar" or not (later[:, step] > 0).any():
+            ahead = int((after[at + step] < deadlines[held + 1 :]).argmax())
+        else:
+            ahead = int(np.nanargmax(later[:, step]))
+        held, at = held + 1 + ahead, at + step + 1
+        yield held, int(after[at - 1])
+
+
+def _deadline(series: Continuous, contract: Contract, sessions: Ints) -> int:
+    """The day on which it is held no longer."""
+    if not contract.deadline or day_number(contract.deadline) > sessions[-1]:
+        return FOREVER
+    return int(
+        sessions[max(sessions.searchsorted(day_number(contract.deadline)) - (series.days_before or 0), 0)]
+    )
+
+
+def _months_before(month: date, count: int) -> date:
+    years, months = divmod(month.month - 1 - count, 12)
+    return date(month.year + years, months + 1, 1)
+
+
+def _last_known(values: np.ndarray) -> np.ndarray:
+    """So that a hole in the held contract is no reason to roll."""
+    places = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
+    return np.nan_to_num(values[places])
+
+
+def holdings(starts: Sequence[tuple[Contract, int]], calendar: Calendar) -> list[Holding]:
+    """From each contract's first day. The last is held until further notice."""
+    edges = [*calendar.day_starts(np.array([day for _, day in starts], np.int64)).tolist(), FOREVER]
+    return [Holding(each, Span(*edges[at : at + 2])) for at, (each, _) in enumerate(starts)]
+
+
+def at_rank(front: Sequence[Holding], chain: Sequence[Contract], rank: int) -> list[Holding]:
+    """The second rank is the contract after the held one, and rolls with it."""
+    places = {each[:3]: at for at, each in enumerate(chain)}
+    found = ((places.get(each.contract[:3], len(chain)) + rank - 1, each) for each in front)
+    return (
+        list(front)
+        if rank == 1
+        else [each._replace(contract=chain[at]) for at, each in found if at < len(chain)]
+    )
+
+
+def needed(held: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, Span]]:
+    """Each contract while it is held, and on the day before, whose two closes are the roll's gap."""
+    sessions = calendar.session_days
+    for before, each in zip([None, *held], held, strict=False):
+        start = each.span.start
+        if before and before.span.end == start:
+            at = int(sessions.searchsorted(calendar.day_range(Span(start, start + 1)).start))
+            start = max(int(calendar.day_starts(sessions[max(at - 1, 0) :][:1])[0]), before.span.start)
+        yield each.contract.symbol, Span(start, each.span.end)
+
+
+def recorded_fronts(feed: Feed, coverage: Mapping[str, Coverage]) -> dict[str, list[Holding]]:
+    """By series, as the ledger has them, but for any that was worked out from other settings."""
+    found, keys = defaultdict(list), {name: (series.key,) for name, series in feed.continuous.items()}
+    for symbol, state in coverage.items():
+        for flag in state.flags.get(Label.HELD, ()):
+            own = (each for each in recorded(symbol, state) if flag.span.start < each.span.end)
+            if flag.details == keys.get(flag.source) and (contract := next(own, None)):
+                found[flag.source].append(Holding(contract, flag.span))
+    return {name: sorted(held, key=lambda each: each.span) for name, held in found.items()}
