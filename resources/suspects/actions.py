@@ -127,9 +127,8 @@ def _contradicts(prices: Prices, day: _Day, price: float) -> bool:
         Prices.ADJUSTED: (0, split, paid),
     }[prices]
     left_over, telling = abs(move - expected), min(_MANY_MOVES * day.usual, _FAR_OFF / 2)
-    if abs(expected) > telling and left_over > min(
-        max(_TOO_MANY_MOVES * day.usual, _LEAST_LEFT_OVER), _FAR_OFF
-    ):
+    too_much = min(max(_TOO_MANY_MOVES * day.usual, _LEAST_LEFT_OVER), _FAR_OFF)
+    if split and abs(expected) > telling and left_over > too_much:
         return True
     nearer = (each for each in mistakes if abs(move - each) < left_over)
     return left_over > telling and any(abs(each - expected) > telling for each in nearer)

@@ -194,7 +194,7 @@ def test_actions_are_derived_from_an_adjusted_close_and_marked(project, added):
 
 def test_an_adjusted_close_that_never_steps_or_always_does_gives_no_actions(project, add):
     for name, adjusted in (("A", lambda n: 100), ("B", lambda n: 100 - n % 7)):
-        lines = (f"{at},100,100,100,100,7,{adjusted(n):.2f}" for n, at in enumerate(DAYS))
+        lines = (f"{at},100,100,100,100.00,7,{adjusted(n):.2f}" for n, at in enumerate(DAYS))
         put(project, f"{name}.csv", "Date,Open,High,Low,Close,Volume,Adj Close", *lines)
         assert {table["kind"] for table in add(f"{name}.csv").values()} == {"candles"}
     assert "No splits or dividends were derived" in add.printed

@@ -32,7 +32,8 @@ def entry_of(more, path):
         ("lean/daily/aapl.zip", "XNYS", 0, 4),  # three lows that lack a digit, and the split of 2014
         ("lean/minute/aapl/20140606_trade.zip", "XNYS", 0, 0),
         ("oanda/eurusd.zip", "FX", 2, 0),  # 12 to 15 December 2016, and 26 December 2018
-        ("sharadar/SHARADAR-SEP.csv", "XNYS", 7, 2),  # listings; ZYTO's high is ten times its low
+        # Listings. ZYTO's high is ten times its low, and ZYXI pays 0.15 while it goes from 0.34 to 0.35.
+        ("sharadar/SHARADAR-SEP.csv", "XNYS", 8, 2),
         ("stooq/wig20_d.csv", "XWAR", 0, 0),
         # 119 days of suspension. Its dividends are subtracted, which takes 37 stretches to zero or below.
         ("tdx/SH#600000.txt", "XSHG", 74, 4),

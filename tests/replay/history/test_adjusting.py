@@ -188,7 +188,7 @@ def test_nothing_dated_after_a_range_changes_what_is_read_for_it(project):
     configure(project, 30, listings="listings.csv", more=UNIVERSE)
     for symbol in symbols:
         bars(project, symbol, [chance.randint(90, 110) for _ in range(30)])
-    acts = {("A", 2, split): "1.1", ("B", 3, dividend): "2", ("A", 4, dividend): "1"}
+    acts = {("A", 2, split): "1.05", ("B", 3, dividend): "2", ("A", 4, dividend): "1"}
     # Each symbol's stretches, as their first days. One lasts until the next, and every other one is a membership.
     lives, members = {symbol: [1] for symbol in symbols}, {"A": [1], "B": [3], "C": [1, 4]}
 

@@ -74,9 +74,10 @@ def test_leans_qqq_is_one_instrument_and_wm_is_two(project, add, more):
         "WM~1": ["1998-12-09", "2008-09-26"],
     }
     assert wide["WM"]["2009-07-20":"2009-08-20"].pct_change().abs().max() < 0.1
-    # Washington Mutual's collapse, on its last day, is the only doubt.
+    # The years of QQQ under the ticker QQQQ are in a file that was not added. Washington Mutual collapsed.
     assert [(gap.symbol, f"{gap.span.start_time:%F}") for gap in feed_state(project, bars).owed] == [
-        ("WM", "2008-09-26")
+        ("QQQ", "2004-12-01"),
+        ("WM", "2008-09-26"),
     ]
     assert [store.universe(bars, at=at) for at in ("2006-06-01", "2012-06-01")] == [
         ["WM", "WMI"],

@@ -35,12 +35,14 @@ CHOICES = {
     "adjusted_to": [None, day(2)],
     "reinvest": [None, "previous_close"],
     "universe": [None, "u"],
+    "members_only": [True, False],
     "wide": [None, "close", "volume"],
 }
 
 
 def test_no_option_is_left_out():
-    assert CHOICES.keys() == {"start", "end", "wide", *Options.__annotations__}
+    # Only a continuous series has a rank, and its own tests compare the stores.
+    assert {*CHOICES, "rank"} == {"start", "end", "wide", *Options.__annotations__}
 
 
 def records(chance, kind, hour):
@@ -97,6 +99,7 @@ def is_allowed(kind, options):
         (options["adjust"] or not (options["adjusted_to"] or options["reinvest"]))
         and not (options["revisions"] and (options["timeframe"] or options["wide"]))
         and (options["timeframe"] or kind == "candles" or not options["wide"])
+        and (options["universe"] or options["members_only"])
         and not (kind == "quotes" and options["timeframe"])
         and (has_c or "C" not in (options["symbols"] or ()))
     )
@@ -161,7 +164,7 @@ def test_every_option_reads_the_same_from_either_store_and_from_a_plan(project, 
         # A plan has bounds, which its frames take as their own, and revisions only of bars.
         bounded = options | {"start": options["start"] or day(2), "end": options["end"] or day(DAYS + 1)}
         bounded["revisions"] &= kind == "candles"
-        made = {name: options[name] for name in ("as_of", "universe")}
+        made = {name: options[name] for name in ("as_of", "universe", "members_only")}
         made["timeline"] = "observed" if bounded["revisions"] else "final"
         if str(made) not in plans:
             plans[str(made)] = store.plan("pq", day(2), day(DAYS + 1), allow_gaps=True, **made)

@@ -91,7 +91,7 @@ def test_trading_time_outside_the_feeds_span_is_a_gap(market):
 def test_time_past_the_calendars_holidays_is_a_gap(market):
     simulated(market.project, "candles", 'timeframe = "1d"\ncalendar = "XSHG"')
     plan = market.plan("sim", start="2040-01-03", end="2040-01-04", allow_gaps=True)
-    assert gaps(plan) == [("A", "2040-01-03T01:30:00Z", "2040-01-03T07:00:00Z", "not_fetched")]
+    assert gaps(plan) == [("A", "2040-01-02T16:00:00Z", "2040-01-03T16:00:00Z", "not_fetched")]
 
 
 def test_time_still_to_come_is_a_gap_whatever_the_date_today(market):

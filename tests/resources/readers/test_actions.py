@@ -96,7 +96,10 @@ def test_leans_factors_are_dated_ahead_rounded_back_and_given_the_ticker_of_the_
         ("AAPL,2020-08-31,split,,", "line 3, column ratio: the cell is empty"),
         ("AAPL,2020-08-31,split,four,", "line 3, column ratio: 'four' is not a number"),
         ("AAPL,2020-08-31,dividend,,-1", "line 3, column amount: '-1' is below zero"),
-        ("AAPL,2020-08-31,merger,,3", "line 3, column action: 'merger' is not split or dividend"),
+        (
+            "AAPL,2020-08-31,merger,,3",
+            "line 3, column action: 'merger' is none of split, dividend, spinoff, delisting",
+        ),
         (
             "AAPL,2020-09-07,split,4,",
             "line 3, column ex_date: '2020-09-07' is a day on which XNYS was closed",
