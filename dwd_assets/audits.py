@@ -10,11 +10,12 @@ from typing import Any
 from psycopg import sql
 
 from dwd_assets.mappings import Fact
-from dwd_assets.merge import SCOPE
+from dwd_assets.merge import SCOPE, merged_symbols
 from dwd_assets.sources import feeds_of, reconciled_pairs, without_refused
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import DayRange, DayRanges, clip, subtract, union
 from resources.core.times import format_time
+from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, lock_feed
 from resources.postgres.statements import multirange, statement
 from resources.settings.model import Feed, Settings
@@ -73,7 +74,8 @@ def compare_with_ods(
         span = feed_calendar(feed).span_of(first, last)
         # Symbols that were pruned alike are read together.
         by_pruned: dict[str, list[str]] = defaultdict(list)
-        for symbol, state in read_coverage(connection, feed.name).items():
+        coverage = dict.fromkeys(merged_symbols(connection, fact, feed), Coverage())
+        for symbol, state in (coverage | read_coverage(connection, feed.name)).items():
             by_pruned[multirange(clip(state.pruned, span) if fact.outlives_source else ())].append(symbol)
         for pruned, symbols in by_pruned.items():
             values = {"feed": feed.name, "symbols": symbols, "from_ns": span.start, "to_ns": span.end}
@@ -85,7 +87,7 @@ def compare_with_ods(
                 for (total, _), one, other in zip(
                     fact.totals, source or nothing, merged or nothing, strict=True
                 ):
-                    if one != other:
+                    if (one or 0) != (other or 0):
                         audit.differing[day] += 1
                         audit.listed[day].append(
                             {"feed": feed.name, "total": total, "ods": str(one or 0), "dwd": str(other or 0)}

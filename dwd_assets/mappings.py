@@ -43,6 +43,11 @@ def _numeric(*names: LiteralString) -> tuple[Column, ...]:
     return tuple(Column(name, "numeric", name) for name in names)
 
 
+def _sums(*names: LiteralString) -> tuple[tuple[LiteralString, LiteralString], ...]:
+    """The count of rows, and the sums of columns that ODS has under the same names."""
+    return (("count(*)", "count(*)"), *((f"sum({name})", f"sum({name})") for name in names))
+
+
 def _common(time_column: str, time: LiteralString) -> tuple[Column, ...]:
     return (
         Column("feed", "text", "%(feed)s"),
@@ -65,6 +70,7 @@ def _other_clock(name: LiteralString, meaning: str) -> tuple[Column, ...]:
 _FILLED_FROM = """(
     SELECT jsonb_object_agg(id, split_part(source, ' ', 1)) FROM marketdata.ledger
     WHERE feed = %(feed)s AND event = 'fill') ->> load_id::text"""
+_OHLCV = ("open", "high", "low", "close", "volume")
 _LATEST_REVISION = "SELECT DISTINCT ON (symbol, time_ns) * FROM {ods} WHERE "
 _SEQUENCE = Column("replay_sequence", "bigint", "replay_sequence", "Orders the records of one time.")
 
@@ -77,13 +83,13 @@ FACT_CANDLE = Fact(
     columns=(
         *_common("open_time", "open_time"),
         Column("timeframe", "text", "%(timeframe)s"),
-        *_numeric("open", "high", "low", "close", "volume"),
+        *_numeric(*_OHLCV),
         *_numeric("adj_close", "quote_volume", "taker_buy_volume"),
         Column("trade_count", "bigint", "trade_count"),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
         Column("filled_from", "text", _FILLED_FROM, "The feed that gave the bar, where this one lacks it."),
     ),
-    totals=(("count(*)", "count(*)"), ("sum(close)", "sum(close)"), ("sum(volume)", "sum(volume)")),
+    totals=_sums(*_OHLCV, "adj_close", "quote_volume", "taker_buy_volume", "trade_count"),
     never_lower="revision",
 )
 
@@ -103,7 +109,7 @@ FACT_TRADE = Fact(
         Column("notional", "numeric", "price * size", "Price times size."),
         *_other_clock("received", "When it arrived, where the source says."),
     ),
-    totals=(("count(*)", "count(*)"), ("sum(price)", "sum(price)"), ("sum(size)", "sum(size)")),
+    totals=_sums("price", "size"),
     partitioned=True,
 )
 
@@ -120,7 +126,7 @@ FACT_QUOTE = Fact(
         Column("spread", "numeric", "ask - bid", "Ask less bid."),
         *_other_clock("quoted", "The venue's own time, where the source says."),
     ),
-    totals=(("count(*)", "count(*)"), ("sum(bid)", "sum(bid)"), ("sum(ask)", "sum(ask)")),
+    totals=_sums("bid", "ask", "bid_size", "ask_size"),
     partitioned=True,
 )
 
@@ -160,11 +166,11 @@ FACT_BAR = Fact(
     name="fact_bar",
     description="One row for each minute with trades, by the venue's order and the sale conditions.",
     rows=_MINUTES,
-    all_rows=_MINUTE_SUMS,
+    all_rows=_MINUTES.replace("{window}", "true"),
     key=("feed", "symbol", "time_ns"),
     columns=(
         *_common("open_time", "marketdata.to_time(time_ns)"),
-        *_numeric("open", "high", "low", "close", "volume"),
+        *_numeric(*_OHLCV),
         # A quotient's digits depend on the zeros that end its operands, which Parquet does not keep.
         Column(
             "vwap",
@@ -174,11 +180,7 @@ FACT_BAR = Fact(
         ),
         Column("trade_count", "bigint", "trades"),
     ),
-    totals=(
-        ("sum(trade_count)", "sum(trades)"),
-        ("sum(volume)", "sum(volume)"),
-        ("max(high)", "max(high)"),
-    ),
+    totals=(("sum(trade_count)", "sum(trades)"), *_sums(*_OHLCV)),
     summed=True,
     never_lower="trade_count",  # pruned trades that are loaded again may come back fewer
     outlives_source=True,
@@ -200,7 +202,7 @@ FACT_ACTION = Fact(
         Column("amount", "numeric", "amount", "Cash for each share."),
         Column("revision", "integer", "revision", "1, and one more for each correction."),
     ),
-    totals=(("count(*)", "count(*)"), ("sum(ratio)", "sum(ratio)"), ("sum(amount)", "sum(amount)")),
+    totals=_sums("ratio", "amount"),
     never_lower="revision",
 )
 
@@ -216,7 +218,7 @@ FACT_FUNDING = Fact(
         *_numeric("mark_price"),
         Column("rate_type", "text", "rate_type", "regular, or special for one outside the schedule."),
     ),
-    totals=(("count(*)", "count(*)"), ("sum(rate)", "sum(rate)")),
+    totals=_sums("rate", "interval_hours", "mark_price"),
 )
 
 FACT_OPEN_INTEREST = Fact(
@@ -225,7 +227,7 @@ FACT_OPEN_INTEREST = Fact(
     rows="SELECT * FROM {ods} WHERE {scope} AND {window}",
     key=("feed", "symbol", "time_ns"),
     columns=(*_common("measured_at", "measured_at"), *_numeric("open_interest", "open_interest_value")),
-    totals=(("count(*)", "count(*)"), ("sum(open_interest)", "sum(open_interest)")),
+    totals=_sums("open_interest", "open_interest_value"),
 )
 
 FACTS = {

@@ -1,6 +1,7 @@
 """The one merge behind every fact: a window of ODS rows, upserted inside PostgreSQL."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
@@ -25,7 +26,7 @@ from resources.records.bar_times import on_the_bell
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
 from resources.store.backlog import Window, strike_off
-from resources.store.changes import Selection, fetched_between, retracted_between
+from resources.store.changes import Selection, ever_pruned, fetched_between, retracted_between
 from resources.store.ledger import read_coverage, stored_symbols
 
 SCOPE = sql.SQL("symbol = ANY(%(symbols)s) AND time_ns >= %(from_ns)s AND time_ns < %(to_ns)s")
@@ -44,9 +45,16 @@ class _MonthLacking(Exception):
 
 
 def merge_fact(
-    connection: Connection, settings: Settings, fact: Fact, window: Window, first: date, last: date
+    connection: Connection,
+    settings: Settings,
+    fact: Fact,
+    window: Window,
+    first: date,
+    last: date,
+    *,
+    anew: bool = False,
 ) -> Merged:
-    """All of the table's feeds over these days, in one transaction."""
+    """All of the table's feeds over these days, in one transaction. `anew` undoes what others wrote there."""
     settings = without_refused(connection, settings)
     feeds = feeds_of(settings, fact.name)
     while True:
@@ -62,7 +70,7 @@ def merge_fact(
                 connection.execute("SET LOCAL jit = off; SET LOCAL work_mem = '128MB'")
                 merged = Merged()
                 for feed in feeds:
-                    _merge_feed(connection, fact, feed, window, first, last, merged)
+                    _merge_feed(connection, fact, feed, window, (first, last), merged, anew)
                 return merged
         except _MonthLacking:
             continue
@@ -93,17 +101,23 @@ def _lacking_months(connection: Connection, fact: Fact, feed: Feed, first: date,
 
 
 def _merge_feed(
-    connection: Connection, fact: Fact, feed: Feed, window: Window, first: date, last: date, merged: Merged
+    connection: Connection,
+    fact: Fact,
+    feed: Feed,
+    window: Window,
+    dates: tuple[date, date],
+    merged: Merged,
+    anew: bool,
 ) -> None:
     # The ledger tells where the window's rows lie, so that the rest of history is never read.
-    days = (calendar := feed_calendar(feed)).span_of(first, last)
+    days = (calendar := feed_calendar(feed)).span_of(*dates)
     store, fetched = (
         record_store(connection, feed),
         fetched_between(connection, feed, days, window.start, window.end),
     )
-    if not fetched or not store.months():
+    if not (fetched or anew) or not store.months():
         return
-    if _lacking_months(connection, fact, feed, first, last):
+    if _lacking_months(connection, fact, feed, *dates):
         raise _MonthLacking
     target = sql.Identifier("dwd", fact.name)
     there = sql.SQL("SELECT * FROM {} WHERE feed = %(feed)s AND {}").format(target, SCOPE)
@@ -132,21 +146,40 @@ def _merge_feed(
             merged.inserted[day] += inserted
             merged.updated[day] += updated
 
-    # Where records were retracted, the fact is made to equal all that stands, whenever that was fetched.
+    for chosen in _to_equal(connection, fact, feed, days, window, anew):
+        standing = rows_of(chosen, sql.SQL("true"))
+        merged.deleted.update(dict(run(_delete(fact, target, standing), chosen).fetchall()))
+        write(_upsert(replace(fact, never_lower=None), target, standing, there), chosen)
+    if fetched:
+        rows = rows_of(fetched, WINDOW)
+        untouched = not run(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), fetched).rowcount
+        write(_insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there), fetched)
+
+
+def _to_equal(
+    connection: Connection, fact: Fact, feed: Feed, days: Span, window: Window, anew: bool
+) -> Iterator[Selection]:
+    """Where the fact is made to equal all that stands, whenever that was fetched: first, at retractions."""
     for retracted in retracted_between(connection, feed, days, window.start, window.end):
         [state] = read_coverage(connection, feed.name, retracted.symbols).values() or [Coverage()]
-        for span in subtract([retracted.span], state.pruned):
-            standing = rows_of(replace(retracted, span=span), sql.SQL("true"))
-            merged.deleted.update(
-                dict(run(_delete(fact, target, standing), replace(retracted, span=span)).fetchall())
-            )
-            write(
-                _upsert(replace(fact, never_lower=None), target, standing, there),
-                replace(retracted, span=span),
-            )
-    rows = rows_of(fetched, WINDOW)
-    untouched = not run(there + sql.SQL(" ORDER BY symbol, time_ns LIMIT 1"), fetched).rowcount
-    write(_insert(fact, target, rows) if untouched else _upsert(fact, target, rows, there), fetched)
+        yield from (replace(retracted, span=span) for span in subtract([retracted.span], state.pruned))
+    if anew:
+        symbols = {*stored_symbols(connection, feed.name), *merged_symbols(connection, fact, feed)}
+        # Bars are all that is left of pruned trades, even of those that were loaded again in part.
+        kept = ever_pruned(connection, feed) if fact.outlives_source else ()
+        yield from (Selection(feed, span, tuple(symbols)) for span in subtract([days], kept))
+
+
+def merged_symbols(connection: Connection, fact: Fact, feed: Feed) -> list[str]:
+    """Those that the fact has, found with one step through its index for each."""
+    query = sql.SQL(
+        """WITH RECURSIVE found AS (
+            SELECT min(symbol) AS symbol FROM {0} WHERE feed = %(feed)s
+            UNION ALL SELECT (SELECT min(symbol) FROM {0} WHERE feed = %(feed)s AND symbol > found.symbol)
+            FROM found WHERE symbol IS NOT NULL)
+        SELECT symbol FROM found WHERE symbol IS NOT NULL"""
+    ).format(sql.Identifier("dwd", fact.name))
+    return [symbol for (symbol,) in connection.execute(query, {"feed": feed.name})]
 
 
 def _typed_rows(fact: Fact, ods: sql.Composable, window: sql.SQL) -> sql.Composed:

@@ -2,7 +2,8 @@
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import dagster as dg
 from dwd_assets.defs.assets import build_dwd_assets
 from dwd_assets.sources import feeds_of
 from marketdata_assets.defs.assets import Progress, build_ods_asset
+from marketdata_assets.defs.checks import FeedView
+from marketdata_assets.defs.reconciling import record_graph
 from marketdata_assets.defs.sensors import build_sensors
 from marketdata_assets.defs.settling import settle_graph
 from marketdata_assets.defs.upkeep import build_upkeep_schedule
@@ -22,7 +25,7 @@ from resources.core.errors import UsageError
 from resources.dagster.daily import days_complete
 from resources.dagster.internals import accepting_previews
 from resources.dagster.names import NO_PREFIX, Names
-from resources.dagster.partitions import partitions_over
+from resources.dagster.partitions import NO_ENDS, partitions_over
 from resources.dagster.resource import RESOURCE, ProjectResource, in_process_job
 from resources.dagster.runs import BROKER_VARIABLE
 from resources.postgres.database import Database
@@ -49,9 +52,13 @@ class MarketdataResource(ProjectResource):
     """A project's history, settings and database. It takes the path of a settings file, or the usual one."""
 
     def __init__(
-        self, settings: SettingsSource = None, database: Database | None = None, names: Names = NO_PREFIX
+        self,
+        settings: SettingsSource = None,
+        database: Database | None = None,
+        names: Names = NO_PREFIX,
+        data_ends: Mapping[str, date] = NO_ENDS,
     ) -> None:
-        super().__init__(_settings_from(settings, database), database, names)
+        super().__init__(_settings_from(settings, database), database, names, data_ends)
 
     def _before_step(self) -> None:
         """The database, or a feed's files, may have been out of reach when the definitions were loaded."""
@@ -69,19 +76,22 @@ def build_definitions(
     *,
     key_prefix: str | Sequence[str] | None = None,
     progress: Progress = lambda share: None,
+    data_ends: Mapping[str, date] = NO_ENDS,
 ) -> dg.Definitions:
     """From the usual settings file, or the given one. They name no executor, and bring their resource.
 
     `key_prefix` goes before every asset's key, and the name of every job, sensor, group and resource.
+    `data_ends` ends feeds' partitions with their data, for a caller that builds them again as that grows.
     """
-    marketdata = MarketdataResource(settings, names=Names.under(key_prefix))
+    marketdata = MarketdataResource(settings, names=Names.under(key_prefix), data_ends=data_ends)
     with accepting_previews():
         ods = [build_ods_asset(marketdata, feed, progress) for feed in marketdata.settings.feeds.values()]
-        dwd = build_dwd_assets(marketdata)
+        dwd = build_dwd_assets(marketdata, FeedView.read)
+        record = in_process_job(record_graph, marketdata)
         return dg.Definitions(
-            assets=[*ods, *dwd, plan_spec(marketdata.names)],
-            jobs=[in_process_job(graph, marketdata) for graph in (plan_graph, settle_graph)],
-            sensors=build_sensors(marketdata, ods, dwd) if ods else [],
+            assets=[*ods, *dwd, plan_spec(marketdata.names, marketdata.settings)],
+            jobs=[record, *(in_process_job(graph, marketdata) for graph in (plan_graph, settle_graph))],
+            sensors=build_sensors(marketdata, ods, dwd, record),
             schedules=[build_upkeep_schedule(marketdata)],
             resources={marketdata.names.of(RESOURCE): marketdata},
         )
@@ -125,5 +135,5 @@ def __getattr__(name: str) -> Any:
     in_memory = dg.io_manager(config_schema={})(lambda: dg.InMemoryIOManager())
     closed = dg.Definitions(executor=_executor(), resources={"io_manager": in_memory})
     sound = os.environ.get(SOUND_SETTINGS_VARIABLE)
-    settings = pickle.loads(Path(sound).read_bytes()) if sound else load_settings()
-    return dg.Definitions.merge(build_definitions(settings), closed)
+    settings, ends = pickle.loads(Path(sound).read_bytes()) if sound else (load_settings(), {})
+    return dg.Definitions.merge(build_definitions(settings, data_ends=ends), closed)

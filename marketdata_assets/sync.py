@@ -10,9 +10,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from marketdata_assets.definitions import build_definitions
-from marketdata_assets.defs.checks import changed_freshness
+from marketdata_assets.defs.reconciling import Reconciler
 from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
+from marketdata_assets.freshness.by_day import RECENT_DAYS
+from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.notices import take_notices
 from marketdata_assets.freshness.publishing import publish_coverage
 from marketdata_assets.freshness.reading import read_feed_state
@@ -24,12 +26,14 @@ from marketdata_assets.onboarding.sizing import size_warning
 from marketdata_assets.operations.alerts import send_alerts
 from marketdata_assets.operations.instance import open_instance
 from marketdata_assets.scheduling import planner, snapshots
-from marketdata_assets.scheduling.planner import Run
+from marketdata_assets.scheduling.planner import Purpose, Run
 from marketdata_assets.scheduling.work import RetryMode
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span
 from resources.core.redaction import redacted
 from resources.dagster.internals import execute_request
+from resources.dagster.partitions import days_per_run
+from resources.dagster.resource import ProjectResource
 from resources.dagster.runs import fail_dead_runs
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
@@ -39,6 +43,7 @@ from resources.store.lake import tidy_lake
 from resources.store.ledger import now_ns
 from resources.store.scheduler_state import LAST_RUNS, ensure_project_id
 
+_COUNTS = ("inserted", "duplicated", "revised", "updated", "deleted")
 _INTERRUPTS = (dg.DagsterExecutionInterruptedError.__name__, KeyboardInterrupt.__name__)
 
 
@@ -68,8 +73,9 @@ def sync(
                 loop.load(feed, refetch.get(feed.name))
             except (MarketdataError, OSError) as error:  # one broken feed holds up no other
                 loop.unexplained.append(f"{feed.name}: {error}")
-        tables = snapshots.read_tables(connection, settings, now_ns(), empty_days=False)
+        tables = snapshots.read_tables(connection, settings, alone=True)
         loop.execute_all(planner.plan_merges(tables, [], {}, settings.backfill, now_ns()).runs)
+        loop.reconcile()
         delete_old_runs(instance, connection, settings, most=500)
         return loop.unexplained
 
@@ -85,6 +91,7 @@ class _Loop:
 
     def __post_init__(self) -> None:
         self._task = TaskID(0)
+        self._states: dict[str, FeedState] = {}
         self._definitions = build_definitions(
             self.settings, progress=lambda share: self.bars.advance(self._task, share)
         )
@@ -108,23 +115,29 @@ class _Loop:
                 break
             snapshot = self.read(feed)
         tidy_lake(self.connection, self.settings, [feed.name])
-        self.report(feed, snapshot)
+        self.report(feed)
 
     def read(self, feed: Feed) -> planner.FeedSnapshot:
-        return snapshots.read_feed(self.connection, self.settings, feed)
+        snapshot = snapshots.read_feed(self.connection, self.settings, feed)
+        return replace(snapshot, days_per_run=days_per_run([feed], alone=True))
 
-    def report(self, feed: Feed, snapshot: planner.FeedSnapshot) -> None:
-        # Closed days that no run has had matter only in the UI, whose sensors see to them.
-        unchecked = tuple(
-            days for days in snapshot.unchecked_days if len(snapshot.state.sessions_in((days,)))
-        )
-        self.execute_all(planner.plan_checks(replace(snapshot, unchecked_days=unchecked)))
-        publish_coverage(self.connection, self.settings, feed)
-        if result := changed_freshness(self.instance, self.connection, snapshot.state):
-            self.instance.report_runless_asset_event(result)
-        for notice in take_notices(self.connection, snapshot.state):
+    def report(self, feed: Feed) -> None:
+        state = publish_coverage(self.connection, self.settings, feed)
+        self._states[feed.name] = state
+        for notice in take_notices(self.connection, state):
             self.bars.console.print(notice)
-        send_alerts(self.connection, snapshot.state, self.bars.console.print)
+        send_alerts(self.connection, state, self.bars.console.print)
+
+    def reconcile(self) -> None:
+        """The pressing days that no run has had. The sensor records the rest."""
+        settings, states = self.settings, self._states
+        facts = {fact for name in states for fact in settings.feeds[name].facts}
+        for feed in settings.feeds.values():
+            if feed.name not in states and facts.intersection(feed.facts):
+                states[feed.name] = read_feed_state(self.connection, settings, feed)
+        reconciler = Reconciler(self.instance, self.connection, ProjectResource(settings, self.database))
+        if due := reconciler.look(states, pressing_only=True):
+            self.execute(Run(Purpose.RECORD, tuple(due)), hurried=True)
 
     def fillable(self, feeds: Sequence[Feed]) -> Iterator[Feed]:
         """Those that a feed loaded after them can fill or has corrected, as where two fill each other."""
@@ -140,14 +153,15 @@ class _Loop:
         self.bars.remove_task(task)
 
     def execute_all(self, runs: Sequence[Run]) -> bool:
-        """Gives whether there were any."""
+        """Gives whether there were any. Those that reach back over a year record only their pressing days."""
+        recent = max((run.days.end for run in runs if run.days), default=0) - RECENT_DAYS
         for run in runs:
-            self.execute(run)
+            self.execute(run, hurried=bool(run.days and run.days.start < recent))
         return bool(runs)
 
-    def execute(self, run: Run) -> None:
+    def execute(self, run: Run, *, hurried: bool) -> None:
         self._task = self.bars.add_task(f"{run}", total=1)
-        request = run_request(run, ensure_project_id(self.connection))
+        request = run_request(run, ensure_project_id(self.connection), hurried=hurried)
         result = execute_request(self._definitions, request, self.instance)
         self.bars.remove_task(self._task)
         failed = result.get_step_failure_events()
@@ -155,7 +169,8 @@ class _Loop:
         if result.dagster_run.status is dg.DagsterRunStatus.CANCELED or set(errors) & set(_INTERRUPTS):
             raise KeyboardInterrupt
         failures = [f"{event.step_key}: {_cause(event)}" for event in failed]
-        self.bars.console.print(f"{run}: {_summary(result)}", *failures, sep="\n  ")
+        if run.purpose != Purpose.RECORD:
+            self.bars.console.print(f"{run}: {_summary(result)}", *failures, sep="\n  ")
         # A failure to load what is owed shows in the feed's status, unless a later round mends it.
         recorded = LAST_RUNS.read(self.connection).get(run.assets[0]) == result.run_id
         if not result.success and (run.asks is None or not recorded):
@@ -170,21 +185,18 @@ def _cause(event: dg.DagsterEvent) -> str:
     return redacted(error.message.strip()) if error else "it failed."
 
 
-def _totals(result: dg.ExecuteInProcessResult) -> Mapping[str, object]:
-    totals: dict[str, Any] = dict.fromkeys(("inserted", "duplicated", "revised", "updated", "deleted"), 0)
-    for event in result.get_asset_materialization_events():
-        for name, value in event.materialization.metadata.items():
-            if name in totals and isinstance(value.value, int):
-                totals[name] += value.value
-    for event in result.get_step_failure_events():
-        said = event.step_failure_data.user_failure_data
-        totals |= {name: said.metadata[name].value for name in totals if said and name in said.metadata}
-    return totals
+def _step_totals(result: dg.ExecuteInProcessResult) -> list[dict[str, Any]]:
+    """Every output of a step carries them."""
+    outputs = (event for event in result.all_node_events if event.is_successful_output)
+    steps = {event.step_key: event.step_output_data.metadata for event in outputs}
+    return [{name: each.value for name, each in step.items()} for step in steps.values()]
 
 
 def _summary(result: dg.ExecuteInProcessResult) -> str:
-    failed = sorted({check.check_name for check in result.get_asset_check_evaluations() if not check.passed})
-    counts = ", ".join(f"{count:,} {name}" for name, count in _totals(result).items() if count)
+    steps = _step_totals(result)
+    totals = {name: sum(step.get(name, 0) for step in steps) for name in _COUNTS}
+    failed = sorted({check for step in steps for check in step.get("failing", "").split()})
+    counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count)
     # A run that was cut short may have stored rows that it never reported.
     counts = counts or ("no rows" if result.success else "failed")
     return counts + (f"; failing: {', '.join(failed)}" if failed else "")

@@ -87,6 +87,8 @@ def _build(context: dg.OpExecutionContext, marketdata: ProjectResource) -> str:
         start, end = format_moment(query.start), format_moment(query.end)
         description = f"{listing(query.feeds)} from {start} to {end}"
         metadata = {"start": start, "end": end} | _metadata(plan)
+        if query.name:
+            description, metadata["name"] = f"{query.name}: {description}", query.name
         context.log_event(dg.AssetMaterialization(marketdata.names.key(ASSET), plain(description), metadata))
     return plan.id
 
@@ -97,12 +99,13 @@ def plan_graph() -> None:
     _build()
 
 
-def plan_spec(names: Names) -> dg.AssetSpec:
+def plan_spec(names: Names, settings: Settings) -> dg.AssetSpec:
     description = (
         "Each event here is a plan: some feeds over a range, frozen into files that a backtest replays. "
         f"To make one, open the job {names.of(PLAN_JOB)} and its Launchpad."
     )
-    return dg.AssetSpec(names.key(ASSET), description=description, group_name=names.of("replay"))
+    feeds = [names.ods(feed) for feed in settings.feeds]
+    return dg.AssetSpec(names.key(ASSET), deps=feeds, description=description, group_name=names.of("replay"))
 
 
 def _metadata(plan: Plan) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from marketdata_assets.operations.instance import open_instance
 from marketdata_assets.sync import sync
 from resources.dagster.internals import RANGE_END, RANGE_START, execute_request
 
-SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd")
+SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd", "reconcile")
 
 
 def feed_state(project, name="f", now=None):
@@ -41,6 +41,12 @@ def days_of(request):
     return request.tags.get(RANGE_START), request.tags.get(RANGE_END)
 
 
+def backfill_request(asset, first, last, **window):
+    config = {"ops": {asset.replace("/", "__"): {"config": window}}} if window else {}
+    tags = {RANGE_START: first, RANGE_END: last}
+    return dg.RunRequest(asset_selection=[dg.AssetKey.from_user_string(asset)], run_config=config, tags=tags)
+
+
 @contextmanager
 def pipeline(project):
     with open_instance(project.settings, project.database) as instance:
@@ -67,8 +73,6 @@ class Pipeline:
         ) as context:
             result = definitions.resolve_sensor_def(sensor).evaluate_tick(context)
         self.cursors[sensor], self.explanation = result.cursor, result.skip_message
-        for event in result.asset_events:
-            self.instance.report_runless_asset_event(event)
         return list(result.run_requests)
 
     def run(self, request):
@@ -85,13 +89,7 @@ class Pipeline:
         )
 
     def backfill(self, asset, first, last, **window):
-        config = {"ops": {asset.replace("/", "__"): {"config": window}}} if window else {}
-        key = dg.AssetKey.from_user_string(asset)
-        return self.run(
-            dg.RunRequest(
-                asset_selection=[key], run_config=config, tags={RANGE_START: first, RANGE_END: last}
-            )
-        )
+        return self.run(backfill_request(asset, first, last, **window))
 
     def settle(self, *sensors):
         """Tick and run until no sensor asks for anything. Gives the requests."""
@@ -119,6 +117,40 @@ class Pipeline:
             dg.AssetKey.from_user_string(asset), limit=10_000
         ).records
         return {r.partition_key: values(r.asset_materialization) for r in reversed(records)}
+
+    def overview(self, asset):
+        latest = self.instance.get_latest_materialization_event(dg.AssetKey.from_user_string(asset))
+        return values(latest.asset_materialization) if latest else {}
+
+    def statuses(self, asset):
+        """Of every day, as the asset's Partitions tab has them."""
+        key = dg.AssetKey.from_user_string(asset)
+        days = self.definitions.resolve_assets_def(key).partitions_def
+        found = self.instance.get_status_by_partition(key, days.get_partition_keys(), days) or {}
+        return {day: found.get(day) and found[day].value for day in days.get_partition_keys()}
+
+    def checked(self, asset, check="completeness"):
+        """Whether each day passes, of those that the check's Partitions tab shows as red or green."""
+        key = dg.AssetCheckKey(dg.AssetKey.from_user_string(asset), check)
+        days = self.definitions.resolve_assets_def(key.asset_key).partitions_def
+        subsets = self.instance.event_log_storage.get_asset_check_state([(key, days)])[key].subsets
+        return {
+            day: status.value == "SUCCEEDED"
+            for status, subset in subsets.items()
+            if status.value in ("SUCCEEDED", "FAILED")
+            for day in subset.subset_value.get_partition_keys()
+        }
+
+    def blanks(self):
+        """The rows of any check's history that have no result."""
+        storage, checks = (
+            self.instance.event_log_storage,
+            self.definitions.resolve_asset_graph().asset_check_keys,
+        )
+        rows = (
+            row for key in checks for row in storage.get_asset_check_execution_history(key, limit=100_000)
+        )
+        return [(row.key, row.partition) for row in rows if row.status.value == "PLANNED"]
 
 
 def values(event):

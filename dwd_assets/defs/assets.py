@@ -1,27 +1,33 @@
 """The DWD tables as Dagster assets, with their checks."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from dwd_assets.defs.checks import check_results, check_specs
+from dwd_assets.audits import compare_with_ods
+from dwd_assets.defs.checks import FactView, ReadFeed, check_specs
 from dwd_assets.instruments import DIM_INSTRUMENT, merge_instruments
 from dwd_assets.mappings import FACTS, Fact
-from dwd_assets.merge import merge_fact, rows_by_day
+from dwd_assets.merge import merge_fact
 from dwd_assets.sources import feeds_of, is_enabled
+from resources.calendars.calendar import feed_calendar
 from resources.core.errors import UsageError
 from resources.core.intervals import DayRange
-from resources.core.times import EPOCH, MICROSECOND, format_time, parse_time, to_datetime, to_ns
+from resources.core.times import EPOCH, MICROSECOND, day_number, format_time, parse_time, to_datetime, to_ns
+from resources.coverage.verdicts import Days, ranges_of
 from resources.dagster import partitions
-from resources.dagster.internals import describe_days
 from resources.dagster.names import asset_of, op_name
 from resources.dagster.resource import RESOURCE, ProjectResource
 from resources.dagster.runs import WORK_TAG
+from resources.dagster.views import Step, recording, step_of
 from resources.postgres.locks import Connection
 from resources.settings.model import Settings
 from resources.store.backlog import Window
+from resources.store.changes import fetched_between
 from resources.store.ledger import latest_commit
 from resources.store.scheduler_state import LAST_RUNS
 
@@ -38,20 +44,23 @@ _WINDOW = {
     ),
 }
 _WINDOW_HINT = (
-    "Nothing changed. start and end are times at which rows were fetched, not the data's own dates. "
+    "No row of these days was fetched in that window. "
+    "start and end are times at which rows were fetched, not the data's own dates. "
     "Choose the data's days as partitions, and leave both out to merge all that was ever fetched."
 )
 
 
-def build_dwd_assets(project: ProjectResource) -> list[dg.AssetsDefinition]:
-    facts = [_fact_asset(project, fact) for fact in FACTS.values() if feeds_of(project.settings, fact.name)]
+def build_dwd_assets(project: ProjectResource, read_feed: ReadFeed) -> list[dg.AssetsDefinition]:
+    """`read_feed` gives what the ledger says of a feed's days."""
+    filled = [fact for fact in FACTS.values() if feeds_of(project.settings, fact.name)]
+    facts = [_fact_asset(project, fact, read_feed) for fact in filled]
     return [*facts, _instrument_asset(project)] if project.settings.feeds else []
 
 
-def _fact_asset(project: ProjectResource, fact: Fact) -> dg.AssetsDefinition:
+def _fact_asset(project: ProjectResource, fact: Fact, read_feed: ReadFeed) -> dg.AssetsDefinition:
     settings, names = project.settings, project.names
     key, feeds, resource = names.dwd(fact.name), feeds_of(settings, fact.name), names.of(RESOURCE)
-    partitions_def = partitions.partitions_over(settings, feeds)
+    partitions_def = project.partitions(feeds)
     schema = dg.TableSchema([dg.TableColumn(c.name, c.cast, c.meaning or None) for c in fact.columns])
     same_days = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
     spec = dg.AssetSpec(
@@ -76,47 +85,56 @@ def _fact_asset(project: ProjectResource, fact: Fact) -> dg.AssetsDefinition:
     )
     def merge(context: dg.AssetExecutionContext) -> Iterator[Any]:
         marketdata: ProjectResource = getattr(context.resources, resource)
-        if not is_enabled(marketdata.settings, fact.name):
-            context.log.warning(
-                f"only_tables leaves {fact.name} out. It will catch up once it is let back in."
-            )
-            return
-        days = partitions.run_days(context, settings, feeds)
-        with marketdata.step(context) as connection:
-            if key in context.selected_asset_keys:
-                metadata = _merge(context, connection, marketdata.settings, fact, days, schema)
-                yield dg.MaterializeResult(asset_key=key, metadata=metadata)
-            yield from check_results(context, marketdata, connection, fact, days)
+        with step_of(context, key, partitions_def) as step, marketdata.step(context) as connection:
+            if not is_enabled(settings, fact.name):
+                raise UsageError(
+                    f"only_tables leaves {fact.name} out. It will catch up once it is let back in."
+                )
+            if step.materializes:
+                _merge(step, connection, settings, fact)
+            read = partial(FactView.read, connection, marketdata, fact, read_feed)
+            with recording(context, connection, key, read) as (_, recorder):
+                yield from step.record(recorder)
 
     return merge
 
 
-def _merge(
-    context: dg.AssetExecutionContext,
-    connection: Connection,
-    settings: Settings,
-    fact: Fact,
-    days: DayRange,
-    schema: dg.TableSchema,
-) -> dict[str, str]:
-    """Describes each day, and gives what is said of them all."""
-    config, first, last = context.op_execution_context.op_config, days.first, days.last
+def _merge(step: Step, connection: Connection, settings: Settings, fact: Fact) -> None:
+    context, first, last = step.context, step.days.first, step.days.last
+    config = context.op_execution_context.op_config
     window = _window(config, latest_commit(connection))
-    merged = merge_fact(connection, settings, fact, window, first, last)
-    LAST_RUNS.update(connection, {asset_of(context.asset_key): context.run.run_id})
-    rows, changes = rows_by_day(connection, settings, fact, first, last), vars(merged)
-    counts: dict[str, dict[str, Any]] = {
-        f"{day}": {"dagster/row_count": rows[day]} | {name: each[day] for name, each in changes.items()}
-        for day in partitions.each_day(first, last)
+    changes = vars(merge_fact(connection, settings, fact, window, first, last))
+    if not config and WORK_TAG not in context.run.tags:  # as the check against ODS advises
+        differing = +compare_with_ods(connection, settings, fact, first, last).differing
+        for days in ranges_of(map(day_number, differing)):
+            mended = merge_fact(connection, settings, fact, window, days.first, days.last, anew=True)
+            changes = {name: changes[name] + each for name, each in vars(mended).items()}
+    LAST_RUNS.update(connection, {asset_of(step.key): context.run.run_id})
+    step.totals = {name: each.total() for name, each in changes.items()}
+    context.log.info(", ".join(f"{total:,} {name}" for name, total in step.totals.items()))
+    done: dict[int, dict[str, Any]] = {
+        day_number(day): {name: each[day] for name, each in changes.items()}
+        for day in sum(changes.values(), Counter())
     }
-    counts[f"{last}"]["dagster/column_schema"] = schema  # only the latest is shown, and it is slow to store
-    describe_days(context, context.asset_key, counts)
-    context.log.info(", ".join(f"{each.total():,} {name}" for name, each in changes.items()))
-    metadata = {f"window_{name}": format_time(to_ns(moment)) for name, moment in vars(window).items()}
-    if config and WORK_TAG not in context.run.tags and not any(each.total() for each in changes.values()):
+    step.touched = Days(done)
+    said = {f"window_{name}": format_time(to_ns(moment)) for name, moment in vars(window).items()}
+    if (
+        config
+        and WORK_TAG not in context.run.tags
+        and _has_no_load(connection, settings, fact, window, step.days)
+    ):
         context.log.warning(_WINDOW_HINT)
-        metadata["hint"] = _WINDOW_HINT
-    return metadata
+        said["hint"] = _WINDOW_HINT
+    step.done = {day: done.get(day, {}) | said for day in (*done, step.days.end - 1)}
+
+
+def _has_no_load(
+    connection: Connection, settings: Settings, fact: Fact, window: Window, days: DayRange
+) -> bool:
+    return not any(
+        fetched_between(connection, feed, feed_calendar(feed).span_of(days.first, days.last), **vars(window))
+        for feed in feeds_of(settings, fact.name)
+    )
 
 
 def _window(config: Mapping[str, str], latest: datetime) -> Window:

@@ -1,103 +1,115 @@
-"""What the checks on a fact show."""
+"""A fact as the UI shows it: what its days hold, the results of its checks, and its overview."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
 
 import dagster as dg
 
 from dwd_assets.audits import MOST_LISTED, Audit, compare_with_ods, reconcile_bars
-from dwd_assets.completeness import FactDays, read_fact_days
+from dwd_assets.completeness import fact_days, lacking_feeds
 from dwd_assets.mappings import Fact
-from dwd_assets.sources import reconciled_pairs
-from resources.core.intervals import DayRange, clip
+from dwd_assets.merge import rows_by_day
+from dwd_assets.sources import feeds_of, reconciled_pairs
+from resources.core.intervals import DayRange
+from resources.core.times import day_from_number, day_number
 from resources.core.wording import counted, listing
-from resources.coverage.verdicts import Verdicts
-from resources.dagster.daily import COMPLETENESS, completeness_spec, daily_results
-from resources.dagster.metadata import table
-from resources.dagster.partitions import each_day
+from resources.coverage.verdicts import COMPLETENESS, Days, checksum, days_in, naming
+from resources.dagster.daily import completeness_spec
+from resources.dagster.metadata import plain, table
 from resources.dagster.resource import ProjectResource
+from resources.dagster.views import ROW_COUNT, View
 from resources.postgres.locks import Connection
-from resources.settings.model import Settings
-from resources.store.ledger import now_ns
-from resources.store.verdicts import read_verdicts, record_verdicts
+from resources.settings.model import Feed, Settings
+from resources.store.backlog import read_backlog
 
 MATCHES_ODS, MATCHES_VENUE = "matches_ods", "matches_venue_candles"
 _COMPLETE = "Complete in every feed, and merged"
-_UNFINISHED = "No feed lacks anything so far, but the day is not over, has a load to merge, or was pruned"
+_UNFINISHED = "Not final: not over, loaded or merged, or pruned"
+ReadFeed = Callable[[Connection, ProjectResource, Feed], View]
+
+
+def _audits(settings: Settings, fact: Fact) -> dict[str, str]:
+    audits = {MATCHES_ODS: "Each day's count of rows, and its sums of prices and sizes, equal those in ODS."}
+    if fact.name == "fact_bar" and any(reconciled_pairs(settings)):
+        audits[MATCHES_VENUE] = "These bars, rolled up, equal the venue's own candles."
+    return audits
 
 
 def check_specs(
     settings: Settings, fact: Fact, key: dg.AssetKey, days: dg.PartitionsDefinition
 ) -> list[dg.AssetCheckSpec]:
-    audits = {MATCHES_ODS: "Each day's counts and sums equal those of the records as they were loaded."}
-    if fact.name == "fact_bar" and any(reconciled_pairs(settings)):
-        audits[MATCHES_VENUE] = "These bars, rolled up, equal the venue's own candles."
     return [
         completeness_spec(key, days, "For each day: is it complete in every feed of this table, and merged?"),
         *(
             dg.AssetCheckSpec(name, asset=key, partitions_def=days, description=text)
-            for name, text in audits.items()
+            for name, text in _audits(settings, fact).items()
         ),
     ]
 
 
-def check_results(
-    context: dg.AssetExecutionContext,
-    marketdata: ProjectResource,
-    connection: Connection,
-    fact: Fact,
-    days: DayRange,
-) -> Iterator[Any]:
-    settings, first, last = marketdata.settings, days.first, days.last
-    for check in sorted(context.selected_asset_check_keys):
-        if check.name == COMPLETENESS:
-            yield from _completeness(context, marketdata, connection, fact, days)
-            continue
-        if check.name == MATCHES_ODS:
-            audit = compare_with_ods(connection, settings, fact, first, last)
+@dataclass
+class FactView(View):
+    settings: Settings
+    fact: Fact
+    lacking: Mapping[int, list[str]]
+
+    @classmethod
+    def read(cls, connection: Connection, project: ProjectResource, fact: Fact, read: ReadFeed) -> "FactView":
+        settings, feeds = project.settings, feeds_of(project.settings, fact.name)
+        ledgers = {feed.name: read(connection, project, feed).ledger for feed in feeds}
+        lacking = lacking_feeds(ledgers)
+        return cls(
+            *(connection, project.names.dwd(fact.name), project.partitions(feeds)),
+            (COMPLETENESS, *_audits(settings, fact)),
+            fact_days(fact, ledgers, _unmerged(connection, fact, ledgers)),
+            f"{checksum(sorted(lacking.items())):08x}",
+            *(settings, fact, lacking),
+        )
+
+    def describe(self, days: DayRange) -> Mapping[int, dict[str, Any]]:
+        rows = rows_by_day(self.connection, self.settings, self.fact, days.first, days.last)
+        return {day_number(day): {ROW_COUNT: count} for day, count in rows.items()}
+
+    def results(self, check: str, days: DayRange) -> Mapping[int, dg.AssetCheckResult]:
+        if check == COMPLETENESS:
+            return {day: self._completeness(day) for day in range(*days)}
+        if check == MATCHES_ODS:
+            audit = compare_with_ods(self.connection, self.settings, self.fact, days.first, days.last)
         else:
-            audit = reconcile_bars(connection, settings, first, last)
-        results = {f"{day}": _audit_result(check.name, audit, day) for day in each_day(first, last)}
-        yield from daily_results(context, check, results)
+            audit = reconcile_bars(self.connection, self.settings, days.first, days.last)
+        return {day: _audit_result(check, audit, day_from_number(day)) for day in range(*days)}
 
-
-def _completeness(
-    context: dg.AssetExecutionContext,
-    marketdata: ProjectResource,
-    connection: Connection,
-    fact: Fact,
-    days: DayRange,
-) -> Iterator[Any]:
-    def verdicts_of(feed: str) -> Verdicts:
-        return read_verdicts(connection, marketdata.names.ods(feed).to_user_string())
-
-    key = marketdata.names.dwd(fact.name)
-    state = read_fact_days(connection, marketdata.settings, fact, verdicts_of, now_ns())
-    results = {f"{day}": _day_result(state, day) for day in each_day(days.first, days.last)}
-    provisional = {
-        day for day, result in results.items() if result.passed and result.description != _COMPLETE
-    }
-    yield from daily_results(context, dg.AssetCheckKey(key, COMPLETENESS), results, provisional)
-    record_verdicts(connection, key.to_user_string(), days, state.verdicts(days))
-
-
-def _day_result(state: FactDays, day: date) -> dg.AssetCheckResult:
-    one = DayRange.of(day, day)
-    if feeds := [feed for feed, lacking in state.lacking.items() if clip(lacking, one)]:
+    def _completeness(self, number: int) -> dg.AssetCheckResult:
+        if number not in self.ledger.covered:
+            return dg.AssetCheckResult(passed=True, description="No feed covers this day")
+        if not (feeds := self.lacking.get(number)):
+            final = self.ledger.verdict(number).is_final
+            return dg.AssetCheckResult(passed=True, description=_COMPLETE if final else _UNFINISHED)
+        day = day_from_number(number)
         return dg.AssetCheckResult(
             passed=False,
             severity=dg.AssetCheckSeverity.WARN,
-            description=f"This day is not complete in {listing(feeds)}. "
-            "The feed's own completeness check says why, and what to do.",
+            description=f"Not complete in {plain(listing(feeds, 3))}",
             metadata={
-                "To see why": f"marketdata gaps {feeds[0]} --from {day} --to {day + timedelta(days=1)}"
+                "problem": "The feed's own completeness check says why, and what to do.",
+                "To see why": f"marketdata gaps {feeds[0]} --from {day} --to {day + timedelta(days=1)}",
             },
         )
-    text = _UNFINISHED if clip(state.unfinished, one) else _COMPLETE
-    return dg.AssetCheckResult(
-        passed=True, description=text if clip(state.covered, one) else "No feed covers this day"
-    )
+
+    def overview(self) -> dict[str, Any]:
+        feeds = sorted({feed for feeds in self.lacking.values() for feed in feeds})
+        return (
+            {"problem": f"It is not complete in {listing(feeds)}, on {naming(self.lacking)}."}
+            if feeds
+            else {}
+        )
+
+
+def _unmerged(connection: Connection, fact: Fact, feeds: Iterable[str]) -> Days:
+    backlogs = filter(None, (read_backlog(connection, fact.name, feed, 0) for feed in feeds))
+    return days_in(days for backlog in backlogs for days in backlog.days)
 
 
 _WAYS_OUT = {
@@ -113,9 +125,9 @@ def _audit_result(check: str, audit: Audit, day: date) -> dg.AssetCheckResult:
     said = [f"{counted(differing, 'difference')} in {compared:,} compared"] if compared or differing else []
     if differing:
         metadata["differences"] = table(audit.listed[day][:MOST_LISTED])
-        said.append(_WAYS_OUT[check].rstrip("."))
+        metadata["problem"] = _WAYS_OUT[check]
     if waiting := sorted(audit.waiting[day]):
-        said.append(f"A later load of {listing(waiting)} is yet to be merged, and will be compared then")
+        said.append(f"A later load of {plain(listing(waiting, 3))} is yet to be merged")
     return dg.AssetCheckResult(
         passed=not differing, metadata=metadata, description=". ".join(said) or "Nothing to compare"
     )

@@ -1,6 +1,8 @@
 """A gap's sentence and its ways out, as a check shows them: commands, and links to the Launchpad."""
 
+import re
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 from urllib.parse import quote
 
@@ -51,12 +53,15 @@ def advice_metadata(advice: Advice | None, names: Names) -> dict[str, Any]:
     for when, command in advice.remedies:
         shown[when] = command
         if config := settling_config(command):
-            shown[f"{when}, in the UI"] = _launchpad_link(config, names)
+            action = "delist" if config.get("delisted") else config["action"]
+            shown[f"{when}: {action} in the Launchpad"] = _launchpad_link(config, names)
     return shown
 
 
 def _launchpad_link(config: dict[str, Any], names: Names) -> dg.MetadataValue:
-    text = yaml.safe_dump(run_config(config), sort_keys=False, allow_unicode=True)
-    address = f"/guess/{names.of(SETTLE_JOB)}/playground/setup?config={quote(text, safe='')}"
-    label = "Delist" if config.get("delisted") else config["action"].capitalize()
-    return dg.MetadataValue.md(f"[{label} in the Launchpad]({address})")
+    """The UI shows the address whole, so it is on one line, with no more escaped than need be."""
+    text = yaml.safe_dump(
+        run_config(config), sort_keys=False, allow_unicode=True, default_flow_style=True, width=inf
+    )
+    query = re.sub(r"[%&#+\n]", lambda found: quote(found[0]), text.strip())
+    return dg.MetadataValue.url(f"/guess/{names.of(SETTLE_JOB)}/playground/setup?config={query}")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date
 from functools import partial
 from typing import Any
 
@@ -11,24 +10,23 @@ import dagster as dg
 from marketdata_assets.defs import checks
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.publishing import publish_coverage
-from marketdata_assets.freshness.reading import read_feed_state, read_file_trouble
+from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.amend.filling import fill
 from marketdata_assets.ingest.commit.outcome import DayOutcome, Outcome
 from marketdata_assets.loader import Loader, open_loader
 from marketdata_assets.scheduling.work import Asks, outstanding
-from resources.core.intervals import DayRange, Span, subtract, union
-from resources.core.times import format_duration, format_time, parse_time
+from resources.core.intervals import DayRange, Span, union
+from resources.core.redaction import redacted
+from resources.core.times import day_from_number, format_duration, parse_time
 from resources.core.wording import listing
+from resources.coverage.verdicts import Days, days_in, naming
 from resources.dagster import partitions
-from resources.dagster.daily import COMPLETENESS
-from resources.dagster.internals import describe_days, forget_planned_days
 from resources.dagster.metadata import plain, table
 from resources.dagster.names import asset_of, op_name
 from resources.dagster.resource import RESOURCE, ProjectResource
+from resources.dagster.views import Step, recording, step_of
 from resources.postgres.locks import alone
-from resources.settings.model import Feed
-from resources.store.backends import record_store
-from resources.store.records import Held
+from resources.settings.model import Feed, Settings
 from resources.store.scheduler_state import LAST_RUNS
 
 # Not a `dg.Config`: its strings may be given as `{env: NAME}`, and an error would then show a secret.
@@ -42,15 +40,16 @@ Progress = Callable[[float], None]  # takes the share of a run's work that was j
 
 
 def build_ods_asset(project: ProjectResource, feed: Feed, progress: Progress) -> dg.AssetsDefinition:
-    names, partitions_def = project.names, partitions.partitions_over(project.settings, [feed])
+    names, partitions_def = project.names, project.partitions([feed])
     key, resource = names.ods(feed.name), names.of(RESOURCE)
     spec = dg.AssetSpec(
         key,
         description=_description(feed),
         group_name=names.of("ods"),
-        kinds={"postgres"},
+        kinds={feed.store},
         partitions_def=partitions_def,
-        metadata={"table": f"ods.{feed.kind}", "provider": feed.provider, "calendar": feed.calendar}
+        metadata=_place(project.settings, feed)
+        | {"provider": feed.provider, "calendar": feed.calendar}
         | ({"path": _path(feed)} if feed.from_files else {}),
         skippable=True,
     )
@@ -73,41 +72,54 @@ def build_ods_asset(project: ProjectResource, feed: Feed, progress: Progress) ->
 def _step(
     context: dg.AssetExecutionContext, marketdata: ProjectResource, feed: Feed, progress: Progress
 ) -> Iterator[Any]:
-    settings, names, key = marketdata.settings, marketdata.names, marketdata.names.ods(feed.name)
-    days, loading = partitions.run_days(context, settings, [feed]), key in context.selected_asset_keys
-    selected = {check.name for check in context.selected_asset_check_keys}
-    forget_planned_days(context, dg.AssetCheckKey(key, checks.FRESHNESS))
-    with marketdata.step(context) as connection:
+    settings, key = marketdata.settings, marketdata.names.ods(feed.name)
+    with step_of(context, key, marketdata.partitions([feed])) as step, marketdata.step(context) as connection:
         with open_loader(settings, marketdata.database, feed, context.run.run_id) as loader:
             loader.prepare()
-            if loading:
-                _load(context, loader, days, progress)
-        outcome, state = loader.outcome, publish_coverage(connection, settings, feed)
-        failures = [f"{f.symbol}, {f.first_day} to {f.last_day}: {f.cause}" for f in outcome.failures]
-        if loading:
-            span = state.calendar.span_of(days.first, days.last)
-            held = record_store(connection, feed).held_by_day(span)
-            if trouble := read_file_trouble(connection, state):
-                context.log.warning(trouble)
-            if obstacles := _obstacles(state, span, None if held else trouble):
-                failures += obstacles
-            else:
-                overview = checks.overview(connection, state, names)
-                yield from _materializations(context, outcome, days, held, overview)
-        if COMPLETENESS in selected:
-            yield from checks.completeness(context, connection, state, days, names)
-        if checks.QUALITY in selected:
-            yield from checks.quality(context, connection, state, days, names)
-        if checks.FRESHNESS in selected:
-            yield checks.freshness(connection, state, names)
+            if step.materializes:
+                _load(context, loader, step.days, progress)
+        outcome = loader.outcome
+        read = partial(checks.FeedView.read, connection, marketdata, feed, publish_coverage)
+        with recording(context, connection, key, read) as (view, recorder):
+            _note_outcome(step, outcome)
+            failures = [f"{f.symbol}, {f.first_day} to {f.last_day}: {f.cause}" for f in outcome.failures]
+            if step.materializes:
+                failures += _obstacles(step, view)
+            yield from step.record(recorder)
         LAST_RUNS.update(connection, {asset_of(key): context.run.run_id})
     if failures:
         listed = table([{"failure": failure} for failure in failures[:100]])
         # A day on which one symbol failed has no materialization, though the others' rows are stored.
-        stored = dict(zip(DayOutcome._fields, outcome.totals, strict=True))
-        raise dg.Failure(
-            "\n".join(failures[:5]), metadata={"failures": listed, **stored}, allow_retries=False
-        )
+        metadata = {"failures": listed, **step.totals}
+        raise dg.Failure("\n".join(failures[:5]), metadata=metadata, allow_retries=False)
+
+
+def _note_outcome(step: Step, outcome: Outcome) -> None:
+    done = {day: outcome.on(day_from_number(day)) for day in range(*step.days)}
+    step.totals = dict(zip(DayOutcome._fields, outcome.totals, strict=True))
+    step.done = {day: counts._asdict() for day, counts in done.items() if any(counts)}
+    step.touched = Days(day for day, counts in done.items() if counts.inserted or counts.revised)
+    step.failed = days_in(DayRange.of(each.first_day, each.last_day) for each in outcome.failures)
+
+
+def _obstacles(step: Step, view: checks.FeedView) -> Sequence[str]:
+    """Why days must not look loaded, though no load of them failed."""
+    days, state = days_in([step.days]), view.state
+    if state.problems and not state.symbols:
+        step.failed = days
+        return state.problems
+    if not view.file_trouble:
+        return []
+    step.context.log.warning(view.file_trouble)
+    empty = (days & view.ledger.failed) - step.failed
+    step.failed |= empty
+    return [f"No file has a record for {naming(empty)}. {view.file_trouble}"] if empty else []
+
+
+def _place(settings: Settings, feed: Feed) -> dict[str, str]:
+    if feed.store == "parquet":
+        return {"files": redacted(f"{settings.lake}/{feed.name}")}
+    return {"table": f"ods.{feed.kind}"}
 
 
 def _path(feed: Feed) -> str:
@@ -156,39 +168,3 @@ def _load(context: dg.AssetExecutionContext, loader: Loader, days: DayRange, pro
                 if said := fill(loader.committer, offer, asks.get(offer.gap.symbol, ()), loader.outcome):
                     context.log.info(said)
     context.log.info("{:,} inserted, {:,} duplicated, {:,} revised".format(*loader.outcome.totals))
-
-
-def _obstacles(state: FeedState, span: Span, file_trouble: str | None) -> Sequence[str]:
-    """Why days must not look loaded, though no load of them failed."""
-    if state.problems and not state.symbols:
-        return state.problems
-    if file_trouble and any(gap.part(span, state.hours) for gap in state.owed):
-        return [f"No file has a record for these days. {file_trouble}"]
-    return []
-
-
-def _materializations(
-    context: dg.AssetExecutionContext,
-    outcome: Outcome,
-    days: DayRange,
-    held: Mapping[date, Held],
-    extra: dict[str, Any],
-) -> Iterator[Any]:
-    """Where some days failed the step gives no output, so the others are reported one by one."""
-    key, failed = context.asset_key, union(DayRange.of(f.first_day, f.last_day) for f in outcome.failures)
-    loaded = (day for rest in subtract([days], failed) for day in partitions.each_day(rest.first, rest.last))
-    sound = {f"{day}": _day_metadata(outcome.on(day), held.get(day)) for day in loaded}
-    if sound:
-        sound[max(sound)] = extra | sound[max(sound)]
-    if failed:
-        for day, facts in sound.items():
-            yield dg.AssetMaterialization(key, partition=day, metadata=facts)
-    else:
-        describe_days(context, key, sound)
-        yield dg.MaterializeResult(asset_key=key)
-
-
-def _day_metadata(day: DayOutcome, held: Held | None) -> dict[str, Any]:
-    """What the day now holds, and then what this run did to it."""
-    times = {"first_time": format_time(held.first), "last_time": format_time(held.last)} if held else {}
-    return {"dagster/row_count": held.rows if held else 0, **times, **day._asdict()}

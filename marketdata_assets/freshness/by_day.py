@@ -1,22 +1,38 @@
 """Each day's own verdict, with its counts and gaps, for the `completeness` check. Pure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 
-from marketdata_assets.freshness.decision import Bucket, Days, Decision, Observation, Status, decide
+from marketdata_assets.freshness.decision import Bucket, Decision, Observation, Status, decide
+from marketdata_assets.freshness.decision import Days as Dates
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import Ints
 from resources.calendars.grid import bar_grid
 from resources.core.intervals import DayRange, Span, clip, union
-from resources.core.times import DAY, SECOND, day_from_number
-from resources.coverage.gaps import Gap, Reason, State, days_over
+from resources.core.times import DAY, FOREVER, day_from_number, day_number
+from resources.coverage.findings import REPEATED
+from resources.coverage.gaps import Gap, Reason, State, days_over, feed_span
 from resources.coverage.proof import proofs_by_day
-from resources.coverage.verdicts import PRUNED, UNFINISHED, DayState, Verdict
+from resources.coverage.verdicts import (
+    COMPLETENESS,
+    PRUNED,
+    UNFINISHED,
+    Days,
+    DayState,
+    LedgerDays,
+    Verdict,
+    checksum,
+    days_in,
+)
 
+QUALITY = "quality"
 MOST_GAPS_SHOWN = 20
+RECENT_DAYS = 366
+_PRIME = 2**31 - 1
+OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
 _NOT_EXPECTED = (Reason.NOT_LISTED, Reason.BEYOND_HISTORY)
 
 
@@ -31,61 +47,111 @@ class DayReport:
     error: str | None
 
 
-def day_verdicts(state: FeedState, days: DayRange) -> dict[int, Verdict]:
+def ledger_days(
+    state: FeedState,
+    partitions: DayRange,
+    changes: Mapping[int, int],
+    odd: Mapping[int, Mapping[str, int]],
+    file_trouble: str | None,
+) -> LedgerDays:
+    """All that the reconciler needs to know of a feed. `odd` has each day's findings."""
+    calendar, span = state.calendar, feed_span(state.feed, state.calendar)
+    end = calendar.day_range(span).end if span.end < FOREVER else partitions.end
+    days = partitions.within(DayRange(day_number(state.feed.start), end))
+    days = days._replace(end=max(days))
+    repeats = {day: Verdict.of(DayState.COMPLETE, REPEATED) for day in odd if REPEATED in odd[day]}
+    verdicts = repeats | day_verdicts(state, days, file_trouble)
+    red = Days(day for day, verdict in verdicts.items() if verdict.state is DayState.FAILING)
+    failed = _days_with(state, days, Reason.FETCH_FAILED) & red
+    if file_trouble or (state.problems and not state.symbols):
+        held = union(*(covered.held for covered in state.coverage.values()))
+        failed |= red - days_in(map(calendar.day_range, held))
+    return LedgerDays(
+        covered=days_in([days]),
+        waiting=_days_with(state, days, Reason.NOT_FETCHED),
+        failed=failed,
+        pressing=red.union(range(days.end - RECENT_DAYS, days.end))
+        - days_in(map(calendar.day_range, state.long_empty)),
+        changes=changes,
+        verdicts={
+            COMPLETENESS: verdicts,
+            QUALITY: {day: Verdict.of(DayState.FAILING, sorted(odd[day].items())) for day in odd},
+        },
+    )
+
+
+def _days_with(state: FeedState, days: DayRange, reason: Reason) -> Days:
+    return Days(_tally(state, days, [gap for gap in state.gaps if gap.reason is reason]))
+
+
+def day_verdicts(state: FeedState, days: DayRange, file_trouble: str | None = None) -> dict[int, Verdict]:
     """Of the days that are not simply whole and over, by number."""
     over = days_over(state.feed, state.calendar, state.now)
-    pruned = _tally(state, days, ((gap, 1) for gap in state.gaps if gap.reason is Reason.PRUNED))
-    owed = _tally(state, days, ((gap, 1) for gap in state.owed))
-    accepted = [gap for gap in state.gaps if gap.state is State.ACCEPTED]
-    settled = _tally(state, days, ((gap, (gap.span.end - gap.span.start) // SECOND + 1) for gap in accepted))
+    owed = _tally(state, days, state.owed)
+    accepted = _tally(state, days, [gap for gap in state.gaps if gap.state is State.ACCEPTED])
     return {
-        **{day: Verdict(DayState.ACCEPTED, measure=seconds) for day, seconds in settled.items()},
-        **dict.fromkeys(pruned, PRUNED),
+        **{day: Verdict.of(DayState.COMPLETE, gaps) for day, gaps in accepted.items()},
+        **dict.fromkeys(_days_with(state, days, Reason.PRUNED), PRUNED),
         **dict.fromkeys(range(max(over.end, days.start), days.end), UNFINISHED),
         **{
-            day: Verdict(DayState.FAILING, d.reason, d.retry, owed.get(day, 0))
-            for day, (d, _) in day_decisions(state, days).items()
+            day: Verdict.of(DayState.FAILING, decision.reason, owed.get(day), accepted.get(day), file_trouble)
+            for day, (decision, _) in day_decisions(state, days).items()
         },
     }
 
 
-def _tally(state: FeedState, days: DayRange, weighted: Iterable[tuple[Gap, int]]) -> dict[int, int]:
-    """For each day that has any of the gaps, the sum of their weights."""
-    rows = np.array(
-        [(gap.span.start, gap.span.end - 1, weight) for gap, weight in weighted], np.int64
-    ).reshape(-1, 3)
-    bounds = np.clip(state.calendar.day_numbers(rows[:, :2]) + np.array([0, 1]), *days) - days.start
-    steps = np.zeros(days.end - days.start + 1, np.int64)
-    np.add.at(steps, bounds, rows[:, 2:] * [1, -1])
-    return {day: total for day, total in enumerate(steps.cumsum().tolist(), days.start) if total}
+def _tally(state: FeedState, days: DayRange, gaps: Sequence[Gap]) -> dict[int, int]:
+    """For each day that has any of the gaps, a number that changes when they do, but not as time passes."""
+    spans = np.array([gap.span for gap in gaps], np.int64).reshape(-1, 2)
+    natures = (f"{gap.symbol} {gap.reason} {gap.state} {gap.attempts} {gap.note}" for gap in gaps)
+    weights = np.array([checksum(nature) + 1 for nature in natures], np.int64)
+    firsts, lasts = (state.calendar.day_numbers(spans - [0, 1]) - days.start).T
+    length = days.end - days.start
+    totals = np.zeros(length + 1, np.int64)
+    np.add.at(totals, np.clip(firsts, 0, length), weights)
+    np.add.at(totals, np.clip(lasts + 1, 0, length), -weights)
+    totals = totals.cumsum()
+    over = days_over(state.feed, state.calendar, state.now).end - days.start
+    for at, times, until in ((firsts, spans[:, 0], length), (lasts, spans[:, 1], min(over, length))):
+        inside = (at >= 0) & (at < until)
+        np.add.at(totals, at[inside], times[inside] % _PRIME)
+    marked = np.flatnonzero(totals[:length])
+    return dict(zip((marked + days.start).tolist(), totals[marked].tolist(), strict=True))
+
+
+def shows_on_closed_days(state: FeedState, gap: Gap) -> bool:
+    """A record on a closed day can be in doubt, but closed time is no part of a silence around it."""
+    if not gap.in_doubt:
+        return False
+    days = state.calendar.day_range(gap.span)
+    return days.end - days.start == 1 or gap.reason not in OF_HOURS
 
 
 def day_decisions(state: FeedState, days: DayRange) -> dict[int, tuple[Decision, str | None]]:
     """Of the days that are not fresh, by number, each with its error."""
     calendar, name = state.calendar, state.feed.name
-    alike: dict[tuple[str, str], list[Gap]] = {}
+    alike: dict[tuple[str, str, bool], list[Gap]] = {}
     for gap in state.owed:
-        alike.setdefault((gap.reason, gap.state), []).append(gap)
+        alike.setdefault((gap.reason, gap.state, shows_on_closed_days(state, gap)), []).append(gap)
     examples: dict[int, list[Gap]] = {}  # one gap of each reason and state is enough to decide a day
-    for gaps in alike.values():
+    for (*_, when_closed), gaps in alike.items():
         example = np.full(days.end - days.start, -1)
         for index, gap in enumerate(gaps):
             first, end = state.calendar.day_range(gap.span).within(days)
             example[first - days.start : max(first, end) - days.start] = index
         marked = np.flatnonzero(example >= 0) + days.start
-        # A record on a closed day can be in doubt too.
-        for number in (
-            marked if gaps[0].in_doubt else np.intersect1d(marked, calendar.session_days)
-        ).tolist():
+        if not when_closed:
+            marked = np.intersect1d(marked, calendar.session_days)
+        for number in marked.tolist():
             examples.setdefault(number, []).append(gaps[example[number - days.start]])
     decided = {}
     for number, gaps in examples.items():
         day = day_from_number(number)
         error = next((f"{gap.symbol}: {gap.note}" for gap in gaps if gap.reason is Reason.FETCH_FAILED), None)
         missing = (day,) if clip(state.missing_days, DayRange(number, number + 1)) else ()
-        buckets = tuple(Bucket(gap, Days(day, day)) for gap in gaps)
+        buckets = tuple(Bucket(gap, Dates(day, day)) for gap in gaps)
         seen = Observation(name, missing_dates=missing, gap_buckets=buckets, error=error)
-        decided[number] = decide(seen, Days(day, day)), error
+        decided[number] = decide(seen, Dates(day, day)), error
     if state.calendar_problem:
         due = state.calendar.day_range(state.window).within(days)
         for number in range(*due):
@@ -109,7 +175,7 @@ def day_reports(
     decided = day_decisions(state, days)
     for at, number in enumerate(range(*days)):
         day, bounds = day_from_number(number), Span(int(edges[at]), int(edges[at + 1]))
-        fresh = decide(Observation(state.feed.name, duplicate_count=day in repeats), Days(day, day))
+        fresh = decide(Observation(state.feed.name, duplicate_count=day in repeats), Dates(day, day))
         decision, error = decided.get(number, (fresh, None))
         touching = (
             shown[i] for i in np.flatnonzero((starts < bounds.end) & (ends > bounds.start))[:MOST_GAPS_SHOWN]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marketdata_assets.freshness.by_day import shows_on_closed_days
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.calendars.calendar import Ints
 from resources.core.times import day_from_number
@@ -63,18 +64,18 @@ def heatmap(state: FeedState, rows: int, columns: int) -> Heatmap | None:
     symbols = list(state.symbols or [UNKNOWN_SYMBOL])
     trading = np.isin(np.arange(*days), state.calendar.session_days)
     firsts = np.arange(0, len(trading), -(-len(trading) // columns))
+    whole = np.where(trading, _LEVEL["complete"], _LEVEL["closed"]).astype(np.int8)
     gaps: dict[str, list[Gap]] = {}
     for gap in sorted(state.gaps, key=_level):
         gaps.setdefault(gap.symbol, []).append(gap)
     cells, lacking = np.zeros((len(symbols), len(firsts)), np.int64), np.zeros(len(symbols))
     for row, symbol in enumerate(symbols):
-        levels = np.full(len(trading), _LEVEL["complete"], np.int8)
+        levels = whole.copy()
         for gap in gaps.get(symbol, ()):
             first, end = state.calendar.day_range(gap.span)
-            levels[first - days.start : end - days.start] = _level(gap)
-        cells[row] = np.maximum.reduceat(
-            np.where(trading | (levels == _LEVEL[State.SUSPECT]), levels, 0), firsts
-        )
+            its = slice(first - days.start, end - days.start)
+            levels[its][trading[its] | (gap.owed and shows_on_closed_days(state, gap))] = _level(gap)
+        cells[row] = np.maximum.reduceat(levels, firsts)
         lacking[row] = sum(gap.span.end - gap.span.start for gap in gaps.get(symbol, ()) if gap.owed)
     worst = np.where(lacking > 0, cells.max(axis=1), 0)
     order = np.lexsort((-lacking, -worst))

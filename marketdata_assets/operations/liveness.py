@@ -1,5 +1,6 @@
 """Whether the pipeline runs, and whether it should: from when `up` starts until a person stops it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from resources.core.times import SECOND, format_time
 from resources.postgres.locks import Connection
 from resources.settings.model import Settings
 from resources.store.ledger import now_ns
-from resources.store.scheduler_state import LAST_TICK
+from resources.store.scheduler_state import LAST_TICK, STOPPED_SENSORS
 
 _BETWEEN_TICKS = 90 * SECOND
 _UNTIL_FIRST_TICK = 300 * SECOND
@@ -50,8 +51,9 @@ def up_has_died(home: Path) -> bool:
     return False
 
 
-def note_tick(connection: Connection, now: int) -> None:
+def note_tick(connection: Connection, now: int, prefix: str = "", stopped: Sequence[str] = ()) -> None:
     LAST_TICK.update(connection, {"at": now})
+    STOPPED_SENSORS.update(connection, {prefix: list(stopped)})
 
 
 def sensors_are_ticking(connection: Connection, home: Path) -> bool:
@@ -79,5 +81,11 @@ def daemon_problem(connection: Connection, settings: Settings) -> str | None:
         return (
             f"{stalled}, so nothing loads by itself. See {settings.home / 'logs'}, "
             "and that the sensors are switched on in the UI."
+        )
+    stopped = sorted(name for names in STOPPED_SENSORS.read(connection).values() for name in names)
+    if stopped and sensors_are_ticking(connection, settings.home):
+        return (
+            f"these sensors are switched off, so their work is not done: {', '.join(stopped)}. "
+            "Switch them on in the UI, under Automation."
         )
     return None

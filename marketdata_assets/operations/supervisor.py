@@ -9,12 +9,14 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from shutil import copyfile
 from typing import Any
 
 import httpx
 
+from marketdata_assets.operations.data_ends import DataEnds
 from marketdata_assets.operations.instance import SOUND_SETTINGS_VARIABLE, dagster_environment
 from marketdata_assets.operations.liveness import note_start
 from marketdata_assets.upgrade.settings import upgrade_settings
@@ -36,6 +38,8 @@ _MISTAKE_LOCATION = {
     "attribute": "definitions",
 }
 _DEFINITIONS = ("--module-name", "marketdata_assets.definitions", "--attribute", "defs")
+_BACKFILLS = "{ partitionBackfillsOrError(status: REQUESTED) { ... on PartitionBackfills { results { id }}}}"
+_SECONDS_BETWEEN_ENDS = 3
 _LOG_BYTES = 20_000_000
 _START_SECONDS = 300
 _RESTART_SECONDS = 15  # at the soonest, so that one which cannot start does not spin
@@ -61,6 +65,7 @@ class Supervisor:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._retired: list[subprocess.Popen[bytes]] = []
         self._sound_copy = self._folder / "settings.pickle"
+        self._data_ends, self._ends_read_at = DataEnds(), 0.0
         self._publish_settings(settings_text(settings.file))
         self._start_code_server()
         self._running |= {name: self._start(name) for name in ("webserver", "daemon")}
@@ -75,10 +80,14 @@ class Supervisor:
         if upgrade_settings(settings, self._database):
             text = settings_text(settings.file)
             settings = parse_settings(text, settings.file)
+        self._publish(settings, self._data_ends.read(settings, self._database))
+        self._text = text
+
+    def _publish(self, settings: Settings, ends: dict[str, date]) -> None:
         draft = self._sound_copy.with_suffix(".new")
-        draft.write_bytes(pickle.dumps(settings))
+        draft.write_bytes(pickle.dumps((settings, ends)))
         draft.replace(self._sound_copy)
-        self._settings, self._text = settings, text
+        self._settings, self._ends = settings, ends
 
     def _start_code_server(self) -> None:
         self._socket = str(self._sockets / str(time.monotonic_ns()))
@@ -134,7 +143,7 @@ class Supervisor:
 
     def poll(self) -> None:
         """A chore that fails holds up no other, and says so once."""
-        reloading = self._reload_settings, self._reload_ui
+        reloading = self._reload_settings, self._follow_the_data, self._reload_ui
         for chore in (self._revive_database, *reloading, self._restart_dead, self._rotate_logs):
             try:
                 chore()
@@ -168,6 +177,8 @@ class Supervisor:
         try:
             if (text := settings_text(self._settings.file)) == self._text:
                 return
+            if not text.strip():  # as an editor leaves it for a moment, or a full disk for good
+                raise SettingsError(self._settings.file, ["it is empty."])
             self._publish_settings(text)
         except SettingsError as error:
             self._mistake = f"{error}\nThe earlier settings stay in use."
@@ -177,6 +188,29 @@ class Supervisor:
         except MarketdataError as error:  # such a feed stands still, as an error, and the others go on
             say(error)
         say("The settings changed. Runs in flight go on while Dagster starts again.")
+        if not self._settings.feeds:
+            say(f"{self._settings.file} has no feed now, so nothing loads.")
+        self._restart_dagster()
+
+    def _follow_the_data(self) -> None:
+        """Partitions end with the data, so the definitions are loaded again when that reaches another day."""
+        if time.monotonic() < self._ends_read_at + _SECONDS_BETWEEN_ENDS:
+            return
+        self._ends_read_at = time.monotonic()
+        if (ends := self._data_ends.read(self._settings, self._database)) == self._ends:
+            return
+        fewer = any(end < self._ends.get(feed, date.max) for feed, end in ends.items())
+        if not (fewer and self._may_be_backfilling()):  # Dagster fails a backfill whose partitions go
+            self._publish(self._settings, ends)
+            self._restart_dagster()
+
+    def _may_be_backfilling(self) -> bool:
+        try:
+            return self._ask_ui(_BACKFILLS).get("data") != {"partitionBackfillsOrError": {"results": []}}
+        except httpx.HTTPError:
+            return True
+
+    def _restart_dagster(self) -> None:
         daemon, code = self._running["daemon"], self._running["code"]
         self._start_code_server()
         daemon.terminate()
@@ -196,11 +230,15 @@ class Supervisor:
             return
         with suppress(httpx.HTTPError, OSError):
             self._write_workspace("webserver")
-            httpx.post(
-                f"http://{LOOPBACK}:{self._port}/graphql",
-                json={"query": "mutation { reloadWorkspace { __typename } }"},
-                headers={"Authorization": f"Bearer {self._token}"},
-                timeout=60,
-                trust_env=False,
-            ).raise_for_status()
+            self._ask_ui("mutation { reloadWorkspace { __typename } }")
             self._shown = wanted
+
+    def _ask_ui(self, query: str) -> dict[str, Any]:
+        reply = httpx.post(
+            f"http://{LOOPBACK}:{self._port}/graphql",
+            json={"query": query},
+            headers={"Authorization": f"Bearer {self._token}"},
+            timeout=60,
+            trust_env=False,
+        )
+        return reply.raise_for_status().json()

@@ -7,17 +7,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import chain, zip_longest
+from itertools import chain, pairwise, zip_longest
 
+from marketdata_assets.freshness.by_day import day_decisions
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.scheduling import work
 from marketdata_assets.scheduling.work import Asks, RetryMode
 from resources.core.intervals import DayRange, DayRanges, Span, batched, clip, subtract, union
-from resources.core.times import HOUR, MICROSECOND, SECOND, format_time
+from resources.core.times import HOUR, SECOND, day_from_number, format_time
 from resources.core.wording import counted, listing
 from resources.coverage.advice import needs_person
 from resources.coverage.gaps import Reason, State, wait_after
-from resources.coverage.verdicts import DayState, Verdict
 from resources.settings.model import BackfillSettings, Settings
 
 _MOST_LOAD_RANGES, _MOST_MERGES = 12, 8
@@ -31,7 +31,7 @@ class Purpose(StrEnum):
     REPAIR = "repair"
     SYNC = "sync"
     RESCAN = "survey"  # records what changed in a feed's files or settings
-    CHECK = "check"
+    RECORD = "record"  # brings what Dagster shows into line with the ledger
     MERGE = "merge"
 
 
@@ -83,8 +83,6 @@ class FeedSnapshot:
     state: FeedState
     partitions: DayRange
     days_per_run: int
-    verdicts: Mapping[int, Verdict] = field(default_factory=dict)  # as they were last recorded
-    unchecked_days: DayRanges = ()
     source_changed: bool = False
     settings_changed: bool = False
     settings_refused: bool = False
@@ -103,8 +101,8 @@ class TableSnapshot:
     asset: str
     backlog: Mapping[str, tuple[DayRanges, Span]] = field(default_factory=dict)  # by the feed's asset
     days_per_run: int = 1
-    outdated: DayRanges = ()  # with no rows to merge, but with no result that still holds
     obstacle: str | None = None
+    bridged: int = 0  # the most days with nothing to merge that a run goes over, to save another run
 
 
 @dataclass(frozen=True)
@@ -147,7 +145,7 @@ def plan_updates(feed: FeedSnapshot) -> RunPlan:
 
 
 def plan_repairs(feed: FeedSnapshot) -> RunPlan:
-    """Asking again for the gaps whose wait is over. With none, bringing the checks up to date."""
+    """Asking again for the gaps whose wait is over."""
     if obstacle := _obstacle(feed):
         return RunPlan(held_back=[obstacle])
     if due := work.days_asked(feed.state, work.repairs(feed.state, RetryMode.DUE)):
@@ -158,21 +156,7 @@ def plan_repairs(feed: FeedSnapshot) -> RunPlan:
     # Another provider may have what the last one lacked, and other rules may find other suspects.
     if feed.settings_changed or feed.state.unreviewed:
         return RunPlan([Run(Purpose.RESCAN, (feed.asset,))])
-    return RunPlan(plan_checks(feed)[::-1])
-
-
-def plan_checks(feed: FeedSnapshot) -> list[Run]:
-    """Each is a load that asks for nothing, so that the days show what they hold and the heat map follows.
-
-    Days that still wait for a real load get only their check, since they must not look loaded.
-    """
-    state = feed.state
-    days = union(feed.unchecked_days, work.outdated_days(state, feed.verdicts, feed.partitions))
-    waiting = union(state.calendar.day_range(gap.span) for gap in state.owed if gap.reason in _NOT_LOADED)
-    return [
-        Run(Purpose.CHECK, (feed.asset,), each, None if clip(waiting, each) else {})
-        for each in _ranges(feed, days)
-    ]
+    return RunPlan()
 
 
 def explained(plan: RunPlan, feed: FeedSnapshot) -> RunPlan:
@@ -228,29 +212,37 @@ def plan_merges(
         ):
             held_back.append(obstacle)
             continue
-        if not (table.backlog or table.outdated):
+        if not table.backlog:
             runs.append(Run(Purpose.MERGE, (table.asset,)))
-        ready = _ready_to_merge(table, in_flight, now)
-        if not ready and (table.backlog or table.outdated):
+        ready = _ready_to_merge(table, in_flight)
+        if table.backlog and not ready:
             held_back.append(f"{table.asset} waits for days that are still loading.")
         fetched = union(window for _, window in ready)
-        for days in batched(union(*(free for free, _ in ready)), table.days_per_run, _MOST_MERGES):
+        wanted = union(*(free for free, _ in ready))
+        long_breaks = sum(after.start - before.end > table.bridged for before, after in pairwise(wanted))
+        for days in batched(wanted, table.days_per_run, min(long_breaks + 1, _MOST_MERGES)):
             windows[days][table.asset] = Span(fetched[0].start, fetched[-1].end)
     for days, by_table in sorted(windows.items(), reverse=True):
         runs.append(Run(Purpose.MERGE, tuple(by_table), days, windows=by_table))
     return RunPlan(runs, held_back)
 
 
-def _ready_to_merge(table: TableSnapshot, in_flight: Sequence[Run], now: int) -> list[tuple[DayRanges, Span]]:
+def plan_records(
+    due: Sequence[str], launches: Mapping[str, Launches], policy: BackfillSettings, now: int
+) -> RunPlan:
+    """One run for all the assets that have days to record."""
+    waits = {asset: launches[asset].backoff(asset, policy, now) for asset in due}
+    ready = tuple(asset for asset, wait in waits.items() if not wait)
+    return RunPlan([Run(Purpose.RECORD, ready)] if ready else [], list(filter(None, waits.values())))
+
+
+def _ready_to_merge(table: TableSnapshot, in_flight: Sequence[Run]) -> list[tuple[DayRanges, Span]]:
     """The days that no run is loading, each with the time in which their rows were fetched."""
-    ready = [
+    return [
         (free, window)
         for asset, (days, window) in table.backlog.items()
         if (free := subtract(days, _days_of(runs_of(asset, in_flight))))
     ]
-    if outdated := subtract(table.outdated, _days_of(in_flight)):
-        ready.append((outdated, Span(now - MICROSECOND, now)))
-    return ready
 
 
 def allocate(
@@ -301,6 +293,8 @@ def _keeps_up(run: Run) -> bool:
 def _has_room(run: Run, others: Sequence[Run], settings: Settings) -> bool:
     """Up to `max_runs` loads. History leaves one of them free for keeping up with the present."""
     limit = settings.backfill.max_runs
+    if run.purpose == Purpose.RECORD:
+        return True
     if run.purpose == Purpose.MERGE:
         return sum(other.purpose == Purpose.MERGE for other in others) < _MOST_MERGES
     if _keeps_up(run):
@@ -348,7 +342,10 @@ def _loads(
 
 
 def _cause(feed: FeedSnapshot, run: Run) -> dict[str, str]:
-    verdict = run.days and feed.verdicts.get(run.days.start)
-    if verdict and verdict.state is DayState.FAILING:
-        return {"check": "completeness", "reason": verdict.reason}
-    return {"check": "freshness", "reason": feed.state.decision.reason}
+    """The check that is red for it. Days that were never asked for have no result of their own."""
+    state, day = feed.state, run.days.start if run.days else 0
+    span = state.calendar.span_of(day_from_number(day))
+    asked = any(gap.attempts and not gap.span.within(span).empty for gap in state.owed)
+    if asked and (decided := day_decisions(state, DayRange(day, day + 1)).get(day)):
+        return {"check": "completeness", "reason": decided[0].reason}
+    return {"check": "freshness", "reason": state.decision.reason}

@@ -1,15 +1,12 @@
 """What to ask a provider for now: the repairs of gaps, and the updates that keep a feed current. Pure."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
-import numpy as np
-
-from marketdata_assets.freshness.by_day import day_verdicts
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, intersect, subtract, union
 from resources.core.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
@@ -18,13 +15,11 @@ from resources.coverage.gaps import (
     Gap,
     Reason,
     State,
-    days_over,
     due_until,
     feed_span,
     wait_after,
 )
 from resources.coverage.state import Coverage
-from resources.coverage.verdicts import UNFINISHED, Verdict
 from resources.settings.model import Feed, Prices
 
 Asks: TypeAlias = dict[str, Spans]  # by symbol
@@ -103,26 +98,6 @@ def refetched_days(state: FeedState, refetch: Span) -> DayRanges:
     if refetch.start == -FOREVER:  # retention is undone only for days that were named
         spans = subtract(spans, union(*(covered.pruned for covered in state.coverage.values())))
     return union(state.calendar.day_range(span) for span in spans if not span.empty)
-
-
-def outdated_days(state: FeedState, recorded: Mapping[int, Verdict], days: DayRange) -> DayRanges:
-    """Those whose `completeness` result no longer holds, as after `gaps accept`."""
-    now = day_verdicts(state, days)
-    changed = [
-        day
-        for day in sorted({*recorded, *now})
-        if day in range(*days)
-        and recorded.get(day) != now.get(day)
-        and (day in recorded or now[day] != UNFINISHED)
-    ]
-    spans = subtract(state.calendar.day_spans(np.array(changed, np.int64)), state.long_empty)
-    return union(map(state.calendar.day_range, spans))
-
-
-def unchecked_days(state: FeedState, checked: DayRanges, days: DayRange) -> DayRanges:
-    """Those that are over, and that no run has had: closed days, or ones that were loaded from elsewhere."""
-    over = days_over(state.feed, state.calendar, state.now).within(days)
-    return subtract(union([over]), union(checked, map(state.calendar.day_range, state.long_empty)))
 
 
 def days_asked(state: FeedState, asks: Asks) -> DayRanges:

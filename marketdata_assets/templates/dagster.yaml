@@ -2,7 +2,7 @@
 run_storage: {module: marketdata_assets.storage, class: RunStorage}
 event_log_storage: {module: marketdata_assets.storage, class: EventLogStorage}
 schedule_storage: {module: marketdata_assets.storage, class: ScheduleStorage}
-compute_logs: {module: dagster._core.storage.noop_compute_log_manager, class: NoOpComputeLogManager}
+compute_logs: {module: marketdata_assets.storage, class: TickLogs, config: {base_dir: logs/ticks}}
 telemetry: {enabled: false}
 nux: {enabled: false}
 # One tick at a time, so that each sensor sees the runs that the others asked for.

@@ -1,15 +1,16 @@
-"""Every use of a private or preview API of Dagster: a result for each day of a run, and pooled storage.
+"""Every use of a private or preview API of Dagster: days recorded and read in bulk, and pooled storage.
 
 tests/resources/dagster/test_internals.py says when an upgrade breaks one.
 """
 
+import json
+import re
 import time
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
 from itertools import groupby
-from threading import RLock
 from typing import Any
 
 import dagster as dg
@@ -18,26 +19,40 @@ from alembic.util import CommandError
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
+from dagster._core.events import StepMaterializationData
 from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
 from dagster._core.execution.retries import RetryMode
-from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
+from dagster._core.storage.compute_log_manager import CapturedLogContext
+from dagster._core.storage.event_log import schema
+from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
 from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage, PostgresScheduleStorage
-from sqlalchemy import Select, create_engine, func, select, union
+from sqlalchemy import case, create_engine, func, select
 
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.project.settings_file import home_of, settings_file
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
-ONE_PARTITION, PRIORITY = "dagster/partition", "dagster/priority"
+ONE_PARTITION, PRIORITY, DATA_VERSION = "dagster/partition", "dagster/priority", "dagster/data_version"
 NO_CONSOLE_LOG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 NO_RETRIES = RetryMode.DISABLED
 _SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
 # Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
 _SESSION = f"SET search_path = {_SCHEMA}; SET synchronous_commit = off; SET timezone = 'UTC'"
-_EVENTS_PER_INSERT = 500
-_EVENTS, _RESULTS = SqlEventLogStorageTable.c, AssetCheckExecutionsTable.c
+_LOG, _CHECKS, _TAGS = (
+    schema.SqlEventLogStorageTable,
+    schema.AssetCheckExecutionsTable,
+    schema.AssetEventTagsTable,
+)
+_EVENTS, _RESULTS, _Type = _LOG.c, _CHECKS.c, dg.DagsterEventType
+_TEXTS = re.compile(r'"(fingerprint|red_days)": ?\{[^{}]*"text": ?"([^"]*)"')
+# Dagster has defaults for these, and takes a result's materialization from a column of its own.
+_NEEDLESS = re.compile(
+    r',"(asset_lineage|blocking|description|logging_tags|message|metadata\w*|pid|solid_handle|step_\w+|tags)"'
+    r':(null|""|\{\}|\[\])|,"pipeline_name":null|,"severity":\{"__enum__":"AssetCheckSeverity.ERROR"\}'
+    r'|,"target_materialization_data":\{[^{}]*"run_id":""[^{}]*\}'
+)
+_RESULTS_LOGGED = 31  # of those that pass at once, in the run's log as well as in the check's history
 
 
 @contextmanager
@@ -61,68 +76,122 @@ def describe_days(
     )
 
 
-def latest_materializations(
-    instance: dg.DagsterInstance, asset: dg.AssetKey, days: Collection[str]
-) -> dict[str | None, Target]:
-    latest = instance.event_log_storage.get_latest_storage_id_by_partition(
-        asset, dg.DagsterEventType.ASSET_MATERIALIZATION, set(days)
-    )
-    ids, targets = list(latest.values()), {}
-    for at in range(0, len(ids), 1000):
-        wanted = dg.AssetRecordsFilter(asset, storage_ids=ids[at : at + 1000])
-        for record in instance.fetch_materializations(wanted, limit=1000).records:
-            targets[record.partition_key] = Target(
-                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-            )
-    return targets
-
-
-def failed_days(instance: dg.DagsterInstance, check: dg.AssetCheckKey, *, outdated: bool = False) -> set[str]:
-    """With `outdated`, also those that have been materialized since they failed."""
+def record(instance: dg.DagsterInstance, events: Sequence[tuple[str, Any]]) -> None:
+    """Materializations, or results, each with its run's id. Yielded by a step, they take thrice the space."""
     storage: Any = instance.event_log_storage
-    ever = select(_RESULTS.partition).distinct().where(_of(check), _RESULTS.execution_status == "FAILED")
-    with storage.index_connection() as connection:  # to ask after every day is slow
-        days = list(filter(None, connection.execute(ever).scalars()))
-    if not days:
-        return set()
-    results = storage.get_asset_check_partition_info([check], partition_keys=days)
-    counted = (day for day in results if day.partition_key and (outdated or day.is_current))
-    return {day.partition_key for day in counted if day.latest_execution_status.value == "FAILED"}
+    results, entries = any(isinstance(event, dg.AssetCheckEvaluation) for _, event in events), []
+    for run_id, event in events:
+        kind = _Type.ASSET_CHECK_EVALUATION if results else _Type.ASSET_MATERIALIZATION
+        data = event if results else StepMaterializationData(event)
+        bare = dg.DagsterEvent(kind.value, "", event_specific_data=data)
+        entries.append(dg.EventLogEntry(None, 10, "", run_id, time.time(), dagster_event=bare))
+    if entries and isinstance(storage, EventLogStorage):
+        (storage.store_results if results else storage.store_days)(entries)
+    elif results:
+        for entry in entries:
+            storage.store_event(entry)
+    else:
+        for at in range(0, len(entries), 500):
+            storage.store_event_batch(entries[at : at + 500])
 
 
-def _of(check: dg.AssetCheckKey) -> Any:
-    return (_RESULTS.asset_key == check.asset_key.to_string()) & (_RESULTS.check_name == check.name)
-
-
-def forget_planned_days(context: dg.AssetExecutionContext, check: dg.AssetCheckKey) -> None:
-    """A run plans a result a day, even for a check with no partitions. One left so would show as skipped."""
-    planned = (_RESULTS.execution_status == "PLANNED") & _RESULTS.partition.is_not(None)
-    storage: Any = context.instance.event_log_storage
+def _execute(instance: dg.DagsterInstance, statement: Any) -> list[Any]:
+    storage: Any = instance.event_log_storage
     with storage.index_connection() as connection:
-        connection.execute(AssetCheckExecutionsTable.delete().where(_of(check), planned))
+        result = connection.execute(statement)
+        return result.fetchall() if result.returns_rows else []
 
 
-def evaluation(
-    check: dg.AssetCheckKey, result: dg.AssetCheckResult, day: str | None = None, target: Target | None = None
-) -> dg.AssetCheckEvaluation:
-    return dg.AssetCheckEvaluation(
-        asset_key=check.asset_key,
-        check_name=check.name,
-        passed=result.passed,
-        metadata=result.metadata,
-        description=result.description,
-        severity=result.severity,
-        partition=day,
-        target_materialization_data=target,
+def _events(asset: dg.AssetKey, kind: dg.DagsterEventType) -> Any:
+    return (_EVENTS.asset_key == asset.to_string()) & (_EVENTS.dagster_event_type == kind.value)
+
+
+def latest_materializations(
+    instance: dg.DagsterInstance, asset: dg.AssetKey
+) -> dict[str, tuple[Target, str]]:
+    """By day, each with its data version."""
+    storage: Any = instance.event_log_storage
+    latest = storage.get_latest_storage_id_by_partition(asset, _Type.ASSET_MATERIALIZATION)
+    tagged = (_TAGS.c.asset_key == asset.to_string()) & (_TAGS.c.key == DATA_VERSION)
+    versions = dict(_execute(instance, select(_TAGS.c.event_id, _TAGS.c.value).where(tagged)))
+    query = select(_EVENTS.partition, _EVENTS.id, _EVENTS.run_id, _EVENTS.timestamp)
+    return {
+        day: (
+            Target(storage_id=id, run_id=run, timestamp=at.replace(tzinfo=UTC).timestamp()),
+            versions.get(id, ""),
+        )
+        for day, id, run, at in _execute(instance, query.where(_events(asset, _Type.ASSET_MATERIALIZATION)))
+        if latest.get(day) == id
+    }
+
+
+def _latest_results(assets: Collection[dg.AssetKey]) -> Any:
+    done = _RESULTS.asset_key.in_([key.to_string() for key in assets]) & (
+        _RESULTS.execution_status != "PLANNED"
+    )
+    return (
+        select(func.max(_RESULTS.id))
+        .where(done)
+        .group_by(_RESULTS.asset_key, _RESULTS.check_name, _RESULTS.partition)
     )
 
 
-def latest_result(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Mapping[str, dg.MetadataValue]:
-    """Its metadata. The public call would give a result that a run only plans."""
-    records: Any = instance.event_log_storage.get_asset_check_execution_history(
-        check, limit=1, status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
+def latest_results(instance: dg.DagsterInstance, asset: dg.AssetKey) -> list[tuple[Any, ...]]:
+    """Oldest first: the check, day, run, whether it passed, its materialization, and two texts by label."""
+    event, passed = _RESULTS.evaluation_event, _RESULTS.execution_status == "SUCCEEDED"
+    text = case((event.contains('"fingerprint"') | event.contains('"red_days"'), event), else_="")
+    columns = _RESULTS.check_name, _RESULTS.partition, _RESULTS.run_id, passed
+    query = select(*columns, _RESULTS.materialization_event_storage_id, text).order_by(_RESULTS.id)
+    rows = _execute(instance, query.where(_RESULTS.id.in_(_latest_results([asset]))))
+    return [(*row, dict(_TEXTS.findall(text))) for *row, text in rows]
+
+
+def history_size(instance: dg.DagsterInstance, asset: dg.AssetKey) -> list[Any]:
+    """It changes with whatever is recorded of the asset, or deleted."""
+    sizes = (
+        select(func.count(), func.max(c.id)).where(c.asset_key == asset.to_string())
+        for c in (_EVENTS, _RESULTS)
     )
-    return records[0].evaluation.metadata if records else {}
+    return [_execute(instance, query) for query in sizes]
+
+
+def _planned(asset: dg.AssetKey, table: Any) -> Any:
+    results = (_RESULTS.asset_key == asset.to_string()) & (_RESULTS.execution_status == "PLANNED")
+    return results if table is _CHECKS else _events(asset, _Type.ASSET_MATERIALIZATION_PLANNED)
+
+
+def planning_runs(instance: dg.DagsterInstance, asset: dg.AssetKey) -> set[str]:
+    queries = (select(table.c.run_id).distinct().where(_planned(asset, table)) for table in (_LOG, _CHECKS))
+    return {run for query in queries for (run,) in _execute(instance, query)}
+
+
+def forget_plans(
+    instance: dg.DagsterInstance, asset: dg.AssetKey, runs: Collection[str], keep: Collection[str] | None
+) -> None:
+    """Their planned results, and planned materializations on days not in `keep`. None keeps all those."""
+    _execute(instance, _CHECKS.delete().where(_planned(asset, _CHECKS), _RESULTS.run_id.in_(runs)))
+    if keep is not None:
+        others = func.coalesce(_EVENTS.partition, "").not_in(keep)
+        _execute(instance, _LOG.delete().where(_planned(asset, _LOG), _EVENTS.run_id.in_(runs), others))
+
+
+def restate_latest(
+    instance: dg.DagsterInstance, latest: dg.EventLogRecord, shown: dg.AssetMaterialization
+) -> None:
+    """Changes Dagster's copy of the latest materialization, unless a later one has come, and no event."""
+    entry, assets = latest.event_log_entry, schema.AssetKeyTable
+    event = entry.get_dagster_event()._replace(event_specific_data=StepMaterializationData(shown))
+    copy = dg.serialize_value(latest._replace(event_log_entry=entry._replace(dagster_event=event)))
+    same = assets.c.last_materialization.contains(f'"storage_id": {latest.storage_id}}}')
+    update = assets.update().where(assets.c.asset_key == shown.asset_key.to_string(), same)
+    _execute(instance, update.values(last_materialization=copy))
+
+
+def stopped_sensors(context: dg.SensorEvaluationContext) -> set[str]:
+    """Those of this code location that a person has switched off."""
+    here = context.code_location_origin and context.code_location_origin.location_name
+    states = (each for each in context.instance.all_instigator_state() if each.status.value == "STOPPED")
+    return {each.instigator_name for each in states if here in (None, each.origin.location_name)}
 
 
 def execute_request(
@@ -130,11 +199,12 @@ def execute_request(
 ) -> dg.ExecuteInProcessResult:
     """In this process and with no log on the console, the run that the daemon would make of a request."""
     with accepting_previews():
-        job = definitions.resolve_implicit_global_asset_job_def()
-        if not request.asset_selection:
-            job = job.get_subset(
-                asset_selection=set(), asset_check_selection=set(request.asset_check_keys or ())
-            )
+        name, checks = request.job_name, set(request.asset_check_keys or ())
+        job = (
+            definitions.resolve_job_def(name) if name else definitions.resolve_implicit_global_asset_job_def()
+        )
+        if checks and not request.asset_selection:
+            job = job.get_subset(asset_selection=set(), asset_check_selection=checks)
         return job.execute_in_process(
             run_config={**request.run_config, **NO_CONSOLE_LOG},
             instance=instance,
@@ -144,44 +214,16 @@ def execute_request(
         )
 
 
-def latest_result_runs(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey]) -> set[str]:
-    """The runs that hold the latest materialization or check result of some day of these assets."""
-    keys = [key.to_string() for key in assets]
-    materialized = (
-        select(func.max(_EVENTS.id))
-        .where(_EVENTS.asset_key.in_(keys), _EVENTS.dagster_event_type == "ASSET_MATERIALIZATION")
-        .group_by(_EVENTS.asset_key, _EVENTS.partition)
-    )
-    runs = union(
-        select(_EVENTS.run_id).where(_EVENTS.id.in_(materialized)),
-        select(_RESULTS.run_id).where(_RESULTS.id.in_(_latest_results(keys))),
-    )
-    storage: Any = instance.event_log_storage
-    with storage.index_connection() as connection:
-        return set(connection.execute(runs).scalars())
-
-
-def _latest_results(keys: list[str]) -> Select[Any]:
-    return (
-        select(func.max(_RESULTS.id))
-        .where(_RESULTS.asset_key.in_(keys), _RESULTS.execution_status != "PLANNED")
-        .group_by(_RESULTS.asset_key, _RESULTS.check_name, _RESULTS.partition)
-    )
-
-
 def delete_check_results(
     instance: dg.DagsterInstance, assets: Collection[dg.AssetKey], runs: Collection[str], before: datetime
 ) -> None:
-    """Those of these runs, and old ones with no run. `delete_run` leaves them, and no API removes them."""
-    keys = [key.to_string() for key in assets]
-    latest = _latest_results(keys).where(_RESULTS.partition.is_(None))
-    old = (_RESULTS.evaluation_event_timestamp < before.replace(tzinfo=None)) & _RESULTS.id.not_in(latest)
-    own, runless = _RESULTS.asset_key.in_(keys), (_RESULTS.run_id == "") & old
+    """Those of these runs, and old ones with no run or day. `delete_run` leaves them."""
+    old = (_RESULTS.evaluation_event_timestamp < before.replace(tzinfo=None)) & _RESULTS.partition.is_(None)
+    old &= _RESULTS.id.not_in(_latest_results(assets).where(_RESULTS.partition.is_(None)))
+    own, runless = _RESULTS.asset_key.in_([key.to_string() for key in assets]), (_RESULTS.run_id == "") & old
     events = select(_RESULTS.evaluation_event_storage_id).where(own, runless)
-    storage: Any = instance.event_log_storage
-    with storage.index_connection() as connection:
-        connection.execute(SqlEventLogStorageTable.delete().where(_EVENTS.id.in_(events)))
-        connection.execute(AssetCheckExecutionsTable.delete().where(own, _RESULTS.run_id.in_(runs) | runless))
+    _execute(instance, _LOG.delete().where(_EVENTS.id.in_(events)))
+    _execute(instance, _CHECKS.delete().where(own, _RESULTS.run_id.in_(runs) | runless))
 
 
 @contextmanager
@@ -239,47 +281,73 @@ class ScheduleStorage(_InOurDatabase, PostgresScheduleStorage):  # pyright: igno
 
 
 class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
-    # Or Dagster looks for the table before it stores each result.
-    supports_asset_checks = True  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
-
-    def __init__(self, *arguments: Any, **named: Any) -> None:
-        self._results: list[dg.EventLogEntry] = []
-        self._storing = RLock()
-        super().__init__(*arguments, **named)
-
-    def store_event(self, event: dg.EventLogEntry) -> None:
-        """A run's check results wait for its next other event, so that a long run's go in together."""
-        waits = bool(event.run_id) and event.dagster_event_type is dg.DagsterEventType.ASSET_CHECK_EVALUATION
-        with self._storing:
-            if waits:
-                self._results.append(event)
-            if self._results and (not waits or len(self._results) >= _EVENTS_PER_INSERT):
-                results, self._results = self._results, []
-                for result, number in zip(results, self._insert(results), strict=True):
-                    self.store_asset_check_event(result, number)
-        if not waits:
-            super().store_event(event)
-
     def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
         """A run plans a materialization for each of its days, which Dagster would store one by one."""
         for (kind, _), group in groupby(
             events, lambda e: (e.dagster_event_type, e.get_dagster_event().asset_key)
         ):
-            if kind is dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED:
-                self.store_asset_event((planned := list(group))[-1], self._insert(planned)[-1])
-            else:
-                super().store_event_batch(list(group))
+            planned = kind is _Type.ASSET_MATERIALIZATION_PLANNED
+            (self.store_days if planned else super().store_event_batch)(list(group))
+
+    def store_days(self, events: Sequence[dg.EventLogEntry]) -> None:
+        ids = self._insert(events)
+        self.store_asset_event_tags(events, ids)
+        self.store_asset_event(events[-1], ids[-1])
+
+    def store_results(self, events: Sequence[Any]) -> None:
+        results = [event.dagster_event.event_specific_data for event in events]
+        logged = [
+            at for at, each in enumerate(results) if not each.passed or len(results) - at <= _RESULTS_LOGGED
+        ]
+        ids = dict(zip(logged, self._insert([events[at] for at in logged]), strict=True))
+        rows = [
+            {
+                "asset_key": result.asset_key.to_string(),
+                "check_name": result.check_name,
+                "run_id": event.run_id,
+            }
+            | {"partition": result.partition, "execution_status": "SUCCEEDED" if result.passed else "FAILED"}
+            | {
+                "evaluation_event": _compact(dg.serialize_value(event)),
+                "evaluation_event_storage_id": ids.get(at, ids[logged[-1]]),
+            }
+            | {"evaluation_event_timestamp": self._event_insert_timestamp(event)}
+            | {
+                "materialization_event_storage_id": getattr(
+                    result.target_materialization_data, "storage_id", None
+                )
+            }
+            for at, (event, result) in enumerate(zip(events, results, strict=True))
+        ]
+        with self.index_connection() as connection:
+            connection.execute(_CHECKS.insert(), rows)
 
     def _insert(self, events: Sequence[dg.EventLogEntry]) -> list[int]:
-        insert = SqlEventLogStorageTable.insert().returning(_EVENTS.id, sort_by_parameter_order=True)
+        rows = [row | {"event": _compact(row["event"])} for row in map(self._event_to_row, events)]
         with self.index_connection() as connection:
-            return list(connection.execute(insert, list(map(self._event_to_row, events))).scalars())
+            insert = _LOG.insert().returning(_EVENTS.id, sort_by_parameter_order=True)
+            return list(connection.execute(insert, rows).scalars())
 
     def migrate(self) -> None:
         self.reindex_events()
 
     def optimize(self) -> None:
         self.reindex_assets()
+
+
+def _compact(event: str) -> str:
+    return _NEEDLESS.sub("", json.dumps(json.loads(event), separators=(",", ":")))
+
+
+class TickLogs(LocalComputeLogManager):
+    """Keeps what sensors log. What runs print is not kept, since their events say it all."""
+
+    @classmethod
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> Any:
+        return cls(str(home_of(settings_file()) / config_value["base_dir"]), inst_data=inst_data)
+
+    def capture_logs(self, log_key: Sequence[str]) -> Any:
+        return nullcontext(CapturedLogContext(log_key))
 
 
 def _migrate(storage: Any, connection: Connection) -> None:

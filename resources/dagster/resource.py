@@ -1,18 +1,20 @@
 """The Dagster resource through which assets, jobs and sensors reach a project."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import date
 from typing import Any
 
 import dagster as dg
 
 from resources.core.errors import MarketdataError
 from resources.dagster.names import NO_PREFIX, Names
+from resources.dagster.partitions import NO_ENDS, partitions_over
 from resources.dagster.runs import claim_run
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
-from resources.settings.model import Settings
+from resources.settings.model import Feed, Settings
 
 RESOURCE = "marketdata"
 
@@ -24,13 +26,26 @@ class ProjectResource(dg.ConfigurableResource):
     settings: dg.ResourceDependency[Settings]
     database: dg.ResourceDependency[Database]
     names: dg.ResourceDependency[Names]
+    data_ends: dg.ResourceDependency[dict]
 
     def __init__(
-        self, settings: Settings, database: Database | None = None, names: Names = NO_PREFIX
+        self,
+        settings: Settings,
+        database: Database | None = None,
+        names: Names = NO_PREFIX,
+        data_ends: Mapping[str, date] = NO_ENDS,
     ) -> None:
         database = database or Database.at(settings.home)
-        fields: Any = {"settings": settings, "database": database, "names": names}
+        fields: Any = {
+            "settings": settings,
+            "database": database,
+            "names": names,
+            "data_ends": dict(data_ends),
+        }
         super().__init__(**fields)
+
+    def partitions(self, feeds: Collection[Feed]) -> dg.DailyPartitionsDefinition:
+        return partitions_over(self.settings, feeds, self.data_ends)
 
     @contextmanager
     def step(

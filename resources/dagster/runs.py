@@ -12,7 +12,11 @@ from resources.store.scheduler_state import ensure_project_id, read_project_id
 
 Status = dg.DagsterRunStatus
 LAUNCHED = [Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
+UNFINISHED_RUNS = [Status.QUEUED, *LAUNCHED]
 WORK_TAG, PROJECT_TAG = "marketdata/work", "marketdata/project"
+# The first and last day of a run that records only the pressing ones, and so names only one as a partition.
+HURRIED_TAG = "marketdata/days"
+RECORD_JOB, RECORD_OP = "record_days", "record"
 PLAN_JOB, SETTLE_JOB, UPKEEP_JOB = "replay_plan", "settle_gaps", "marketdata_upkeep"
 BROKER_VARIABLE = "MARKETDATA_BROKER_URL"
 # Seconds with no event and no connection, after which a run is dead.
@@ -41,7 +45,7 @@ def is_ours(run: dg.DagsterRun, project: str | None, settings: Settings, names: 
     """Wholly so: a run that also has assets of a team's own is theirs to look after."""
     if is_foreign(run, project):
         return False
-    if run.job_name in map(names.of, (PLAN_JOB, SETTLE_JOB, UPKEEP_JOB)):
+    if run.job_name in map(names.of, (PLAN_JOB, SETTLE_JOB, UPKEEP_JOB, RECORD_JOB)):
         return True
     if WORK_TAG in run.tags:  # its feed may have left the settings
         return all(map(names.owns, assets_of(run)))

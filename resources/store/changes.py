@@ -67,6 +67,11 @@ def retracted_between(
     return [Selection(feed, Span(*bounds), (symbol,)) for symbol, *bounds in rows]
 
 
+def ever_pruned(connection: Connection, feed: Feed) -> Spans:
+    query = "SELECT DISTINCT from_ns, to_ns FROM marketdata.ledger WHERE feed = %s AND event = 'prune'"
+    return union(Span(*row) for row in connection.execute(query, [feed.name]))
+
+
 def other_loads(
     connection: Connection, feed: Feed, symbol: str, span: Span, fetched_at: int
 ) -> tuple[list[int], list[int]]:

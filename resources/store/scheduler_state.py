@@ -35,6 +35,8 @@ class Topic(Generic[V]):
 
 
 LAST_RUNS = Topic[str]("runs")  # by asset: the last run that got far enough to record how it went
+LAST_RECORDS = Topic[str]("records")  # by asset: the last run of `record_days` that got through it
+STOPPED_SENSORS = Topic[list[str]]("sensors")  # by key prefix: those that the last tick found switched off
 LAST_TICK = Topic[int]("ticks")  # `at` when a daemon last ran one of the sensors
 OPEN_ALERTS = Topic[Any]("webhook")  # by problem: the alert that was sent
 WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project

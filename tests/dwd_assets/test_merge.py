@@ -1,5 +1,6 @@
 """DWD ends up equal to a full rebuild, whatever happens on the way."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -83,7 +84,8 @@ def test_a_correction_from_years_ago_is_exactly_one_update_by_the_sensors_alone(
         assert moment(shown["window_end"][:-1]) - moment(shown["window_start"][:-1]) == timedelta(
             seconds=120, microseconds=1
         )
-        assert "revision" in [column.name for column in shown["dagster/column_schema"].columns]
+        spec = dagster.definitions.resolve_assets_def(["dwd", "fact_candle"]).get_asset_spec()
+        assert "revision" in [column.name for column in spec.metadata["dagster/column_schema"].columns]
         assert all(result.passed for result in dagster.history("dwd/fact_candle", "matches_ods"))
     assert project.sql("SELECT close, revision FROM dwd.fact_candle WHERE trading_day = '2019-01-03'") == [
         (101, 2)
@@ -212,6 +214,30 @@ def test_the_check_sees_a_fact_that_was_tampered_with(project):
         }
         dagster.backfill("dwd/fact_candle", "2019-01-02", "2019-01-02")
         assert dagster.history("dwd/fact_candle", "matches_ods")[-1].passed
+
+
+@pytest.mark.parametrize(("kind", "fact"), [("candles", "fact_candle"), ("trades", "fact_bar")])
+def test_a_row_that_was_added_or_changed_by_sql_is_found_and_the_checks_advice_mends_it(project, kind, fact):
+    project.configure(feed(kind=kind, provider="simulated", dwd=[fact], **DAYS))
+    project.load("f", "2019-01-01", "2019-01-04")
+    merge(project, fact)
+    everything = f"SELECT * FROM dwd.{fact} ORDER BY symbol, time_ns"
+    sound = project.sql(everything)
+    added = f"""INSERT INTO dwd.{fact} SELECT (jsonb_populate_record(bar, %s)).*
+        FROM dwd.{fact} AS bar WHERE open_time = '2019-01-02 05:00Z' LIMIT 1"""
+    project.sql(added, json.dumps({"time_ns": ns("2019-01-05T05:00Z"), "trading_day": "2019-01-05"}))
+    project.sql(added, json.dumps({"symbol": "STRAY"}))
+    for column, moment_changed in (("high", "2019-01-03 05:00Z"), ("open", "2019-01-04 05:00Z")):
+        project.sql(f"UPDATE dwd.{fact} SET {column} = {column} - 1 WHERE open_time = %s", moment_changed)
+    with pipeline(project) as dagster:
+        dagster.backfill(f"dwd/{fact}", *DAYS.values(), start="2001-01-01", end="2001-01-02")
+        results = dagster.history(f"dwd/{fact}", "matches_ods")
+        assert [result.passed for result in results] == [True, False, False, False, False]
+        assert [each["total"] for each in values(results[2])["differences"]] == ["sum(high)"]
+        assert "materialize it with no config" in values(results[2])["problem"]
+        dagster.backfill(f"dwd/{fact}", *DAYS.values())
+        assert list(dagster.checked(f"dwd/{fact}", "matches_ods").values()) == [True] * 5
+    assert project.sql(everything) == sound
 
 
 def test_instrument_versions_follow_their_owner_with_no_overlap_or_hole(project):

@@ -18,6 +18,8 @@ FREE_TO_CHANGE = {"path", "note", "sentence", "remedies"}
 ROW_VERSIONS = """SELECT tableoid, ctid::text, xmin::text FROM ods.trades UNION ALL
     SELECT tableoid, ctid::text, xmin::text FROM ods.quotes UNION ALL
     SELECT tableoid, ctid::text, xmin::text FROM dwd.fact_trade ORDER BY 1, 2"""
+MATERIALIZED = """SELECT asset_key || partition, count(*) FROM marketdata_dagster.event_logs
+    WHERE dagster_event_type = 'ASSET_MATERIALIZATION' AND partition IS NOT NULL GROUP BY 1"""
 # That hour's trades add up to 0.885 and its bar has 1, which 0.1.0 had no rule to see.
 LOST_TRADES = ("trades", "A", "2024-01-02T00:00:00Z", "2024-01-02T01:00:00Z", "lost_trades", "suspect")
 outline = itemgetter("feed", "symbol", "from", "to", "reason", "state")
@@ -47,9 +49,12 @@ def assert_keeps_dagsters_history(project, dagster, said):
 
 def assert_the_sensors_go_on(dagster):
     states = {state.instigator_name: state for state in dagster.instance.all_instigator_state()}
-    dagster.cursors = {sensor: states[sensor].instigator_data.cursor for sensor in SENSORS}
-    asked = {request.tags["marketdata/work"] for sensor in SENSORS for request in dagster.tick(sensor)}
-    assert asked <= {"check", "merge"}
+    dagster.cursors = {name: states[name].instigator_data.cursor for name in states.keys() & SENSORS}
+    assert len(dagster.cursors) == 3
+    assert {request.tags["marketdata/work"] for request in dagster.settle()} <= {"record", "merge"}
+    assert dagster.blanks() == []
+    # The first day's hole was accepted, and the file lacks two hours of the third.
+    assert dagster.checked("ods/bars") == {"2024-01-01": True, "2024-01-02": True, "2024-01-03": False}
     # Dagster cannot start a schedule under a name that it has stored for a sensor.
     sensors = {name for name, state in states.items() if state.instigator_type.value == "SENSOR"}
     assert not sensors & {schedule.name for schedule in dagster.definitions.schedules}
@@ -69,12 +74,13 @@ def test_its_backup_restores_and_the_project_goes_on(version, released, project,
         ReplaySessionFactory(lambda _, to=events: to.append).create(f".marketdata/plans/{plan['id']}").run()
         assert len(events) == plan["records"]
 
-    rows = project.sql(ROW_VERSIONS)
+    rows, materialized = project.sql(ROW_VERSIONS), dict(project.sql(MATERIALIZED))
     run("sync", expect=1)
     assert project.sql(ROW_VERSIONS) == rows
     with pipeline(project) as dagster:
         assert_keeps_dagsters_history(project, dagster, said)
         assert_the_sensors_go_on(dagster)
+    assert materialized.items() <= dict(project.sql(MATERIALIZED)).items()  # no day of theirs has changed
     listed = "SELECT instrument, listed_from::text FROM dwd.dim_instrument WHERE symbol = 'NEW'"
     assert project.sql(listed) == [("NEW", "2024-01-11")]
 

@@ -43,6 +43,9 @@ log_min_error_statement = panic
 # A load of decades of daily bars locks a partition for each month.
 max_locks_per_transaction = 1024
 """
+# Given at each start, so that older clusters have them too. A checkpoint then deletes the write-ahead log
+# that it no longer needs, which would otherwise stay as large as the largest load made it.
+_OPTIONS = "-c wal_recycle=off"
 
 
 @dataclass(frozen=True)
@@ -237,7 +240,7 @@ class PrivateServer:
                     lock_file.unlink()
         pg_ctl = self.binaries() / "pg_ctl"
         # pg_ctl hands its paths to a shell, so they stay relative to the folder that it starts in.
-        script = 'cd "$1" && exec "$2" start -D data -l server.log -o "-k $3" -t "$4"'
+        script = f'cd "$1" && exec "$2" start -D data -l server.log -o "-k $3 {_OPTIONS}" -t "$4"'
         done = self._try("sh", "-c", script, "sh", self.data.parent, pg_ctl, socket, START_SECONDS)
         if done.returncode:
             log = self.log.read_text(errors="replace").splitlines()[-5:] if self.log.exists() else []

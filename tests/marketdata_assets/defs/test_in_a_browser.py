@@ -11,9 +11,11 @@ from playwright.sync_api import expect, sync_playwright
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from resources.dagster.internals import RANGE_END, RANGE_START
 from tests.builders import feed
 from tests.resources.providers.server import HANG_UP, FakeVendor, Reply
 from tests.running import eventually, free_port, private_project, running
+from tests.small_files import daily
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = [
@@ -60,6 +62,11 @@ def statuses(project):
     return [f"{feed['status']} {feed['retry']}" for feed in project.jsonl("status", expect=None)]
 
 
+def said_by(project, command):
+    done = project.run(command, expect=None)
+    return done.stdout, done.stderr
+
+
 def heat_map(page):
     page.goto("/assets/ods/sim_eth_1m")
     page.get_by_text("Show Markdown").first.click()
@@ -73,6 +80,26 @@ def launch_backfill(page, first, last):
     days.fill(f"[{first}...{last}]")
     days.press("Enter")
     page.get_by_role("button", name="Launch backfill").click()
+
+
+def follow_the_link(page, action, outcome):
+    link = page.get_by_role("row").filter(has_text=f"{action} in the Launchpad").get_by_role("link").first
+    expect(link).to_contain_text(f"action: {action}, feed: ")
+    expect(link).not_to_contain_text("%")
+    with page.expect_popup() as opened:
+        link.click()
+    opened.value.get_by_role("button", name="Launch Run").click(timeout=60_000)
+    expect(opened.value.get_by_text(outcome)).to_be_visible()
+    opened.value.close()
+
+
+def shows(page, address, text):
+    """Loaded again until it does, since a page that is opened while the workspace reloads stays as it was."""
+    eventually(lambda: page.goto(address) and page.get_by_text(text).first.wait_for(timeout=5000) is None)
+
+
+def ask(page, query, **variables):
+    return page.request.post("/graphql", data={"query": query, "variables": variables}).json()["data"]
 
 
 def test_only_the_owner_gets_in(demo, page):
@@ -116,7 +143,24 @@ def test_only_the_owner_gets_in(demo, page):
     for headers in ({}, own | {"Origin": "https://elsewhere.example"}):
         with pytest.raises(InvalidStatus, match="403"):
             websocket(headers)
-    assert not any(demo.token in log.read_text() for log in (demo.database.home / "logs").iterdir())
+    logs = (demo.database.home / "logs").rglob("*")
+    assert not any(demo.token in log.read_text() for log in logs if log.is_file())
+
+
+def test_the_address_opens_as_a_link_on_another_page_and_a_tab_whose_token_has_lapsed_says_how_to_get_in(
+    demo, page
+):
+    with page.context.browser.new_context() as context:
+        tab, link = context.new_page(), f'<a href="{demo.address}/?token={demo.token}">The UI</a>'
+        notes = demo.address.replace("127.0.0.1", "localhost") + "/notes"  # another site, to a browser
+        tab.route(lambda url: not url.startswith(demo.address), lambda route: route.abort())
+        tab.route(notes, lambda route: route.fulfill(content_type="text/html", body=link))
+        tab.goto(notes)
+        tab.get_by_role("link").click()
+        expect(tab.get_by_text("Catalog").first).to_be_visible()
+        [cookie] = context.cookies()
+        context.add_cookies([cookie | {"value": "of_an_earlier_start"}])
+        expect(tab.get_by_text("Run `marketdata url --ui`")).to_be_visible()
 
 
 def test_a_checks_history_has_the_red_result_with_its_gaps_and_then_the_green_one(demo, page):
@@ -136,6 +180,10 @@ def test_a_sensors_tick_requested_the_repair_and_tagged_it_with_the_check(demo, 
     page.get_by_role("row").get_by_text("run requested").or_(
         page.get_by_role("row").get_by_text("runs requested")
     ).last.wait_for()
+    page.get_by_role("row").filter(has_text=re.compile("runs? requested")).last.get_by_text(
+        "View logs"
+    ).click()
+    expect(page.get_by_role("dialog")).to_contain_text("Requested: repair ods/")
     page.goto(
         "/runs?q[0]=tag:dagster/sensor_name=repair_gaps&q[1]=tag:marketdata/check=completeness&q[2]=tag:marketdata/reason=gap"
     )
@@ -190,7 +238,8 @@ def test_materialize_all_runs_the_whole_graph(demo, page):
 def test_a_new_user_finds_the_red_day_learns_why_and_turns_it_green(demo, page):
     [outage] = demo.jsonl("gaps", expect=1)
     page.goto("/assets/ods/sim_eth_1m?view=checks")
-    expect(page.get_by_text(f"This check fails on 1 other day: {outage['first_day']}")).to_be_visible()
+    expect(page.get_by_text("Red on 1 other day").first).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text="red_days")).to_contain_text(outage["first_day"])
     page.get_by_role("tab", name="Overview").first.click()
     expect(
         page.get_by_text(f"SIM-ETH lacks candles between {outage['from']} and {outage['to']}")
@@ -198,52 +247,98 @@ def test_a_new_user_finds_the_red_day_learns_why_and_turns_it_green(demo, page):
     expect(
         page.get_by_text(f"not_delivered --from {outage['from']} --to {outage['to']} --note")
     ).to_be_visible()
-    with page.expect_popup() as opened:
-        page.get_by_role("link", name="Accept in the Launchpad").click()
-    opened.value.get_by_role("button", name="Launch Run").click(timeout=60_000)
-    expect(opened.value.get_by_text("accept: 1 gap")).to_be_visible()
-    opened.value.close()
+    follow_the_link(page, "accept", "accept: 1 gap")
     eventually(lambda: "accepted" in heat_map(page) and "exhausted" not in heat_map(page), every=3)
     page.goto("/assets/ods/sim_eth_1m?view=checks")
     expect(page.get_by_text("Succeeded", exact=True)).to_have_count(3)
     assert statuses(demo) == ["fresh False"] * 6
 
 
-def test_dim_instrument_is_not_unsynced_by_later_loads(demo, page):
-    query = '{ assetNodeOrError(assetKey: {path: ["dwd", "dim_instrument"]}) { ... on AssetNode { staleStatus } } }'
-    answer = page.request.post(f"{demo.address}/graphql", data={"query": query}).json()
-    assert answer["data"]["assetNodeOrError"] == {"staleStatus": "FRESH"}
-
-
-def test_a_vendor_that_refuses_and_one_that_hangs_each_say_what_to_do(demo, page):
-    barred, hanging, over = FakeVendor(), FakeVendor(), threading.Event()
-    barred.fail("/", Reply({"code": 0, "msg": "Service unavailable from a restricted location"}, 451))
-    hanging.interfere = lambda request: over.wait() and HANG_UP
-    usual = {"provider": "binance", "market": "usdm", "start": "2024-01-01", "end": "2024-01-01"}
-    before = demo.file.read_text()
-    demo.configure(
-        before
-        + feed("barred", symbols=["*USDT"], base_url=barred.url, **usual)
-        + feed("hanging", symbols=["BTCUSDT"], base_url=hanging.url, **usual)
-    )
-    messages = {
-        "barred": "refuses this region, and waiting will not help. Use a provider or an exchange that serves",
-        "hanging": "timed out, with no answer for 30 s. Check the network, any proxy or firewall",
+def test_a_backfill_that_is_terminated_leaves_no_blank_row_and_the_days_keep_their_results(demo, page):
+    start = demo.settings.feed("sim_btc_1m").start
+    days = {RANGE_START: start, RANGE_END: start.fromordinal(start.toordinal() + 3)}
+    job = {
+        "repositoryLocationName": "marketdata",
+        "repositoryName": "__repository__",
+        "jobName": "__ASSET_JOB",
     }
-    try:
-        for name, message in messages.items():
-            eventually(lambda name=name: demo.run("status", name, expect=3), seconds=300, every=15)
-            eventually(
-                lambda name=name, message=message: (
-                    page.goto(f"/assets/ods/{name}?view=checks&checkDetail=freshness")
-                    and page.get_by_text(message).first.wait_for(timeout=10_000) is None
-                )
-            )
-    finally:
+    run = {
+        "selector": job | {"assetSelection": [{"path": ["ods", "sim_btc_1m"]}]},
+        "executionMetadata": {"tags": [{"key": key, "value": f"{day}"} for key, day in days.items()]},
+    }
+    launch = "mutation ($run: ExecutionParams!) { launchRun(executionParams: $run) { ... on LaunchRunSuccess { run { id }}}}"
+    launched = ask(page, launch, run=run)["launchRun"]["run"]["id"]
+    ask(page, "mutation ($id: String!) { terminateRun(runId: $id) { __typename } }", id=launched)
+    ended = "SELECT status FROM marketdata_dagster.runs WHERE run_id = %s"
+    eventually(lambda: demo.value(ended, launched) == "CANCELED")
+    blanks = "SELECT count(*) FROM marketdata_dagster.asset_check_executions WHERE run_id = %s"
+    eventually(lambda: demo.value(blanks, launched) == 0)
+    page.goto("/assets/ods/sim_btc_1m?view=checks")
+    expect(page.get_by_text("Succeeded", exact=True)).to_have_count(3)
+    page.get_by_text("Execution history").click()
+    expect(page.get_by_role("row").filter(has_text="fresh: 1,440 of 1,440 bars").first).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text="Skipped")).to_have_count(0)
+
+
+class TestThreeMoreFeeds:
+    """Added together, so that the first test fills the time in which a vendor hangs."""
+
+    CLOSES = (100, 100, 100, 100, 0, 100, 100, 100, 100)
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def feeds(cls, demo):
+        barred, hanging, over = FakeVendor(), FakeVendor(), threading.Event()
+        barred.fail("/", Reply({"code": 0, "msg": "Service unavailable from a restricted location"}, 451))
+        hanging.interfere = lambda request: over.wait() and HANG_UP
+        usual = {"provider": "binance", "market": "usdm", "start": "2024-01-01", "end": "2024-01-01"}
+        before = demo.file.read_text()
+        daily(demo, cls.CLOSES)
+        demo.configure(
+            before
+            + feed(timeframe="1d", start="2024-01-01", end="data", store="parquet")
+            + feed("barred", symbols=["*USDT"], base_url=barred.url, **usual)
+            + feed("hanging", symbols=["BTCUSDT"], base_url=hanging.url, **usual)
+        )
+        yield
         demo.configure(before)
         over.set()
         for vendor in (barred, hanging):
             vendor.close()
+
+    def test_partitions_follow_a_file_as_it_grows_and_the_link_under_exclude_excludes(self, demo, page):
+        shows(page, "/assets/ods/f", "exclude in the Launchpad")
+        shows(page, "/assets/ods/f?view=partitions", "Missing (0)")
+        expect(page.get_by_text("Materialized (9)")).to_be_visible()
+        page.goto("/assets/ods/f")
+        expect(page.get_by_text("Parquet", exact=True).first).to_be_visible()
+        expect(page.get_by_text(re.compile("^(Postgres|Row count)$"))).to_have_count(0)
+        follow_the_link(page, "exclude", "and 1 record")
+        daily(demo, [*self.CLOSES, 101])
+        shows(page, "/assets/ods/f?view=partitions", "Materialized (10)")
+        expect(page.get_by_text("Missing (0)")).to_be_visible()
+        closes = "SELECT close FROM dwd.fact_candle WHERE feed = 'f' ORDER BY time_ns"
+        eventually(lambda: demo.sql(closes) == [(100,)] * 8 + [(101,)])
+
+    def test_a_vendor_that_refuses_and_one_that_hangs_each_say_what_to_do(self, demo, page):
+        messages = {
+            "barred": "refuses this region, and waiting will not help. Use a provider or an exchange that serves",
+            "hanging": "timed out, with no answer for 30 s. Check the network, any proxy or firewall",
+        }
+        for name, message in messages.items():
+            eventually(lambda name=name: demo.run("status", name, expect=3), seconds=300, every=5)
+            shows(page, f"/assets/ods/{name}?view=checks&checkDetail=freshness", message)
+
+
+def test_dim_instrument_is_not_unsynced_by_later_loads_or_by_a_feed_that_was_removed(demo, page):
+    query = """{ assetNodeOrError(assetKey: {path: ["dwd", "dim_instrument"]}) {
+        ... on AssetNode { staleStatus dependencyKeys { path } } } }"""
+
+    def without_the_feed():
+        node = ask(page, query)["assetNodeOrError"]
+        return {"path": ["ods", "f"]} not in node["dependencyKeys"] and node["staleStatus"] == "FRESH"
+
+    eventually(without_the_feed, 90, 1)
 
 
 def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(demo, page):
@@ -265,12 +360,10 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
     page.wait_for_url("**/runs/*")  # and the settings change as it is about to start
     launched = page.url.partition("?")[0].rpartition("/")[2]
     demo.configure(demo.file.read_text() + feed("added", provider="simulated", start=days[0], end=days[3]))
-    eventually(
-        lambda: (
-            page.goto("/assets/ods/added?view=partitions")
-            and page.get_by_text(days[3]).first.wait_for(timeout=5000) is None
-        )
-    )
+    shows(page, "/assets/ods/added?view=partitions", days[3])
+    named = "switched off, so their work is not done: keep_up_to_date, repair_gaps."
+    for command in ("status", "doctor"):
+        eventually(lambda command=command: named in "".join(said_by(demo, command)), 60)
     ended = "SELECT status FROM marketdata_dagster.runs WHERE run_id = %s AND end_time IS NOT NULL"
     assert eventually(lambda: demo.value(ended, launched)) == "SUCCESS"
     sound = demo.file.read_text()
@@ -283,6 +376,9 @@ def test_clicking_backfill_fills_the_partitions_of_a_feed_added_while_it_runs(de
     expect(page.get_by_role("dialog")).to_contain_text(
         "feeds.added.refersh: unknown key. Did you mean 'refresh'?"
     )
+    expect(page.get_by_role("dialog")).not_to_contain_text('File "')
+    demo.configure("")  # which must not take the sensors away
+    eventually(lambda: "it is empty" in (demo.folder / "up.log").read_text())
     eventually(  # a page that is opened while the workspace reloads keeps its button disabled
         lambda: (
             page.goto("/assets/ods/added?view=partitions")

@@ -152,7 +152,10 @@ def test_two_settings_files_live_in_one_project_and_one_instance(project, new_da
         dagster = Merged(project, alone.instance)
         dagster.settle(*(f"{prefix}_{sensor}" for prefix in ("crypto", "us_stocks") for sensor in SENSORS))
         for prefix in projects:
-            assert dagster.materialized(f"{prefix}/dwd/fact_candle")["2024-01-03"]["dagster/row_count"] == 24
+            assert (
+                dagster.materialized(f"{prefix}/dwd/fact_candle")["2024-01-03"]["dagster/partition_row_count"]
+                == 24
+            )
         done = dagster.run(dg.RunRequest(asset_selection=[symbols.key]))
     assert values(done.asset_materializations_for_node("symbols")[0]) == {"first": "ABA"}
     assert [each.sql("SELECT DISTINCT symbol FROM dwd.fact_candle") for each in projects.values()] == [

@@ -90,9 +90,7 @@ def test_a_hole_that_never_fills_takes_a_bounded_number_of_runs_and_is_green_onc
         project.run("gaps", "accept", "f", "--from", "2024-01-01", "--to", "2024-01-06", "--note", note)
         assert project.jsonl("gaps") == []
         assert [(gap["state"], gap["note"]) for gap in project.jsonl("gaps", "--all")] == [("accepted", note)]
-        assert [(*days_of(r), r.run_config) for r in dagster.settle(*ODS)] == [
-            ("2024-01-03", "2024-01-03", {"ops": {"ods__f": {"config": {"asks": []}}}})
-        ]
+        assert [request.job_name for request in dagster.settle(*ODS, "reconcile")] == ["record_days"]
         assert [result.passed for result in dagster.history("ods/f", "completeness", "2024-01-03")] == [
             False,
             False,
@@ -145,12 +143,14 @@ def test_freshness_is_recorded_when_the_problems_change_with_no_run_at_all(proje
     project.load("f")
     with pipeline(project) as dagster:
         for _ in range(3):
-            dagster.tick("repair_gaps")
+            dagster.tick("reconcile")
         project.configure(project.file.read_text().replace('end = "2024-01-02"', 'end = "2024-01-03"'))
-        dagster.tick("repair_gaps")
+        dagster.tick("reconcile")
         old_hole, new_outage = dagster.history("ods/f", "freshness")
         assert old_hole.description == (
-            "schedule=f status=stale reason=gap backfill_from=20240101 backfill_to=20240101 retry=false. "
+            "schedule=f status=stale reason=gap backfill_from=20240101 backfill_to=20240101 retry=false"
+        )
+        assert values(old_hole)["problem"] == (
             "A lacks candles between 2024-01-01T04:00:00Z and 2024-01-01T05:00:00Z. Its files do not hold them."
         )
         assert (new_outage.passed, values(new_outage)["behind"], len(values(new_outage)["gaps"])) == (

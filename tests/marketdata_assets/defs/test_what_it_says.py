@@ -1,11 +1,9 @@
 """What checks, days, runs and ticks say, on a real instance in the test's own process."""
 
-import re
 import shlex
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlsplit
 
-import dagster as dg
 import pytest
 import yaml
 
@@ -28,10 +26,10 @@ def launch(dagster, job, config):
     )
 
 
-def linked(markdown):
-    """The label of a link to the Launchpad, and its config."""
-    label, address = re.fullmatch(r"\[(.*)\]\((.*)\)", markdown).groups()
-    return label, yaml.safe_load(parse_qs(urlsplit(address).query)["config"][0])
+def linked(address):
+    """The config with which a link opens the Launchpad."""
+    assert "%" not in address
+    return yaml.safe_load(parse_qs(urlsplit(address).query)["config"][0])
 
 
 def failure(result):
@@ -43,12 +41,6 @@ def logged(dagster, result):
     return "\n".join(entry.user_message for entry in dagster.instance.all_logs(result.run_id))
 
 
-def overview(dagster):
-    return values(
-        dagster.instance.get_latest_materialization_event(dg.AssetKey(["ods", "f"])).asset_materialization
-    )
-
-
 def test_a_red_day_gives_the_command_and_the_config_that_settle_it_and_all_follows(project):
     project.configure(feed(**HOURLY) + ONE_TRY)
     scripted.script(project, lacks=[HOLE, ["A", "2024-01-02T09:00Z", "2024-01-02T10:00Z", None]])
@@ -58,32 +50,41 @@ def test_a_red_day_gives_the_command_and_the_config_that_settle_it_and_all_follo
             latest(dagster, "ods/f", "completeness", "2024-01-02"),
             latest(dagster, "ods/f", "completeness"),
         )
-        assert red.description.startswith(
-            "stale, gap: 22 of 24 bars. A lacks candles between 2024-01-02T04:00:00Z and 2024-01-02T05:00:00Z. "
+        assert red.description == "stale, gap: 22 of 24 bars. A: not_delivered"
+        assert values(red)["problem"].startswith(
+            "A lacks candles between 2024-01-02T04:00:00Z and 2024-01-02T05:00:00Z. "
             "The provider was asked 1 time, and did not give them."
         )
         assert (panel.partition, panel.passed) == ("2024-01-03", True)
-        assert "This check fails on 1 other day: 2024-01-02." in panel.description
+        assert (panel.description, values(panel)["red_days"]) == (
+            "fresh: 24 of 24 bars. Red on 1 other day",
+            "2024-01-02",
+        )
         assert (
-            "not complete in f."
+            "Not complete in f"
             in latest(dagster, "dwd/fact_candle", "completeness", "2024-01-02").description
         )
         dagster.tick("keep_up_to_date")
         assert "ods/f is stale, with 2 exhausted gaps. No run can mend that" in dagster.explanation
-        before = overview(dagster)
+        before = dagster.overview("ods/f")
         assert before["problem"].startswith("A has 2 gaps on 2024-01-02")
 
         project.run(*shlex.split(values(red)["If the hole is real"])[1:])
         dagster.settle()
         shown = values(latest(dagster, "ods/f", "completeness", "2024-01-02"))
         assert "between 2024-01-02T09:00:00Z" in shown["problem"]
-        assert launch(dagster, "settle_gaps", linked(shown["If the hole is real, in the UI"])[1]).success
+        assert launch(
+            dagster, "settle_gaps", linked(shown["If the hole is real: accept in the Launchpad"])
+        ).success
         dagster.settle()
         assert verdict(project).startswith("status=fresh")
         for asset in ("ods/f", "dwd/fact_candle"):
             assert latest(dagster, asset, "completeness", "2024-01-02").passed
-            assert "fails" not in latest(dagster, asset, "completeness").description
-        assert ("problem" in overview(dagster), overview(dagster)["coverage"] == before["coverage"]) == (
+            assert "Red" not in latest(dagster, asset, "completeness").description
+        assert (
+            "problem" in dagster.overview("ods/f"),
+            dagster.overview("ods/f")["coverage"] == before["coverage"],
+        ) == (
             False,
             False,
         )
@@ -97,13 +98,12 @@ def test_each_way_out_of_a_bad_price_has_its_own_link_which_does_what_its_comman
     with pipeline(project) as dagster:
         dagster.backfill("ods/f", "2024-01-01", "2024-01-09")
         shown = values(latest(dagster, "ods/f", "completeness", "2024-01-05"))
-        rows = [shown[label] for label in sorted(shown) if label.startswith("If")]  # as the UI orders them
-        links = {command.split()[2]: linked(link) for command, link in (rows[:2], rows[2:])}
-        assert [(word, label) for word, (label, _) in links.items()] == [
-            ("accept", "Accept in the Launchpad"),
-            ("exclude", "Exclude in the Launchpad"),
-        ]
-        assert launch(dagster, "settle_gaps", links["exclude"][1]).success
+        labels = [label for label in sorted(shown) if label.startswith("If")]  # as the UI orders them
+        for action, (command, link) in {"accept": labels[:2], "exclude": labels[2:]}.items():
+            config = linked(shown[link])
+            assert link == f"{command}: {action} in the Launchpad"
+            assert shown[command].split()[2] == config["ops"]["settle"]["config"]["action"] == action
+        assert launch(dagster, "settle_gaps", config).success
     assert project.value("SELECT max(close) FROM ods.candles WHERE retracted_by IS NULL") == 100
 
 
@@ -132,7 +132,7 @@ def test_the_launchpad_excludes_reopens_and_delists_and_its_errors_name_its_own_
         assert (settle("exclude", **hours, note="bad").success, project.value(standing)) == (True, 70)
         dagster.settle("merge_dwd")
         day = dagster.materialized("dwd/fact_candle")["2024-01-02"]
-        assert (day["deleted"], day["dagster/row_count"]) == (2, 46)
+        assert (day["deleted"], day["dagster/partition_row_count"]) == (2, 46)
         assert (settle("reopen", **hours).success, project.value(standing)) == (True, 72)
         assert settle("accept", delisted=True, note="merged").success
         assert [(gap[0], gap[3]) for gap in project.gaps("f")] == [("B", "not_listed")]
@@ -142,10 +142,10 @@ def test_the_launchpad_excludes_reopens_and_delists_and_its_errors_name_its_own_
             dagster, "replay_plan", {"ops": {"build_replay_plan": {"config": query | {"max_records": 1}}}}
         )
         assert ("max_records" in failure(refused), "--max" in failure(refused)) == (True, False)
-        launch(dagster, "replay_plan", {"ops": {"build_replay_plan": {"config": query}}})
+        launch(dagster, "replay_plan", {"ops": {"build_replay_plan": {"config": query | {"name": "monday"}}}})
         assert (
             dagster.materialized("replay/plan")[None].items()
-            >= {"start": "2024-01-01", "end": "2024-01-02"}.items()
+            >= {"start": "2024-01-01", "end": "2024-01-02", "name": "monday"}.items()
         )
 
 
@@ -173,12 +173,12 @@ def test_a_day_shows_what_it_holds_however_it_was_loaded_and_a_sound_run_warns_o
     with pipeline(project) as dagster:
         runs = [dagster.backfill(asset, "2024-01-02", "2024-01-02") for asset in ("ods/f", "dwd/fact_candle")]
         held = {
-            "dagster/row_count": 24,
+            "dagster/partition_row_count": 24,
             "first_time": "2024-01-02T00:00:00Z",
             "last_time": "2024-01-02T23:00:00Z",
         }
         assert dagster.materialized("ods/f")["2024-01-02"].items() >= (held | {"revised": 4}).items()
-        assert dagster.materialized("dwd/fact_candle")["2024-01-02"]["dagster/row_count"] == 24
+        assert dagster.materialized("dwd/fact_candle")["2024-01-02"]["dagster/partition_row_count"] == 24
         assert ["did not yield" in logged(dagster, run) for run in runs] == [False, False]
 
 
@@ -199,6 +199,8 @@ def test_ticks_say_what_is_in_error_and_what_only_tables_holds_back(project):
     scripted.script(project, fails=[["A", "2024-01-03", "2024-01-04", None]])
     with pipeline(project) as dagster:
         dagster.settle()
+        assert latest(dagster, "ods/f", "completeness", "2024-01-03").description.startswith("error: 0 of 24")
+        dagster.tick("merge_dwd")
         assert "dwd/fact_candle has loads to merge, but only_tables leaves it out." in dagster.explanation
         for sensor in ("keep_up_to_date", "repair_gaps"):
             assert dagster.tick(sensor) == []
@@ -245,23 +247,23 @@ def test_a_window_in_the_datas_own_dates_gets_a_hint(project):
             "times at which rows were fetched"
             in dagster.materialized("dwd/fact_candle")["2024-01-01"]["hint"]
         )
+        for _ in range(2):  # the second changes nothing, and its window is right all the same
+            run = dagster.backfill("dwd/fact_candle", "2024-01-01", "2024-01-01", start="2025-01-01")
+            assert "not the data's own dates" not in logged(dagster, run)
 
 
-def test_days_between_two_feeds_are_not_missing_and_days_past_the_data_start_no_run(project):
+def test_a_fact_has_nothing_recorded_between_two_feeds_and_days_past_the_data_start_no_run(project):
     late = {"timeframe": "1d", "start": "2024-01-06", "end": "data"}
     project.configure(feed(**HOURLY) + feed("late", **late))
     project.write("data/a.csv", candles_csv(["2024-01-06"]))
     with pipeline(project) as dagster:
         assert max(days_of(request)[1] or "" for request in dagster.settle()) == "2024-01-06"
         rows = {
-            day[-1]: shown["dagster/row_count"]
+            day[-1]: shown["dagster/partition_row_count"]
             for day, shown in dagster.materialized("dwd/fact_candle").items()
         }
-        assert rows == {"1": 24, "2": 24, "3": 24, "4": 0, "5": 0, "6": 1}
-        assert (
-            latest(dagster, "dwd/fact_candle", "completeness", "2024-01-04").description
-            == "No feed covers this day"
-        )
+        assert rows == {"1": 24, "2": 24, "3": 24, "6": 1}
+        assert dagster.history("dwd/fact_candle", "completeness", "2024-01-04") == []
         assert latest(dagster, "dwd/fact_candle", "completeness", "2024-01-06").passed
 
 
@@ -351,8 +353,5 @@ def test_a_symbol_in_a_checks_description_is_not_markdown(project):
     project.write("data/a.csv", f"symbol,date,open,high,low,close\n{symbol},2024-01-02,1,1,1,1\n")
     with pipeline(project) as dagster:
         dagster.backfill("ods/f", "2024-01-01", "2024-01-01")
-        for check in ("completeness", "freshness"):
-            assert (
-                r"!\[x\](//example.invalid/a.png) \*b\* \_c\_ d_e lacks"
-                in latest(dagster, "ods/f", check).description
-            )
+        said = latest(dagster, "ods/f", "completeness").description
+        assert r"!\[x\](//example.invalid/a.png) \*b\* \_c\_ d_e: not_delivered" in said

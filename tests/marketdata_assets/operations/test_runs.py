@@ -72,11 +72,11 @@ def test_a_preview_of_any_sensor_changes_nothing_though_a_tick_would(project, we
         dagster.instance.run_storage.get_run_storage_id()  # which Dagster makes up on first use
         before = every_row(project)
         results = preview(SENSORS * 2)
-        assert [(result["error"], bool(result["runRequests"])) for result in results] == [(None, True)] * 6
-        assert [len(result["runRequests"]) for result in results] == [1, 2, 2] * 2
+        assert [(result["error"], bool(result["runRequests"])) for result in results] == [(None, True)] * 8
+        assert [len(result["runRequests"]) for result in results] == [1, 2, 2, 1] * 2
         assert (every_row(project), webhook.texts) == (before, [])
 
-        assert [len(dagster.tick(sensor)) for sensor in SENSORS] == [1, 2, 2]
+        assert [len(dagster.tick(sensor)) for sensor in SENSORS] == [1, 2, 2, 1]
         assert webhook.texts == ["f: error: A: the vendor answered 500"]
         assert dagster.instance.get_run_by_id(dead.run_id).is_failure
         assert not dagster.history("ods/f", "freshness")[-1].passed

@@ -277,7 +277,7 @@ def test_old_results_with_no_run_go_but_for_the_latest(project):
     for end in ("2024-01-03", "2024-01-04", "2024-01-05"):
         project.configure(feed(**HOURLY | {"end": end}) + "[storage]\nkeep_runs = 0")
         with pipeline(project) as dagster:
-            dagster.tick("repair_gaps")
+            dagster.tick("reconcile")
     with pipeline(project) as dagster:
         assert len(dagster.history("ods/f", "freshness")) == 3
         tidy_up(dagster)

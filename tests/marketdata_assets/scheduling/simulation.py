@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-from marketdata_assets.freshness.by_day import day_verdicts
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.ingest.commit import claims
 from marketdata_assets.ingest.commit.summary import LoadSummary
@@ -78,7 +77,6 @@ class Simulation:
         self.coverage = {}
         self.unseen = {(s, at - at % DAY) for s, at in self.source} if self.feed.from_files else set()
         self.in_flight, self.cursors, self.last_run, self.ids = [], {}, None, count()
-        self.verdicts, self.checked = {}, ()
         self.faulty, self.events = True, Counter()
 
     def play(self):
@@ -145,13 +143,7 @@ class Simulation:
             in_flight, name = [run for run, _ in self.in_flight], sensor.__name__
             launches = self.cursors.get(name, planner.Launches()).after(self.last_run)
             snapshot = planner.FeedSnapshot(
-                *(
-                    state,
-                    days,
-                    self.days_per_run,
-                    self.verdicts,
-                    work.unchecked_days(state, self.checked, days),
-                ),
+                *(state, days, self.days_per_run),
                 source_changed=bool(self.unseen),
                 in_flight=in_flight,
                 launches=launches,
@@ -176,10 +168,6 @@ class Simulation:
             for symbol, spans in asks.items():
                 for span in spans:
                     yield from self.load(symbol, span) if span.start < self.now else ()
-        if run.days:
-            others = {day: verdict for day, verdict in self.verdicts.items() if day not in range(*run.days)}
-            self.verdicts = others | day_verdicts(self.state(), run.days)
-            self.checked = union(self.checked, [run.days])
         self.last_run = str(next(self.ids))
 
     def prepare(self):

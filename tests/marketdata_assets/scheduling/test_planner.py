@@ -17,7 +17,6 @@ from resources.core.intervals import DayRange, Span, intersect, subtract, union
 from resources.core.times import HOUR, MINUTE, SECOND
 from resources.coverage.entries import Entry, Event
 from resources.coverage.state import Coverage, advance
-from resources.coverage.verdicts import DayState, Verdict
 from resources.project.settings_file import parse_settings
 from tests.builders import feed
 from tests.project import ns
@@ -77,22 +76,13 @@ def test_history_is_asked_for_newest_first_and_without_the_days_of_runs_in_fligh
 
 def test_a_hole_is_asked_for_once_its_wait_is_over_and_for_its_symbol_alone():
     settings, coverage = configured(symbols=["A", "B"]), HOLED | {"B": FULL["A"]}
-    recorded = {days("01-03").start: Verdict(DayState.FAILING, "gap", True, 1)}
     early, due = (
-        planner.plan_repairs(snapshot(settings, coverage, NOW + seconds * SECOND, verdicts=recorded))
-        for seconds in (19, 20)
+        planner.plan_repairs(snapshot(settings, coverage, NOW + seconds * SECOND)) for seconds in (19, 20)
     )
     assert early.explanation == "No new run is due."
     assert due.explanation == "Requested: repair ods/f 2024-01-03."
     assert due.runs[0].asks == {"A": (span("01-03", "01-04"),)}
     assert due.runs[0].labels == {"check": "completeness", "reason": "gap"}
-
-
-def test_a_result_that_no_longer_holds_is_checked_again():
-    plan = planner.plan_repairs(
-        snapshot(coverage=FULL, verdicts={days("01-03").start: Verdict(DayState.FAILING, "gap", True, 1)})
-    )
-    assert shown(plan.runs) == ["check ods/f 2024-01-03"]
 
 
 def test_an_open_ended_feed_is_refreshed_from_the_end_of_its_records_a_little_early():
@@ -209,6 +199,20 @@ def test_tables_share_a_merge_and_days_that_are_loading_wait():
         "dwd/busy has a merge in flight.",
         "dwd/dying waits until 2024-06-01T00:00:20Z, as its last run did not finish.",
     ]
+
+
+def test_a_merge_goes_over_a_short_break_and_not_over_a_long_one():
+    backlog = {"ods/a": ((days("01-01"), days("01-04"), days("01-20")), Span(10, 20))}
+    plan = planner.plan_merges(
+        [TableSnapshot("dwd/f", backlog, 31, bridged=2)], [], {}, configured().backfill, NOW
+    )
+    assert shown(plan.runs) == ["merge dwd/f 2024-01-20", "merge dwd/f 2024-01-01 to 2024-01-04"]
+
+
+def test_one_run_records_the_assets_that_are_due_but_for_one_whose_last_did_not_finish():
+    launches = {"ods/a": Launches(), "ods/dying": Launches(NOW, 1), "dwd/f": Launches()}
+    plan = planner.plan_records(list(launches), launches, configured().backfill, NOW)
+    assert (shown(plan.runs), len(plan.held_back)) == (["record ods/a, dwd/f"], 1)
 
 
 @pytest.mark.parametrize("seed", range(10))

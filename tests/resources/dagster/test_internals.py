@@ -29,7 +29,7 @@ def what_the_ui_reads(dagster):
         "events": [
             (e.dagster_event_type, e.dagster_event.partition)
             for e in instance.all_logs(run.run_id)
-            if e.dagster_event and e.dagster_event.asset_key
+            if e.asset_materialization
         ],
         "results": [
             (
@@ -95,13 +95,15 @@ def test_the_graph_and_its_sensors_merge_into_a_teams_own_definitions(project):
         key.to_user_string(): sorted(p.to_user_string() for p in graph.get(key).parent_keys)
         for key in graph.get_all_asset_keys()
     } == {
-        **{"ods/f": [], "ods/t-1": [], "replay/plan": [], "signals": ["dwd/fact_bar"]},
+        **{"ods/f": [], "ods/t-1": [], "replay/plan": ["ods/f", "ods/t-1"], "signals": ["dwd/fact_bar"]},
         **{"dwd/fact_candle": ["ods/f"], "dwd/fact_trade": ["ods/t-1"], "dwd/fact_bar": ["ods/t-1"]},
         "dwd/dim_instrument": ["ods/f", "ods/t-1"],
     }
     assert {
         each.name: each.default_status.value for each in [*merged.sensors, *merged.schedules]
-    } == dict.fromkeys(["keep_up_to_date", "repair_gaps", "merge_dwd", "tidy_up_hourly"], "RUNNING")
+    } == dict.fromkeys(
+        ["keep_up_to_date", "repair_gaps", "merge_dwd", "reconcile", "tidy_up_hourly"], "RUNNING"
+    )
     done = merged.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=[signals.key])
     assert values(done.asset_materializations_for_node("signals")[0]) == {"feeds": 2, "bars": 0}
 
@@ -169,7 +171,7 @@ def test_every_library_that_is_imported_is_declared():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    optional = [*extras["ccxt"], *extras["celery"], *extras["databento"], *extras["s3"]]
+    optional = [name for extra in ("ccxt", "celery", "databento", "s3", "yahoo") for name in extras[extra]]
     declared = set(map(plain, [*project["dependencies"], *optional]))
     imported = {module.partition(".")[0] for _, module in imports_by_file()}
     libraries = {name for name in imported - sys.stdlib_module_names if not (ROOT / name).is_dir()}
