@@ -6,7 +6,7 @@ from playwright.sync_api import sync_playwright
 from marketdata_assets.report import page as report_page
 from tests.builders import candles_csv, feed, times
 from tests.marketdata_assets.defs.test_in_a_browser import CHROMIUM
-from tests.small_files import is_fresh, load, market, put
+from tests.small_files import daily, is_fresh, load, market, put
 
 TAGGED = "</script><img src=x> & 'b'"
 
@@ -61,12 +61,44 @@ def test_the_page_needs_no_network_draws_each_suspect_and_its_commands_settle_th
         # Thirty bars on each side, across the weekend.
         assert (charts[3][0][0], charts[3][0][-1]) == ("2024-01-05T20:31:00.000", "2024-01-08T15:01:00.000")
         assert "3 of 3 symbols have gaps on 2024-01-08" in page.locator("body").inner_text()
-        offered = page.locator("h3:text('lack') + article pre, .suspect pre:first-of-type").all_inner_texts()
+        offered = page.locator(
+            "h3:text('lack') + article pre, .suspect pre:has-text('accept')"
+        ).all_inner_texts()
         browser.close()
     for command in offered:
         run(command)
     assert is_fresh(project)
     run(f"report --out {out}")
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="no Chromium is on PATH")
+def test_the_worst_come_first_a_wrong_path_and_an_empty_file_are_named_and_no_price_is_invented(project, run):
+    days = {"timeframe": "1d", "start": "2024-01-01", "end": "2024-01-20"}
+    names = "sound", "odd", "empty", "lost"
+    project.configure("".join(feed(name, path=f"{name}.csv", **days) for name in names))
+    daily(project, [10] * 20, "sound.csv")
+    daily(project, [{4: 300, 9: 9000, 15: 77}.get(at, 10) for at in range(20)], "odd.csv")
+    odd = (project.folder / "odd.csv").read_text()
+    put(project, "odd.csv", odd.replace("77,77,77,77", "10,10,10,").strip())
+    project.write("empty.csv", "")
+    for name in names:
+        project.load(name)
+    run(f"report --out {project.folder}/r.html", 1)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-background-networking"]
+        )
+        page = browser.new_page(offline=True, viewport={"width": 1200, "height": 5000})
+        page.goto((project.folder / "r.html").as_uri())
+        page.wait_for_selector("[data-price] >> nth=2 >> .point", state="attached")
+        rows = page.locator("tr:has(.verdict)").all_inner_texts()
+        charts = page.locator("[data-price]").evaluate_all(
+            "all => all.map(chart => [chart.layout.shapes[0].x1, chart.data[1].y[15]])"
+        )
+        browser.close()
+    assert [row.split()[0] for row in rows] == ["empty", "lost", "odd", "sound"]
+    assert ("no record in empty.csv" in rows[0], "'lost.csv' matches no file" in rows[1]) == (True, True)
+    assert charts == [[f"2024-01-{at}T12:00:00.000", None] for at in ("16", "10", "05")]
 
 
 def test_past_its_limit_the_charts_are_shared_among_the_causes_and_the_page_says_so(
