@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import lake, overheads, rows
+from benchmarks import lake, one_share, overheads, rows
 from benchmarks.measure import Bench, Results
 from benchmarks.report import report
 
-PARTS = ("writing", "reading", "mixed", "backfill", "ledger", "startup", "lake", "wide", "huge")
+PARTS = ("writing", "reading", "mixed", "backfill", "share", "ledger", "startup", "lake", "wide", "huge")
 
 
 def measure(bench: Bench, parts: Collection[str], sizes: dict[str, int], repeats: int) -> None:
@@ -28,6 +28,8 @@ def measure(bench: Bench, parts: Collection[str], sizes: dict[str, int], repeats
         rows.writing(bench, sizes["large"], "large", with_peers=True)
     if "backfill" in parts:
         overheads.long_backfill(bench)
+    if "share" in parts and one_share.SHARE.exists():
+        one_share.measure(bench, repeats)
     if "lake" in parts and lake.REAL_TRADES.exists():
         lake.real_disk(bench)
     if {"lake", "huge"} <= {*parts}:
@@ -68,7 +70,8 @@ def main() -> None:
     print(
         f"{machine}, PostgreSQL {version}, Python {platform.python_version()}. Up to {given.repeats} runs.\n"
     )
-    print("\n".join([*report(results, *sizes.values()), *lake.report(results, given.rows)]))
+    tables = report(results, *sizes.values()), lake.report(results, given.rows), one_share.report(results)
+    print("\n".join(line for table in tables for line in table))
 
 
 main()

@@ -26,6 +26,11 @@ _RUNS = """SELECT count(*) FILTER (WHERE status = 'SUCCESS'),
 _LAUNCH = "mutation ($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def _span_of_runs(store: Store, tag: str, count: int) -> Sample:
     """From the first one's request to the last one's end."""
     deadline = time.monotonic() + 1200
@@ -41,8 +46,7 @@ def _span_of_runs(store: Store, tag: str, count: int) -> Sample:
 def long_backfill(bench: Bench) -> None:
     """Both through the real daemon and its queue."""
     days = [date(2010, 1, 1) + timedelta(offset) for offset in range(DAYS)]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with bench.store() as store:
         (store.folder / "A.csv").write_text(
             "date,open,high,low,close,volume\n" + "".join(f"{day},1,2,1,2,5\n" for day in days)
