@@ -39,10 +39,10 @@ from resources.providers.base import CustomFeed as Feed
 if TYPE_CHECKING:
     from marketdata_assets.store import Store, connect
     from replay.history.events import Delisted, Event, Listed, Retraction, Roll
-    from replay.history.pages import HistoryReader, Page
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
+    from replay.results.pages import HistoryReader, Page
     from resources.kinds.actions import Delisting, Dividend, Spinoff, Split
     from resources.kinds.candles import Candle
     from resources.kinds.funding import Funding, RateType
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 # Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
 _HEAVY = {
     "replay.playback.clock": ("ReplayClock",),
-    "replay.history.pages": ("HistoryReader", "Page"),
+    "replay.results.pages": ("HistoryReader", "Page"),
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
     "marketdata_assets.store": ("Store", "connect"),

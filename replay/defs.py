@@ -7,10 +7,10 @@ from typing import Any
 import dagster as dg
 
 from replay.history.arguments import Clock
-from replay.history.output import EVENT_FIELDS, json_lines
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, format_moment
+from replay.results.output import EVENT_FIELDS, json_lines
 from resources.core.wording import listing
 from resources.dagster.internals import NO_CONSOLE_LOG
 from resources.dagster.metadata import plain, table

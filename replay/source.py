@@ -42,8 +42,8 @@ class FrameSource(ABC):
         - `adjust` is "splits" or "total_return", with `adjusted_to` and `reinvest`.
         - For a continuous series, or a list of them, `adjust` is "difference" or "ratio", and `rank` 1 or 2.
         """
-        from replay.history.research import read_frame
         from replay.history.views import View
+        from replay.results.research import read_frame
 
         with self._read(feed, View(start, end, options, wide=wide, floats=not exact)) as reading:
             frame = read_frame(reading, exact=exact)
@@ -58,8 +58,8 @@ class FrameSource(ABC):
         **options: Unpack[Options],
     ) -> pd.DataFrame:
         """A continuous series' rolls, with both closes of the old contract's last day, and their `gap`."""
-        from replay.history.research import read_rolls
         from replay.history.views import View
+        from replay.results.research import read_rolls
 
         with self._read(series, View(start, end, options, floats=True)) as reading:
             frame = read_rolls(reading)
@@ -76,8 +76,8 @@ class FrameSource(ABC):
         **options: Unpack[Options],
     ) -> pa.RecordBatchReader:
         """As `frame`, for Polars and DuckDB. Prices are `DECIMAL`, or with `floats` doubles."""
-        from replay.history.research import read_stream
         from replay.history.views import View
+        from replay.results.research import read_stream
 
         with self._read(feed, View(start, end, options, floats=floats)) as reading:
             stream = read_stream(reading)

@@ -18,7 +18,6 @@ from replay.history.fills import FILLED_FROM, filled_from
 from replay.history.gaps import calendar_over
 from replay.history.instruments import Instruments, Members, Naming, chosen_by_name, naming_within
 from replay.history.ledger import Ledger
-from replay.history.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.history.selection import known_symbols, select, span_between
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
 from replay.history.universes import feed_of, members_at, members_frame
@@ -28,6 +27,7 @@ from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
 from replay.reading import open_history
+from replay.results.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.source import FrameSource, warn_of_gaps
 from resources.core.errors import UsageError
 from resources.core.intervals import Span, clip

@@ -22,9 +22,9 @@ def compare(
 ) -> None:
     """List the bars in which two feeds of candles disagree. It exits 1 if there are any."""
     from marketdata_assets.operations.comparison import COLUMNS, Comparison
-    from replay.history import output
     from replay.history.selection import find_feed
     from replay.history.snapshot import snapshot
+    from replay.results import output
     from resources.coverage.pairing import BY_A_SPLIT
     from resources.settings.values import basis_points, read_tolerance
 

@@ -57,9 +57,9 @@ def history(
     rank: Annotated[int | None, typer.Option(help="2 for a continuous series' next contract.")] = None,
 ) -> None:
     """Print or save a feed's stored records, in time order."""
-    from replay.history import output
     from replay.history.views import View
     from replay.reading import open_history
+    from replay.results import output
 
     parquet = _parquet_file(out, jsonl=jsonl, floats=floats)
     options: Options = {
@@ -94,7 +94,7 @@ def history(
 
 def _parquet_file(out: Path | None, *, jsonl: bool, floats: bool) -> Path | None:
     """`out`, if it is one. It refuses outputs that do not go together."""
-    from replay.history.output import check_file_name
+    from replay.results.output import check_file_name
 
     if jsonl and out:
         raise UsageError("Give --jsonl or --out, not both.")

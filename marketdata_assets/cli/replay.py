@@ -118,7 +118,7 @@ def verify(name: _Plan) -> None:
 @app.command()
 def cat(name: _Plan) -> None:
     """Print a plan's events as JSON lines."""
-    from replay.history.output import EVENT_FIELDS, json_lines
+    from replay.results.output import EVENT_FIELDS, json_lines
 
     found = _open(name)
     if not found.complete:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from replay.history.output import json_objects
+from replay.results.output import json_objects
 from resources.core.times import format_time
 from resources.core.wording import listing
 from resources.readers.file_names import symbol_in

@@ -1,1 +1,1 @@
-"""Reading stored records: streams, pages, frames and files."""
+"""Reading stored records: which of them, with what gaps, and on what basis."""

@@ -90,7 +90,7 @@ def test_a_plan_from_the_command_line_to_another_machine(mixed, tmp_path_factory
         ("trades", "10:01:30Z", "101.5"),
         ("bars", "10:02:00Z", "102"),
     ]
-    assert " replay.history.output" in done.stderr
+    assert " replay.results.output" in done.stderr
     assert not re.search(r" (dagster|psycopg)", done.stderr)
     assert list(elsewhere.folder.iterdir()) == [copy]
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from marketdata_assets.api import CorruptRowError, DatabaseError, UsageError
 from marketdata_assets.cli.history import history
-from replay.history.output import json_lines
 from replay.history.views import View
 from replay.reading import open_history
+from replay.results.output import json_lines
 from resources.core.times import FOREVER, format_time
 from resources.kinds import Kind
 from resources.records.columns import event_schema

@@ -12,8 +12,8 @@ import pyarrow as pa
 from replay.history.continuous import RollGap, roll_gaps
 from replay.history.events import one_array
 from replay.history.frames import floats_of, to_frame, values_of
-from replay.history.output import json_rows
 from replay.history.views import Reading, as_numbers, incomplete_bars, widened
+from replay.results.output import json_rows
 from resources.core.errors import UsageError
 from resources.core.threads import overlapped
 from resources.records.columns import DECIMALS, LABELS
