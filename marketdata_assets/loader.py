@@ -9,6 +9,7 @@ import psycopg
 
 from marketdata_assets.ingest.amend.amendments import review
 from marketdata_assets.ingest.amend.refilling import retract_corrected_fills
+from marketdata_assets.ingest.amend.renames import review_renames
 from marketdata_assets.ingest.amend.rolling import record_rolls
 from marketdata_assets.ingest.commit.committer import open_committer
 from marketdata_assets.ingest.commit.outcome import Outcome
@@ -109,6 +110,7 @@ class Loader:
         if feed.from_files:
             self.load_all(self._unanswered_empty_spans())
         record_rolls(connection, self.settings.folder, feed)
+        review_renames(connection, self.settings, feed)
 
     def load(self, symbol: str, span: Span) -> None:
         self.load_all({symbol: (span,)})
@@ -131,6 +133,8 @@ class Loader:
                 self._load_group(group)
         if groups and self.feed.of_futures:
             record_rolls(self.connection, self.settings.folder, self.feed)
+        if groups:
+            review_renames(self.connection, self.settings, self.feed)
 
     def commit(self, batch: Batch) -> None:
         """A batch that fails is halved, until the load at fault stands alone and is recorded as failed."""

@@ -46,15 +46,18 @@ def held_within(
     feed: Feed, names: Iterable[str], rank: int | None, coverage: Mapping[str, Coverage], span: Span
 ) -> dict[str, list[Holding]]:
     contracts = [each for symbol, state in coverage.items() for each in recorded(symbol, state)]
-    fronts, found = recorded_fronts(feed, coverage), {}
+    fronts, found, by_root = recorded_fronts(feed, coverage), {}, defaultdict(list)
+    for each in contracts:
+        by_root[each.root.casefold()].append(each)
     for name in names:
         series = feed.continuous[name]
         if (front := fronts.get(name)) is None:
             raise UsageError(
-                f"The rolls of {name} have not been worked out for these settings, or {feed.name} has no "
-                f"contract of {series.root}. Run `marketdata sync {feed.name}`, and see what it says."
+                f"The rolls of {name} have not been worked out for these settings. Run "
+                f"`marketdata sync {feed.name}`, which does that or says why it cannot."
             )
-        found[name] = clipped(at_rank(front, chain_of(series, contracts), rank or series.rank), span)
+        chain = chain_of(series, by_root[series.root.casefold()])
+        found[name] = clipped(at_rank(front, chain, rank or series.rank), span)
     return found
 
 
@@ -83,6 +86,9 @@ def roll_gaps(closes: Closes) -> dict[str, list[RollGap]]:
             last, first = sessions[np.clip([at - 1, at], 0, len(sessions) - 1)].tolist()
             symbols = old.contract.symbol, new.contract.symbol
             old_close, new_close = (_exact(close_on(symbol, last)) for symbol in symbols)
+            # A range that begins after the old contract's last record, as on a weekend, has no such roll.
+            if old is held[0] and old_close is None and last <= calendar.day_range(old.span).start:
+                continue
             found[name].append(
                 RollGap(name, day_from_number(last), day_from_number(first), *symbols, old_close, new_close)
             )
@@ -104,9 +110,9 @@ def stitched(
             spool = Spool(folder)
             for table in bars:
                 spool.add(table)
-            steps = {
-                name: _steps(gaps, adjust)[: len(series[name])] for name, gaps in roll_gaps(closes).items()
-            }
+            for name, gaps in roll_gaps(closes).items():
+                if series[name]:
+                    steps[name][-len(gaps) - 1 :] = _steps(gaps, adjust)
             bars = spool.take()
         layers = list(_layers(series, steps))
         for table in bars:

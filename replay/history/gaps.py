@@ -109,13 +109,13 @@ def _in_ledger(
 
 
 def unlisted_members(
-    feed: Feed, hours: Hours, gaps: Iterable[GapNote], universe: Members
+    feed: Feed, hours: Hours, gaps: Iterable[GapNote], universe: Members, reason: str = MEMBER_NOT_LISTED
 ) -> Iterator[GapNote]:
-    """A universe that holds a symbol while it is not listed asks for prices that nobody has."""
+    """A universe or series that holds a symbol while it is not listed asks for prices that nobody has."""
     for gap in gaps:
         if gap["reason"] == Reason.NOT_LISTED:
             for part in filter(None, map(hours.trim, clip(universe.get(gap["symbol"], ()), span_of(gap)))):
-                yield _note(feed, gap["symbol"], part, MEMBER_NOT_LISTED)[2]
+                yield _note(feed, gap["symbol"], part, reason)[2]
 
 
 def without_contract(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from replay.history.adjusting import Adjustment, unapplied
 from replay.history.continuous import held_within, members_of
-from replay.history.gaps import gaps_in, symbols_in, unlisted_members, without_contract
+from replay.history.gaps import NO_CONTRACT, gaps_in, symbols_in, unlisted_members, without_contract
 from replay.history.instruments import (
     Members,
     Naming,
@@ -105,6 +105,7 @@ class Ledger:
         # The feed's status spares the contracts of a rank that its settings do not name.
         unspared = {s: coverage[s].after([Review(Label.SPARED, (ALL_TIME,))]) for s in members}
         gaps = gaps_in(scope.feed, calendar, unspared, scope.symbols, owed, self.settings.backfill, members)
+        gaps += list(unlisted_members(scope.feed, scope.hours, gaps, members, NO_CONTRACT))
         for name, held in series.items():
             since = held[0].span.start if held and asked.span.start == -FOREVER else owed.start
             gaps += without_contract(

@@ -50,7 +50,9 @@ class View:
     ) -> None:
         for name in options.keys() - Options.__annotations__:
             raise TypeError(f"{name!r} is not an option here.{suggestion(name, Options.__annotations__)}")
-        self.start, self.end, self.wide, self.floats = start, end, wide, floats
+        self._raw_closes: Final = wide == "raw_close"
+        self.start, self.end, self.floats = start, end, floats
+        self.wide: Final = "close" if self._raw_closes else wide
         self.symbols: Final = read_symbols(options.get("symbols"))
         self.universe: Final = options.get("universe")
         self.members_only: Final = bool(options.get("members_only", True))
@@ -62,20 +64,17 @@ class View:
             raise UsageError("timeframe and wide take each bar once, so they cannot go with revisions.")
         adjust, to, reinvest = options.get("adjust"), options.get("adjusted_to"), options.get("reinvest")
         if (adjust is None or adjust in BACK_ADJUSTMENTS) and not (to is None and reinvest is None):
-            raise UsageError(
-                'adjusted_to and reinvest go with adjust. Give that too, such as "total_return".'
-            )
+            raise UsageError('adjusted_to and reinvest go with adjust="total_return" or "splits".')
         self.rank: Final = options.get("rank")
-        self.at_rolls: Final = word if (word := str(adjust).lower()) in BACK_ADJUSTMENTS else None
-        self._adjustment: Final = (
-            None if adjust is None or self.at_rolls else Adjustment(adjust, to, reinvest)
-        )
+        at_rolls = word if (word := str(adjust).lower()) in BACK_ADJUSTMENTS else None
+        self.at_rolls: Final = None if self._raw_closes else at_rolls
+        self._adjustment: Final = None if adjust is None or at_rolls else Adjustment(adjust, to, reinvest)
         self.moments: Final = [read_moment(at) for at in (start, end, to) if at is not None]
 
     def check_for(self, *, continuous: bool) -> None:
-        if not continuous and (self.at_rolls or self.rank):
+        if not continuous and (self.at_rolls or self.rank or self._raw_closes):
             raise UsageError(
-                'rank, "difference" and "ratio" are for a [continuous.NAME]. Read one by its name.'
+                'rank, raw_close, "difference" and "ratio" are for a [continuous.NAME]. Read one by its name.'
             )
         if continuous and (self.symbols or self.universe or self.revisions or self._adjustment):
             raise UsageError(

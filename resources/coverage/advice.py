@@ -172,7 +172,10 @@ def _for_files(gap: Gap, commands: _Commands) -> Iterator[Remedy]:
 def _for_hole(feed: Feed, gap: Gap, commands: _Commands) -> Iterator[Remedy]:
     answered = gap.reason is not Reason.NOT_FETCHED and gap.symbol != UNKNOWN_SYMBOL
     at_an_end = gap.reason is Reason.PROVIDER_DELAY or _is_a_late_start(feed, commands.calendar, gap)
-    mend = Remedy(_IN_A_FILE if answered and feed.from_files else "To ask now", commands.sync)
+    when = _IN_A_FILE if answered and feed.from_files else "To ask now"
+    if feed.continuous and gap.reason is Reason.PROVIDER_DELAY:
+        when += ". If it has expired, the feed lacks the next contract, so add that first"
+    mend = Remedy(when, commands.sync)
     # At either end of a symbol's files, one that is absent is likelier than a hole in the market.
     if mend_first := feed.from_files and at_an_end:
         yield mend
@@ -187,7 +190,7 @@ def _for_a_person(gap: Gap, commands: _Commands, *, at_an_end: bool) -> Iterator
     if at_an_end and gap.reason is Reason.NOT_DELIVERED and commands.symbols:
         yield Remedy("If it was not listed yet", commands.amend("accept", ["--listings"], "listed later"))
     yield Remedy("If the hole is real", commands.accept("the source has no data"))
-    if gap.reason is Reason.PROVIDER_DELAY and commands.symbols:
+    if gap.reason is Reason.PROVIDER_DELAY and commands.symbols and not commands.feed.continuous:
         yield Remedy("If it was delisted", commands.amend("accept", ["--delisted"], "delisted"))
 
 

@@ -21,6 +21,7 @@ class Label(StrEnum):
     REBASED = "rebased"
     SPLIT = "split"  # the first record after actions on record that divide the price by `size`
     ACTION_MISMATCH = "action_mismatch"
+    RENAME_MISMATCH = "rename_mismatch"  # the same, where the price before is under an earlier ticker
     WITHDRAWN = "withdrawn"  # its source took its records out
     # Files span it, and one has left it. `size` stored records there are in no file: those whose
     # `replay_sequence` lies between a pair of the `details`.
@@ -32,7 +33,7 @@ class Label(StrEnum):
     ID_RUN = "id_run"  # ids that were seen to be dense run on through it
     ID_JUMP = "id_jump"
     CONTRACT = "contract"  # the future that the symbol is: its root, month, two dates and multiplier
-    HELD = "held"  # the continuous series `source` holds it, by the settings in `details`
+    HELD = "held"  # the continuous series `source` holds it; `details` has its settings, and the next month
     SPARED = "spared"  # no series of its root needs it
     UNUSUAL = "unusual"  # a load here must read the records around it, since they may change a verdict
 

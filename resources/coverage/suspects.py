@@ -33,7 +33,7 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
     mismatches = [
         flag for flag in flags(Label.ACTION_MISMATCH) if not _begins_an_instrument(state, hours, flag)
     ]
-    yield from _disjoint("action_mismatch", mismatches)
+    yield from _disjoint("action_mismatch", [*mismatches, *flags(Label.RENAME_MISMATCH)])
     yield from _disjoint("bad_price", _bad_prices(feed, state, hours))
     yield from _disjoint("disputed", flags(Label.DISPUTED))
     # With actions on record, nothing rests on the vendor's adjusted close.

@@ -54,6 +54,8 @@ class Symptom(StrEnum):
     ACTION_TWICE = auto()
     PRICE_BEFORE_SPLIT = auto()
     ADJUSTED_CLOSE = auto()
+    PROCEEDS_TOO_HIGH = auto()
+    TRADES_ON = auto()
 
 
 LASTING_STEPS = (Symptom.STAYS, Symptom.TO_AND_FRO, Symptom.EITHER_SCALE, Symptom.ONE_SIDE)
@@ -114,4 +116,6 @@ SENTENCES = {
         "it holds a price from before the split of {0:.6g} for 1, {1:.7g}, and closes at {2:.7g}"
     ),
     Symptom.ADJUSTED_CLOSE: "the vendor's adjusted close shows {0}, and {1} has {2}",
+    Symptom.PROCEEDS_TOO_HIGH: "a delisting that pays {0:.6g} is on record, and the last close was {1:.7g}",
+    Symptom.TRADES_ON: "a delisting is on record for {0}, and it trades on",
 }

@@ -34,6 +34,7 @@ class Contract(NamedTuple):
     first_notice: date | None = None
     multiplier: str | None = None
     span: Span = Span(-FOREVER, FOREVER)  # in which the symbol means it, since short years come round again
+    next_month: date | None = None  # of the contract after it, in some series' chain
 
     @property
     def deadline(self) -> date | None:

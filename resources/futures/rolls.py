@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from resources.calendars.calendar import Calendar, Ints
 from resources.core.intervals import Span
 from resources.core.times import FOREVER, day_number
-from resources.coverage.flags import Label
+from resources.coverage.flags import Flag, Label
 from resources.coverage.state import Coverage
 from resources.futures.contracts import Contract, recorded
 from resources.settings.model import MONTH_CODES, Continuous, Feed
@@ -24,13 +25,15 @@ class Holding(NamedTuple):
     contract: Contract
     span: Span  # whole days
 
+    def flag(self, name: str, series: Continuous) -> Flag:
+        return Flag(self.span, source=name, details=(series.key, f"{self.contract.next_month or ''}"))
+
 
 def chain_of(series: Continuous, contracts: Sequence[Contract]) -> list[Contract]:
     """Those that it may hold, nearest first."""
     own = (each for each in contracts if each.root.casefold() == series.root.casefold())
-    return sorted(
-        (each for each in own if MONTH_CODES[each.month.month - 1] in series.months), key=lambda c: c.month
-    )
+    chain = sorted((c for c in own if MONTH_CODES[c.month.month - 1] in series.months), key=lambda c: c.month)
+    return [each._replace(next_month=after.month) for each, after in pairwise(chain)] + chain[-1:]
 
 
 def rolls(
@@ -40,11 +43,13 @@ def rolls(
     days: Ints,
     activity: np.ndarray,
     held: int | None = None,
+    absent: Sequence[int] = (),
 ) -> Iterator[tuple[int, int]]:
     """Each contract's place in the chain, and the number of its first day.
 
     `activity` has each contract's volume or open interest on each of `days`, or NaN for no record. Those
     are some of the `sessions`, in a row. `held` is the contract of the second, if that is known already.
+    Those that are `absent` exist, but the feed lacks them, so nothing shows that one could be skipped.
     """
     after = np.append(days[1:], sessions[sessions.searchsorted(days[-1], "right") :][:1])  # each day's next
     deadlines = np.array([_deadline(series, each, sessions) for each in chain])
@@ -68,14 +73,16 @@ def rolls(
         due = after[at:] >= deadlines[held]
         own = _last_known(activity[held])[at : len(after)]
         overtaken = (np.fmax.reduce(later) > own) & near[held, at : len(after)]
-        if not len(found := np.flatnonzero(due | (overtaken & (series.roll != "calendar")))):
+        by_date = series.roll == "calendar" or (held in absent and deadlines[held] < FOREVER)
+        if not len(found := np.flatnonzero(due | (overtaken & (not by_date)))):
             return
         step = int(found[0])
         if series.roll == "calendar" or not (later[:, step] > 0).any():
             ahead = int((after[at + step] < deadlines[held + 1 :]).argmax())
         else:
             ahead = int(np.nanargmax(later[:, step]))
-        held, at = held + 1 + ahead, at + step + 1
+        unseen = (each for each in absent if each > held and after[at + step] < deadlines[each])
+        held, at = min([held + 1 + ahead, *unseen]), at + step + 1
         yield held, int(after[at - 1])
 
 
@@ -94,8 +101,8 @@ def _months_before(month: date, count: int) -> date:
 
 
 def _last_known(values: np.ndarray) -> np.ndarray:
-    """So that a hole in the held contract is no reason to roll."""
-    places = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
+    """So that a hole in the held contract is no reason to roll, nor a day with an empty or zero figure."""
+    places = np.maximum.accumulate(np.where(values > 0, np.arange(len(values)), 0))
     return np.nan_to_num(values[places])
 
 
@@ -107,13 +114,10 @@ def holdings(starts: Sequence[tuple[Contract, int]], calendar: Calendar) -> list
 
 def at_rank(front: Sequence[Holding], chain: Sequence[Contract], rank: int) -> list[Holding]:
     """The second rank is the contract after the held one, and rolls with it."""
-    places = {each[:3]: at for at, each in enumerate(chain)}
-    found = ((places.get(each.contract[:3], len(chain)) + rank - 1, each) for each in front)
-    return (
-        list(front)
-        if rank == 1
-        else [each._replace(contract=chain[at]) for at, each in found if at < len(chain)]
-    )
+    if rank == 1:
+        return list(front)
+    by_month = {each.month: each for each in chain}
+    return [Holding(by_month[held.next_month], span) for held, span in front if held.next_month in by_month]
 
 
 def needed(held: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, Span]]:
@@ -129,10 +133,12 @@ def needed(held: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, S
 
 def recorded_fronts(feed: Feed, coverage: Mapping[str, Coverage]) -> dict[str, list[Holding]]:
     """By series, as the ledger has them, but for any that was worked out from other settings."""
-    found, keys = defaultdict(list), {name: (series.key,) for name, series in feed.continuous.items()}
+    found, keys = defaultdict(list), {name: series.key for name, series in feed.continuous.items()}
     for symbol, state in coverage.items():
         for flag in state.flags.get(Label.HELD, ()):
+            key, month = map(str, flag.details)
             own = (each for each in recorded(symbol, state) if flag.span.start < each.span.end)
-            if flag.details == keys.get(flag.source) and (contract := next(own, None)):
+            if key == keys.get(flag.source) and (contract := next(own, None)):
+                contract = contract._replace(next_month=date.fromisoformat(month) if month else None)
                 found[flag.source].append(Holding(contract, flag.span))
     return {name: sorted(held, key=lambda each: each.span) for name, held in found.items()}

@@ -146,6 +146,20 @@ def record_flags(
                 yield Label.ACTION_MISMATCH, flag._replace(span=rollup_span(feed, calendar, at))
 
 
+def delisting_flags(feed: Feed, calendar: Calendar, rollups: Rollups, actions: pa.Table) -> Iterator[Flag]:
+    """A share may end with nothing, but not with many times its last price, and it does not trade on."""
+    rollups, ends = rollups[rollups["close"] > 0], actions.filter(are(actions, "delisting"))
+    days = calendar.day_numbers(rollups["first_ns"])
+    for day, amount in zip(integers(ends["trading_day"]).tolist(), floats(ends["amount"]), strict=True):
+        after = int(days.searchsorted(day, "right"))
+        if after and amount > (close := rollups["close"][after - 1]) * feed.max_jump:
+            span = rollup_span(feed, calendar, int(rollups["first_ns"][after - 1]))
+            yield Flag(span, symptom=Symptom.PROCEEDS_TOO_HIGH, details=(float(amount), float(close)))
+        if after < len(rollups):
+            span = rollup_span(feed, calendar, int(rollups["first_ns"][after]))
+            yield Flag(span, symptom=Symptom.TRADES_ON, details=(f"{day_from_number(day)}",))
+
+
 def _doubts_on_record(feed: Feed, actions: pa.Table) -> Iterator[tuple[int, Flag]]:
     """By row. The rows are in order of time."""
     if actions["currency"].null_count < len(actions):

@@ -29,6 +29,7 @@ MARKET = {
     "XXG4": [(110, 1), None, (112, 5), (114, 9), (113, 9), (115, 2), (116, 1)],
     "XXH4": [None, (120, 0), (121, 0), None, (124, 1), (125, 8), (127, 9), (126, 9)],
 }
+BUSY = [(110, 1), (111, 1), *MARKET["XXG4"][2:]]
 
 
 def market(project, series="", changes=(), timeframe="1d", **settings):
@@ -169,6 +170,70 @@ def test_rolls_by_stated_dates_or_a_file_and_the_terms_are_kept(project):
     put(project, "terms.csv", "contract,last_trade", rows[0][:16])
     load(project)
     assert "needs dates for XXG4, XXH4" in feed_state(project).observation.error
+
+
+def test_an_empty_figure_is_no_reason_to_roll(project):
+    store = market(project, changes={"XXF4": [(100, 9), (101, ""), *MARKET["XXF4"][2:]], "XXG4": BUSY})
+    assert list(store.rolls("XX")["first_day"].dt.day) == [4, 7]
+
+
+@pytest.mark.parametrize("roll", ["volume", "calendar", "rolls.csv"])
+@pytest.mark.parametrize(("absent", "first", "end"), [("XXG4", 4, 7), ("XXH4", 7, 9)])
+def test_a_contract_that_the_feed_lacks_is_never_passed_over(project, roll, absent, first, end):
+    put(project, "terms.csv", "contract,last_trade", f"XXF4,{day(4)}", f"XXG4,{day(7)}", f"XXH4,{day(30)}")
+    put(project, "rolls.csv", "symbol,from", f"XXF4,{day(1)}", f"XXG4,{day(4)}", f"XXH4,{day(7)}")
+    changes = {"XXG4": [*BUSY, (117, 1)], "XXH4": [(120, 0)] * 2 + [(121, 8)] * 6, absent: []}
+    store = market(project, f'roll = "{roll}"', changes, contracts="terms.csv")
+    assert f"should hold {absent} from {day(first)}" in feed_state(project).observation.error
+    assert store.plan("XX", day(1), day(first)).complete
+    with pytest.raises(IncompletePlanError, match=f"XX from {day(first)} to {day(end)}: no_contract"):
+        store.plan("XX", *SPAN)
+    if absent == "XXG4":
+        with pytest.warns(match="no_contract"):
+            assert store.frame("XX", day(1), day(4), rank=2).empty
+    assert market(project, f'roll = "{roll}"', contracts="terms.csv").plan("XX", *SPAN).complete
+
+
+def test_a_held_contract_that_is_said_to_be_delisted_leaves_a_gap(project, run):
+    store = market(project, changes={"XXG4": [], "XXH4": [(120, 0)] * 8})
+    assert "lacks the next contract" in run("gaps f", expect=1).err
+    run("gaps accept f --symbol XXF4 --delisted --note expired")
+    with pytest.raises(IncompletePlanError, match=f"XXF4 from {day(5)} to {day(9)}: no_contract"):
+        store.plan("XX", *SPAN)
+
+
+def test_a_range_may_begin_on_the_weekend_before_a_roll(project):
+    week = [None] * 4
+    changes = {
+        "XXF4": [(100, 9)] * 4 + [(101, 1)],
+        "XXG4": [*week, (111, 9), None, None, (112, 9)],
+        "XXH4": [],
+    }
+    store, span = market(project, changes=changes, calendar="24/5"), (day(6), day(9))
+    assert list(both(store, span=span, adjust="difference")["close"]) == [112]
+    assert [type(event) for event in store.plan("XX", *span).events()] == [Candle]
+    assert list(both(store, span=(day(5), day(9)), adjust="difference")["close"]) == [111, 112]
+    assert list(store.frame("XX", day(5), wide="raw_close", adjust="ratio")["XX"]) == [101, 112]
+
+
+@pytest.mark.parametrize(
+    ("series", "changes", "problem"),
+    [
+        (
+            'root = "XY"',
+            {},
+            "finds no contract of XY in f. Mend its root or months. The roots there are: XX.",
+        ),
+        ("", {"XXF24": [(100, 9)]}, "are one contract of continuous.XX"),
+    ],
+)
+def test_a_series_whose_contracts_make_no_chain_says_why(project, series, changes, problem):
+    store = market(project, series, changes)
+    assert problem in feed_state(project).observation.error
+    with pytest.raises(UsageError, match="marketdata sync f"):
+        store.frame("XX")
+    with pytest.raises(UsageError, match=r"XX is a continuous series\. Here, name its feed, f"):
+        store.gaps("XX")
 
 
 def test_a_series_by_open_interest_needs_it_and_rolls_by_it(project):

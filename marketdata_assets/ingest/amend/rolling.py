@@ -1,10 +1,11 @@
 """Recording each contract's terms, and when each continuous series holds it. Gaps and plans follow that."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -64,21 +65,22 @@ def _changed_from(connection: Connection, folder: Path, feed: Feed) -> int:
 
 
 def record_rolls(connection: Connection, folder: Path, feed: Feed) -> None:
-    """A file that cannot be used is the feed's problem, and what the ledger last said stands meanwhile."""
+    """While the file of contracts cannot be used, the feed is in error, and the ledger stays as it is."""
     if not rolls_are_behind(connection, folder, feed):
         return
     with alone(connection, "rolls", feed.name):
         since, version = _changed_from(connection, folder, feed), _version(folder, feed)
         seen, problem, flags = ledger.latest_commit(connection), "", None
         try:
-            flags = _Roller(
-                connection, folder, feed, ledger.read_coverage(connection, feed.name), seen, since
-            ).flags()
+            coverage = ledger.read_coverage(connection, feed.name)
+            flags, problem = _Roller(connection, folder, feed, coverage, seen, since).flags()
         except (FileError, UsageError) as error:
-            problem = redacted(f"{error}")
+            problem = f"{error}"
         with connection.transaction():
             ROLLS.update(
-                connection, {"version": version, "seen": seen.isoformat(), "problem": problem}, feed.name
+                connection,
+                {"version": version, "seen": seen.isoformat(), "problem": redacted(problem)},
+                feed.name,
             )
             if flags is not None:
                 _post(connection, feed, flags)
@@ -116,17 +118,22 @@ class _Roller:
         return read_contracts(paths_at(self.folder, self.feed.contracts)) if self.feed.contracts else []
 
     @cached_property
+    def stored(self) -> dict[str, Span]:
+        return {s: each.records for s, each in self.coverage.items() if each.records and self.feed.of_futures}
+
+    @cached_property
+    def _present(self) -> set[tuple[object, ...]]:
+        return {each[:3] for each in self.contracts}
+
+    @cached_property
     def contracts(self) -> list[Contract]:
         by_month, by_symbol = defaultdict(list), defaultdict(list)
         for each in self.listed:
             by_month[each.month].append(each)
             by_symbol[each.symbol].append(each)
-        stored = {
-            s: state.records for s, state in self.coverage.items() if state.records and self.feed.of_futures
-        }
         return [
             each
-            for s, span in stored.items()
+            for s, span in self.stored.items()
             for each in contracts_of(s, span, self.calendar, by_symbol[s], by_month)
         ]
 
@@ -134,45 +141,85 @@ class _Roller:
     def earlier(self) -> dict[str, list[Holding]]:
         return recorded_fronts(self.feed, self.coverage)
 
-    def flags(self) -> dict[tuple[str, Label], list[Flag]]:
-        found, used, roots = defaultdict(list), defaultdict(list), set()
+    def flags(self) -> tuple[dict[tuple[str, Label], list[Flag]], str]:
+        """With the problems of any series. One whose rolls cannot be worked out holds nothing."""
+        found, used, roots, problems = defaultdict(list), defaultdict(list), set(), []
         for name, series in self.feed.continuous.items():
-            chain = chain_of(series, self.contracts)
-            front = self._from_file(series, chain) if series.file else self._by_rule(name, series, chain)
-            for contract, span in front:
-                found[contract.symbol, Label.HELD].append(Flag(span, source=name, details=(series.key,)))
-            for symbol, span in needed(at_rank(front, chain, series.rank), self.calendar):
+            try:
+                chain = self._chain(name, series)
+                front = self._from_file(series, chain) if series.file else self._by_rule(name, series, chain)
+            except (FileError, UsageError) as error:
+                problems.append(f"{error}")
+                continue
+            for each in front:
+                found[each.contract.symbol, Label.HELD].append(each.flag(name, series))
+            held = at_rank(front, chain, series.rank)
+            problems += self._absences(name, held)
+            for symbol, span in needed(held, self.calendar):
                 used[symbol].append(span)
+            # Where the contracts run out, the last one's end must show as a gap.
+            present = [each for each in held if self._has(each.contract)]
+            if present and present[-1].span.end < FOREVER and series.rank == 1:
+                used[present[-1].contract.symbol].append(Span(present[-1].span.start, FOREVER))
             roots.add(series.root.casefold())
         for each in self.contracts:
             found[each.symbol, Label.CONTRACT].append(each.flag)
             if each.root.casefold() in roots:
                 found[each.symbol, Label.SPARED] += map(Flag, subtract([each.span], union(used[each.symbol])))
-        return found
+        is_loaded = all(state.records or state.held or state.attempts for state in self.coverage.values())
+        return found, " ".join(problems) if is_loaded and self.stored else ""
+
+    def _has(self, contract: Contract) -> bool:
+        return contract[:3] in self._present
+
+    def _chain(self, name: str, series: Continuous) -> list[Contract]:
+        """With the later contracts that the feed's `contracts` names, and that have no records."""
+        if not (own := chain_of(series, self.contracts)):
+            roots = listing(sorted({each.root for each in self.contracts}), 10) or "none"
+            raise UsageError(
+                f"continuous.{name} finds no contract of {series.root} in {self.feed.name}. Mend its root or "
+                f"months. The roots there are: {roots}."
+            )
+        for one, other in pairwise(own):
+            if one.month == other.month:
+                raise UsageError(
+                    f"{one.symbol} and {other.symbol} are one contract of continuous.{name}. Spell it one "
+                    f"way in the files, and drop the other symbol."
+                )
+        months = {each.month for each in own}
+        absent = {c.month: c for c in chain_of(series, self.listed) if c.month > own[0].month}
+        return chain_of(series, [*own, *(each for month, each in absent.items() if month not in months)])
+
+    def _absences(self, name: str, held: Sequence[Holding]) -> Iterator[str]:
+        last_day = self.calendar.day_of(hull(self.stored.values()).end - 1)
+        for contract, span in held:
+            if not self._has(contract) and (day := self.calendar.day_of(span.start)) < last_day:
+                yield (
+                    f"continuous.{name} should hold {contract.symbol} from {day}, and {self.feed.name} has "
+                    "no records of it. Add them, or mend the series' roll or months, or the feed's end."
+                )
+                return
 
     def _from_file(self, series: Continuous, chain: Sequence[Contract]) -> list[Holding]:
         [path, *_], starts = paths_at(self.folder, f"{series.file}"), []
-        if not chain:
-            return []
         known = {(each.root, each.month): each for each in chain} | {each.symbol: each for each in chain}
         for day, symbol, line in read_rolls(path):
             named = spelled(symbol, day)
-            contract = known.get((named.root, named.month) if named else symbol) or known.get(symbol)
-            if not contract and named and not chain[0].month < named.month < chain[-1].month:
-                continue  # the file reaches further than the feed
+            contract = known.get((named.root, named.month) if named else symbol) or known.get(symbol) or named
             if not contract or (starts and contract.month <= starts[-1][0].month):
                 why = "is no later than the contract before it" if contract else f"is not in {self.feed.name}"
                 raise FileError(path, f"{symbol} {why}. Mend the line, or add its records.", line=line)
             starts.append((contract, day_number(day)))
-        return holdings(starts, self.calendar)
+        # The file may begin before the feed does.
+        return [each for each in holdings(starts, self.calendar) if each.contract.month >= chain[0].month]
 
     def _by_rule(self, name: str, series: Continuous, chain: Sequence[Contract]) -> list[Holding]:
         """It starts again from the last roll before any news."""
-        if not chain:
-            return []
         self._check_dates(name, series, chain)
         places, earlier = {each[:3]: at for at, each in enumerate(chain)}, self.earlier.get(name, ())
         kept = [each for each in earlier if each.span.start < self.since and each.contract[:3] in places]
+        if any(one.span.end < other.span.start for one, other in pairwise(kept)):
+            kept = []  # the ledger lacks the absent contract that was held between them
         starts = [
             (
                 places[each.contract[:3]],
@@ -181,31 +228,22 @@ class _Roller:
             for each in kept
         ]
         sessions = self.calendar.session_days
-        reach = self.calendar.day_range(
-            hull(filter(None, (self.coverage[each.symbol].records for each in chain)))
-        )
+        reach = self.calendar.day_range(hull(self.stored[each.symbol] for each in chain if self._has(each)))
         first = sessions.searchsorted(starts[-1][1]) - 1 if starts else sessions.searchsorted(reach.start)
         if first < 0:
             first, starts = 0, []
         if len(days := sessions[first : sessions.searchsorted(reach.end)]):
             activity = self._activity(series, chain, days)
-            starts += rolls(series, chain, sessions, days, activity, starts[-1][0] if starts else None)
+            absent = [at for at, each in enumerate(chain) if not self._has(each)]
+            starts += rolls(
+                series, chain, sessions, days, activity, starts[-1][0] if starts else None, absent
+            )
         return holdings([(chain[at], day) for at, day in starts], self.calendar)
 
     def _check_dates(self, name: str, series: Continuous, chain: Sequence[Contract]) -> None:
         if series.roll != "calendar" and series.days_before is None:
             return
-        own = {each.month for each in chain}
-        absent = [
-            each.symbol
-            for each in chain_of(series, self.listed)
-            if chain[0].month < each.month < chain[-1].month and each.month not in own
-        ]
-        if absent and series.roll == "calendar" and all(state.records for state in self.coverage.values()):
-            raise UsageError(
-                f"continuous.{name} would skip {listing(absent, 5)}. Add their records, or set months."
-            )
-        if undated := [each.symbol for each in chain if not each.deadline]:
+        if undated := [each.symbol for each in chain if self._has(each) and not each.deadline]:
             raise UsageError(
                 f"continuous.{name} needs dates for {listing(undated, 5)}. Add them to {self.feed.contracts}."
             )
@@ -216,7 +254,9 @@ class _Roller:
         span = Span(*self.calendar.day_starts(days[[0, -1]] + [0, 1]).tolist())
         activity, has_any = np.full((len(chain), len(days)), np.nan), False
         query = RecordQuery(
-            [Selection(self.feed, span, tuple({each.symbol for each in chain}))], self.commit, floats=True
+            [Selection(self.feed, span, tuple({c.symbol for c in chain if self._has(c)}))],
+            self.commit,
+            floats=True,
         )
         for bars in scan(self.connection, query):
             dates = integers(bars["trading_day"])

@@ -1,6 +1,7 @@
 """Comparing a symbol's prices with its splits and dividends, after either has changed."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,17 @@ from resources.core.intervals import Span, union
 from resources.core.times import DAY
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import ALL_TIME, Coverage
-from resources.records.actions import after_later_splits
+from resources.records.actions import after_later_splits, are
 from resources.records.order import within
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
-from resources.suspects.actions import LOOK_BACK, action_flags, adjusted_close_flags, record_flags
+from resources.suspects.actions import (
+    LOOK_BACK,
+    action_flags,
+    adjusted_close_flags,
+    delisting_flags,
+    record_flags,
+)
 from resources.suspects.rollups import NO_ROLLUPS, Rollups
 
 
@@ -52,7 +59,10 @@ def _flags(prices: Reviewer, state: Coverage, actions: Feed, span: Span) -> Iter
 
     times = integers(rows["time_ns"]).tolist()
     near = [span] if feed.daily else [prices.with_neighbours(state, Span(time, time + 1)) for time in times]
+    ends = (calendar.whole_days(Span(time, time + 1)) for time in compress(times, are(rows, "delisting")))
+    near += (prices.with_neighbours(state, day) for day in ends if not feed.daily)
     yield from record_flags(feed, calendar, around := rollups(near), every, span)
+    yield from ((Label.ACTION_MISMATCH, flag) for flag in delisting_flags(feed, calendar, around, rows))
     # Most actions fit the prices so well that the weeks before need not be read.
     flags = list(action_flags(feed, calendar, around, rows, strictly=True))
     if doubted := [flag.span for label, flag in flags if label is Label.ACTION_MISMATCH]:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from marketdata_assets.api import Delisting, Spinoff, UsageError, connect
+from tests import equities
 from tests.marketdata_assets.onboarding.test_more_samples import more
 from tests.pipeline import feed_state
 from tests.small_files import put
@@ -230,3 +231,35 @@ def test_a_funds_payment_of_eight_is_in_its_total_return(project, added, dividen
     header = "Date,Open,High,Low,Close,Adj Close,Volume,Dividends,Stock Splits,Capital Gains"
     put(project, "FUND.csv", header, *map(line, DAYS))
     assert (total_return(added("FUND.csv"), "2024-01-31"), alarms(project)) == ({"FUND": 92}, [])
+
+
+def test_a_delisting_is_held_against_the_last_close_and_ends_the_trading(project, added):
+    steps(project, CENTS=(98, None), PAID=(98, None), BUST=(98, None), ALIVE=(98, 98))
+    amounts = {"CENTS": 9500, "PAID": 120, "BUST": 0, "ALIVE": 0}
+    rows = (f"{symbol},{EX_DATE},delisting,,{amount}" for symbol, amount in amounts.items())
+    put(project, "acts.csv", "symbol,ex_date,action,ratio,amount", *rows)
+    added("bars.csv acts.csv --set listed=data --set prices=raw")
+    doubted = [gap for gap in feed_state(project).owed if gap.reason == "action_mismatch"]
+    assert [(gap.symbol, f"{gap.span.start_time:%F}", gap.symptom) for gap in doubted] == [
+        ("ALIVE", "2024-02-02", "trades_on"),
+        ("CENTS", "2024-01-31", "proceeds_too_high"),
+    ]
+
+
+@pytest.mark.parametrize("order", [("acts", "f"), ("f", "acts")])
+def test_a_split_that_comes_with_a_new_ticker_is_held_against_the_old_ones_close(project, order):
+    equities.configure(project, listings="listings.csv")
+    rows = []
+    for name, after in (("TRUE", 1000), ("FALSE", 100)):
+        equities.bars(project, f"OLD{name}", [100] * 5)
+        equities.bars(project, name, [None] * 5 + [after] * 5)
+        rows += (f"OLD{name},,2024-01-05,{name}", f"{name},2024-01-06,,{name}")
+    put(project, "listings.csv", "symbol,from,to,instrument", *rows)
+    equities.actions(project, equities.split("TRUE", 6, 0.1), equities.split("FALSE", 6, 0.1))
+    equities.load(project, *order)
+    assert [(gap.symbol, gap.span.start_time.day, gap.symptom) for gap in feed_state(project).owed] == [
+        ("FALSE", 6, "split_unseen")
+    ]
+    equities.actions(project, equities.split("TRUE", 6, 0.1), equities.dividend("FALSE", 6, 0.1))
+    equities.load(project, "acts")
+    assert not feed_state(project).owed

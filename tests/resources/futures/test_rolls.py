@@ -68,7 +68,7 @@ def test_it_does_not_run_ahead_into_far_months_while_an_earlier_one_trades():
 
 
 def test_a_hole_is_no_reason_to_roll_but_a_contract_that_has_stopped_is_left():
-    assert held([[9, NAN, 9, 9], [1, 1, 1, 1]]) == [(0, 0)]
+    assert held([[9, NAN, 9, 9], [1, 1, 1, 1]]) == held([[9, 0, 9, 9], [1, 1, 1, 1]]) == [(0, 0)]
     assert held([[9, 5, NAN, NAN, NAN], [1, 1, 4, 6, 6]]) == [(0, 0), (1, 4)]
 
 
