@@ -116,7 +116,7 @@ def at_rank(front: Sequence[Holding], chain: Sequence[Contract], rank: int) -> l
     """The second rank is the contract after the held one, and rolls with it."""
     if rank == 1:
         return list(front)
-    by_month = {each.month: each for each in chain}
+    by_month: dict[date | None, Contract] = {each.month: each for each in chain}
     return [Holding(by_month[held.next_month], span) for held, span in front if held.next_month in by_month]
 
 

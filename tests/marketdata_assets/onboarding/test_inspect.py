@@ -31,6 +31,7 @@ def test_a_refusal_names_the_setting_and_the_summary_shows_what_was_understood(t
         **{"kind": "candle", "symbol": "SPY", "open_time": "2024-01-02T14:35:00Z"},
         **{"open": "3", "high": "5", "low": "2", "close": "4"},
         **dict.fromkeys(("volume", "adj_close", "quote_volume", "taker_buy_volume", "trade_count")),
+        "open_interest": None,
     }
     assert [path.name for path in tmp_path.iterdir()] == ["SPY.csv"]
 

@@ -49,7 +49,9 @@ def loaded(project, add, real):
 
 def test_a_contract_with_an_empty_last_closes_at_its_settlement_on_cmes_days(loaded, project):
     assert loaded("quandl/ESH1999.csv")[0]["calendar"] == "CME_TradeDate"
-    assert {why for *_, why, _ in project.gaps("esh1999_1d")} == {"bad_price"}  # its first opens are zero
+    # Its first opens are zero, on days that have only a settlement.
+    assert not project.gaps("esh1999_1d")
+    assert project.sql("SELECT bool_or(open IS NULL), bool_or(open = 0) FROM ods.candles") == [(True, False)]
 
 
 def test_cmes_hours_in_new_yorks_time_are_not_fx_with_a_pause(loaded, project):

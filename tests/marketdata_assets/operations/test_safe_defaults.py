@@ -162,5 +162,16 @@ def test_nothing_in_a_runs_config_can_name_a_path_sql_or_code(project, build):
         if ".retries" not in path and ".step_dependency_config" not in path and not path.endswith(".config")
     }
     plans = {"feeds", "symbols", "timeline", "clock", "universe", "as_of", "max_records", "allow_gaps"}
-    settling = {"action", "feed", "reasons", "delisted", "note", "dry_run", "assets", "pressing_only"}
+    plans |= {"members_only", "listing_events"}
+    settling = {
+        "action",
+        "feed",
+        "reasons",
+        "delisted",
+        "listings",
+        "note",
+        "dry_run",
+        "assets",
+        "pressing_only",
+    }
     assert settable <= {"start", "end", "log_level", "name", "marker_to_close"} | plans | settling

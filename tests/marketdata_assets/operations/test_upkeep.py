@@ -8,10 +8,10 @@ import pytest
 from marketdata_assets.defs.upkeep import delete_old_runs
 from marketdata_assets.loader import open_loader
 from marketdata_assets.operations import removal
+from marketdata_assets.operations.backup import restore
 from marketdata_assets.operations.doctor import examine
 from resources.core.errors import DatabaseError, UsageError
 from resources.postgres import locks
-from resources.postgres.backup import restore_backup
 from resources.postgres.locks import lock_feed
 from tests import scripted
 from tests.builders import candles_csv, feed
@@ -196,14 +196,14 @@ def test_a_backup_restores_to_the_same_plan_ids_and_goes_on_loading(project, tmp
     other.configure(feed(**HOURLY | {"end": "2024-01-04"}))
     other.write("cut.dump", "PGDMP")
     assert "not a whole backup" in other.run("restore", "cut.dump", expect=2).stderr
-    (other.folder / "cut.dump").write_bytes(file.read_bytes()[:-200])
+    (other.folder / "cut.dump").write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     with pytest.raises(UsageError, match="not a whole backup"):
-        restore_backup(other.database, other.folder / "cut.dump")
+        restore(other.database, other.settings, other.folder / "cut.dump")
     other.sql("CREATE TABLE dwd.notes (note text); CREATE VIEW public.bars AS TABLE dwd.fact_bar")
     with pytest.raises(
         UsageError, match=r"would remove your dwd\.notes, public\.bars, so nothing was changed"
     ):
-        restore_backup(other.database, file)
+        restore(other.database, other.settings, file)
     other.sql("DROP TABLE dwd.notes; DROP VIEW public.bars")
     other.run(
         "replay", "plan", "f", "--from", "2024-01-02", "--to", "2024-01-03", expect=1

@@ -83,11 +83,11 @@ def test_nothing_that_the_source_has_applied_is_applied_again_or_replayed(projec
     store = one_share(project, prices=None)
     with pytest.raises(UsageError, match='prices = "raw"'):
         store.frame("f", adjust="splits")
-    bars(project, "A", [100, 110, *CLOSES[2:]])
-    for prices, closes, replayed in (
-        ("split_adjusted", [80, 88], {Dividend}),
-        ("adjusted", [100, 110], set()),
+    for prices, last, closes, replayed in (
+        ("split_adjusted", CLOSES[4:], [80, 88], {Dividend}),
+        ("adjusted", [100, 125], [100, 110], set()),
     ):
+        bars(project, "A", [100, 110, *CLOSES[2:4], *last])
         configure(project, 6, prices=prices)
         load(project, "f")
         store = connect(project.file)
@@ -188,7 +188,7 @@ def test_nothing_dated_after_a_range_changes_what_is_read_for_it(project):
     configure(project, 30, listings="listings.csv", more=UNIVERSE)
     for symbol in symbols:
         bars(project, symbol, [chance.randint(90, 110) for _ in range(30)])
-    acts = {("A", 2, split): "1.05", ("B", 3, dividend): "2", ("A", 4, dividend): "1"}
+    acts = {("A", 2, split): "1.02", ("B", 3, dividend): "2", ("A", 4, dividend): "1"}
     # Each symbol's stretches, as their first days. One lasts until the next, and every other one is a membership.
     lives, members = {symbol: [1] for symbol in symbols}, {"A": [1], "B": [3], "C": [1, 4]}
 
@@ -215,7 +215,8 @@ def test_nothing_dated_after_a_range_changes_what_is_read_for_it(project):
     for end in (6, 12, 18):
         before = read(end)
         for _ in range(3):
-            acts[chance.choice(symbols), end + chance.randrange(3), chance.choice([split, dividend])] = "1.05"
+            key = chance.choice(symbols), end + chance.randrange(3), chance.choice([split, dividend])
+            acts[key] = f"1.02{len(acts)}"  # no two alike, or one would look like a repeat
         lives[chance.choice(symbols)].append(end + chance.randrange(2))
         members.setdefault(chance.choice(symbols), []).append(end + chance.randrange(2))
         write()

@@ -80,6 +80,6 @@ def test_leans_qqq_is_one_instrument_and_wm_is_two(project, add, more):
         ("WM", "2008-09-26"),
     ]
     assert [store.universe(bars, at=at) for at in ("2006-06-01", "2012-06-01")] == [
-        ["WM", "WMI"],
+        ["QQQ", "WM", "WMI"],
         ["QQQ", "WM"],
     ]
