@@ -20,6 +20,12 @@ ROW_VERSIONS = """SELECT tableoid, ctid::text, xmin::text FROM ods.trades UNION 
     SELECT tableoid, ctid::text, xmin::text FROM dwd.fact_trade ORDER BY 1, 2"""
 MATERIALIZED = """SELECT asset_key || partition, count(*) FROM marketdata_dagster.event_logs
     WHERE dagster_event_type = 'ASSET_MATERIALIZATION' AND partition IS NOT NULL GROUP BY 1"""
+MATERIALIZED_AGAIN = {
+    "0.1.0": {'["ods", "trades"]2024-01-01'},  # pruned, and that release left it green
+    "0.2.0": {
+        f'["dwd", "fact_candle"]2024-01-0{day}' for day in (1, 3)
+    },  # their filled bars gain filled_from
+}
 # That hour's trades add up to 0.885 and its bar has 1, which 0.1.0 had no rule to see.
 LOST_TRADES = ("trades", "A", "2024-01-02T00:00:00Z", "2024-01-02T01:00:00Z", "lost_trades", "suspect")
 outline = itemgetter("feed", "symbol", "from", "to", "reason", "state")
@@ -80,7 +86,8 @@ def test_its_backup_restores_and_the_project_goes_on(version, released, project,
     with pipeline(project) as dagster:
         assert_keeps_dagsters_history(project, dagster, said)
         assert_the_sensors_go_on(dagster)
-    assert materialized.items() <= dict(project.sql(MATERIALIZED)).items()  # no day of theirs has changed
+    again = {day for day, _ in materialized.items() - set(project.sql(MATERIALIZED))}
+    assert again == MATERIALIZED_AGAIN.get(version, set())
     listed = "SELECT instrument, listed_from::text FROM dwd.dim_instrument WHERE symbol = 'NEW'"
     assert project.sql(listed) == [("NEW", "2024-01-11")]
 

@@ -317,8 +317,7 @@ class TestThreeMoreFeeds:
         daily(demo, [*self.CLOSES, 101])
         shows(page, "/assets/ods/f?view=partitions", "Materialized (10)")
         expect(page.get_by_text("Missing (0)")).to_be_visible()
-        closes = "SELECT close FROM dwd.fact_candle WHERE feed = 'f' ORDER BY time_ns"
-        eventually(lambda: demo.sql(closes) == [(100,)] * 8 + [(101,)])
+        assert [float(bar["close"]) for bar in demo.jsonl("history", "f")] == [100] * 8 + [101]
 
     def test_a_vendor_that_refuses_and_one_that_hangs_each_say_what_to_do(self, demo, page):
         messages = {
