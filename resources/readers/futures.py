@@ -11,13 +11,15 @@ from typing import Any
 import pyarrow as pa
 
 from resources.futures.contracts import Contract, spelled
-from resources.readers.errors import ParseError
+from resources.readers.errors import CellError, ParseError
 from resources.readers.formats.archives import source_file
 from resources.readers.formats.cells import LINE, matches
 from resources.readers.formats.detection import open_tables
 from resources.readers.options import FileOptions
+from resources.readers.parsing.numbers import decimal_mark, decimals, with_nulls
 from resources.readers.reader import as_file_errors
 from resources.readers.short_tables import days_in, named_rows
+from resources.records.order import with_columns
 from resources.settings.model import MONTH_CODES
 
 # The later names of each are those of Databento's definitions.
@@ -47,12 +49,25 @@ def read_contracts(paths: Sequence[Path]) -> list[Contract]:
     for path in paths:
         with _rows(path, _TERMS, "symbol") as rows:
             rows = rows.filter(matches(rows["class"], "^F?$"))  # spreads and options are no contracts here
-            for row, *days in zip(
-                rows.to_pylist(), *days_in(rows, "last_trade", "first_notice"), strict=True
-            ):
+            dates = days_in(rows, "last_trade", "first_notice")
+            for row, *days in zip(_with_plain_multipliers(rows).to_pylist(), *dates, strict=True):
                 contract = _contract(row, *days)
                 found[contract.symbol, contract.month] = contract
     return sorted(found.values(), key=lambda each: each.month)
+
+
+def _with_plain_multipliers(rows: pa.Table) -> pa.Table:
+    column = with_nulls(rows["multiplier"].combine_chunks())
+    try:
+        # No multiplier has three decimals after a comma, so 1,000 is a thousand.
+        return with_columns(rows, {"multiplier": decimals(column, decimal_mark([column]) or ".")})
+    except CellError as bad:
+        raise _no_multiplier(rows.slice(bad.index, 1).to_pylist()[0]) from None
+
+
+def _no_multiplier(row: dict[str, Any]) -> ParseError:
+    problem = f"{row['multiplier'][:60]!r} is not a number above zero. Write it like 50 or 0.1."
+    return ParseError(problem, line=row[LINE], column="multiplier")
 
 
 def _contract(row: dict[str, Any], last_trade: date | None, first_notice: date | None) -> Contract:
@@ -88,9 +103,8 @@ def _month(row: dict[str, Any]) -> date | None:
 def _multiplier(row: dict[str, Any]) -> str | None:
     if not (text := row["multiplier"]):
         return None
-    if not re.fullmatch(r"\d{1,18}(\.\d{1,18})?", text) or not Decimal(text):
-        problem = f"{text[:60]!r} is not a number above zero. Write it like 50 or 0.1."
-        raise ParseError(problem, line=row[LINE], column="multiplier")
+    if Decimal(text) <= 0:
+        raise _no_multiplier(row)
     # Databento's raw files count in billionths.
     scale = -9 if row["class"] and "." not in text else 0
     return f"{Decimal(text).scaleb(scale).normalize():f}"

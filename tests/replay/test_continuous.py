@@ -273,6 +273,15 @@ def test_a_wrong_series_is_refused(project, table, problem):
         connect(project.file)
 
 
+@pytest.mark.parametrize(
+    "cells", [("1000", "12.5"), ("1.000E+03", "12.50"), ("1.000", "12,5"), ("1,000", "12.5")]
+)
+def test_a_multiplier_is_read_as_a_spreadsheet_saves_it(project, cells):
+    put(project, "terms.csv", "symbol;multiplier", "CLG2024;{}\nCLH2024;{}\nCLJ2024;".format(*cells))
+    found = read_contracts([project.folder / "terms.csv"])
+    assert [each.multiplier for each in found] == ["1000", "12.5", None]
+
+
 def test_databentos_definitions_give_a_contracts_terms(more):
     pytest.importorskip("databento_dbn")
     [contract] = read_contracts([more / "replies/databento/GLBX.MDP3.definition.dbn.zst"])
