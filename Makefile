@@ -8,8 +8,10 @@ demo: install
 
 install: .venv/installed
 
+# Where Python may not save bytecode, each process that a test starts would compile the source anew.
 test: .venv/installed-dev .venv/nautilus/installed
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/python -m compileall -q resources dwd_assets replay marketdata_assets
+	$(BIN)/pytest -n 3 --dist loadgroup -m 'not soak'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,7 +21,7 @@ lint: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.marketdata_assets.scheduling.simulation --schedules 10000
-	SOAK_SEEDS=100 $(BIN)/pytest -n 3 -m seeded
+	SOAK_SEEDS=100 $(BIN)/pytest -n 3 -m 'seeded or soak'
 	$(BIN)/python -m tests.soak.soak --rounds 400
 
 fuzz: .venv/installed-dev

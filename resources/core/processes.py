@@ -66,9 +66,9 @@ def _start(work: Callable[[Any], Any], stopped: Any) -> None:
 
 def _follow(parent: Any) -> None:
     """Stop when the parent does, and end with it: copies of its sockets would keep its locks."""
-    wait([parent.sentinel, _stopped])
-    os.kill(os.getpid(), signal.SIGINT)
-    wait([parent.sentinel])
+    if parent.sentinel not in wait([parent.sentinel, _stopped]):
+        os.kill(os.getpid(), signal.SIGINT)
+        wait([parent.sentinel])
     os._exit(1)
 
 

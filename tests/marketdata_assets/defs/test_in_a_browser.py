@@ -22,6 +22,10 @@ pytestmark = [
     pytest.mark.xdist_group("browser"),
     pytest.mark.skipif(not CHROMIUM, reason="no Chromium is on PATH"),
 ]
+# With no GPU, the UI's spinners take a third of a core.
+NO_ANIMATIONS = """const sheet = new CSSStyleSheet();
+sheet.replaceSync("*, ::before, ::after { animation: none !important; transition: none !important }");
+document.adoptedStyleSheets = [sheet];"""
 expect.set_options(timeout=60_000)
 
 
@@ -48,10 +52,16 @@ def demo():
 @pytest.fixture(scope="module")
 def page(demo):
     with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        quiet = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--disable-gpu",
+        ]
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
         page = browser.new_page(base_url=demo.address, viewport={"width": 1500, "height": 1400})
         page.set_default_timeout(60_000)
+        page.context.add_init_script(NO_ANIMATIONS)
         page.route(lambda url: not url.startswith(demo.address), lambda route: route.abort())
         page.goto(f"/?token={demo.token}")
         yield page

@@ -21,6 +21,7 @@ SETTINGS = (
 
 
 @pytest.mark.skipif(not REDIS, reason="no redis-server is on PATH")
+@pytest.mark.soak
 def test_two_workers_give_the_one_machine_result_though_one_is_killed_in_mid_load(
     project, tmp_path_factory, new_database, s3
 ):

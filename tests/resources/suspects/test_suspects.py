@@ -9,7 +9,7 @@ from marketdata_assets.api import IncompletePlanError, connect
 from marketdata_assets.operations.removal import drop_feed
 from resources.postgres.backup import restore_backup
 from tests.builders import CANDLE_HEADER, feed, times
-from tests.pipeline import observed, pipeline, synced, values, verdict
+from tests.pipeline import SENSORS, observed, pipeline, synced, values, verdict
 from tests.small_files import (
     amend,
     column,
@@ -387,13 +387,14 @@ def test_data_that_the_last_release_stored_is_judged_by_the_next_sync(project):
     assert new[1:] == ("2019-01-02T06:30:00Z", "2019-01-02T07:30:00Z", "price_jump", "suspect")
 
 
-def test_decades_before_one_stray_line_cost_no_runs(project):
+def test_decades_before_one_stray_line_cost_no_loads(project):
     project.configure(feed(kind="trades", start="1970-01-01", end="2024-01-01", dwd=[]))
     put(project, "data/a.csv", "time,price,size", "1970-01-01T00:00:05Z,100,1", f"{minute(0)},100,1")
     with pipeline(project) as dagster:
         synced(project)
-        assert dagster.settle() == []
+        assert dagster.settle(*(each for each in SENSORS if each != "reconcile")) == []
         assert len(dagster.instance.get_runs()) == 3  # a load of each day, and dim_instrument
+        assert {request.tags["marketdata/work"] for request in dagster.tick("reconcile")} == {"record"}
     assert [gap[1:] for gap in project.gaps("f")] == [
         ("1970-01-02T00:00:00Z", "2024-01-01T00:00:00Z", "not_delivered", "exhausted")
     ]
