@@ -22,6 +22,7 @@ from resources.store.changes import Selection, later_loads, revised_spans
 from resources.store.postgres.soundness import check_rows
 from resources.store.records import Order, RecordQuery
 
+MANY_SYMBOLS = 1000  # too many for the index by symbol to gain much
 # The columns that ODS does not hold under the same name, and in the form in which they are sent.
 _EXPRESSIONS = {
     "close_time": "close_ns",
@@ -110,7 +111,11 @@ def _conditions(
         known += sql.SQL(" AND (retracted_by IS NULL{})").format(since)
     yield known
     if selection.symbols is not None:
-        yield sql.SQL("symbol IN ({})").format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))
+        # The planner weighs each symbol in each month's partition, unless coalesce hides the list from it.
+        among = (
+            "symbol IN ({})" if len(selection.symbols) < MANY_SYMBOLS else "coalesce(symbol IN ({}), false)"
+        )
+        yield sql.SQL(among).format(sql.SQL(", ").join(map(sql.Literal, selection.symbols)))
     latest_only = kind.spec.revised and not query.revisions
     if latest_only and (revised := revised_spans(connection, selection, query.as_of)):
         same_id = [sql.SQL(" AND {0} = stored.{0}").format(sql.Identifier(n)) for n in kind.spec.identity]

@@ -151,6 +151,7 @@ def test_every_option_reads_the_same_from_either_store_and_from_a_plan(project, 
     monkeypatch.setattr(filing, "ROWS_PER_FILE", 50)
     monkeypatch.setattr(scan, "_ROWS_AT_ONCE", 120)
     monkeypatch.setattr(scan, "_FEWEST_ROWS", 20)
+    monkeypatch.setattr("resources.store.postgres.scan.MANY_SYMBOLS", 2)
     monkeypatch.setattr("resources.postgres.copy_out.BLOCK_BYTES", 12_000)
     chance = random.Random(kind)
     commits, store, plans = list(live(project, chance, kind)), connect(project.file), {}
