@@ -20,6 +20,8 @@ def move_feed(
     connection: Connection, settings: Settings, feed: Feed, to: StoreName, on_progress: Callable[[str], None]
 ) -> None:
     """`on_progress` is given a symbol whenever some of its rows have moved."""
+    if feed.kind.spec.cumulative and to != "parquet":
+        raise UsageError(f"{feed.name} holds a book, which is always kept in Parquet.")
     stored = stored_feeds(connection).get(feed.name)
     before = feed.model_copy(update={"store": stored.store if stored else to})
     if problem := meaning_problem(connection, before):

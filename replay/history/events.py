@@ -107,7 +107,7 @@ Event: TypeAlias = Trade | Quote | Candle | _Action | Funding | OpenInterest | _
 NOTICES: dict[str, Any] = {RETRACTION: Retraction, LISTED: Listed, DELISTED: Delisted, ROLL: Roll}
 
 _SPECS = {kind.spec.singular: kind.spec for kind in Kind}
-_BUILDERS = dict.fromkeys(DECIMALS, Decimal) | CHOICES
+_BUILDERS = dict.fromkeys(DECIMALS, Decimal) | {name: words.get for name, words in CHOICES.items()}
 
 
 def events_of(table: pa.Table) -> Iterator[Event]:

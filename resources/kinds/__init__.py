@@ -19,6 +19,7 @@ class Kind(StrEnum):
     FUNDING = "funding"
     OPEN_INTEREST = "open_interest"
     ACTIONS = "actions"
+    BOOK = "book"
 
     # The other modules are members too. Those above are spelled out for type checkers.
     _ignore_ = "module"

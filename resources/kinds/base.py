@@ -86,6 +86,8 @@ class KindSpec:
     counts_ids: bool = False  # a source may number its records one by one, so that a jump shows a loss
     # A symbol has one record for each time and identity, so one that comes again is a repeat or a correction.
     unique: bool = False
+    # Each record changes what those before it left, as in an order book. Such a kind is always in Parquet.
+    cumulative: bool = False
     cadence: Cadence | None = None
     # A record is known by its time and any id, and other values for those are a new revision.
     revised: bool = False

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from resources.calendars.names import calendar_name
 from resources.core.errors import SettingsError, suggestion
 from resources.core.times import DAY
+from resources.kinds import Kind
 from resources.project.links import continuous_problems, link_problems, with_followers_keys
 from resources.providers.registry import BUILT_IN, provider_class, whose_key
 from resources.settings.calendars import CalendarDefinition
@@ -254,6 +255,8 @@ def _derived(
     fields = {"provider": provider} | defined_calendar(table.get("calendar"), calendars)
     if str(table.get("end")).strip().lower() == "data":
         fields |= {"end": None, "ends_with_data": True}
+    if "store" not in table and str(table.get("kind")).strip().lower() == Kind.BOOK:
+        fields["store"] = "parquet"
     if "venue" not in table:
         fields["venue"] = fields["unnamed_venue"] = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
     return fields
@@ -281,8 +284,11 @@ def _not_for_its_kind(feed: Feed) -> Iterator[tuple[str, str]]:
         yield "series", f"it says which candles a feed has, and this one has {feed.kind}. Remove it."
     if getattr(feed, "dated_by", None) == "open" and not feed.on_grid:
         yield "dated_by", f'"open" is for bars, and this feed has {feed.kind}. Remove it.'
+    if feed.kind.spec.cumulative and feed.store != "parquet":
+        yield "store", "a book is always kept in Parquet. Remove it."
     for table in set(feed.dwd or ()) - {*feed.kind.spec.facts, "dim_instrument"}:
-        yield "dwd", f"{feed.kind} cannot fill {table}, only {' and '.join(feed.kind.spec.facts)}."
+        others = " and ".join(feed.kind.spec.facts) or "dim_instrument"
+        yield "dwd", f"{feed.kind} cannot fill {table}, only {others}."
 
 
 def _clashing_names(names: Mapping[str, object]) -> Iterator[str]:

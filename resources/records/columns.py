@@ -28,7 +28,9 @@ INTEGERS = frozenset(
     ["revision", "replaces", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)]
 )
 LABELS = frozenset([*_LABELS, *(f.name for f in _FIELDS if f.type is FieldType.LABEL)])
-CHOICES: dict[str, Any] = {field.name: field.choices for field in _FIELDS if field.choices}
+# By column, the member for each word. Trades and books have different words for `side`.
+_WORDS: list[tuple[str, Any]] = [(field.name, word) for field in _FIELDS for word in field.choices or ()]
+CHOICES = {name: {word.value: word for its, word in _WORDS if its == name} for name, _ in _WORDS}
 
 _EVENT = {
     "kind": pa.string(),

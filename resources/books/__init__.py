@@ -1,0 +1,1 @@
+"""Order books: their messages, the chain that proves none is lost, and rebuilding their levels. Pure."""
