@@ -54,6 +54,7 @@ _IN_A_FILE = "Once a file that path matches has them"
 _LEFT_BEHIND = (Symptom.MANY_LOST, Symptom.REWRITTEN, Symptom.PARTLY_AS_BEFORE)
 _CAUSES = {
     Reason.NOT_FETCHED: "They have not been asked for yet.",
+    Reason.NOT_RECORDED: "They were not recorded.",
     Reason.NO_TRADES: "Nothing traded.",
     Reason.NOT_LISTED: "It was not listed.",
     Reason.BEYOND_HISTORY: "The provider's history does not reach that far.",

@@ -23,6 +23,7 @@ class Label(StrEnum):
     ACTION_MISMATCH = "action_mismatch"
     RENAME_MISMATCH = "rename_mismatch"  # the same, where the price before is under an earlier ticker
     WITHDRAWN = "withdrawn"  # its source took its records out
+    UNRECORDED = "unrecorded"  # no recording covers it, though its day may have records
     # Files span it, and one has left it. `size` stored records there are in no file: those whose
     # `replay_sequence` lies between a pair of the `details`.
     ORPHANS = "orphans"

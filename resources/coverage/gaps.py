@@ -40,6 +40,7 @@ F = TypeVar("F", bound=Feed)
 class Reason(StrEnum):
     NOT_FETCHED = "not_fetched"
     NOT_DELIVERED = "not_delivered"
+    NOT_RECORDED = "not_recorded"
     PROVIDER_DELAY = "provider_delay"
     FETCH_FAILED = "fetch_failed"
     NO_TRADES = "no_trades"
@@ -386,7 +387,11 @@ class _SymbolRule:
         for flag in state.flags.get(Label.FILLED, ()):
             for span in _trimmed(clip(holes, flag.span), self.hours):
                 yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=f"from {flag.source}")
-        yield from self._owed(subtract(holes, state.filled), window)
+        holes = subtract(holes, state.filled)
+        for flag in state.flags.get(Label.UNRECORDED, ()):
+            for span in _trimmed(clip(holes, flag.span), self.hours):
+                yield Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=flag.note)
+        yield from self._owed(subtract(holes, state.unrecorded), window)
 
     def _explanations(self) -> Iterator[tuple[Spans, Gap]]:
         """The time in which nothing is owed, from the best reason down, each with the gap that it makes."""
@@ -429,7 +434,7 @@ class _SymbolRule:
     def _holes(self, window: Span) -> Spans:
         state = self.state
         empty = subtract([window], union(state.held, subtract(state.id_proven, state.pruned)))
-        return union(empty, clip(id_gaps(state, self.hours), window))
+        return union(empty, clip(id_gaps(state, self.hours), window), clip(state.unrecorded, window))
 
     def _attempts(self) -> tuple[Attempt, ...]:
         """What came of asking up to the present holds too for the time that has passed since."""

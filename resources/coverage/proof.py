@@ -35,9 +35,8 @@ def proofs_by_day(
         return days, {proof: step[:-1] for proof, step in steps.items()}
     for symbol in feed_symbols(feed, coverage):
         state = as_configured(feed, coverage.get(symbol, Coverage()))
-        unproven = days_inside(
-            subtract(union(state.held, state.id_proven), union(id_gaps(state, calendar.hours), state.pruned))
-        )
+        holes = union(id_gaps(state, calendar.hours), state.pruned, state.unrecorded)
+        unproven = days_inside(subtract(union(state.held, state.id_proven), holes))
         for proof, spans in zip(PROOFS, (state.id_proven, state.vouched, state.held), strict=True):
             left = subtract(unproven, days_inside(spans))
             for first, end in subtract(unproven, left):

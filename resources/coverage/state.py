@@ -99,7 +99,11 @@ class Coverage:
     @cached_property
     def whole(self) -> Spans:
         """The time that is held, less what has been found to lack records or was excluded."""
-        return subtract(self.held, union(self.excluded_spans, self.holed))
+        return subtract(self.held, union(self.excluded_spans, self.holed, self.unrecorded))
+
+    @property
+    def unrecorded(self) -> Spans:
+        return flagged(self.flags, Label.UNRECORDED)
 
     @property
     def filled(self) -> Spans:

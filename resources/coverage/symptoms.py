@@ -32,6 +32,10 @@ class Symptom(StrEnum):
     LOST_VOLUME = auto()
     REFUSED = auto()  # another feed's bars did not fill it
     OUT_OF_REACH = auto()  # of a feed of actions, so that nobody has asked for it
+    # Of time that was not recorded
+    NO_RECORDING = auto()
+    IDS_JUMP = auto()
+    UNREADABLE_LINE = auto()
     # Of records that disagree
     BAR_TWICE = auto()
     TICK_TWICE = auto()
@@ -83,6 +87,9 @@ SENTENCES = {
     Symptom.EARLY_STOP: "its source stops before that, and is never silent for over {0} elsewhere",
     Symptom.LOST_VOLUME: "{source} has volume that these trades lack",
     Symptom.REFUSED: "{0}",
+    Symptom.NO_RECORDING: "No recording runs through that time.",
+    Symptom.IDS_JUMP: "The ids of {0} jump from {1} to {2}, so messages were lost.",
+    Symptom.UNREADABLE_LINE: "Line {0} of {source} cannot be read.",
     Symptom.BAR_TWICE: "given twice, with different values",
     Symptom.TICK_TWICE: "one {0} is given twice, with different values",
     Symptom.PARTLY_AGREE: "its sources only partly agree",
