@@ -28,17 +28,20 @@ class FrameSource(ABC):
         end: Moment | None = None,
         *,
         exact: bool = False,
-        wide: str | None = None,
+        wide: Names | None = None,
         **options: Unpack[Options],
     ) -> pd.DataFrame:
         """In time order, with a warning over gaps. Prices are floats, or with `exact` Decimals.
 
-        `wide` names one value of a bar, which then has a column for each instrument. The other options:
+        `wide` names a value, or a list of them, which then has a column for each instrument. The others:
 
         - `symbols` narrows the read, and `universe` keeps each symbol only while it is a member. With
           `members_only=False` it keeps all the prices of those that ever were.
         - `as_of` gives what was stored by that time, and `revisions=True` every version of a bar.
-        - `timeframe` makes longer bars, or bars of trades. `session="regular"` keeps the calendar's hours.
+        - `timeframe` makes bars, from "100ms" to "1mo". So does `bar_by`, which is "volume", "value" or
+          "trades", with `bar_size`. `session="regular"` keeps the calendar's hours.
+        - `quotes` names a feed, and gives each trade the quote in force before it. `clock` times both, or
+          the ticks of bars: it is "arrival" or "exchange".
         - `adjust` is "splits" or "total_return", with `adjusted_to` and `reinvest`.
         - For a continuous series, or a list of them, `adjust` is "difference" or "ratio", and `rank` 1 or 2.
         """
@@ -73,13 +76,14 @@ class FrameSource(ABC):
         end: Moment | None = None,
         *,
         floats: bool = False,
+        wide: Names | None = None,
         **options: Unpack[Options],
     ) -> pa.RecordBatchReader:
         """As `frame`, for Polars and DuckDB. Prices are `DECIMAL`, or with `floats` doubles."""
         from replay.history.views import View
         from replay.results.research import read_stream
 
-        with self._read(feed, View(start, end, options, floats=floats)) as reading:
+        with self._read(feed, View(start, end, options, wide=wide, floats=floats)) as reading:
             stream = read_stream(reading)
         warn_of_gaps(reading, self._where_gaps_are)
         return stream

@@ -38,10 +38,19 @@ def history(
         bool, typer.Option("--floats", help="Doubles in the Parquet file, not DECIMAL.")
     ] = False,
     as_of: Annotated[str | None, typer.Option(help="Only what was known by this time.")] = None,
-    timeframe: Annotated[str | None, typer.Option(help="Make bars of this length, such as 1h or 1d.")] = None,
+    timeframe: Annotated[
+        str | None, typer.Option(help="Make bars of this length, such as 100ms, 1h or 1w.")
+    ] = None,
+    bar_by: Annotated[str | None, typer.Option(help="Make bars of a size: volume, value or trades.")] = None,
+    bar_size: Annotated[str | None, typer.Option(help="How much of that closes a bar.")] = None,
+    quotes: Annotated[str | None, typer.Option(help="A feed whose quote in force each trade gets.")] = None,
+    clock: Annotated[
+        str | None, typer.Option(help="For --quotes and bars. arrival: a tick's later time. Or exchange.")
+    ] = None,
     session: Annotated[str, typer.Option(help="all, or regular for the calendar's hours only.")] = "all",
     wide: Annotated[
-        str | None, typer.Option(help="A value such as close, with a column for each symbol.")
+        list[str] | None,
+        typer.Option(help="A value such as close, with a column for each symbol. It can be repeated."),
     ] = None,
     adjust: Annotated[
         str | None, typer.Option(help="splits or total_return. For futures, difference or ratio.")
@@ -67,6 +76,10 @@ def history(
         "as_of": as_of,
         "revisions": revisions,
         "timeframe": timeframe,
+        "bar_by": bar_by,
+        "bar_size": bar_size,
+        "quotes": quotes,
+        "clock": clock,
         "session": session,
         "adjust": adjust,
         "adjusted_to": adjusted_to,
@@ -75,7 +88,8 @@ def history(
         "members_only": members_only,
         "rank": rank,
     }
-    view = View(start, end, options, wide=wide, floats=floats)
+    fields = [name.strip() for each in wide or () for name in each.split(",")]
+    view = View(start, end, options, wide=fields[0] if len(fields) == 1 else fields or None, floats=floats)
     with (
         open_history(*project_to_read(), feed, view) as reading,
         _columns(reading, parquet, named=bool(out or jsonl)) as (schema, tables),
@@ -89,7 +103,7 @@ def history(
         elif not print_all(output.aligned_lines(filter(len, tables), schema.names)):
             note(f"No records. `marketdata gaps {reading.scope.feed.name} --all` says why.")
     if warning := reading.scope.warning:
-        note(f"{warning} `marketdata gaps {reading.scope.feed.name}` says what to do.")
+        note(f"{warning} `marketdata gaps {reading.scope.lacking[0]['feed']}` says what to do.")
 
 
 def _parquet_file(out: Path | None, *, jsonl: bool, floats: bool) -> Path | None:
@@ -113,7 +127,8 @@ def _columns(
     """As they are written out. With `named`, each record begins with its kind."""
     import pyarrow as pa
 
-    from replay.history.views import as_numbers, incomplete_bars, widened
+    from replay.history.shaping.wide import incomplete_bars
+    from replay.history.views import as_numbers, wide_table
     from resources.records.spool import scratch
 
     schema, tables, view = reading.schema, reading.tables, reading.view
@@ -123,11 +138,11 @@ def _columns(
             schema, tables = as_numbers(reading, folder)
         if view.wide:
             rows = pa.concat_tables([schema.empty_table(), *tables])
-            if view.step and (count := len(incomplete_bars(rows))):
+            if view.bars and (count := len(incomplete_bars(rows))):
                 note(f"Not complete: {counted(count, 'bar')}. `--wide complete` shows which.")
-            schema, tables = (wide := widened(reading, rows)).schema, [wide]
+            schema, tables = (wide := wide_table(reading, rows)).schema, [wide]
         elif named:
-            kind = "candle" if view.step else reading.scope.feed.kind.spec.singular
+            kind = "candle" if view.bars else reading.scope.feed.kind.spec.singular
             schema = schema.insert(0, pa.field("kind", pa.string()))
             tables = (table.add_column(0, "kind", pa.repeat(kind, len(table))) for table in tables)
         yield schema, tables

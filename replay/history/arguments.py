@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date, datetime
+from decimal import Decimal
 from enum import StrEnum
 from typing import TypeAlias, TypedDict
 
@@ -20,6 +21,10 @@ class Options(TypedDict, total=False):
     as_of: Moment | None
     revisions: bool
     timeframe: str | None
+    bar_by: str | None
+    bar_size: int | float | str | Decimal | None
+    quotes: str | None
+    clock: str | None
     session: str
     adjust: str | None
     adjusted_to: Moment | None
@@ -34,6 +39,12 @@ class Clock(StrEnum):
 
     ARRIVAL = "arrival"  # the later of the two
     EXCHANGE = "exchange"
+
+
+def read_clock(clock: str) -> Clock:
+    if str(clock).lower() not in tuple(Clock):
+        raise UsageError(f"{clock!r} is not a clock. Use {' or '.join(Clock)}.")
+    return Clock(clock.lower())
 
 
 def read_moment(moment: Moment) -> date | int:

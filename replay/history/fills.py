@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from replay.history.resampling import spans_by_symbol
 from replay.history.scope import Scope
+from replay.history.shaping.resampling import spans_by_symbol
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 
@@ -23,7 +23,7 @@ def filled_from(scope: Scope, bars: pa.Table, *, longer: bool = False) -> pa.Arr
     opens, closes = (integers(bars[name].fill_null(0)) for name in ("open_time", "close_time"))
     # A gap takes in the nights between its bars, and the feed may have its own bars then.
     starts = scope.hours.next_open(opens)
-    ends = closes if longer and not scope.feed.daily else starts + 1
+    ends = closes if longer else starts + 1
     for note in sorted({gap["note"] for gap in filled}):
         spans = spans_by_symbol(gap for gap in filled if gap["note"] == note)
         its = (starts < closes) & spans.overlap(bars["symbol"].cast(pa.string()), starts, ends)

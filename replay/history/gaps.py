@@ -148,6 +148,16 @@ def _early_bar(
     return Span(opens, span.end) if span.start <= opens < span.end else None
 
 
+def part_of(gap: GapNote, span: Span, hours: Hours) -> GapNote | None:
+    """As a reading of `span` would list it."""
+    whole = span_of(gap)
+    if (inside := whole.within(span)).empty:
+        return None
+    if inside != whole and gap["state"] != "suspect" and gap["reason"] != OUTSIDE_CALENDAR:
+        inside = hours.trim(inside)
+    return inside and {**gap, **stretch(gap["symbol"], inside)}
+
+
 def joined(gaps: Iterable[GapNote], hours: Hours) -> list[Stretch]:
     """The time that they take in, whatever their reasons."""
     alike = (Gap(gap["symbol"], span_of(gap), Reason.NOT_FETCHED, State.OPEN) for gap in gaps)

@@ -66,7 +66,7 @@ class Ledger:
         symbols = scope.symbols if members is None else list(members)
         naming = {symbol: naming[symbol] for symbol in sorted(naming.keys() & symbols)}
         scope = replace(scope, symbols=symbols, naming=naming, members=members, universe=held)
-        gaps = self.gaps(scope, self._owed(scope))
+        gaps = self.gaps(scope, self.owed(scope))
         if held and not is_a_feed(self.connection, self.settings, f"{universe}"):
             gaps = [*gaps, *unlisted_members(feed, scope.hours, gaps, held)]
         return replace(scope, gaps=gaps)
@@ -100,7 +100,7 @@ class Ledger:
         """Only the contracts that these series hold are read and owed."""
         scope, coverage = self._whole_scope(asked, calendar, None), self.coverage(asked.feed)
         series = held_within(scope.feed, names, rank, coverage, scope.bounds)
-        members, owed = members_of(series, calendar), self._owed(scope)
+        members, owed = members_of(series, calendar), self.owed(scope)
         scope = replace(scope, series=series, members=members, symbols=list(members), naming={})
         # The feed's status spares the contracts of a rank that its settings do not name.
         unspared = {s: coverage[s].after([Review(Label.SPARED, (ALL_TIME,))]) for s in members}
@@ -131,7 +131,7 @@ class Ledger:
     def actions_scope(self, feed: Feed, prices: Sequence[Scope], how: Adjustment | None = None) -> Scope:
         """Prices are whole only with their actions, adjusted or not. Its naming is theirs too."""
         first, coverage = prices[0], self.coverage(feed)
-        reach, owed = first.bounds, self._owed(first)
+        reach, owed = first.bounds, self.owed(first)
         if how:
             reach, basis = how.reach(first.calendar, reach), how.basis(first.calendar, reach.end)
             owed = Span(min(owed.start, basis), basis if basis > first.bounds.end else owed.end)
@@ -203,7 +203,7 @@ class Ledger:
             absent = Coverage(held=state.held, changed=state.changed, attempts=state.attempts)
         return dict.fromkeys(feed.matching(symbols) if feed.symbols else symbols, absent) | coverage
 
-    def _owed(self, scope: Scope) -> Span:
+    def owed(self, scope: Scope) -> Span:
         """With no end given, the time whose records should be there by now."""
         if scope.span.end < FOREVER:
             return scope.bounds

@@ -6,25 +6,29 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from replay.history.adjusting import STEP, Adjustment
-from replay.history.arguments import Names, read_feeds
+from replay.history.arguments import Clock, Names, read_feeds
 from replay.history.continuous import clipped, members_of
 from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
+from replay.history.gaps import part_of
 from replay.history.instruments import Members, chosen_by_name, in_both
-from replay.history.resampling import through_the_bell
 from replay.history.scope import Scope
 from replay.history.selection import refuse_unknown, span_between
+from replay.history.shaping.quoting import Quotes, refuse_unless_quotes, with_gaps_of
+from replay.history.shaping.reclocking import with_margin
+from replay.history.shaping.resampling import through_the_bell
 from replay.history.views import Reading, View, viewed
 from replay.notes import GapNote, Stretch, span_of
 from replay.plans.manifest import FeedNote, Manifest
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import UsageError, suggestion
 from resources.core.intervals import Span, Spans, clip
-from resources.core.times import day_number, format_time, parse_time, to_datetime
+from resources.core.times import day_number, parse_time, to_datetime
 from resources.coverage.entries import Named
 from resources.futures.contracts import Contract
 from resources.futures.rolls import Holding
@@ -46,29 +50,62 @@ def open_feed(
     view.check_for(continuous=bool(series))
     _refuse_what_it_lacks(manifest, name, view)
     note = manifest["feeds"][name]
-    scope = _narrowed(_chosen(_whole_scope(manifest, name), view), note, view)
+    scope = _narrowed(_chosen(whole := _whole_scope(manifest, name), view), note, view)
     if series:
         scope = _for_series(scope, note, series, view)
     if how := view.adjustment(scope.feed):
         scope = _for_adjusting(scope, note, how)
-    scope = through_the_bell(scope, view.step, span_of(note).end)
-    feed, time, actions = scope.feed, scope.feed.kind.time_field, []
-    is_observed = manifest["query"]["timeline"] == "observed"
-    view.schema(feed)
+    scope = through_the_bell(scope, view.bars, span_of(note).end)
+    view.schema(scope.feed)
+    if view.bar_clock:
+        scope = replace(scope, reach=with_margin(scope.reach).within(span_of(note)), undue=whole.holes)
+    scopes = [scope, _quotes_scope(manifest, scope, view.quotes)] if view.quotes else [scope]
     with scratch() as folder, closing(events):
-        spool, replaced = Spool(folder), [np.empty(0, np.int64)]
-        for number, table in enumerate(events):
-            if "replaces" in table.column_names:
-                replaced.append(integers(table["replaces"].drop_null()))
-            spool.add_run(_records(scope, table, None if is_observed else number), time)
-            if how:
-                actions.append(_rows_of(table, feed.actions, Kind.ACTIONS, scope.reach))
-        standing = partial(_without, np.concatenate(replaced))
-        actions = list(map(standing, actions))
-        tables = (in_market_order(standing(table), time, [feed]) for table in spool.take_merged(time))
-        if feed.kind.spec.revised and not view.revisions:
-            tables = map(partial(latest_revisions, feed.kind), tables)
-        yield viewed(scope, view, tables, actions)
+        tables, actions = _set_aside(manifest, events, scopes, folder, with_actions=bool(how))
+        records, quotes = tables[0], None
+        if scope.feed.kind.spec.revised and not view.revisions:
+            records = map(partial(latest_revisions, scope.feed.kind), records)
+        if view.quotes:
+            quotes = Quotes(
+                scopes[1], tables[1], view.clock or Clock(manifest["query"].get("clock", "arrival"))
+            )
+            scope = with_gaps_of(quotes.scope, scope, scope.span)
+        yield viewed(scope, view, records, actions, quotes)
+
+
+def _set_aside(
+    manifest: Manifest,
+    events: Iterable[pa.Table],
+    scopes: Sequence[Scope],
+    folder: Path,
+    *,
+    with_actions: bool,
+) -> tuple[list[Iterator[pa.Table]], list[pa.Table]]:
+    """Each scope's records that stand, in the store's order, and the first one's actions."""
+    is_observed = manifest["query"]["timeline"] == "observed"
+    spools, replaced, actions = [Spool(folder) for _ in scopes], [np.empty(0, np.int64)], []
+    for number, table in enumerate(events):
+        if "replaces" in table.column_names:
+            replaced.append(integers(table["replaces"].drop_null()))
+        for scope, spool in zip(scopes, spools, strict=True):
+            spool.add_run(_records(scope, table, None if is_observed else number), scope.feed.kind.time_field)
+        if with_actions:
+            actions.append(_rows_of(table, scopes[0].feed.actions, Kind.ACTIONS, scopes[0].reach))
+    standing = partial(_without, np.concatenate(replaced))
+
+    def in_order(scope: Scope, spool: Spool) -> Iterator[pa.Table]:
+        time = scope.feed.kind.time_field
+        return (in_market_order(standing(table), time, [scope.feed]) for table in spool.take_merged(time))
+
+    return list(map(in_order, scopes, spools)), list(map(standing, actions))
+
+
+def _quotes_scope(manifest: Manifest, trades: Scope, name: str) -> Scope:
+    _refuse_unknown_feed(manifest, name)
+    scope, note = _whole_scope(manifest, name), manifest["feeds"][name]
+    refuse_unless_quotes(scope.feed, scope.symbols, trades)
+    members = _by_symbol(note["members"]) if "members" in note else None
+    return replace(scope, symbols=sorted({*scope.symbols} & {*trades.symbols}), members=members)
 
 
 def with_fills(manifest: Manifest, events: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -117,9 +154,7 @@ def _refuse_what_it_lacks(manifest: Manifest, name: str, view: View) -> None:
         raise UsageError('The plan has each bar once. For revisions, make one with timeline="observed".')
     if view.universe not in (None, manifest["query"].get("universe")):
         raise UsageError(f"The plan was not made with the universe {view.universe!r}. Make one that is.")
-    if name not in manifest["feeds"]:
-        hint = suggestion(str(name), manifest["feeds"]) or f" It has: {', '.join(manifest['feeds'])}."
-        raise UsageError(f"The plan has no feed {name!r}.{hint}")
+    _refuse_unknown_feed(manifest, name)
     if (
         not view.members_only
         and "universe" in manifest["query"]
@@ -131,6 +166,12 @@ def _refuse_what_it_lacks(manifest: Manifest, name: str, view: View) -> None:
     note = manifest["feeds"][name]
     names = {*note["symbols"], *(each["instrument"] for each in note.get("renamed", ()))}
     refuse_unknown(view.symbols or (), names, ["the plan"])
+
+
+def _refuse_unknown_feed(manifest: Manifest, name: str) -> None:
+    if name not in manifest["feeds"]:
+        hint = suggestion(str(name), manifest["feeds"]) or f" It has: {', '.join(manifest['feeds'])}."
+        raise UsageError(f"The plan has no feed {name!r}.{hint}")
 
 
 def universe_scope(manifest: Manifest) -> Scope:
@@ -195,7 +236,7 @@ def _narrowed(scope: Scope, note: FeedNote, view: View) -> Scope:
         span = span_between(scope.calendar, start, scope.span.end if view.end is None else view.end)
         if span.within(scope.span) != span:
             raise UsageError(f"{_holding(scope, note)} Keep within that range.")
-        gaps = [part for gap in scope.gaps if (part := _part(gap, span, scope))]
+        gaps = [part for gap in scope.gaps if (part := part_of(gap, span, scope.hours))]
         scope = replace(scope, span=span, bounds=span, reach=span, gaps=gaps)
     if "members" not in note:
         return scope
@@ -239,15 +280,6 @@ def _feed_of(name: str, note: FeedNote) -> Feed:
     )
 
 
-def _part(gap: GapNote, span: Span, scope: Scope) -> GapNote | None:
-    whole = span_of(gap)
-    if (inside := whole.within(span)).empty:
-        return None
-    if inside != whole and gap["state"] != "suspect" and gap["reason"] != "outside_calendar":
-        inside = scope.hours.trim(inside)
-    return inside and {**gap, "from": format_time(inside.start), "to": format_time(inside.end)}
-
-
 def _rows_of(events: pa.Table, feed: str | None, kind: Kind, span: Span) -> pa.Table:
     rows = events.filter(
         pc.and_(pc.equal(events["feed"], feed), pc.equal(events["kind"], kind.spec.singular))
@@ -261,13 +293,13 @@ def _without(sequences: np.ndarray, rows: pa.Table) -> pa.Table:
 
 
 def _records(scope: Scope, events: pa.Table, number: int | None) -> pa.Table:
-    """Given the table's `number`, numbered in the plan's order, which knows ids that it does not show."""
+    """Given the table's `number`, those whose ids are not shown are numbered in the plan's order."""
     rows = _rows_of(events, scope.feed.name, scope.feed.kind, scope.reach)
     rows = rows.filter(pc.is_in(rows["symbol"], pa.array(scope.symbols, pa.string())))
     columns = {
         field.name: rows[field.name] if field.name in rows.column_names else pa.nulls(len(rows), field.type)
         for field in event_schema([scope.feed.kind])
     }
-    if number is not None:
+    if number is not None and not columns.keys() >= set(scope.feed.kind.spec.identity):
         columns["replay_sequence"] = pa.array(number * 2**32 + np.arange(len(rows)))
     return pa.table(columns)

@@ -12,7 +12,8 @@ import pyarrow as pa
 from replay.history.continuous import RollGap, roll_gaps
 from replay.history.events import one_array
 from replay.history.frames import floats_of, to_frame, values_of
-from replay.history.views import Reading, as_numbers, incomplete_bars, widened
+from replay.history.shaping.wide import incomplete_bars
+from replay.history.views import Reading, as_numbers, wide_table
 from replay.results.output import json_rows
 from resources.core.errors import UsageError
 from resources.core.threads import overlapped
@@ -33,12 +34,8 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
     rows = pa.concat_tables(parts or [_compact(reading.schema.empty_table(), exact=exact)])
     if wide:
         rows = rows.set_column(0, "symbol", rows["symbol"].cast(pa.string()))
-        index, *columns = (table := widened(reading, rows)).columns
-        frame = pd.DataFrame(
-            {at: values_of(wide, column, exact) for at, column in enumerate(columns)},
-            pd.Index(values_of(reading.wide_index, index, exact), name=reading.wide_index),
-        ).set_axis(pd.Index(table.column_names[1:], name="symbol"), axis=1)
-        if reading.view.step:
+        frame = _wide_frame(reading, rows, exact=exact)
+        if reading.view.bars:
             lines = b"".join(json_rows(incomplete_bars(rows))).splitlines()
             frame.attrs["incomplete"] = _Notes(map(json.loads, lines))
     else:
@@ -47,6 +44,16 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
             frame["instrument"] = frame["symbol"].copy()
     frame.attrs["gaps"] = gaps
     return frame
+
+
+def _wide_frame(reading: Reading, rows: pa.Table, *, exact: bool) -> pd.DataFrame:
+    wide, name = reading.widened(rows), reading.wide_index
+    columns = (values_of(field, column, exact) for field, its in wide.values.items() for column in its)
+    frame = pd.DataFrame(dict(enumerate(columns)), pd.Index(values_of(name, wide.index, exact), name=name))
+    labels = pd.Index(wide.instruments, name="symbol")
+    if reading.view.names_fields:
+        labels = pd.MultiIndex.from_product([list(wide.values), labels], names=["field", "symbol"])
+    return frame.set_axis(labels, axis=1)
 
 
 def read_rolls(reading: Reading) -> pd.DataFrame:
@@ -62,7 +69,11 @@ def read_rolls(reading: Reading) -> pd.DataFrame:
 def read_stream(reading: Reading) -> pa.RecordBatchReader:
     """It calls no Python and holds no connection, so any thread may read it. Its file is already deleted."""
     with scratch() as folder:
-        write_stream(folder / "all", *as_numbers(reading, folder))
+        schema, tables = as_numbers(reading, folder)
+        if reading.view.wide:
+            wide = wide_table(reading, pa.concat_tables([schema.empty_table(), *tables]))
+            schema, tables = wide.schema, [wide]
+        write_stream(folder / "all", schema, tables)
         return pa.ipc.open_stream(pa.OSFile(str(folder / "all")))
 
 

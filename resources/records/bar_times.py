@@ -11,6 +11,8 @@ from resources.core.times import DAY, FOREVER
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 
+_SATURDAY, _SUNDAY, _MONDAY = 2, 3, 4  # day 0 was a Thursday
+
 
 class Stretches(NamedTuple):
     """For each of some times, the stretch of trading or of closed time that holds it, within its day."""
@@ -18,6 +20,10 @@ class Stretches(NamedTuple):
     starts: Ints
     ends: Ints
     origins: Ints  # what bars count from
+
+
+class Period(NamedTuple):
+    months: int  # or 0 for a week
 
 
 @lru_cache(maxsize=16)
@@ -55,6 +61,22 @@ def bar_bounds(calendar: Calendar, step: int, times: Ints, *, regular: bool) -> 
     starts, ends, origins = stretches_of(calendar, times)
     opens = times - (times - origins) % step
     return np.maximum(opens, starts), np.minimum(opens + step, ends)
+
+
+def period_days(calendar: Calendar, period: Period, days: Ints) -> tuple[Ints, Ints]:
+    """The number of the first day of the week or months that hold each day, and of the next such first."""
+    if not period.months:
+        firsts = days - (days - _first_weekday(calendar)) % 7
+        return firsts, firsts + 7
+    months = days.astype("M8[D]").astype("M8[M]").astype(np.int64) // period.months * period.months
+    firsts, ends = np.stack([months, months + period.months]).astype("M8[M]").astype("M8[D]").astype(np.int64)
+    return firsts, ends
+
+
+def _first_weekday(calendar: Calendar) -> int:
+    """Monday, but Sunday where the market trades then and rests on Saturday, as in Riyadh."""
+    sessions = np.bincount(calendar.session_days % 7, minlength=7)
+    return _SUNDAY if sessions[_SUNDAY] > sessions[_SATURDAY] + sessions.sum() / 20 else _MONDAY
 
 
 def trading_times(feed: Feed, calendar: Calendar, records: pa.Table) -> Ints:

@@ -7,12 +7,13 @@ Values are NumPy arrays in which null is masked: floats, or exact counts of a de
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Ints
+from resources.kinds import Kind
 from resources.kinds.trades import CountsFor, Side
 from resources.records.decimals import Exact, exact, largest
 from resources.records.tables import pc
@@ -61,6 +62,11 @@ RULES: dict[str, Rule] = {
     "taker_buy_volume": total,
     "trade_count": total,
 }
+_QUOTE_RULES = {name: RULES[name] for name in PRICES} | {"quote_count": total}
+_FUNDING_RULES = {"rate": total, "mark_price": last}
+_INTEREST_RULES = dict.fromkeys(Kind.OPEN_INTEREST.decimals, last)
+_COUNTS = ("trade_count", "quote_count")
+MEASURES = ("volume", "value", "trades")  # what a bar of a size may count
 # The places, among the records, of a bar's first and last, and of the first and last that have a price.
 _ROWS: dict[str, Rule] = {"first_row": first, "last_row": last, "open_row": first, "close_row": last}
 
@@ -94,33 +100,79 @@ def bars_of_trades(trades: pa.Table, keys: Sequence[Ints]) -> pa.Table:
     """From `counted_trades`, as `longer_bars` gives them. Where none sets a price, the prices are null."""
     price, size = exact("price", trades["price"]), exact("size", trades["size"])
     setting = np.ma.array(price.units.data, mask=trades["counts_for"].is_valid().to_numpy())
-    value = _with_room(price.units.data, largest(size.units.data)) * size.units.data
     parts = dict.fromkeys(PRICES, Exact(setting, price.scale))
     parts["volume"] = size
-    parts["quote_volume"] = Exact(np.ma.array(value, mask=size.units.mask), price.scale + size.scale)
+    parts["quote_volume"] = _value(price, size)
     parts["trade_count"] = Exact(np.ma.ones(len(trades), np.int64), 0)
     if "side" in trades.column_names:
         sells = pc.equal(trades["side"], Side.SELL.value).fill_null(False).to_numpy()
         unknown = trades["side"].is_null().to_numpy() | (size.units.mask & ~sells)
         bought = np.ma.array(np.where(sells, 0, size.units.data), mask=unknown)
         parts["taker_buy_volume"] = Exact(bought, size.scale)
-    return _exact_bars(parts, keys)
+    return _exact_bars(parts, keys, RULES)
 
 
-def longer_bars(bars: pa.Table, keys: Sequence[Ints]) -> pa.Table:
-    """With the columns of `RULES`, in decimal text that is exact, and those of `_ROWS`."""
-    filled = (name for name in RULES if name == "close" or bars[name].null_count < len(bars))
-    return _exact_bars({name: exact(name, bars[name]) for name in filled}, keys)
+def running_total(trades: pa.Table, measure: str, order: Ints) -> tuple[np.ndarray, int]:
+    """From 0, and then after each of `counted_trades` in that order. It gives their scale too."""
+    if measure == "trades":
+        return np.arange(len(trades) + 1), 0
+    each = exact("size", trades["size"])
+    if measure == "value":
+        each = _value(exact("price", trades["price"]), each)
+    units = _with_room(abs(each.units.filled(0)[order]), 2 * len(trades) + 1)
+    return np.append(0, units).cumsum(), each.scale
 
 
-def _exact_bars(parts: Mapping[str, Exact], keys: Sequence[Ints]) -> pa.Table:
+def bars_of_quotes(quotes: pa.Table, keys: Sequence[Ints]) -> pa.Table:
+    """Of the middle price. A quote that lacks a side, or has it as zero, has none."""
+    sides = [exact(name, quotes[name]) for name in ("bid", "ask")]
+    scale = max(side.scale for side in sides)
+    factors = [5 * 10 ** (scale - side.scale) for side in sides]  # halves, with one more digit
+    bid, ask = (_with_room(s.units.filled(0), 2 * by) * by for s, by in zip(sides, factors, strict=True))
+    parts = dict.fromkeys(PRICES, Exact(np.ma.array(bid + ask, mask=(bid == 0) | (ask == 0)), scale + 1))
+    parts["quote_count"] = Exact(np.ma.ones(len(quotes), np.int64), 0)
+    return _exact_bars(parts, keys, _QUOTE_RULES)
+
+
+def longer_bars(bars: pa.Table, keys: Sequence[Ints], rules: Mapping[str, Rule] = RULES) -> pa.Table:
+    """With the columns of `rules`, in decimal text that is exact, and those of `_ROWS`."""
+    filled = (name for name in rules if name == "close" or bars[name].null_count < len(bars))
+    return _exact_bars({name: exact(name, bars[name]) for name in filled}, keys, rules)
+
+
+class Form(NamedTuple):
+    """What the bars of one kind of record hold."""
+
+    values: Mapping[str, Rule]
+    of_records: Callable[[pa.Table, Sequence[Ints]], pa.Table] | None = None  # if those are not like bars
+    closing: tuple[str, ...] = ()  # the columns that are as in its last record, even where that has null
+
+    def build(self, parts: pa.Table, keys: Sequence[Ints]) -> pa.Table:
+        return self.of_records(parts, keys) if self.of_records else longer_bars(parts, keys, self.values)
+
+
+FORMS = {
+    Kind.CANDLES: Form(RULES),
+    Kind.TRADES: Form(RULES, bars_of_trades),
+    Kind.QUOTES: Form(_QUOTE_RULES, bars_of_quotes, Kind.QUOTES.decimals),
+    Kind.FUNDING: Form(_FUNDING_RULES),
+    Kind.OPEN_INTEREST: Form(_INTEREST_RULES),
+}
+
+
+def _value(price: Exact, size: Exact) -> Exact:
+    units = _with_room(price.units.data, largest(size.units.data)) * size.units.data
+    return Exact(np.ma.array(units, mask=size.units.mask), price.scale + size.scale)
+
+
+def _exact_bars(parts: Mapping[str, Exact], keys: Sequence[Ints], rules: Mapping[str, Rule]) -> pa.Table:
     every = np.ma.arange(len(keys[0]))
-    priced = np.ma.array(every.data, mask=parts["close"].units.mask)
+    priced = np.ma.array(every.data, mask=parts["close"].units.mask) if "close" in parts else every
     rows = {"first_row": every, "last_row": every, "open_row": priced, "close_row": priced}
-    bars = combine({name: part.units for name, part in parts.items()} | rows, keys, RULES | _ROWS)
-    columns: dict[str, Any] = dict.fromkeys(RULES, pa.nulls(len(bars["close"]), pa.string()))
+    bars = combine({name: part.units for name, part in parts.items()} | rows, keys, {**rules, **_ROWS})
+    columns: dict[str, Any] = dict.fromkeys(rules, pa.nulls(len(bars["first_row"]), pa.string()))
     columns |= {name: Exact(bars[name], part.scale).text() for name, part in parts.items()}
-    columns["trade_count"] = columns["trade_count"].cast(pa.int64())
+    columns |= {name: columns[name].cast(pa.int64()) for name in _COUNTS if name in rules}
     return pa.table(columns | {name: pa.array(bars[name]) for name in _ROWS})
 
 

@@ -25,7 +25,12 @@ _LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason
 _OF_ROLLS = ("raw_close", "old_close", "new_close")
 DECIMALS = frozenset([*_OF_ROLLS, *(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)])
 INTEGERS = frozenset(
-    ["revision", "replaces", *(field.name for field in _FIELDS if field.type is FieldType.INTEGER)]
+    [
+        "revision",
+        "replaces",
+        "quote_count",
+        *(field.name for field in _FIELDS if field.type is FieldType.INTEGER),
+    ]
 )
 LABELS = frozenset([*_LABELS, *(f.name for f in _FIELDS if f.type is FieldType.LABEL)])
 # By column, the member for each word. Trades and books have different words for `side`.

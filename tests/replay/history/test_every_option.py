@@ -29,20 +29,21 @@ CHOICES = {
     "symbols": [None, "A", ["A", "C"]],
     "as_of": [None, 0, 1],
     "revisions": [False, True],
-    "timeframe": [None, "2h", "1d"],
+    "timeframe": [None, "2h", "1d", "1w"],
     "session": ["all", "regular"],
     "adjust": [None, "splits", "total_return"],
     "adjusted_to": [None, day(2)],
     "reinvest": [None, "previous_close"],
     "universe": [None, "u"],
     "members_only": [True, False],
-    "wide": [None, "close", "volume"],
+    "wide": [None, "close", ["volume", "open"]],
 }
 
 
 def test_no_option_is_left_out():
-    # Only a continuous series has a rank, and its own tests compare the stores.
-    assert {*CHOICES, "rank"} == {"start", "end", "wide", *Options.__annotations__}
+    # Only a continuous series has a rank, and its own tests compare the stores. So do those in shaping/.
+    elsewhere = {"rank", "bar_by", "bar_size", "quotes", "clock"}
+    assert {*CHOICES, *elsewhere} == {"start", "end", "wide", *Options.__annotations__}
 
 
 def records(chance, kind, hour):
@@ -100,7 +101,7 @@ def is_allowed(kind, options):
         and not (options["revisions"] and (options["timeframe"] or options["wide"]))
         and (options["timeframe"] or kind == "candles" or not options["wide"])
         and (options["universe"] or options["members_only"])
-        and not (kind == "quotes" and options["timeframe"])
+        and not (kind == "quotes" and "volume" in (options["wide"] or ()))
         and (has_c or "C" not in (options["symbols"] or ()))
     )
 
@@ -114,7 +115,7 @@ def readings(chance, kind):
         if is_allowed(kind, options) and min(seen[value] for value in values) < 2:
             seen.update(values)
             yield options
-    assert len(seen) == sum(map(len, CHOICES.values())) - 4 * (kind == "quotes")
+    assert len(seen) == sum(map(len, CHOICES.values())) - (kind == "quotes")
 
 
 def results(source, name, options):

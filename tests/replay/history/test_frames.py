@@ -237,7 +237,7 @@ def test_what_cannot_be_given_is_refused(mixed):
         ("bars", {"wide": True}, "Use one of open"),
         ("bars", {"wide": "close", "revisions": True}, "cannot go with revisions"),
         ("trades", {"wide": "price"}, "wide needs bars"),
-        ("quotes", {"timeframe": "1m"}, "only from candles or trades"),
+        ("quotes", {"wide": "bid"}, "Give a timeframe"),
         ("bar", {}, "Did you mean 'bars'"),
     ]:
         for source in (mixed.store, plan):
@@ -256,7 +256,7 @@ def test_history_takes_the_same_options_and_says_what_is_lacking(holed, capfd, t
     ]
     assert rows == [("candle", "111", "55", False, "gap"), ("candle", "123", "60", True, None)]
     assert err.startswith("bars has 1 gap in this range. It is A from 2024-01-02T04:00:00Z")
-    history("bars", timeframe="1d", wide="close")
+    history("bars", timeframe="1d", wide=["close"])
     out, err = capfd.readouterr()
     assert (out.split(), err[:19]) == (
         ["trading_day", "A", "B", "2024-01-02", "123", "123"],
@@ -272,8 +272,8 @@ def test_any_symbol_can_head_a_column(market, tmp_path, capfd):
         "bars", "candles", [bar("10:00:00", "0.00000010", symbol) for symbol in symbols], max_silence='"off"'
     )
     for name in ("wide.csv", "wide.parquet"):
-        history("bars", wide="close", out=tmp_path / name)
-    history("bars", wide="close", jsonl=True)
+        history("bars", wide=["close"], out=tmp_path / name)
+    history("bars", wide=["close"], jsonl=True)
     assert json.loads(capfd.readouterr().out) == {"open_time": "2024-01-02T10:00:00Z"} | dict.fromkeys(
         symbols, "0.0000001"
     )
