@@ -64,11 +64,7 @@ def write_trades(path: Path, rows: int, days: int) -> None:
     write_csv(path, trade_days(rows, days))
 
 
-def write_mixed(folder: Path, rows: int) -> None:
-    """Minute bars, and trades and quotes in equal numbers, `rows` in all."""
-    days = days_of(rows)
-    each = (rows - 1440 * days) // 2
-    write_trades(folder / "trades.csv", each, days)
+def write_quotes(path: Path, rows: int, days: int) -> None:
     quotes = (
         [
             ids,
@@ -76,14 +72,22 @@ def write_mixed(folder: Path, rows: int) -> None:
             times,
             times + 1,
         ]
-        for ids, times, prices, sizes, _ in _market(each, days)
+        for ids, times, prices, sizes, _ in _market(rows, days)
     )
     header = "update_id,best_bid_price,best_bid_qty,best_ask_price,best_ask_qty,transaction_time,event_time"
     write_csv(
-        folder / "quotes.csv",
+        path,
         (pa.table(columns, names=header.split(",")) for columns in quotes),
         header + "\n",
     )
+
+
+def write_mixed(folder: Path, rows: int) -> None:
+    """Minute bars, and trades and quotes in equal numbers, `rows` in all."""
+    days = days_of(rows)
+    each = (rows - 1440 * days) // 2
+    write_trades(folder / "trades.csv", each, days)
+    write_quotes(folder / "quotes.csv", each, days)
     # The bars have the trades' volume, or they would show that trades were lost.
     volumes = sum(
         np.bincount((times - FIRST_MS) // 60_000, sizes, 1440 * days)
