@@ -38,16 +38,24 @@ def inspect(
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print every record.")] = False,
 ) -> None:
     """Show how a file is read. It needs no settings and no database."""
-    from marketdata_assets.onboarding.inspection import guesses, json_lines, printable, summary
-    from marketdata_assets.onboarding.unread.judging import open_judged
-    from resources.project.editing import toml_value
-
     given = _given(settings, kind=kind, layout=layout, timezone=timezone, timeframe=timeframe)
     request = _request(given)
     if file.is_dir():
         raise UsageError(f"{file} is a folder. Give a file.")
     if not file.is_file():
         raise UsageError(f"There is no file {file}.")
+    for other in _show(file, request, jsonl=jsonl):
+        if not jsonl:
+            print()
+        _show(file, other, jsonl=jsonl)
+
+
+def _show(file: Path, request: "ReadRequest", *, jsonl: bool) -> list["ReadRequest"]:
+    """Gives the requests for the other kinds that it holds, as a recording may."""
+    from marketdata_assets.onboarding.inspection import guesses, json_lines, printable, summary
+    from marketdata_assets.onboarding.unread.judging import open_judged
+    from resources.project.editing import toml_value
+
     with _pointing_to_set(), open_judged(file, request) as (records, judgement):
         if jsonl:
             sys.stdout.writelines(json_lines(records, file))
@@ -59,6 +67,7 @@ def inspect(
         note(printable(f"Guessed: {key} = {toml_value(value).as_string()}, as {judgement.reasons[key]}."))
     if judgement.question:
         note(printable(f"`add` would ask: {judgement.question}"))
+    return records.recording.others if records.recording else []
 
 
 def add(

@@ -51,7 +51,9 @@ def summary(file: RecordFile, path: Path) -> str:
 
 def _reading(file: RecordFile, count: int) -> dict[str, str]:
     facts = {}
-    if match := file.match:
+    if file.recording:
+        facts = {"layout": file.layout, "venue": file.recording.venue, "kind": file.kind}
+    elif match := file.match:
         facts["layout"] = file.layout + ("" if match.header else ", with no header")
         facts["kind"], facts["used"] = file.kind, columns_used(match)
         facts["ignored"] = listing([match.column_name(at) for at in match.unused], 30) or "none"

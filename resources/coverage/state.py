@@ -103,7 +103,9 @@ class Coverage:
 
     @property
     def unrecorded(self) -> Spans:
-        return flagged(self.flags, Label.UNRECORDED)
+        """Where ids run on, nothing was lost while no recording ran."""
+        spans = flagged(self.flags, Label.UNRECORDED)
+        return spans and subtract(spans, self.id_proven)
 
     @property
     def filled(self) -> Spans:

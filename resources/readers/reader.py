@@ -19,7 +19,7 @@ from resources.kinds.in_files import Parser
 from resources.readers.errors import Advice, ParseError, ReadError
 from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import RawTable, is_comment
-from resources.readers.formats.detection import open_tables
+from resources.readers.formats.detection import RECORDING, open_tables
 from resources.readers.layouts.catalog import COLUMNS
 from resources.readers.matching.data_rows import FOOTER, DataRows, FileFacts, notes_above
 from resources.readers.matching.layout_match import LayoutMatch, Sample
@@ -30,6 +30,7 @@ from resources.readers.parsing.actions import ActionParser
 from resources.readers.parsing.bars import BarParser
 from resources.readers.parsing.records import RecordParser
 from resources.readers.parsing.trades import TradeParser
+from resources.readers.recordings.recording import Recording
 
 _PARSERS = {
     Parser.RECORDS: RecordParser,
@@ -77,6 +78,8 @@ def _choose_table(
 ) -> tuple[str, RawTable, LayoutMatch | None]:
     found, faults, path = [], [], source.path.absolute().as_posix()
     for sheet, raw in tables.items():
+        if raw.format == RECORDING:
+            return sheet, raw, None
         try:
             if raw.head:
                 found.append((sheet, raw, match_layout(Sample(raw.head, request, path, source.name))))
@@ -107,12 +110,21 @@ class RecordFile(FileFacts):
         # Whether trade ids are known to skip, as they do in some rows of a file, or to run on by one.
         self.ids_skip, self.dense_ids = bool(request.options.where), False
         self.rows: DataRows | None = None
-        if match:
+        self.recording: Recording | None = None
+        if raw.format == RECORDING:
+            self._note_recording(Recording(source, raw.encoding or "utf-8", request))
+        elif match:
             self._note_layout(match)
         if sheet:
             self.readings["sheet"] = sheet
         # Other files in its archive, and other sheets.
         self.passed_over = [*source.beside, *(name for name in tables if name != sheet and tables[name].head)]
+
+    def _note_recording(self, recording: Recording) -> None:
+        self.recording, self.match, self.step = recording, recording.match, recording.request.step
+        self.kind, self.layout = recording.kind, recording.match.layout.name
+        self.readings["layout"] = self.layout
+        self.dense_ids = self.kind.spec.counts_ids  # a stream leaves no id out, as an archive may
 
     def _note_layout(self, match: LayoutMatch) -> None:
         layout, raw = match.layout, self._raw
@@ -175,6 +187,9 @@ class RecordFile(FileFacts):
         return self._stack.enter_context(closing(self._batches()))
 
     def _batches(self) -> Generator[pa.Table]:
+        if self.recording:
+            with as_file_errors(self._source.path):
+                yield from filter(None, self.recording.tables(self.skipped))
         if not self.rows:
             return
         held = None

@@ -6,15 +6,18 @@ from itertools import chain
 from typing import LiteralString, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from resources.calendars.calendar import Ints
 from resources.core.intervals import DayRange, Span, Spans, hull
+from resources.coverage.recordings import Recorded
 from resources.postgres.locks import Connection
 from resources.postgres.statements import json_rows
 
 # Readings of a file whose trade ids need not run on by one: by its layout, or since its symbols share them.
 SKIPPING_IDS, SHARED_IDS = ("ids", "skip"), ("ids", "shared")
 NO_DAYS = np.empty((0, 3), np.int64)
+_RECORDED = TypeAdapter(Recorded)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class IndexedFile:
     file: FileFacts
     symbols: Mapping[str, FileDays]
     replaces: str | None = None  # its name before it was renamed
+    recorded: Recorded | None = None  # of a recording that was read
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,11 @@ def read_readings(connection: Connection, feed: str, setting: str) -> list[str]:
     return [value for (value,) in connection.execute(query, [feed, setting])]
 
 
+def recordings(connection: Connection, feed: str) -> dict[str, Recorded]:
+    query = "SELECT path, recorded FROM marketdata.source_files WHERE feed = %s AND recorded IS NOT NULL"
+    return {path: _RECORDED.validate_python(facts) for path, facts in connection.execute(query, [feed])}
+
+
 def days_in_files(
     connection: Connection, feed: str, paths: Collection[str]
 ) -> dict[str, dict[str, FileDays]]:
@@ -202,12 +211,21 @@ def _read(connection: Connection, feed: str, condition: LiteralString, *values: 
 
 def write_files(connection: Connection, feed: str, files: Collection[IndexedFile]) -> None:
     replaced = {each.replaces for each in files if each.replaces}
-    forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path = ANY(%s)"
-    connection.execute(forget, [feed, [*replaced, *(each.file.path for each in files)]])
+    forget = "DELETE FROM marketdata.source_files WHERE feed = %s AND path = ANY(%s) RETURNING path, recorded"
+    recorded = dict(connection.execute(forget, [feed, [*replaced, *(each.file.path for each in files)]]))
+    for each in files:  # the records of one that is gone or broken stay, and so does what it showed of them
+        if any(part.sound for part in each.symbols.values()):
+            recorded[each.file.path] = each.recorded and _RECORDED.dump_python(each.recorded, mode="json")
+    rows = (
+        vars(each.file)
+        | _extent(each.symbols.values())
+        | {"feed": feed, "recorded": recorded.get(each.file.path)}
+        for each in files
+    )
     connection.execute(
         """INSERT INTO marketdata.source_files
         SELECT * FROM json_populate_recordset(NULL::marketdata.source_files, %s)""",
-        [json_rows(vars(each.file) | {"feed": feed} | _extent(each.symbols.values()) for each in files)],
+        [json_rows(rows)],
     )
     statement = "COPY marketdata.source_days FROM STDIN (FORMAT binary)"
     with connection.cursor() as cursor, cursor.copy(statement) as copy:

@@ -49,6 +49,7 @@ def edge_flags(
         if first == end:
             continue
         for silence in (Span(run.start, int(firsts[first])), Span(int(ends[end - 1]), run.end)):
+            silence = hull(subtract([silence], state.unrecorded))  # that is a gap already
             if silence.within(judged).empty or not subtract([silence], proven):
                 continue
             pace = own

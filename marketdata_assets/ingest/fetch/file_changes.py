@@ -108,7 +108,9 @@ def rescanned(listed: ListedFile, scan: Scan, before: BySymbol, now: int) -> Upd
         parts[symbol] = replace(parts[symbol], left_behind=before[symbol].left_behind)
     parts = {symbol: replace(part, file=file) for symbol, part in parts.items()}
     readings = frozenset(scan.readings if scan.digests else ())
-    return Update(file, parts, before=before, changed=changed, moved_to=moved_to, readings=readings)
+    return Update(
+        file, parts, None, scan.recorded, before=before, changed=changed, moved_to=moved_to, readings=readings
+    )
 
 
 def _facts(listed: ListedFile, scan: Scan, before: BySymbol, now: int, *, changed: bool) -> FileFacts:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from marketdata_assets.ingest.fetch.file_changes import Update, shrunk_days
 from marketdata_assets.ingest.fetch.file_overlaps import contested_days, replacements, rows_beside
+from marketdata_assets.ingest.fetch.file_recordings import unrecorded
 from resources.calendars.calendar import Calendar, feed_calendar
 from resources.core.intervals import DayRange, Span, Spans, hull, intersect, subtract, union
 from resources.core.times import FOREVER
@@ -33,6 +34,7 @@ class _Change:
     left_behind: dict[str, Spans] = field(default_factory=dict)  # by each file, just now
     disowned: list[Span] = field(default_factory=list)
     moved_to: str = ""
+    reviews: list[Review] = field(default_factory=list)
 
 
 def note_updates(
@@ -62,7 +64,15 @@ def note_updates(
         for symbol, parts in _files_around(connection, feed, updates):
             others.add(changes[symbol], parts)
         file_index.write_left_behind(connection, feed.name, others.altered.values())
+        _add_unrecorded(changes, connection, feed, symbols)
         _post(connection, feed, changes, now())
+
+
+def _add_unrecorded(
+    changes: Mapping[str, _Change], connection: Connection, feed: Feed, symbols: Collection[str]
+) -> None:
+    for symbol, review in unrecorded(connection, feed, symbols):
+        changes[symbol].reviews.append(review)
 
 
 def _post(connection: Connection, feed: Feed, changes: Mapping[str, _Change], at: int) -> None:
@@ -166,11 +176,10 @@ class _Overlaps:
 
 def _posting(change: _Change, state: Coverage, calendar: Calendar, at: int) -> ledger.Posting | None:
     outdated = intersect(union(*change.left_behind.values()), flagged(state.flags, Label.ORPHANS))
-    if not (change.sources or change.reload or outdated):
+    if not (change.sources or change.reload or outdated or state.news(change.reviews)):
         return None
     reload = union(map(calendar.whole_days, union(change.reload)))
     reviews = Review(Label.ORPHANS, outdated), Review(Label.DISOWNED, (), tuple(map(Flag, change.disowned)))
-    entry = Entry(
-        Event.CHANGE, hull(change.extents), at, reload, change.moved_to, reviews=state.news(reviews)
-    )
+    news = state.news([*reviews, *change.reviews])
+    entry = Entry(Event.CHANGE, hull(change.extents), at, reload, change.moved_to, reviews=news)
     return ledger.Posting(entry, ledger.Provenance("\n".join(change.sources[:100])))

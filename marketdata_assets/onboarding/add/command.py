@@ -61,7 +61,10 @@ def add_feeds(
     settings = load_settings(target) if target.exists() else parse_settings("", target)
     calendar = _named_calendar(given["calendar"], settings.calendars) if "calendar" in given else None
     passed = PassedOver()
-    paths, report = not_yet_added(find(arguments, passed), {} if name else settings.feeds, settings.folder)
+    alike = {
+        key: feed for key, feed in settings.feeds.items() if not name and request.kind in (None, feed.kind)
+    }
+    paths, report = not_yet_added(find(arguments, passed), alike, settings.folder)
     if not paths:
         return "\n".join(report)
     job = Job(settings, replace(request, guess=True), given, name)

@@ -124,7 +124,13 @@ def profile_all(
         raise UnreadableFilesError(list(faults.values()))
     if empty := [path for path, file in files.items() if not file]:
         passed[NO_RECORDS] = empty
-    return _judged_alike(list(filter(None, files.values())), request, symbols)
+    return _with_other_kinds(_judged_alike(list(filter(None, files.values())), request, symbols))
+
+
+def _with_other_kinds(files: list[FileProfile]) -> list[FileProfile]:
+    """A recording is read once more for each."""
+    others = (profile(file.path, other, None) for file in files for other in file.requests[1:])
+    return [*files, *filter(None, others)]
 
 
 def _other_content(path: Path, fault: FileError, endings: Collection[str]) -> str | None:
@@ -177,6 +183,8 @@ def _agreed(files: Sequence[FileProfile]) -> dict[str, str]:
 
 
 def read_again(file: FileProfile, request: ReadRequest) -> FileProfile:
+    if file.requests:
+        request = replace(file.requests[0], within=request.within)
     again = profile(file.path, with_options(request, _spellings(file) | file.judgement.settings), file.symbol)
     kept = ("named", "has_symbols", "step", "guesses", "judgement", "nameless", "outlier_at_the_end")
     return replace(again or file, **{name: getattr(file, name) for name in kept})

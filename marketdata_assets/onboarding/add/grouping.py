@@ -63,7 +63,7 @@ def check_currencies(files: Sequence[FileProfile]) -> None:
 def feeds_of(files: Sequence[FileProfile]) -> Iterator[tuple[list[FileProfile], Hints]]:
     """Each feed's files, and the calendars that their symbols, layout or Saturdays point to."""
     for source in split(files, _source_of):
-        if source[0].kind.spec.on_grid:
+        if source[0].kind.spec.on_grid and not source[0].requests:  # a recording states them
             _share_steps(source)
         for series in split(source, lambda file: (file.step, file.zoneless)):
             for history in _by_history(series):

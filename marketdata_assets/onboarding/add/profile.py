@@ -69,6 +69,8 @@ class FileProfile:
     skipped: Skipped = field(default_factory=Skipped)
     open_end: str | None = None
     outlier_at_the_end: bool = False
+    # Of a recording: the request that reads this part of it, and those that read its other parts.
+    requests: Sequence[ReadRequest] = ()
 
     @property
     def kind(self) -> Kind:
@@ -117,6 +119,8 @@ def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile
         if judgement.question:
             raise judgement.question
         found = FileProfile(path, file.match, judgement, _venue_of(file, path), file.passed_over)
+        if file.recording:
+            found.requests = [file.recording.request, *file.recording.others]
         symbol = _note_symbol(found, file, symbol)
         for table in file.batches():
             if not found.rows and not request.kind:
@@ -135,6 +139,8 @@ def profile(path: Path, request: ReadRequest, symbol: str | None) -> FileProfile
 
 def _venue_of(file: RecordFile, path: Path) -> str | None:
     """Binance's bars look alike in all its markets, but only its futures' have a header."""
+    if file.recording:
+        return file.recording.venue
     if not (file.match and file.rows):
         return None
     layout, header = file.match.layout, file.match.header
@@ -151,7 +157,9 @@ def _venue_of(file: RecordFile, path: Path) -> str | None:
 def _note_symbol(found: FileProfile, file: RecordFile, given: str | None) -> str:
     """Gives that of the rows which have none, or an empty one."""
     match = found.match
-    found.has_symbols = bool(match.symbols or "symbol" in match.fields or (file.symbol and not given))
+    found.has_symbols = bool(
+        file.recording or match.symbols or "symbol" in match.fields or (file.symbol and not given)
+    )
     if not found.has_symbols:
         found.named = symbol_in_path(found.path, given)
         found.guessed = bool(found.named and not given)

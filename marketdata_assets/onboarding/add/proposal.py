@@ -228,7 +228,8 @@ def _write_down_stamp(proposal: Proposal) -> None:
 
 
 def _note_columns(proposal: Proposal) -> None:
-    matches = [file.match for file in proposal.files]
+    if not (matches := [file.match for file in proposal.files if not file.requests]):
+        return
     used = list(dict.fromkeys(map(columns_used, matches)))
     proposal.notes.append(f"The columns that are read: {listing(used, 1)}.")
     ignored: dict[str, None] = {}

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, hull
+from resources.coverage.recordings import Recorded
 from resources.kinds import Kind
 from resources.records.columns import TIME
 from resources.records.tables import pc
@@ -45,6 +46,7 @@ class Scan:
     forming: bool = False  # it has a bar that was left out as unfinished
     readings: set[tuple[str, str]] = field(default_factory=set)
     since: dict[str, int] = field(default_factory=dict)  # these symbols' earlier days are as they were
+    recorded: Recorded | None = None
 
     def add(self, kind: Kind, records: Arranged) -> None:
         if not records.by_symbol:

@@ -242,6 +242,7 @@ class Scanner:
         scan.dense_ids, scan.shares_instants = records.dense_ids, not (spec.revised or spec.unique)
         scan.is_list = LISTS in records.readings or (self.has_lists and not scan.digests)
         scan.readings.update(records.readings.items())
+        scan.recorded = records.recording and records.recording.recorded
         if records.ids_skip:
             scan.readings.add(SKIPPING_IDS)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from resources.readers.errors import ParseError
+from resources.readers.errors import OtherContent, ParseError
 from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import RawTable
 from resources.readers.formats.columnar import read_feather, read_parquet
@@ -20,6 +20,9 @@ from resources.readers.formats.workbooks import read_sheets
 from resources.readers.layouts.column_names import known_words
 from resources.readers.options import FileOptions
 
+RECORDING = "recording"  # the format of a file that has messages, and no table
+# A recording's line begins with nanoseconds, or with cryptofeed's `SECONDS:` or its address.
+STAMP, URL_LINE = r"([1-8]\d{18}|[1-8]\d{9}(\.\d{1,9})?:)", r"(wss?|https?)://\S+ (<-|->|<->) \d"
 _START_BYTES = 1 << 16
 _NEED_SEEKING = (b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _KNOWN = "Give CSV, JSON, Parquet, Feather, xlsx or DBN, by itself or in a zip, gz or zst."
@@ -48,16 +51,26 @@ def open_tables(source: SourceFile, options: FileOptions, stack: ExitStack) -> d
         return {"": read_parquet(source.path)}
     if start.startswith(b"ARROW1"):
         return {"": read_feather(source.path)}
+    return {"": _open_text(source, options, start)}
+
+
+def _open_text(source: SourceFile, options: FileOptions, start: bytes) -> RawTable:
     encoding = options.encoding or _encoding_of(start)
     text = start.decode(encoding, errors="replace").lstrip()
     if len(re.findall(r"[\x00-\x08]", text[:1000])) * 100 > len(text[:1000]):
         raise ParseError(f"it is not text, nor any other format that can be read. {_KNOWN}")
     if re.match(r"<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise ParseError(f"it is a web page or XML, as a failed download leaves. {_KNOWN}")
+    if re.search(
+        rf'^\s*({STAMP}\s+(\{{\s*"|\[)|{URL_LINE})', "\n".join(text.splitlines()[:20]), re.MULTILINE
+    ):
+        return RawTable(RECORDING, [], lambda *_: iter(()), encoding=encoding)
+    if re.match(r'\d[\d:.TZ+-]{9,}\s+\{\s*"', text):
+        raise OtherContent("a recording whose lines do not begin with nanoseconds since 1970")
     # A comment above it is named as a fault of the JSON, not read as the title of a CSV.
     if re.match(r'((```|//|#).*\n)*(\{\s*["}]|\[\s*([-\d"\[\]{]|$))', text):
-        return {"": read_json(source, encoding)}
-    return {"": read_delimited(source, encoding, options.separator)}
+        return read_json(source, encoding)
+    return read_delimited(source, encoding, options.separator)
 
 
 def _scratch_file(stack: ExitStack) -> Path:

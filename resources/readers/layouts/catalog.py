@@ -107,6 +107,9 @@ PLAIN = Layout(
 COLUMNS = Layout("columns", general=True)
 YFINANCE = Layout("yfinance", settings=_AT_OPEN, general=True)
 
+# Recordings are no tables, so these have no forms.
+RECORDING, RECORDED_AGGREGATES = _binance("binance-recording"), _binance("binance-recording-aggtrades")
+
 # Where a header has several signatures, the first counts.
 LAYOUTS = (
     _binance(
@@ -534,6 +537,8 @@ LAYOUTS = (
     Layout("pykrx"),
     Layout("finam", settings=_AT_OPEN),
     PLAIN,
+    RECORDING,
+    RECORDED_AGGREGATES,
 )
 FORMS = tuple((layout, form) for layout in LAYOUTS for form in layout.forms)
 LAYOUT_NAMES = tuple(layout.name for layout in LAYOUTS)

@@ -2,17 +2,27 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from resources.kinds import Kind
 from resources.kinds.trades import Side
-from resources.readers.recordings.messages import Channel, Parsed, epoch_ns, parse
+from resources.readers.recordings.messages import Channel, Parsed, decode, epoch_ns, matching, parse
 from resources.records.tables import pc
 
 _TEXT, _WHOLE, _FLAG = pa.string(), pa.int64(), pa.bool_()
 # Spot's best bid and ask is the one event with no type.
 _BARE_QUOTE = r'^\s*\{\s*"[usbBaA]"\s*:'
 _KNOWN = rf'"e"\s*:\s*"\w+"|"stream"\s*:\s*"[^"]+"|"lastUpdateId"|{_BARE_QUOTE}'
+# What no other venue sends: an event of its own, or the reply to a subscription.
+OWN = (
+    rf'"e"\s*:\s*"(trade|aggTrade|kline|depthUpdate)"|"stream"\s*:\s*"[^"]+@|"lastUpdateId"|bookTicker"'
+    rf'|{_BARE_QUOTE}|^\{{\s*"result"\s*:\s*null\s*,\s*"id"'
+)
+_OF_FUTURES = r'"(pu|X|nq)"\s*:|"e"\s*:\s*"bookTicker"|"m"\s*:\s*(true|false)\s*\}'
+_OF_COIN_FUTURES = r'"s"\s*:\s*"[A-Z\d]+USD_'
+# For each event whose ids show a loss: the field with the first id in a message, and that with the last.
+_CHAINS = {"trade": ("t", "t"), "aggTrade": ("a", "a"), "depthUpdate": ("U", "u")}
 # USD-M numbers these among its trades, though they did not meet the book.
 _NO_MARKET_TRADES = pa.array(["INSURANCE_FUND", "ADL", "NA"])
 _TRADE = {"s": _TEXT, "T": _WHOLE, "p": _TEXT, "q": _TEXT, "m": _FLAG}
@@ -30,6 +40,38 @@ def records(kind: Kind, messages: pa.Table) -> Parsed:
     on one for each interval, so a caller that may have several tells them apart by `channels`.
     """
     return parse(kind, CHANNELS[kind], _KNOWN, messages)
+
+
+def links(messages: pa.Table) -> pa.Table:
+    """Of the messages whose ids show a loss. Each one's `first` is one more than the `last` before it."""
+    texts, tables = messages["message"].combine_chunks(), []
+    for event, (first, last) in _CHAINS.items():
+        types = {"s": _TEXT} | dict.fromkeys((first, last, "pu"), _WHOLE)
+        fields = decode(texts, np.flatnonzero(matching(texts, named(event))), types)
+        stream = pc.replace_substring_regex(fields["stream"], "^[^@]*@", "")
+        columns = {
+            "symbol": fields["s"],
+            "channel": stream.fill_null(event),
+            "received_ns": messages["received_ns"].take(fields["position"]),
+            "first": pc.coalesce(pc.add(fields["pu"], 1), fields[first]),  # USD-M names the one before
+            "last": fields[last],
+        }
+        tables.append(pa.table(columns).drop_null())
+    return pa.concat_tables(tables)
+
+
+def names(texts: Any) -> Any:
+    """What each message is, for a person."""
+    events = pc.struct_field(pc.extract_regex(texts, r'"e"\s*:\s*"(?P<event>\w{1,30})"'), "event")
+    untyped = pc.if_else(matching(texts, '"lastUpdateId"'), "snapshot", "other")
+    return pc.coalesce(events, pc.if_else(matching(texts, _QUOTES), "bookTicker", untyped))
+
+
+def venue(texts: Any) -> str:
+    """Bars alone do not tell spot from futures."""
+    if matching(texts, _OF_COIN_FUTURES).any():
+        return "binance-coinm"
+    return "binance-usdm" if matching(texts, _OF_FUTURES).any() else "binance"
 
 
 def named(event: str) -> str:
@@ -84,11 +126,12 @@ def _quotes(fields: pa.Table) -> dict[str, Any]:
     }
 
 
+_QUOTES = f"{named('bookTicker')}|{_BARE_QUOTE}"
 CHANNELS: dict[Kind, tuple[Channel, ...]] = {
     Kind.TRADES: (
         Channel(named("trade"), _TRADE | {"t": _WHOLE, "X": _TEXT}, _trades),
         Channel(named("aggTrade"), _TRADE | {"a": _WHOLE, "f": _WHOLE}, _aggregates),
     ),
     Kind.CANDLES: (Channel(named("kline"), {"s": _TEXT, "k": pa.struct(_BAR)}, _candles),),
-    Kind.QUOTES: (Channel(f"{named('bookTicker')}|{_BARE_QUOTE}", _QUOTE, _quotes, optional=("quoted_at",)),),
+    Kind.QUOTES: (Channel(_QUOTES, _QUOTE, _quotes, optional=("quoted_at",)),),
 }
