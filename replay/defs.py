@@ -9,7 +9,7 @@ import dagster as dg
 from replay.history.arguments import Clock
 from replay.plans.build import build_plan
 from replay.plans.plan import Plan
-from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, format_moment
+from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline, format_length, format_moment
 from replay.results.output import EVENT_FIELDS, json_lines
 from resources.core.wording import listing
 from resources.dagster.internals import NO_CONSOLE_LOG
@@ -45,6 +45,7 @@ _CONFIG = {
     ),
     "members_only": dg.Field(bool, default_value=True, description="If false, all prices of every member."),
     "listing_events": dg.Field(bool, default_value=False, description="Replay listings and delistings too."),
+    "warmup": dg.Field(dg.Noneable(str), default_value=None, description="Earlier time to begin with: 30d."),
     "as_of": dg.Field(dg.Noneable(str), default_value=None, description="Only what was known by this time."),
     "max_records": dg.Field(int, default_value=MAX_RECORDS, description="Fail past this many events."),
     "allow_gaps": dg.Field(
@@ -69,6 +70,7 @@ def run_plan_job(
         "universe": query.universe,
         "members_only": query.members_only,
         "listing_events": query.listing_events,
+        "warmup": format_length(query.warmup) if query.warmup else None,
         "max_records": query.max_records,
         "allow_gaps": query.allow_gaps,
     }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Self
 
@@ -126,10 +126,11 @@ class History(FrameSource):
         universe: str | None = None,
         members_only: bool = True,
         listing_events: bool = False,
+        warmup: str | timedelta | None = None,
     ) -> Plan:
         """Make a plan, or find the one that the same query and data made before."""
         usual = feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name
-        query = PlanQuery(*usual, universe, members_only, listing_events)
+        query = PlanQuery(*usual, universe, members_only, listing_events, warmup)
         return build_plan(self._settings, self._database, query)
 
     def universe(self, name: str, at: Moment | None = None, *, as_of: Moment | None = None) -> list[str]:

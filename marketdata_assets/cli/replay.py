@@ -55,10 +55,13 @@ def plan(
     listing_events: Annotated[
         bool, typer.Option("--listing-events", help="Replay each listing and delisting too.")
     ] = False,
+    warmup: Annotated[
+        str | None, typer.Option(help="Begin with this much earlier time, such as 30d.")
+    ] = None,
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
     usual = feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name
-    query = PlanQuery(*usual, universe, members_only, listing_events)
+    query = PlanQuery(*usual, universe, members_only, listing_events, warmup)
     settings, database = project_to_read()
 
     from replay.plans.build import build_plan

@@ -1,13 +1,15 @@
 """Bounds and names as callers give them, each read into one form."""
 
+import re
 from collections.abc import Iterable
-from datetime import date, datetime
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import TypeAlias, TypedDict
 
 from resources.core.errors import UsageError
-from resources.core.times import DAY, FOREVER, day_number, format_time, parse_moment, to_ns
+from resources.core.times import DAY, FOREVER, day_number, format_time, parse_duration, parse_moment, to_ns
 
 # A date or a time, as text or as a value. An integer is nanoseconds since 1970.
 Moment: TypeAlias = str | date | datetime | int
@@ -57,6 +59,21 @@ def read_moment(moment: Moment) -> date | int:
     raise UsageError(
         f"{moment!r} is neither a date nor a time. Write '2024-01-31' or '2024-01-31T14:30:00Z'."
     )
+
+
+def read_length(name: str, given: str | timedelta) -> int:
+    """Of time, in nanoseconds."""
+    length = 0
+    with suppress(ValueError, OverflowError):
+        if isinstance(given, timedelta):
+            length = given // timedelta(microseconds=1) * 1000 + getattr(given, "nanoseconds", 0)
+        elif found := re.fullmatch(r"(\d{1,18}) ?(ms|us|ns)", str(given).strip().lower()):
+            length = int(found[1]) * {"ms": 10**6, "us": 10**3, "ns": 1}[found[2]]
+        elif not re.fullmatch(r"\d+M", str(given).strip()):  # which may be months
+            length = parse_duration(str(given))
+    if not 0 < length <= parse_duration("100y"):
+        raise UsageError(f'{name} is {given!r}. Give a length of time, like "100ms", "15m", "2h" or "30d".')
+    return length
 
 
 def read_as_of(moment: Moment | None) -> int | None:

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
 from replay.history.adjusting import unapplied
+from replay.history.arguments import read_moment
 from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.scope import Scope
@@ -18,8 +19,10 @@ from replay.plans.plan import Plan
 from replay.plans.plan_store import PlanStore
 from replay.plans.query import PlanQuery, Timeline
 from replay.plans.refusal import refuse_if_lacking
+from resources.calendars.calendar import Calendar
 from resources.core.errors import UsageError
-from resources.core.times import to_ns
+from resources.core.intervals import Span
+from resources.core.times import DAY, to_ns
 from resources.postgres.database import Database
 from resources.settings.model import Feed, Settings
 from resources.store.changes import Selection
@@ -73,10 +76,17 @@ def _continuous_scope(ledger: Ledger, query: PlanQuery, name: str, series: list[
     if name in query.feeds or query.timeline is not Timeline.FINAL:
         raise UsageError(f"A plan of {series[0]} has the timeline final, and cannot have all of {name} too.")
     feed = find_feed(ledger.connection, ledger.settings, name)
-    calendar = calendar_over(feed, query.start, query.end)
-    return ledger.continuous_scope(
-        Selection(feed, span_between(calendar, query.start, query.end)), calendar, series, None
-    )
+    calendar, span = _range_of(feed, query)
+    return ledger.continuous_scope(Selection(feed, span), calendar, series, None)
+
+
+def _range_of(feed: Feed, query: PlanQuery) -> tuple[Calendar, Span]:
+    """With its warm-up. Whole days before a date are counted as dates, whatever the clocks did in them."""
+    start, (days, rest) = query.start, divmod(query.warmup, DAY)
+    earliest = read_moment(start - timedelta(days) if isinstance(start, date) else start - days * DAY)
+    calendar = calendar_over(feed, earliest, query.end)
+    end = span_between(calendar, start, query.end).end
+    return calendar, Span(calendar.instant(earliest) - rest, end)
 
 
 def _asked_scopes(ledger: Ledger, query: PlanQuery, feeds: list[Feed]) -> dict[str, Scope]:
@@ -90,7 +100,7 @@ def _asked_scopes(ledger: Ledger, query: PlanQuery, feeds: list[Feed]) -> dict[s
             raise UsageError(
                 f"{feed.name} has none of the symbols asked for. Add one of its own, or leave it out."
             )
-        calendar = calendar_over(feed, query.start, query.end)
-        selection = Selection(feed, span_between(calendar, query.start, query.end), asked)
+        calendar, span = _range_of(feed, query)
+        selection = Selection(feed, span, asked)
         scopes[feed.name] = ledger.scope(selection, calendar, query.universe, members_only=query.members_only)
     return scopes

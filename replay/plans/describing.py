@@ -27,7 +27,7 @@ from replay.plans.manifest import (
     fingerprint,
     plan_id,
 )
-from replay.plans.query import PlanQuery, Timeline, format_moment
+from replay.plans.query import PlanQuery, Timeline, format_length, format_moment
 from resources.core.intervals import Span
 from resources.core.times import format_time, to_ns
 from resources.coverage.findings import RETRACTIONS
@@ -94,6 +94,9 @@ def manifest_of(query: PlanQuery, as_of: datetime, feeds: Sequence[PlannedFeed],
         "instruments": [instrument for each in feeds for instrument in each.instruments],
         "events": events.note,
     }
+    if query.warmup:
+        starts = (each.scope.calendar.instant(query.start) for each in feeds)
+        manifest["warm_until"] = format_time(min(starts))
     return {**manifest, "id": plan_id(manifest)}
 
 
@@ -122,6 +125,8 @@ def _query_note(query: PlanQuery) -> QueryNote:
         note["members_only"] = False
     if query.listing_events:
         note["listing_events"] = True
+    if query.warmup:
+        note["warmup"] = format_length(query.warmup)
     return note
 
 

@@ -17,7 +17,7 @@ def plan_html(manifest: Manifest, path: str) -> str:
     gaps = sorted(manifest["gaps"], key=lambda gap: not is_lacking(gap))
     return page(
         f"Plan {manifest['id']}: {manifest['records']:,} events, {state}",
-        table([facts], ["from", "to", "timeline", "clock", "as_of"]),
+        table([facts], ["from", "to", *facts.keys() & {"warmup"}, "timeline", "clock", "as_of"]),
         table(feeds, ["feed", "kind", "venue", "timeframe", "calendar", "symbols", "records"]),
         table(gaps, ["feed", "symbol", "from", "to", "reason", "state", "note"]),
         table([facts], ["fingerprint", "path"]),

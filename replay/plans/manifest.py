@@ -48,6 +48,7 @@ class QueryNote(Range):
     universe: NotRequired[str]
     members_only: NotRequired[bool]
     listing_events: NotRequired[bool]
+    warmup: NotRequired[str]
 
 
 class FeedNote(Range):
@@ -108,6 +109,7 @@ class Manifest(TypedDict):
     feeds: dict[str, FeedNote]
     instruments: list[InstrumentNote]  # 2
     events: EventsNote
+    warm_until: NotRequired[str]  # where the range that was asked for begins, after its warm-up
 
 
 def plan_id(manifest: Manifest) -> str:
@@ -140,6 +142,8 @@ def plan_id(manifest: Manifest) -> str:
     }
     if equities:
         identity["equities"] = [equities, manifest["query"].get("universe")]
+    if warm_until := manifest.get("warm_until"):
+        identity["warm_until"] = warm_until
     if manifest["format"] > 1:
         identity["clock"] = manifest["query"]["clock"]
         identity["hours"] = {

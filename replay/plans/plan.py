@@ -102,6 +102,16 @@ class Plan(FrameSource):
         starts = [feed["from"] for feed in self._manifest["feeds"].values()]
         return min(map(parse_time, filter(None, [*starts, self._manifest["events"].get("first_replay_at")])))
 
+    @property
+    def end_ns(self) -> int:
+        """Of its range. A bar that opened in it may close later, and a tick may arrive later."""
+        return max(parse_time(feed["to"]) for feed in self._manifest["feeds"].values())
+
+    @property
+    def warm_until_ns(self) -> int | None:
+        """Where its warm-up ends, if it has one."""
+        return parse_time(until) if (until := self._manifest.get("warm_until")) else None
+
     def reopened(self) -> "Plan":
         """The same plan, read afresh."""
         plan = Plan(self._location)

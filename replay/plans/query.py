@@ -1,13 +1,23 @@
 """What a plan is asked to hold."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
 from enum import StrEnum
 from typing import Final
 
-from replay.history.arguments import Clock, Moment, Names, read_as_of, read_moment, read_names, read_symbols
+from replay.history.arguments import (
+    Clock,
+    Moment,
+    Names,
+    read_as_of,
+    read_clock,
+    read_length,
+    read_moment,
+    read_names,
+    read_symbols,
+)
 from resources.core.errors import UsageError
-from resources.core.times import format_time
+from resources.core.times import DAY, HOUR, MINUTE, SECOND, format_time
 
 MAX_RECORDS = 50_000_000
 PLAN_ID = re.compile(r"[0-9a-f]{32}")
@@ -37,6 +47,7 @@ class PlanQuery:
         universe: str | None = None,
         members_only: bool = True,
         listing_events: bool = False,
+        warmup: str | timedelta | None = None,
     ) -> None:
         if not (names := read_names(feeds)):
             raise UsageError("A plan needs at least one feed.")
@@ -44,8 +55,6 @@ class PlanQuery:
             raise UsageError(f"{timeline!r} is not a timeline. Use {' or '.join(Timeline)}.")
         if not isinstance(max_records, int) or not 1 <= max_records <= 10**15:
             raise UsageError(f"max_records is {max_records!r}. Give a whole number from 1 to 10^15.")
-        if str(clock).lower() not in tuple(Clock):
-            raise UsageError(f"{clock!r} is not a clock. Use {' or '.join(Clock)}.")
         if name is not None and not PLAN_NAME.fullmatch(str(name).lower()):
             raise UsageError(
                 f"{name!r} cannot name a plan. Use up to 63 ASCII letters, digits, ., _ and -, like q1-2024."
@@ -62,9 +71,15 @@ class PlanQuery:
         self.as_of: Final = read_as_of(as_of)
         self.max_records: Final = max_records
         self.allow_gaps: Final = allow_gaps
-        self.clock: Final = Clock(clock.lower())
+        self.clock: Final = read_clock(clock)
         self.universe: Final = universe
         self.name: Final = None if name is None else str(name).lower()
+        self.warmup: Final = 0 if warmup is None else read_length("warmup", warmup)
+
+
+def format_length(ns: int) -> str:
+    units = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 10**6, "ns": 1}
+    return next(f"{ns // length}{unit}" for unit, length in units.items() if not ns % length)
 
 
 def format_moment(moment: date | int) -> str:

@@ -13,8 +13,9 @@ from typing import Any, TypeAlias
 from replay.errors import SessionError
 from replay.history.events import Event
 from replay.plans.plan import Plan, open_plan
-from replay.playback.clock import ReplayClock
+from replay.playback.clock import ReplayClock, refuse_awaitable
 from resources.core.times import timestamp
+from resources.kinds.candles import Candle
 
 # A function or a coroutine function. It is given an `Event`, and may be typed for one kind of them.
 Consumer: TypeAlias = Callable[[Any], object]
@@ -52,23 +53,45 @@ class ReplaySession:
         with self._playing() as events:
             for event in events:
                 advance(event.replay_ns)
-                if (result := consume(event)) is not None and inspect.isawaitable(result):
-                    if inspect.iscoroutine(result):
-                        result.close()
-                    raise SessionError("The consumer is a coroutine. Use `await session.run_async()`.")
+                if (result := consume(event)) is not None:
+                    refuse_awaitable(result, "The consumer")
                 self._delivered += 1
+            for result in self.clock.firing_before(self._end()):
+                refuse_awaitable(result, "A timer's function")
 
     async def run_async(self) -> None:
-        advance, consume, task = self.clock.advance_to_ns, self._consumer, asyncio.current_task()
+        clock, consume, task = self.clock, self._consumer, asyncio.current_task()
         with self._playing() as events:
             for event in events:
-                advance(event.replay_ns)
+                if (ns := event.replay_ns) > clock.next_timer_ns:
+                    await self._fire_before(ns)
+                clock.advance_to_ns(ns)
                 if (result := consume(event)) is not None and inspect.isawaitable(result):
                     await result
                 self._delivered += 1
                 # A consumer that never waits would starve other tasks, and could not be cancelled.
                 if self._delivered % _EVENTS_PER_TURN == 0 or (task and task.cancelling()):
                     await asyncio.sleep(0)
+            await self._fire_before(self._end())
+
+    async def _fire_before(self, ns: int) -> None:
+        for result in self.clock.firing_before(ns):
+            if inspect.isawaitable(result):
+                await result
+            await asyncio.sleep(0)
+
+    def _end(self) -> int:
+        """Timers go on to the end of the plan's range, and fire at it too, as its last bar closes then."""
+        return max(self.plan.end_ns, self.clock.now_ns()) + 1
+
+    def _warm_up(self, events: Iterator[Event], until: int) -> Iterator[Event]:
+        """Those up to the range's first instant. A bar that closes then is still of the time before."""
+        for event in events:
+            self.clock.warm_until_ns = until + (isinstance(event, Candle) and event.replay_ns == until)
+            yield event
+            self.clock.warm_until_ns = until
+            if event.replay_ns > until:
+                return
 
     @contextmanager
     def _playing(self) -> Iterator[Iterator[Event]]:
@@ -77,7 +100,9 @@ class ReplaySession:
         try:
             self._state = SessionState.RUNNING
             with closing(self.plan.event_batches()) as batches:
-                yield chain.from_iterable(batches)
+                events = chain.from_iterable(batches)
+                until = self.plan.warm_until_ns
+                yield events if until is None else chain(self._warm_up(events, until), events)
             self._state = SessionState.COMPLETED
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
@@ -94,4 +119,6 @@ class ReplaySessionFactory:
     def create(self, plan: Plan | str | os.PathLike[str]) -> ReplaySession:
         fresh = plan.reopened() if isinstance(plan, Plan) else open_plan(plan)
         clock = ReplayClock(timestamp(fresh.start_ns))
+        if fresh.warm_until_ns is not None:
+            clock.warm_until_ns = fresh.warm_until_ns
         return ReplaySession(fresh, clock, self._make_consumer(clock))

@@ -4,14 +4,13 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
-from replay.history.arguments import Options
+from replay.history.arguments import Options, read_length
 from resources.core.errors import UsageError
-from resources.core.times import DAY, parse_duration
+from resources.core.times import DAY
 from resources.records.bar_times import Period
 from resources.records.bars import FORMS, MEASURES
 from resources.settings.model import Feed
 
-_FRACTIONS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _MOST_DIGITS = 38
 
 
@@ -58,8 +57,8 @@ def _of_timeframe(text: str) -> BarRule:
     if months and not 12 % months:
         return BarRule(DAY, Period(months))
     try:
-        step = count * _FRACTIONS[unit] if unit in _FRACTIONS else parse_duration(text)
-    except ValueError:
+        step = read_length("timeframe", text)
+    except UsageError:
         step = 0
     if not step or DAY % step:
         raise UsageError(
