@@ -82,7 +82,7 @@ def _begin_filing(filing: Filing, before: Feed, on_switch: Callable[[], None]) -
         for symbol, state in ledger.read_coverage(connection, feed.name).items():
             if state.records:
                 days = feed_calendar(feed).whole_days(state.records)
-                catalogue.add_waiting(connection, feed.name, symbol, days)
+                catalogue.add_waiting(connection, feed.name, {symbol: days})
         for fact in set(before.facts) - set(feed.facts):
             remove_rows(connection, f"dwd.{fact}", feed.name, None, ALL_TIME)
             forget_progress(connection, fact, feed.name)

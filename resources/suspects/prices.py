@@ -30,7 +30,7 @@ def odd_prices(feed: Feed, rollups: Rollups) -> np.ndarray:
     # A price beside one below zero has no ratio to it, and may yet be far off.
     below, sound = np.pad(rollups["low"] <= 0, 1), _sound(rollups)
     odd = (rollups["flaw"] > 0) | below[:-2] | below[1:-1] | below[2:]
-    odd[sound] |= _jumps(feed, rollups[sound])
+    odd[sound] |= _jumps(feed, rollups, sound)
     return odd
 
 
@@ -40,7 +40,7 @@ def price_flags(
     """`first_ns` is the time of the symbol's first record."""
     sound, odd = np.flatnonzero(_sound(rollups)), odd_prices(feed, rollups)
     jumped = np.zeros(len(rollups), bool)
-    jumped[sound] = _jumps(feed, rollups[sound])
+    jumped[sound] = _jumps(feed, rollups, sound)
     for chosen, window in windows(feed, calendar, rollups["first_ns"], np.flatnonzero(odd)):
         nearby = rollups[window]
         lives = habitat(feed, nearby)
@@ -119,9 +119,10 @@ def _factor(one: Any, other: Any) -> Any:
         return np.minimum(np.maximum(one, other) / np.minimum(one, other) * (1 + 1e-12), 1e300)
 
 
-def _jumps(feed: Feed, rollups: Rollups) -> np.ndarray:
-    before = np.append(rollups["close"][:1], rollups["close"][:-1])
-    moves = (before, rollups["close"]), (before, rollups["open"]), (rollups["low"], rollups["high"])
+def _jumps(feed: Feed, rollups: Rollups, chosen: np.ndarray) -> np.ndarray:
+    open_, high, low, close = (rollups[name][chosen] for name in ("open", "high", "low", "close"))
+    before = np.append(close[:1], close[:-1])
+    moves = (before, close), (before, open_), (low, high)
     return np.logical_or.reduce([_factor(*move) >= feed.max_jump for move in moves])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +24,13 @@ from resources.records.trading_days import integers
 from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.file_index import SHARED_IDS, SKIPPING_IDS, Stretch, read_readings, whole_files
-from resources.store.minutes import read_minutes, replace_minutes
+from resources.store.minutes import MinuteStore
 from resources.store.records import current_rows
 from resources.suspects.edges import edge_flags
 from resources.suspects.ids import far_jumps, id_flags
 from resources.suspects.prices import odd_prices, price_flags
 from resources.suspects.rollups import NO_ROLLUPS, Rollups, blocks_around, by_minute, within
-from resources.suspects.silence import long_silences, silence_flags, slots_of
+from resources.suspects.silence import Slots, long_silences, silence_flags, slots_of
 from resources.suspects.volume import lost_trades
 
 _PLAIN_MOVE = np.log(1.25)  # a smaller one could be a step of the market's own
@@ -60,15 +61,22 @@ class Reviewer:
     def _versions(self, span: Span) -> pa.Table:
         return (self.store or record_store(self.connection, self.feed)).versions(self.symbol, span)
 
+    @cached_property
+    def minutes(self) -> MinuteStore:
+        return (
+            self.store.minutes if self.store else MinuteStore(self.connection, self.feed.name, self.calendar)
+        )
+
     def keep(self, known: Minutes) -> None:
         if by_minute(self.feed) and not known.span.empty:
-            replace_minutes(self.connection, self.feed.name, self.symbol, self.calendar, *known)
+            self.minutes.replace(self.symbol, *known)
 
     def recount(self, span: Span) -> None:
         """Make the minutes again from the rows."""
         if by_minute(self.feed):
             for day in each_day(self.calendar, whole_minutes(span)):
                 self.keep(Minutes(day, record_rollups(self.feed, self.current(day))))
+            self.minutes.flush()
 
     def current(self, span: Span) -> pa.Table:
         """The records that stand, each in its latest revision."""
@@ -79,27 +87,44 @@ class Reviewer:
         if not (state.records and feed.kind.spec.prices) or feed.signed:
             return
         near = self.with_neighbours(state, changed)
-        # Reading bars costs more than reading minutes, and most loads need none but the days beside them.
-        if not (by_minute(feed) or _has_edges(feed) or clip(flagged(state.flags, Label.UNUSUAL), near)):
-            known = Minutes(near, self.rollups(state, near, known))
-            if not self._unusual(state, known.rollups):
-                return
         judged = self.with_neighbours(state, blocks_around(feed, calendar, changed, 1))
-        rollups = self.rollups(
-            state, self.with_neighbours(state, blocks_around(feed, calendar, judged, 1)), known
-        )
+        around = self.with_neighbours(state, blocks_around(feed, calendar, judged, 1))
+        # Most loads need no records but those of the days beside them, to see that no rule can find anything.
+        if not self._needs_weeks(state, near, judged, around):
+            known = Minutes(near, self.rollups(state, near, known))
+            if not self._unusual(known.rollups, self._slots(state, known.rollups, near), near):
+                return
+        rollups = self.rollups(state, around, known)
         yield from _reviews(_OF_PRICES, judged, price_flags(feed, calendar, rollups, state.records.start))
         yield from (ids := _reviews(_OF_IDS, judged, self._id_flags(state, rollups)))
-        state, silences = state.after(ids), ()
-        if feed.can_be_silent:
-            silences = silence_flags(feed, calendar, slots_of(feed, calendar, rollups, state))
-        yield from _reviews(_OF_SILENCES, judged, silences)
+        slots = self._slots(state := state.after(ids), rollups, around)
+        yield from _reviews(_OF_SILENCES, judged, silence_flags(feed, calendar, slots) if slots else ())
         edges = (
             edge_flags(feed, calendar, rollups, state, judged, self._whole_files) if _has_edges(feed) else ()
         )
         yield from _reviews([Label.EDGE], judged, edges)
-        if not by_minute(feed) and (unusual := self._unusual(state, rollups[within(rollups, judged)])):
+        if unusual := self._unusual(rollups[within(rollups, judged)], slots, judged):
             yield Review(Label.UNUSUAL, (), (Flag(blocks_around(feed, calendar, unusual, 1)),))
+
+    def _needs_weeks(self, state: Coverage, near: Span, judged: Span, around: Span) -> bool:
+        """Whether a load may change a verdict, though the days beside it are as usual."""
+        standing = (
+            flagged(state.flags, label) for label in (*_OF_PRICES, *_OF_IDS, *_OF_SILENCES, Label.EDGE)
+        )
+        if clip(flagged(state.flags, Label.UNUSUAL), near) or clip(union(*standing), judged):
+            return True
+        return self._judges_ids(state) or (_has_edges(self.feed) and not _is_proven(state, around))
+
+    def _judges_ids(self, state: Coverage) -> bool:
+        return self.feed.kind.spec.counts_ids and self.feed.dense_ids is not False and not state.id_runs
+
+    def _slots(self, state: Coverage, rollups: Rollups, span: Span) -> Slots | None:
+        """None where no silence in `span` can be in doubt. Only bars can be filler."""
+        feed = self.feed
+        if not feed.can_be_silent or (feed.daily and rollups["active"].all()):
+            return None
+        is_proven = not feed.on_grid and _is_proven(state, span)
+        return None if is_proven else slots_of(feed, self.calendar, rollups, state)
 
     def compare(self, state: Coverage, candles: Feed, of_candles: Coverage, changed: Span) -> Review:
         """These trades against the bars of `candles` on the days that `changed` touches."""
@@ -113,7 +138,7 @@ class Reviewer:
         if not candles.daily:
             bars = bars.filter(self.calendar.hours.contain(integers(bars["time_ns"])))
         reach = Span(around.start, int(integers(bars["close_ns"]).max(initial=around.end)) + 1)
-        trades = read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, reach)
+        trades = self.minutes.read(self.symbol, reach)
         lost = lost_trades(self.feed, candles, bars, trades, held)
         inside = tuple(
             flag._replace(span=span) for flag in lost if not (span := flag.span.within(days)).empty
@@ -152,7 +177,7 @@ class Reviewer:
     def _id_flags(self, state: Coverage, rollups: Rollups) -> Iterator[tuple[Label, Flag]]:
         """The built-in vendors say where their ids are dense, and so do the layouts whose ids skip."""
         feed = self.feed
-        if not feed.kind.spec.counts_ids or feed.dense_ids is False or state.id_runs:
+        if not self._judges_ids(state):
             return
         said = read_readings(self.connection, feed.name, SKIPPING_IDS[0]) if feed.from_files else []
         if feed.dense_ids or not (said if feed.from_files else feed.provider in BUILT_IN):
@@ -163,13 +188,13 @@ class Reviewer:
     def _whole_files(self, span: Span) -> list[Stretch]:
         return whole_files(self.connection, self.feed.name, self.symbol, self.calendar.day_range(span))
 
-    def _unusual(self, state: Coverage, rollups: Rollups) -> Span | None:
-        """From the first to the last time at which a rule may find something."""
+    def _unusual(self, rollups: Rollups, slots: Slots | None, span: Span) -> Span | None:
+        """From the first to the last time in `span` at which a rule may find something."""
         times = rollups["first_ns"][odd_prices(self.feed, rollups)]
-        if self.feed.can_be_silent and not (self.feed.daily and rollups["active"].all()):
-            slots = slots_of(self.feed, self.calendar, rollups, state)
+        if slots:
             firsts, ends = long_silences(self.feed, self.calendar, slots)
-            times = np.concatenate([times, slots.starts[firsts], slots.starts[ends - 1]])
+            inside = (slots.starts[firsts] < span.end) & (slots.starts[ends - 1] >= span.start)
+            times = np.concatenate([times, slots.starts[firsts[inside]], slots.starts[ends[inside] - 1]])
         return Span(int(times.min()), int(times.max()) + 1) if len(times) else None
 
     def with_neighbours(self, state: Coverage, span: Span) -> Span:
@@ -184,7 +209,7 @@ class Reviewer:
 
     def rollups(self, state: Coverage, span: Span, known: Minutes = NO_MINUTES) -> Rollups:
         if by_minute(self.feed):
-            return read_minutes(self.connection, self.feed.name, self.symbol, self.calendar, span)
+            return self.minutes.read(self.symbol, span)
         unread = subtract([span.within(state.records or span)], union([known.span]))
         parts = [
             known.rollups[within(known.rollups, span)],
@@ -200,6 +225,11 @@ def _reviews(labels: Sequence[Label], judged: Span, flags: Iterable[tuple[Label,
         if not (span := flag.span.within(judged)).empty:
             found[label].append(flag._replace(span=span))
     return [Review(label, (judged,), tuple(its)) for label, its in found.items()]
+
+
+def _is_proven(state: Coverage, span: Span) -> bool:
+    """Whether a vendor's word or a run of ids shows that nothing is lacking in the time that is held."""
+    return not subtract(clip(state.held, span), union(state.vouched, state.id_proven))
 
 
 def _has_edges(feed: Feed) -> bool:

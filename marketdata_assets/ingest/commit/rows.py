@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 
-from resources.calendars.calendar import Ints
+from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span
+from resources.store.minutes import MinuteStore
 from resources.store.records import Load, RecordStore
 
 _ROWS_READ_AHEAD = 500_000
@@ -18,6 +19,7 @@ class BatchRows:
 
     def __init__(self, store: RecordStore, symbols: Collection[str]) -> None:
         self.store, self._symbols = store, symbols
+        self.minutes = MinuteStore(store.connection, store.feed.name, feed_calendar(store.feed))
         self._unwritten: list[tuple[Load, Iterable[pa.Table]]] = []
         self._altered: dict[str, list[Span]] = defaultdict(list)
         self._first_to_ask: dict[Span, str] = {}
@@ -42,6 +44,7 @@ class BatchRows:
         return self.store.retract(load, span, sequences)
 
     def flush(self) -> None:
+        self.minutes.flush()
         if unwritten := self._unwritten:
             self._unwritten = []
             self.store.write((load, rows) for load, tables in unwritten for rows in tables)

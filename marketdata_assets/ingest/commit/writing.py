@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from marketdata_assets.ingest.commit.appending import appended, new_rows
 from marketdata_assets.ingest.commit.reconcile.changes import Changes, Comparison, Rebase
 from marketdata_assets.ingest.commit.reconcile.drops import orphan_review
 from marketdata_assets.ingest.commit.reconcile.revisions import reconcile_revisions
@@ -59,19 +60,18 @@ class Written:
 def write(transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSummary) -> Written:
     rows, before = transaction.rows, transaction.coverage(load.symbol)
     scope, orphans = _scope(transaction, fetched, seen), None
-    meets_stored = before.records and not before.records.within(scope).empty
-    if seen.sources_overlap or seen.may_repeat or (meets_stored and rows.has_rows(load.symbol, scope)):
-        changes, rollups = _compared(transaction, load, fetched, seen, scope)
+    if new := appended(transaction, fetched, seen, scope):
+        rows.write(load, scope, new_rows(fetched, int((seen.counts - new.counts).sum())))
+        none, minutes = np.zeros_like(seen.counts), Minutes(scope, new.rollups)
+        written = Written(
+            seen.days, seen.counts, new.counts, none, seen.days[new.counts > 0], new.changed, minutes
+        )
+    else:
+        changes, rollups = _compared(transaction, load, fetched, scope)
         if len(changes.retracted):
             rows.retract(load, scope, integers(changes.retracted["replay_sequence"]))
         rows.write(load, scope, [changes.new])
         written, orphans = _counted(changes, seen, Minutes(scope, rollups)), changes.orphans
-    else:
-        rows.write(load, scope, (real_rows(part) for _, part in fetched.parts))
-        none, minutes = np.zeros_like(seen.counts), Minutes(scope, seen.rollups)
-        written = Written(
-            seen.days, seen.counts, seen.counts, none, seen.days, seen.records or Span(0, 0), minutes
-        )
     transaction.reviewer(load.symbol).keep(written.minutes)
     if load.fetched_at < before.changed_at:  # it may not know of all the files
         return written
@@ -93,16 +93,10 @@ def _scope(transaction: Transaction, fetched: Fetched, seen: LoadSummary) -> Spa
     return whole_minutes(scope).within(transaction.calendar.whole_days(fetched.span))
 
 
-def _compared(
-    transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSummary, scope: Span
-) -> tuple[Changes, Rollups]:
+def _compared(transaction: Transaction, load: Load, fetched: Fetched, scope: Span) -> tuple[Changes, Rollups]:
     feed, before = transaction.feed, transaction.coverage(load.symbol)
     stored = transaction.rows.versions(load.symbol, scope)
     incoming, origins = _joined(feed.kind, fetched.parts)
-    is_plain = not (feed.kind.spec.revised or seen.sources_overlap or seen.may_repeat)
-    if is_plain and _begins_with(incoming, stored):
-        new = incoming.slice(len(stored))
-        return Changes(new, np.zeros(len(new), bool), new.slice(0, 0), incoming), seen.rollups
     others = other_loads(transaction.connection, feed, load.symbol, scope, load.fetched_at)
     calendar, spanned = transaction.calendar, fetched.evidence.spanned
     both = Comparison(feed, incoming, origins, stored, calendar, before, fetched.span, spanned, *others)
@@ -118,13 +112,6 @@ def _joined(kind: Kind, parts: Parts) -> tuple[pa.Table, list[Origin]]:
         rows, source = real_rows(part).select(columns), origins.setdefault(origin, len(origins))
         tables.append(rows.append_column("source", pa.repeat(source, len(rows))))
     return pa.concat_tables(tables), list(origins)
-
-
-def _begins_with(incoming: pa.Table, stored: pa.Table) -> bool:
-    """A source that is read again, or was only appended to, needs no comparison row by row."""
-    same = incoming.drop_columns("source").slice(0, len(stored))
-    all_stand = stored["retracted_by"].null_count == len(stored)
-    return all_stand and same.equals(stored.select(same.column_names))
 
 
 def _counted(changes: Changes, seen: LoadSummary, minutes: Minutes) -> Written:

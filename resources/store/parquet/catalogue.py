@@ -153,13 +153,14 @@ def waiting_spans(connection: Connection, feed: str, symbol: str | None = None) 
     return {name: Span(*bounds) for name, *bounds in connection.execute(query, [feed, symbol])}
 
 
-def add_waiting(connection: Connection, feed: str, symbol: str, span: Span) -> None:
+def add_waiting(connection: Connection, feed: str, spans: Mapping[str, Span]) -> None:
     connection.execute(
-        """INSERT INTO marketdata.lake_backlog AS backlog VALUES (%s, %s, %s, %s)
+        """INSERT INTO marketdata.lake_backlog AS backlog
+        SELECT %s, * FROM unnest(%s::text[], %s::bigint[], %s::bigint[])
         ON CONFLICT (feed, symbol) DO UPDATE SET
             from_ns = least(backlog.from_ns, excluded.from_ns),
             to_ns = greatest(backlog.to_ns, excluded.to_ns)""",
-        [feed, symbol, *span],
+        [feed, list(spans), *map(list, zip(*spans.values(), strict=True))],
     )
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from resources.core.errors import TooManyDigitsError
+from resources.core.intervals import Span
 from resources.kinds import Kind
 from resources.records.columns import TIME
 from resources.records.decimals import Digits, as_decimals, as_text
@@ -90,3 +91,9 @@ def encoded(kind: Kind, table: pa.Table) -> pa.Buffer:
 
 def opened(content: pa.Buffer) -> pq.ParquetFile:
     return pq.ParquetFile(pa.BufferReader(content))
+
+
+def groups_in(parquet: pq.ParquetFile, span: Span) -> list[int]:
+    """The row groups that may have records in `span`."""
+    times = (parquet.metadata.row_group(at).column(0).statistics for at in range(parquet.num_row_groups))
+    return [at for at, its in enumerate(times) if its.max_raw >= span.start and its.min_raw < span.end]

@@ -1,9 +1,10 @@
 """Moving one feed's rows between its files and PostgreSQL. A change to a file's rows makes a new file."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -12,9 +13,10 @@ import pyarrow as pa
 
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import ProviderError, TooManyDigitsError
-from resources.core.intervals import Span
+from resources.core.intervals import Span, hull
 from resources.core.threads import in_parallel
 from resources.core.times import FOREVER
+from resources.coverage.state import ALL_TIME
 from resources.kinds import Kind
 from resources.postgres.locks import Connection
 from resources.records.decimals import Digits, Scales
@@ -28,12 +30,14 @@ from resources.store.parquet.encoding import (
     encoded,
     first_versions,
     from_public,
+    groups_in,
     opened,
     to_public,
     with_decimals,
 )
 from resources.store.parquet.lake import Lake
 from resources.store.postgres.store import PostgresStore
+from resources.store.records import by_symbol
 
 ROWS_PER_FILE = 2**19
 # A file with fewer rows takes in those that come beside it, so that a day's refresh leaves no small file.
@@ -44,18 +48,28 @@ _FEW_ROWS = 50_000
 class Filing:
     connection: Connection
     feed: Feed
+    # The feed's shared ones, as last read. A file that is written with too few is mended by `tidy`.
+    _digits: dict[str, Digits] = field(default_factory=dict, init=False)
+
+    def without_waiting(self, rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+        """New rows by symbol, less those of days that are not over, which are left to wait in PostgreSQL."""
+        runs, filed, waiting = list(by_symbol(rows)), defaultdict(list), []
+        for file in self.files({symbol for symbol, _ in runs}, span_of(rows)):
+            filed[file.symbol].append(file.span)
+        for symbol, its in runs:
+            span = span_of(its)
+            ends = (each.end for each in filed[symbol] if not each.within(span).empty)
+            until = max([self.finished_until(its["fetched_ns"][0].as_py()), *ends])
+            waiting.append(integers(its["time_ns"]) >= until)
+        if (waits := np.concatenate(waiting)).any():
+            self._keep_waiting(rows.filter(waits))
+            rows = rows.filter(~waits)
+        return by_symbol(rows)
 
     def put(self, symbol: str, tables: Iterable[pa.Table]) -> None:
-        """New rows. Those of days that are not over wait in PostgreSQL."""
+        """New rows of days that are over."""
         finished = []
         for rows in tables:
-            filed = self.files([symbol], span_of(rows))
-            until = max([self.finished_until(rows["fetched_ns"][0].as_py()), *(f.span.end for f in filed)])
-            over = integers(rows["time_ns"]) < until
-            if not over.all():
-                self._public(symbol, rows.filter(~over), {})  # to refuse now what no file will hold
-                self._keep_waiting(symbol, rows.filter(~over))
-                rows = rows.filter(over)
             if len(first_versions(rows)) < len(rows):
                 self.refile(symbol, span_of(rows), added=[rows])
             elif len(rows):
@@ -66,9 +80,18 @@ class Filing:
         if finished:
             self._file(symbol, pa.concat_tables(finished))
 
-    def _keep_waiting(self, symbol: str, rows: pa.Table) -> None:
-        self.table.put(symbol, [rows])
-        catalogue.add_waiting(self.connection, self.feed.name, symbol, span_of(rows))
+    def _keep_waiting(self, rows: pa.Table) -> None:
+        """What no file will hold is refused now."""
+        runs, spans = list(by_symbol(rows)), dict[str, Span]()
+        try:
+            with_decimals(self.feed.kind, rows, {})
+        except TooManyDigitsError:  # each symbol's may fit all the same
+            for symbol, its in runs:
+                self._public(symbol, its, {})
+        for symbol, its in runs:
+            spans[symbol] = hull([span_of(its), spans.get(symbol, Span(0, 0))])
+        self.table.insert([rows])
+        catalogue.add_waiting(self.connection, self.feed.name, spans)
 
     def refile(self, symbol: str, span: Span, added: Sequence[pa.Table] = ()) -> None:
         """Give each row in `span`, whose days are over, its right place."""
@@ -89,22 +112,26 @@ class Filing:
     def unfile(self, file: LakeFile) -> None:
         """Move its rows into PostgreSQL."""
         self.table.put(file.symbol, [self.own_rows(file)])
-        catalogue.add_waiting(self.connection, file.feed, file.symbol, file.span)
+        catalogue.add_waiting(self.connection, file.feed, {file.symbol: file.span})
         catalogue.retire(self.connection, [file])
 
     def replace_files(self, old: Sequence[LakeFile], symbol: str, rows: pa.Table) -> None:
         catalogue.keep_files(self.connection, self.feed.name)
-        digits = catalogue.shared_digits(self.connection, self.feed.name)
+        if not self._digits:
+            self._digits.update(catalogue.shared_digits(self.connection, self.feed.name))
         catalogue.retire(self.connection, old)
         rows = in_stored_order(rows, "time_ns")
         size = -(-len(rows) // max(round(len(rows) / ROWS_PER_FILE), 1)) or 1
         parts = _cut(rows, integers(rows["time_ns"])[::size].tolist())
-        for file in in_parallel(partial(self._write, symbol, digits), parts):
+        for file in in_parallel(partial(self._write, symbol, self._digits), parts):
             catalogue.add(self.connection, file)
+            if not file.has(self._digits):
+                self._digits.clear()
 
     def give_digits(self, file: LakeFile, shared: Mapping[str, Digits]) -> None:
         """As far as its values allow."""
         rows = self.read(file)
+        self._digits.update(shared)
         if file.lags(shared) or not file.has(self._public(file.symbol, rows, shared)[1]):
             self.replace_files([file], file.symbol, rows)
 
@@ -124,8 +151,10 @@ class Filing:
     def files(self, symbols: Collection[str] | None, span: Span) -> list[LakeFile]:
         return catalogue.current_files(self.connection, self.feed.name, symbols, span)
 
-    def read(self, file: LakeFile) -> pa.Table:
-        return from_public(self.feed.kind, opened(self.lake.read(file)).read())
+    def read(self, file: LakeFile, span: Span = ALL_TIME) -> pa.Table:
+        parquet = opened(self.lake.read(file))
+        rows = parquet.read_row_groups(groups_in(parquet, span))
+        return from_public(self.feed.kind, within(rows, span, self.feed.kind.time_field))
 
     def own_rows(self, file: LakeFile) -> pa.Table:
         return first_versions(self.read(file))

@@ -16,7 +16,7 @@ from resources.records.trading_days import integers
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile
-from resources.store.parquet.encoding import ROWS_PER_GROUP, opened
+from resources.store.parquet.encoding import ROWS_PER_GROUP, groups_in, opened
 from resources.store.parquet.lake import Lake
 from resources.store.records import Order, RecordQuery
 
@@ -53,10 +53,8 @@ def read_batches(
 ) -> Iterator[pa.Table]:
     """Its rows in `span`, with those of these columns that it has."""
     parquet = opened(lake.read(file))
-    times = (parquet.metadata.row_group(at).column(0).statistics for at in range(parquet.num_row_groups))
-    groups = [at for at, its in enumerate(times) if its.max_raw >= span.start and its.min_raw < span.end]
     columns = [name for name in names if name in parquet.schema_arrow.names]
-    for batch in parquet.iter_batches(rows, groups, columns):
+    for batch in parquet.iter_batches(rows, groups_in(parquet, span), columns):
         if len(inside := within(pa.Table.from_batches([batch]), span, kind.time_field)):
             yield inside
 

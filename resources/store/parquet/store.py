@@ -41,7 +41,6 @@ from resources.store.records import (
     RecordQuery,
     RecordStore,
     Scan,
-    by_symbol,
     version_schema,
     with_minutes,
 )
@@ -68,7 +67,7 @@ class ParquetStore(Filing, RecordStore):
     def rows(self, symbol: str, span: Span) -> pa.Table:
         """Every row, in `row_schema`."""
         files, kept = self.files_with([symbol], span, lambda: self.table.rows(symbol, span))
-        filed = (within(self.own_rows(file), span) for file in files)
+        filed = (first_versions(self.read(file, span)) for file in files)
         return in_stored_order(pa.concat_tables([kept, *filed]), "time_ns")
 
     def files_with(
@@ -82,7 +81,7 @@ class ParquetStore(Filing, RecordStore):
                 return files, kept
 
     def insert(self, tables: Iterable[pa.Table]) -> None:
-        runs = chain.from_iterable(map(by_symbol, tables))
+        runs = chain.from_iterable(map(self.without_waiting, tables))
         for symbol, its in groupby(runs, itemgetter(0)):
             self.put(symbol, (rows for _, rows in its))
 

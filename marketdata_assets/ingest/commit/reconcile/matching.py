@@ -24,11 +24,11 @@ def codes(rows: pa.Table, name: str) -> Ints:
     encoded = rows[name].combine_chunks().dictionary_encode()
     same = np.arange(len(encoded.dictionary))
     if name in DECIMALS:
-        same = integers(_plain(encoded.dictionary).dictionary_encode().indices)
+        same = integers(plain(encoded.dictionary).dictionary_encode().indices)
     return np.append(same + 1, 0)[integers(encoded.indices.fill_null(len(same)))]
 
 
-def _plain(numbers: pa.Array) -> pa.Array:
+def plain(numbers: pa.Array) -> pa.Array:
     short = pc.if_else(
         pc.match_substring(numbers, "."), pc.utf8_rtrim(pc.utf8_rtrim(numbers, "0"), "."), numbers
     )

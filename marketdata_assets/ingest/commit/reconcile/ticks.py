@@ -73,7 +73,7 @@ def _restamped(both: Comparison, match: Partners, staying: Ints) -> Iterator[Fla
 def _predecessors(both: Comparison, match: Partners, new: Ints) -> Ints:
     """The stored row that each corrects or, if it was retracted and now returns, that it was."""
     earlier = match.partner[new]
-    if len(gone := np.setdiff1d(np.arange(len(both.incoming), len(both.times)), both.current)):
+    if len(gone := len(both.incoming) + np.flatnonzero(both.stored["retracted_by"].is_valid().to_numpy())):
         returned, before = pairs(new[earlier == NONE], gone, match.exact)
         earlier[np.searchsorted(new, returned)] = before
     return earlier
