@@ -56,9 +56,3 @@ def follows(last_id: Any, previous_id: Any, update_id: Any) -> Any:
     Sizes are absolute, so it may reach further back, as the first after a snapshot does.
     """
     return (previous_id >= 0) & (previous_id <= last_id) & (last_id <= update_id)
-
-
-def are_known(snapshots: np.ndarray, broken: np.ndarray, *, known_before: bool) -> np.ndarray:
-    """Whether the book is known after each message: from a snapshot, until one that does not follow."""
-    deciding = np.where(snapshots | broken, np.arange(len(snapshots)), -1)
-    return np.append(snapshots, known_before)[np.maximum.accumulate(deciding)]

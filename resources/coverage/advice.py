@@ -22,6 +22,7 @@ _DOUBTS = {
     Reason.LOST_TRADES: ("seems to have lost trades", "To go on without them", "some trades are lost"),
     Reason.DISPUTED: ("has records that disagree", "To keep what is stored", "kept as stored"),
     Reason.REBASED: ("has prices on an older basis", "To keep them as they are", "on an older basis"),
+    Reason.BOOK_MISMATCH: ("has a book that may be wrong", "To use it as it is", "the book is as given"),
     Reason.ACTION_MISMATCH: (
         "disagrees with its splits and dividends",
         "If the actions on record are right",

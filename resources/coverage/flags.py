@@ -22,6 +22,8 @@ class Label(StrEnum):
     SPLIT = "split"  # the first record after actions on record that divide the price by `size`
     ACTION_MISMATCH = "action_mismatch"
     RENAME_MISMATCH = "rename_mismatch"  # the same, where the price before is under an earlier ticker
+    NO_BOOK = "no_book"  # its order book cannot be rebuilt then
+    BOOK_MISMATCH = "book_mismatch"
     WITHDRAWN = "withdrawn"  # its source took its records out
     UNRECORDED = "unrecorded"  # no recording covers it, though its day may have records
     # Files span it, and one has left it. `size` stored records there are in no file: those whose

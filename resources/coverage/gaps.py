@@ -57,6 +57,7 @@ class Reason(StrEnum):
     DISPUTED = "disputed"
     REBASED = "rebased"
     ACTION_MISMATCH = "action_mismatch"
+    BOOK_MISMATCH = "book_mismatch"
 
 
 _OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
@@ -388,10 +389,11 @@ class _SymbolRule:
             for span in _trimmed(clip(holes, flag.span), self.hours):
                 yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=f"from {flag.source}")
         holes = subtract(holes, state.filled)
-        for flag in state.flags.get(Label.UNRECORDED, ()):
+        for flag in state.breaks:
             for span in _trimmed(clip(holes, flag.span), self.hours):
                 yield Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=flag.note)
-        yield from self._owed(subtract(holes, state.unrecorded), window)
+            holes = subtract(holes, (flag.span,))
+        yield from self._owed(holes, window)
 
     def _explanations(self) -> Iterator[tuple[Spans, Gap]]:
         """The time in which nothing is owed, from the best reason down, each with the gap that it makes."""

@@ -18,6 +18,7 @@ _REASONS = {
             Label.REBASED,
             Label.LOST_TRADES,
             Label.ACTION_MISMATCH,
+            Label.BOOK_MISMATCH,
         )
     },
 }

@@ -18,8 +18,9 @@ from resources.core.intervals import (
 )
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event, IdRun, Named, Unlisted
-from resources.coverage.flags import Flags, Label, Review, flagged, reviewed
+from resources.coverage.flags import Flag, Flags, Label, Review, flagged, reviewed
 from resources.coverage.lapses import new_evidence
+from resources.coverage.symptoms import Symptom
 
 ALL_TIME = Span(-FOREVER, FOREVER)
 # Raise it whenever `advance` would add old entries up differently. Stored coverage is then rebuilt.
@@ -104,8 +105,15 @@ class Coverage:
     @property
     def unrecorded(self) -> Spans:
         """Where ids run on, nothing was lost while no recording ran."""
-        spans = flagged(self.flags, Label.UNRECORDED)
+        spans = union(flag.span for flag in self.breaks)
         return spans and subtract(spans, self.id_proven)
+
+    @cached_property
+    def breaks(self) -> tuple[Flag, ...]:
+        """Why time is unrecorded. A day that is not held lacks more than its book, and is a gap already."""
+        unknown = (f for f in self.flags.get(Label.NO_BOOK, ()) if f.symptom is not Symptom.CONNECTING)
+        held = (flag._replace(span=span) for flag in unknown for span in clip(self.held, flag.span))
+        return (*held, *self.flags.get(Label.UNRECORDED, ()))
 
     @property
     def filled(self) -> Spans:

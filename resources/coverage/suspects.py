@@ -40,6 +40,7 @@ def suspects(feed: Feed, state: Coverage, hours: Hours, unlisted: Spans) -> Iter
     harmless = Symptom.REBASED_ADJ_CLOSE if feed.actions else None
     rebased = [flag for flag in flags(Label.REBASED) if flag.symptom is not harmless]
     yield from _trimmed(_disjoint("rebased", rebased), hours)
+    yield from _trimmed(_disjoint("book_mismatch", flags(Label.BOOK_MISMATCH)), hours)
     yield from _trimmed(_disjoint("lost_trades", flags(Label.LOST_TRADES)), hours)
     if feed.max_silence != 0:
         yield from _silences(state, hours, unlisted)

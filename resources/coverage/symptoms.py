@@ -51,6 +51,15 @@ class Symptom(StrEnum):
     ROUND_LOTS = auto()
     REBASED_CLOSE = auto()
     REBASED_ADJ_CLOSE = auto()
+    # Of a book that is not known
+    NO_SNAPSHOT = auto()
+    CONNECTING = auto()  # the moment before a day's first snapshot, which is no gap
+    LOST_MESSAGES = auto()
+    BOOK_STOPS = auto()
+    # Of a book that is in doubt
+    CROSSED = auto()
+    UNLIKE_SNAPSHOT = auto()
+    UNLIKE_QUOTES = auto()
     # Of actions
     SPLIT_UNSEEN = auto()
     PAYMENT_UNSEEN = auto()
@@ -110,6 +119,13 @@ SENTENCES = {
     Symptom.REBASED_ADJ_CLOSE: (
         "the adj_close of later bars was restated at {size:.6g} times, and of these it was not"
     ),
+    Symptom.NO_SNAPSHOT: "A book is known only from a snapshot on.",
+    Symptom.CONNECTING: "The day's first snapshot had not come yet.",
+    Symptom.LOST_MESSAGES: "Messages were lost, so the book is not known until the next snapshot.",
+    Symptom.BOOK_STOPS: "The messages stop, so the book is not known until the next snapshot.",
+    Symptom.CROSSED: "its best bid stays at or above its best ask",
+    Symptom.UNLIKE_SNAPSHOT: "the snapshot at the end of that time differs from it at {size:g} of its prices",
+    Symptom.UNLIKE_QUOTES: "its top is not the quote that {source} has at the same update id",
     Symptom.SPLIT_UNSEEN: (
         "a split of {0:.6g} for 1 is on record, and the close went from {1:.7g} to {2:.7g}, "
         'though prices = "{3}"'

@@ -23,12 +23,27 @@ _FIELDS = [field for kind in Kind for field in kind.spec.fields]
 _LABELS = ("kind", "feed", "symbol", "venue", "timeframe", "instrument", "reason", "filled_from", "contract")
 
 _OF_ROLLS = ("raw_close", "old_close", "new_close")
-DECIMALS = frozenset([*_OF_ROLLS, *(field.name for field in _FIELDS if field.type is FieldType.DECIMAL)])
+MOST_LEVELS = 1000  # of a sampled book
+
+
+def level_columns(depth: int) -> list[str]:
+    parts = ("bid_price", "bid_size", "ask_price", "ask_size")
+    return [f"{part}_{level}" for level in range(1, depth + 1) for part in parts]
+
+
+DECIMALS = frozenset(
+    [
+        *_OF_ROLLS,
+        *level_columns(MOST_LEVELS),
+        *(field.name for field in _FIELDS if field.type is FieldType.DECIMAL),
+    ]
+)
 INTEGERS = frozenset(
     [
         "revision",
         "replaces",
         "quote_count",
+        "known_depth",
         *(field.name for field in _FIELDS if field.type is FieldType.INTEGER),
     ]
 )

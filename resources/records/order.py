@@ -46,6 +46,11 @@ def merged(streams: Iterable[Iterator[Run]], time: str, least: int = 0) -> Itera
             yield joined(ready)
 
 
+def as_runs(tables: Iterable[pa.Table], time: str) -> Iterator[Run]:
+    """Of consecutive tables in order of time."""
+    return (Run(table, int(integers(table[time][-1:])[0])) for table in tables if len(table))
+
+
 def in_market_order(table: pa.Table, time: str, feeds: Sequence[Feed]) -> pa.Table:
     """By `time`, then kind, length of bar, feed, symbol and numeric id, and last as the source gave them.
 

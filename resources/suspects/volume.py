@@ -8,6 +8,7 @@ from resources.core.intervals import Span, Spans
 from resources.core.times import MINUTE
 from resources.coverage.flags import Flag
 from resources.coverage.symptoms import Symptom
+from resources.kinds import Kind
 from resources.records.bar_times import on_the_bell
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
@@ -25,12 +26,22 @@ def cross_checks(candles: Feed, trades: Feed) -> bool:
         candles.on_grid
         and trades.kind.spec.makes_bars
         and candles.series == "trades"
-        and _same_venue(candles, trades)
         and not candles.step % MINUTE
-        and all(len({getattr(feed, key, None) for feed in (candles, trades)} - {None}) < 2 for key in _SAME)
+        and _same_market(candles, trades)
+    )
+
+
+def checks_book(quotes: Feed, book: Feed) -> bool:
+    return quotes.kind is Kind.QUOTES and book.kind is Kind.BOOK and _same_market(quotes, book)
+
+
+def _same_market(one: Feed, other: Feed) -> bool:
+    return (
+        _same_venue(one, other)
+        and all(len({getattr(feed, key, None) for feed in (one, other)} - {None}) < 2 for key in _SAME)
         and (
-            any(feed.patterns or not feed.symbols for feed in (candles, trades))
-            or not set(candles.symbols).isdisjoint(trades.symbols)
+            any(feed.patterns or not feed.symbols for feed in (one, other))
+            or not set(one.symbols).isdisjoint(other.symbols)
         )
     )
 

@@ -32,7 +32,6 @@ CREATE TABLE marketdata.book_checkpoints (
     symbol text NOT NULL,
     until_ns bigint NOT NULL,
     passing boolean NOT NULL,              -- kept only while it is among the newest, for appends to go on from
-    ledger_ns bigint NOT NULL,             -- it holds as of any commit after this time
     progress jsonb NOT NULL,
     levels bytea NOT NULL,                 -- an Arrow stream, compressed with zstd
     PRIMARY KEY (feed, symbol, until_ns)
