@@ -38,6 +38,7 @@ from resources.providers.base import CustomFeed as Feed
 
 if TYPE_CHECKING:
     from marketdata_assets.store import Store, connect
+    from replay.following.follower import Late
     from replay.history.events import Delisted, Event, Listed, Retraction, Roll
     from replay.plans.plan import Plan, open_plan
     from replay.playback.clock import ReplayClock
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
 
 # Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
 _HEAVY = {
+    "replay.following.follower": ("Late",),
     "replay.playback.clock": ("ReplayClock",),
     "replay.results.pages": ("HistoryReader", "Page"),
     "replay.plans.plan": ("Plan", "open_plan"),
@@ -93,6 +95,7 @@ __all__ = [
     "IncompletePlanError",
     "Instrument",
     "Kind",
+    "Late",
     "Listed",
     "Manifest",
     "MarketdataError",

@@ -1,6 +1,6 @@
 """A project's history, for programs. Each call has a connection of its own, closed before it returns."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -11,7 +11,18 @@ import pandas as pd
 import pyarrow as pa
 
 from replay.errors import CursorError
-from replay.history.arguments import Clock, Moment, Names, read_as_of, read_moment
+from replay.following.follower import Follower, Late
+from replay.following.subject import Subject
+from replay.history.arguments import (
+    Clock,
+    Moment,
+    Names,
+    read_as_of,
+    read_feeds,
+    read_length,
+    read_moment,
+    read_symbols,
+)
 from replay.history.clocks import with_replay_times
 from replay.history.events import Event, events_of, with_sources
 from replay.history.fills import FILLED_FROM, filled_from
@@ -31,7 +42,7 @@ from replay.results.pages import MAX_PAGE, Page, Position, read_cursor, write_cu
 from replay.source import FrameSource, warn_of_gaps
 from resources.core.errors import UsageError
 from resources.core.intervals import Span, clip
-from resources.core.times import to_datetime, to_ns
+from resources.core.times import FOREVER, to_datetime, to_ns
 from resources.kinds.base import in_nanoseconds
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
@@ -132,6 +143,25 @@ class History(FrameSource):
         usual = feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name
         query = PlanQuery(*usual, universe, members_only, listing_events, warmup)
         return build_plan(self._settings, self._database, query)
+
+    def follow(
+        self,
+        feeds: Names,
+        start: Moment | None = None,
+        *,
+        symbols: Names | None = None,
+        wait: str | timedelta = "3s",
+        timeout: str | timedelta | None = None,
+    ) -> Generator[Event | Late, None, None]:
+        """A plan's events from `start`, and then each record that is committed. It warns of gaps.
+
+        A record waits at most `wait` for older ones of other feeds and symbols. One that comes later than
+        that, or corrects another, is wrapped in `Late`. It ends if nothing is committed for `timeout`.
+        """
+        quiet = FOREVER if timeout is None else read_length("timeout", timeout)
+        since = None if start is None else read_moment(start)
+        subject = Subject(self._settings, read_feeds(feeds), since, read_symbols(symbols))
+        return Follower(self._database, subject, read_length("wait", wait)).events(quiet)
 
     def universe(self, name: str, at: Moment | None = None, *, as_of: Moment | None = None) -> list[str]:
         """A universe's members, or a feed's listed symbols, on that day or at that time. By default, now."""

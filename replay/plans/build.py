@@ -65,6 +65,11 @@ def _scopes(ledger: Ledger, query: PlanQuery) -> list[Scope]:
     scopes = _asked_scopes(ledger, query, [feed for feed in feeds if feed.name not in linked])
     for name, series in by_feed.items():
         scopes[name] = _continuous_scope(ledger, query, name, series)
+    return with_actions(ledger, scopes, linked)
+
+
+def with_actions(ledger: Ledger, scopes: dict[str, Scope], linked: dict[str, Feed]) -> list[Scope]:
+    """Those scopes, and one for each feed of actions that comes with them, by name."""
     for name, actions in linked.items():
         prices = [each for each in scopes.values() if each.feed.actions == name and unapplied(each.feed)]
         scopes[name] = ledger.actions_scope(actions, prices)

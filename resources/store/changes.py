@@ -1,8 +1,10 @@
 """What the ledger says of a feed's rows without reading them: where each load put them, and what has gone."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from resources.core.intervals import Span, Spans, union
 from resources.core.times import to_datetime
@@ -27,6 +29,40 @@ class Selection:
     feed: Feed
     span: Span
     symbols: tuple[str, ...] | None = None  # None: all that are stored
+
+
+class Commit(NamedTuple):
+    """A ledger entry, as far as it bears on rows."""
+
+    id: int
+    feed: str
+    symbol: str
+    event: str
+    at: datetime
+    span: Span
+    changed: Span
+
+
+def commits_since(connection: Connection, feeds: Sequence[str], after: datetime) -> list[Commit]:
+    rows = connection.execute(
+        """SELECT id, feed, symbol, event, committed_at, from_ns, to_ns,
+            coalesce(lower(changed_ns), 0), coalesce(upper(changed_ns), 0)
+        FROM marketdata.ledger WHERE feed = ANY(%s) AND committed_at > %s ORDER BY committed_at""",
+        [list(feeds), after],
+    )
+    return [Commit(*row[:5], span=Span(*row[5:7]), changed=Span(*row[7:])) for row in rows]
+
+
+def last_commit_of(
+    connection: Connection, feeds: Sequence[str]
+) -> tuple[datetime, datetime, datetime | None]:
+    """The server's time, the latest commit, and the latest of these feeds."""
+    query = """SELECT now(), committed_at, (
+            SELECT max((SELECT max(committed_at) FROM marketdata.ledger WHERE feed = name))
+            FROM unnest(%s::text[]) AS name)
+        FROM marketdata.commit_clock"""
+    [(now, latest, last)] = connection.execute(query, [list(feeds)]).fetchall()
+    return now, latest, last
 
 
 def first_removal(

@@ -1,0 +1,1 @@
+"""Following feeds as they grow: history, and then each record as it is committed."""
