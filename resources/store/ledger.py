@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from resources.core.intervals import Span, Spans
 from resources.core.times import EPOCH, to_datetime
 from resources.coverage.entries import Entry, Event
+from resources.coverage.flags import Label
 from resources.coverage.state import ALL_TIME, RULES_VERSION, Coverage, advance
 from resources.postgres.locks import Connection, lock_symbol
 from resources.postgres.statements import day_ranges, json_rows, multirange, statement
@@ -233,6 +234,18 @@ def read_coverage(
 def stored_symbols(connection: Connection, feed: str) -> list[str]:
     return [
         s for (s,) in connection.execute("SELECT symbol FROM marketdata.coverage WHERE feed = %s", [feed])
+    ]
+
+
+def renamed_symbols(connection: Connection, feed: str) -> list[str]:
+    """Those that share an instrument with another, or have a doubt from when they did."""
+    query = """SELECT unnest(array_agg(DISTINCT symbol)) FROM marketdata.coverage
+        LEFT JOIN jsonb_array_elements(state -> 'instruments') AS named ON true WHERE feed = %(feed)s
+        GROUP BY coalesce(named ->> 1, symbol) HAVING count(DISTINCT symbol) > 1
+        UNION SELECT symbol FROM marketdata.coverage WHERE feed = %(feed)s AND state -> 'flags' ? %(doubt)s"""
+    return [
+        symbol
+        for (symbol,) in connection.execute(query, {"feed": feed, "doubt": Label.RENAME_MISMATCH.value})
     ]
 
 

@@ -24,7 +24,8 @@ def review_renames(connection: Connection, settings: Settings, loaded: Feed) -> 
     for feed in (loaded, *settings.followers(loaded)):
         if not (feed.listings and feed.actions):
             continue
-        coverage, found = ledger.read_coverage(connection, feed.name), defaultdict(list)
+        symbols = ledger.renamed_symbols(connection, feed.name)
+        coverage, found = ledger.read_coverage(connection, feed.name, symbols), defaultdict(list)
         for old, before, new, split in _splits_at_renames(coverage):
             found[new] += _mismatches(connection, settings, feed, coverage, (old, before), (new, split))
         reviews = {s: Review(Label.RENAME_MISMATCH, (ALL_TIME,), tuple(found[s])) for s in coverage}

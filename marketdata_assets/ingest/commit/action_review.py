@@ -15,7 +15,6 @@ from resources.coverage.state import ALL_TIME, Coverage
 from resources.records.actions import after_later_splits, are
 from resources.records.order import within
 from resources.records.trading_days import integers
-from resources.settings.model import Feed
 from resources.suspects.actions import (
     LOOK_BACK,
     action_flags,
@@ -27,7 +26,7 @@ from resources.suspects.rollups import NO_ROLLUPS, Rollups
 
 
 def review_actions(
-    prices: Reviewer, state: Coverage, actions: Feed | None, changed: Span
+    prices: Reviewer, state: Coverage, actions: Reviewer | None, changed: Span
 ) -> Iterator[Review]:
     """`state` is that of the prices. With no `actions`, it clears what an earlier link left."""
     if not (actions or state.flags.keys() & {Label.SPLIT, Label.ACTION_MISMATCH}):
@@ -40,9 +39,16 @@ def review_actions(
         yield Review(label, (judged,), tuple(inside))
 
 
-def _flags(prices: Reviewer, state: Coverage, actions: Feed, span: Span) -> Iterator[tuple[Label, Flag]]:
+def _days_beside(prices: Reviewer, state: Coverage, actions: pa.Table) -> list[Span]:
+    """Those with the records before and after each. A delisting's own day may have some."""
+    moments = [Span(time, time + 1) for time in integers(actions["time_ns"]).tolist()]
+    last_days = map(prices.calendar.whole_days, compress(moments, are(actions, "delisting")))
+    return [prices.with_neighbours(state, span) for span in (*moments, *last_days)]
+
+
+def _flags(prices: Reviewer, state: Coverage, actions: Reviewer, span: Span) -> Iterator[tuple[Label, Flag]]:
     feed, calendar, known = prices.feed, prices.calendar, Minutes()
-    every = Reviewer(prices.connection, actions, calendar, prices.symbol).current(ALL_TIME)
+    every = actions.current(ALL_TIME)  # later splits, and the usual currency, bear on those in `span`
     if feed.converts_dividends:
         every = every.append_column("symbol", pa.repeat("", len(every)))
         every = after_later_splits(every, every)
@@ -57,10 +63,7 @@ def _flags(prices: Reviewer, state: Coverage, actions: Feed, span: Span) -> Iter
     def rollups(spans: Iterable[Span]) -> Rollups:
         return np.concatenate([NO_ROLLUPS, *(prices.rollups(state, each, known) for each in union(spans))])
 
-    times = integers(rows["time_ns"]).tolist()
-    near = [span] if feed.daily else [prices.with_neighbours(state, Span(time, time + 1)) for time in times]
-    ends = (calendar.whole_days(Span(time, time + 1)) for time in compress(times, are(rows, "delisting")))
-    near += (prices.with_neighbours(state, day) for day in ends if not feed.daily)
+    near = [span] if feed.daily else _days_beside(prices, state, rows)
     yield from record_flags(feed, calendar, around := rollups(near), every, span)
     yield from ((Label.ACTION_MISMATCH, flag) for flag in delisting_flags(feed, calendar, around, rows))
     # Most actions fit the prices so well that the weeks before need not be read.

@@ -64,7 +64,8 @@ class BatchRows:
         return self._read_ahead.get(span, {}).get(symbol)
 
     def _has_room_for(self, span: Span) -> bool:
-        """Only a timeframe says beforehand how many records a span can have."""
+        """Actions are few. Of other records, only a timeframe says beforehand how many a span can have."""
         period = self.store.feed.period
         few = period > 0 and (span.end - span.start) // period * len(self._symbols) <= _ROWS_READ_AHEAD
+        few = few or self.store.feed.kind.spec.adjusts_prices
         return few and len(self._read_ahead) < _SPANS_READ_AHEAD

@@ -50,6 +50,7 @@ class Transaction:
     ) -> None:
         self.connection, self.feed, self.calendar = connection, feed, feed_calendar(feed)
         self.rows = BatchRows(record_store(connection, feed), symbols)
+        self._actions = related.actions and BatchRows(record_store(connection, related.actions), symbols)
         self.findings: list[Found] = []
         self.instruments: list[Observed] = []
         self._related, self._symbols, self._now = related, symbols, now
@@ -116,7 +117,7 @@ class Transaction:
         for candles in self._related.candles:
             if (of_candles := self.coverage(symbol, candles)).records:
                 yield reviewer.compare(state, candles, of_candles, changed)
-        yield from review_actions(reviewer, state, self._related.actions, changed)
+        yield from review_actions(reviewer, state, self._actions_of(symbol), changed)
 
     def _review_trades(self, symbol: str, of_candles: Coverage, changed: Span, at: int) -> None:
         for feed in self._related.trades:
@@ -128,8 +129,14 @@ class Transaction:
     def _review_followers(self, symbol: str, changed: Span, at: int) -> None:
         for feed in self._related.followers:
             if (state := self.coverage(symbol, feed)).records:
-                reviews = review_actions(self._reviewer_of(feed, symbol), state, self.feed, changed)
+                reviews = review_actions(
+                    self._reviewer_of(feed, symbol), state, self.reviewer(symbol), changed
+                )
                 self._post_news(feed, symbol, state.news(reviews), changed, at)
+
+    def _actions_of(self, symbol: str) -> Reviewer | None:
+        rows = self._actions
+        return rows and Reviewer(self.connection, rows.store.feed, self.calendar, symbol, rows)
 
     def _reviewer_of(self, feed: Feed, symbol: str) -> Reviewer:
         self.rows.flush()  # it reads this feed's rows from the store
