@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from marketdata_assets.freshness.feed_state import FeedState
 from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, intersect, subtract, union
-from resources.core.times import FOREVER, MINUTE, SECOND, day_from_number, day_number
+from resources.core.times import FOREVER, HOUR, MINUTE, SECOND, day_from_number, day_number
 from resources.coverage.gaps import (
     UNKNOWN_SYMBOL,
     Gap,
@@ -23,6 +23,7 @@ from resources.coverage.state import Coverage
 from resources.settings.model import Feed, Prices
 
 Asks: TypeAlias = dict[str, Spans]  # by symbol
+_FEW_RECORDS = 2000
 
 
 class RetryMode(StrEnum):
@@ -152,8 +153,17 @@ def _changed(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Iter
     if covered.refreshed_at >= covered.changed_at and not _refresh_is_due(state, covered, retry_mode):
         until = covered.refreshed_at  # what is left beyond that was unfinished when it was read
     waiting = union(map(state.calendar.whole_days, _waiting(state, covered, retry_mode)))
-    for span in subtract(clip(covered.changed, Span(-FOREVER, until)), union(covered.pruned, waiting)):
-        yield state.calendar.whole_days(span)
+    barred = union(covered.pruned, waiting)
+    changed = union(
+        map(state.calendar.whole_days, subtract(clip(covered.changed, Span(-FOREVER, until)), barred))
+    )
+    yield from changed
+    # Each span is a load of its own, which costs more than to read the few records between two again.
+    between = (Span(before.end, after.start) for before, after in pairwise(changed))
+    period = state.feed.period or (HOUR if state.feed.daily or state.feed.kind.spec.cadence else 0)
+    short = (span for span in between if span.end - span.start <= _FEW_RECORDS * period)
+    held = subtract(covered.held, barred)
+    yield from (span for span in short if not subtract([span], held))
 
 
 def _failed(covered: Coverage) -> bool:
