@@ -51,11 +51,10 @@ class Instrument:
     filler: bool = False  # any records that it gives for time outside the listing are made up, and left out
 
 
-@dataclass(frozen=True)
-class Sourced:
+class Sourced(NamedTuple):
     """Records from one of several sources that overlap. Where they disagree, the highest `rank` wins."""
 
-    records: pa.Table
+    records: pa.Table | pa.RecordBatch
     source: str
     rank: int = 0
     dense_ids: bool = False

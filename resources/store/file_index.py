@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import chain
 from typing import LiteralString, NamedTuple
 
@@ -47,9 +48,9 @@ class FileDays:
     beside: int = 0  # of a file that is gone: the rows that others had in its span when it went
     replaced: bool = False  # and whether another has taken its place
 
-    @property
+    @cached_property
     def rows(self) -> int:
-        return int(self.days[:, 1].sum())
+        return int(self.days[0, 1] if len(self.days) == 1 else self.days[:, 1].sum())
 
     @property
     def held(self) -> Ints:
@@ -201,10 +202,9 @@ def _read(connection: Connection, feed: str, condition: LiteralString, *values: 
         [feed, *values],
         binary=True,
     )
+    facts = cache(FileFacts)  # a file's symbols share them
     return [
-        FileDays(
-            FileFacts(*file), symbol, _unpacked(days), error, Span(*span), _paired(left), beside, replaced
-        )
+        FileDays(facts(*file), symbol, _unpacked(days), error, Span(*span), _paired(left), beside, replaced)
         for symbol, days, error, span, left, beside, replaced, *file in rows
     ]
 
@@ -258,7 +258,7 @@ def _unpacked(days: bytes) -> Ints:
 
 
 def _paired(edges: list[int]) -> Spans:
-    return tuple(map(Span, edges[::2], edges[1::2]))
+    return tuple(map(Span, edges[::2], edges[1::2])) if edges else ()
 
 
 def _extent(parts: Collection[FileDays]) -> dict[str, object]:

@@ -137,7 +137,9 @@ class Committer:
             run_id=self.run_id,
             present=claimed.present,
         )
-        spanned = (calendar.whole_days(stretch) for stretch, _ in fetched.evidence.spanned.stretches)
+        spanned = map(
+            calendar.whole_days, union(stretch for stretch, _ in fetched.evidence.spanned.stretches)
+        )
         compared = union(calendar.day_spans(seen.days), spanned, flagged(before.flags, Label.DISOWNED))
         seen_again = Review(Label.DISPUTED, clip(compared, span), doubts)
         own_bars = Review(Label.FILLED, claimed.present)

@@ -60,6 +60,7 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
     by_day, moments, rollups = [np.empty((4, 0), np.int64)], [np.empty(0, np.int64)], [NO_ROLLUPS]
     findings: list[Finding] = []
     extents: dict[str, Span] = {}
+    names: list[str] = []
     revised, ids_seen = feed.kind.spec.revised, _IdsSeen(feed)
     reach = 1 if revised else SECOND  # a tick's twin in another source may be up to a second from it
 
@@ -78,6 +79,7 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
         findings.extend(odd_values(feed.kind, rows, floats))
         extent = Span(int(times.min()), int(times.max()) + reach)
         extents[origin.name] = hull([extent, extents.get(origin.name, extent)])
+        names += (each.name for each in origin.of(rows)[0])
     joined = np.concatenate(by_day, axis=1)
     days, counts, firsts, lasts = _per_day(*joined[:, np.argsort(joined[0])])
     distinct = _distinct(np.concatenate(moments))
@@ -90,7 +92,7 @@ def summarize(feed: Feed, parts: Iterable[tuple[Origin, pa.Table]]) -> LoadSumma
         rollups=merged(feed, np.concatenate(rollups)) if len(rollups) > 2 else rollups[-1],
         id_runs=merge_id_runs(ids_seen.runs),
         findings=tuple(findings),
-        sources=tuple(extents),
+        sources=tuple(dict.fromkeys(names)),
         sources_overlap=any(one.end > other.start for one, other in pairwise(sorted(extents.values()))),
         may_repeat=len(distinct) < counts.sum() if revised else ids_seen.may_repeat,
     )

@@ -109,8 +109,9 @@ def _joined(kind: Kind, parts: Parts) -> tuple[pa.Table, list[Origin]]:
     columns, origins = stored_columns(kind), dict[Origin, int]()
     tables = [version_schema(kind).empty_table().select(columns).append_column("source", pa.repeat(0, 0))]
     for origin, part in parts:
-        rows, source = real_rows(part).select(columns), origins.setdefault(origin, len(origins))
-        tables.append(rows.append_column("source", pa.repeat(source, len(rows))))
+        its, places = origin.of(rows := real_rows(part))
+        numbers = np.array([origins.setdefault(each, len(origins)) for each in its], np.int64)
+        tables.append(rows.select(columns).append_column("source", pa.array(numbers[places])))
     return pa.concat_tables(tables), list(origins)
 
 

@@ -6,6 +6,7 @@ A `Spool` gives its tables back once, and a load is read again for each try at c
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -22,8 +23,7 @@ MEMORY_BYTES = 128 * 2**20  # enough for a million ticks
 _SMALL_PART = 20_000
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """Where some records came from, as `Sourced` says it."""
 
     name: str
@@ -32,6 +32,15 @@ class Origin:
     tier: int | None = None
     span: Span = Span(0, 0)
     rows: int = 0
+    # Many small sources travel as one. Their rows then have `source`, a place among these.
+    members: tuple["Origin", ...] = ()
+
+    def of(self, rows: pa.Table) -> tuple[list["Origin"], Ints]:
+        """The sources that these rows have, and each row's place among them."""
+        if not self.members:
+            return [self], np.zeros(len(rows), np.int64)
+        present, places = np.unique(integers(rows["source"]), return_inverse=True)
+        return [self.members[at] for at in present.tolist()], places
 
 
 @dataclass(frozen=True)

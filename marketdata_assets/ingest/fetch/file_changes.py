@@ -91,8 +91,9 @@ def gone(name: str, before: BySymbol) -> Update:
 
 def rescanned(listed: ListedFile, scan: Scan, before: BySymbol, now: int) -> Update:
     parts, changed, version = {}, {}, listed.version
+    unread = FileFacts(listed.name)
     for symbol in _symbols(listed, scan, before):
-        old = before.get(symbol) or FileDays(FileFacts(listed.name), symbol, NO_DAYS)
+        old = before.get(symbol) or FileDays(unread, symbol, NO_DAYS)
         parts[symbol] = new = _read_again(old, scan)
         if not scan.at_rest and (new.days != (days := _with_shrunk_days_kept(new.days, old.days))).any():
             # What a file has lost counts only once it is at rest. The record then matches no version of it.
@@ -143,6 +144,8 @@ def _read_again(old: FileDays, scan: Scan) -> FileDays:
     if error:
         return replace(old, days=days, error=redacted(error))
     span = scan.spans.get(symbol, Span(0, 0))
+    if old.span.empty and not old.left_behind:
+        return FileDays(old.file, symbol, days, None, span)
     if symbol in scan.since or scan.is_list:  # a list is all that there are, so it speaks for all it ever had
         span = hull([span, old.span])
     # A file that was cut between two ticks of one instant has lost only part of that instant.
@@ -198,10 +201,11 @@ def _with_lost_days(digests: Digests, old: Ints, since: int | None) -> Ints:
     fresh = np.column_stack(
         [np.fromiter(digests, np.int64), np.array(list(digests.values()), np.int64).reshape(-1, 2)]
     )
-    kept, old = np.split(old, [0 if since is None else old[:, 0].searchsorted(since)])
-    lost = old[~np.isin(old[:, 0], fresh[:, 0])] * [1, 0, 0] if len(old) else old
-    days = np.concatenate([fresh, lost]).astype(np.int32).astype(np.int64)
-    return np.concatenate([kept, days[np.argsort(days[:, 0])]])
+    kept = 0 if since is None else old[:, 0].searchsorted(since)
+    if kept < len(old):
+        fresh = np.concatenate([fresh, old[kept:][~np.isin(old[kept:, 0], fresh[:, 0])] * [1, 0, 0]])
+    days = fresh[fresh[:, 0].argsort()].astype(np.int32).astype(np.int64)
+    return np.concatenate([old[:kept], days]) if kept else days
 
 
 def _aligned(old: Ints, new: Ints) -> Ints:
@@ -217,7 +221,7 @@ def _with_shrunk_days_kept(new: Ints, old: Ints) -> Ints:
 
 
 def _changed_days(old: Ints, new: Ints) -> Ints:
-    return new[(_aligned(old, new) != new).any(axis=1), 0]
+    return new[(_aligned(old, new) != new).any(axis=1), 0] if len(old) else new[:, 0]
 
 
 def shrunk_days(old: FileDays, new: FileDays) -> tuple[Ints, int]:

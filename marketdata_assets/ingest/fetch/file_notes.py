@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from marketdata_assets.ingest.fetch.file_changes import Update, shrunk_days
 from marketdata_assets.ingest.fetch.file_overlaps import contested_days, replacements, rows_beside
 from marketdata_assets.ingest.fetch.file_recordings import unrecorded
-from resources.calendars.calendar import Calendar, feed_calendar
+from resources.calendars.calendar import Calendar, Ints, feed_calendar
 from resources.core.intervals import DayRange, Span, Spans, hull, intersect, subtract, union
 from resources.core.times import FOREVER
 from resources.coverage.entries import Entry, Event
@@ -18,7 +20,7 @@ from resources.postgres.locks import Connection, lock_symbols
 from resources.providers.files.scan import ANY_SYMBOL
 from resources.settings.model import Feed
 from resources.store import file_index, ledger
-from resources.store.file_index import FileDays
+from resources.store.file_index import NO_DAYS, FileDays
 from resources.suspects.losses import is_too_many
 
 _SYMBOLS_PER_READ = 200
@@ -29,7 +31,8 @@ class _Change:
     """Of one symbol."""
 
     reload: list[Span] = field(default_factory=list)
-    extents: list[Span] = field(default_factory=list)
+    days: list[Ints] = field(default_factory=list)  # to load again, too
+    held: list[Ints] = field(default_factory=list)  # by each file, as `FileDays` has them
     sources: list[str] = field(default_factory=list)
     left_behind: dict[str, Spans] = field(default_factory=dict)  # by each file, just now
     disowned: list[Span] = field(default_factory=list)
@@ -96,9 +99,9 @@ def _add_own_changes(
 ) -> None:
     for symbol, days in update.changed.items():
         change, part = changes[symbol], update.symbols[symbol]
-        change.reload.extend(calendar.day_spans(days))
+        change.days.append(days)
         change.sources.append(update.file.path)
-        change.extents.extend(calendar.day_spans(part.held[[0, -1], 0]) if part.rows else ())
+        change.held.append(part.days)
         if part.error and feed.kind.spec.files.covers_quiet_days:  # the bad row may be any day's
             change.reload.append(feed_span(feed, calendar).within(Span(-FOREVER, now)))
         if symbol in update.before:
@@ -178,8 +181,14 @@ def _posting(change: _Change, state: Coverage, calendar: Calendar, at: int) -> l
     outdated = intersect(union(*change.left_behind.values()), flagged(state.flags, Label.ORPHANS))
     if not (change.sources or change.reload or outdated or state.news(change.reviews)):
         return None
-    reload = union(map(calendar.whole_days, union(change.reload)))
+    days, held = (
+        np.unique(np.concatenate([NO_DAYS[:, 0], *change.days])),
+        np.concatenate([NO_DAYS, *change.held]),
+    )
+    reload = union(map(calendar.whole_days, union(change.reload)), calendar.day_spans(days))
+    held = np.unique(held[held[:, 1] > 0, 0])
+    extent = hull(calendar.day_spans(np.append(held[:1], held[-1:])))
     reviews = Review(Label.ORPHANS, outdated), Review(Label.DISOWNED, (), tuple(map(Flag, change.disowned)))
     news = state.news([*reviews, *change.reviews])
-    entry = Entry(Event.CHANGE, hull(change.extents), at, reload, change.moved_to, reviews=news)
+    entry = Entry(Event.CHANGE, extent, at, reload, change.moved_to, reviews=news)
     return ledger.Posting(entry, ledger.Provenance("\n".join(change.sources[:100])))

@@ -18,8 +18,9 @@ def contested_days(parts: Sequence[FileDays], reranked: Collection[str]) -> Ints
     So a change or a deletion can alter days that it did not touch, and they are loaded now, and not at some
     later reload.
     """
-    moved = np.concatenate([NO_DAYS, *(part.held for part in parts if part.file.path in reranked)])
-    present = np.concatenate([NO_DAYS, *(part.held for part in parts if part.sound)])
+    moved = np.concatenate([NO_DAYS, *(part.days for part in parts if part.file.path in reranked)])
+    present = np.concatenate([NO_DAYS, *(part.days for part in parts if part.sound)])
+    moved, present = (days[days[:, 1] > 0] for days in (moved, present))
     days, versions = np.unique(np.unique(np.concatenate([moved, present]), axis=0)[:, 0], return_counts=True)
     return days[(versions > 1) & np.isin(days, moved[:, 0]) & np.isin(days, present[:, 0])]
 

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +26,7 @@ from resources.records.trading_days import dated, finish_times, integers, stored
 from resources.settings.model import Feed
 
 ROWS_PER_LOAD = 1_000_000
+_FEW_BARS = 2000
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
 
 
@@ -129,8 +132,8 @@ class _Request:
         try:
             if answer.error:
                 raise answer.error
-            for records in answer.records:
-                self._add(records, answer, span)
+            for origin, records in _by_origin(self.feed, answer):
+                self._add(origin, records, span)
                 sign_of_life()
         except ProviderTimeout:
             raise
@@ -160,9 +163,8 @@ class _Request:
             interval=answer.interval or known.interval,
         )
 
-    def _add(self, records: pa.Table | pa.RecordBatch | Sourced, answer: Answer, span: Span) -> None:
-        given = records if isinstance(records, Sourced) else Sourced(records, "", 0, answer.dense_ids)
-        table = _as_stored(self.feed, self.calendar, given.records)
+    def _add(self, origin: Origin, records: pa.Table | pa.RecordBatch, span: Span) -> None:
+        table = _as_stored(self.feed, self.calendar, records)
         times = integers(table["time_ns"])
         finished = integers(table["close_ns"]) if self.feed.kind.spec.closes else times
         wanted = (times >= span.start) & (times < span.end) & _are_records(self.feed, table)
@@ -172,8 +174,6 @@ class _Request:
         if (wanted & unfinished).any():
             self.evidence = replace(self.evidence, deferred=True)
         if (wanted := wanted & ~unfinished).any():
-            dense_ids = given.dense_ids or answer.dense_ids
-            origin = Origin(given.source, given.rank, dense_ids, given.tier, given.span, given.rows)
             self.buffer.add(origin, table if wanted.all() else table.filter(wanted))
 
     def _loads_until(self, end: int) -> Iterator[Fetched]:
@@ -204,6 +204,26 @@ class _Request:
     def _move_past(self, span: Span) -> None:
         self.handed_on, self.last_load = span.end, time.monotonic()
         self.sources = [source for source in self.sources if source[0].end > span.end]
+
+
+def _by_origin(feed: Feed, answer: Answer) -> Iterator[tuple[Origin, pa.Table | pa.RecordBatch]]:
+    """A file for each day gives a symbol one bar at a time, and those are taken together."""
+
+    def with_origin(records: pa.Table | pa.RecordBatch | Sourced) -> tuple[Origin, Any]:
+        given = records if isinstance(records, Sourced) else Sourced(records, "", 0)
+        dense_ids = given.dense_ids or answer.dense_ids
+        return Origin(given.source, given.rank, dense_ids, given.tier, given.span, given.rows), given.records
+
+    gathers = feed.from_files and feed.kind.spec.revised
+    parts = map(with_origin, answer.records)
+    for are_small, run in groupby(parts, lambda part: gathers and len(part[1]) <= _FEW_BARS):
+        if are_small and len(run := list(run)) > 1:
+            origins, batches = zip(*run, strict=True)
+            rows = pa.concat_batches(batches)
+            sources = np.repeat(np.arange(len(batches)), list(map(len, batches)))
+            yield Origin("", 0, False, members=origins), rows.append_column("source", pa.array(sources))
+        else:
+            yield from run
 
 
 def _as_stored(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> pa.Table:

@@ -10,8 +10,8 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -36,18 +36,37 @@ class Cached:
     directory: Mapping[str, list[list[int]]]
     since: Mapping[str, int]  # it lacks these symbols' earlier days
     end: Any  # what its reader noted, to read on from there
+    _batches: dict[int, pa.RecordBatch] = field(default_factory=dict)  # that are kept open
 
-    def read(self, symbol: str, first_day: int, last_day: int) -> Iterator[pa.Table]:
+    def has(self, symbol: str, first_day: int) -> bool:
+        return self.since.get(symbol, first_day) <= first_day
+
+    def opened_for(self, symbols: Iterable[str]) -> "Cached":
+        """To read a few rows of each, at the cost of opening it once."""
+        directory = {symbol: runs for symbol in symbols if (runs := self.directory.get(symbol))}
+        with self._in_use():
+            numbers = {run[0] for runs in directory.values() for run in runs}
+            return replace(self, directory=directory, _batches={at: self._batch(at) for at in numbers})
+
+    def read(self, symbol: str, first_day: int, last_day: int) -> Iterator[pa.RecordBatch]:
+        with nullcontext() if self._batches else self._in_use():
+            for number, offset, length, first, last in self.directory.get(symbol, ()):
+                if first <= last_day and last >= first_day:
+                    rows = (self._batches.get(number) or self._batch(number)).slice(offset, length)
+                    if first < first_day or last > last_day:
+                        start, end = np.searchsorted(integers(rows["day"]), [first_day, last_day + 1])
+                        rows = rows.slice(start, end - start)
+                    yield rows.remove_column(rows.num_columns - 1)
+
+    def _batch(self, number: int) -> pa.RecordBatch:
+        """Mapped afresh for each, so that the pages already read do not stay in memory."""
+        with pa.memory_map(str(self.path)) as mapped:
+            return pa.ipc.open_file(mapped).get_batch(number)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
         _reserve(self.path)
-        for number, offset, length, first, last in self.directory.get(symbol, ()):
-            if first <= last_day and last >= first_day:
-                # Mapped afresh for each batch, so that the pages already read do not stay in memory.
-                with pa.memory_map(str(self.path)) as mapped:
-                    rows = pa.ipc.open_file(mapped).get_batch(number).slice(offset, length)
-                if first < first_day or last > last_day:
-                    start, end = np.searchsorted(integers(rows["day"]), [first_day, last_day + 1])
-                    rows = rows.slice(start, end - start)
-                yield pa.Table.from_batches([rows.remove_column(rows.num_columns - 1)])
+        yield
         with suppress(FileNotFoundError):
             os.utime(self.path)
 
@@ -79,7 +98,7 @@ class FileCache:
             with suppress(FileNotFoundError):
                 facts = path.stat()
                 cached = _opened(path, facts.st_ino, facts.st_size)
-                if cached.end if symbol is None else cached.since.get(symbol, first_day) <= first_day:
+                if cached.end if symbol is None else cached.has(symbol, first_day):
                     return cached
         return None
 

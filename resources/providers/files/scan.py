@@ -1,9 +1,11 @@
 """What one reading of a file found: a digest of each symbol's days, and the time that it spans."""
 
 import zlib
+from bisect import bisect_left
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -59,12 +61,14 @@ class Scan:
         all_edges = np.flatnonzero(is_edge)
         starts, ends = np.minimum.reduceat(records.starts, firsts), np.maximum.reduceat(records.ends, firsts)
         spans = map(Span, starts.tolist(), ends.tolist())
+        edges, places = all_edges.tolist(), offsets[all_edges].tolist()
+        by_day = zip(
+            days[all_edges[:-1]].tolist(), np.diff(all_edges).tolist(), places, places[1:], strict=False
+        )
         for (symbol, (start, end)), span in zip(records.by_symbol.items(), spans, strict=True):
-            self.spans[symbol] = hull([span, self.spans.get(symbol, span)])
-            edges = all_edges[all_edges.searchsorted(start) : all_edges.searchsorted(end) + 1]
-            digests, places = self.digests[symbol], offsets[edges].tolist()
-            by_day = zip(days[edges[:-1]].tolist(), np.diff(edges).tolist(), places, places[1:], strict=False)
-            for day, count, at, until in by_day:
+            self.spans[symbol] = hull([span, self.spans[symbol]]) if symbol in self.spans else span
+            digests = self.digests[symbol]
+            for day, count, at, until in islice(by_day, bisect_left(edges, end) - bisect_left(edges, start)):
                 rows_before, crc = digests.get(day, (0, 0))
                 digests[day] = rows_before + count, zlib.crc32(text[at:until], crc)
 

@@ -197,7 +197,7 @@ class Scanner:
         lasts = {symbol: max(run[-1] for run in runs) for symbol, runs in cached.directory.items()}
         scan = Scan(since={**cached.since, **{symbol: day + daily for symbol, day in lasts.items()}})
         carried = (
-            rows.append_column("symbol", pa.repeat(symbol, len(rows)))
+            pa.table(rows.append_column("symbol", pa.repeat(symbol, len(rows))))
             for symbol, day in ({} if daily else lasts).items()
             for rows in cached.read(symbol, day, day)
         )

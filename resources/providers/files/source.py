@@ -17,10 +17,11 @@ from resources.providers.files.scan import ANY_SYMBOL
 from resources.providers.files.scanner import Scanner
 from resources.readers.options import FileFeed
 from resources.store import file_index
-from resources.store.file_index import FileDays
+from resources.store.file_index import NO_DAYS, FileDays
 
 _ROWS_PER_ANSWER = 1_000_000
 _SECONDS_PER_TIDYING = 5
+_ROWS_KEPT_OPEN, _ROWS_OF_A_MAPPING = 1_000_000, 100  # a process may map only so many files
 
 
 class FileSource:
@@ -33,17 +34,19 @@ class FileSource:
         self._tidy_at = time.monotonic()
         self._listed: dict[str, ListedFile] = {}
         self._indexed: dict[str, list[FileDays]] = {}
+        self._opened: dict[str, Cached] = {}  # by version, for all the symbols that are read ahead
+        self._room = 0
 
     def close(self) -> None:
         self._open.close()
 
     @contextmanager
     def reading_ahead(self, symbols: Collection[str], span: Span) -> Iterator[None]:
-        self._indexed = self._index(symbols, span)
+        self._indexed, self._room = self._index(symbols, span), _ROWS_KEPT_OPEN
         try:
             yield
         finally:
-            self._indexed = {}
+            self._indexed, self._opened = {}, {}
 
     def _index(self, symbols: Collection[str], span: Span) -> dict[str, list[FileDays]]:
         days = self._calendar.day_range(span)
@@ -70,14 +73,13 @@ class FileSource:
     def _by_day(self, parts: list[FileDays], days: Ints) -> tuple[Ints, Ints]:
         """The rows on each day, and the place among `parts` of a broken file that it rests on, or -1."""
         rows, blame, known = np.zeros_like(days), np.full(len(days), -1), np.zeros(len(days), bool)
-        for index, part in enumerate(parts):
-            its = part.days[slice(*part.days[:, 0].searchsorted([days[0], days[-1] + 1]))]
-            places = its[:, 0] - days[0]
-            known[places] = True
-            if part.error:
-                blame[places] = index
-            elif part.sound:
-                rows[places] += its[:, 1]
+        held, owners = np.concatenate([NO_DAYS, *(part.days for part in parts)]), _owners(parts)
+        inside = (held[:, 0] >= days[0]) & (held[:, 0] <= days[-1])
+        places, counts, owners = held[inside, 0] - days[0], held[inside, 1], owners[inside]
+        known[places] = True
+        has_error = np.array([bool(part.error) for part in parts], bool)[owners]
+        np.maximum.at(blame, places[has_error], owners[has_error])
+        np.add.at(rows, places, counts * np.array([part.sound for part in parts], bool)[owners])
         # A day that no file is known to have had may lie in the unread part of a broken one.
         if broken := [index for index, part in enumerate(parts) if part.error]:
             blame[~known & np.isin(days, self._calendar.session_days)] = broken[0]
@@ -86,11 +88,26 @@ class FileSource:
 
     def _records(self, parts: list[FileDays], days: DayRange) -> Iterator[Sourced]:
         """In the order of the files' names."""
-        for rank, part in sorted(enumerate(parts), key=lambda ranked: ranked[1].file.path):
-            its, file = part.days[slice(*part.days[:, 0].searchsorted(days))], part.file
-            if len(held := its[its[:, 1] > 0, 0]):
-                for rows in self._cached(part, int(held[0])).read(part.symbol, days.start, days.end - 1):
-                    yield Sourced(rows, file.path, rank, file.dense_ids, file.pattern, part.span, part.rows)
+        held, owners = np.concatenate([NO_DAYS, *(part.days for part in parts)]), _owners(parts)
+        wanted = (held[:, 0] >= days.start) & (held[:, 0] < days.end) & (held[:, 1] > 0)
+        ranks, firsts = np.unique(owners[wanted], return_index=True)
+        first_days = dict(zip(ranks.tolist(), held[wanted, 0][firsts].tolist(), strict=True))
+        for rank in sorted(first_days, key=lambda rank: parts[rank].file.path):
+            part, file = parts[rank], parts[rank].file
+            for rows in self._shared(part, first_days[rank]).read(part.symbol, days.start, days.end - 1):
+                yield Sourced(rows, file.path, rank, file.dense_ids, file.pattern, part.span, part.rows)
+
+    def _shared(self, part: FileDays, first_day: int) -> Cached:
+        """A small file of many symbols stays open while they are read."""
+        if (opened := self._opened.get(part.file.version)) and part.symbol in self._indexed:
+            return opened if opened.has(part.symbol, first_day) else self._cached(part, first_day)
+        cached = self._cached(part, first_day)
+        symbols = min(len(cached.directory), len(self._indexed))
+        rows = max(part.rows * symbols, _ROWS_OF_A_MAPPING)
+        if symbols > 1 and part.symbol in self._indexed and rows <= self._room:
+            cached = self._opened[part.file.version] = cached.opened_for(self._indexed)
+            self._room -= rows
+        return cached
 
     def _cached(self, part: FileDays, first_day: int) -> Cached:
         """The file as it is on record, read again if the cache has let it go."""
@@ -114,6 +131,11 @@ class FileSource:
         if not (cached := self._cache.find(file.version, part.symbol, first_day)):
             raise ProviderError(f"{part.file.path} changed while it was being read.")
         return cached
+
+
+def _owners(parts: list[FileDays]) -> Ints:
+    """For each day of each part, the part's place."""
+    return np.repeat(np.arange(len(parts)), [len(part.days) for part in parts])
 
 
 def _spanned(parts: list[FileDays], span: Span) -> Spanned:

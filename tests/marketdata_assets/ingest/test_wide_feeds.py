@@ -16,6 +16,7 @@ import pytest
 from marketdata_assets.ingest.fetch import batch, file_index
 from marketdata_assets.ingest.fetch.file_changes import rescanned
 from marketdata_assets.loader import open_loader
+from marketdata_assets.scheduling.work import RetryMode, updates
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span, clip
 from resources.core.processes import in_processes
@@ -26,9 +27,9 @@ from resources.readers.reader import RecordFile
 from resources.store.file_index import FileDays, FileFacts
 from resources.store.ledger import read_coverage
 from tests.builders import feed
-from tests.pipeline import synced
+from tests.pipeline import feed_state, synced
 from tests.project import ns
-from tests.small_files import column, daily, is_fresh, load, minute, put
+from tests.small_files import column, daily, daily_feed, is_fresh, load, minute, put
 
 SYMBOLS = [f"S{number}" for number in range(8)]
 HEADER = "time,price,size,trade_id"
@@ -394,3 +395,38 @@ list(in_processes(lambda _: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600
         parent.send_signal(how)
         assert len(workers - {parent.pid}) == 2
         assert parent.communicate(timeout=60)[0] == b""  # it ends once no process holds the pipe
+
+
+def test_a_file_for_each_day_is_opened_once_for_all_its_symbols_and_each_is_named(project, monkeypatch):
+    def save(day, close=100):
+        rows = (f"{symbol},2024-01-0{day},100,200,100,{close + at},1" for at, symbol in enumerate("ABC"))
+        put(project, f"data/{day}.csv", "symbol,date,open,high,low,close,volume", *rows)
+
+    project.configure(feed(timeframe="1d", symbols=[], start="2024-01-01", end="2024-01-05"))
+    for day in range(1, 6):
+        save(day)
+    opened, read = [], cache.Cached._batch
+    monkeypatch.setattr(cache.Cached, "_batch", lambda *given: opened.append(1) or read(*given))
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as loader:
+        loader.prepare()
+        loader.load_all(dict.fromkeys("ABC", (Span(ns("2024-01-01"), ns("2024-01-06")),)))
+    assert (loader.outcome.totals, len(opened)) == ((15, 0, 0), 5)
+    sources = "SELECT source FROM marketdata.ledger WHERE event = 'load' AND symbol = 'B'"
+    assert project.value(sources).split() == [f"data/{day}.csv" for day in range(1, 6)]
+    save(3, close=150)
+    assert project.load("f").totals == (0, 12, 3)
+    revised = (
+        "SELECT symbol, extract(day FROM trading_day), close FROM ods.candles WHERE revision = 2 ORDER BY 1"
+    )
+    assert project.sql(revised) == [("A", 3, 150), ("B", 3, 151), ("C", 3, 152)]
+    assert project.gaps("f") == []
+
+
+def test_corrections_with_few_bars_between_them_are_one_load(project):
+    daily_feed(project, 9)
+    daily(project, [100] * 9)
+    project.load("f")
+    daily(project, [101, 100, 101, 100, 100, 101, 100, 100, 100])
+    with open_loader(project.settings, project.database, project.settings.feed("f")) as loader:
+        loader.prepare()
+    assert updates(feed_state(project), RetryMode.ALL) == {"A": ((ns("2024-01-01"), ns("2024-01-07")),)}
