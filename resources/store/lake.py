@@ -53,7 +53,7 @@ def check_files(connection: Connection, settings: Settings, feed: Feed) -> FileC
     if not in_lake([feed]):
         return None
     filing, lost = Filing(connection, at_lake(settings, feed)), []
-    if files := catalogue.current_files(connection, feed.name):
+    if files := catalogue.current_files(connection, feed.name, pieces=False):
         own_lake(connection, filing.lake)
     for file in files:
         try:
@@ -64,7 +64,7 @@ def check_files(connection: Connection, settings: Settings, feed: Feed) -> FileC
                     _record_loss(connection, filing.feed, file)
                     lost.append((file, damage.problem))
     tidy(filing, ledger.now_ns())
-    return FileCheck(len(catalogue.current_files(connection, feed.name)), lost)
+    return FileCheck(len(catalogue.current_files(connection, feed.name, pieces=False)), lost)
 
 
 def give_up_lake(connection: Connection, settings: Settings) -> None:
@@ -83,7 +83,11 @@ def open_duckdb(
 
 def files_to_back_up(connection: Connection, location: str) -> Iterator[tuple[str, bytes]]:
     """The name and content of each, in the connection's snapshot. With none, the lake is left alone."""
-    files = [file for feed in stored_feeds(connection) for file in catalogue.current_files(connection, feed)]
+    files = [
+        file
+        for feed in stored_feeds(connection)
+        for file in catalogue.current_files(connection, feed, pieces=False)
+    ]
     if files:
         lake = Lake(location)
         yield _OWNER, LAKE.read(connection)["owner"].encode()

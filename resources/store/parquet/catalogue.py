@@ -1,9 +1,14 @@
-"""PostgreSQL's list of a lake's files. A file is part of its feed once, and only while, it has a row here."""
+"""PostgreSQL's list of a lake's files. A file is part of its feed once, and only while, it has a row here.
+
+A day that is not over comes a few rows at a time, too few for a file in the lake. They wait as pieces: small
+files whose content is here too. A piece may overlap others in time, and is never published.
+"""
 
 import re
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
+from typing import Any
 
 from psycopg.types.json import Jsonb
 
@@ -14,9 +19,9 @@ from resources.postgres.locks import Connection, lock
 from resources.records.decimals import NO_DIGITS, PRECISION, Digits
 
 FILE_NAME = r"[-\d]{10}_[\da-f]{32}"  # its first day, its first time of day, and a random part
-_COLUMNS = (
-    "feed, symbol, name, first_ns, last_ns, rows, bytes, sha256, digits, published, retired_by IS NOT NULL"
-)
+_COLUMNS = """feed, symbol, name, first_ns, last_ns, rows, bytes, sha256, digits, published,
+    retired_by IS NOT NULL, content"""
+_IN_LAKE = "content IS NULL"
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class LakeFile:
     digits: Mapping[str, Sequence[int]]  # of each DECIMAL column, before and after the point
     published: bool = field(default=False, compare=False)
     retired: bool = False
+    content: Any = field(default=None, compare=False, repr=False)  # of a piece
 
     def has(self, digits: Mapping[str, Digits]) -> bool:
         return all(Digits(*its) == digits.get(name) for name, its in self.digits.items())
@@ -59,24 +65,45 @@ def keep_files(connection: Connection, feed: str, *, until_closed: bool = False)
 
 
 def current_files(
-    connection: Connection, feed: str, symbols: Collection[str] | None = None, span: Span = ALL_TIME
+    connection: Connection,
+    feed: str,
+    symbols: Collection[str] | None = None,
+    span: Span = ALL_TIME,
+    *,
+    pieces: bool = True,
 ) -> list[LakeFile]:
     chosen = None if symbols is None else list(symbols)
     return _read(
         connection,
-        """feed = %s AND retired_by IS NULL AND (%s::text[] IS NULL OR symbol = ANY(%s))
-        AND last_ns >= %s AND first_ns < %s""",
-        [feed, chosen, chosen, *span],
+        f"""feed = %s AND retired_by IS NULL AND (%s::text[] IS NULL OR symbol = ANY(%s))
+        AND last_ns >= %s AND first_ns < %s AND (%s OR {_IN_LAKE})""",
+        [feed, chosen, chosen, *span, pieces],
     )
 
 
+def pieces_of(connection: Connection, feed: str, symbol: str) -> list[LakeFile]:
+    return _read(connection, "feed = %s AND symbol = %s AND content IS NOT NULL", [feed, symbol])
+
+
+def with_pieces_to_join(
+    connection: Connection, feed: str, *, before: int, rows: int, count: int
+) -> list[str]:
+    """The symbols that have a piece `before` that time, or so many rows in pieces, or so many pieces."""
+    query = """SELECT symbol FROM marketdata.lake_files WHERE feed = %s AND content IS NOT NULL
+        GROUP BY symbol HAVING min(first_ns) < %s OR sum(rows) >= %s OR count(*) >= %s"""
+    return [symbol for (symbol,) in connection.execute(query, [feed, before, rows, count])]
+
+
 def all_files(connection: Connection, feed: str) -> list[LakeFile]:
-    return _read(connection, "feed = %s", [feed])
+    """Without pieces."""
+    return _read(connection, f"feed = %s AND {_IN_LAKE}", [feed])
 
 
 def neighbours(connection: Connection, feed: str, symbol: str, span: Span) -> list[LakeFile]:
     """The last file that begins before the end of `span`, and the first that begins after it."""
-    own = "SELECT name FROM marketdata.lake_files WHERE feed = %(feed)s AND symbol = %(symbol)s"
+    own = (
+        f"SELECT name FROM marketdata.lake_files WHERE feed = %(feed)s AND symbol = %(symbol)s AND {_IN_LAKE}"
+    )
     return _read(
         connection,
         f"""name IN (({own} AND retired_by IS NULL AND first_ns < %(end)s ORDER BY first_ns DESC LIMIT 1),
@@ -100,7 +127,8 @@ def unseen_files(connection: Connection, feed: str) -> list[LakeFile]:
 def shared_digits(connection: Connection, feed: str) -> dict[str, Digits]:
     """Those that all the feed's files should have: the most of any, less the decimals that do not fit."""
     query = """SELECT key, max((value ->> 0)::integer), max((value ->> 1)::integer) FROM (
-            SELECT DISTINCT digits FROM marketdata.lake_files WHERE feed = %s AND retired_by IS NULL
+            SELECT DISTINCT digits FROM marketdata.lake_files
+            WHERE feed = %s AND retired_by IS NULL AND content IS NULL
         ) AS kinds, jsonb_each(digits) GROUP BY key"""
     widest = connection.execute(query, [feed])
     return {name: Digits(whole, min(scale, PRECISION - whole)) for name, whole, scale in widest}
@@ -108,7 +136,7 @@ def shared_digits(connection: Connection, feed: str) -> dict[str, Digits]:
 
 def is_untidy(connection: Connection, feed: str) -> bool:
     query = """SELECT FROM marketdata.lake_files
-        WHERE feed = %s AND (retired_by IS NOT NULL OR NOT published) LIMIT 1"""
+        WHERE feed = %s AND content IS NULL AND (retired_by IS NOT NULL OR NOT published) LIMIT 1"""
     return bool(connection.execute(query, [feed]).rowcount)
 
 
@@ -118,16 +146,26 @@ def is_own_path(path: str) -> bool:
 
 
 def feeds_with_files(connection: Connection) -> list[str]:
-    return [feed for (feed,) in connection.execute("SELECT DISTINCT feed FROM marketdata.lake_files")]
+    query = f"SELECT DISTINCT feed FROM marketdata.lake_files WHERE {_IN_LAKE}"
+    return [feed for (feed,) in connection.execute(query)]
 
 
-def add(connection: Connection, file: LakeFile) -> None:
-    query = "INSERT INTO marketdata.lake_files VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)"
-    connection.execute(query, [*astuple(file)[:8], Jsonb(file.digits)])
+def add(connection: Connection, files: Sequence[LakeFile]) -> None:
+    columns = "feed, symbol, name, first_ns, last_ns, rows, bytes, sha256, digits, content"
+    with (
+        connection.cursor() as cursor,
+        cursor.copy(f"COPY marketdata.lake_files ({columns}) FROM STDIN BINARY") as copy,
+    ):
+        copy.set_types(["text"] * 3 + ["int8"] * 4 + ["text", "jsonb", "bytea"])
+        for file in files:
+            copy.write_row([getattr(file, name) for name in columns.split(", ")])
 
 
-def retire(connection: Connection, files: Iterable[LakeFile]) -> None:
-    _change(connection, "UPDATE marketdata.lake_files SET retired_by = pg_current_xact_id()::xid", files)
+def retire(connection: Connection, files: Sequence[LakeFile]) -> None:
+    """A reader has a piece's content with its row, so nothing need wait for that."""
+    forget(connection, (file for file in files if file.content))
+    in_lake = (file for file in files if not file.content)
+    _change(connection, "UPDATE marketdata.lake_files SET retired_by = pg_current_xact_id()::xid", in_lake)
 
 
 def mark_published(connection: Connection, files: Iterable[LakeFile], published: bool) -> None:
@@ -174,8 +212,8 @@ def end_waiting(connection: Connection, feed: str, symbols: Collection[str] | No
 
 
 def _read(connection: Connection, condition: str, values: list[object] | dict[str, object]) -> list[LakeFile]:
-    query = f"SELECT {_COLUMNS} FROM marketdata.lake_files WHERE {condition} ORDER BY first_ns, name"
-    return [LakeFile(*row) for row in connection.execute(query.encode(), values)]
+    query = f"SELECT {_COLUMNS} FROM marketdata.lake_files WHERE {condition} ORDER BY first_ns, last_ns, name"
+    return [LakeFile(*row) for row in connection.execute(query.encode(), values, binary=True)]
 
 
 def _change(connection: Connection, statement: str, files: Iterable[LakeFile]) -> None:

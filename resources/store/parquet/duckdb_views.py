@@ -1,4 +1,4 @@
-"""DuckDB views over the files that the catalogue lists, and the rows that wait in PostgreSQL."""
+"""DuckDB views over the files that the catalogue lists, and any rows that wait for `move`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -33,13 +33,17 @@ def public_names(kind: Kind) -> dict[str, str]:
 
 def to_public(kind: Kind, rows: pa.Table) -> pa.Table:
     """One symbol's rows in a file's columns and order, with numbers still as text."""
+    return in_venue_order(as_public(kind, rows), kind)
+
+
+def as_public(kind: Kind, rows: pa.Table) -> pa.Table:
     columns = {}
     for name, public in public_names(kind).items():
         column = rows[name]
         if name in kind.spec.identity[1:]:
             column = pc.if_else(pc.equal(column, ""), None, column)
         columns[public] = column if name == public else column.cast(TIME)
-    return in_venue_order(pa.table(columns), kind)
+    return pa.table(columns)
 
 
 def with_decimals(

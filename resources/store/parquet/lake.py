@@ -49,6 +49,8 @@ class Lake:
         self._put(f"{self._folder_of(feed)}/{name}", memoryview(content))
 
     def read(self, file: LakeFile) -> pa.Buffer:
+        if file.content:
+            return arrow_copy(file.content)
         with self._errors(), self.open(file) as stream:
             content = stream.read_buffer()
         if hashlib.sha256(content).hexdigest() != file.sha256:
@@ -57,6 +59,8 @@ class Lake:
 
     def open(self, file: LakeFile) -> pa.NativeFile:
         """It can be read to its end wherever it is moved meanwhile."""
+        if file.content:
+            return pa.BufferReader(arrow_copy(file.content))
         places = [self._public(file), self._private(file)][:: 1 if file.published else -1]
         for path in places * 2:  # it moves at most twice
             with self._errors(), suppress(FileNotFoundError):

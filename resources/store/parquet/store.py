@@ -1,6 +1,6 @@
 """The record store over a lake's files and the feed's rows in PostgreSQL.
 
-Files hold the current records of finished days. PostgreSQL holds those of days that are not over, retracted
+The current records are in files, or in the pieces of a day that is not over. The feed's table holds retracted
 rows, and every version of a bar that was revised. A change to a file's rows makes a new file in its place.
 """
 
@@ -75,13 +75,20 @@ class ParquetStore(Filing, RecordStore):
     ) -> tuple[list[LakeFile], T]:
         """The files, and what `read` finds in PostgreSQL, as of one moment, though rows move between them."""
         catalogue.keep_files(self.connection, self.feed.name)
+
+        def places() -> object:
+            """A stream changes the pieces all the time, but never moves rows between them and the table."""
+            return self.files(symbols, span, pieces=False), catalogue.waiting_spans(
+                self.connection, self.feed.name
+            )
+
         while True:
-            files, kept = self.files(symbols, span), read()
-            if [file.name for file in files] == [file.name for file in self.files(symbols, span)]:
+            before, files, kept = places(), self.files(symbols, span), read()
+            if places() == before:
                 return files, kept
 
     def insert(self, tables: Iterable[pa.Table]) -> None:
-        runs = chain.from_iterable(map(self.without_waiting, tables))
+        runs = chain.from_iterable(map(self.without_pieces, tables))
         for symbol, its in groupby(runs, itemgetter(0)):
             self.put(symbol, (rows for _, rows in its))
 

@@ -11,10 +11,11 @@ from resources.core.intervals import Span
 from resources.postgres.locks import alone, lock_symbol, try_lock
 from resources.store.parquet import catalogue
 from resources.store.parquet.catalogue import LakeFile
-from resources.store.parquet.filing import ROWS_PER_FILE, Filing
+from resources.store.parquet.filing import ROWS_IN_PIECES, ROWS_PER_FILE, Filing
 from resources.store.parquet.ownership import own_lake
 
 UPKEEP = "lake upkeep"  # a feed's lock, for whoever moves its rows or files about
+_MANY_PIECES = 40
 
 
 def tidy(filing: Filing, now: int, on_progress: Callable[[str], None] = lambda symbol: None) -> None:
@@ -29,6 +30,7 @@ def tidy(filing: Filing, now: int, on_progress: Callable[[str], None] = lambda s
                         on_progress(symbol)
                 except ProviderError as error:
                     refusal = error
+            _join_pieces(filing, now)
             _share_digits(filing)
         _publish(filing)
     _sweep(filing)
@@ -39,6 +41,7 @@ def tidy(filing: Filing, now: int, on_progress: Callable[[str], None] = lambda s
 def tidy_if_changed(filing: Filing, now: int) -> None:
     """It leaves the lake alone, and so any rubbish in it, unless the catalogue shows something to do."""
     connection, feed = filing.connection, filing.feed.name
+    _join_pieces(filing, now)
     if catalogue.waiting_spans(connection, feed) or catalogue.is_untidy(connection, feed):
         tidy(filing, now)
 
@@ -81,11 +84,22 @@ def _file_finished_days(filing: Filing, symbol: str, now: int) -> bool:
     return True
 
 
+def _join_pieces(filing: Filing, now: int) -> None:
+    connection, feed, over = filing.connection, filing.feed.name, filing.finished_until(now)
+    for symbol in catalogue.with_pieces_to_join(
+        connection, feed, before=over, rows=ROWS_IN_PIECES, count=_MANY_PIECES
+    ):
+        own_lake(connection, filing.lake)
+        with connection.transaction():
+            lock_symbol(connection, feed, symbol)
+            filing.join_pieces(symbol, now)
+
+
 def _share_digits(filing: Filing) -> None:
     """Over files of different scales DuckDB rounds in silence, and Polars refuses them."""
     connection, feed = filing.connection, filing.feed.name
     shared = catalogue.shared_digits(connection, feed)
-    for file in catalogue.current_files(connection, feed):
+    for file in catalogue.current_files(connection, feed, pieces=False):
         if not file.has(shared):
             with still_current(filing, file) as current:
                 if current:

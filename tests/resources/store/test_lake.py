@@ -137,11 +137,16 @@ def test_other_tools_read_exact_values_also_after_a_later_day_needs_more_decimal
     assert notional.fetchall() == [("A/B=1", Decimal("81000312.1120020012345678")), ("삼성 O'Neil", 201)]
 
 
-def test_a_day_that_is_not_over_waits_in_postgresql_and_then_joins_the_file_beside_it(project):
+def test_a_day_that_is_not_over_waits_in_pieces_and_then_joins_the_file_beside_it(project):
     project.configure(table())
     write(project, steady())
     project.load("f", now=ns("2024-01-02T12:00:40Z"))
-    assert (len(read_directly(project)), project.value("SELECT count(*) FROM ods.trades")) == (72, 39)
+    in_pieces = project.value("SELECT sum(rows) FROM marketdata.lake_files WHERE content IS NOT NULL")
+    assert (len(read_directly(project)), in_pieces, project.value("SELECT count(*) FROM ods.trades")) == (
+        72,
+        39,
+        0,
+    )
     assert connect(project.file).duckdb().sql("SELECT count(*) FROM f").fetchall() == [(72 + 39,)]
     project.load("f")
     assert (len(read_directly(project)), project.value("SELECT count(*) FROM ods.trades")) == (TRADES, 0)
@@ -157,8 +162,8 @@ def test_doctor_counts_the_rows_that_wait_and_duckdb_warns_of_gaps(project):
     project.load("f", now=ns("2024-01-02T12:00:40Z"))
     with pytest.warns(IncompleteDataWarning, match="f: .*store.gaps"):
         connect(project.file).duckdb()
-    project.sql("DELETE FROM ods.trades WHERE time_ns < %s", ns("2024-01-02T01:00Z"))
-    assert "stored 111 rows, and 108 are there" in found()[0]
+    project.sql("DELETE FROM marketdata.lake_files WHERE content IS NOT NULL")
+    assert "stored 111 rows, and 72 are there" in found()[0]
     project.load("f")
     assert found() == ["it agrees with the rows"]
     with warnings.catch_warnings(action="error", category=IncompleteDataWarning):
