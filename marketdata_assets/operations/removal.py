@@ -21,6 +21,7 @@ from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
 from resources.store.backlog import Window, read_backlog
+from resources.store.books import remove_checkpoints
 from resources.store.feeds import register_feed, stored_feeds
 from resources.store.findings import forget_findings
 from resources.store.lake import at_lake, tidy_lake
@@ -60,6 +61,7 @@ def drop_feed(connection: Connection, feed: Feed, symbols: list[str] | None) -> 
         record_store(connection, feed).remove(symbols, ALL_TIME)
         for fact in feed.kind.spec.facts:
             remove_rows(connection, f"dwd.{fact}", feed.name, symbols, ALL_TIME)
+        remove_checkpoints(connection, feed.name, symbols, None)
         ledger.forget_symbols(connection, feed, symbols)
     forget_dropped(connection, feed, symbols)
     merge_instruments(connection)
@@ -97,6 +99,7 @@ def prune_feed(connection: Connection, settings: Settings, feed: Feed, span: Spa
             if not FACTS[fact].outlives_source
         ]
         forget_findings(connection, feed.name, last)
+        remove_checkpoints(connection, feed.name, None, span.end)
         coverage = ledger.read_coverage(connection, feed.name)
         for symbol in sorted({*coverage, *feed_symbols(feed, coverage)}):
             state = coverage.get(symbol, Coverage())

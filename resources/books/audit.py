@@ -16,10 +16,12 @@ from resources.core.times import FOREVER, SECOND
 from resources.coverage.flags import Flag, Label
 from resources.coverage.symptoms import Symptom
 from resources.kinds.book import NOTHING
+from resources.records.decimals import exact
 
 # The least silences that are taken for usual: where a source connects anew, and after its last message.
 _RECONNECTING, _PAUSE = 5 * SECOND, SECOND
 _CROSSED_FOR = SECOND
+_FLAWED = NO_ID - 1  # in place of a message's `previous_id`, so that it follows none
 
 
 @dataclass
@@ -74,6 +76,9 @@ class Audit:
     def add(self, rows: pa.Table, quotes: pa.Table | None = None, source: str = "") -> None:
         """The next whole instants, with the venue's quotes around them."""
         messages, rebuild, progress = Messages.of(rows), Rebuild(self.levels, rows), self.progress
+        if (flawed := np.logical_or.reduceat(_are_flawed(rows), messages.starts)).any():
+            previous_ids = np.where(flawed, _FLAWED, messages.previous_ids)
+            messages = messages._replace(snapshots=messages.snapshots & ~flawed, previous_ids=previous_ids)
         steps = self._steps(messages)
         numbered, snapshots = messages.previous_ids >= 0, messages.snapshots
         in_chain = follows(steps.last_ids, messages.previous_ids, messages.ids)
@@ -148,12 +153,14 @@ class Audit:
     def _break(self, messages: Messages, steps: _Steps, at: int) -> None:
         if self.progress.unknown:
             return
-        since, previous = int(steps.since[at]), messages.previous_ids[at]
+        since, previous = int(steps.since[at]), int(messages.previous_ids[at])
         until = self._known_until(since) if steps.over_holes[at] else since + 1
         self._unknown_ns = min(until, int(messages.times[at]))
-        self.progress.unknown = Symptom.LOST_MESSAGES
-        if steps.over_holes[at] or (not steps.after_numbered[at] and previous < 0):
-            self.progress.unknown = Symptom.NO_SNAPSHOT if previous == NOTHING else Symptom.BOOK_STOPS
+        numbered = steps.after_numbered[at] and not steps.over_holes[at]
+        usual = Symptom.LOST_MESSAGES if numbered or previous >= 0 else Symptom.BOOK_STOPS
+        self.progress.unknown = {NOTHING: Symptom.NOT_FOLLOWING, _FLAWED: Symptom.BAD_LEVEL}.get(
+            previous, usual
+        )
 
     def _snapshot(self, messages: Messages, steps: _Steps, at: int, rebuild: Rebuild) -> None:
         progress, time = self.progress, int(messages.times[at])
@@ -220,6 +227,12 @@ class Audit:
         if quotes is not None:
             for span in unlike_quotes(messages, tops, np.where(known, first_ids, FOREVER), quotes):
                 self.flags.append((Label.BOOK_MISMATCH, Flag(span, 0, Symptom.UNLIKE_QUOTES, source)))
+
+
+def _are_flawed(rows: pa.Table) -> np.ndarray:
+    """A row has a side, a price and a size of zero or more, or else none of them."""
+    sides, prices, sizes = (rows[name].is_valid().to_numpy() for name in ("side", "price", "size"))
+    return (sides != prices) | (sides != sizes) | (exact("size", rows["size"]).units.filled(0) < 0)
 
 
 def _runs(marks: np.ndarray) -> Iterator[tuple[int, int]]:

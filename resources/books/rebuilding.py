@@ -3,7 +3,6 @@
 A book is itself kept as rows, those of a snapshot. The work is done on row numbers, so no value is altered.
 """
 
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -12,13 +11,14 @@ import pyarrow as pa
 from resources.books.chain import in_snapshot, message_starts
 from resources.calendars.calendar import Ints
 from resources.kinds.book import BookSide
-from resources.records.decimals import PRECISION, Digits, as_decimals, exact
+from resources.records.decimals import PRECISION, Digits, as_decimals, units_of
 from resources.records.tables import pc
 
 _NUMBER = Digits(whole=11).type
 _LEVELS = pa.schema({"side": pa.string(), "price": _NUMBER, "size": _NUMBER, "snapshot": pa.bool_()})
 NO_BOOK = _LEVELS.empty_table()
 COLUMNS = ("updated_at", "received_at", "update_id", *_LEVELS.names)  # all that rebuilding reads
+_SIDES = pa.array([BookSide.BID.value, BookSide.ASK.value, None])
 _USUAL_SPREAD = 32  # the best levels are looked for first among this many times as many prices
 
 
@@ -26,21 +26,19 @@ class Rebuild:
     """Some whole messages of one symbol, applied to `book`. An `end` is a count of their rows."""
 
     def __init__(self, book: pa.Table, rows: pa.Table) -> None:
-        numbers = {name: _joined(name, book[name], rows[name]) for name in ("price", "size")}
-        others = {
-            name: pa.chunked_array(book[name].chunks + rows[name].chunks) for name in ("side", "snapshot")
-        }
-        self.rows, self._first = pa.table(numbers | others).select(_LEVELS.names), len(book)
+        self._numbers = {name: _joined(name, book[name], rows[name]) for name in ("price", "size")}
+        self._first, self._flags = len(book), np.append(in_snapshot(book), flags := in_snapshot(rows))
         self._snapshots = np.flatnonzero([len(book)])
-        if (flags := in_snapshot(rows)).any():
-            starts = message_starts(rows)
+        if len(marked := np.flatnonzero(flags)):
+            starts = message_starts(rows[marked[0] : marked[-1] + 1]) + marked[0]
             self._snapshots = np.append(self._snapshots, starts[flags[starts]] + len(book))
-        self._live = exact("size", numbers["size"]).units.filled(0) > 0
-        self._slots, self._width = _slots(others["side"], numbers["price"])
+        self._live = units_of(self._numbers["size"]) > 0
+        sides = np.concatenate([_sides(chunk) for each in (book, rows) for chunk in each["side"].chunks])
+        self._slots, self._width = _slots(sides, self._numbers["price"])
 
     def book(self, end: int | None = None) -> pa.Table:
         """With each side from the best. The edges of what it covers are rows, if need be with no size."""
-        end = len(self.rows) if end is None else end + self._first
+        end = len(self._slots) if end is None else end + self._first
         if not len(snapshots := self._snapshots[self._snapshots < end]):
             return NO_BOOK
         start, width = int(snapshots[-1]), self._width
@@ -50,10 +48,12 @@ class Rebuild:
         for first, edge in zip((0, width), self._edges(len(snapshots)), strict=True):
             if edge >= 0:
                 covered[first : edge + 1] = shown[edge] = True
-        inside, beyond = latest[:-1][shown & covered], latest[:-1][shown & ~covered]
-        head = pa.array(inside) if len(inside) else pa.nulls(1, pa.int64())
-        levels = self.rows.drop_columns("snapshot").take(pa.concat_arrays([head, pa.array(beyond)]))
-        return levels.append_column("snapshot", pa.array(np.arange(len(levels)) < len(head)))
+        inside = np.flatnonzero(shown & covered)
+        slots = np.concatenate([inside if len(inside) else [2 * width], np.flatnonzero(shown & ~covered)])
+        latest[-1] = -1
+        numbers = (self.values(name, latest[slots]) for name in ("price", "size"))
+        flags = np.arange(len(slots)) < max(len(inside), 1)
+        return pa.table([_SIDES.take(slots // width), *numbers, flags], names=_LEVELS.names)
 
     def tops(self, ends: Ints, depth: int) -> Ints:
         """By each of these rising ends, side and depth: the row that gives the level, or -1."""
@@ -89,20 +89,16 @@ class Rebuild:
 
     def _edges(self, count: int) -> list[int]:
         """Of the last of so many snapshots: the farthest slot that it has on each side, or -1."""
-        rows = slice(*np.r_[0, self._snapshots, len(self.rows)][count : count + 2])
+        rows = slice(*np.r_[0, self._snapshots, len(self._slots)][count : count + 2])
         own, width = self._slots[rows][self._flags[rows]], self._width
         return [int(own[own // width == side].max(initial=-1)) for side in (0, 1)]
 
     def values(self, name: str, rows: Ints) -> pa.Array:
         """The prices or sizes of rows that `tops` gave."""
-        return self.rows[name].chunk(0).take(pa.array(rows, mask=rows < 0))
-
-    @cached_property
-    def _flags(self) -> np.ndarray:
-        return in_snapshot(self.rows)
+        return self._numbers[name].take(pa.array(rows, mask=rows < 0))
 
 
-def _joined(name: str, *columns: pa.ChunkedArray) -> pa.ChunkedArray:
+def _joined(name: str, *columns: pa.ChunkedArray) -> pa.Array:
     """In one piece of one `DECIMAL` type, from that or from text."""
     parts = [c if pa.types.is_decimal(c.type) else as_decimals(name, c, Digits(whole=11))[0] for c in columns]
     scale = max(part.type.scale for part in parts)
@@ -112,26 +108,31 @@ def _joined(name: str, *columns: pa.ChunkedArray) -> pa.ChunkedArray:
     else:
         shared = pa.decimal128(min(whole + scale, PRECISION), scale)
     chunks = [chunk for part in parts for chunk in part.cast(shared).chunks]
-    return pa.chunked_array([pa.concat_arrays([pa.nulls(0, shared), *chunks])])
+    return pa.concat_arrays([pa.nulls(0, shared), *chunks])
 
 
 def _fits(numbers: pa.ChunkedArray, type: pa.DataType) -> bool:
     return abs(pc.max(pc.abs(numbers)).as_py() or 0) < 10 ** (type.precision - type.scale)
 
 
-def _slots(sides: pa.ChunkedArray, prices: pa.ChunkedArray) -> tuple[Ints, int]:
+def _sides(words: pa.Array) -> np.ndarray:
+    """As places in `_SIDES`."""
+    coded = words.dictionary_encode()
+    places = np.append(pc.index_in(coded.dictionary, _SIDES).to_numpy(), 2).astype(np.int8)
+    return places.take(coded.indices.fill_null(-1).to_numpy())
+
+
+def _slots(sides: np.ndarray, prices: pa.Array) -> tuple[Ints, int]:
     """Each row's place in a ladder of all the prices: as bids, as asks, and one last for no level."""
-    units = exact("price", prices).units.data
-    if units.dtype == object:
-        distinct, ranks = np.unique(units, return_inverse=True)
+    if (units := units_of(prices)).dtype == object:
+        distinct, codes = np.unique(units, return_inverse=True)
     else:  # hashing is several times quicker than sorting
-        coded = pa.array(units).dictionary_encode()
-        distinct = coded.dictionary.to_numpy()
-        ranks = distinct.argsort().argsort()[coded.indices.to_numpy()]
-    width = max(len(distinct), 1)
-    slots = (
-        np.where(pc.equal(sides, BookSide.BID.value).fill_null(False).to_numpy(), -1 - ranks, ranks) + width
-    )
-    if sides.null_count or prices.null_count:
-        slots[pc.or_(sides.is_null(), prices.is_null()).to_numpy()] = 2 * width
+        coded = pa.array(np.ascontiguousarray(units)).dictionary_encode()
+        distinct, codes = coded.dictionary.to_numpy(), coded.indices.to_numpy()
+    width, ranks = max(len(distinct), 1), np.empty(len(distinct), np.int64)
+    ranks[distinct.argsort()] = np.arange(len(distinct))
+    ladder = np.column_stack([width - 1 - ranks, width + ranks, np.full(len(ranks), 2 * width)])
+    slots = ladder.take(3 * codes + sides.astype(codes.dtype))
+    if prices.null_count:
+        slots[prices.is_null().to_numpy(zero_copy_only=False)] = 2 * width
     return slots, width

@@ -10,6 +10,7 @@ from resources.books.chain import in_snapshot
 from resources.books.rebuilding import NO_BOOK, Rebuild
 from resources.calendars.calendar import Ints, contain
 from resources.core.intervals import Span, Spans
+from resources.core.threads import overlapped
 from resources.core.times import FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME, event_schema, level_columns
@@ -41,11 +42,18 @@ def samples(
 ) -> Iterator[pa.Table]:
     """One symbol's book at each multiple of `step` in `span`, from tables of whole instants."""
     start, levels, last, lag = -(-span.start // step) * step, NO_BOOK, -FOREVER, 0
-    for rows in chain(filter(len, tables), [_NO_ROWS]):
+
+    def applied(rows: pa.Table) -> tuple[pa.Table, Rebuild]:
+        nonlocal levels
+        rebuild = Rebuild(levels, rows)
+        levels = rebuild.book()
+        return rows, rebuild
+
+    for rows, rebuild in overlapped(applied, chain(filter(len, tables), [_NO_ROWS])):
         own = integers(rows["updated_at"])
         times = venue_times(rows, last) if by_venue else own
         # What is unknown is so from the later of a message's two times, which lags the venue's.
-        lags, rebuild = np.append(lag, own - times), Rebuild(levels, rows)
+        lags = np.append(lag, own - times)
         last = int(times[-1]) if len(rows) else FOREVER
         while start < (end := min(last, span.end, start + step * (_LEVELS_AT_ONCE // depth))):
             grid = np.arange((end - start - 1) // step + 1) * step + start
@@ -54,7 +62,7 @@ def samples(
             start = int(grid[-1]) + step
         if start >= span.end:
             return
-        levels, lag = rebuild.book(), int(lags[-1])
+        lag = int(lags[-1])
 
 
 def _sampled(rebuild: Rebuild, grid: Ints, ends: Ints, known: np.ndarray, depth: int) -> pa.Table:

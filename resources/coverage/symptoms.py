@@ -56,6 +56,8 @@ class Symptom(StrEnum):
     CONNECTING = auto()  # the moment before a day's first snapshot, which is no gap
     LOST_MESSAGES = auto()
     BOOK_STOPS = auto()
+    NOT_FOLLOWING = auto()
+    BAD_LEVEL = auto()
     # Of a book that is in doubt
     CROSSED = auto()
     UNLIKE_SNAPSHOT = auto()
@@ -123,6 +125,8 @@ SENTENCES = {
     Symptom.CONNECTING: "The day's first snapshot had not come yet.",
     Symptom.LOST_MESSAGES: "Messages were lost, so the book is not known until the next snapshot.",
     Symptom.BOOK_STOPS: "The messages stop, so the book is not known until the next snapshot.",
+    Symptom.NOT_FOLLOWING: "A file begins with no snapshot, or its records show that some are lacking.",
+    Symptom.BAD_LEVEL: "A level lacks its side, price or size, or has a size below zero.",
     Symptom.CROSSED: "its best bid stays at or above its best ask",
     Symptom.UNLIKE_SNAPSHOT: "the snapshot at the end of that time differs from it at {size:g} of its prices",
     Symptom.UNLIKE_QUOTES: "its top is not the quote that {source} has at the same update id",

@@ -199,7 +199,7 @@ def exact(name: str, column: pa.ChunkedArray) -> Exact:
             )
         column = _cast(text, pa.decimal256(76, digits.scale) if sum(digits) > PRECISION else digits.type)
     numbers = column.combine_chunks()
-    return Exact(np.ma.array(_units_of(numbers), mask=column.is_null().to_numpy()), numbers.type.scale)
+    return Exact(np.ma.array(units_of(numbers), mask=column.is_null().to_numpy()), numbers.type.scale)
 
 
 def plain_text(numbers: pa.Array) -> pa.Array:
@@ -237,7 +237,7 @@ def distinct_texts(numbers: pa.Array) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
 
 
-def _units_of(numbers: pa.Array) -> np.ndarray:
+def units_of(numbers: pa.Array) -> np.ndarray:
     """Each as a count of its last digit, and null as 0. They are Python's integers if 64 bits are too few."""
     filled = _units(numbers).fill_null(0) if numbers.null_count else numbers
     width = numbers.type.byte_width
@@ -267,7 +267,7 @@ def _units(numbers: pa.Array) -> pa.Array:
 def needed_digits(column: pa.ChunkedArray, at_least: Digits) -> Digits:
     if not pa.types.is_decimal(column.type):
         return Digits(*map(max, at_least, map(_most, _digits_of_each(_spelled(column)))))
-    units, scale = _units_of(column.combine_chunks()), column.type.scale
+    units, scale = units_of(column.combine_chunks()), column.type.scale
     whole = len(str(largest(units) // 10**scale).lstrip("0"))
     while scale > at_least.scale and not (units % 10).any():
         units, scale = units // 10, scale - 1

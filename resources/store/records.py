@@ -166,6 +166,16 @@ class RecordStore(ABC):
         """As `versions`, which a store may answer for many at once."""
         return {symbol: self.versions(symbol, span) for symbol in symbols}
 
+    @abstractmethod
+    def stream(
+        self, symbol: str, span: Span, names: Sequence[str], later: Collection[int] = ()
+    ) -> Generator[pa.Table, None, None]:
+        """These columns of the ticks that stand, as history names them, in order and in whole instants.
+
+        Numbers are text or `DECIMAL`, and labels may be dictionaries. The `later` loads are left out.
+        The connection is free between tables.
+        """
+
     def write(self, parts: Iterable[tuple[Load, pa.Table]]) -> None:
         """Rows of any symbols, in order.
 

@@ -1,6 +1,6 @@
 """Stored rows as a Parquet file's bytes, and back. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -93,8 +93,8 @@ def encoded(kind: Kind, table: pa.Table) -> pa.Buffer:
     return content.getvalue()
 
 
-def opened(content: pa.Buffer) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(content))
+def opened(content: pa.Buffer, coded: Sequence[str] = ()) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(content), read_dictionary=list(coded))
 
 
 def groups_in(parquet: pq.ParquetFile, span: Span) -> list[int]:

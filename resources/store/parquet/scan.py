@@ -49,10 +49,16 @@ def scan_files(
 
 
 def read_batches(
-    lake: Lake, file: LakeFile, kind: Kind, span: Span, names: Sequence[str], rows: int
+    lake: Lake,
+    file: LakeFile,
+    kind: Kind,
+    span: Span,
+    names: Sequence[str],
+    rows: int,
+    coded: Collection[str] = (),
 ) -> Iterator[pa.Table]:
-    """Its rows in `span`, with those of these columns that it has."""
-    parquet = opened(lake.read(file))
+    """Its rows in `span`, with those of these columns that it has. Those `coded` are dictionaries."""
+    parquet = opened(lake.read(file), [name for name in names if name in coded])
     columns = [name for name in names if name in parquet.schema_arrow.names]
     for batch in parquet.iter_batches(rows, groups_in(parquet, span), columns):
         if len(inside := within(pa.Table.from_batches([batch]), span, kind.time_field)):

@@ -5,7 +5,7 @@ rows, and every version of a bar that was revised. A change to a file's rows mak
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from datetime import date
 from itertools import chain, groupby
 from operator import itemgetter
@@ -19,19 +19,21 @@ from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, Spans
 from resources.core.times import FOREVER
 from resources.postgres.partitions import rows_of
-from resources.records.order import in_stored_order, with_columns, within
+from resources.records.columns import LABELS
+from resources.records.order import as_runs, in_stored_order, merged, with_columns, within
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection, later_loads
 from resources.store.parquet import catalogue
 from resources.store.parquet.catalogue import LakeFile
 from resources.store.parquet.encoding import (
+    ROWS_PER_GROUP,
     first_versions,
     opened,
 )
 from resources.store.parquet.filing import Filing
 from resources.store.parquet.ownership import own_lake
-from resources.store.parquet.scan import scan_files
+from resources.store.parquet.scan import read_batches, scan_files
 from resources.store.parquet.staging import create_table, table_of_files
 from resources.store.parquet.upkeep import tidy_if_changed
 from resources.store.records import (
@@ -69,6 +71,32 @@ class ParquetStore(Filing, RecordStore):
         files, kept = self.files_with([symbol], span, lambda: self.table.rows(symbol, span))
         filed = (first_versions(self.read(file, span)) for file in files)
         return in_stored_order(pa.concat_tables([kept, *filed]), "time_ns")
+
+    def stream(
+        self, symbol: str, span: Span, names: Sequence[str], later: Collection[int] = ()
+    ) -> Generator[pa.Table, None, None]:
+        kind, time = self.feed.kind, self.feed.kind.time_field
+        waiting = self.table.has_rows(symbol, span)
+        read = list(dict.fromkeys([*names, *["replay_sequence"] * waiting]))
+
+        def filed(file: LakeFile) -> Iterator[pa.Table]:
+            for rows in read_batches(
+                self.lake,
+                file,
+                kind,
+                span,
+                [*read, *["load_id"] * bool(later)],
+                ROWS_PER_GROUP,
+                coded=() if waiting else LABELS,
+            ):
+                yield (
+                    rows.filter(~np.isin(integers(rows["load_id"]), list(later))) if later else rows
+                ).select(read)
+
+        sources = [chain.from_iterable(map(filed, self.files([symbol], span)))]
+        sources += [self.table.stream(symbol, span, read, later)] * waiting
+        for rows in merged([as_runs(each, time) for each in sources], time):
+            yield in_stored_order(rows, time).select(names) if waiting else rows
 
     def files_with(
         self, symbols: Collection[str] | None, span: Span, read: Callable[[], T]

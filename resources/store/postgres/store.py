@@ -1,6 +1,6 @@
 """The record store over `ods.<kind>`, which is partitioned by feed and by month."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from resources.postgres import partitions
 from resources.postgres.copy_in import copy_in
 from resources.postgres.copy_out import csv_blocks, parse_block
 from resources.postgres.statements import multirange, statement
+from resources.records.columns import TIME
 from resources.records.order import in_stored_order
 from resources.records.trading_days import integers
 from resources.store.changes import Selection
@@ -35,6 +36,7 @@ from resources.store.records import (
     with_minutes,
 )
 
+_ROWS_PER_PAGE = 100_000
 _EXPRESSIONS = {
     "fetched_ns": sql.SQL("marketdata.to_ns(fetched_at)"),
     "observed_ns": sql.SQL("marketdata.to_ns(observed_at)"),
@@ -59,6 +61,18 @@ class PostgresStore(RecordStore):
 
     def rows(self, symbol: str, span: Span) -> pa.Table:
         return self._read(self._of(symbol, span), row_schema(self.feed.kind))
+
+    def stream(
+        self, symbol: str, span: Span, names: Sequence[str], later: Collection[int] = ()
+    ) -> Generator[pa.Table, None, None]:
+        start, time = span.start, self.feed.kind.time_field
+        while self.has_rows(symbol, Span(start, span.end)):
+            page = Span(start, start := self.end_of_first(symbol, Span(start, span.end), _ROWS_PER_PAGE))
+            rows = self.versions(symbol, page)
+            retracted_by = integers(rows["retracted_by"].fill_null(0))
+            stands = np.isin(retracted_by, [0, *later]) & ~np.isin(integers(rows["load_id"]), list(later))
+            if stands.any():
+                yield rows.append_column(time, rows["time_ns"].cast(TIME)).select(names).filter(stands)
 
     def _read(self, which: sql.Composable, schema: pa.Schema) -> pa.Table:
         clocks = {name: sql.Identifier(in_nanoseconds(name)) for name in self.feed.kind.spec.clocks}
