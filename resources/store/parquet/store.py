@@ -7,7 +7,7 @@ rows, and every version of a bar that was revised. A change to a file's rows mak
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from datetime import date
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from resources.core.intervals import Span, Spans
 from resources.core.times import FOREVER
 from resources.postgres.partitions import rows_of
 from resources.records.columns import LABELS
-from resources.records.order import as_runs, in_stored_order, merged, with_columns, within
+from resources.records.order import Run, as_runs, in_stored_order, merged, with_columns, within
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection, later_loads
@@ -75,28 +75,26 @@ class ParquetStore(Filing, RecordStore):
     def stream(
         self, symbol: str, span: Span, names: Sequence[str], later: Collection[int] = ()
     ) -> Generator[pa.Table, None, None]:
-        kind, time = self.feed.kind, self.feed.kind.time_field
-        waiting = self.table.has_rows(symbol, span)
-        read = list(dict.fromkeys([*names, *["replay_sequence"] * waiting]))
+        kind, time, files = self.feed.kind, self.feed.kind.time_field, self.files([symbol], span)
+        in_table = self.table.has_rows(symbol, span)
+        mixed = in_table or any(one.last_ns >= other.first_ns for one, other in pairwise(files))
+        read = list(dict.fromkeys([*names, *["replay_sequence"] * mixed, *["load_id"] * bool(later)]))
 
-        def filed(file: LakeFile) -> Iterator[pa.Table]:
-            for rows in read_batches(
-                self.lake,
-                file,
-                kind,
-                span,
-                [*read, *["load_id"] * bool(later)],
-                ROWS_PER_GROUP,
-                coded=() if waiting else LABELS,
-            ):
-                yield (
-                    rows.filter(~np.isin(integers(rows["load_id"]), list(later))) if later else rows
-                ).select(read)
+        def runs(file: LakeFile) -> Iterator[Run]:
+            yield Run(pa.table({}), file.first_ns)  # so that it is not opened before its time
+            tables = read_batches(
+                self.lake, file, kind, span, read, ROWS_PER_GROUP, () if in_table else LABELS
+            )
+            if later:
+                tables = (rows.filter(~np.isin(integers(rows["load_id"]), list(later))) for rows in tables)
+            yield from as_runs(tables, time)
 
-        sources = [chain.from_iterable(map(filed, self.files([symbol], span)))]
-        sources += [self.table.stream(symbol, span, read, later)] * waiting
-        for rows in merged([as_runs(each, time) for each in sources], time):
-            yield in_stored_order(rows, time).select(names) if waiting else rows
+        streams = [
+            *map(runs, files),
+            *[as_runs(self.table.stream(symbol, span, read, later), time)] * in_table,
+        ]
+        for rows in merged(streams, time, ROWS_PER_GROUP // 4):
+            yield (in_stored_order(rows, time) if mixed else rows).select(names)
 
     def files_with(
         self, symbols: Collection[str] | None, span: Span, read: Callable[[], T]
