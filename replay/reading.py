@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from replay.history.adjusting import Adjustment
 from replay.history.arguments import Clock, Names, read_feeds
+from replay.history.books import stored_books
 from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.scope import Scope
@@ -18,7 +19,7 @@ from replay.history.shaping.quoting import Quotes, last_of_each, refuse_unless_q
 from replay.history.shaping.reclocking import with_margin
 from replay.history.shaping.resampling import through_the_bell
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
-from replay.history.views import Reading, View, viewed
+from replay.history.views import Reading, View, sampled, viewed
 from resources.core.intervals import Span
 from resources.core.threads import overlapped
 from resources.core.times import DAY, FOREVER, HOUR, MINUTE
@@ -56,6 +57,14 @@ def open_history(settings: Settings, database: Database, names: Names, view: Vie
         scope, actions = _with_actions(ledger, scope, how)
         scope, quotes = _for_bars(ledger, scope, view), None
         refuse_if_removed(connection, scope.selection, commit)
+        if view.sampling:
+            by_venue = view.clock is Clock.EXCHANGE
+            yield sampled(
+                scope,
+                view,
+                [book.history(scope.span, by_venue=by_venue) for book in stored_books(ledger, scope)],
+            )
+            return
         floats, decimals = view.floats and not (view.bars or how), bool(view.bars)
         query = RecordQuery(
             [scope.selection], commit, revisions=view.revisions, floats=floats, decimals=decimals

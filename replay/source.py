@@ -42,6 +42,7 @@ class FrameSource(ABC):
           "trades", with `bar_size`. `session="regular"` keeps the calendar's hours.
         - `quotes` names a feed, and gives each trade the quote in force before it. `clock` times both, or
           the ticks of bars: it is "arrival" or "exchange".
+        - `every` samples a book, as in "1s", to `depth` levels. `clock` goes with it too.
         - `adjust` is "splits" or "total_return", with `adjusted_to` and `reinvest`.
         - For a continuous series, or a list of them, `adjust` is "difference" or "ratio", and `rank` 1 or 2.
         """

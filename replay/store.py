@@ -1,5 +1,6 @@
 """A project's history, for programs. Each call has a connection of its own, closed before it returns."""
 
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Self
 import pandas as pd
 import pyarrow as pa
 
-from replay.errors import CursorError
+from replay.errors import CursorError, IncompleteDataWarning
 from replay.following.follower import Follower, Late
 from replay.following.subject import Subject
 from replay.history.arguments import (
@@ -23,6 +24,7 @@ from replay.history.arguments import (
     read_moment,
     read_symbols,
 )
+from replay.history.books import read_book
 from replay.history.clocks import with_replay_times
 from replay.history.events import Event, events_of, with_sources
 from replay.history.fills import FILLED_FROM, filled_from
@@ -40,6 +42,7 @@ from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
 from replay.reading import open_history
 from replay.results.pages import MAX_PAGE, Page, Position, read_cursor, write_cursor
 from replay.source import FrameSource, warn_of_gaps
+from resources.books.book import Book
 from resources.core.errors import UsageError
 from resources.core.intervals import Span, clip
 from resources.core.times import FOREVER, to_datetime, to_ns
@@ -89,6 +92,8 @@ class History(FrameSource):
                 warn_of_gaps(unread, self._where_gaps_are)
         with snapshot(self._database, [feed]) as connection:
             selection = select(connection, self._settings, feed, start, end, symbols)
+            if selection.feed.kind.spec.cumulative:
+                raise UsageError(f"{feed} holds a book, which has no pages. Read a frame, or make a plan.")
             query = [feed, selection.span, selection.symbols, bool(revisions)]
             as_of, after = latest_commit(connection), None
             if cursor is not None:
@@ -110,6 +115,25 @@ class History(FrameSource):
             return Page(shown, None)
         last = items[limit - 1]
         return Page(shown, write_cursor(query, Position(to_ns(as_of), time_of(last), last.replay_sequence)))
+
+    def book(
+        self,
+        feed: str,
+        at: Moment | None = None,
+        *,
+        symbol: str | None = None,
+        depth: int | None = None,
+        as_of: Moment | None = None,
+        clock: str = Clock.ARRIVAL,
+    ) -> Book:
+        """After every message up to and at that time, by default the last. In a gap it raises."""
+        with snapshot(self._database, [feed]) as connection:
+            known_at = read_as_of(as_of)
+            ledger = Ledger(connection, self._settings, commit_as_of(connection, known_at), now_ns())
+            book, warning = read_book(ledger, feed, at, symbol, depth, clock)
+        if warning:
+            warnings.warn(f"{warning} {self._where_gaps_are}", IncompleteDataWarning, stacklevel=2)
+        return book
 
     def _with_fills(self, connection: Connection, rows: RecordQuery) -> Iterator[pa.Table]:
         [selection], at = rows.selections, to_ns(rows.as_of)

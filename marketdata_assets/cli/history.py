@@ -17,7 +17,7 @@ from resources.core.wording import counted
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from replay.history.views import Reading
+    from replay.history.views import Reading, View
 
 Symbols = Annotated[list[str] | None, typer.Option("--symbol", help="Only this symbol. It can be repeated.")]
 Universe = Annotated[str | None, typer.Option(help="Keep each symbol only while it is a member of this.")]
@@ -47,6 +47,9 @@ def history(
     clock: Annotated[
         str | None, typer.Option(help="For --quotes and bars. arrival: a tick's later time. Or exchange.")
     ] = None,
+    at: Annotated[str | None, typer.Option(help="Print an order book as it was at this time.")] = None,
+    every: Annotated[str | None, typer.Option(help="Sample an order book this often, such as 1s.")] = None,
+    depth: Annotated[int | None, typer.Option(help="The levels for --at and --every. By default 10.")] = None,
     session: Annotated[str, typer.Option(help="all, or regular for the calendar's hours only.")] = "all",
     wide: Annotated[
         list[str] | None,
@@ -66,9 +69,8 @@ def history(
     rank: Annotated[int | None, typer.Option(help="2 for a continuous series' next contract.")] = None,
 ) -> None:
     """Print or save a feed's stored records, in time order."""
+    from marketdata_assets.cli.books import book_lines
     from replay.history.views import View
-    from replay.reading import open_history
-    from replay.results import output
 
     parquet = _parquet_file(out, jsonl=jsonl, floats=floats)
     options: Options = {
@@ -80,6 +82,8 @@ def history(
         "bar_size": bar_size,
         "quotes": quotes,
         "clock": clock,
+        "every": every,
+        "depth": depth,
         "session": session,
         "adjust": adjust,
         "adjusted_to": adjusted_to,
@@ -88,16 +92,32 @@ def history(
         "members_only": members_only,
         "rank": rank,
     }
+    if at is None:
+        _records(
+            feed, View(start, end, options, wide=_fields(wide), floats=floats), out, parquet, jsonl=jsonl
+        )
+    else:
+        print_all(
+            book_lines(feed, at, options, {"from": start, "to": end, "wide": wide, "out": out}, jsonl=jsonl)
+        )
+
+
+def _fields(wide: list[str] | None) -> str | list[str] | None:
     fields = [name.strip() for each in wide or () for name in each.split(",")]
-    view = View(start, end, options, wide=fields[0] if len(fields) == 1 else fields or None, floats=floats)
+    return fields[0] if len(fields) == 1 else fields or None
+
+
+def _records(feed: str, view: "View", out: Path | None, parquet: Path | None, *, jsonl: bool) -> None:
+    from replay.reading import open_history
+    from replay.results import output
+
     with (
         open_history(*project_to_read(), feed, view) as reading,
         _columns(reading, parquet, named=bool(out or jsonl)) as (schema, tables),
     ):
         if out:
-            note(
-                f"Wrote {output.write_file(tables, schema, out):,} {'rows' if wide else 'records'} to {out}."
-            )
+            what = "rows" if view.wide or view.sampling else "records"
+            note(f"Wrote {output.write_file(tables, schema, out):,} {what} to {out}.")
         elif jsonl:
             print_all(lines for table in tables for lines in output.json_rows(table))
         elif not print_all(output.aligned_lines(filter(len, tables), schema.names)):

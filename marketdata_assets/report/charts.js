@@ -6,6 +6,7 @@ const LAYOUT = { showlegend: false, font: { family: "system-ui, sans-serif", siz
 // Plotly reads tags in its labels, and a symbol is only ever text.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 const utc = (ms) => new Date(ms).toISOString().slice(0, -1);
+const shading = (from, to) => ({ type: "rect", layer: "below", x0: utc(from), x1: utc(to), yref: "paper", y0: 0, y1: 1, fillcolor: "#d65fc044", line: { width: 0 } });
 
 function drawHeat(element, { labels, days, cells, shades }) {
   const rows = labels.map((_, row) => row);
@@ -56,7 +57,26 @@ function drawPrice(element, { step, times, close, high, low, volume, suspect, cl
     },
     yaxis: { domain: [0, 0.18], visible: false },
     yaxis2: { domain: [0.22, 1], type: least > 0 && most > 20 * least ? "log" : "linear", minorloglabels: "none", exponentformat: "none", automargin: true },
-    shapes: [{ type: "rect", layer: "below", x0: utc(from), x1: utc(to), yref: "paper", y0: 0, y1: 1, fillcolor: "#d65fc044", line: { width: 0 } }],
+    shapes: [shading(from, to)],
+  }, OPTIONS);
+}
+
+function drawDepth(element, { times, levels, suspect }) {
+  const prices = Object.keys(levels).filter((name) => name.includes("price"));
+  const sizes = (name) => levels[name.replace("price", "size")];
+  const most = Math.max(...prices.flatMap(sizes));
+  const traces = prices.map((name) => ({
+    name, x: times.map(utc), y: levels[name], customdata: sizes(name), mode: "lines+markers",
+    line: { width: name.endsWith("_1") ? 1 : 0.3, shape: "hv", color: name.startsWith("bid") ? "#1a7f4b" : "#c0392b" },
+    marker: { size: sizes(name).map((size) => 1 + 8 * Math.sqrt(size / most)), line: { width: 0 } },
+    hovertemplate: "%{y} × %{customdata}",
+  }));
+  Plotly.newPlot(element, traces, {
+    ...LAYOUT,
+    margin: { t: 8, r: 8, b: 40, l: 56 },
+    xaxis: { type: "date", nticks: 6 },
+    yaxis: { exponentformat: "none", automargin: true },
+    shapes: [shading(...suspect)],
   }, OPTIONS);
 }
 
@@ -64,7 +84,9 @@ function drawPrice(element, { step, times, close, high, low, volume, suspect, cl
 const waiting = new Set(document.querySelectorAll("[data-heat], [data-price]"));
 function draw(element) {
   const { heat, price } = element.dataset;
-  if (waiting.delete(element)) (heat ? drawHeat : drawPrice)(element, JSON.parse(heat ?? price));
+  if (!waiting.delete(element)) return;
+  const chart = JSON.parse(heat ?? price);
+  (heat ? drawHeat : chart.levels ? drawDepth : drawPrice)(element, chart);
 }
 const watcher = new IntersectionObserver(
   (seen) => seen.filter((each) => each.isIntersecting).forEach((each) => draw(each.target)),

@@ -6,18 +6,27 @@ import numpy as np
 
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.heatmap import SHADES, heatmap
+from replay.history.books import StoredBook
+from resources.books.sampling import samples
 from resources.calendars.calendar import Hours, Ints
 from resources.calendars.grid import bar_grid
+from resources.core.errors import UnknownBookError
 from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import DAY, FOREVER, MILLISECOND, MINUTE
 from resources.coverage.gaps import Gap
 from resources.postgres.locks import Connection
+from resources.records.columns import level_columns
+from resources.records.decimals import joined
+from resources.records.tables import floats
+from resources.records.trading_days import integers
 from resources.store.backends import record_store
+from resources.store.ledger import latest_commit
 from resources.store.minutes import read_minutes
 from resources.suspects.rollups import Rollups, by_minute, records_as_rollups, within
 
 # In bars, or minutes of ticks: how many lie on each side of a suspect, and how much of a long one is drawn.
 _MARGIN, _LONGEST = 30, 300
+_LONGEST_OF_BOOK, _SAMPLES, _DEPTH = 5 * MINUTE, 60, 5
 
 
 def heat_chart(state: FeedState) -> dict[str, Any] | None:
@@ -49,6 +58,27 @@ def price_chart(connection: Connection, state: FeedState, gap: Gap) -> dict[str,
         "suspect": (marked // MILLISECOND).tolist(),
         "cut": span.start > gap.span.start,
         "closed": [] if feed.daily else _closed(calendar.hours, span, times, step),
+    }
+
+
+def depth_chart(connection: Connection, state: FeedState, gap: Gap) -> dict[str, Any]:
+    """A book's best levels in a suspect and beside it. Of a long one, only its end is drawn."""
+    span = gap.span.within(Span(gap.span.end - _LONGEST_OF_BOOK, FOREVER))
+    step = max((span.end - span.start) // _SAMPLES // MILLISECOND, 10) * MILLISECOND
+    around = Span(span.start - _MARGIN * step, span.end + _MARGIN * step)
+    book = StoredBook(
+        connection, state.feed, gap.symbol, state.coverage[gap.symbol], latest_commit(connection)
+    )
+    try:
+        tables = book.history(around, by_venue=False).tables
+        rows = joined(list(samples(tables, around, step, _DEPTH, book.unknown, by_venue=False)))
+    except UnknownBookError:  # a file was lost, which the report says
+        return {"times": []}
+    return {
+        "times": (integers(rows["time"]) // MILLISECOND).tolist(),
+        "levels": {name: _numbers(floats(rows[name])) for name in level_columns(_DEPTH)},
+        "suspect": [edge // MILLISECOND for edge in span],
+        "cut": span.start > gap.span.start,
     }
 
 

@@ -16,7 +16,7 @@ from marketdata_assets.freshness.decision import as_line
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.freshness.reading import read_file_trouble
 from marketdata_assets.freshness.triage import Cause, causes, overview
-from marketdata_assets.report.charts import heat_chart, price_chart
+from marketdata_assets.report.charts import depth_chart, heat_chart, price_chart
 from resources.core.errors import MarketdataError
 from resources.core.times import to_datetime
 from resources.core.wording import counted
@@ -68,11 +68,12 @@ def read_section(connection: Connection, state: FeedState) -> Section:
     # A suspect with a cause of its own is shown once, with its chart.
     drawn = set(charted)
     shown = (cause for cause in grouped if len(cause.gaps) > 1 or cause.gaps[0] not in drawn)
+    chart = depth_chart if state.feed.kind.spec.cumulative else price_chart
     return Section(
         state,
         heat_chart(state),
         {heading: list(alike) for heading, alike in groupby(shown, key=lambda cause: cause.heading)},
-        [(advise(state.feed, state.calendar, gap), price_chart(connection, state, gap)) for gap in charted],
+        [(advise(state.feed, state.calendar, gap), chart(connection, state, gap)) for gap in charted],
         uncharted=len(places) - len(charted),
         accepted=sum(gap.state is State.ACCEPTED for gap in state.gaps),
         file_trouble=read_file_trouble(connection, state),

@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
     bar_size: int | float | str | Decimal | None
     quotes: str | None
     clock: str | None
+    every: str | timedelta | None
+    depth: int | None
     session: str
     adjust: str | None
     adjusted_to: Moment | None

@@ -13,10 +13,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from resources.books.book import contents
+from resources.books.chain import message_starts
 from resources.core.times import time_property
 from resources.kinds import Kind
 from resources.kinds.actions import Delisting, Dividend, Spinoff, Split
 from resources.kinds.base import in_nanoseconds
+from resources.kinds.book import BookUpdate
 from resources.kinds.candles import Candle
 from resources.kinds.funding import Funding
 from resources.kinds.open_interest import OpenInterest
@@ -25,6 +28,7 @@ from resources.kinds.trades import Trade
 from resources.records.columns import CHOICES, DECIMALS, LABELS, TIME
 from resources.records.decimals import distinct_texts
 from resources.records.tables import pc
+from resources.records.trading_days import integers
 
 RETRACTION, LISTED, DELISTED, ROLL = "retraction", "listed", "delisted", "roll"
 
@@ -102,16 +106,19 @@ class Roll(NamedTuple):
 
 _Notice: TypeAlias = Retraction | Listed | Delisted | Roll
 _Action: TypeAlias = Split | Dividend | Spinoff | Delisting
-Event: TypeAlias = Trade | Quote | Candle | _Action | Funding | OpenInterest | _Notice
+Event: TypeAlias = Trade | Quote | Candle | _Action | Funding | OpenInterest | BookUpdate | _Notice
 # The events that are no stored records, by their `kind`.
 NOTICES: dict[str, Any] = {RETRACTION: Retraction, LISTED: Listed, DELISTED: Delisted, ROLL: Roll}
 
 _SPECS = {kind.spec.singular: kind.spec for kind in Kind}
+_BOOK = Kind.BOOK.spec.singular
 _BUILDERS = dict.fromkeys(DECIMALS, Decimal) | {name: words.get for name, words in CHOICES.items()}
 
 
 def events_of(table: pa.Table) -> Iterator[Event]:
     """The rows, in order, zipped from columns as they are asked for. No Python code runs for each."""
+    if "snapshot" in table.column_names and (of_books := pc.equal(table["kind"], _BOOK).to_numpy()).any():
+        return _with_books(table, of_books)
     kinds = _encoded(table["kind"])
     if len(kinds.dictionary) == 1:
         return _of_one_kind(kinds.dictionary[0].as_py(), table)
@@ -120,6 +127,22 @@ def events_of(table: pa.Table) -> Iterator[Event]:
         for code, kind in enumerate(kinds.dictionary.to_pylist())
     ]
     return map(next, map(streams.__getitem__, kinds.indices.to_numpy().tolist()))
+
+
+def _with_books(table: pa.Table, of_books: np.ndarray) -> Iterator[Event]:
+    """A message's rows make one event, which has the `replay_sequence` of the last."""
+    rows, others = table.filter(of_books), table.filter(~of_books)
+    starts = message_starts(rows, *(integers(_encoded(rows[name]).indices) for name in ("feed", "symbol")))
+    lasts = np.append(starts[1:], len(rows)) - 1
+    levels = contents(rows, starts, *(python_values(name, rows[name]) for name in ("price", "size")))
+    heads = _of_one_kind(_BOOK, rows.take(lasts))
+    streams = [
+        events_of(others) if others else iter(()),
+        (head._replace(**its) for head, its in zip(heads, levels, strict=True)),
+    ]
+    is_event = ~of_books
+    is_event[np.flatnonzero(of_books)[lasts]] = True
+    return map(next, map(streams.__getitem__, of_books[is_event].tolist()))
 
 
 def with_sources(table: pa.Table, feeds: Mapping[str, tuple[str, str | None]]) -> pa.Table:

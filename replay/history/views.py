@@ -28,6 +28,7 @@ from replay.history.fills import FILLED_FROM, filled_from, may_be_filled
 from replay.history.instruments import SymbolSpans
 from replay.history.scope import Scope
 from replay.history.shaping.bar_rules import BarRule, read_bar_rule
+from replay.history.shaping.depth import History, read_sampling
 from replay.history.shaping.quoting import QUOTE_FIELDS, Quotes, with_quotes
 from replay.history.shaping.reclocking import reclocked
 from replay.history.shaping.resampling import bar_schema, by_instrument, marked_bars, period_bars
@@ -75,6 +76,7 @@ class View:
         self.revisions: Final = options.get("revisions", False)
         self.regular: Final = _is_regular(options.get("session", "all"))
         self.bars: Final = read_bar_rule(options)
+        self.sampling: Final = read_sampling(options)
         self.quotes: Final = options.get("quotes")
         self.clock: Final = None if (clock := options.get("clock")) is None else read_clock(clock)
         self._refuse_clashes()
@@ -92,9 +94,9 @@ class View:
             raise UsageError("timeframe and wide take each bar once, so they cannot go with revisions.")
         if self.quotes is not None and (self.bars or not isinstance(self.quotes, str)):
             raise UsageError("quotes names one feed, and goes with single trades: not with bars of them.")
-        if self.clock and not (self.quotes or self.bars):
+        if self.clock and not (self.quotes or self.bars or self.sampling):
             raise UsageError(
-                "clock goes with quotes, timeframe or bar_by. Plain ticks show both their times."
+                "clock goes with quotes, timeframe, bar_by or every. Plain ticks show both their times."
             )
         if self.wide and self.bars and self.bars.by:
             raise UsageError("Each symbol's bars of a size have their own times, so they cannot be wide.")
@@ -127,6 +129,10 @@ class View:
         """The columns that it gives of `feed`, before any widening. It refuses what the feed cannot give."""
         if self.bars:
             self.bars.check_for(feed)
+        if self.sampling and not feed.kind.spec.cumulative:
+            raise UsageError(
+                f"{feed.name} holds {feed.kind}, and every samples a book. For bars, give a timeframe."
+            )
         if self.quotes is not None and feed.kind is not Kind.TRADES:
             raise UsageError(f"{feed.name} holds {feed.kind}, and quotes are joined only to trades.")
         if self.clock and not feed.kind.spec.clocks:
@@ -219,6 +225,16 @@ def viewed(
     if closes:
         scope = replace(scope, symbols=list(scope.series), named=True)
     return Reading(scope, view, schema, rows, closes)
+
+
+def sampled(scope: Scope, view: View, books: Sequence[History]) -> Reading:
+    assert view.sampling
+    schema = view.sampling.schema
+    rows = view.sampling.rows(scope, books, regular=view.regular, by_venue=view.clock is Clock.EXCHANGE)
+    if scope.naming:
+        schema = schema.append(pa.field("instrument", pa.string()))
+        rows = (table.append_column("instrument", scope.instruments.of(table, "time")) for table in rows)
+    return Reading(scope, view, schema, rows)
 
 
 def _adjusted(

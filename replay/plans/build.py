@@ -11,6 +11,7 @@ from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.scope import Scope
 from replay.history.selection import feed_of_series, find_feed, known_names, refuse_unknown, span_between
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
+from replay.plans.books import PlannedBooks
 from replay.plans.describing import describe, manifest_of
 from replay.plans.events_draft import EventsDraft
 from replay.plans.listing_events import listing_events
@@ -44,7 +45,8 @@ def build_plan(settings: Settings, database: Database, query: PlanQuery) -> Plan
             if not query.allow_gaps:
                 today = (lambda: _scopes(ledger_at(latest), query)) if as_of < latest else None
                 refuse_if_lacking(ledger, scopes, now_ns(), today)
-            events = EventsDraft(scopes, query, draft, settings.storage.min_free)
+            books = PlannedBooks(ledger, scopes, observed=query.timeline is Timeline.OBSERVED)
+            events = EventsDraft(scopes, query, draft, settings.storage.min_free, books)
             events.gather(connection, as_of, listing_events(ledger, scopes) if query.listing_events else [])
             feeds = [describe(ledger, scope, list(events.filter.steps(scope.feed.name))) for scope in scopes]
         manifest = manifest_of(query, as_of, feeds, events.write())

@@ -15,6 +15,7 @@ from replay.errors import PlanError, PlanTooLargeError
 from replay.history.clocks import with_replay_times
 from replay.history.events import LISTED, with_sources
 from replay.history.scope import Scope
+from replay.plans.books import PlannedBooks
 from replay.plans.corrections import Corrections
 from replay.plans.events_file import EventDigest, file_sha256, open_writer
 from replay.plans.filtering import EventFilter
@@ -44,7 +45,10 @@ class Written(NamedTuple):
 
 
 class EventsDraft:
-    def __init__(self, scopes: Sequence[Scope], query: PlanQuery, draft: Path, min_free: int) -> None:
+    def __init__(
+        self, scopes: Sequence[Scope], query: PlanQuery, draft: Path, min_free: int, books: PlannedBooks
+    ) -> None:
+        self._books = books
         self._query, self._draft, self._min_free = query, draft, min_free
         self._selections, self._feeds = [each.selection for each in scopes], [each.feed for each in scopes]
         self.filter = EventFilter(scopes)
@@ -62,13 +66,15 @@ class EventsDraft:
         order, limit = Order.OBSERVED if self._observed else Order.CLOSE, None
         if not self.filter.leaves_out:
             self._check_size(sum(fewest_records(connection, each, as_of) for each in self._selections))
-            limit = self._query.max_records + 1
+            limit = None if self._books else self._query.max_records + 1
         rows = RecordQuery(
             self._selections, as_of, order, self._observed, limit=limit, decimals=not self.filter.leaves_out
         )
         if self._observed:
             found = (correcting_loads(connection, each, as_of).items() for each in self._selections)
             self._corrections = Corrections(commits) if (commits := dict(chain(*found))) else None
+        for opening in self._books.openings(rows.schema):
+            self._spooled(self._timed(opening))
         with closing(scan(connection, rows)) as tables:
             self._revised_bars = sum(overlapped(self._set_aside, tables))
         if self._corrections:
@@ -126,12 +132,16 @@ class EventsDraft:
 
     def _set_aside(self, table: pa.Table) -> int:
         """Gives how many bars among them were revised."""
-        table = self._with_rolls(with_replay_times(self.filter.events(table), self._feeds, self._query.clock))
-        self._spooled(self._corrections.timed(table) if self._corrections else table)
+        table = self._timed(self._books.known(table))
+        self._spooled(self._books.in_order(table) if self._books else table)
         if "revision" not in table.column_names:
             return 0
         revised = pc.equal if self._observed else pc.greater_equal
         return pc.sum(revised(table["revision"], 2), min_count=0).as_py()
+
+    def _timed(self, table: pa.Table) -> pa.Table:
+        table = self._with_rolls(with_replay_times(self.filter.events(table), self._feeds, self._query.clock))
+        return self._corrections.timed(table) if self._corrections else table
 
     def _with_rolls(self, table: pa.Table) -> pa.Table:
         for field in self._of_rolls:

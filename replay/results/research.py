@@ -40,6 +40,7 @@ def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
             frame.attrs["incomplete"] = _Notes(map(json.loads, lines))
     else:
         frame = to_frame(rows, exact=exact)
+        frame = frame.copy() if reading.view.sampling else frame  # so many columns want one block
         if "instrument" not in frame:
             frame["instrument"] = frame["symbol"].copy()
     frame.attrs["gaps"] = gaps

@@ -43,6 +43,12 @@ class ProviderError(MarketdataError):
         self.lasting = lasting
 
 
+class UnknownBookError(MarketdataError):
+    """An order book was asked for at a time when it cannot be rebuilt."""
+
+    exit_status = 1
+
+
 class TooManyDigitsError(MarketdataError):
     """A number does not fit a `DECIMAL` column, and is never rounded to make it fit."""
 

@@ -150,7 +150,9 @@ def _revised(rows: pa.Table, now: int) -> pa.Table:
 
 def forget_dropped(connection: Connection, dropped: Feed, symbols: Collection[str] | None) -> None:
     """Dropped candles put no trades in doubt. Dropped actions explain no jump, so prices are judged again."""
-    of_candles = (Review(Label.LOST_TRADES, (ALL_TIME,), source=dropped.name),)
+    of_candles = tuple(
+        Review(label, (ALL_TIME,), source=dropped.name) for label in (Label.LOST_TRADES, Label.BOOK_MISMATCH)
+    )
     of_actions = tuple(Review(label, (ALL_TIME,)) for label in (Label.SPLIT, Label.ACTION_MISMATCH))
     for feed in stored_feeds(connection).values():
         follows = feed.actions == dropped.name

@@ -107,6 +107,8 @@ class _IdsSeen:
         self._times: dict[str, list[Ints]] = defaultdict(list)  # of each source that has no numeric ids
 
     def add(self, origin: Origin, rows: pa.Table) -> Ints | None:
+        if self._feed.kind.spec.cumulative:  # its own rules compare it, with less memory
+            return None
         identity = self._feed.kind.spec.identity
         if (ids := _ids(self._feed, rows)) is None:
             self._unordered |= bool(identity) and rows[identity[0]].null_count < len(rows)

@@ -94,6 +94,13 @@ class Parts:
                 rows = rows.filter(~contain(self._left_out, integers(rows["time_ns"])))
             yield part.origin, blanked(rows, self._blanked)
 
+    @property
+    def origins(self) -> list[Origin]:
+        return list(dict.fromkeys(part.origin for part in self._parts))
+
+    def of_origin(self, origin: Origin) -> "Parts":
+        return replace(self, _parts=[part for part in self._parts if part.origin == origin])
+
     def without(self, spans: Spans) -> "Parts":
         return replace(self, _left_out=spans)
 

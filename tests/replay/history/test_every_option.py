@@ -42,7 +42,7 @@ CHOICES = {
 
 def test_no_option_is_left_out():
     # Only a continuous series has a rank, and its own tests compare the stores. So do those in shaping/.
-    elsewhere = {"rank", "bar_by", "bar_size", "quotes", "clock"}
+    elsewhere = {"rank", "bar_by", "bar_size", "quotes", "clock", "every", "depth"}
     assert {*CHOICES, *elsewhere} == {"start", "end", "wide", *Options.__annotations__}
 
 
