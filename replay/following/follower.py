@@ -15,8 +15,9 @@ from replay.following.order import Held, Watermark
 from replay.following.reading import Gain
 from replay.following.subject import Subject
 from replay.history.events import Event, events_of, with_sources
-from replay.history.ledger import with_action_feeds
+from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.snapshot import snapshot
+from replay.plans.books import PlannedBooks
 from resources.core.errors import DatabaseError
 from resources.core.times import FOREVER, SECOND, to_ns
 from resources.postgres.database import Database, database_errors
@@ -45,6 +46,7 @@ class Follower:
         self._database, self._subject = database, subject
         self._connection: Connection | None = None  # only to look for commits
         self._given = -FOREVER
+        self._opened: set[tuple[str, str]] = set()  # the books that have been given a snapshot to begin with
         with self._snapshot() as connection:
             self._commit = latest_commit(connection)
             subject.survey(connection, self._commit)
@@ -59,8 +61,7 @@ class Follower:
     def events(self, timeout: int) -> Generator[Event | Late, None, None]:
         """It ends once nothing has been committed for `timeout`."""
         with scratch() as folder, closing(self):
-            if self._subject.start is not None:
-                yield from self._given_from(self._patiently(lambda: self._read_history(folder)), -FOREVER)
+            yield from self._given_from(self._patiently(lambda: self._read_history(folder)), -FOREVER)
             active = time.monotonic()
             while True:
                 now, gain = self._patiently(lambda: self._read_news(folder))
@@ -80,6 +81,7 @@ class Follower:
         self._connection = None
 
     def _given_from(self, gain: Gain, now: int) -> Iterator[Event | Late]:
+        self._opened |= gain.books.begun
         until = max(self._watermark.at(now), gain.corrected_until)
         for rows in gain.records():
             self._held.add(rows)
@@ -106,9 +108,13 @@ class Follower:
         return events_of(in_schema(rows, scales.schema(rows.schema)))
 
     def _read_history(self, folder: Path) -> Gain:
-        gain = self._gain(folder, self._commit)
         with self._snapshot() as connection:
-            gain.read_history(connection, self._commit)
+            gain = self._gain(connection, folder, self._commit, self._commit)
+            if self._subject.start is None:
+                gain.open_books(None)
+            else:
+                gain.open_books(gain.books.begun)
+                gain.read_history(connection, self._commit)
         return gain
 
     def _read_news(self, folder: Path) -> tuple[int, Gain | None]:
@@ -123,15 +129,18 @@ class Follower:
             latest = latest_commit(connection)
             commits = commits_since(connection, list(self._sources), self._commit)
             if commits := self._subject.among(connection, commits, latest):
-                gain = self._gain(folder, commits[-1].at)
+                gain = self._gain(connection, folder, commits[-1].at, latest)
+                gain.open_books(gain.books.begun - self._opened)
                 gain.read_commits(connection, commits, latest)
             else:
                 gain = None
         self._commit = latest
         return to_ns(now), gain
 
-    def _gain(self, folder: Path, committed: datetime) -> Gain:
-        return Gain(self._subject.scopes, folder, lambda rows: self._watermark.note(rows, to_ns(committed)))
+    def _gain(self, connection: Connection, folder: Path, committed: datetime, as_of: datetime) -> Gain:
+        scopes, ledger = self._subject.scopes, Ledger(connection, self._subject.settings, as_of, now_ns())
+        books = PlannedBooks(ledger, scopes, observed=False)
+        return Gain(scopes, books, folder, lambda rows: self._watermark.note(rows, to_ns(committed)))
 
     def _snapshot(self) -> AbstractContextManager[Connection]:
         return snapshot(self._database, with_action_feeds(self._subject.settings, self._subject.names))

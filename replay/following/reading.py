@@ -1,7 +1,7 @@
 """What some feeds gained between two commits. It waits on disk, so that a slow consumer holds no lock."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
@@ -15,12 +15,14 @@ from replay.history.arguments import Clock
 from replay.history.clocks import with_replay_times
 from replay.history.scope import Scope
 from replay.history.snapshot import refuse_if_removed
+from replay.plans.books import PlannedBooks
 from replay.plans.corrections import Corrections
 from replay.plans.filtering import EventFilter
 from resources.core.intervals import Span, clip, union
 from resources.core.times import FOREVER, MINUTE, SECOND, format_time, to_ns
 from resources.coverage.entries import Event
 from resources.postgres.locks import Connection
+from resources.records.columns import event_schema
 from resources.records.order import in_stored_order, with_columns
 from resources.records.spool import Spool
 from resources.records.tables import pc
@@ -37,9 +39,11 @@ _LINEAGE = ("load_id", "retracted_by", "replaces")
 class Gain:
     """`note` is shown the new records as they are read."""
 
-    def __init__(self, scopes: Sequence[Scope], folder: Path, note: Callable[[pa.Table], None]) -> None:
+    def __init__(
+        self, scopes: Sequence[Scope], books: PlannedBooks, folder: Path, note: Callable[[pa.Table], None]
+    ) -> None:
         self._scopes, self._feeds, self._note = scopes, [scope.feed for scope in scopes], note
-        self._filter = EventFilter(scopes)
+        self._filter, self.books = EventFilter(scopes), books
         self._records, self._corrections = Spool(folder), Spool(folder)
         self.corrected_until = -FOREVER  # the records that are corrected replay no later
 
@@ -49,6 +53,12 @@ class Gain:
 
     def corrections(self) -> Iterator[pa.Table]:
         return self._corrections.take()
+
+    def open_books(self, which: Container[tuple[str, str]] | None) -> None:
+        """As they were when their range began or, with None, as they are."""
+        schema = event_schema([feed.kind for feed in self._feeds])
+        for rows in self.books.latest(schema) if which is None else self.books.openings(schema, which):
+            self._records.add_run(self._timed(rows), "replay_at")
 
     def read_history(self, connection: Connection, as_of: datetime) -> None:
         selections = [scope.selection for scope in self._scopes]
@@ -85,10 +95,13 @@ class Gain:
                 columns = {field.name: pa.nulls(len(rows), field.type) for field in absent}
                 if "close_time" in rows.column_names:
                     columns["replay_at"] = pc.coalesce(rows["close_time"], rows["replay_at"])
-                rows = self._filter.events(with_columns(rows, columns).select(of_all.names))
-                if "instrument" not in rows.column_names:
-                    rows = rows.append_column("instrument", rows["symbol"])
-                yield with_replay_times(rows, self._feeds, Clock.ARRIVAL)
+                yield self._timed(self.books.known(with_columns(rows, columns).select(of_all.names)))
+
+    def _timed(self, rows: pa.Table) -> pa.Table:
+        rows = self._filter.events(rows)
+        if "instrument" not in rows.column_names:
+            rows = rows.append_column("instrument", rows["symbol"])
+        return with_replay_times(rows, self._feeds, Clock.ARRIVAL)
 
     def _keep(self, rows: pa.Table) -> None:
         if rows:

@@ -87,6 +87,11 @@ class StoredBook:
         levels, _, last_id = self._before(start)
         return self._as_message(levels, start, last_id)
 
+    def latest(self) -> pa.Table | None:
+        """As `opening`, after all its messages."""
+        end = (self.state.records or Span(0, 0)).end
+        return None if clip(self.unknown, Span(end - 1, end)) else self._as_message(*self._before(end))
+
     def history(self, span: Span, *, by_venue: bool) -> History:
         """An open end of `span` is that of its records."""
         stored = self.state.records or Span(0, 0)

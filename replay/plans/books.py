@@ -1,6 +1,6 @@
 """A plan's books: each begins as it was at the start, and has no messages while it is not known."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ from replay.history.scope import Scope
 from resources.books.sampling import are_known
 from resources.core.errors import UsageError
 from resources.core.intervals import clip
+from resources.core.times import FOREVER
+from resources.coverage.state import ALL_TIME
 from resources.records.columns import TIME
 from resources.records.decimals import with_text
 from resources.records.order import with_columns
@@ -34,16 +36,27 @@ class PlannedBooks:
     def __bool__(self) -> bool:
         return bool(self._books)
 
-    def openings(self, schema: pa.Schema) -> Iterator[pa.Table]:
+    @property
+    def begun(self) -> set[tuple[str, str]]:
+        """The feeds and symbols that have messages from the start of their range on."""
+        ends = ((book, (book.state.records or ALL_TIME).end, scope.span.start) for book, scope in self._books)
+        return {(book.feed.name, book.symbol) for book, end, start in ends if start < end < FOREVER}
+
+    def openings(
+        self, schema: pa.Schema, only: Container[tuple[str, str]] | None = None
+    ) -> Iterator[pa.Table]:
         """A symbol's book opens again whenever it joins the plan's universe."""
         for book, scope in self._books:
-            book.refuse_if_lost(scope.span)
-            spans = (scope.span,) if scope.members is None else clip(scope.members[book.symbol], scope.span)
-            for rows in map(with_text, filter(None, map(book.opening, spans))):
-                given = rows.column_names
-                yield pa.table(
-                    {f.name: rows[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in schema}
+            if only is None or (book.feed.name, book.symbol) in only:
+                book.refuse_if_lost(scope.span)
+                spans = (
+                    (scope.span,) if scope.members is None else clip(scope.members[book.symbol], scope.span)
                 )
+                yield from _in_schema(map(book.opening, spans), schema)
+
+    def latest(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        """Each as a snapshot, at the time of its last message."""
+        return _in_schema((book.latest() for book, _ in self._books), schema)
 
     def known(self, table: pa.Table) -> pa.Table:
         """Of whole instants, as they are stored."""
@@ -67,3 +80,11 @@ class PlannedBooks:
             its = pc.and_(pc.equal(table["feed"], book.feed.name), pc.equal(table["symbol"], book.symbol))
             if len(own := np.flatnonzero(its.to_numpy())):
                 yield at, own
+
+
+def _in_schema(snapshots: Iterable[pa.Table | None], schema: pa.Schema) -> Iterator[pa.Table]:
+    for rows in map(with_text, filter(None, snapshots)):
+        given = rows.column_names
+        yield pa.table(
+            {f.name: rows[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in schema}
+        )

@@ -54,7 +54,13 @@ class Book:
         return f"Book(bid={bid}, ask={ask}, known_depth={self.known_depth})"
 
     def apply(self, event: object) -> None:
-        """It passes over events of other kinds, so it can be given all of a plan's."""
+        """It passes over events of other kinds, so it can be given all of a plan's.
+
+        Of those that `follow` wraps in `Late`, it takes a message that is late only for other feeds.
+        """
+        late = getattr(event, "event", None)
+        if isinstance(late, BookUpdate) and late.updated_ns >= (self.updated_ns or 0):
+            event = late
         if not isinstance(event, BookUpdate):
             return
         if self._source not in (None, source := (event.feed, event.symbol)):

@@ -33,6 +33,11 @@ class Kind(StrEnum):
         return import_module(f"{__name__}.{self.value}").SPEC
 
     @property
+    def plural(self) -> str:
+        """What a sentence calls its records."""
+        return "level changes" if self is Kind.BOOK else self.value
+
+    @property
     def time_field(self) -> str:
         return self.spec.time_field
 

@@ -160,7 +160,7 @@ def _outline(
     reasons = {"calendar": fit.why, "closed": "no day has a bar then"}
     reasons["timezone"] = f"the times have no zone, and {fit.why_timezone}"
     name = _name(files, list(days), "_".join(filter(None, [one.series, timeframe or one.kind])))
-    records = " ".join(filter(None, [timeframe, one.kind]))
+    records = " ".join(filter(None, [timeframe, one.kind.plural]))
     summary = f"{rows:,} {records} of {listing(sorted(days), 5)} in {counted(len(files), 'file')}"
     settings = {key: value for key, value in settings.items() if value}
     return Proposal(name, summary, whole, settings, reasons, calendar=fit.definition, files=files)
