@@ -244,9 +244,9 @@ def _sentence(feed: Feed, calendar: Calendar, gap: Gap) -> str:
     if gap.reason is Reason.FILLED:
         return f"{who} lacks {feed.kind.value} of its own {when}, which were filled {gap.note}."
     if gap.symptom is Symptom.OUT_OF_REACH:
-        return f"{who} lacks {feed.kind.value} {when}. {gap.note}"
+        return f"{who} lacks {feed.kind.plural} {when}. {gap.note}"
     refused = f" {gap.note}" if gap.state is State.EXHAUSTED and gap.note else ""
-    return f"{who} lacks {feed.kind.value} {when}. {_CAUSES.get(gap.reason) or _outcome(feed, gap)}{refused}"
+    return f"{who} lacks {feed.kind.plural} {when}. {_CAUSES.get(gap.reason) or _outcome(feed, gap)}{refused}"
 
 
 def _outcome(feed: Feed, gap: Gap) -> str:
