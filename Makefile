@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BACKTESTERS := hftbacktest freqtrade zipline
 
 .PHONY: demo install test lint soak fuzz bench
 
@@ -19,7 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/pyright
 	$(BIN)/lint-imports
 
-soak: .venv/installed-dev
+soak: .venv/installed-dev .venv/nautilus/installed $(BACKTESTERS:%=.venv/backtesters/%/installed)
 	$(BIN)/python -m tests.marketdata_assets.scheduling.simulation --schedules 10000
 	SOAK_SEEDS=100 $(BIN)/pytest -n 3 -m 'seeded or soak'
 	$(BIN)/python -m tests.soak.soak --rounds 400
@@ -32,15 +33,22 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks
 	.venv-bench/bin/python -m benchmarks.adjusting
 	.venv-bench/bin/python -m benchmarks.futures
+	.venv-bench/bin/python -m benchmarks.joining
 
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-# For one example. It pins an older pandas, and the other tests must run on the one that users get.
+# For an example and an export. It pins an older pandas, and the other tests must run on the one that users get.
 .venv/nautilus/installed: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target $(@D) 'nautilus_trader==1.221.*'
+	touch $@
+
+# They read the exports. zipline-reloaded has no wheel for Arm, and takes a C compiler and some minutes there.
+.venv/backtesters/%/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(subst zipline,zipline-reloaded,$*)
 	touch $@
 
 $(BIN)/python:

@@ -4,63 +4,22 @@ It needs `pip install nautilus_trader`. The strategy buys one lot at the first q
 """
 
 import sys
-from decimal import Decimal
+import tempfile
 
 from nautilus_trader.backtest.engine import BacktestEngine, BacktestEngineConfig
 from nautilus_trader.config import LoggingConfig
 from nautilus_trader.model.data import QuoteTick, TradeTick
-from nautilus_trader.model.enums import AccountType, AggressorSide, OmsType, OrderSide
-from nautilus_trader.model.identifiers import InstrumentId, Symbol, TradeId, Venue
-from nautilus_trader.model.instruments import CurrencyPair
-from nautilus_trader.model.objects import Currency, Money, Price, Quantity
+from nautilus_trader.model.enums import AccountType, OmsType, OrderSide
+from nautilus_trader.model.instruments import Instrument
+from nautilus_trader.model.objects import Money
+from nautilus_trader.persistence.catalog import ParquetDataCatalog
 from nautilus_trader.trading.strategy import Strategy
 
-from marketdata_assets.api import Manifest, Quote, Trade, open_plan
-
-SIDES = {"buy": AggressorSide.BUYER, "sell": AggressorSide.SELLER, None: AggressorSide.NO_AGGRESSOR}
-
-
-def instrument_of(manifest: Manifest) -> CurrencyPair:
-    """Files do not describe theirs. Its steps are then the finest in the data, and it is in dollars."""
-    if len({each["symbol"] for each in manifest["instruments"]}) > 1:
-        sys.exit("Make the plan with one --symbol.")
-    given, scales = manifest["instruments"][0], manifest["events"]["scales"]
-
-    def step(name: str, *columns: str) -> str:
-        """With as many decimals as the data has, since NautilusTrader rounds to them."""
-        finest = Decimal(1).scaleb(-max(scales.get(column, 0) for column in columns))
-        return f"{Decimal(given[name] or finest) + 0 * finest:f}"
-
-    tick = Price.from_str(step("tick_size", "price", "bid", "ask"))
-    lot = Quantity.from_str(step("lot_size", "size", "bid_size", "ask_size"))
-    return CurrencyPair(
-        InstrumentId(Symbol(given["symbol"]), Venue(given["venue"].upper())),
-        Symbol(given["symbol"]),
-        base_currency=Currency.from_str(given["base_currency"] or given["symbol"]),
-        quote_currency=Currency.from_str(given["quote_currency"] or "USD"),
-        price_precision=tick.precision,
-        size_precision=lot.precision,
-        price_increment=tick,
-        size_increment=lot,
-        ts_event=0,
-        ts_init=0,
-    )
-
-
-def as_tick(event: Trade | Quote, instrument: CurrencyPair) -> TradeTick | QuoteTick:
-    """The engine goes by `ts_init`, so that is the plan's time."""
-    price, size = instrument.make_price, instrument.make_qty
-    if isinstance(event, Trade):
-        trade_id = TradeId(event.trade_id or str(event.replay_sequence))
-        values = price(event.price), size(event.size), SIDES[event.side], trade_id
-        return TradeTick(instrument.id, *values, event.executed_ns, event.replay_ns)
-    sizes = (size(shown or instrument.size_increment) for shown in (event.bid_size, event.ask_size))
-    values = price(event.bid), price(event.ask), *sizes
-    return QuoteTick(instrument.id, *values, event.quoted_ns or event.received_ns, event.replay_ns)
+from marketdata_assets.api import open_plan
 
 
 class BuyAndHold(Strategy):
-    def __init__(self, instrument: CurrencyPair) -> None:
+    def __init__(self, instrument: Instrument) -> None:
         super().__init__()
         self.instrument, self.quotes, self.trades = instrument, 0, 0
 
@@ -81,14 +40,18 @@ class BuyAndHold(Strategy):
         self.close_all_positions(self.instrument.id)
 
 
-plan = open_plan(sys.argv[1])
-instrument = instrument_of(plan.manifest)
+with tempfile.TemporaryDirectory() as folder:
+    open_plan(sys.argv[1]).export(folder, to="nautilus")
+    catalog = ParquetDataCatalog(folder)
+    [instrument], trades, quotes = catalog.instruments(), catalog.trade_ticks(), catalog.quote_ticks()
+
 engine = BacktestEngine(BacktestEngineConfig(logging=LoggingConfig(bypass_logging=True), run_analysis=False))
 engine.add_venue(
     instrument.id.venue, OmsType.NETTING, AccountType.MARGIN, [Money(10**6, instrument.quote_currency)]
 )
 engine.add_instrument(instrument)
-engine.add_data([as_tick(event, instrument) for event in plan.events() if isinstance(event, Trade | Quote)])
+engine.add_data(trades)
+engine.add_data(quotes)
 engine.add_strategy(strategy := BuyAndHold(instrument))
 engine.run()
 

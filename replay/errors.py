@@ -49,3 +49,11 @@ class ClockError(UsageError):
 
 class SessionError(UsageError):
     """A session was run twice, or with a consumer that it cannot call."""
+
+
+class ExportError(UsageError):
+    """A plan cannot be written in that format, or in that folder."""
+
+
+class ExportWarning(UserWarning):
+    """An export left something out, changed it or made it up."""

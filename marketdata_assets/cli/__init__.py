@@ -39,6 +39,7 @@ for _command in (
         gaps.gaps,
         report.report,
         history.history,
+        replay.export,
         compare.compare,
         database.sql,
         database.url,

@@ -2,20 +2,22 @@
 
 import json
 import os
+import warnings
 from collections import defaultdict
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from marketdata_assets.cli.common import note, project_to_read
 from marketdata_assets.cli.history import MembersOnly, Symbols, Universe, print_all
-from replay.errors import DamagedPlanError, NewerPlanError
+from replay.errors import DamagedPlanError, ExportWarning, NewerPlanError
 from replay.history.arguments import Clock
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, dump_manifest
 from replay.plans.query import MAX_RECORDS, PlanQuery, Timeline
 from resources.core.times import parse_moment
-from resources.core.wording import counted
+from resources.core.wording import counted, listing
 
 if TYPE_CHECKING:
     from replay.plans.plan import Plan
@@ -129,6 +131,23 @@ def cat(name: _Plan) -> None:
     first = found.manifest["format"] == 1
     with closing(found.tables()) as tables:
         print_all(lines for table in tables for lines in json_lines(table, EVENT_FIELDS, first_format=first))
+
+
+def export(
+    name: _Plan,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    to: Annotated[str, typer.Option(help="nautilus, hftbacktest, freqtrade or zipline.")],
+    allow_gaps: Annotated[
+        bool, typer.Option("--allow-gaps", help="Export a plan that is incomplete.")
+    ] = False,
+) -> None:
+    """Write a plan in another backtester's own format."""
+    found = _open(name)
+    with warnings.catch_warnings(action="ignore", category=ExportWarning):
+        made = found.export(folder, to, allow_gaps=allow_gaps)
+    print(f"Wrote {listing(made.instruments)} to {made.path}, for {to.lower()}.")
+    for line in made.notes:
+        note(line)
 
 
 def _open(name: str) -> "Plan":

@@ -153,6 +153,8 @@ def _feed_note(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> FeedNote:
     if scope.series:
         held = scope.series.items()
         note["continuous"] = {name: [stretch(each.symbol, span) for each, span in its] for name, its in held}
+    if feed.series != "trades":
+        note["series"] = feed.series
     if feed.fill_from:
         note["fill_from"] = list(feed.fill_from)
     return _with_equities(note, scope, steps)

@@ -183,7 +183,7 @@ def universe_scope(manifest: Manifest) -> Scope:
 
 def _whole_scope(manifest: Manifest, name: str) -> Scope:
     note, as_of = manifest["feeds"][name], parse_time(manifest["as_of"])
-    feed, span, naming = _feed_of(name, note), span_of(note), defaultdict(list)
+    feed, span, naming = feed_of(name, note), span_of(note), defaultdict(list)
     for each in note.get("renamed", ()):
         naming[each["symbol"]].append(Named(span_of(each), each["instrument"]))
     gaps = [gap for its in (name, feed.actions) for gap in manifest["gaps"] if gap["feed"] == its]
@@ -261,7 +261,7 @@ def _holding(scope: Scope, note: FeedNote) -> str:
     return f"The plan holds {scope.feed.name} from {note['from']} to {note['to']}."
 
 
-def _feed_of(name: str, note: FeedNote) -> Feed:
+def feed_of(name: str, note: FeedNote) -> Feed:
     definition, span = note.get("calendar_definition"), span_of(note)
     return Feed.model_construct(
         name=name,
@@ -272,6 +272,7 @@ def _feed_of(name: str, note: FeedNote) -> Feed:
         calendar_definition=CalendarDefinition.model_validate(definition) if definition else None,
         closed=tuple(note.get("closed", ())),
         prices=Prices(note["prices"]) if "prices" in note else None,
+        series=note.get("series", "trades"),
         actions=note.get("actions"),
         fill_from=tuple(note.get("fill_from", ())),
         listings="manifest" if "renamed" in note else None,

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow as pa
 
-from replay.errors import PlanError
+from replay.errors import ExportWarning, PlanError
 from replay.history.arguments import Names
 from replay.history.events import Event, events_of, with_sources
 from replay.history.frames import to_frame
@@ -33,6 +34,7 @@ from resources.core.times import parse_time
 
 if TYPE_CHECKING:
     from replay.history.views import Reading, View
+    from replay.plans.exports.exporting import Export
 
 
 class Plan(FrameSource):
@@ -170,6 +172,19 @@ class Plan(FrameSource):
     ) -> Generator[pa.Table, None, None]:
         with self.checked_file() as file:
             yield from read_tables(file, columns, encoded=encoded)
+
+    def export(self, folder: str | os.PathLike[str], to: str, *, allow_gaps: bool = False) -> "Export":
+        """Write it to a new folder for "nautilus", "hftbacktest", "freqtrade" or "zipline".
+
+        It warns of all that the format could not take as it was. export.json in the folder has that too.
+        """
+        from replay.plans.exports.exporting import export_plan
+
+        with closing(self._stored()) as tables:
+            export = export_plan(self._manifest, tables, Path(folder).expanduser(), to, allow_gaps=allow_gaps)
+        if export.notes:
+            warnings.warn(" ".join(export.notes), ExportWarning, stacklevel=2)
+        return export
 
     def verify(self) -> None:
         """Read every event, and refuse unless they are the ones that the id stands for."""

@@ -24,6 +24,7 @@ def demo(tmp_path_factory, new_database):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MARKETDATA_DATABASE_URL", project.database.url())
         project.plan = connect(project.file).plan(project.settings.feeds, **DAY).path
+        project.ticks = connect(project.file).plan(["sim_btc_trades", "sim_btc_quotes"], **DAY).path
     return project
 
 
@@ -38,10 +39,10 @@ def fields(printed):
     return dict(pair.split("=") for pair in printed.split())
 
 
-def test_nautilus_takes_its_instrument_from_the_manifest_and_trades_at_the_plans_prices(demo):
+def test_nautilus_takes_its_instrument_from_the_export_and_trades_at_the_plans_prices(demo):
     if not NAUTILUS.exists():
         pytest.skip(f"NautilusTrader is not in {NAUTILUS}, where `make test` installs it")
-    result = fields(run(demo, "nautilus_backtest.py", demo.plan, PYTHONPATH=str(NAUTILUS)))
+    result = fields(run(demo, "nautilus_backtest.py", demo.ticks, PYTHONPATH=str(NAUTILUS)))
     quotes = demo.sql("SELECT bid, ask FROM ods.quotes ORDER BY time_ns")
     assert [result[name] for name in ("instrument", "tick", "lot")] == ["SIM-BTC.SIMULATED", "0.01", "0.001"]
     assert (int(result["trades"]), int(result["quotes"])) == (
