@@ -16,6 +16,7 @@ from replay.history.ledger import Ledger
 from replay.history.scope import Scope
 from replay.history.selection import find_feed, refuse_unknown
 from replay.history.shaping.depth import History, read_depth
+from replay.history.snapshot import refuse_if_removed
 from resources.books.book import Book
 from resources.books.chain import NO_ID
 from resources.books.rebuilding import COLUMNS, Rebuild
@@ -76,11 +77,8 @@ class StoredBook:
 
     def opening(self, span: Span) -> pa.Table | None:
         """The book as it was when `span` began, as a snapshot in the columns of events."""
-        start = max(
-            [
-                span.start,
-                *(each.end for each in clip(self.state.pruned, span)[:1] if each.start == span.start),
-            ]
+        start = next(
+            (each.end for each in self.state.pruned if each.start <= span.start < each.end), span.start
         )
         if start >= span.end or clip(self.unknown, Span(start - 1, start + 1)):
             return None
@@ -102,7 +100,8 @@ class StoredBook:
 
     def rows(self, span: Span, names: Sequence[str]) -> Iterator[pa.Table]:
         self.refuse_if_lost(span)
-        later = later_loads(self.connection, Selection(self.feed, span, (self.symbol,)), self.commit)
+        refuse_if_removed(self.connection, chosen := Selection(self.feed, span, (self.symbol,)), self.commit)
+        later = later_loads(self.connection, chosen, self.commit)
         return record_store(self.connection, self.feed).stream(self.symbol, span, names, later)
 
     def refuse_if_lost(self, span: Span) -> None:

@@ -8,6 +8,7 @@ from decimal import Context, Decimal
 from typing import NamedTuple
 
 from replay.history.adjusting import unapplied
+from replay.history.books import stored_books
 from replay.history.gaps import joined
 from replay.history.instruments import Members
 from replay.history.ledger import Ledger
@@ -28,7 +29,7 @@ from replay.plans.manifest import (
     plan_id,
 )
 from replay.plans.query import PlanQuery, Timeline, format_length, format_moment
-from resources.core.intervals import Span
+from resources.core.intervals import Span, clip
 from resources.core.times import format_time, to_ns
 from resources.coverage.findings import RETRACTIONS
 from resources.coverage.proof import proof_counts
@@ -155,6 +156,9 @@ def _feed_note(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> FeedNote:
         note["continuous"] = {name: [stretch(each.symbol, span) for each, span in its] for name, its in held}
     if feed.series != "trades":
         note["series"] = feed.series
+    if feed.kind.spec.cumulative:
+        books = stored_books(ledger, scope)
+        note["unknown"] = [stretch(book.symbol, part) for book in books for part in clip(book.unknown, span)]
     if feed.fill_from:
         note["fill_from"] = list(feed.fill_from)
     return _with_equities(note, scope, steps)

@@ -19,16 +19,17 @@ from replay.history.gaps import part_of
 from replay.history.instruments import Members, chosen_by_name, in_both
 from replay.history.scope import Scope
 from replay.history.selection import refuse_unknown, span_between
+from replay.history.shaping.depth import History
 from replay.history.shaping.quoting import Quotes, refuse_unless_quotes, with_gaps_of
 from replay.history.shaping.reclocking import with_margin
 from replay.history.shaping.resampling import through_the_bell
-from replay.history.views import Reading, View, viewed
+from replay.history.views import Reading, View, sampled, viewed
 from replay.notes import GapNote, Stretch, span_of
 from replay.plans.manifest import FeedNote, Manifest
 from resources.calendars.calendar import feed_calendar
 from resources.core.errors import UsageError, suggestion
-from resources.core.intervals import Span, Spans, clip
-from resources.core.times import day_number, parse_time, to_datetime
+from resources.core.intervals import Span, Spans, clip, union
+from resources.core.times import FOREVER, day_number, parse_time, to_datetime
 from resources.coverage.entries import Named
 from resources.futures.contracts import Contract
 from resources.futures.rolls import Holding
@@ -61,6 +62,9 @@ def open_feed(
         scope = replace(scope, reach=with_margin(scope.reach).within(span_of(note)), undue=whole.holes)
     scopes = [scope, _quotes_scope(manifest, scope, view.quotes)] if view.quotes else [scope]
     with scratch() as folder, closing(events):
+        if view.sampling:
+            yield sampled(scope, view, _books(manifest, events, scope, folder))
+            return
         tables, actions = _set_aside(manifest, events, scopes, folder, with_actions=bool(how))
         records, quotes = tables[0], None
         if scope.feed.kind.spec.revised and not view.revisions:
@@ -98,6 +102,18 @@ def _set_aside(
         return (in_market_order(standing(table), time, [scope.feed]) for table in spool.take_merged(time))
 
     return list(map(in_order, scopes, spools)), list(map(standing, actions))
+
+
+def _books(manifest: Manifest, events: Iterable[pa.Table], scope: Scope, folder: Path) -> list[History]:
+    """Each from the plan's start, where its snapshot is."""
+    note = manifest["feeds"][scope.feed.name]
+    whole, unknown = span_of(note), _by_symbol(note.get("unknown", ()))
+    scopes = [replace(scope, symbols=[symbol], reach=whole) for symbol in scope.symbols]
+    tables, _ = _set_aside(manifest, events, scopes, folder, with_actions=False)
+    return [
+        History(symbol, scope.span, union(unknown.get(symbol, ()), [Span(whole.end, FOREVER)]), its)
+        for symbol, its in zip(scope.symbols, tables, strict=True)
+    ]
 
 
 def _quotes_scope(manifest: Manifest, trades: Scope, name: str) -> Scope:

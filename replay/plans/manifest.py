@@ -15,7 +15,7 @@ from replay.notes import OWED, GapNote, Range, Stretch
 FORMAT = 2
 MANIFEST_FILE, EVENTS_FILE = "manifest.json", "events.parquet"
 CONFLICTS = ("conflict", "withdrawn")  # findings that only release 0.1 wrote, and that ids hash
-_OPTIONAL = ("prices", "actions", "renamed", "members", "universe", "steps", "continuous")
+_OPTIONAL = ("prices", "actions", "renamed", "members", "universe", "steps", "continuous", "unknown")
 
 
 class FindingNote(Stretch):
@@ -72,6 +72,7 @@ class FeedNote(Range):
     universe: NotRequired[list[Stretch]]  # when each was a member, where that is not the same
     steps: NotRequired[list[StepNote]]
     continuous: NotRequired[dict[str, list[Stretch]]]  # by series, the contracts that it holds
+    unknown: NotRequired[list[Stretch]]  # when a book cannot be rebuilt, in closed hours too
 
 
 class InstrumentNote(TypedDict):

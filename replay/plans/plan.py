@@ -31,6 +31,8 @@ from resources.core.errors import UsageError
 from resources.core.locations import locate
 from resources.core.redaction import redacted
 from resources.core.times import parse_time
+from resources.kinds import Kind
+from resources.records.order import as_runs, merged
 
 if TYPE_CHECKING:
     from replay.history.views import Reading, View
@@ -128,6 +130,10 @@ class Plan(FrameSource):
         """Closing it closes the file."""
         sources = {name: (feed["venue"], feed["timeframe"]) for name, feed in self._manifest["feeds"].items()}
         with closing(self.tables(encoded=True)) as tables:
+            if any(feed["kind"] == Kind.BOOK for feed in self._manifest["feeds"].values()):
+                tables = merged(
+                    [as_runs(tables, "replay_at")], "replay_at"
+                )  # so that no message is cut in two
             for table in tables:
                 yield events_of(table if "venue" in table.column_names else with_sources(table, sources))
 

@@ -104,9 +104,11 @@ class BookReviewer:
         quotes = quotes.filter(pc.match_substring_regex(quotes["quote_id"], r"^\d{1,18}$"))
         silent = (flagged(self.of_quotes.flags, label) for label in (Label.SILENCE, Label.EDGE))
         edges = np.array(subtract(self.of_quotes.whole, union(*silent)), np.int64).ravel()
-        quotes = quotes.append_column(
-            "stretch", pa.array(edges.searchsorted(integers(quotes["received_at"]), "right"))
-        )
+        places = edges.searchsorted(integers(quotes["received_at"]), "right")
+        stretches = np.where(
+            places % 2, places, len(edges) + np.arange(len(places))
+        )  # in a gap, each its own
+        quotes = quotes.append_column("stretch", pa.array(stretches))
         return quotes.append_column("id", quotes["quote_id"].cast(pa.int64())).sort_by("id")
 
 
