@@ -115,7 +115,8 @@ def test_the_guide_to_perpetuals_works_against_a_fake_binance(empty):
 
 
 @pytest.mark.parametrize(
-    "name", ["../README", "freshness", "research", "replay", "dwd", "operations", "architecture"]
+    "name",
+    ["../README", "freshness", "research", "replay", "how-to/export", "dwd", "operations", "architecture"],
 )
 def test_a_reference_page_shows_what_the_sample_project_prints(sample, name):
     assert follow(page(name))
