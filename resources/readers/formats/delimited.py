@@ -9,7 +9,6 @@ from functools import partial
 from itertools import islice
 from typing import IO, NamedTuple
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -61,6 +60,8 @@ def _separator_of(chunks: Iterable[_Chunk]) -> str:
     sample = b"\n".join(_first_lines(chunks)[-20:]).decode(errors="replace").replace("\0", "")
     if len(present := [each for each in _SEPARATORS if each in sample]) == 1 and " " not in sample:
         return present[0]
+    import clevercsv  # slow to import, and most files need none
+
     dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
     if not dialect:
         raise ParseError(Advice("what separates its columns is unclear. Say so, like", "separator", ";"))
