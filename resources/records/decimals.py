@@ -18,7 +18,7 @@ from resources.records.tables import pc
 PRECISION = 38  # the most that DuckDB, Polars and Spark read
 # With fewer digits, DuckDB's price × size overflows. With all 38, it rounds where two scales meet.
 _LEAST_PRECISION = 19
-_FLOAT_DIGITS, _FLOAT_EXPONENT = 15, 324
+_FLOAT_DIGITS, _FLOAT_EXPONENT, _INT_DIGITS = 15, 324, 18
 _EXACT_POWER = 22  # the last of ten that a float holds
 
 
@@ -148,13 +148,16 @@ def _through_floats(text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.Chunked
     No two such decimals have the same nearest float. So one that has the text's float has the text's value.
     """
     values = text.cast(pa.float64()).fill_null(0).to_numpy()
-    for scale in range(at_least.scale, min(_FLOAT_DIGITS, PRECISION - at_least.whole) + 1):
+    whole = len(str(int(np.abs(values).max())))
+    if whole > at_least.whole:
+        return None
+    most = min(_FLOAT_DIGITS - whole, PRECISION - at_least.whole)
+    for scale in range(max(min(at_least.scale, most), 0), most + 1):
         units = np.rint(values * 10**scale)
-        if largest(units) >= 10 ** min(at_least.whole + scale, _FLOAT_DIGITS):
-            return None
-        if np.array_equal(units / 10**scale, values):
-            digits = Digits(at_least.whole, scale)
-            return _from_units(units.astype(np.int64), text.is_valid().to_numpy(), digits.type), digits
+        digits = Digits(at_least.whole, max(scale, at_least.scale))
+        if whole + digits.scale <= _INT_DIGITS and np.array_equal(units / 10**scale, values):
+            units = units.astype(np.int64) * 10 ** (digits.scale - scale)
+            return _from_units(units, text.is_valid().to_numpy(), digits.type), digits
     return None
 
 
@@ -198,8 +201,20 @@ def exact(name: str, column: pa.ChunkedArray) -> Exact:
                 f"The {name} needs {sum(digits)} digits, and a sum holds 76. Leave out timeframe."
             )
         column = _cast(text, pa.decimal256(76, digits.scale) if sum(digits) > PRECISION else digits.type)
-    numbers = column.combine_chunks()
-    return Exact(np.ma.array(units_of(numbers), mask=column.is_null().to_numpy()), numbers.type.scale)
+    units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale)
+    return Exact(np.ma.array(units, mask=column.is_null().to_numpy()), scale)
+
+
+def _shortest(units: np.ndarray, scale: int, least: int = 0) -> tuple[np.ndarray, int]:
+    """The same numbers at the least scale. A store leaves room in its own, and products would overflow."""
+    if not units.any():
+        return units, min(scale, least)
+    most = scale - least if units.dtype == object else min(scale - least, _INT_DIGITS)
+    for zeros in range(most, 0, -1):
+        unit = 10**zeros
+        if not (units[:100] % unit).any() and np.array_equal((fewer := units // unit) * unit, units):
+            return fewer, scale - zeros
+    return units, scale
 
 
 def plain_text(numbers: pa.Array) -> pa.Array:
@@ -220,11 +235,16 @@ def _with_point(digits: pa.Array, scale: int) -> pa.Array:
 
 def nearest_floats(numbers: pa.Array) -> np.ndarray:
     """With NaN for null. Arrow's own cast of a decimal is off in the last bit for one number in eight."""
-    floats = _units(numbers).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    farthest = max(np.fmax.reduce(floats, initial=0), -np.fmin.reduce(floats, initial=0))
-    if numbers.type.scale > _EXACT_POWER or farthest >= 2**53:
-        return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-    return floats / float(10**numbers.type.scale)  # both are exact, so the quotient is the nearest
+    units, scale = units_of(numbers), numbers.type.scale
+    if scale > _EXACT_POWER or largest(units) >= 2**53:
+        units, scale = _shortest(units, scale)
+        if scale > _EXACT_POWER or largest(units) >= 2**53:
+            return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    floats = units.astype(np.float64)
+    floats /= float(10**scale)  # both are exact, so the quotient is the nearest
+    if numbers.null_count:
+        floats[numbers.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    return floats
 
 
 def distinct_texts(numbers: pa.Array) -> pa.DictionaryArray:
@@ -267,10 +287,8 @@ def _units(numbers: pa.Array) -> pa.Array:
 def needed_digits(column: pa.ChunkedArray, at_least: Digits) -> Digits:
     if not pa.types.is_decimal(column.type):
         return Digits(*map(max, at_least, map(_most, _digits_of_each(_spelled(column)))))
-    units, scale = units_of(column.combine_chunks()), column.type.scale
+    units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale, at_least.scale)
     whole = len(str(largest(units) // 10**scale).lstrip("0"))
-    while scale > at_least.scale and not (units % 10).any():
-        units, scale = units // 10, scale - 1
     return Digits(max(whole, at_least.whole), max(scale, at_least.scale))
 
 
@@ -298,6 +316,16 @@ def _most(counts: Any) -> int:
 def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     if pa.types.is_decimal(column.type) and wanted == pa.float64():
         return pa.chunked_array([pa.array(nearest_floats(column.combine_chunks()), from_pandas=True)])
+    if (
+        pa.types.is_decimal(column.type)
+        and pa.types.is_decimal128(wanted)
+        and column.type.scale > wanted.scale
+    ):
+        units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale, wanted.scale)
+        if scale == wanted.scale and units.dtype != object and largest(units) < 10**wanted.precision:
+            return _from_units(
+                units, column.is_valid().to_numpy(), wanted
+            )  # far quicker than Arrow's division
     if (
         column.type == pa.string()
         and pa.types.is_decimal(wanted)

@@ -78,7 +78,7 @@ class Market:
     def correct(self, name):
         """Now and then with more decimals than before, so that every Parquet file is written again."""
         day, at = self._some_record(name)
-        decimals = self.chance.choice([2, 2, 2 + len(self.days[name])])
+        decimals = self.chance.choice([2, 2, 7 + len(self.days[name])])
         self.altered.append(record := self.days[name][day][at])
         self.days[name][day][at] = (*record[:2], self._price(decimals), *record[3:])
         self._deliver(name, day)

@@ -16,7 +16,8 @@ from resources.records.tables import pc
 from resources.store.records import row_schema
 
 ROWS_PER_GROUP = 2**17
-USUAL_DIGITS = Digits(whole=11)  # so that a larger price or size seldom has all the files written again
+# A value that needs more digits has all the feed's files written again, so they have room on either side.
+USUAL_DIGITS, _USUAL_SCALE = Digits(whole=11), 8
 _RUNNING = ("replay_sequence", "trading_day", "load_id")
 
 
@@ -54,9 +55,15 @@ def with_decimals(
     Where that is too many, it has digits of its own, so that no symbol's values keep another's out.
     """
     columns, digits = {}, {}
+    room = (
+        0 if kind.spec.cumulative else _USUAL_SCALE
+    )  # a book keeps to its tick, and room would add a quarter
     for name in kind.decimals:
+        wanted = shared.get(name, USUAL_DIGITS._replace(scale=room))
         try:
-            columns[name], digits[name] = as_decimals(name, table[name], shared.get(name, USUAL_DIGITS))
+            columns[name], digits[name] = as_decimals(name, table[name], wanted)
+            if wanted.scale < digits[name].scale < room:  # the feed's files are from before there was room
+                columns[name], digits[name] = as_decimals(name, table[name], wanted._replace(scale=room))
         except TooManyDigitsError:
             columns[name], digits[name] = as_decimals(name, table[name], USUAL_DIGITS)
     return with_columns(table, columns), digits

@@ -119,12 +119,12 @@ def test_other_tools_read_exact_values_also_after_a_later_day_needs_more_decimal
         project,
         "data/later.csv",
         "symbol,time,price,size",
-        "A/B=1,2024-01-02T10:00:00Z,90000.12345678,900.00000001",
+        "A/B=1,2024-01-02T10:00:00Z,90000.123456789,900.00000001",
     )
     project.load("f")
     expected = [
         ("A/B=1", Decimal("100.5")),
-        ("A/B=1", Decimal("90000.12345678")),
+        ("A/B=1", Decimal("90000.123456789")),
         ("삼성 O'Neil", Decimal("100.5")),
     ]
     folder = Path(project.settings.lake, "f")
@@ -134,7 +134,7 @@ def test_other_tools_read_exact_values_also_after_a_later_day_needs_more_decimal
     notional = (
         connect(project.file).duckdb().sql("SELECT symbol, sum(price * size) FROM f GROUP BY 1 ORDER BY 1")
     )
-    assert notional.fetchall() == [("A/B=1", Decimal("81000312.1120020012345678")), ("삼성 O'Neil", 201)]
+    assert notional.fetchall() == [("A/B=1", Decimal("81000312.11201010123456789")), ("삼성 O'Neil", 201)]
 
 
 def test_a_day_that_is_not_over_waits_in_pieces_and_then_joins_the_file_beside_it(project):
@@ -172,11 +172,24 @@ def test_doctor_counts_the_rows_that_wait_and_duckdb_warns_of_gaps(project):
 
 def test_todays_rows_are_not_rounded_to_the_files_decimals(project):
     project.configure(table())
-    write(project, {0: "1.5", 24: "1.257"})
+    write(project, {0: "1.5", 24: "1.257000001"})
     project.load("f", now=ns("2024-01-02T12:00:00Z"))
     store = connect(project.file)
-    assert store.duckdb().sql("SELECT min(price) FROM f").fetchall() == [(Decimal("1.257"),)]
-    assert sorted(store.frame("f")["price"]) == [1.257, 1.5, 2.257, 2.5, 3.257, 3.5]
+    assert store.duckdb().sql("SELECT min(price) FROM f").fetchall() == [(Decimal("1.257000001"),)]
+    assert sorted(store.frame("f")["price"]) == [1.257000001, 1.5, 2.257000001, 2.5, 3.257000001, 3.5]
+
+
+def test_up_to_eight_decimals_rewrite_no_other_symbols_file(project):
+    project.configure(table())
+    write(project, steady())
+    project.load("f")
+    others = "SELECT name FROM marketdata.lake_files WHERE symbol = 'A'"
+    before = project.sql(others)
+    put(project, "data/B.csv", "time,price,size", "2024-01-01T10:00:00Z,1.12345678,12345678901.5")
+    project.load("f")
+    assert project.sql(others) == before
+    finer = connect(project.file).duckdb().sql("SELECT price, size FROM f WHERE symbol = 'B'").fetchall()
+    assert finer == [(Decimal("1.12345678"), Decimal("12345678901.5"))]
 
 
 def test_a_number_that_decimal_cannot_hold_fails_its_symbol_and_is_never_rounded(project):
