@@ -28,7 +28,7 @@ from dagster._core.storage.local_compute_log_manager import LocalComputeLogManag
 from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage, PostgresScheduleStorage
 from sqlalchemy import case, create_engine, func, select
 
-from resources.postgres.database import Database
+from resources.postgres.database import Database, session_settings
 from resources.postgres.locks import Connection
 from resources.project.settings_file import home_of, settings_file
 
@@ -38,7 +38,7 @@ NO_CONSOLE_LOG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 NO_RETRIES = RetryMode.DISABLED
 _SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
 # Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
-_SESSION = f"SET search_path = {_SCHEMA}; SET synchronous_commit = off; SET timezone = 'UTC'"
+_SESSION = f"SET search_path = {_SCHEMA}; SET synchronous_commit = off"
 _LOG, _CHECKS, _TAGS = (
     schema.SqlEventLogStorageTable,
     schema.AssetCheckExecutionsTable,
@@ -254,7 +254,7 @@ class _InOurDatabase:
         def connect() -> Any:
             connection = psycopg2.connect(database.url(), client_encoding="UTF8")
             with connection, connection.cursor() as cursor:
-                cursor.execute(_SESSION)
+                cursor.execute(f"{session_settings(connection.server_version)}; {_SESSION}")
             return connection
 
         storage = cls(postgres_url=_DRIVER, should_autocreate_tables=False, inst_data=inst_data)

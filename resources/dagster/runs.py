@@ -30,7 +30,6 @@ def assets_of(run: dg.DagsterRun) -> set[dg.AssetKey]:
 
 def claim_run(instance: dg.DagsterInstance, connection: Connection, run: dg.DagsterRun) -> None:
     """It is alive while this connection is open, which PostgreSQL closes however the process dies."""
-    connection.execute("SET idle_session_timeout = 0")
     lock(connection, "run", run.run_id, shared=True, until_closed=True)
     if run.tags.get(PROJECT_TAG) != (project := ensure_project_id(connection)):
         instance.add_run_tags(run.run_id, {PROJECT_TAG: project})

@@ -99,4 +99,4 @@ def limited_wait(connection: Connection, problem: str) -> Iterator[None]:
         ) from None
     finally:
         if not connection.broken:
-            connection.execute("RESET lock_timeout")
+            connection.execute("SET lock_timeout = 0")
