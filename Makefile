@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BACKTESTERS := hftbacktest freqtrade zipline
 
-.PHONY: demo install test lint soak fuzz bench
+.PHONY: demo install test lint soak fuzz bench lowest
 
 demo: install
 	$(BIN)/marketdata up --demo
@@ -27,6 +27,14 @@ soak: .venv/installed-dev .venv/nautilus/installed $(BACKTESTERS:%=.venv/backtes
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.resources.readers.fuzz
+
+# The first two guides, on the lowest version of each library that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable '.[s3,databento]'
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest pytest pytest-xdist polars
+	.venv-lowest/bin/pytest tests/test_manual.py -k empty_folder
 
 # The peers pin libraries of their own, so they get an environment of their own.
 bench: .venv-bench/installed

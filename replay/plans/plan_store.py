@@ -3,10 +3,12 @@
 import errno
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,6 +26,7 @@ from resources.core.locations import locate, resolved
 from resources.core.redaction import redacted
 from resources.settings.model import Settings
 
+_TRIES = 7
 _NAMES = "names"  # a folder with a file for each name, which holds an id
 
 
@@ -116,8 +119,11 @@ class PlanStore:
 
     def _listed(self, folder: str) -> list[str]:
         self._files.invalidate_cache()
-        paths = self._files.ls(folder, detail=False) if self._files.exists(folder) else []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        with suppress(FileNotFoundError):
+            return sorted(
+                path.rstrip("/").rpartition("/")[2] for path in self._files.ls(folder, detail=False)
+            )
+        return []
 
     def _named(self, name: str) -> str | None:
         """None too if that plan has been deleted."""
@@ -133,7 +139,10 @@ class PlanStore:
         bucket = self._root.partition("/")[0]
         try:
             if self._objects:  # `exists` would take a server that is down for a mistyped name
-                self._files.info(bucket)
+                try:
+                    self._files.info(bucket)
+                except PermissionError:  # the credentials may reach only this folder
+                    self._files.exists(f"{self._root}/{_NAMES}")
         except (FileNotFoundError, PermissionError):
             raise UsageError(
                 f"storage.plans names the bucket {bucket!r}, which does not exist or is closed to these "
@@ -146,8 +155,9 @@ class PlanStore:
     def _is_sound(self, plan_id: str) -> bool | None:
         """None if it is not there."""
         self._files.invalidate_cache()
-        if not self._has(plan_id):
-            return None
+        return self._is_whole(plan_id) if self._has(plan_id) else None
+
+    def _is_whole(self, plan_id: str) -> bool:
         with suppress(DamagedPlanError):
             self.open(plan_id).check_file()
             return True
@@ -173,12 +183,13 @@ class PlanStore:
         except FileExistsError:
             # The same events may be other bytes, and the other machine's manifest vouches for its own.
             if theirs := self._sha256_if_sound(events, manifest):
-                manifest = {**manifest, "events": {**manifest["events"], "file_sha256": theirs}}
+                manifest = _of_file(manifest, theirs)
             else:
                 self._files.put_file(str(draft / EVENTS_FILE), events)
         if self._objects:
             with suppress(FileExistsError):
                 self._create(published, partial(self._files.pipe_file, published, dump_manifest(manifest)))
+            self._reconcile(draft, target, manifest)
         elif not self._has(manifest["id"]):
             self._files.pipe_file(
                 unfinished := f"{target}/.{draft.parent.name}.partial", dump_manifest(manifest)
@@ -186,14 +197,34 @@ class PlanStore:
             self._files.mv(unfinished, published)
         self._files.invalidate_cache()
 
-    def _create(self, path: str, write: Callable[..., object]) -> None:
+    def _reconcile(self, draft: Path, target: str, manifest: Manifest) -> None:
+        """Without conditional writes, each of two machines may have had the last word on one of the files.
+
+        Both look again after their every write, so the one that writes last leaves the plan whole.
+        """
+        events = f"{target}/{EVENTS_FILE}"
+        for _ in range(_TRIES):
+            if self._has(manifest["id"]) and self._is_whole(manifest["id"]):
+                return
+            if theirs := self._sha256_if_sound(events, manifest):
+                self._files.pipe_file(f"{target}/{MANIFEST_FILE}", dump_manifest(_of_file(manifest, theirs)))
+            else:
+                self._files.put_file(str(draft / EVENTS_FILE), events)
+        raise PlanError(f"Plan {manifest['id']} keeps being changed in {self.location}. Make it again.")
+
+    def _create(self, path: str, write: Callable[..., object], tries: int = _TRIES) -> None:
         """Unless it exists. A server with no conditional write, such as Swift, is asked first."""
         try:
             write(mode="create")
         except OSError as error:
-            if error.errno != errno.ENOSYS:
+            reply = getattr(error.__cause__, "response", None) or {}
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            if status == HTTPStatus.CONFLICT and tries > 1:  # with a write that is under way
+                time.sleep(0.1 * 2 ** (_TRIES - tries))
+                return self._create(path, write, tries - 1)
+            if status != HTTPStatus.PRECONDITION_FAILED and error.errno != errno.ENOSYS:
                 raise
-            if self._files.exists(path):
+            if status == HTTPStatus.PRECONDITION_FAILED or self._files.exists(path):
                 raise FileExistsError(path) from None
             write()
 
@@ -213,6 +244,10 @@ class PlanStore:
             yield
         except OSError as error:
             raise PlanError(redacted(f"Plans cannot be kept in {self._location}: {error}")) from None
+
+
+def _of_file(manifest: Manifest, sha256: str) -> Manifest:
+    return {**manifest, "events": {**manifest["events"], "file_sha256": sha256}}
 
 
 def _fsync(path: Path) -> None:

@@ -18,3 +18,14 @@ class BoundedS3(S3FileSystem):
             return await asyncio.wait_for(super()._call_s3(method, *arguments, **options), seconds)
         except TimeoutError:  # which s3fs would take as a reason to try again
             raise ConnectionError(f"the server gave no answer in {seconds} s") from None
+        except PermissionError:
+            if method in ("head_object", "get_object") and await self._lacks(
+                options["Bucket"], options["Key"]
+            ):
+                raise FileNotFoundError(f"{options['Bucket']}/{options['Key']}") from None
+            raise
+
+    async def _lacks(self, bucket: str, key: str) -> bool:
+        """Credentials that may list only one folder can be denied a key in it that does not exist."""
+        listed = await self._call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        return all(each["Key"] != key for each in listed.get("Contents", ()))

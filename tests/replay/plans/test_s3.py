@@ -1,11 +1,14 @@
 """Plans on S3, with and without conditional writes."""
 
+import threading
 import uuid
+from urllib.parse import parse_qs
 
 import pytest
 
 from marketdata_assets.api import UsageError, open_plan
 from replay.plans.plan_store import PlanStore
+from resources.core.s3 import BoundedS3
 from tests.replay.market import quote
 
 either_server = pytest.mark.parametrize("s3", ["swift", "moto"], indirect=True)
@@ -63,3 +66,97 @@ def test_a_mistyped_bucket_is_an_error_and_is_not_created(mixed, s3):
         with pytest.raises(UsageError, match="the bucket 'mistyped', which does not exist"):
             use()
     assert "mistyped" not in s3.ls("", refresh=True)
+
+
+@pytest.fixture
+def gateway(shared, monkeypatch):
+    """In front of moto. `gateway.refuse` is given each request, and may answer it with a status and a code."""
+    from moto.s3.models import s3_backends
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto = DomainDispatcherApplication(create_backend_app)
+
+    def serve(request, start):
+        if not (refusal := server.refuse(request)):
+            return moto(request, start)
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        start(f"{refusal[0]} Refused", [("Content-Type", "application/xml")])
+        body = f"<Error><Code>{refusal[1]}</Code><Message>Refused</Message></Error>"
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body.encode()]
+
+    server = make_server("127.0.0.1", 0, serve, threaded=True)
+    server.store = s3_backends["123456789012"]["aws"]
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
+    BoundedS3.clear_instance_cache()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+on_moto = pytest.mark.parametrize("s3", ["moto"], indirect=True)
+
+
+@on_moto
+def test_a_plain_412_means_that_it_exists_and_a_409_is_tried_again(shared, gateway):
+    asked = []
+
+    def refuse(request):
+        if request.get("HTTP_IF_NONE_MATCH"):
+            asked.append(path := request["PATH_INFO"])
+            return {1: (409, "ConditionalRequestConflict"), 2: None}.get(
+                asked.count(path), (412, "PreconditionFailed")
+            )
+
+    gateway.refuse = refuse
+    assert shared.plan(name="day").id == shared.plan(name="day").id
+    shared.store.open_plan("day").verify()
+    with pytest.raises(UsageError, match="day is the name of plan"):
+        shared.plan("bars", name="day")
+
+
+@on_moto
+@pytest.mark.parametrize("hides_absence", [False, True])
+def test_credentials_that_reach_only_the_plans_folder_will_do(shared, s3, gateway, hides_absence):
+    def refuse(request):
+        key = request["PATH_INFO"].removeprefix(f"/{shared.bucket}").lstrip("/")
+        allowed = (key or parse_qs(request["QUERY_STRING"]).get("prefix", [""])[0]).startswith("plans/")
+        reads_a_key = key and request["REQUEST_METHOD"] in ("GET", "HEAD")
+        if not allowed or (
+            hides_absence and reads_a_key and key not in gateway.store.buckets[shared.bucket].keys
+        ):
+            return 403, "AccessDenied"
+
+    gateway.refuse, plans = refuse, PlanStore(shared.project.settings)
+    assert (plans.ids(), plans.names()) == ([], {})
+    plan = shared.plan(name="day")
+    assert (plans.ids(), plans.names()) == ([plan.id], {"day": plan.id})
+    shared.store.open_plan("day").verify()
+    gateway.refuse = lambda _: (403, "AccessDenied")
+    with pytest.raises(UsageError, match="closed to these credentials"):
+        shared.plan()
+
+
+@on_moto
+def test_without_conditional_writes_the_machine_that_writes_last_leaves_the_plan_whole(
+    shared, s3, gateway, request
+):
+    gateway.refuse = lambda _: None
+    request.getfixturevalue("small_blocks")
+    first = shared.plan("bars", "trades")
+    theirs = {path: s3.cat_file(path) for path in s3.find(first.path)}
+    s3.rm(list(theirs))
+    request.getfixturevalue("monkeypatch").setattr("resources.postgres.copy_out.BLOCK_BYTES", 2**20)
+
+    def refuse(request):
+        """The other machine, which also found nothing there, writes both its files just before ours."""
+        if request.get("HTTP_IF_NONE_MATCH"):
+            return 501, "NotImplemented"
+        if request["REQUEST_METHOD"] == "PUT" and request["PATH_INFO"].endswith("events.parquet"):
+            for path in list(theirs):
+                gateway.store.put_object(shared.bucket, path.partition("/")[2], theirs.pop(path))
+
+    gateway.refuse = refuse
+    shared.plan("bars", "trades").verify()
+    assert not theirs
