@@ -1,0 +1,36 @@
+"""The recorder's process, for one feed. It ends when its standard input closes, as when its parent dies."""
+
+import asyncio
+import pickle
+import signal
+import sys
+from contextlib import closing
+
+from filelock import FileLock
+
+from marketdata_assets.ingest.live.recorder import Recorder
+from marketdata_assets.ingest.live.segments import recording_folder
+from resources.core.threads import in_background
+from resources.postgres.database import Database
+from resources.providers.registry import open_provider
+from resources.store.ledger import now_ns
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # its parent stops it, and then stores its last messages
+    given = open(sys.stdin.fileno(), "rb", buffering=0)  # noqa: SIM115
+    sys.path.append(pickle.load(given))  # where a user's provider lies
+    settings, feed = pickle.load(given)
+    orphaned, folder = in_background(given.read), recording_folder(settings.home, feed.name)
+
+    def say(text: str) -> None:
+        print(f"{feed.name}: {text}", file=sys.stderr, flush=True)
+
+    provider = open_provider(settings, Database(settings.home), feed, now_ns, shares_limits=False)
+    with FileLock(folder / "recorder.lock"), closing(provider):
+        asyncio.run(Recorder(provider.stream(), folder, say).run(orphaned.done))
+
+
+if __name__ == "__main__":
+    main()

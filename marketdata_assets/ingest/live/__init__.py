@@ -1,0 +1,1 @@
+"""Live capture: the recorder, the segments that it writes, and those segments as batches."""

@@ -1,0 +1,102 @@
+"""What a recording covers. Pure rules, over the times and ids of each batch's records.
+
+A connection covers a symbol from its first record there, up to the connection's last record of any symbol.
+Being open proves nothing, since a venue may answer pings and send no data. A message that was lost or cannot
+be read is a break, which lasts until the symbol's next record. Where ids rise by one, their chain decides:
+an unbroken one covers even a cut, and a jump is a break even on a sound connection.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from resources.calendars.calendar import Ints
+from resources.core.intervals import Span, Spans, clip, hull, subtract, union
+from resources.core.times import FOREVER, MINUTE, SECOND
+
+EVERY_SYMBOL = ""
+# On the venue's clock, one symbol's messages may be this far behind another's.
+VENUE_SLACK = 2 * SECOND
+_BREAKS_KEPT = 5 * MINUTE  # every symbol's coverage is brought up to date far more often
+
+
+@dataclass
+class Heard:
+    """What one connection has given so far, on the clock of the feed's kind."""
+
+    firsts: dict[str, int] = field(default_factory=dict)  # the time of each symbol's first record, if any
+    span: Span = Span(0, 0)  # from its first record to just past its last
+    breaks: dict[str, Spans] = field(default_factory=dict)  # by symbol, or for `EVERY_SYMBOL`
+    next_block: int = 0
+    closed: bool = False
+
+    def hear(self, times: Ints, breaks: Iterable[tuple[int, str]], slack: int) -> None:
+        """Its next records' times, in the order of arrival. Each break follows so many of those."""
+        oldest = Span(self.span.end - _BREAKS_KEPT, FOREVER)
+        self.breaks = {symbol: left for symbol, its in self.breaks.items() if (left := clip(its, oldest))}
+        latest = np.maximum.accumulate(np.append(-FOREVER if self.span.empty else self.span.end - 1, times))
+        for count, symbol in breaks:
+            if (time := int(latest[count])) > -FOREVER:
+                around = Span(time + 1 - slack, time + 2 + slack)
+                self.breaks[symbol] = union(self.breaks.get(symbol, ()), [around])
+        if len(times):
+            self.span = hull([self.span, Span(int(times.min()), int(latest[-1]) + 1)])
+
+    def covers(self, symbol: str, own: Ints, slack: int) -> Spans:
+        """`own` are the times of the symbol's records in this batch, which need no slack.
+
+        On the venue's clock a lost record may have the time of its neighbour, so no end is taken in.
+        """
+        if len(own):
+            self.firsts[symbol] = min(self.firsts[symbol], int(own.min()))
+        start = min(self.span.start + slack, self.firsts[symbol] + bool(slack))
+        spans = union([Span(start, int(own.max(initial=self.span.end - slack)))])
+        return subtract(spans, union(self.breaks.get(symbol, ()), self.breaks.get(EVERY_SYMBOL, ())))
+
+
+class Edge(NamedTuple):
+    """How far a symbol has come."""
+
+    until: int = -FOREVER  # the end of its coverage
+    last_id: int | None = None
+    last_ns: int = -FOREVER
+
+
+class Covered(NamedTuple):
+    spans: Spans
+    jumps: Spans  # in the ids. They lack records, though they may have been taken for quiet
+    edge: Edge
+
+
+def covered(
+    edge: Edge, connected: Spans, times: Ints, ids: Ints | None, *, dense: bool, slack: int
+) -> Covered:
+    """What is newly covered, given the symbol's next records and what `Heard.covers` says of it."""
+    chains, jumps = _chains(edge, times, ids) if dense and ids is not None else ((), ())
+    starts, spans = np.sort(np.append(edge.last_ns, times)) + bool(slack), list(chains)
+    for span in subtract(connected, jumps):
+        if span.start <= edge.until <= span.end:
+            spans.append(Span(edge.until, span.end))
+        elif span.end > edge.until and (first := starts.searchsorted(span.start)) < len(starts):
+            spans.append(Span(int(starts[first]), span.end))
+    whole = union(spans)
+    last_id = edge.last_id if ids is None or not len(ids) else int(ids.max(initial=edge.last_id or 0))
+    until = max(edge.until, whole[-1].end) if whole else edge.until
+    return Covered(whole, jumps, Edge(until, last_id, int(times.max(initial=edge.last_ns))))
+
+
+def _chains(edge: Edge, times: Ints, ids: Ints) -> tuple[Spans, Spans]:
+    """The time inside each run of ids, and around each jump. An id that comes late mends nothing here."""
+    ids, firsts = np.unique(ids, return_index=True)
+    times = times[firsts]
+    if edge.last_id is not None:
+        new = ids > edge.last_id
+        ids, times = np.append(edge.last_id, ids[new]), np.append(edge.last_ns, times[new])
+    if len(ids) < 2:
+        return (), ()
+    before = np.flatnonzero(np.diff(ids) > 1)
+    starts, ends = times[np.append(0, before + 1)] + 1, times[np.append(before, -1)]
+    jumps = map(Span, times[before].tolist(), (times[before + 1] + 1).tolist())
+    return union(map(Span, starts.tolist(), ends.tolist())), union(jumps)

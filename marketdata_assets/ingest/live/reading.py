@@ -1,0 +1,217 @@
+"""A feed's segments as loads for the commit, from where the last batch ended."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from marketdata_assets.ingest.commit.summary import numeric_ids
+from marketdata_assets.ingest.fetch.batch import Streamed
+from marketdata_assets.ingest.fetch.request import as_stored
+from marketdata_assets.ingest.live.coverage import EVERY_SYMBOL, VENUE_SLACK, Edge, Heard, covered
+from marketdata_assets.ingest.live.messages import as_text, messages_of
+from marketdata_assets.ingest.live.segments import Block, Position, blocks_after
+from resources.calendars.calendar import Ints, feed_calendar
+from resources.core.intervals import Span, union
+from resources.core.times import FOREVER, SECOND
+from resources.coverage.gaps import feed_span
+from resources.providers.stream import MESSAGE_BYTES, Stream
+from resources.records.tables import pc
+from resources.records.trading_days import integers
+
+BYTES_PER_BATCH = 32 * 2**20
+_QUIET = 30 * SECOND  # a symbol with no records has its coverage brought up to date this often
+_PROGRESS_FILE = "progress.json"
+
+
+@dataclass
+class Progress:
+    """It is saved after each commit. What is read again after a kill is found to be stored already."""
+
+    position: Position = Position()  # noqa: RUF009
+    connections: dict[int, Heard] = field(default_factory=dict)
+    edges: dict[str, Edge] = field(default_factory=dict)
+
+
+_PROGRESS = TypeAdapter(Progress)
+
+
+class Arrived(NamedTuple):
+    """One symbol's part of a batch."""
+
+    symbol: str
+    rows: pa.Table
+    streamed: Streamed
+    may_be_stored: bool  # its ids go back, as when two connections overlap
+
+
+@dataclass(frozen=True)
+class Reading:
+    blocks: Sequence[Block]
+    arrived: Sequence[Arrived]
+    unreadable: pa.Table  # `received_ns` and `message`
+    latency: int | None  # the least time from the venue's stamp to ours
+    has_more: bool
+
+
+class SegmentReader:
+    def __init__(self, stream: Stream, folder: Path) -> None:
+        self._stream, self._folder, self._feed = stream, folder, stream.feed
+        self.progress = Progress()
+        with suppress(OSError, ValueError):  # then all of the segments are read again
+            self.progress = _PROGRESS.validate_json((folder / _PROGRESS_FILE).read_bytes())
+        spec = self._feed.kind.spec
+        self._slack = 0 if spec.time_field == "received_at" or spec.cumulative else VENUE_SLACK
+
+    def save(self) -> None:
+        draft = self._folder / f"{_PROGRESS_FILE}.new"
+        draft.write_bytes(_PROGRESS.dump_json(self.progress))
+        draft.replace(self._folder / _PROGRESS_FILE)
+
+    def read(self) -> Reading:
+        """The next batch. It must be stored before another is read."""
+        blocks, size = [], 0
+        for block, position in blocks_after(self._folder, self.progress.position):
+            blocks.append(block)
+            self.progress.position, size = position, size + len(block.lines)
+            if size >= BYTES_PER_BATCH:
+                break
+        lost = [self._follow(block) for block in blocks]
+        with_lines = [at for at, block in enumerate(blocks) if block.lines]
+        messages = messages_of([blocks[at] for at in with_lines], [lost[at] for at in with_lines])
+        rows, positions, unreadable = self._records(messages)
+        self._hear(messages, rows, positions, unreadable)
+        irregular = len(unreadable) > 0 or any(lost) or any(each.closed for each in self._connections)
+        connections = messages["connection"].to_numpy()[positions]
+        arrived = list(self._by_symbol(rows, connections, all_symbols=irregular))
+        self.progress.connections = {
+            id: each for id, each in self.progress.connections.items() if not each.closed
+        }
+        return Reading(
+            blocks, arrived, messages.take(unreadable), self._latency(rows), size >= BYTES_PER_BATCH
+        )
+
+    @property
+    def _connections(self) -> Sequence[Heard]:
+        return list(self.progress.connections.values())
+
+    def _follow(self, block: Block) -> bool:
+        """Takes note of its header. Whether blocks of its connection were lost before it."""
+        event, header = block.header["recorder"], block.header
+        if event == "started":  # the recorder before it may have been killed
+            for each in self._connections:
+                each.closed = True
+        if "connection" not in header:
+            return False
+        heard = self.progress.connections.setdefault(header["connection"], Heard())
+        heard.firsts |= dict.fromkeys(header.get("symbols", ()), FOREVER)
+        heard.closed |= event == "closed"
+        if event != "messages":
+            return False
+        expected, heard.next_block = heard.next_block, header["block"] + 1
+        return header["block"] != expected
+
+    def _records(self, messages: pa.Table) -> tuple[pa.Table, Ints, Ints]:
+        """Those of the feed's symbols and days, the position of each one's message, and the unreadable."""
+        feed, calendar = self._feed, feed_calendar(self._feed)
+        too_long = pc.greater(pc.binary_length(messages["message"]), MESSAGE_BYTES)
+        texts = (
+            pc.if_else(too_long, b"", messages["message"])
+            if pc.any(too_long).as_py()
+            else messages["message"]
+        )
+        parsed = self._stream.records(
+            pa.table({"received_ns": messages["received_ns"], "message": as_text(texts)})
+        )
+        rows = as_stored(feed, calendar, parsed.records.drop_columns("symbol"))
+        given = parsed.records["symbol"].combine_chunks().dictionary_encode()
+        symbols = pa.array(map(self._spelling, given.dictionary.to_pylist()), pa.string())
+        rows = rows.append_column("symbol", symbols.take(given.indices))
+        times, (start, end) = integers(rows["time_ns"]), feed_span(feed, calendar)
+        wanted = rows["symbol"].is_valid().to_numpy() & (times >= start) & (times < end)
+        unreadable = np.union1d(parsed.unreadable, np.flatnonzero(too_long.to_numpy())).astype(np.int64)
+        return rows if wanted.all() else rows.filter(wanted), parsed.positions[wanted], unreadable
+
+    def _spelling(self, symbol: str) -> str | None:
+        """The feed's, in whatever case the venue writes it. None if it is not the feed's."""
+        own = (name for name in self._feed.named if name.casefold() == symbol.casefold())
+        return next(own, symbol if self._feed.patterns and self._feed.matching([symbol]) else None)
+
+    def _hear(self, messages: pa.Table, rows: pa.Table, positions: Ints, unreadable: Ints) -> None:
+        connections, times = messages["connection"].to_numpy(), integers(rows["time_ns"])
+        breaks = [(at, EVERY_SYMBOL) for at in np.flatnonzero(messages["lost"].to_numpy()).tolist()]
+        starts = as_text(pc.binary_slice(messages["message"].take(unreadable), 0, 1000)).to_pylist()
+        names = {name.casefold(): name for each in self._connections for name in each.firsts}
+        for at, start in zip(unreadable.tolist(), starts, strict=True):
+            breaks.append((at, names.get((self._stream.symbol_of(start) or "").casefold(), EVERY_SYMBOL)))
+        for id, heard in self.progress.connections.items():
+            own = connections[positions] == id
+            its = (
+                (int(positions[own].searchsorted(at)), symbol)
+                for at, symbol in breaks
+                if connections[at] == id
+            )
+            heard.hear(times[own], its, self._slack)
+
+    def _by_symbol(self, rows: pa.Table, connections: Ints, *, all_symbols: bool) -> Iterator[Arrived]:
+        coded = rows["symbol"].combine_chunks().dictionary_encode()
+        order = np.argsort(codes := integers(coded.indices), kind="stable")
+        rows, connections = rows.drop_columns("symbol").take(order), connections[order]
+        times, ids = integers(rows["time_ns"]), self._ids(rows)
+        ends = np.cumsum(np.bincount(codes)).tolist()
+        places = dict(zip(coded.dictionary.to_pylist(), map(slice, [0, *ends], ends), strict=False))
+        quiet = self._quiet(0 if all_symbols else _QUIET)
+        for symbol, place in (dict.fromkeys(quiet, slice(0, 0)) | places).items():
+            its = None if ids is None else ids[place]
+            if arrived := self._arrived(symbol, rows[place], times[place], its, connections[place]):
+                yield arrived
+
+    def _ids(self, rows: pa.Table) -> Ints | None:
+        """A bar's time stands for its id."""
+        if self._feed.on_grid:
+            return integers(rows["time_ns"])
+        identity = self._feed.kind.spec.identity
+        return numeric_ids(rows[identity[0]]) if identity and self._stream.has_ids else None
+
+    def _quiet(self, behind: int) -> Iterator[str]:
+        for heard in self._connections:
+            for symbol in heard.firsts.keys() & self.progress.edges.keys():
+                edge = self.progress.edges[symbol]
+                if heard.span.end - self._slack > max(edge.until, edge.last_ns) + behind:
+                    yield symbol
+
+    def _arrived(
+        self, symbol: str, rows: pa.Table, times: Ints, ids: Ints | None, connections: Ints
+    ) -> Arrived | None:
+        edge, connected = self.progress.edges.get(symbol, Edge()), []
+        for id, heard in self.progress.connections.items():
+            own = times[connections == id] if symbol in heard.firsts or id in connections else None
+            if own is not None and not self._feed.on_grid:  # a bar covers its own slot, and no more
+                heard.firsts.setdefault(symbol, FOREVER)
+                connected.extend(heard.covers(symbol, own, self._slack))
+        if self._feed.kind.spec.cumulative and len(times) and edge.until > -FOREVER:
+            connected.append(Span(edge.until, int(times.max()) + 1))  # its own chain shows any break
+        new = covered(edge, union(connected), times, ids, dense=self._stream.dense_ids, slack=self._slack)
+        self.progress.edges[symbol] = new.edge
+        if not (len(rows) or new.spans):
+            return None
+        goes_back = ids is not None and bool((np.diff(ids, prepend=edge.last_id or -1) <= 0).any())
+        if goes_back and ids is not None:
+            firsts = np.unique(ids, return_index=True)[1]
+            rows = rows.take(firsts[np.argsort(times[firsts], kind="stable")])
+        return Arrived(symbol, rows, Streamed(new.spans, new.jumps), goes_back)
+
+    def _latency(self, rows: pa.Table) -> int | None:
+        spec = self._feed.kind.spec
+        ours, theirs = (
+            "time_ns" if spec.time_field == "received_at" else "received_at",
+            spec.venue_clock or "time_ns",
+        )
+        if ours not in rows.column_names:
+            return None
+        return pc.min(pc.subtract(rows[ours].cast(pa.int64()), rows[theirs].cast(pa.int64()))).as_py()
