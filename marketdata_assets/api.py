@@ -35,6 +35,7 @@ from resources.core.intervals import Span
 from resources.kinds import Kind
 from resources.providers.base import Answer, Defaults, Instrument, Provider
 from resources.providers.base import CustomFeed as Feed
+from resources.providers.stream import Stream
 
 if TYPE_CHECKING:
     from marketdata_assets.store import Store, connect
@@ -122,6 +123,7 @@ __all__ = [
     "Spinoff",
     "Split",
     "Store",
+    "Stream",
     "Timeline",
     "TooManyDigitsError",
     "Trade",

@@ -23,10 +23,10 @@ from marketdata_assets.ingest.fetch.watchdog import watchdog
 from marketdata_assets.upgrade.records import upgrade_records
 from resources.calendars.grid import bar_grid
 from resources.core.errors import DatabaseError, FileError, MarketdataError
-from resources.core.intervals import Span, Spans, subtract, union
+from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.processes import in_processes
 from resources.core.times import DAY
-from resources.coverage.gaps import feed_symbols, long_empty_spans
+from resources.coverage.gaps import askable, feed_symbols, long_empty_spans
 from resources.coverage.state import Coverage
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
@@ -50,7 +50,7 @@ def open_loader(
     run_id: str | None = None,
     now: Callable[[], int] = now_ns,
 ) -> Iterator["Loader"]:
-    with _connected(settings, database, feed, run_id, now) as loader:
+    with connected_loader(settings, database, feed, run_id, now) as loader:
         rebuild_coverage(loader.connection, feed.name)
         yield loader
         if feed.from_files and any(loader.outcome.totals):
@@ -59,8 +59,12 @@ def open_loader(
 
 
 @contextmanager
-def _connected(
-    settings: Settings, database: Database, feed: Feed, run_id: str | None, now: Callable[[], int]
+def connected_loader(
+    settings: Settings,
+    database: Database,
+    feed: Feed,
+    run_id: str | None = None,
+    now: Callable[[], int] = now_ns,
 ) -> Iterator["Loader"]:
     with database.connect() as connection:
         register_feed(connection, feed)
@@ -87,7 +91,7 @@ class Loader:
         )
         self.feed, self.now = provider.feed, provider.context.now
         self.committer = open_committer(connection, settings, self.feed, run_id, self.now)
-        self.fetcher, self.calendar = Fetcher(provider, self._require_space), self.committer.calendar
+        self.fetcher, self.calendar = Fetcher(provider, self.require_space), self.committer.calendar
         self.outcome = Outcome()
         self.on_progress: Callable[[Span], None] = lambda span: None
         self._before: dict[str, Coverage] = {}  # as it was before this run's loads
@@ -140,7 +144,7 @@ class Loader:
         """A batch that fails is halved, until the load at fault stands alone and is recorded as failed."""
         try:
             if any(isinstance(load, Fetched) for load in batch):
-                self._require_space()
+                self.require_space()
             self.committer.commit(batch, self.outcome)
         except (psycopg.Error, MarketdataError) as error:
             load, half = batch[0], len(batch) // 2
@@ -163,7 +167,9 @@ class Loader:
 
     def _load_apart(self, asks: Mapping[str, Spans]) -> Outcome:
         """On connections of its own, so that another process can do it."""
-        with _connected(self.settings, self.database, self.feed, self.committer.run_id, self.now) as loader:
+        with connected_loader(
+            self.settings, self.database, self.feed, self.committer.run_id, self.now
+        ) as loader:
             loader._load_group(asks)
         return loader.outcome
 
@@ -171,12 +177,12 @@ class Loader:
         began, everything = self.now(), union(*asks.values())
         with self.provider.reading_ahead(asks.keys(), Span(everything[0].start, everything[-1].end)):
             for symbol, spans in asks.items():
-                held = self._before.get(symbol, Coverage()).held
-                for span in spans:
+                state = self._before.get(symbol, Coverage())
+                for span in clip(spans, askable(self.feed, state, began)):
                     # Files answer as the index had them when it was read ahead.
                     at = began if self.feed.from_files else self.now()
                     if span.start < at:
-                        yield from self.fetcher.fetch(symbol, span, at, held)
+                        yield from self.fetcher.fetch(symbol, span, at, state.held)
 
     def _bars_in(self, spans: Spans) -> int:
         return sum(map(bar_grid(self.calendar, self.feed.step).count, spans)) if self.feed.on_grid else 0
@@ -208,7 +214,7 @@ class Loader:
                 known.update(listings_at(self.settings.folder, other.listings) if other.listings else ())
         return frozenset(known) or None
 
-    def _require_space(self) -> None:
+    def require_space(self) -> None:
         least, server = self.settings.storage.min_free, self.database.server
         for disk in filter(None, [self.provider.context.scratch, server and server.data]):
             if (free := shutil.disk_usage(disk).free) < least:

@@ -7,7 +7,7 @@ from resources.core.times import format_time, parse_time
 
 OWED = ("open", "exhausted", "suspect")
 # The reasons of time that had data which the store lacks. No load is owed for it, so the feed is fresh.
-_GONE = ("pruned", "beyond_history")
+_GONE = ("pruned", "beyond_history", "not_recorded")
 
 Stretch = TypedDict("Stretch", {"symbol": str, "from": str, "to": str})
 Range = TypedDict("Range", {"from": str, "to": str})

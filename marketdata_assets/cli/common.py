@@ -24,6 +24,15 @@ def project() -> "tuple[Settings, Database]":
     return settings, Database.at(settings.home)
 
 
+def project_to_load() -> "tuple[Settings, Database]":
+    from resources.project.editing import pin_starts
+
+    settings, database = project()
+    if pin_starts(settings):
+        note(f"Wrote today's date into {settings.file}, as the start of each live feed that had none.")
+    return settings, database
+
+
 def project_to_read() -> "tuple[Settings, Database]":
     """For commands that change nothing, and so need no settings file where a database is named."""
     from marketdata_assets.upgrade.settings import open_project

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from marketdata_assets.cli.common import Feeds, Jsonl, note, project
+from marketdata_assets.cli.common import Feeds, Jsonl, note, project, project_to_load
 from resources.core.errors import MarketdataError, SettingsError, UsageError
 
 
@@ -40,11 +40,12 @@ def init(
 
 def validate(jsonl: Jsonl = False) -> None:
     """Dry run: show each feed with its partitions and provider, or every mistake in the settings."""
-    from marketdata_assets.onboarding.validation import describe_feeds
+    from marketdata_assets.onboarding.validation import describe_feeds, refuse_quick_polling
     from resources.store.feeds import refuse_changes_of_meaning
 
     try:
         settings, database = project()
+        refuse_quick_polling(settings)
         refuse_changes_of_meaning(settings, database, settings.feeds.values())
         described = describe_feeds(settings, database, match_patterns=True)
     except SettingsError as error:
@@ -96,7 +97,7 @@ def _run_pipeline(port: int | None) -> None:
     from marketdata_assets.operations.services import run_services
     from resources.store.feeds import refuse_changes_of_meaning
 
-    settings, database = project()
+    settings, database = project_to_load()
     try:
         refuse_changes_of_meaning(settings, database, settings.feeds.values())
     except SettingsError as refused:
@@ -132,7 +133,7 @@ def sync(
 
     if (start or end) and not refetch:
         raise UsageError("--from and --to go with --refetch. A plain sync asks for whatever is lacking.")
-    settings, database = project()
+    settings, database = project_to_load()
     chosen = settings.select(feeds)
     spans = {feed.name: read_range(feed, start, end) for feed in chosen} if refetch else {}
     refuse_changes_of_meaning(settings, database, chosen)

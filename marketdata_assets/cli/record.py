@@ -8,7 +8,7 @@ from resources.core.errors import UsageError
 
 def record(feeds: Feeds = None) -> None:
     """Record the live feeds, and store and repair what comes, with no UI or daemon. Ctrl-C stops it."""
-    from marketdata_assets.capture.service import Captures
+    from marketdata_assets.operations.capture.service import Captures
     from marketdata_assets.operations.services import say, stopped_by_signals
 
     stopping, (settings, database) = stopped_by_signals(), project_to_load()
@@ -18,7 +18,7 @@ def record(feeds: Feeds = None) -> None:
         problem = f"{which} is not live" if which else f"{settings.file} has no live feed"
         raise UsageError(f"{problem}. Write live = true in the table of a feed whose provider has a stream.")
     with closing(Captures(database, say)) as captures:
-        captures.keep(settings, live)
+        captures.keep(settings, feeds)
         note(f"Recording {', '.join(feed.name for feed in live)}. Ctrl-C stops it.")
         while not stopping.wait(0.5):
-            captures.keep(settings, live)
+            captures.keep(settings, feeds)

@@ -9,10 +9,11 @@ from functools import cache, cached_property
 import numpy as np
 
 from marketdata_assets.freshness.decision import Bucket, Days, Decision, Observation, decide
+from marketdata_assets.freshness.recorder import Report
 from resources.calendars.calendar import Calendar, Hours, Ints
 from resources.calendars.grid import Anchor
 from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, hull, subtract, union
-from resources.core.times import DAY, day_from_number, day_number
+from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.fills import Offer, SecondSource, offers
 from resources.coverage.flags import Label, flagged
 from resources.coverage.gaps import (
@@ -42,6 +43,7 @@ class FeedState:
     indexed: bool = False
     second_sources: Sequence[SecondSource] = ()
     unreached: Sequence[Gap] = ()  # of actions: days outside this feed, on which its prices need it
+    recorder: Report = Report()  # noqa: RUF009
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -66,7 +68,7 @@ class FeedState:
     def pieces(self) -> list[Gap]:
         """The gaps, cut wherever their history of attempts differs."""
         window = expected_window(self.feed, self.calendar, self.now)
-        return find_gaps(self.feed, self.calendar, self.coverage, window, self.policy)
+        return find_gaps(self.feed, self.calendar, self.coverage, window, self.policy, reach=FOREVER)
 
     @cached_property
     def gaps(self) -> list[Gap]:
@@ -202,7 +204,7 @@ class FeedState:
 
     @cached_property
     def decision(self) -> Decision:
-        spans = expected_window(self.feed, self.calendar, self.now), *(gap.span for gap in self.unreached)
+        spans = expected_window(self.feed, self.calendar, self.now), *(gap.span for gap in self.owed)
         window = Span(min(span.start for span in spans), max(span.end for span in spans))
         return decide(self.observation, Days(*self.calendar.days_of(window)))
 

@@ -36,6 +36,7 @@ SHADES = (
 )
 _LEVEL = {shade.label.replace(" ", "_"): level for level, shade in enumerate(SHADES)} | {
     Reason.BEYOND_HISTORY: 1,
+    Reason.NOT_RECORDED: 1,
     Reason.NOT_HELD: 1,
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.freshness.recorder import Report
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
 from resources.core.wording import listing
@@ -23,7 +24,7 @@ from resources.store.feeds import fill_sources, meaning_problem
 from resources.store.file_index import empty_files, read_index_state
 from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
-from resources.store.scheduler_state import CATALOG, LISTINGS_FILE, ROLLS
+from resources.store.scheduler_state import CATALOG, LISTINGS_FILE, RECORDER, ROLLS
 
 
 def read_feed_state(
@@ -38,8 +39,11 @@ def read_feed_state(
     unrolled = ROLLS.read(connection, feed.name).get("problem") if feed.of_futures else None
     catalog = CATALOG.read(connection, feed.name) if feed.patterns else {}
     unlisted = catalog["problem"] if catalog.get("symbols") == repr(feed.symbols) else None
+    recorder = Report(**RECORDER.read(connection, feed.name)) if feed.live else Report()
     problems = (
-        *filter(None, [meaning_problem(connection, feed), unread, unlisted, unrolled]),
+        *filter(
+            None, [meaning_problem(connection, feed), unread, unlisted, unrolled, recorder.problem(feed, now)]
+        ),
         *(index.problems if index else ()),
     )
     sources = [
@@ -48,7 +52,17 @@ def read_feed_state(
     ]
     beyond = list(_unreached(connection, settings, feed, coverage, now)) if coverage else []
     return FeedState(
-        feed, calendar, coverage, now, settings.backfill, findings, problems, bool(index), sources, beyond
+        feed,
+        calendar,
+        coverage,
+        now,
+        settings.backfill,
+        findings,
+        problems,
+        bool(index),
+        sources,
+        beyond,
+        recorder,
     )
 
 

@@ -1,14 +1,10 @@
 """How a live feed's recorder is doing, by the report that its loader leaves after each batch."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from resources.core.times import MILLISECOND, SECOND, format_time
-from resources.postgres.locks import Connection
 from resources.settings.model import Feed
-from resources.store.scheduler_state import Topic
 
-_REPORTS = Topic[Any]("recorder")
 _PATIENCE = 20 * SECOND  # beyond `commit_every`
 # A message takes time to come, but never comes before it was sent.
 _USUAL_LATENCY = range(-500 * MILLISECOND, 2 * SECOND)
@@ -54,19 +50,20 @@ class Report(NamedTuple):
             "Arrival times are off by as much. Set the clock by NTP."
         )
 
+    def gauges(self, feed: Feed, now: int) -> dict[str, float]:
+        if not feed.live:
+            return {}
+        lag = {"recorder_lag_seconds": (now - self.loaded_until) // SECOND} if self.at else {}
+        offset = (
+            {} if self.latency is None else {"recorder_clock_offset_seconds": round(self.latency / SECOND, 3)}
+        )
+        return {"recorder_up": int(self.is_up(feed, now) and not self.trouble), **lag, **offset}
+
     def notice(self, feed: Feed, now: int) -> str | None:
         """What is worth knowing, and is no error."""
         if feed.live and (self.stopped or not self.at):
             return "Nothing records it now. `marketdata up` or `marketdata record` does."
         return self.clock_problem(feed, now)
-
-
-def read_report(connection: Connection, feed: Feed) -> Report:
-    return Report(**_REPORTS.read(connection, feed.name)) if feed.live else Report()
-
-
-def write_report(connection: Connection, feed: str, report: Mapping[str, Any]) -> None:
-    _REPORTS.update(connection, report, feed)
 
 
 def _second(time: int) -> str:

@@ -10,7 +10,8 @@ from marketdata_assets.ingest.fetch.listings import listings_at
 from marketdata_assets.onboarding.matches import find_matches
 from marketdata_assets.onboarding.sizing import rows_to_load, size_warning, store_advice
 from resources.calendars.calendar import feed_calendar
-from resources.core.errors import FileError
+from resources.core.errors import FileError, SettingsError
+from resources.core.times import SECOND, format_duration
 from resources.core.wording import listing
 from resources.postgres.database import Database
 from resources.providers.files.listing import list_files
@@ -18,6 +19,18 @@ from resources.readers.options import FileFeed
 from resources.settings.model import Settings
 from resources.store.changes import stored_rows
 from resources.store.ledger import now_ns
+
+_QUICKEST_POLLING = 10 * SECOND  # a sensor looks every five seconds, and its run takes as long to start
+
+
+def refuse_quick_polling(settings: Settings) -> None:
+    if problems := [
+        f"feeds.{feed.name}.refresh: each refresh is a Dagster run, and runs cannot keep a pace under "
+        f"{format_duration(_QUICKEST_POLLING)}. Raise it, or record the provider's stream with live = true."
+        for feed in settings.feeds.values()
+        if feed.refresh < _QUICKEST_POLLING and not (feed.live or feed.from_files or feed.end)
+    ]:
+        raise SettingsError(settings.file, problems)
 
 
 def describe_feeds(

@@ -33,6 +33,8 @@ _ALERTS = TypeAdapter(dict[str, Alert])
 def problems(state: FeedState, sent: Mapping[str, Alert]) -> dict[str, Alert]:
     """By a key that stays the same for as long as each lasts."""
     found, holes = _errors(state, sent), []
+    if clock := state.recorder.clock_problem(state.feed, state.now):
+        found["clock"] = Alert(clock)
     sent_holes = {key: (alert.symbol, alert.hole) for key, alert in sent.items() if alert.hole}
     told = _by_symbol(sent_holes.values())
     for gap in state.owed:

@@ -168,6 +168,8 @@ def _feed(connection: Connection, settings: Settings, feed: Feed) -> Iterator[Di
         )
     if state.calendar_notice:
         yield Diagnosis(NOTE, feed.name, state.calendar_notice)
+    if notice := state.recorder.notice(feed, state.now):
+        yield Diagnosis(NOTE, feed.name, notice)
     if feed.from_files and (orphans := count_orphans(connection, feed)):
         kept = f"it keeps {counted(orphans, 'record')} that no file holds any longer"
         yield Diagnosis(NOTE, feed.name, f"{kept}. If they are wrong, `marketdata gaps retract` removes them")

@@ -17,11 +17,14 @@ _HELP = {
     "feed_lag_seconds": "The longest time that a symbol lacks at the end of what is expected.",
     "feed_open_gaps": "Gaps that keep the feed from being fresh, by state.",
     "feed_last_success_timestamp_seconds": "When a load of the feed last committed; 0 if none has.",
+    "recorder_up": "For a live feed, 1 if its recorder is running and connected.",
+    "recorder_lag_seconds": "How long ago the recorder wrote the last of what is stored.",
+    "recorder_clock_offset_seconds": "The least time of late from the venue's stamp to a message's arrival.",
     "daemon_up": "1 if Dagster's daemon has run the sensors in the last 90 seconds.",
     "daemon_expected": "1 from when `marketdata up` starts until it is stopped on purpose.",
     "database_up": "1 if the database answered.",
 }
-_Samples = dict[str, dict[str, int]]
+_Samples = dict[str, dict[str, float]]
 
 
 def print_metrics(settings: Settings, database: Database, feeds: Sequence[Feed]) -> int:
@@ -50,9 +53,11 @@ def _read(settings: Settings, database: Database, feeds: Sequence[Feed]) -> tupl
             samples["feed_lag_seconds"][label] = state.behind // SECOND
             loaded = last_load(connection, feed.name)
             samples["feed_last_success_timestamp_seconds"][label] = int(loaded.timestamp()) if loaded else 0
+            for name, value in state.recorder.gauges(feed, state.now).items():
+                samples[name][label] = value
             worst = max(worst, state.decision.status.exit_status)
         samples["daemon_up"][""] = int(sensors_are_ticking(connection, settings.home))
-    return samples, worst
+    return {name: its for name, its in samples.items() if its or not name.startswith("recorder")}, worst
 
 
 def _print(samples: _Samples, settings: Settings) -> None:

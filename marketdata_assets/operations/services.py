@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import psutil
 from filelock import Timeout
 
+from marketdata_assets.operations.capture.service import Captures, RecordingAlreadyError
 from marketdata_assets.operations.liveness import note_start, note_stop, should_run, up_lock
 from marketdata_assets.operations.supervisor import LOOPBACK, MARK, Supervisor, say
 from marketdata_assets.operations.watch import Watch
@@ -27,12 +28,17 @@ class RunningAlreadyError(UsageError):
     """Another `up` has this project."""
 
 
-def run_services(settings: Settings, database: Database, port: int | None) -> None:
-    """Until a signal comes. What dies is started again, and edited settings are taken up."""
-    home, stopping = settings.home, threading.Event()
+def stopped_by_signals() -> threading.Event:
+    stopping = threading.Event()
     for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if name != signal.SIGHUP or signal.getsignal(name) != signal.SIG_IGN:  # as nohup leaves it
             signal.signal(name, lambda *_: stopping.set())
+    return stopping
+
+
+def run_services(settings: Settings, database: Database, port: int | None) -> None:
+    """Until a signal comes. What dies is started again, and edited settings are taken up."""
+    home, stopping = settings.home, stopped_by_signals()
     try:
         only_one = up_lock(home).acquire(timeout=1)  # `status` may be trying it
     except Timeout:
@@ -47,11 +53,14 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
         record.unlink(missing_ok=True)
         record.touch(0o600)
         record.write_text(json.dumps({"pid": os.getpid(), "address": address}))
+        captures = Captures(database, say)
         try:
             database.open().close()
             died = should_run(home)
             note_start(home)
-            services = Supervisor(settings, database, port, token, Path(sockets))
+            with suppress(RecordingAlreadyError):  # the first poll says so
+                captures.keep(settings)
+            services = Supervisor(settings, database, port, token, Path(sockets), captures.keep)
             if services.wait_for_ui(stopping):
                 watch = Watch(services.project, say, died=died)
                 threading.Thread(target=watch.run, args=[stopping], daemon=True).start()
@@ -66,6 +75,7 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
             say("Stopping.")
             record.unlink(missing_ok=True)
             _stop_dagster(home)
+            captures.close()
             PrivateServer(home).stop()
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -23,6 +24,7 @@ from marketdata_assets.upgrade.settings import upgrade_settings
 from resources.core.errors import MarketdataError, SettingsError
 from resources.core.home import private_folder
 from resources.postgres.database import Database
+from resources.project.editing import pin_starts
 from resources.project.settings_file import parse_settings, settings_text
 from resources.settings.model import Settings
 from resources.store.feeds import refuse_changes_of_meaning
@@ -53,7 +55,16 @@ def say(text: object) -> None:
 class Supervisor:
     """The daemon and the web server share one code server, which also starts the runs."""
 
-    def __init__(self, settings: Settings, database: Database, port: int, token: str, sockets: Path) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        port: int,
+        token: str,
+        sockets: Path,
+        capture: Callable[[Settings], None],
+    ) -> None:
+        self._capture = capture
         self._settings, self._database, self._port, self._sockets = settings, database, port, sockets
         self._token, self._mistake, self._url = token, "", database.url()
         self._shown: object = None  # the code server and the mistake that the UI has
@@ -77,7 +88,7 @@ class Supervisor:
     def _publish_settings(self, text: str) -> None:
         """Runs get them ready-made, so a later mistake in the file or in a provider cannot stop all."""
         settings = parse_settings(text, self._settings.file)
-        if upgrade_settings(settings, self._database):
+        if upgrade_settings(settings, self._database) | pin_starts(settings):
             text = settings_text(settings.file)
             settings = parse_settings(text, settings.file)
         self._publish(settings, self._data_ends.read(settings, self._database))
@@ -144,7 +155,7 @@ class Supervisor:
     def poll(self) -> None:
         """A chore that fails holds up no other, and says so once."""
         reloading = self._reload_settings, self._follow_the_data, self._reload_ui
-        for chore in (self._revive_database, *reloading, self._restart_dead, self._rotate_logs):
+        for chore in (self._revive_database, *reloading, self._record, self._restart_dead, self._rotate_logs):
             try:
                 chore()
             except (MarketdataError, OSError) as error:
@@ -157,6 +168,9 @@ class Supervisor:
     def _revive_database(self) -> None:
         """Asking for its URL starts the private server again, should it have died."""
         self._url = self._database.url()
+
+    def _record(self) -> None:
+        self._capture(self._settings)
 
     def _restart_dead(self) -> None:
         self._retired = [process for process in self._retired if process.poll() is None]

@@ -9,12 +9,13 @@ from dwd_assets.sources import feeds_of, is_enabled, upstream_feeds, without_ref
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.scheduling.planner import FeedSnapshot, TableSnapshot
 from resources.core.intervals import Span, clip
-from resources.core.times import to_ns
+from resources.core.times import DAY, SECOND, to_ns
 from resources.dagster.partitions import NO_ENDS, days_of, days_per_run, partitions_over
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings
-from resources.store.backlog import read_backlog
+from resources.store.backlog import Backlog, read_backlog
 from resources.store.feeds import is_registered, meaning_problem
+from resources.store.ledger import now_ns
 
 
 def read_feed(
@@ -49,7 +50,9 @@ def read_tables(
         days, backlogs = days_of(partitions_over(settings, feeds, data_ends)), {}
         for feed in upstream_feeds(sound, name):
             backlog = read_backlog(connection, name, feed, settings.dwd.overlap_seconds)
-            if backlog and (waiting := clip(backlog.days, days)):
+            if not backlog or (not alone and _is_too_soon(settings, settings.feeds[feed], backlog)):
+                continue
+            if waiting := clip(backlog.days, days):
                 backlogs[f"ods/{feed}"] = (
                     waiting,
                     Span(to_ns(backlog.window.start), to_ns(backlog.window.end)),
@@ -59,6 +62,12 @@ def read_tables(
             # A few actions a year cost less to go over again than a run for each.
             bridged = longest if feeds[0].kind.spec.files.covers_quiet_days else days_per_run(feeds) // 100
             yield TableSnapshot(f"dwd/{name}", backlogs, longest, _left_out(settings, name), bridged)
+
+
+def _is_too_soon(settings: Settings, feed: Feed, backlog: Backlog) -> bool:
+    """A live feed commits every second, and is merged once in each `refresh`."""
+    oldest, now = to_ns(backlog.window.start) + settings.dwd.overlap_seconds * SECOND, now_ns()
+    return feed.live and oldest > now - feed.refresh and backlog.days[0].start >= now // DAY - 1
 
 
 def _left_out(settings: Settings, table: str) -> str | None:

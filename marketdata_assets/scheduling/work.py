@@ -15,6 +15,7 @@ from resources.coverage.gaps import (
     Gap,
     Reason,
     State,
+    askable,
     due_until,
     feed_span,
     wait_after,
@@ -37,6 +38,8 @@ class RetryMode(StrEnum):
 def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
     """A gap that another feed can fill is asked for once more, by the run that fills it."""
     spans: dict[str, list[Span]] = defaultdict(list)
+    if state.feed.only_recorded:
+        return {}
     for offer in state.offers(again=False):
         spans[offer.gap.symbol].extend(map(state.calendar.whole_days, offer.spans))
     for gap in state.pieces:
@@ -45,12 +48,27 @@ def repairs(state: FeedState, retry_mode: RetryMode) -> Asks:
             days, covered = state.calendar.whole_days(gap.span), state.coverage.get(gap.symbol)
             if covered and covered.held and gap.span.start >= covered.held[-1].end and not state.indexed:
                 days = days.within(Span(min(_end_of_records(state, covered), gap.span.start), FOREVER))
-            spans[gap.symbol].append(days)
+            spans[gap.symbol].extend(_unstreamed(state, covered, gap, days, retry_mode))
     return {symbol: subtract(_joined(state, union(days)), state.long_empty) for symbol, days in spans.items()}
+
+
+def _unstreamed(
+    state: FeedState, covered: Coverage | None, gap: Gap, days: Span, retry_mode: RetryMode
+) -> Spans:
+    """Beside a stream only the hole is asked for, and a fresh one is left to the recorder's own repair."""
+    if not (covered and clip(covered.streamed, days)):
+        return (days,)
+    if retry_mode is RetryMode.DUE and gap.span.start >= state.window.end:
+        return ()
+    return subtract(
+        [days.within(askable(state.feed, covered, state.now))], intersect(covered.streamed, covered.whole)
+    )
 
 
 def updates(state: FeedState, retry_mode: RetryMode) -> Asks:
     """A watched source is asked for the days that changed; any other from the end of its coverage."""
+    if state.feed.only_recorded:
+        return {}
     if state.feed.from_files:
         return _updates(state, partial(_changed, state, retry_mode=retry_mode))
     asks = _updates(state, partial(_refresh, state, retry_mode=retry_mode))
@@ -188,7 +206,7 @@ def _refresh(state: FeedState, covered: Coverage, retry_mode: RetryMode, ahead: 
     if closed and covered.asked_at < span.end + feed.delay <= now:
         yield Span(start, span.end)
     is_due = ahead or _failed(covered) or _refresh_is_due(state, covered, retry_mode)
-    if is_due and _may_have_more(state, covered, start):
+    if is_due and _may_have_more(state, covered, start) and not covered.is_streaming(now, feed.step):
         yield Span(start, tonight)
 
 

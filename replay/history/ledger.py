@@ -185,10 +185,17 @@ class Ledger:
         return pa.concat_tables(tables) if tables else None
 
     def gaps(self, scope: Scope, span: Span) -> list[GapNote]:
+        coverage, members = self.coverage(scope.feed, scope.symbols), scope.members
+        ends = {s: max(span.end, coverage.get(s, Coverage()).streamed_until) for s in scope.symbols}
+        # With no end given, what a stream has passed is owed too, though it is not yet due.
+        if scope.span.end == FOREVER and (end := max(ends.values(), default=span.end)) > span.end:
+            members = in_both(members, {s: (Span(span.start, its),) for s, its in ends.items()})
+            span = Span(span.start, end)
         if span.empty:
             return []
-        coverage, policy = self.coverage(scope.feed, scope.symbols), self.settings.backfill
-        return gaps_in(scope.feed, scope.calendar, coverage, scope.symbols, span, policy, scope.members)
+        return gaps_in(
+            scope.feed, scope.calendar, coverage, scope.symbols, span, self.settings.backfill, members
+        )
 
     def coverage(self, feed: Feed, symbols: Collection[str] = ()) -> Mapping[str, Coverage]:
         """One of `symbols` that a feed's files of actions do not name has none, if they can be read."""

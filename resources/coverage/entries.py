@@ -78,3 +78,6 @@ class Entry:
     id_runs: tuple[IdRun, ...] = ()
     records: Span | None = None  # from its first record to just past its last
     anchor: Anchor | None = None
+    streamed: bool = False  # what it holds rests on a connection, or on a chain of ids across two
+    jumps: Spans = ()  # in a stream's ids, so that what was taken for quiet there is not held
+    unjudged: Span | None = None  # the symbol's from now on; empty once they have all been judged

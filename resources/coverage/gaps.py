@@ -163,6 +163,13 @@ def expected_window(feed: Feed, calendar: Calendar, now: int) -> Span:
     return feed_span(feed, calendar).within(Span(-FOREVER, now - feed.delay - feed.refresh))
 
 
+def askable(feed: Feed, state: Coverage, now: int) -> Span:
+    """What a stream is about to bring is left to it, since only it has the arrival times."""
+    if feed.only_recorded:
+        return Span(0, 0)
+    return Span(-FOREVER, state.streamed_until) if state.is_streaming(now, feed.step) else ALL_TIME
+
+
 def days_over(feed: Feed, calendar: Calendar, now: int) -> DayRange:
     """The feed's days of which all is expected by now."""
     window = expected_window(feed, calendar, now)
@@ -199,9 +206,17 @@ def as_configured(feed: Feed, state: Coverage) -> Coverage:
 
 
 def find_gaps(
-    feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], window: Span, policy: BackfillSettings
+    feed: Feed,
+    calendar: Calendar,
+    coverage: Mapping[str, Coverage],
+    window: Span,
+    policy: BackfillSettings,
+    reach: int = -FOREVER,
 ) -> list[Gap]:
-    """By symbol and time, without `no_trades`. Time outside `calendar.known` is the caller's to report."""
+    """By symbol and time, without `no_trades`. Time outside `calendar.known` is the caller's to report.
+
+    What a stream has passed is due at once, so up to `reach` its breaks count though they lie past `window`.
+    """
     hours = calendar.expected_hours(feed)
     states = {
         s: as_configured(feed, coverage.get(s, Coverage()))
@@ -214,7 +229,8 @@ def find_gaps(
     }
     for symbol, state in states.items():
         rule = _SymbolRule(feed, calendar, hours, policy, symbol, state)
-        gaps.extend(sorted(rule.gaps(due[state.anchor].within(calendar.known)), key=lambda gap: gap.span))
+        own = Span(window.start, max(due[state.anchor].end, min(reach, state.streamed_until)))
+        gaps.extend(sorted(rule.gaps(own.within(calendar.known)), key=lambda gap: gap.span))
     return gaps
 
 
@@ -414,7 +430,15 @@ class _SymbolRule:
         for hole in _split(union(holes, stuck), ends):  # a record outside the hours may lie within one
             for attempt in _cut(attempts, hole):
                 if span := self.hours.trim(attempt.span):
-                    yield self._with_holiday_note(self._explain(span, attempt))
+                    explain = self._unrecorded if self.feed.only_recorded else self._explain
+                    yield self._with_holiday_note(explain(span, attempt))
+
+    def _unrecorded(self, span: Span, attempt: Attempt) -> Gap:
+        """Nothing can be asked for. The time before a recording began is not owed, though plans lack it."""
+        gap = Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=attempt.error)
+        if not self.state.records:
+            return gap._replace(state=State.OPEN, note="Its recording has not begun.")
+        return gap._replace(state=State.SETTLED) if span.end <= self.state.records.start else gap
 
     def _with_holiday_note(self, gap: Gap) -> Gap:
         """A holiday or a short day that the calendar cannot know of leaves a gap up to the close."""

@@ -10,8 +10,9 @@ from resources.coverage.gaps import as_configured, feed_symbols, id_gaps
 from resources.coverage.state import Coverage
 from resources.settings.model import Feed
 
-# From the strongest: dense ids across both edges; the provider answered for all of it; it merely has rows.
-PROOFS = ("ids", "provider", "presence")
+# From the strongest: dense ids across both edges; the provider answered for all of it; with or without
+# that, an unbroken connection; it merely has rows.
+PROOFS = ("ids", "provider", "stream", "presence")
 
 
 def proofs_by_day(
@@ -23,6 +24,7 @@ def proofs_by_day(
     closes = np.minimum(calendar.day_closes(days), window.end)
     days, opens, closes = (values[opens < closes] for values in (days, opens, closes))
     steps = {proof: np.zeros(len(days) + 1, np.int64) for proof in PROOFS}
+    shown = [proof for proof in PROOFS if proof != "stream" or feed.live or feed.only_recorded]
 
     def days_inside(spans: Spans) -> tuple[Interval, ...]:
         """As places in `days`."""
@@ -32,17 +34,20 @@ def proofs_by_day(
         )
 
     if not feed.needs_proof:
-        return days, {proof: step[:-1] for proof, step in steps.items()}
+        return days, {proof: steps[proof][:-1] for proof in shown}
     for symbol in feed_symbols(feed, coverage):
         state = as_configured(feed, coverage.get(symbol, Coverage()))
         holes = union(id_gaps(state, calendar.hours), state.pruned, state.unrecorded)
         unproven = days_inside(subtract(union(state.held, state.id_proven), holes))
-        for proof, spans in zip(PROOFS, (state.id_proven, state.vouched, state.held), strict=True):
+        proven = state.id_proven, subtract(state.vouched, state.streamed), state.vouched, state.held
+        for proof, spans in zip(PROOFS, proven, strict=True):
             left = subtract(unproven, days_inside(spans))
             for first, end in subtract(unproven, left):
                 steps[proof][[first, end]] += [1, -1]
             unproven = left
-    return days, {proof: np.cumsum(step[:-1]) for proof, step in steps.items()}
+    return days, {
+        proof: np.cumsum(steps[proof][:-1]) for proof in PROOFS if proof in shown or steps[proof].any()
+    }
 
 
 def proof_counts(

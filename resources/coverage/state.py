@@ -16,13 +16,14 @@ from resources.core.intervals import (
     subtract,
     union,
 )
-from resources.core.times import FOREVER
+from resources.core.times import FOREVER, MINUTE
 from resources.coverage.entries import Entry, Event, IdRun, Named, Unlisted
 from resources.coverage.flags import Flag, Flags, Label, Review, flagged, reviewed
 from resources.coverage.lapses import new_evidence
 from resources.coverage.symptoms import Symptom
 
 ALL_TIME = Span(-FOREVER, FOREVER)
+_STREAM_PAUSE = 2 * MINUTE
 # Raise it whenever `advance` would add old entries up differently. Stored coverage is then rebuilt.
 RULES_VERSION = 2
 
@@ -53,6 +54,8 @@ class Coverage:
 
     held: Spans = ()
     vouched: Spans = ()
+    streamed: Spans = ()  # the part of that which a stream vouched for
+    unjudged: Span | None = None  # streamed records that looked calm, and that the rules have yet to see
     not_listed: Spans = ()  # by the provider
     listing_known: bool = False
     catalog: str = ""  # how the provider listed it when the feed's patterns were last matched
@@ -82,6 +85,14 @@ class Coverage:
     def ended(self) -> int | None:
         """When the provider ended a symbol that a pattern matches. That holds until its catalog changes."""
         return self.not_listed[-1].start if self.not_listed and self.not_listed[-1].end == FOREVER else None
+
+    @property
+    def streamed_until(self) -> int:
+        return self.streamed[-1].end if self.streamed else -FOREVER
+
+    def is_streaming(self, now: int, step: int) -> bool:
+        """Whether a recorder seems to keep it up to date, given the length of its bars."""
+        return self.streamed_until > now - step - _STREAM_PAUSE
 
     @property
     def id_breaks(self) -> Spans:
@@ -156,7 +167,20 @@ def advance(state: Coverage, entry: Entry) -> Coverage:
         before, state = state, replace(state.after(entry.reviews), rules=entry.rules or state.rules)
         if state.accepted and (evidence := new_evidence(before.flags, state.flags)):
             state = replace(state, accepted=tuple(_still_accepted(state.accepted, evidence)))
-    return _STEPS[entry.event](state, entry)
+    if entry.unjudged:
+        state = replace(state, unjudged=_hull(entry.unjudged, None))
+    return (_streamed if entry.streamed else _STEPS[entry.event])(state, entry)
+
+
+def _streamed(state: Coverage, entry: Entry) -> Coverage:
+    """A load that nobody asked for, and so no attempt."""
+    state, mistaken = _with_load(state, entry), intersect(state.streamed, entry.jumps)
+    return replace(
+        state,
+        held=subtract(state.held, mistaken),
+        vouched=union(subtract(state.vouched, mistaken), entry.held),
+        streamed=union(subtract(state.streamed, mistaken), entry.held),
+    )
 
 
 def _changed(state: Coverage, entry: Entry) -> Coverage:
@@ -203,6 +227,7 @@ def _pruned(state: Coverage, entry: Entry) -> Coverage:
         held=subtract(state.held, entry.spans),
         lost=subtract(state.lost, entry.spans),
         vouched=subtract(state.vouched, entry.spans),
+        streamed=subtract(state.streamed, entry.spans),
         id_runs=_ids_kept(state, entry),
         attempts=_outside(state.attempts, entry.spans),
         changed=subtract(state.changed, entry.spans),

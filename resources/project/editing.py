@@ -13,6 +13,8 @@ import tomlkit
 from tomlkit.items import InlineTable, Item
 
 from resources.core.errors import SettingsError
+from resources.project.settings_file import settings_text
+from resources.settings.model import Settings
 
 
 def toml_value(value: Any) -> Item:
@@ -45,6 +47,16 @@ def set_feed_keys(file: Path, feeds: Mapping[str, Mapping[str, Any]], comment: s
         for name, keys in feeds.items():
             problems += [f"under [feeds.{name}]: {key} = {toml_value(keys[key]).as_string()}" for key in keys]
         raise SettingsError(file, problems) from error
+
+
+def pin_starts(settings: Settings) -> bool:
+    """A live feed with no start begins on the day that it is first loaded. Whether the file was changed."""
+    if not (live := [feed for feed in settings.feeds.values() if feed.live]):
+        return False
+    tables = tomllib.loads(settings_text(settings.file)).get("feeds", {})
+    if starts := {f.name: {"start": f.start} for f in live if "start" not in tables.get(f.name, ["start"])}:
+        set_feed_keys(settings.file, starts, "when its recording began")
+    return bool(starts)
 
 
 def _replace(file: Path, text: str) -> None:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -257,6 +258,8 @@ def _derived(
         fields |= {"end": None, "ends_with_data": True}
     if "store" not in table and str(table.get("kind")).strip().lower() == Kind.BOOK:
         fields["store"] = "parquet"
+    if table.get("live") is True and "start" not in table:  # until `pin_starts` writes it down
+        fields["start"] = datetime.now(UTC).date()
     if "venue" not in table:
         fields["venue"] = fields["unnamed_venue"] = provider.lower().rpartition(":")[2] or _STAND_INS["venue"]
     return fields

@@ -21,11 +21,13 @@ from resources.core.times import MINUTE
 from resources.core.wording import listing
 from resources.kinds import Kind
 from resources.settings.model import Feed, Prices
-from resources.settings.values import BaseUrl
+from resources.settings.values import BaseUrl, StreamUrl
 
 if TYPE_CHECKING:  # reading the settings imports providers, and must stay quick
     import psycopg
     import pyarrow as pa
+
+    from resources.providers.stream import Stream
 
 F = TypeVar("F", bound=Feed)
 
@@ -34,6 +36,7 @@ class CustomFeed(Feed):
     """A feed of a user's own provider."""
 
     base_url: BaseUrl | None = None
+    stream_url: StreamUrl | None = None
     options: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -130,7 +133,8 @@ class ProviderContext:
 class Provider(ABC, Generic[F]):
     """One feed's source. An instance lives for one run, and is used by one thread at a time."""
 
-    kinds: ClassVar[tuple[Kind, ...]] = tuple(Kind)
+    kinds: ClassVar[tuple[Kind, ...]] = tuple(Kind)  # whose history `fetch` gives
+    streamed_kinds: ClassVar[tuple[Kind, ...]] = ()  # that `stream` gives
     all_series: ClassVar[bool] = True  # whether it may be asked for mark, index and premium candles
     feed_model: ClassVar[type[Feed]] = CustomFeed  # the settings that it takes
     prices: ClassVar[Prices | None] = None  # what it has done to its prices and dividends, if that is fixed
@@ -149,6 +153,10 @@ class Provider(ABC, Generic[F]):
     def fetch_again(self, symbol: str, span: Span) -> Iterator[Answer]:
         """For time of which some is stored, where it may be worth comparing the vendor's sources."""
         return self.fetch(symbol, span)
+
+    def stream(self) -> Stream:
+        """For a feed with `live = true`."""
+        raise NotImplementedError
 
     def restated(self) -> Span:
         """The time that the vendor restates after a split or a dividend.
@@ -189,8 +197,7 @@ class Provider(ABC, Generic[F]):
     @classmethod
     def check_settings(cls, feed: F) -> Iterator[tuple[str, str]]:
         """Each mistake, as the setting's key and a sentence. It must not contact the vendor."""
-        if feed.kind not in cls.kinds:
-            yield "kind", f"{feed.provider} has {listing(cls.kinds)}, not {feed.kind}."
+        yield from cls._check_kind(feed)
         if not feed.symbols:
             yield "symbols", 'name at least one, like symbols = ["BTCUSDT"].'
         if feed.patterns and cls.catalog is Provider.catalog:
@@ -204,6 +211,16 @@ class Provider(ABC, Generic[F]):
             yield "prices", f'those of {feed.provider} are always "{cls.prices}". Remove it.'
 
     @classmethod
+    def _check_kind(cls, feed: F) -> Iterator[tuple[str, str]]:
+        if feed.kind not in (*cls.kinds, *cls.streamed_kinds):
+            yield "kind", f"{feed.provider} has {listing(cls.kinds or cls.streamed_kinds)}, not {feed.kind}."
+        elif feed.live and (feed.kind not in cls.streamed_kinds or feed.series != "trades"):
+            what = feed.kind if feed.series == "trades" else f"{feed.series} candles"
+            yield "live", f"{feed.provider} has no stream of {what}. Remove it."
+        elif feed.kind not in cls.kinds and not (feed.live or feed.end):
+            yield "kind", f"{feed.provider} has {feed.kind} only as a stream. Add live = true."
+
+    @classmethod
     def with_defaults(cls, feed: F) -> F:
-        usual = vars(cls.defaults(feed)) | {"prices": cls.prices}
+        usual = vars(cls.defaults(feed)) | {"prices": cls.prices, "only_recorded": feed.kind not in cls.kinds}
         return feed.model_copy(update={key: usual[key] for key in usual.keys() - feed.model_fields_set})

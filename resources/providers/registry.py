@@ -80,3 +80,6 @@ class _Unusable(Provider):
 
     def catalog(self) -> NoReturn:
         raise self._error
+
+    def stream(self) -> NoReturn:
+        raise self._error

@@ -171,6 +171,10 @@ class Feed(Section):
     delay: Duration = 0
     recheck: Duration = 0
     retention: Duration | None = None
+    live: bool = False
+    only_recorded: bool = False  # its provider has a stream of its kind, and no history
+    commit_every: Duration = Field(default=SECOND, ge=SECOND, le=10 * MINUTE)  # of what is recorded
+    keep_raw: Duration = 0
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"
     listings: str | None = Field(default=None, min_length=1)

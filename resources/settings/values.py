@@ -17,6 +17,7 @@ from resources.core.times import DAY, SECOND, parse_duration
 # Fields of a feed that do not come from its own table, each with what to write in its place.
 NOT_KEYS = {
     "unnamed_venue": "",
+    "only_recorded": "",
     "name": " A feed is named in its heading.",
     "calendar_definition": " Write a table [calendars.NAME].",
     "continuous": " Write a table [continuous.NAME].",
@@ -103,12 +104,12 @@ def _zone(name: str) -> str:
     return known[name.casefold()]
 
 
-def _base_url(text: str) -> str:
+def _base_url(text: str, scheme: str = "http") -> str:
     if set(text) & set("@?#"):
         raise ValueError("it must have no user, password or query. Keys come from the environment.")
     parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in text:
-        raise ValueError('write it with its scheme and host, like "http://127.0.0.1:8080".')
+    if parts.scheme not in (scheme, f"{scheme}s") or not parts.hostname or parts.port == 0 or " " in text:
+        raise ValueError(f'write it with its scheme and host, like "{scheme}://127.0.0.1:8080".')
     return text.rstrip("/")
 
 
@@ -129,6 +130,7 @@ def basis_points(fraction: float) -> str:
 
 Tolerance = Annotated[float, BeforeValidator(read_tolerance), PlainSerializer(basis_points)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
+StreamUrl = Annotated[str, AfterValidator(lambda text: _base_url(text, "ws"))]
 Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(lambda ns: f"{ns // SECOND}s")]
 Day = Annotated[date, BeforeValidator(as_day)]
 Timeframe = Annotated[str, BeforeValidator(_timeframe)]

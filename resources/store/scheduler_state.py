@@ -49,6 +49,7 @@ UNIVERSE_FILES = Topic[str]("universes")  # by universe: its file's version when
 CATALOG = Topic[str]("catalog")  # the `symbols` that were last looked for, `at` when, and any `problem`
 UNTOLD_DELISTINGS = Topic[int]("delistings")  # by symbol: the end that an upgrade wrote down
 FILLS_COMPARED = Topic[str]("fills")  # by source: the commit up to which its corrections were followed
+RECORDER = Topic[Any]("recorder")  # the report that a live feed's loader leaves after each batch
 LAKE = Topic[str]("lake")  # the `owner` that this database left in it
 _PROJECT = Topic[str]("project")
 

@@ -36,6 +36,12 @@ def claim(
     feed: Feed, calendar: Calendar, span: Span, evidence: Evidence, seen: LoadSummary, usual: Anchor
 ) -> Claim:
     anchor = best_anchor(calendar, feed.step, seen.moments, usual) if feed.on_grid else usual
+    if evidence.streamed:
+        entry = Entry(Event.LOAD, span, evidence.at, id_runs=seen.id_runs, records=seen.records)
+        held, hours = evidence.streamed.covered, calendar.expected_hours(feed)
+        if feed.on_grid:
+            held = slot_spans(bar_grid(calendar, feed.step, usual), seen.moments, hours)
+        return Claim(replace(entry, held=held, streamed=True, jumps=evidence.streamed.jumps), held)
     due = due_until(feed, calendar, evidence.at - feed.delay, anchor)
     settled = span.within(Span(-FOREVER, due))
     entry = Entry(

@@ -4,21 +4,22 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from marketdata_assets.ingest.commit.calm import Calm
 from marketdata_assets.ingest.commit.claims import claim
 from marketdata_assets.ingest.commit.exclusions import changed_while_excluded
 from marketdata_assets.ingest.commit.outcome import Failure, Outcome
 from marketdata_assets.ingest.commit.periodic import periodic_held
 from marketdata_assets.ingest.commit.summary import LoadSummary, summarize
 from marketdata_assets.ingest.commit.transaction import Related, Transaction
-from marketdata_assets.ingest.commit.writing import Written, write
+from marketdata_assets.ingest.commit.writing import Written, write, write_unjudged
 from marketdata_assets.ingest.fetch.batch import Batch, Failed, Fetched
 from resources.calendars.calendar import Calendar, Ints, feed_calendar
 from resources.core.errors import MarketdataError, ProviderError
-from resources.core.intervals import clip, subtract, union
+from resources.core.intervals import clip, hull, subtract, union
 from resources.core.redaction import redacted
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Label, Review, flagged
@@ -64,6 +65,7 @@ class Committer:
     run_id: str | None
     now: Callable[[], int]
     related: Related
+    calm: Calm = field(default_factory=Calm)
 
     def commit(self, batch: Batch, outcome: Outcome) -> None:
         """All of it or none. `outcome` hears of it only once it is committed."""
@@ -122,14 +124,19 @@ class Committer:
             seen = summarize(feed, fetched.parts)
             entry = replace(entry, held=subtract(entry.held, excluded), records=seen.records)
         load = transaction.new_load(symbol, entry.at)
-        written = write(transaction, load, fetched, seen)
+        if self.calm.may_wait(feed, before, fetched, seen):
+            written = write_unjudged(transaction, load, fetched, seen)
+            entry = replace(entry, unjudged=hull([span, before.unjudged or span]))
+        else:
+            written = write(transaction, load, fetched, seen)
         if feed.kind.spec.cadence:
             held = periodic_held(feed, calendar, entry, fetched.evidence, before, reviewer.current)
             entry = replace(entry, held=subtract(held, before.excluded_spans))
 
         findings = [*seen.findings, *claimed.findings, *written.findings]
         transaction.findings.append(Found(symbol, load.id, findings, span, calendar.day_runs(seen.days)))
-        transaction.instruments.append(Observed(symbol, load.id, entry.at, fetched.attributes))
+        if not (entry.streamed and before.records):  # a stream says nothing of its instruments
+            transaction.instruments.append(Observed(symbol, load.id, entry.at, fetched.attributes))
         sources = list(dict.fromkeys(filter(None, [*seen.sources, *fetched.requests])))
         provenance = replace(
             written.provenance(calendar),

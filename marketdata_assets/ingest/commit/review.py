@@ -131,7 +131,8 @@ class Reviewer:
         theirs = Reviewer(self.connection, candles, feed_calendar(candles), self.symbol)
         days = theirs.calendar.whole_days(Span(changed.start - candles.step, changed.end + candles.step))
         around = Span(days.start - candles.step, days.end + candles.step)
-        held = subtract(clip(state.whole, around), of_candles.filled)  # that volume is another source's
+        # A filled bar's volume is another source's, and unjudged trades are in no minute yet.
+        held = subtract(clip(state.whole, around), union(of_candles.filled, filter(None, [state.unjudged])))
         if not held:
             return Review(Label.LOST_TRADES, (days,), source=candles.name)
         bars = theirs.current(around.within(Span(held[0].start, held[-1].end)))

@@ -9,7 +9,7 @@ from marketdata_assets.ingest.commit.periodic import thinned_review
 from marketdata_assets.ingest.commit.review import NO_MINUTES, Minutes, Reviewer
 from marketdata_assets.ingest.commit.rows import BatchRows
 from resources.calendars.calendar import feed_calendar
-from resources.core.intervals import Span
+from resources.core.intervals import Span, union
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Review
 from resources.coverage.state import Coverage, advance
@@ -89,11 +89,15 @@ class Transaction:
         """Post the entry, with what the rules now find around `changed`, here and in the related feeds."""
         symbol, before = load.symbol, self.coverage(load.symbol)
         after, reviews = advance(before, entry), [*entry.reviews]
-        if after.records:
-            changed = changed.within(self.calendar.whole_days(after.records))
-        if after.records and not changed.empty:
-            reviews.extend(self._judge(symbol, after, changed, minutes))
-            self._review_trades(symbol, after, changed, entry.at)
+        unjudged = [changed] if after.records and not entry.unjudged else []
+        if unjudged and before.unjudged:
+            self.reviewer(symbol).recount(before.unjudged)
+            entry, after = replace(entry, unjudged=Span(0, 0)), replace(after, unjudged=None)
+            unjudged, minutes = [changed, before.unjudged], NO_MINUTES
+        for span in union(each.within(self.calendar.whole_days(after.records or each)) for each in unjudged):
+            reviews.extend(found := list(self._judge(symbol, after, span, minutes)))
+            self._review_trades(symbol, after, span, entry.at)
+            after = after.after(found)
         if not provenance.changed.empty:
             self._review_followers(symbol, provenance.changed, entry.at)
         self.post(symbol, ledger.Posting(replace(entry, reviews=before.news(reviews)), provenance, load.id))

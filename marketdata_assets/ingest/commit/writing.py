@@ -81,6 +81,13 @@ def write(transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSumm
     return replace(written, reviews=tuple(reviews))
 
 
+def write_unjudged(transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSummary) -> Written:
+    """For records that follow all that are stored. Their minutes are counted when they are judged."""
+    transaction.rows.write(load, fetched.span, new_rows(fetched, 0))
+    none, changed = np.zeros_like(seen.counts), seen.records or Span(0, 0)
+    return Written(seen.days, seen.counts, seen.counts, none, seen.days, changed)
+
+
 def _scope(transaction: Transaction, fetched: Fetched, seen: LoadSummary) -> Span:
     """The time in which stored records may have to give way."""
     disowned = flagged(transaction.coverage(fetched.symbol).flags, Label.DISOWNED)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from marketdata_assets.ingest.fetch.buffer import Parts
 from resources.core.intervals import Span, Spans
@@ -12,6 +12,13 @@ from resources.providers.base import NOTHING_SPANNED, Spanned
 SYMBOLS_PER_BATCH = 250
 ROWS_PER_BATCH = 160_000
 SECONDS_PER_BATCH = 5  # what a slow vendor has given does not wait for the next symbol
+
+
+class Streamed(NamedTuple):
+    """What a recording proves. See `ingest.live.coverage`."""
+
+    covered: Spans
+    jumps: Spans
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Evidence:
     lacking: Spans = ()
     spanned: Spanned = NOTHING_SPANNED
     interval: int = 0
+    streamed: Streamed | None = None
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ class _Request:
         )
 
     def _add(self, origin: Origin, records: pa.Table | pa.RecordBatch, span: Span) -> None:
-        table = _as_stored(self.feed, self.calendar, records)
+        table = as_stored(self.feed, self.calendar, records)
         times = integers(table["time_ns"])
         finished = integers(table["close_ns"]) if self.feed.kind.spec.closes else times
         wanted = (times >= span.start) & (times < span.end) & _are_records(self.feed, table)
@@ -226,7 +226,7 @@ def _by_origin(feed: Feed, answer: Answer) -> Iterator[tuple[Origin, pa.Table | 
             yield from run
 
 
-def _as_stored(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> pa.Table:
+def as_stored(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> pa.Table:
     """A provider's records with their stored times and trading days."""
     spec = feed.kind.spec
     table, days = dated(feed, calendar, records, conformed=feed.from_files)

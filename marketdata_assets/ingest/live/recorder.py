@@ -17,7 +17,8 @@ from resources.core.threads import in_background
 from resources.providers.stream import Stream
 
 SNAPSHOT_SECONDS = 600.0  # a snapshot covers few prices, and the market leaves them
-_WRITE_SECONDS, _ALIVE_SECONDS, _SYMBOLS_SECONDS, _RETRY_SECONDS = 0.05, 1, 3600, 5
+_WRITE_SECONDS, _ALIVE_SECONDS, _SYMBOLS_SECONDS = 0.05, 1, 3600
+_FIRST_WAIT, _LONGEST_WAIT = 2, 600
 _SNAPSHOTS_AT_ONCE = 5
 
 
@@ -27,7 +28,7 @@ class Recorder:
         self._segments, self._arrivals = SegmentWriter(folder), Arrivals()
         self._subscriptions: list[Subscription] = []
         self._snapshots_due: dict[str, float] = {}  # by symbol, on the monotonic clock
-        self._troubles: dict[str, str] = {}
+        self._troubles, self._wait = dict[str, str](), _FIRST_WAIT
 
     async def run(self, is_stopping: Callable[[], bool]) -> None:
         self._segments.add("started")
@@ -63,8 +64,10 @@ class Recorder:
             result = await asyncio.wrap_future(in_background(work))
         except Exception as error:
             self._troubles[what] = redacted(f"it cannot {what}: {error}")
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(self._wait)
+            self._wait = min(2 * self._wait, _LONGEST_WAIT)  # a venue that is pressed bars us for longer
             return None
+        self._wait = _FIRST_WAIT
         self._troubles.pop(what, None)
         return result
 

@@ -112,6 +112,8 @@ class Binance(Vendor):
 
     @cached_property
     def _archived(self) -> set[str]:
+        if self._feed.only_recorded:
+            return set()
         bars = self._archive.of_bars("1m")
         is_bars = (self._feed.kind, self._feed.series) == (Kind.CANDLES, "trades")
         return bars.symbols() | (set() if is_bars else self._archive.symbols())

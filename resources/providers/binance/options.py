@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from resources.kinds import Kind
 from resources.settings.model import Feed
-from resources.settings.values import BaseUrl, Word
+from resources.settings.values import BaseUrl, StreamUrl, Word
 
 _KLINES = {
     "trades": "klines",
@@ -20,6 +20,7 @@ class BinanceFeed(Feed):
     market: Annotated[Literal["spot", "usdm"], Word] | None = None
     trades: Annotated[Literal["aggregate", "raw"], Word] = "aggregate"
     base_url: BaseUrl | None = None
+    stream_url: StreamUrl | None = None
 
     @property
     def klines(self) -> str:

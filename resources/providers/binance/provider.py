@@ -8,6 +8,7 @@ from resources.kinds import Kind
 from resources.providers.base import Defaults, Instrument
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.provider import NetworkProvider
+from resources.providers.stream import Stream
 
 TIMEFRAMES = ("1s", "1m", "3m", "5m", "15m", "30m", "1h", "2h", "4h", "6h", "8h", "12h", "1d")
 _OPEN_INTEREST_PERIODS = ("5m", "15m", "30m", "1h", "2h", "4h", "6h", "12h", "1d")
@@ -17,7 +18,13 @@ class BinanceProvider(NetworkProvider[BinanceFeed]):
     feed_model = BinanceFeed
     vendor_class = "resources.providers.binance.history:Binance"
     kinds = (Kind.CANDLES, Kind.TRADES, Kind.FUNDING, Kind.OPEN_INTEREST)
+    streamed_kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES, Kind.BOOK)
     all_series = True
+
+    def stream(self) -> Stream:
+        from resources.providers.binance.stream import BinanceStream
+
+        return BinanceStream(self)
 
     def catalog(self) -> Mapping[str, Instrument]:
         return self._vendor.catalog()

@@ -1,5 +1,6 @@
 """Binance's REST endpoints, each as one call that gives records."""
 
+import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -150,6 +151,16 @@ class Rest:
 
         with tolerating(400, 404):
             return self._http.json(f"{self._root}/fundingInfo", read, allowance=_FUNDING)
+
+    def depth(self, symbol: str) -> bytes:
+        """The reply as it came, with as many levels as there are to be had."""
+
+        def checked(body: bytes) -> bytes:
+            int(json.loads(body)["lastUpdateId"])
+            return body
+
+        query = {"symbol": symbol, "limit": 5000 if self._market == "spot" else 1000}
+        return self._http.parsed(f"{self._root}/depth", checked, "a book", query)
 
     def trades_from_id(self, symbol: str, first: int | None, limit: int = PAGE) -> pa.Table:
         """With no id, the newest."""

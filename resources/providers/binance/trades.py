@@ -84,7 +84,8 @@ class BinanceTrades(Fetch):
         elif archived:
             lacking = self._lacking_by_bars(day)
         else:
-            lacking = () if day.ids else (span,)
+            # A stream has shown that trades are lost, so some of them are not enough.
+            lacking = () if day.ids and not (self.feed.live and span.end <= self.now()) else (span,)
         source = "; ".join(day.sources) or source or self.rest.source(Kind.TRADES)
         # Binance does not promise that USD-M's ids never skip, so a jump that REST cannot fill is no gap.
         dense_ids = self.feed.market == "spot"

@@ -86,6 +86,11 @@ class Http:
         self._client.close()
         self._budgets.close()
 
+    def forgive(self) -> None:
+        """Ask again the hosts that were given up on, as a client that runs for days must."""
+        self._given_up.clear()
+        self._time_outs.clear()
+
     def located(self, url: str) -> str:
         """Where a request for `url` really goes."""
         path = urlsplit(url)._replace(scheme="", netloc="").geturl()

@@ -35,7 +35,6 @@ def answers(feed: SimulatedFeed, symbol: str, span: Span) -> Iterator[Answer]:
     calendar = feed_calendar(feed)
     seed = zlib.crc32(f"{feed.options.seed} {symbol}".encode())
     days = 1 if feed.options.faults else _DAYS_PER_ANSWER
-    dense = feed.kind is Kind.TRADES and feed.calendar == ALWAYS_OPEN and not feed.closed
     if feed.kind is Kind.ACTIONS:
         yield Answer(span, [pa.table(action_columns(feed, calendar, symbol))], _SOURCE, complete=True)
         return
@@ -43,8 +42,12 @@ def answers(feed: SimulatedFeed, symbol: str, span: Span) -> Iterator[Answer]:
     while start < span.end:
         end = min(span.end, calendar.span_of(calendar.day_of(start) + timedelta(days)).start)
         records = pa.table(_columns(feed, calendar, symbol, seed, Span(start, end)))
-        yield Answer(Span(start, end), [records], _SOURCE, complete=True, dense_ids=dense)
+        yield Answer(Span(start, end), [records], _SOURCE, complete=True, dense_ids=has_dense_ids(feed))
         start = end
+
+
+def has_dense_ids(feed: SimulatedFeed) -> bool:
+    return feed.kind is Kind.TRADES and feed.calendar == ALWAYS_OPEN and not feed.closed
 
 
 def _noise(seed: int, numbers: Ints) -> Ints:

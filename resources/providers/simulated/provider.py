@@ -9,10 +9,12 @@ from resources.kinds import Kind
 from resources.providers.base import Answer, Defaults, Instrument, Provider
 from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFeed
 from resources.providers.simulated.shares import listed_until
+from resources.providers.stream import Stream
 
 
 class SimulatedProvider(Provider[SimulatedFeed]):
     kinds = (Kind.CANDLES, Kind.TRADES, Kind.QUOTES, Kind.ACTIONS)
+    streamed_kinds = (Kind.TRADES,)
     feed_model = SimulatedFeed
     all_series = False
 
@@ -26,6 +28,11 @@ class SimulatedProvider(Provider[SimulatedFeed]):
         return Instrument(
             {"tick_size": "0.01", "lot_size": "0.001", "status": "SIMULATED", **currencies}, None, until
         )
+
+    def stream(self) -> Stream:
+        from resources.providers.simulated.stream import SimulatedStream
+
+        return SimulatedStream(self)
 
     def rows_per_day(self, symbol: str) -> int | None:
         return None if self.feed.kind.spec.revised else TICKS_PER_MINUTE * 1440

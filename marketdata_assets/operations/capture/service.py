@@ -12,10 +12,10 @@ from typing import IO, cast
 import psycopg
 from filelock import FileLock, Timeout
 
-from marketdata_assets.capture.loading import LiveLoader
-from marketdata_assets.capture.upkeep import Upkeep
 from marketdata_assets.ingest.live.segments import recording_folder
 from marketdata_assets.loader import connected_loader
+from marketdata_assets.operations.capture.loading import LiveLoader
+from marketdata_assets.operations.capture.upkeep import Upkeep
 from resources.core.errors import MarketdataError, UsageError
 from resources.postgres.database import Database
 from resources.providers.registry import open_provider
@@ -61,7 +61,7 @@ class Capture:
         return thread
 
     def _start_recorder(self) -> None:
-        command = [sys.executable, "-P", "-m", "marketdata_assets.capture.recorder"]
+        command = [sys.executable, "-P", "-m", "marketdata_assets.operations.capture.recorder"]
         self._recorder, self._started_at = subprocess.Popen(command, stdin=subprocess.PIPE), time.monotonic()
         with suppress(OSError):  # it has died, which `poll` finds
             for part in (str(self._settings.folder), (self._settings, self.feed)):
@@ -103,8 +103,9 @@ class Captures:
     def __init__(self, database: Database, say: Callable[[str], None]) -> None:
         self._database, self._say, self._running = database, say, dict[str, Capture]()
 
-    def keep(self, settings: Settings, feeds: Sequence[Feed]) -> None:
-        """Capture these and no others. One that another process has is refused last."""
+    def keep(self, settings: Settings, names: Sequence[str] | None = None) -> None:
+        """Those of these that are live, by default all. One that another process has is refused last."""
+        feeds = [feed for feed in settings.select(names) if feed.live]
         self._close([name for name, capture in self._running.items() if capture.feed not in feeds])
         refusal = None
         for feed in feeds:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from marketdata_assets.freshness.reading import read_feed_state
-from marketdata_assets.ingest.amend.amendments import review_streamed
+from marketdata_assets.ingest.amend.amendments import record_review
 from marketdata_assets.loader import Loader, connected_loader
 from marketdata_assets.operations.alerts import send_alerts
 from marketdata_assets.scheduling.work import RetryMode, is_wanted
 from resources.core.intervals import Span, Spans, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import DAY, HOUR, SECOND
+from resources.coverage.entries import Entry, Event
 from resources.coverage.gaps import find_gaps
 from resources.postgres.database import Database
 from resources.settings.model import Feed, Settings
@@ -93,7 +94,7 @@ class Upkeep:
         share = -(-len(coverage) * _TIDY_SECONDS // seconds) if seconds else len(coverage)
         for symbol in waiting[: int(share)]:
             if time.monotonic() - self._last_review(symbol) >= seconds:
-                review_streamed(loader.committer, symbol)
+                record_review(loader.committer, symbol, Entry(Event.REVIEW, Span(0, 0), now_ns()))
                 self._reviewed_at[symbol] = time.monotonic()
 
     def _last_review(self, symbol: str) -> float:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import psycopg
 import pyarrow as pa
 
-from marketdata_assets.freshness.recorder import Report, write_report
+from marketdata_assets.freshness.recorder import Report
 from marketdata_assets.ingest.fetch.batch import Evidence, Fetched
 from marketdata_assets.ingest.fetch.buffer import Origin, Parts
 from marketdata_assets.ingest.live.messages import set_aside
@@ -28,6 +28,7 @@ from resources.records.trading_days import integers
 from resources.settings.model import Settings
 from resources.store.backends import record_store
 from resources.store.ledger import now_ns
+from resources.store.scheduler_state import RECORDER
 
 _RETRY_SECONDS = 1
 _LATENCIES_KEPT = 30
@@ -154,6 +155,6 @@ class LiveLoader:
 
     def _tell(self, **changes: object) -> None:
         if self._loader:
-            write_report(
-                self._loader.connection, self._feed.name, self._report._asdict() | changes | {"at": now_ns()}
+            RECORDER.update(
+                self._loader.connection, self._report._asdict() | changes | {"at": now_ns()}, self._feed.name
             )
