@@ -19,7 +19,7 @@ from resources.core.times import FOREVER, MINUTE, SECOND
 EVERY_SYMBOL = ""
 # On the venue's clock, one symbol's messages may be this far behind another's.
 VENUE_SLACK = 2 * SECOND
-_BREAKS_KEPT = 5 * MINUTE  # every symbol's coverage is brought up to date far more often
+_REMEMBERED = 5 * MINUTE  # every symbol's coverage is brought up to date far more often
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Heard:
 
     def hear(self, times: Ints, breaks: Iterable[tuple[int, str]], slack: int) -> None:
         """Its next records' times, in the order of arrival. Each break follows so many of those."""
-        oldest = Span(self.span.end - _BREAKS_KEPT, FOREVER)
+        oldest = Span(self.span.end - _REMEMBERED, FOREVER)
         self.breaks = {symbol: left for symbol, its in self.breaks.items() if (left := clip(its, oldest))}
         latest = np.maximum.accumulate(np.append(-FOREVER if self.span.empty else self.span.end - 1, times))
         for count, symbol in breaks:
@@ -59,9 +59,14 @@ class Heard:
 class Edge(NamedTuple):
     """How far a symbol has come."""
 
-    until: int = -FOREVER  # the end of its coverage
+    recent: Spans = ()  # its coverage from `floor` on
+    floor: int = -FOREVER  # nothing earlier is covered any more
     last_id: int | None = None
     last_ns: int = -FOREVER
+
+    @property
+    def until(self) -> int:
+        return self.recent[-1].end if self.recent else self.floor
 
 
 class Covered(NamedTuple):
@@ -74,17 +79,18 @@ def covered(
     edge: Edge, connected: Spans, times: Ints, ids: Ints | None, *, dense: bool, slack: int
 ) -> Covered:
     """What is newly covered, given the symbol's next records and what `Heard.covers` says of it."""
+    if dense and len(times) and edge.last_id is None:
+        edge = edge._replace(floor=int(times.min()) + 1)
     chains, jumps = _chains(edge, times, ids) if dense and ids is not None else ((), ())
-    starts, spans = np.sort(np.append(edge.last_ns, times)) + bool(slack), list(chains)
+    starts, spans = np.sort(np.append([edge.last_ns, FOREVER], times)) + bool(slack), list(chains)
     for span in subtract(connected, jumps):
-        if span.start <= edge.until <= span.end:
-            spans.append(Span(edge.until, span.end))
-        elif span.end > edge.until and (first := starts.searchsorted(span.start)) < len(starts):
-            spans.append(Span(int(starts[first]), span.end))
-    whole = union(spans)
+        joins = (max(each.start, span.start) for each in clip(edge.recent, Span(span.start - 1, span.end)))
+        spans.append(Span(min([int(starts[starts.searchsorted(span.start)]), *joins]), span.end))
+    whole = clip(union(edge.recent, spans), Span(edge.floor, FOREVER))
+    floor = max([edge.floor, *(jump.end for jump in jumps), *(span.end - _REMEMBERED for span in whole)])
     last_id = edge.last_id if ids is None or not len(ids) else int(ids.max(initial=edge.last_id or 0))
-    until = max(edge.until, whole[-1].end) if whole else edge.until
-    return Covered(whole, jumps, Edge(until, last_id, int(times.max(initial=edge.last_ns))))
+    after = Edge(clip(whole, Span(floor, FOREVER)), floor, last_id, int(times.max(initial=edge.last_ns)))
+    return Covered(subtract(whole, edge.recent), jumps, after)
 
 
 def _chains(edge: Edge, times: Ints, ids: Ints) -> tuple[Spans, Spans]:
@@ -97,6 +103,6 @@ def _chains(edge: Edge, times: Ints, ids: Ints) -> tuple[Spans, Spans]:
     if len(ids) < 2:
         return (), ()
     before = np.flatnonzero(np.diff(ids) > 1)
-    starts, ends = times[np.append(0, before + 1)] + 1, times[np.append(before, -1)]
+    starts, ends = np.append(times[0], times[before + 1] + 1), times[np.append(before, -1)]
     jumps = map(Span, times[before].tolist(), (times[before + 1] + 1).tolist())
     return union(map(Span, starts.tolist(), ends.tolist())), union(jumps)

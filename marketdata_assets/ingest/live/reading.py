@@ -198,7 +198,7 @@ class SegmentReader:
             connected.append(Span(edge.until, int(times.max()) + 1))  # its own chain shows any break
         new = covered(edge, union(connected), times, ids, dense=self._stream.dense_ids, slack=self._slack)
         self.progress.edges[symbol] = new.edge
-        if not (len(rows) or new.spans):
+        if not (len(rows) or new.spans or new.jumps):
             return None
         goes_back = ids is not None and bool((np.diff(ids, prepend=edge.last_id or -1) <= 0).any())
         if goes_back and ids is not None:

@@ -7,7 +7,7 @@ from itertools import count, islice
 
 import pytest
 
-from marketdata_assets.api import IncompletePlanError, connect
+from marketdata_assets.api import IncompleteDataWarning, IncompletePlanError, connect
 from marketdata_assets.ingest.live import segments
 from resources.core.times import SECOND, parse_time
 from resources.providers.stream import MESSAGE_BYTES
@@ -73,7 +73,9 @@ def test_lost_trades_are_a_gap_until_rest_gives_them_and_the_others_keep_their_a
     [(_, start, end, reason, state)] = breaks(project)
     assert (start, reason, state) == (times[4], "not_fetched", "open") and times[8] <= end <= times[8] + 1
     with pytest.raises(IncompletePlanError):
-        connect(project.file).plan("f", start=times[0] + 1)
+        connect(project.file).plan("f", start=times[0] + 1, end=times[-1])
+    with pytest.warns(IncompleteDataWarning):
+        connect(project.file).frame("f", start=times[0] + 1)
 
     venue.fail("aggTrades", Reply([]))  # so REST has only what the stream gave
     live.repair()
@@ -122,7 +124,7 @@ def test_a_cut_loses_no_trade_if_the_ids_run_on_and_a_quiet_symbol_is_covered(pr
     venue.send(*venue.trade(BTC, at=base + 60_000))
     live.load_until(7)
     whole = {"start": base * 10**6 + 1, "end": (base + 60_000) * 10**6}
-    assert store.plan("f", symbols=[BTC], **whole).manifest["feeds"][0]["proof"]["stream"] == 1
+    assert store.plan("f", symbols=[BTC], **whole).manifest["feeds"]["f"]["proof"]["stream"] == 1
     with pytest.raises(IncompletePlanError, match=ETH):
         store.plan("f", **whole)
 
@@ -144,7 +146,7 @@ def test_a_cut_in_quotes_is_not_recorded_and_nothing_is_asked_for(project, venue
     assert breaks(project) == [(BTC, arrivals[1] + 1, arrivals[2], "not_recorded", "exhausted")]
     assert lost_at < arrivals[2] and ids(project, "quote_id") == [10, 20, 40, 50]
     assert "status=stale reason=gap" in run("sync", expect=1).out and not venue.requests
-    run("gaps accept f --note 'the line was down'")
+    run("gaps accept f --reason not_recorded --note 'the line was down'")
     assert "status=fresh" in run("status").out
     with pytest.raises(IncompletePlanError, match="not_recorded"):  # the time before it began
         connect(project.file).plan("f", start=arrivals[0] - SECOND, end=arrivals[1])

@@ -20,7 +20,9 @@ def lines(samples):
 
     def read(*names):
         found = (
-            re.match(r"[\d.]+:? (\{.*)", line) for name in names for line in gzip.open(folder / name, "rt")
+            re.match(r"[\d.]+:? (\{.*)", line)
+            for name in names
+            for line in gzip.decompress((folder / name).read_bytes()).decode().splitlines()
         )
         return [(json.loads(each[1]).get("stream"), each[1]) for each in found if each]
 
