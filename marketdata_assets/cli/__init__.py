@@ -16,6 +16,7 @@ from marketdata_assets.cli import (
     history,
     pipeline,
     providers,
+    record,
     replay,
     report,
     upkeep,
@@ -33,7 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync),
+    *(pipeline.init, files.add, pipeline.validate, pipeline.up, pipeline.down, pipeline.sync, record.record),
     *(
         freshness.status,
         gaps.gaps,

@@ -34,7 +34,7 @@ def print_metrics(settings: Settings, database: Database, feeds: Sequence[Feed])
     except DatabaseError:
         _print({"daemon_up": {"": 0}, "database_up": {"": 0}}, settings)
         raise
-    _print(samples | {"database_up": {"": 1}}, settings)
+    _print({**samples, "database_up": {"": 1}}, settings)
     return worst
 
 

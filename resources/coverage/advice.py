@@ -106,6 +106,11 @@ def remedies(
         yield from _for_doubt(feed, gap, commands, alone=alone)
     elif gap.reason is Reason.FETCH_FAILED or gap.symptom is Symptom.OUT_OF_REACH:
         yield Remedy("Once the cause is mended", commands.sync)
+    elif gap.owed and feed.only_recorded:
+        if gap.state is State.EXHAUSTED:
+            yield Remedy("No source has them now. To go on without them", commands.accept("not recorded"))
+        else:
+            yield Remedy("To begin it", shlex.join(["marketdata", "record", feed.name]))
     elif gap.owed:
         yield from _for_hole(feed, gap, commands)
 

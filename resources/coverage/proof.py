@@ -24,7 +24,6 @@ def proofs_by_day(
     closes = np.minimum(calendar.day_closes(days), window.end)
     days, opens, closes = (values[opens < closes] for values in (days, opens, closes))
     steps = {proof: np.zeros(len(days) + 1, np.int64) for proof in PROOFS}
-    shown = [proof for proof in PROOFS if proof != "stream" or feed.live or feed.only_recorded]
 
     def days_inside(spans: Spans) -> tuple[Interval, ...]:
         """As places in `days`."""
@@ -34,7 +33,7 @@ def proofs_by_day(
         )
 
     if not feed.needs_proof:
-        return days, {proof: steps[proof][:-1] for proof in shown}
+        return days, _counts(feed, steps)
     for symbol in feed_symbols(feed, coverage):
         state = as_configured(feed, coverage.get(symbol, Coverage()))
         holes = union(id_gaps(state, calendar.hours), state.pruned, state.unrecorded)
@@ -45,9 +44,13 @@ def proofs_by_day(
             for first, end in subtract(unproven, left):
                 steps[proof][[first, end]] += [1, -1]
             unproven = left
-    return days, {
-        proof: np.cumsum(steps[proof][:-1]) for proof in PROOFS if proof in shown or steps[proof].any()
-    }
+    return days, _counts(feed, steps)
+
+
+def _counts(feed: Feed, steps: Mapping[str, Ints]) -> dict[str, Ints]:
+    """A feed that was never streamed does not name that proof."""
+    streamed = feed.live or steps["stream"].any()
+    return {proof: np.cumsum(step[:-1]) for proof, step in steps.items() if streamed or proof != "stream"}
 
 
 def proof_counts(

@@ -120,6 +120,14 @@ class Defaults:
 
 
 @dataclass(frozen=True)
+class RuleResult:
+    """Of one rule of the conformance suite."""
+
+    rule: str
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
 class ProviderContext:
     folder: Path  # of the settings file
     scratch: Path  # for caches; anything in it may be deleted between runs

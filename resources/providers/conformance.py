@@ -18,7 +18,8 @@ from resources.core.errors import MarketdataError, ProviderError, SettingsError,
 from resources.core.intervals import Span
 from resources.core.times import DAY, FOREVER, HOUR, day_number, format_duration, format_time
 from resources.kinds.base import Completeness
-from resources.providers.base import Answer, Instrument, Provider, ProviderContext, Sourced
+from resources.providers.base import Answer, Instrument, Provider, ProviderContext, RuleResult, Sourced
+from resources.providers.stream_conformance import check_stream
 from resources.providers.tables import joined, runs, times, trade_ids, within
 from resources.records.tables import conform
 from resources.settings.model import Feed
@@ -33,12 +34,6 @@ class ConformanceError(MarketdataError):
     """A provider broke the interface's rules."""
 
     exit_status = 1
-
-
-@dataclass(frozen=True)
-class RuleResult:
-    rule: str
-    problem: str | None = None
 
 
 def check_conformance(provider: type[Provider], /, **settings: Any) -> None:
@@ -85,7 +80,15 @@ def some_symbol(provider: Provider) -> str:
 
 
 def check_rules(provider: Provider, symbol: str, day: date | None = None) -> Iterator[RuleResult]:
-    """One for each rule, over `day` or the feed's latest day with data. A failure to fetch is raised."""
+    """One for each rule. A failure to fetch is raised."""
+    if not provider.feed.only_recorded:
+        yield from _check_history(provider, symbol, day)
+    if provider.feed.live:
+        yield from check_stream(provider.stream(), symbol)
+
+
+def _check_history(provider: Provider, symbol: str, day: date | None) -> Iterator[RuleResult]:
+    """Over `day`, or the feed's latest day with data."""
     instrument = provider.instrument(symbol)
     odd = [name for name, value in instrument.attributes.items() if not isinstance(value, str)]
     yield RuleResult("attributes are text", f"{', '.join(odd)} must be str." if odd else None)

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
-from resources.providers.base import F, Provider
+from resources.settings.model import Feed
 
 if TYPE_CHECKING:  # reading the settings imports providers, and must stay quick
     import pyarrow as pa
 
     from resources.readers.recordings.messages import Parsed
 
+F = TypeVar("F", bound=Feed)
 MESSAGE_BYTES = 4 * 2**20  # a longer one is kept, and is not read
 _FRAME_BYTES = 16 * MESSAGE_BYTES  # a longer one ends its connection
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -35,8 +36,9 @@ class Stream(Generic[F]):
     farewell = b""  # the text by which the venue asks for a new connection
     between_snapshots = 0.0  # the fewest seconds from one call of `snapshot` to the next
 
-    def __init__(self, provider: Provider[F]) -> None:
-        self.provider, self.feed = provider, provider.feed
+    def __init__(self, provider: Any) -> None:
+        self.provider = provider
+        self.feed: F = provider.feed
 
     def url(self, symbols: Sequence[str]) -> str:
         raise NotImplementedError

@@ -49,8 +49,7 @@ class Heard:
 
         On the venue's clock a lost record may have the time of its neighbour, so no end is taken in.
         """
-        if len(own):
-            self.firsts[symbol] = min(self.firsts[symbol], int(own.min()))
+        self.firsts[symbol] = int(own.min(initial=self.firsts.get(symbol, FOREVER)))
         start = min(self.span.start + slack, self.firsts[symbol] + bool(slack))
         spans = union([Span(start, int(own.max(initial=self.span.end - slack)))])
         return subtract(spans, union(self.breaks.get(symbol, ()), self.breaks.get(EVERY_SYMBOL, ())))

@@ -188,23 +188,25 @@ class SegmentReader:
     def _arrived(
         self, symbol: str, rows: pa.Table, times: Ints, ids: Ints | None, connections: Ints
     ) -> Arrived | None:
-        edge, connected = self.progress.edges.get(symbol, Edge()), []
-        for id, heard in self.progress.connections.items():
-            own = times[connections == id] if symbol in heard.firsts or id in connections else None
-            if own is not None and not self._feed.on_grid:  # a bar covers its own slot, and no more
-                heard.firsts.setdefault(symbol, FOREVER)
-                connected.extend(heard.covers(symbol, own, self._slack))
-        if self._feed.kind.spec.cumulative and len(times) and edge.until > -FOREVER:
-            connected.append(Span(edge.until, int(times.max()) + 1))  # its own chain shows any break
-        new = covered(edge, union(connected), times, ids, dense=self._stream.dense_ids, slack=self._slack)
-        self.progress.edges[symbol] = new.edge
-        if not (len(rows) or new.spans or new.jumps):
-            return None
-        goes_back = ids is not None and bool((np.diff(ids, prepend=edge.last_id or -1) <= 0).any())
-        if goes_back and ids is not None:
+        edge = self.progress.edges.get(symbol, Edge())
+        connected = union(self._connected(symbol, edge, times, connections))
+        new = covered(edge, connected, times, ids, dense=self._stream.dense_ids, slack=self._slack)
+        self.progress.edges[symbol], streamed = new.edge, Streamed(new.spans, new.jumps)
+        if ids is not None and (np.diff(ids, prepend=edge.last_id or -1) <= 0).any():
             firsts = np.unique(ids, return_index=True)[1]
-            rows = rows.take(firsts[np.argsort(times[firsts], kind="stable")])
-        return Arrived(symbol, rows, Streamed(new.spans, new.jumps), goes_back)
+            return Arrived(
+                symbol, rows.take(firsts[np.argsort(times[firsts], kind="stable")]), streamed, True
+            )
+        return Arrived(symbol, rows, streamed, False) if len(rows) or new.spans else None
+
+    def _connected(self, symbol: str, edge: Edge, times: Ints, connections: Ints) -> Iterator[Span]:
+        if self._feed.on_grid:  # a bar covers its own slot, and no more
+            return
+        for id, heard in self.progress.connections.items():
+            if len(own := times[connections == id]) or symbol in heard.firsts:
+                yield from heard.covers(symbol, own, self._slack)
+        if self._feed.kind.spec.cumulative and len(times):  # its own chain shows any break
+            yield Span(edge.until if edge.recent else int(times.min()), int(times.max()) + 1)
 
     def _latency(self, rows: pa.Table) -> int | None:
         spec = self._feed.kind.spec

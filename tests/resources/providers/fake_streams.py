@@ -27,7 +27,7 @@ def now_ms():
     return time.time_ns() // 1_000_000
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=60):
     """What it gives, once that is true."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -77,7 +77,7 @@ def test_record_stores_all_of_a_recording(
     [(first, end)] = project.sql(
         "SELECT min(lower(changed_ns)), max(upper(changed_ns)) FROM marketdata.ledger WHERE feed = 'quotes'"
     )
-    assert len(store.plan("quotes", start=first, end=end).frame()) == quotes
+    assert len(store.plan("quotes", start=first, end=end).frame("quotes")) == quotes
     [(end,)] = project.sql("SELECT max(upper(changed_ns)) FROM marketdata.ledger WHERE feed = 'book'")
     book = store.book("book", at=end - 1)
     assert (*book.bids[0], *book.asks[0]) == tuple(map(Decimal, top))
