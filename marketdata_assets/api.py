@@ -10,6 +10,8 @@ from replay.errors import (
     ClockError,
     CursorError,
     DamagedPlanError,
+    ExportError,
+    ExportWarning,
     HistoryRemovedError,
     IncompleteDataWarning,
     IncompletePlanError,
@@ -41,8 +43,9 @@ if TYPE_CHECKING:
     from marketdata_assets.store import Store, connect
     from replay.following.follower import Late
     from replay.history.events import Delisted, Event, Listed, Retraction, Roll
+    from replay.plans.exports.exporting import Export
     from replay.plans.plan import Plan, open_plan
-    from replay.playback.clock import ReplayClock
+    from replay.playback.clock import ReplayClock, Timer
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
     from replay.results.pages import HistoryReader, Page
     from resources.kinds.actions import Delisting, Dividend, Spinoff, Split
@@ -56,7 +59,8 @@ if TYPE_CHECKING:
 # Imported on first use: every command imports a user's provider, and so this module, and must start quickly.
 _HEAVY = {
     "replay.following.follower": ("Late",),
-    "replay.playback.clock": ("ReplayClock",),
+    "replay.playback.clock": ("ReplayClock", "Timer"),
+    "replay.plans.exports.exporting": ("Export",),
     "replay.results.pages": ("HistoryReader", "Page"),
     "replay.plans.plan": ("Plan", "open_plan"),
     "replay.playback.session": ("Consumer", "ReplaySession", "ReplaySessionFactory", "SessionState"),
@@ -87,6 +91,9 @@ __all__ = [
     "Delisting",
     "Dividend",
     "Event",
+    "Export",
+    "ExportError",
+    "ExportWarning",
     "Feed",
     "FileError",
     "Funding",
@@ -125,6 +132,7 @@ __all__ = [
     "Store",
     "Stream",
     "Timeline",
+    "Timer",
     "TooManyDigitsError",
     "Trade",
     "UsageError",

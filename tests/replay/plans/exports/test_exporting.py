@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from marketdata_assets.api import IncompletePlanError, connect, open_plan
-from replay.errors import ExportError, ExportWarning
+from marketdata_assets.api import ExportError, ExportWarning, IncompletePlanError, connect, open_plan
 from resources.core.times import SECOND
 from tests import equities
 from tests.replay.history.shaping.ticks import SPAN, START, Tick, loaded
