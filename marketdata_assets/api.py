@@ -31,6 +31,7 @@ from resources.core.errors import (
     ProviderError,
     SettingsError,
     TooManyDigitsError,
+    UnknownBookError,
     UsageError,
 )
 from resources.core.intervals import Span
@@ -48,7 +49,9 @@ if TYPE_CHECKING:
     from replay.playback.clock import ReplayClock, Timer
     from replay.playback.session import Consumer, ReplaySession, ReplaySessionFactory, SessionState
     from replay.results.pages import HistoryReader, Page
+    from resources.books.book import Book
     from resources.kinds.actions import Delisting, Dividend, Spinoff, Split
+    from resources.kinds.book import BookUpdate
     from resources.kinds.candles import Candle
     from resources.kinds.funding import Funding, RateType
     from resources.kinds.open_interest import OpenInterest
@@ -67,6 +70,8 @@ _HEAVY = {
     "marketdata_assets.store": ("Store", "connect"),
     "replay.history.events": ("Delisted", "Event", "Listed", "Retraction", "Roll"),
     "resources.kinds.actions": ("Delisting", "Dividend", "Spinoff", "Split"),
+    "resources.books.book": ("Book",),
+    "resources.kinds.book": ("BookUpdate",),
     "resources.kinds.candles": ("Candle",),
     "resources.kinds.funding": ("Funding", "RateType"),
     "resources.kinds.open_interest": ("OpenInterest",),
@@ -77,6 +82,8 @@ _HEAVY = {
 
 __all__ = [
     "Answer",
+    "Book",
+    "BookUpdate",
     "Candle",
     "Clock",
     "ClockError",
@@ -135,6 +142,7 @@ __all__ = [
     "Timer",
     "TooManyDigitsError",
     "Trade",
+    "UnknownBookError",
     "UsageError",
     "check_conformance",
     "connect",

@@ -405,7 +405,8 @@ class _SymbolRule:
             for span in _trimmed(clip(holes, flag.span), self.hours):
                 yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=f"from {flag.source}")
         holes = subtract(holes, state.filled)
-        for flag in state.breaks:
+        began = state.recorded_from if self.feed.only_recorded else -FOREVER
+        for flag in (each for each in state.breaks if each.span.end > began):
             for span in _trimmed(clip(holes, flag.span), self.hours):
                 yield Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=flag.note)
             holes = subtract(holes, (flag.span,))
@@ -438,7 +439,7 @@ class _SymbolRule:
         gap = Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=attempt.error)
         if not self.state.records:
             return gap._replace(state=State.OPEN, note="Its recording has not begun.")
-        return gap._replace(state=State.SETTLED) if span.end <= self.state.records.start else gap
+        return gap._replace(state=State.SETTLED) if span.end <= self.state.recorded_from else gap
 
     def _with_holiday_note(self, gap: Gap) -> Gap:
         """A holiday or a short day that the calendar cannot know of leaves a gap up to the close."""

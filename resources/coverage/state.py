@@ -119,6 +119,14 @@ class Coverage:
         spans = union(flag.span for flag in self.breaks)
         return spans and subtract(spans, self.id_proven)
 
+    @property
+    def recorded_from(self) -> int:
+        """Its first record or, of a book, its first snapshot."""
+        snapshots = (
+            flag.span.end for flag in self.flags.get(Label.NO_BOOK, ()) if flag.symptom is Symptom.NO_SNAPSHOT
+        )
+        return next((end for end in snapshots if end < FOREVER), (self.records or ALL_TIME).start)
+
     @cached_property
     def breaks(self) -> tuple[Flag, ...]:
         """Why time is unrecorded. A day that is not held lacks more than its book, and is a gap already."""

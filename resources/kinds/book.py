@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from resources.core.times import optional_time_property, time_property
 from resources.kinds.base import Completeness, Field, FieldType, KindSpec
-from resources.kinds.in_files import InFiles
+from resources.kinds.in_files import InFiles, Parser
 
 Level: TypeAlias = tuple[Decimal, Decimal]  # a price and a size
 NOTHING = -1  # as `previous_id`: the source knows that it lacks what came before this message
@@ -53,6 +53,14 @@ class BookUpdate(NamedTuple):
         return "book"
 
 
+_NAMES = {
+    "time": "updated_at local_timestamp ts_recv",
+    "size": "size amount",
+    "snapshot": "snapshot is_snapshot",
+    "sent_at": "sent_at timestamp ts_event",
+    **{guide: guide for guide in ("action", "order_id", "flags", "publisher_id")},
+}
+
 SPEC = KindSpec(
     singular="book",
     time_field="updated_at",  # the later of the message's two times, and never before the last message's
@@ -74,6 +82,13 @@ SPEC = KindSpec(
     judged=("size",),
     venue_clock="sent_at",
     replay_rank=4,
-    files=InFiles(keyword="(?!)"),
+    files=InFiles(
+        _NAMES,
+        Parser.BOOKS,
+        prices=("price",),
+        any_of=(("side", "price", "size", "snapshot"), ("side", "price", "size", "action", "order_id")),
+        precedence=2,
+        keyword="(?i)is.?snapshot|previous_id",  # MBO is read for its trades unless a book is asked for
+    ),
     bytes_per_row=8,
 )

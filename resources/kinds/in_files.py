@@ -30,6 +30,7 @@ class Parser(Enum):
     TRADES = auto()  # and with the taker's side and the sale conditions, in any vendor's words
     BARS = auto()  # and stamped at the open or at the close
     ACTIONS = auto()  # none, one or two for each row
+    BOOKS = auto()  # gathered into messages, and summed by price where they are by order
 
 
 @dataclass(frozen=True)

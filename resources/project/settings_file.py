@@ -276,6 +276,8 @@ def _contradictions(feed: Feed, wrong: set[str]) -> Iterator[tuple[str, str]]:
         yield "retention", "it must be longer than zero, and no shorter than recheck."
     if "kind" not in wrong:
         yield from _not_for_its_kind(feed)
+    if feed.kind.spec.cumulative and feed.store != "parquet":
+        yield "store", "a book is always kept in Parquet. Remove it."
 
 
 def _not_for_its_kind(feed: Feed) -> Iterator[tuple[str, str]]:
@@ -287,8 +289,6 @@ def _not_for_its_kind(feed: Feed) -> Iterator[tuple[str, str]]:
         yield "series", f"it says which candles a feed has, and this one has {feed.kind}. Remove it."
     if getattr(feed, "dated_by", None) == "open" and not feed.on_grid:
         yield "dated_by", f'"open" is for bars, and this feed has {feed.kind}. Remove it.'
-    if feed.kind.spec.cumulative and feed.store != "parquet":
-        yield "store", "a book is always kept in Parquet. Remove it."
     for table in set(feed.dwd or ()) - {*feed.kind.spec.facts, "dim_instrument"}:
         others = " and ".join(feed.kind.spec.facts) or "dim_instrument"
         yield "dwd", f"{feed.kind} cannot fill {table}, only {others}."

@@ -28,6 +28,7 @@ from resources.readers.options import ReadRequest
 from resources.readers.parsing import spacing
 from resources.readers.parsing.actions import ActionParser
 from resources.readers.parsing.bars import BarParser
+from resources.readers.parsing.books import BookParser
 from resources.readers.parsing.records import RecordParser
 from resources.readers.parsing.trades import TradeParser
 from resources.readers.recordings.recording import Recording
@@ -37,6 +38,7 @@ _PARSERS = {
     Parser.TRADES: TradeParser,
     Parser.BARS: BarParser,
     Parser.ACTIONS: ActionParser,
+    Parser.BOOKS: BookParser,
 }
 # As in a reply's envelope, a Parquet file's metadata or a title.
 _STATED_SYMBOL = re.compile(
@@ -164,7 +166,7 @@ class RecordFile(FileFacts):
         local = self.naive and self.zone not in (None, "UTC") and not self.dates_only
         # A session's last bar may be short, and where it is stamped at its close the one before tells that.
         short = self.stamped_at_close and not self.dates_only and (self.step or 0) > 5 * MINUTE
-        ordered = not self.newest_first and FOOTER not in self.skipped
+        ordered = not (self.newest_first or self.kind.spec.cumulative) and FOOTER not in self.skipped
         return self._raw.appendable and ordered and not (several_a_line or local or short)
 
     @property

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from marketdata_assets.ingest.commit.books.writing import write_book
 from marketdata_assets.ingest.commit.calm import Calm
 from marketdata_assets.ingest.commit.claims import claim
 from marketdata_assets.ingest.commit.exclusions import changed_while_excluded
@@ -30,7 +31,7 @@ from resources.store.backends import record_store
 from resources.store.feeds import meaning_problem, refuse_if_superseded
 from resources.store.findings import Found
 from resources.store.instruments import Observed
-from resources.suspects.volume import cross_checks
+from resources.suspects.volume import checks_book, cross_checks
 
 _SOURCES_NAMED = 1000
 
@@ -52,9 +53,15 @@ def open_committer(
         candles=usable(lambda other: cross_checks(other, feed)),
         trades=usable(lambda other: cross_checks(feed, other)),
         actions=next(iter(usable(lambda other: other.name == feed.actions)), None),
+        quotes=next(iter(usable(lambda other: checks_book(other, feed))), None),
+        books=usable(lambda other: _quotes_of(settings, other) == feed.name),
         followers=usable(lambda other: other.actions == feed.name),
     )
     return Committer(connection, feed, feed_calendar(feed), run_id, now, related)
+
+
+def _quotes_of(settings: Settings, book: Feed) -> str | None:
+    return next((feed.name for feed in settings.feeds.values() if checks_book(feed, book)), None)
 
 
 @dataclass(frozen=True)
@@ -124,7 +131,9 @@ class Committer:
             seen = summarize(feed, fetched.parts)
             entry = replace(entry, held=subtract(entry.held, excluded), records=seen.records)
         load = transaction.new_load(symbol, entry.at)
-        if self.calm.may_wait(feed, before, fetched, seen):
+        if feed.kind.spec.cumulative:
+            written = write_book(transaction, load, fetched, seen)
+        elif self.calm.may_wait(feed, before, fetched, seen):
             written = write_unjudged(transaction, load, fetched, seen)
             entry = replace(entry, unjudged=hull([span, before.unjudged or span]))
         else:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from marketdata_assets.ingest.commit.action_review import review_actions
+from marketdata_assets.ingest.commit.book_review import QUOTES_AROUND, BookReviewer
 from marketdata_assets.ingest.commit.periodic import thinned_review
 from marketdata_assets.ingest.commit.review import NO_MINUTES, Minutes, Reviewer
 from marketdata_assets.ingest.commit.rows import BatchRows
 from resources.calendars.calendar import feed_calendar
-from resources.core.intervals import Span, union
+from resources.core.intervals import Span, clip, hull, union
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Review
 from resources.coverage.state import Coverage, advance
@@ -30,10 +31,12 @@ class Related:
     trades: Sequence[Feed] = ()  # that its candles may show to be lacking
     actions: Feed | None = None
     followers: Sequence[Feed] = ()  # that take their actions from it
+    quotes: Feed | None = None  # that its book is checked against
+    books: Sequence[Feed] = ()  # that are checked against it
 
     @property
     def names(self) -> set[str]:
-        feeds = (*self.candles, *self.trades, self.actions, *self.followers)
+        feeds = (*self.candles, *self.trades, self.actions, *self.followers, self.quotes, *self.books)
         return {feed.name for feed in feeds if feed}
 
 
@@ -89,6 +92,8 @@ class Transaction:
         """Post the entry, with what the rules now find around `changed`, here and in the related feeds."""
         symbol, before = load.symbol, self.coverage(load.symbol)
         after, reviews = advance(before, entry), [*entry.reviews]
+        if after.records and self.feed.kind.spec.cumulative:
+            reviews.extend(self._review_book(self.feed, symbol, after, hull([changed, provenance.changed])))
         unjudged = [changed] if after.records and not entry.unjudged else []
         if unjudged and before.unjudged:
             self.reviewer(symbol).recount(before.unjudged)
@@ -100,6 +105,7 @@ class Transaction:
             after = after.after(found)
         if not provenance.changed.empty:
             self._review_followers(symbol, provenance.changed, entry.at)
+            self._review_books(symbol, after.after(reviews), provenance.changed, entry.at)
         self.post(symbol, ledger.Posting(replace(entry, reviews=before.news(reviews)), provenance, load.id))
 
     def flush(self) -> None:
@@ -107,7 +113,7 @@ class Transaction:
         replace_findings(self.connection, self.feed.name, self.findings)
         if self.instruments:
             note_instruments(self.connection, self.feed, self.instruments)
-        for feed in (self.feed, *self._related.trades, *self._related.followers):
+        for feed in (self.feed, *self._related.trades, *self._related.followers, *self._related.books):
             postings, before = self._postings.pop(feed.name, {}), self._coverage.pop(feed.name, None)
             ledger.append_all(self.connection, feed, postings, before)
         self.findings, self.instruments = [], []
@@ -141,6 +147,23 @@ class Transaction:
     def _actions_of(self, symbol: str) -> Reviewer | None:
         rows = self._actions
         return rows and Reviewer(self.connection, rows.store.feed, self.calendar, symbol, rows)
+
+    def _review_book(self, feed: Feed, symbol: str, state: Coverage, changed: Span) -> list[Review]:
+        self.rows.flush()
+        quotes = self._related.quotes
+        of_quotes = self.coverage(symbol, quotes) if quotes else Coverage()
+        return BookReviewer(self.connection, feed, symbol, state, quotes, of_quotes).review(changed)
+
+    def _review_books(self, symbol: str, of_quotes: Coverage, changed: Span, at: int) -> None:
+        near = Span(changed.start - QUOTES_AROUND, changed.end + QUOTES_AROUND)
+        for feed in self._related.books:
+            state = self.coverage(symbol, feed)
+            if clip(state.id_proven, near):
+                self.rows.flush()
+                reviews = BookReviewer(self.connection, feed, symbol, state, self.feed, of_quotes).review(
+                    near
+                )
+                self._post_news(feed, symbol, state.news(reviews), near, at)
 
     def _reviewer_of(self, feed: Feed, symbol: str) -> Reviewer:
         self.rows.flush()  # it reads this feed's rows from the store

@@ -47,6 +47,7 @@ class Tardis(Vendor):
         self.http = Http(context, feed.base_url, HttpPolicy(keys=keys, about_keys=_ABOUT_KEYS))
         self.feed, self.now, self.keyless = feed, context.now, not key
         self.exchange_id = quote((feed.exchange or feed.venue).lower(), safe="")
+        self.data_type = "incremental_book_L2" if feed.kind is Kind.BOOK else feed.kind.value
 
     @cached_property
     def exchange(self) -> _Exchange:
@@ -68,9 +69,9 @@ class Tardis(Vendor):
                 lasting=True,
             )
         dataset = known.get(_file_name(symbol), _Dataset())
-        if self.feed.kind not in (offered := dataset.entry.get("dataTypes") or [self.feed.kind]):
+        if self.data_type not in (offered := dataset.entry.get("dataTypes") or [self.data_type]):
             raise ProviderError(
-                f"Tardis has no {self.feed.kind} of {symbol!r}, only {', '.join(offered)}.", lasting=True
+                f"Tardis has no {self.data_type} of {symbol!r}, only {', '.join(offered)}.", lasting=True
             )
         return dataset
 
@@ -153,7 +154,7 @@ class _Files:
         if self._denied and to_datetime(midnight).day != 1:  # with no key, it is no use asking again
             raise self._denied
         url = (
-            f"https://datasets.tardis.dev/v1/{tardis.exchange_id}/{tardis.feed.kind}/"
+            f"https://datasets.tardis.dev/v1/{tardis.exchange_id}/{tardis.data_type}/"
             f"{to_datetime(midnight):%Y/%m/%d}/{quote(_file_name(self._symbol), safe='')}.csv.gz"
         )
         path = self._folder / f"{to_datetime(midnight):%F}.csv.gz"
@@ -168,11 +169,17 @@ class _Files:
                 self._denied = error
             raise
         if has_rows:
-            rows = Spool(self._folder)  # apart, so that a file that fails half-way leaves nothing
-            for table in read_and_delete(path, http.located(url), tardis.feed):
-                set_aside(rows, within(table, self._span))
-            self._spool.absorb(rows)
+            self._set_aside(path, http.located(url), midnight)
         return http.located(url)
+
+    def _set_aside(self, path: Path, url: str, midnight: int) -> None:
+        feed = self._tardis.feed
+        rows = Spool(self._folder)  # apart, so that a file that fails half-way leaves nothing
+        # A book's file begins with a snapshot, which the last messages of the one before must not follow.
+        own = Span(midnight, midnight + DAY) if feed.kind is Kind.BOOK else self._span
+        for table in read_and_delete(path, url, feed):
+            set_aside(rows, within(table, self._span.within(own)))
+        self._spool.absorb(rows)
 
 
 def _save(http: Http, url: str, path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Tardis.dev's daily CSV datasets of trades and quotes."""
+"""Tardis.dev's daily CSV datasets of trades, quotes and books."""
 
 from collections.abc import Iterator
 
@@ -8,14 +8,16 @@ from resources.providers.base import Defaults
 from resources.providers.http.provider import NetworkProvider
 from resources.providers.tardis.options import TardisFeed
 
+_ROWS_PER_DAY = {Kind.TRADES: 500_000, Kind.QUOTES: 2_000_000, Kind.BOOK: 30_000_000}
+
 
 class TardisProvider(NetworkProvider[TardisFeed]):
     feed_model = TardisFeed
     vendor_class = "resources.providers.tardis.history:Tardis"
-    kinds = (Kind.TRADES, Kind.QUOTES)
+    kinds = tuple(_ROWS_PER_DAY)
 
     def rows_per_day(self, symbol: str) -> int:
-        return 2_000_000 if self.feed.kind is Kind.QUOTES else 500_000
+        return _ROWS_PER_DAY[self.feed.kind]
 
     @classmethod
     def defaults(cls, feed: TardisFeed) -> Defaults:

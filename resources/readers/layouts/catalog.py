@@ -194,7 +194,8 @@ LAYOUTS = (
     _crypto(
         "tardis",
         [
-            Form(BOOK, f"{_TARDIS} is_snapshot"),
+            Form(Kind.BOOK, f"{_TARDIS} is_snapshot"),
+            Form(BOOK, f"{_TARDIS} is_snapshot", unless=Kind.BOOK),
             Form(BOOK, f"{_TARDIS} asks[0].price"),
             Form("a ticker with estimates of funding", f"{_TARDIS} funding_rate open_interest"),
             Form("an options chain", f"{_TARDIS} strike_price expiration"),
@@ -222,6 +223,7 @@ LAYOUTS = (
                 for kind, settings in ((QUOTES, {}), (TRADES, {"where": {"action": "T"}}))
                 for time in ("ts_event", "ts_recv")
             ),
+            Form(Kind.BOOK, "ts_recv order_id", columns={**_DATABENTO_SYMBOL, "update_id": "sequence"}),
             Form("statistics", "ts_event stat_type"),
             Form("definitions of instruments", "ts_event raw_symbol min_price_increment"),
             Form("auction imbalances", "ts_event paired_qty"),

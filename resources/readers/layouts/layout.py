@@ -63,6 +63,7 @@ class Form:
     likely_name: str | None = None  # `add` takes a file of this name for one, though it proves nothing
     row_test: Callable[[Sequence[str]], Any] | None = None  # true of its rows, and not of the others'
     fallback: bool = False  # it yields to any other that fits as well
+    unless: Kind | None = None  # what is not read is no longer refused where it can be read as this
     counts_contracts: bool = False  # so that its turnover over its volume is no price
     codes: Literal["tape", "polygon"] | None = None  # whose sale conditions it has
     cancelled: Sequence[str] = ()  # the values of that column that mark a trade as no longer valid

@@ -73,6 +73,8 @@ def _refuse_other_content(sample: Sample, *, fallback: bool) -> None:
 
 
 def _is_of_form(sample: Sample, headers: Rows, form: Form) -> bool:
+    if form.unless in sample.kinds:
+        return False
     if form.path and (sample.columns or (form.cells and sample.request.kind)):
         return False  # a name alone does not overrule a user who has said what the file holds
     if form.signature and not any(has_signature(header, form) for header in headers):

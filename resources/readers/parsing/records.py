@@ -25,12 +25,14 @@ _UNKNOWN_TIMES = pa.array([*NULLS.to_pylist(), "0", str(2**64 - 1)])
 
 
 class RecordParser:
+    guides: tuple[str, ...] = ()  # columns that are no fields, which a subclass needs in its tables
+
     def __init__(self, rows: DataRows) -> None:
         self.rows, self.match, self.request, self.facts = rows, rows.match, rows.request, rows.facts
         self.times, self.values = TimeParser(rows), ValueParser(rows)
 
     def tables(self) -> Iterator[pa.Table]:
-        names = (*provider_schema(self.match.kind).names, "symbol")
+        names = (*provider_schema(self.match.kind).names, *self.guides, "symbol")
         series = SeriesCheck(self.rows, self.times)
         for block in self.rows.blocks(self.facts.skipped):
             if UNTERMINATED in block.column_names and block[UNTERMINATED][-1].as_py():

@@ -1,8 +1,9 @@
 """A recording as a file of records. It has several kinds, and is read once for each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +22,13 @@ from resources.readers.options import ReadRequest
 from resources.readers.parsing.records import OUTLIERS
 from resources.readers.parsing.spacing import times_of
 from resources.readers.recordings import binance
+from resources.readers.recordings.binance_depth import DepthReader
 from resources.readers.recordings.lines import Breaks, blocks
+from resources.readers.recordings.messages import Parsed
 from resources.records.tables import pc
 
 UNREADABLE = "lines that are cut off or cannot be read"
+_KINDS = (*binance.CHANNELS, Kind.BOOK)
 _SETTINGS_OF_TABLES = ("columns", "time_format", "price_scale", "where")
 
 
@@ -49,7 +53,7 @@ class Recording:
 
     def _requests(self, request: ReadRequest) -> Iterator[ReadRequest]:
         """One for each kind and length of bar that `request` leaves open. Aggregates yield to trades."""
-        kinds = [request.kind] if request.kind else list(binance.CHANNELS)
+        kinds = [request.kind] if request.kind else list(_KINDS)
         channels = self._channels(kinds)
         if "trade" in channels:
             channels.pop("aggTrade", None)
@@ -70,7 +74,7 @@ class Recording:
         for block in self._blocks(Skipped()):
             messages = block.drop_null()
             for kind in kinds:
-                channels = pc.unique(binance.records(kind, messages).channels).to_pylist()
+                channels = pc.unique(_reader(kind)(messages).channels).to_pylist()
                 found |= dict.fromkeys(channels, kind)
             seen = {
                 kind for channel, kind in found.items() if channel != "aggTrade" and not kind.spec.on_grid
@@ -82,10 +86,11 @@ class Recording:
     def tables(self, skipped: Skipped) -> Iterator[pa.Table]:
         """The columns of `provider_schema(kind)`, and `symbol`."""
         breaks, for_a_load = Breaks(), not (self.request.guess or self.kind.spec.on_grid)
+        read = _reader(self.kind)
         for block in self._blocks(skipped):
             sound = block["received_ns"].is_valid().to_numpy().copy()
             messages = block.filter(sound)
-            parsed = binance.records(self.kind, messages)
+            parsed = read(messages)
             sound[np.flatnonzero(sound)[parsed.unreadable]] = False
             _note_unreadable(block, sound, skipped)
             wanted = self._are_wanted(parsed.channels)
@@ -115,6 +120,11 @@ class Recording:
         return records.drop_columns(LINE)
 
 
+def _reader(kind: Kind) -> Callable[[pa.Table], Parsed]:
+    """For consecutive blocks."""
+    return DepthReader().records if kind is Kind.BOOK else partial(binance.records, kind)
+
+
 def _is_settled(request: ReadRequest) -> bool:
     """Whether it names one channel, as a feed's does."""
     if request.kind is Kind.TRADES:
@@ -123,7 +133,7 @@ def _is_settled(request: ReadRequest) -> bool:
 
 
 def _check_settings(request: ReadRequest) -> None:
-    if request.kind and request.kind not in binance.CHANNELS:
+    if request.kind and request.kind not in _KINDS:
         raise ParseError(f"it is a recording of a stream, from which no {request.kind} are read.")
     if request.options.layout not in ("auto", RECORDING.name, RECORDED_AGGREGATES.name):
         problem = f"it is a recording of a stream, and not of the layout {request.options.layout}. Set"

@@ -2,6 +2,10 @@ import gzip
 
 import pytest
 
+from marketdata_assets.api import connect
+from resources.core.times import HOUR
+from tests.books import levels, market, tardis_csv
+from tests.project import ns
 from tests.resources.providers.fake_vendors import FakeTardis
 from tests.resources.providers.server import Reply
 from tests.resources.providers.stored import count, failure, gaps, ids, load, vouched
@@ -118,3 +122,18 @@ def test_the_day_that_a_symbols_range_ends_on_is_settled_if_tardis_says_it_is_ou
     tardis.fail("2024/01/02", Reply({"code": 140, "message": "Requested dataset is not available."}, 400))
     load(project)
     assert (ids(project), gaps(project)) == ([1], [("01-02T00:00", "01-04T00:00", "not_listed")])
+
+
+def test_books_are_whole_from_day_to_day_and_an_incident_lasts_until_a_snapshot(project, tardis):
+    messages = market(count=96, start=ns("2024-01-01") + 10**8, step=HOUR // 2, snapshots=(0, 48, 60))
+    tardis.symbols[0]["dataTypes"].append("incremental_book_L2")
+    for day, its in (("2024-01-01", messages[:48]), ("2024-01-02", messages[48:])):
+        tardis.files["incremental_book_L2", day] = gzip.compress(tardis_csv(its, "BTCUSDT").encode())
+    tardis.incidents = [{"from": "2024-01-02T03:10:00.000Z", "to": "2024-01-02T03:20:00.000Z"}]
+    tardis.feed(kind="book", start="2024-01-01", end="2024-01-02")
+    load(project)
+    assert [gap[:2] for gap in gaps(project)] == [
+        ("01-02T03:10", "01-02T03:20"),
+        ("01-02T03:20", "01-02T06:00"),
+    ]
+    assert levels(connect(project.file).book("f", "2024-01-02T23:59:59Z")) == levels(messages[-1])

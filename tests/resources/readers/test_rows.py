@@ -189,7 +189,6 @@ AT = "x,A,1704189600000000,1704189600000001"
     [
         ("x_liquidations_2024-01-02_A.csv", f"{TARDIS},id,side,price,amount\n{AT},,buy,1,1", "liquidations"),
         ("liquidations/2024/01/02/A.csv", f"{TARDIS},id,side,price,amount\n{AT},,buy,1,1", "liquidations"),
-        ("A.csv", f"{TARDIS},is_snapshot,side,price,amount\n{AT},true,ask,1,1", "an order book"),
         (
             "A.csv",
             f"{TARDIS},funding_rate,open_interest,last_price\n{AT},0.1,5,1",

@@ -46,6 +46,7 @@ class Differences:
     """What `new_rows` has found so far, as times and values of `replay_sequence`."""
 
     spoken_for: Spans  # where a stored instant that the source lacks is gone
+    appends: bool  # the source is a stream, whose next messages may have the time of the last
     replaced: list[Ints] = field(default_factory=list)
     dropped: list[Ints] = field(default_factory=list)
 
@@ -60,6 +61,9 @@ class Differences:
             both = in_time_order(both, "time_ns")
             is_new = both["replay_sequence"].is_null().to_numpy()
             new, old = both.filter(is_new), both.filter(~is_new)
+            if self.appends:
+                yield new.filter(~np.isin(new["digest"].to_numpy(), old["digest"].to_numpy())).select(names)
+                continue
             (new_times, new_sums), (old_times, old_sums) = _instants(new), _instants(old)
             shared, at_new, at_old = np.intersect1d(new_times, old_times, True, return_indices=True)
             same = shared[new_sums[at_new] == old_sums[at_old]]

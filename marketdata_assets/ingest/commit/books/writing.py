@@ -27,10 +27,13 @@ def write_book(transaction: Transaction, load: Load, fetched: Fetched, seen: Loa
     spanned = union(span for span, _ in fetched.evidence.spanned.stretches) or union(
         filter(None, [seen.records])
     )
-    found = Differences(clip(union(spanned, disowned), fetched.span))
+    found = Differences(clip(union(spanned, disowned), fetched.span), bool(fetched.evidence.streamed))
     scope, new = hull([*found.spoken_for, seen.records or Span(0, 0)]), one_history(fetched.parts)
     if store.has_rows(load.symbol, scope):
-        if other_loads(transaction.connection, store.feed, load.symbol, scope, load.fetched_at)[0]:
+        if (
+            not found.appends
+            and other_loads(transaction.connection, store.feed, load.symbol, scope, load.fetched_at)[0]
+        ):
             new = iter(())  # what was fetched earlier never replaces what was fetched later
         else:
             new = found.new_rows(new, store.stream(load.symbol, scope, COMPARED))

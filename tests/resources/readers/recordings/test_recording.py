@@ -27,6 +27,7 @@ def test_a_recording_is_read_once_for_each_kind_and_length_of_bar(save):
         (Kind.CANDLES, 60 * 10**9),
         (Kind.CANDLES, 300 * 10**9),
         (Kind.QUOTES, None),
+        (Kind.BOOK, None),
     ]
     assert file.skipped == {
         "depthUpdate messages": (1, 1),
