@@ -41,6 +41,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks
 	.venv-bench/bin/python -m benchmarks.adjusting
 	.venv-bench/bin/python -m benchmarks.futures
+	.venv-bench/bin/python -m benchmarks.books
 	.venv-bench/bin/python -m benchmarks.joining
 
 .venv-bench/installed: pyproject.toml

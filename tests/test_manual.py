@@ -78,6 +78,12 @@ def test_the_guide_to_equities_works_from_files(empty):
     assert follow(page("how-to/daily-equities").partition("## From files")[2])
 
 
+def test_the_guide_to_order_books_works(empty):
+    assert follow(text := page("how-to/order-books")) == 4
+    printed = run(shlex.join(["python", str(EXAMPLES / "sweep.py"), connect().open_plan("noon").path, "4"]))
+    assert printed == blocks(text, "sh")[0].output
+
+
 def test_the_guide_to_futures_works(empty):
     assert follow(page("how-to/continuous-futures"))
 

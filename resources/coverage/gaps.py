@@ -404,7 +404,10 @@ class _SymbolRule:
         for flag in state.flags.get(Label.FILLED, ()):
             for span in _trimmed(clip(holes, flag.span), self.hours):
                 yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=f"from {flag.source}")
-        holes = subtract(holes, state.filled)
+        yield from self._unrecorded_or_owed(subtract(holes, state.filled), window)
+
+    def _unrecorded_or_owed(self, holes: Spans, window: Span) -> Iterator[Gap]:
+        state = self.state
         began = state.recorded_from if self.feed.only_recorded else -FOREVER
         for flag in (each for each in state.breaks if each.span.end > began):
             for span in _trimmed(clip(holes, flag.span), self.hours):
