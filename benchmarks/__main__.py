@@ -5,44 +5,56 @@ import compileall
 import os
 import platform
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from benchmarks import lake, one_share, overheads, rows
+from benchmarks import changes, fixed, growth, lake, one_share, overheads, rows
 from benchmarks.measure import Bench, Results
 from benchmarks.report import report
 
-PARTS = ("writing", "reading", "mixed", "backfill", "share", "ledger", "startup", "lake", "wide", "huge")
+Part = Callable[[Bench], None]
 
 
-def measure(bench: Bench, parts: Collection[str], sizes: dict[str, int], repeats: int) -> None:
-    for _ in range(repeats):
-        if "lake" in parts:
-            lake.big_feed(bench, sizes["large"], "large", with_reads=True)
-        if "wide" in parts:
+def parts_of(large: int, repeats: int) -> dict[str, Part]:
+    """By name, in the order in which they run."""
+    sizes = {"small": large // 10, "large": large}
+
+    def big_feed(bench: Bench) -> None:
+        for _ in range(repeats):
+            lake.big_feed(bench, large, "large", with_reads=True)
+        if lake.REAL_TRADES.exists():
+            lake.real_disk(bench)
+
+    def wide_feed(bench: Bench) -> None:
+        for _ in range(repeats):
             lake.wide_feed(bench)
-    if "writing" in parts:
+
+    def writing(bench: Bench) -> None:
         rows.writing(bench, sizes["small"], "small", with_peers=False)
-        rows.writing(bench, sizes["large"], "large", with_peers=True)
-    if "backfill" in parts:
-        overheads.long_backfill(bench)
-    if "share" in parts and one_share.SHARE.exists():
-        one_share.measure(bench, repeats)
-    if "lake" in parts and lake.REAL_TRADES.exists():
-        lake.real_disk(bench)
-    if {"lake", "huge"} <= {*parts}:
-        lake.big_feed(bench, 10 * sizes["large"], "huge", with_reads=False)
-    if "reading" in parts:
-        rows.reading_trades(bench, sizes["small"], repeats)
-    if "mixed" in parts:
-        rows.reading_mixed(bench, sizes, repeats)
-    if "ledger" in parts:
+        rows.writing(bench, large, "large", with_peers=True)
+
+    def ledger(bench: Bench) -> None:
         overheads.wide_ledgers(bench, repeats)
         overheads.many_gaps(bench, repeats)
-    if "startup" in parts:
-        overheads.starting_up(bench, repeats)
+
+    return {
+        "lake": big_feed,
+        "wide": wide_feed,
+        **changes.PARTS,
+        "fixed": partial(fixed.measure, repeats=repeats),
+        "growth": growth.measure,
+        "writing": writing,
+        "backfill": overheads.long_backfill,
+        "share": partial(one_share.measure, repeats=repeats),
+        "huge": partial(lake.big_feed, rows=10 * large, label="huge", with_reads=False),
+        "reading": lambda bench: rows.reading_trades(bench, sizes["small"], repeats),
+        "mixed": lambda bench: rows.reading_mixed(bench, sizes, repeats),
+        "ledger": ledger,
+        "startup": partial(overheads.starting_up, repeats=repeats),
+    }
 
 
 def main() -> None:
@@ -50,19 +62,21 @@ def main() -> None:
     parser.add_argument(
         "--rows", type=int, default=10_000_000, help="the larger size; the smaller is a tenth"
     )
-    parser.add_argument("--repeats", type=int, default=3, help="but for writing, backfill and huge")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--repeats", type=int, default=3, help="of the parts that repeat")
+    parser.add_argument("--only", nargs="+", choices=list(parts_of(0, 0)))
     given = parser.parse_args()
     for package in ("marketdata_assets", "dwd_assets", "replay", "resources"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)  # as installing does
-    sizes, results = {"small": given.rows // 10, "large": given.rows}, Results()
+    results = Results()
     with tempfile.TemporaryDirectory(prefix="marketdata-bench-") as folder:
         os.chmod(folder, 0o755)
         bench = Bench(Path(folder), results)
         try:
             with bench.database.connect(migrated=False) as connection:
                 version = connection.info.server_version // 10_000
-            measure(bench, given.only, sizes, given.repeats)
+            for name, part in parts_of(given.rows, given.repeats).items():
+                if name in (given.only or [name]):
+                    part(bench)
         finally:
             assert bench.database.server
             bench.database.server.stop()
@@ -70,7 +84,8 @@ def main() -> None:
     print(
         f"{machine}, PostgreSQL {version}, Python {platform.python_version()}. Up to {given.repeats} runs.\n"
     )
-    tables = report(results, *sizes.values()), lake.report(results, given.rows), one_share.report(results)
+    tables = [report(results, given.rows // 10, given.rows), lake.report(results, given.rows)]
+    tables += (module.report(results) for module in (changes, fixed, growth, one_share))
     print("\n".join(line for table in tables for line in table))
 
 

@@ -13,7 +13,7 @@ from benchmarks.measure import COMMAND, Bench, Results, Sample, Store, timed
 
 REAL_TRADES = Path(__file__).parents[2] / "shared/samples/binance-trades/BTCUSDT-trades-2019-04.csv"
 SYMBOLS, YEARS = 1000, 5
-_PARQUET = 'store = "parquet"'
+PARQUET = 'store = "parquet"'
 
 
 def duckdb_to_parquet(files: str, target: str) -> None:
@@ -57,7 +57,7 @@ def big_feed(bench: Bench, rows: int, label: str, *, with_reads: bool) -> None:
         if with_reads:
             _peers(bench, store, f"{folder}/*.csv", "trades", header=False)
         store.configure(
-            data.feed_settings("trades", "trades", folder / "*.csv", rows, '["fact_bar"]') + _PARQUET
+            data.feed_settings("trades", "trades", folder / "*.csv", rows, '["fact_bar"]') + PARQUET
         )
         store.run(COMMAND, "status", statuses=[1])  # makes the schema
         add(f"lake sync {label}", store.run(COMMAND, "sync"))
@@ -76,7 +76,7 @@ def real_disk(bench: Bench) -> None:
         store.configure(
             f"""[feeds.real]\nkind = "trades"\nprovider = "files"\nsymbols = ["BTCUSDT"]
             path = '{REAL_TRADES}'
-            start = 2019-04-01\nend = "data"\n{_PARQUET}"""
+            start = 2019-04-01\nend = "data"\n{PARQUET}"""
         )
         store.run(COMMAND, "status", statuses=[1])
         [(before,)] = store.sql(size)
@@ -106,7 +106,7 @@ def wide_feed(bench: Bench, symbols: int = SYMBOLS) -> None:
         for file, its in files.items():
             file.write_text(header + "".join(its[:-1]))
         _peers(bench, store, f"{folder}/*.csv", "daily", header=True)
-        store.configure(_daily_feed("daily/{symbol}.csv"))
+        store.configure(daily_feed("daily/{symbol}.csv"))
         store.run(COMMAND, "status", statuses=[1])
         add("wide sync", store.run(COMMAND, "sync"))
         for file, its in files.items():
@@ -114,7 +114,7 @@ def wide_feed(bench: Bench, symbols: int = SYMBOLS) -> None:
                 stream.write(its[-1])
         add("wide day", store.run(COMMAND, "sync"))
     with bench.store() as store:
-        store.configure(_daily_feed("*.csv"))
+        store.configure(daily_feed("*.csv"))
         for day in (0, 1):
             rows = (f"{symbol},{its[day]}" for symbol, its in lines.items())
             (store.folder / f"day-{day}.csv").write_text(f"symbol,{header}{''.join(rows)}")
@@ -122,7 +122,7 @@ def wide_feed(bench: Bench, symbols: int = SYMBOLS) -> None:
         add("market day", sample)
 
 
-def _daily_feed(path: str) -> str:
+def daily_feed(path: str) -> str:
     return f"""[feeds.daily]\nkind = "candles"\nprovider = "files"\ntimeframe = "1d"\npath = "{path}"
         start = 2019-01-01\nend = "data"\n"""
 
@@ -137,11 +137,11 @@ def report(results: Results, rows: int) -> Iterator[str]:
     """D is DuckDB's time for the same files."""
     many = f"{rows / 1e6:g}M"
     contests = [
-        (f"whole `sync` of {many} trades, `fact_bar` included", "lake sync large", "trades", 5),
-        ("a frame of them", "lake frame", "trades", 0.7),
-        ("a plan of them", "lake plan", "trades", 2),
-        (f"whole `sync` of {SYMBOLS:,} daily files of five years, into PostgreSQL", "wide sync", "daily", 12),
-        ("one more day in each of those files", "wide day", "daily", 3),
+        (f"whole `sync` of {many} trades, `fact_bar` included", "lake sync large", "trades", 3.5),
+        ("a frame of them", "lake frame", "trades", 0.5),
+        ("a plan of them", "lake plan", "trades", 1.2),
+        (f"whole `sync` of {SYMBOLS:,} daily files of five years, into PostgreSQL", "wide sync", "daily", 8),
+        ("one more day in each of those files", "wide day", "daily", 2.5),
         (f"one more file, with a day of {2 * SYMBOLS:,} symbols", "market day", "daily", 3),
     ]
     yield "\n| Work | Ours | DuckDB (D) | Polars | In D | Target |\n|---|---|---|---|---|---|"
@@ -156,7 +156,7 @@ def report(results: Results, rows: int) -> Iterator[str]:
     if "bytes a trade" in results.samples:
         size = results.seconds("bytes a trade")
         yield f"\nA real trade takes {size:.1f} bytes, the database included. The target is 13."
-    if "lake sync huge" in results.samples:
+    if {"lake sync huge", "lake sync large"} <= results.samples.keys():
         slower, larger = (
             of("lake sync huge") / of("lake sync large") for of in (results.seconds, results.megabytes)
         )

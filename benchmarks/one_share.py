@@ -37,6 +37,8 @@ def _added(bench: Bench, lines: list[str]) -> Iterator[tuple[Store, Path]]:
 
 
 def measure(bench: Bench, repeats: int) -> None:
+    if not SHARE.exists():
+        return
     lines, add = SHARE.read_text().splitlines(keepends=True), bench.results.add
     for repeat in range(repeats):
         with _added(bench, lines[:7]) as (store, _):

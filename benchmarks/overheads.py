@@ -31,7 +31,7 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def _span_of_runs(store: Store, tag: str, count: int) -> Sample:
+def span_of_runs(store: Store, tag: str, count: int) -> Sample:
     """From the first one's request to the last one's end."""
     deadline = time.monotonic() + 1200
     while time.monotonic() < deadline:
@@ -41,6 +41,25 @@ def _span_of_runs(store: Store, tag: str, count: int) -> Sample:
             if done == count:
                 return Sample(seconds, 0)
     raise SystemExit(f"The runs tagged {tag} did not succeed.")
+
+
+def launch_day(port: int, token: str, day: str) -> None:
+    """Of the feed `daily`, as the UI's Materialize does."""
+    where = {
+        "repositoryLocationName": "marketdata",
+        "repositoryName": "__repository__",
+        "jobName": "__ASSET_JOB",
+    }
+    run = {
+        "selector": where | {"assetSelection": [{"path": ["ods", "daily"]}]},
+        "executionMetadata": {"tags": [{"key": "dagster/partition", "value": day}]},
+    }
+    httpx.post(
+        f"http://127.0.0.1:{port}/graphql",
+        json={"query": _LAUNCH, "variables": {"run": run}},
+        headers={"Authorization": f"Bearer {token}"},
+        timeout=60,
+    ).raise_for_status()
 
 
 def long_backfill(bench: Bench) -> None:
@@ -64,27 +83,13 @@ def long_backfill(bench: Bench) -> None:
             try:
                 assert up.stdout
                 token = up.stdout.readline().decode().strip().partition("?token=")[2]
-                bench.results.add("backfill", _span_of_runs(store, "marketdata/load", 1))
+                bench.results.add("backfill", span_of_runs(store, "marketdata/load", 1))
                 results = """SELECT count(DISTINCT partition) FROM marketdata_dagster.asset_check_executions
                     WHERE execution_status = 'SUCCEEDED'"""
                 assert store.sql(results) == [(DAYS,)]
                 for day in days[:DAYS_ONE_BY_ONE]:
-                    where = {
-                        "repositoryLocationName": "marketdata",
-                        "repositoryName": "__repository__",
-                        "jobName": "__ASSET_JOB",
-                    }
-                    run = {
-                        "selector": where | {"assetSelection": [{"path": ["ods", "daily"]}]},
-                        "executionMetadata": {"tags": [{"key": "dagster/partition", "value": f"{day}"}]},
-                    }
-                    httpx.post(
-                        f"http://127.0.0.1:{port}/graphql",
-                        json={"query": _LAUNCH, "variables": {"run": run}},
-                        headers={"Authorization": f"Bearer {token}"},
-                        timeout=60,
-                    ).raise_for_status()
-                bench.results.add("run per day", _span_of_runs(store, "dagster/partition", DAYS_ONE_BY_ONE))
+                    launch_day(port, token, f"{day}")
+                bench.results.add("run per day", span_of_runs(store, "dagster/partition", DAYS_ONE_BY_ONE))
             finally:
                 up.terminate()
 
