@@ -82,4 +82,5 @@ def report(results: Results) -> Iterator[str]:
         less, more = (f"{work.__name__} {size}" for size in (larger // 10, larger))
         ratios = (of(more) / of(less) for of in (results.seconds, results.cpu, results.megabytes))
         growth = (f"{ratio:.1f}×{', **too fast**' * (ratio > 11)}" for ratio in ratios)
-        yield f"| {larger:,} {what} | {results.figures(less)} | {results.figures(more)} | {' | '.join(growth)} |"
+        cells = f"{larger:,} {what}", results.figures(less), results.figures(more), *growth
+        yield f"| {' | '.join(cells)} |"

@@ -39,6 +39,7 @@ _MISTAKE_LOCATION = {
     "module_name": "marketdata_assets.defs.mistake",
     "attribute": "definitions",
 }
+_CODE_SERVER = "marketdata_assets.operations.code_server"
 _DEFINITIONS = ("--module-name", "marketdata_assets.definitions", "--attribute", "defs")
 _BACKFILLS = "{ partitionBackfillsOrError(status: REQUESTED) { ... on PartitionBackfills { results { id }}}}"
 _SECONDS_BETWEEN_ENDS = 3
@@ -118,7 +119,7 @@ class Supervisor:
         # Written for each start, so that one which a full disk spoils is mended by the next.
         workspace = self._write_workspace(name)
         command = {
-            "code": ["dagster", "api", "grpc", "--socket", self._socket, *_DEFINITIONS],
+            "code": [_CODE_SERVER, "api", "grpc", "--socket", self._socket, *_DEFINITIONS],
             "webserver": ["marketdata_assets.operations.webserver", str(self._port), workspace],
             "daemon": ["dagster._daemon", "run", "--workspace", workspace],
         }[name]

@@ -4,13 +4,18 @@ tests/resources/dagster/test_internals.py says when an upgrade breaks one.
 """
 
 import json
+import multiprocessing.util
 import re
+import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -27,6 +32,7 @@ from dagster._core.storage.event_log import schema
 from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
 from dagster_postgres import PostgresEventLogStorage, PostgresRunStorage, PostgresScheduleStorage
 from sqlalchemy import case, create_engine, func, select
+from sqlalchemy.exc import DBAPIError
 
 from resources.postgres.database import Database, session_settings
 from resources.postgres.locks import Connection
@@ -240,8 +246,43 @@ def web_application(workspace_file: str) -> Iterator[Any]:
             yield create_app_from_workspace_process_context(workspace)
 
 
+def serve_code(modules: Sequence[str], sockets: Path) -> None:
+    """What `dagster api grpc` serves, given its arguments, without the cost of starting afresh each time.
+
+    A tick keeps its connections for the next. A run is forked from a process that has imported `modules`.
+    """
+    from dagster._cli import main
+    from dagster._grpc.server import DagsterApiServer
+
+    _InOurDatabase.keeps_connections = True
+    if sys.platform == "linux":  # elsewhere a library may not survive a fork
+        forks = multiprocessing.get_context("forkserver")
+        forks.set_forkserver_preload([*modules, DagsterApiServer.__module__])
+        tempfile.tempdir = str(sockets)  # for its own socket, whose path must be short
+        multiprocessing.util.get_temp_dir()
+        tempfile.tempdir = None
+        setattr(DagsterApiServer, "_mp_ctx", property(lambda _: forks, lambda *_: None))  # noqa: B010
+    main()
+
+
+@lru_cache(maxsize=4)
+def _engine(database: Database) -> Any:
+    """An instance's three storages share it, and so do the instances that a code server makes for ticks."""
+
+    def connect() -> Any:
+        connection = psycopg2.connect(database.url(), client_encoding="UTF8")
+        with connection, connection.cursor() as cursor:
+            cursor.execute(f"{session_settings(connection.server_version)}; {_SESSION}")
+        return connection
+
+    pool = {"pool_size": 3, "max_overflow": -1, "pool_pre_ping": True}
+    return create_engine(_DRIVER, creator=connect, isolation_level="AUTOCOMMIT", **pool)
+
+
 class _InOurDatabase:
     """dagster-postgres with pooled connections to the product's database, whose URL is in no file."""
+
+    keeps_connections = False
 
     @classmethod
     def config_type(cls) -> Any:
@@ -250,18 +291,11 @@ class _InOurDatabase:
     @classmethod
     def from_config_value(cls: Any, inst_data: Any, config_value: Any) -> Any:
         database = Database.at(home_of(settings_file()))
-
-        def connect() -> Any:
-            connection = psycopg2.connect(database.url(), client_encoding="UTF8")
-            with connection, connection.cursor() as cursor:
-                cursor.execute(f"{session_settings(connection.server_version)}; {_SESSION}")
-            return connection
-
         storage = cls(postgres_url=_DRIVER, should_autocreate_tables=False, inst_data=inst_data)
-        pool = {"pool_size": 1, "max_overflow": -1, "pool_pre_ping": True}
-        storage._engine = create_engine(_DRIVER, creator=connect, isolation_level="AUTOCOMMIT", **pool)
-        with database.connect() as connection:
-            _migrate(storage, connection)
+        storage._engine = _engine(database)
+        if not _is_made(storage):
+            with database.connect() as connection:
+                _migrate(storage, connection)
         return storage
 
     def optimize_for_webserver(self, *_: Any, **__: Any) -> None:
@@ -269,7 +303,8 @@ class _InOurDatabase:
 
     def dispose(self: Any) -> None:
         super().dispose()  # pyright: ignore[reportAttributeAccessIssue]
-        self._engine.dispose()
+        if not self.keeps_connections:
+            self._engine.dispose()
 
 
 class RunStorage(_InOurDatabase, PostgresRunStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -350,6 +385,19 @@ class TickLogs(LocalComputeLogManager):
         return nullcontext(CapturedLogContext(log_key))
 
 
+def _mark(storage: Any, revision: str) -> str:
+    """A table that is made last, so that a making which was cut short is done again."""
+    return f"{_SCHEMA}.made_{type(storage).__name__.lower()}_{revision}"
+
+
+def _is_made(storage: Any) -> bool:
+    """Whether this very Dagster has found its tables up to date. To ask Alembic takes far longer."""
+    query = "SELECT obj_description(to_regclass(%s || version_num), 'pg_class') FROM alembic_version"
+    with suppress(DBAPIError), storage._engine.connect() as connection:
+        return connection.exec_driver_sql(query, (_mark(storage, ""),)).scalar() == dg.__version__
+    return False
+
+
 def _migrate(storage: Any, connection: Connection) -> None:
     """Make its tables, or bring them up to this Dagster's schema. A later Dagster's are left as they are."""
     # Polled: some migrations build an index concurrently, and would wait for ever for a query that waits.
@@ -361,9 +409,10 @@ def _migrate(storage: Any, connection: Connection) -> None:
             storage.upgrade()
         except CommandError:  # it does not know that revision
             return
-    mark = f"{_SCHEMA}.made_{type(storage).__name__.lower()}_{head}"  # so that one cut short is done again
+    mark = _mark(storage, head)
     if connection.execute("SELECT to_regclass(%s)", [mark]).fetchone() == (None,):
         storage._init_db()
         storage.migrate()
         storage.optimize()
         connection.execute(f"CREATE TABLE {mark} ()".encode())
+    connection.execute(f"COMMENT ON TABLE {mark} IS '{dg.__version__}'".encode())

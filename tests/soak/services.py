@@ -91,13 +91,15 @@ class UpSeason(Season):
         return found
 
     def kill_run_worker(self):
-        kill(self._processes("spawn_main"))
+        forked = self._processes("forkserver")
+        with suppress(psutil.Error):
+            kill([each for each in forked if each.parent() in forked])
 
     def kill_daemon(self):
         kill(self._processes("dagster._daemon"))
 
     def kill_code_server(self):
-        kill(self._processes("api grpc") + self._processes("spawn_main"))
+        kill(self._processes("api grpc") + self._processes("forkserver"))
 
     def fill_disk(self):
         with self.full_disk() as fill:

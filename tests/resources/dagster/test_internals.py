@@ -1,6 +1,7 @@
 """What `resources.dagster.internals` relies on. A Dagster upgrade that breaks it fails here."""
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -10,8 +11,11 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import dagster as dg
+from dagster._grpc.server import DagsterApiServer
 
 from marketdata_assets.definitions import MarketdataResource, build_definitions
+from marketdata_assets.operations.instance import open_instance
+from resources.dagster import internals
 from tests import scripted
 from tests.builders import feed
 from tests.pipeline import Pipeline, pipeline, values
@@ -146,6 +150,22 @@ def test_tables_of_a_later_dagster_are_used_as_they_are(project):
     with pipeline(project) as dagster:
         assert dagster.backfill("ods/f", "2024-01-01", "2024-01-01").success
     assert project.value(REVISION) == "from_the_future"
+
+
+def test_alembic_is_asked_once_by_each_version_of_dagster(project, monkeypatch):
+    project.configure(SETTINGS)
+    asked, migrate = [], internals._migrate
+    monkeypatch.setattr(internals, "_migrate", lambda *given: asked.append(migrate(*given)))
+    counts = []
+    for version in ("9.1", "9.1", "9.2"):
+        monkeypatch.setattr(dg, "__version__", version)
+        with open_instance(project.settings, project.database):
+            counts.append(len(asked))
+    assert counts == [3, 3, 6]
+
+
+def test_the_code_server_still_starts_runs_through_the_attribute_that_we_replace():
+    assert "self._mp_ctx.Process(" in inspect.getsource(DagsterApiServer)
 
 
 def imports_by_file():
