@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +28,7 @@ _TYPES = {"ev": "u8", "exch_ts": "i8", "local_ts": "i8", "px": "f8", "qty": "f8"
 _EVENT = np.dtype([*_TYPES.items(), ("order_id", "u8"), ("ival", "i8"), ("fval", "f8")], align=True)
 _DEPTH, _TRADE, _CLEAR, _SNAPSHOT = 1, 2, 3, 4
 _EXCHANGE, _LOCAL, _BUY, _SELL = 1 << 31, 1 << 30, 1 << 29, 1 << 28
-EVENTS_PER_FILE = 4_000_000  # it holds a whole file in memory
+EVENTS_PER_FILE = 2_000_000  # it holds a whole file in memory
 
 
 def takes(feed: Feed) -> bool:
@@ -63,7 +64,10 @@ def _write_files(draft: Draft, market: Market, events: np.ndarray) -> list[str]:
         sides = np.column_stack([np.full(len(own), _EXCHANGE), np.where(moved, _LOCAL, _LOCAL | _EXCHANGE)])
         data["ev"] |= sides[wanted].astype(np.uint64)
         names.append(f"{quote(market.venue, safe='')}_{quote(market.name, safe='')}_{number:04}.npz")
-        np.savez_compressed(draft.file(market, names[-1]), data=data)
+        # NumPy's own level of compression takes several times as long as all the rest.
+        archive = ZipFile(draft.file(market, names[-1]), "w", ZIP_DEFLATED, compresslevel=1)
+        with archive, archive.open("data.npy", "w") as file:
+            np.save(file, data)
     return names
 
 

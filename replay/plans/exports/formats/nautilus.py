@@ -172,7 +172,8 @@ def _deltas(draft: Draft, rows: pa.Table) -> dict[str, Any]:
     actions = np.select(
         [is_clear, ~(floats(rows["size"]) > 0), whole[places]], [_CLEAR, _DELETE, _ADD], _UPDATE
     )
-    flags = _OF_SNAPSHOT * whole[starts][messages] + _LAST * (np.diff(messages, append=-1) != 0)
+    # It would miss the end of a message that had both flags, and join the next one to it.
+    flags = np.where(np.diff(messages, append=-1) != 0, _LAST, _OF_SNAPSHOT * whole[starts][messages])
     return {
         "action": actions.astype(np.uint8),
         "side": _sides(pc.if_else(is_clear, None, rows["side"]), "bid", "ask"),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from marketdata_assets.api import Candle, Dividend, Funding, Quote, ReplaySessionFactory, Split, connect
+from marketdata_assets.api import Book, Candle, Dividend, Funding, Quote, ReplaySessionFactory, Split, connect
 from tests.builders import feed
 from tests.marketdata_assets.onboarding.test_more_samples import more
 from tests.replay.history.shaping.conftest import tardis
@@ -153,6 +153,39 @@ def test_hftbacktest_on_real_ticks(tardis, backtest, monkeypatch):
         times,
         lambda event: isinstance(event, Quote) and (event.bid, event.ask),
     )
+
+
+@pytest.fixture
+def recorded(project, more, add):
+    """Makes plans of a real book and its trades, which begin within the recording, at a checkpoint."""
+    add(more / "streams" / "binance-usdm" / "btcusdt_20240808.gz")
+    load(project, *(feeds := ["btcusdt_book", "btcusdt_trades"]))
+    store = connect(project.file)
+    start = store.frame("btcusdt_trades", "2024-08-08", "2024-08-09")["executed_at"].iloc[0].value + 9 * 10**9
+    return lambda clock="arrival": store.plan(feeds, start, start + 100 * 10**9, clock=clock)
+
+
+def top_of_book():
+    book = Book()
+
+    def top(event):
+        book.apply(event)
+        return event.kind == "book" and (book.bids[0][0], book.asks[0][0])
+
+    return top
+
+
+@pytest.mark.filterwarnings("ignore::replay.errors.IncompleteDataWarning")
+def test_nautilus_on_a_real_book(recorded, backtest):
+    result = backtest(plan := recorded(), "nautilus", "book", 31, "0.001")
+    assert Decimal(result["cash"]) == in_turn(plan, "book", 31, top_of_book()) / 1000
+    assert result["instruments"] == {"BTCUSDT.BINANCE_USDM": "CryptoPerpetual"}
+
+
+@pytest.mark.filterwarnings("ignore::replay.errors.IncompleteDataWarning")
+def test_hftbacktest_on_a_real_book(recorded, backtest):
+    times = [recorded().start_ns + number * 1_600_000_001 for number in range(1, 60)]
+    assert_hftbacktest_agrees(backtest, recorded, times, top_of_book())
 
 
 @pytest.mark.parametrize("perpetual", [False, True])

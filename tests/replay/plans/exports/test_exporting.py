@@ -4,6 +4,7 @@ import csv
 import json
 import warnings
 from decimal import Decimal
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pytest
 
 from marketdata_assets.api import ExportError, ExportWarning, IncompletePlanError, connect, open_plan
 from resources.core.times import SECOND
-from tests import equities
+from tests import books, equities
 from tests.replay.history.shaping.ticks import SPAN, START, Tick, loaded
 from tests.replay.market import bar, quote, trade
 from tests.small_files import day
@@ -176,3 +177,39 @@ def test_what_a_format_cannot_hold_is_refused_and_leaves_nothing(market, tmp_pat
 def test_a_plan_of_the_first_format_exports(export, to):
     folder, _ = export(open_plan(PLANS_1 / "small"), to, allow_gaps=True)
     assert json.loads((folder / "export.json").read_text())["instruments"]
+
+
+def test_the_changes_of_a_book_rebuild_it_in_both_formats_that_have_books(project, save, export):
+    messages = books.market(count=40, start=books.MIDNIGHT + SECOND, snapshots=(0, 25))
+    save(books.numbered_csv(messages), "b.csv")
+    project.configure(books.book_feed())
+    project.load("b", "2024-01-02")
+    plan = connect(project.file).plan("b", messages[10].time - 1, messages[-1].time + 1)
+    expected = [
+        {(side, float(p)): float(q) for side, its in enumerate((m.bids, m.asks), 1) for p, q in its}
+        for m in messages[9:]
+    ]
+
+    def rebuilt(changes):
+        """The book after each time's changes. One with no side clears it."""
+        book = {}
+        for _, its in groupby(changes, lambda change: change[0]):
+            for _, side, price, size in its:
+                book = book | {(side, price): size} if side else {}
+            yield {level: size for level, size in book.items() if size}
+
+    deltas = pq.read_table(next(export(plan, "nautilus")[0].glob("data/order_book_delta/*/*"))).to_pylist()
+    numbers = [[int.from_bytes(row[name], "little") / 10**16 for name in ("price", "size")] for row in deltas]
+    assert (
+        list(rebuilt((row["ts_init"], row["side"], *own) for row, own in zip(deltas, numbers, strict=True)))
+        == expected
+    )
+    assert sum(row["flags"] == 128 for row in deltas) == len(expected)
+    events = np.load(next(export(plan, "hftbacktest")[0].glob("*.npz")))["data"].tolist()
+    sides = {0: 0, BUY: 1, SELL: 2}
+    assert (
+        list(rebuilt((at, sides[ev & (BUY | SELL)], px, qty) for ev, _, at, px, qty, *_ in events))
+        == expected
+    )
+    with pytest.raises(ExportError, match="nothing that freqtrade can hold"):
+        export(plan, "freqtrade")
