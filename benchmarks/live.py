@@ -129,8 +129,8 @@ def latency(store: Store, seconds: int) -> str:
         "SELECT pg_total_relation_size('marketdata.ledger') / count(*) FROM marketdata.ledger"
     )
     return (
-        f"{len(trades):,} trades at {RATE:,} a second: readable after {waits.median():.2f} s at the median and "
-        f"{waits.quantile(0.99):.2f} s at the 99th percentile, on {share:.0%} of a core. "
+        f"{len(trades):,} trades at {RATE:,} a second: readable after {waits.median():.2f} s at the median "
+        f"and {waits.quantile(0.99):.2f} s at the 99th percentile, on {share:.0%} of a core. "
         f"{len(loads) / seconds:.0f} ledger entries a second, of {size} bytes."
     )
 
@@ -171,8 +171,9 @@ def flat_out(bench: Bench, store: Store, count: int) -> str:
         ours, theirs = cpu_seconds(process), cpu_seconds(server) - before
     bare = bare_loop(count)
     return (
-        f"{count:,} trades flat out: {ours:.1f} CPU-s and {theirs:.1f} in PostgreSQL, against {bare:.1f} for a "
-        f"bare loop, or {(ours + theirs) / bare:.2f}×. Peak MB in each tenth: {' '.join(f'{p:.0f}' for p in peaks)}."
+        f"{count:,} trades flat out: {ours:.1f} CPU-s and {theirs:.1f} in PostgreSQL, against "
+        f"{bare:.1f} for a bare loop, or {(ours + theirs) / bare:.2f}×. "
+        f"Peak MB in each tenth: {' '.join(f'{p:.0f}' for p in peaks)}."
     )
 
 

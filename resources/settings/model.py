@@ -173,7 +173,7 @@ class Feed(Section):
     retention: Duration | None = None
     live: bool = False
     only_recorded: bool = False  # its provider has a stream of its kind, and no history
-    commit_every: Duration = Field(default=SECOND, ge=SECOND, le=10 * MINUTE)  # of what is recorded
+    commit_every: Duration = Field(default=2 * SECOND, ge=SECOND, le=MINUTE)  # of what is recorded
     keep_raw: Duration = 0
     sparse: bool = False
     listed: Annotated[Literal["always", "data"], Word] = "always"

@@ -21,6 +21,7 @@ from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, SECOND
 from resources.coverage.gaps import feed_span
 from resources.providers.stream import MESSAGE_BYTES, Stream
+from resources.records.order import with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 
@@ -131,6 +132,10 @@ class SegmentReader:
         rows = as_stored(feed, calendar, parsed.records.drop_columns("symbol"))
         given = parsed.records["symbol"].combine_chunks().dictionary_encode()
         symbols = pa.array(map(self._spelling, given.dictionary.to_pylist()), pa.string())
+        if (
+            "void" in rows.column_names and not pc.any(rows["void"]).as_py()
+        ):  # which spares each load a filter
+            rows = with_columns(rows, {"void": pa.nulls(len(rows), pa.bool_())})
         rows = rows.append_column("symbol", symbols.take(given.indices))
         times, (start, end) = integers(rows["time_ns"]), feed_span(feed, calendar)
         wanted = rows["symbol"].is_valid().to_numpy() & (times >= start) & (times < end)

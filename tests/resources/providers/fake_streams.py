@@ -28,12 +28,11 @@ def now_ms():
 
 
 def until(condition, seconds=60):
-    """What it gives, once that is true."""
+    """As `eventually`, but an exception ends the wait."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never came true"
+    while not condition():
+        assert time.monotonic() < deadline, f"it did not come about in {seconds} s"
         time.sleep(0.05)
-    return result
 
 
 @dataclass(eq=False)
