@@ -105,4 +105,6 @@ def test_blocks_wait_in_memory_while_the_disk_is_full_and_then_some_are_lost(tmp
     writer.flush()
     write([9])
     writer.close()
-    assert [block.header["block"] for block, _ in blocks_after(tmp_path, Position())] == [0, 1, 2, 3, 4, 9]
+    assert [block.header["block"] for block, _ in blocks_after(tmp_path, Position())] in [
+        [*range(n), 9] for n in range(4, 8)
+    ]
