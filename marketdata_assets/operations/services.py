@@ -14,11 +14,12 @@ from tempfile import TemporaryDirectory
 import psutil
 from filelock import Timeout
 
-from marketdata_assets.operations.capture.service import Captures, RecordingAlreadyError
+from marketdata_assets.operations.capture.holders import stop_recorders
+from marketdata_assets.operations.capture.service import Captures
 from marketdata_assets.operations.liveness import note_start, note_stop, should_run, up_lock
 from marketdata_assets.operations.supervisor import LOOPBACK, MARK, Supervisor, say
 from marketdata_assets.operations.watch import Watch
-from resources.core.errors import UsageError
+from resources.core.errors import MarketdataError, UsageError
 from resources.postgres.database import Database
 from resources.postgres.server.private import PrivateServer
 from resources.settings.model import Settings
@@ -58,7 +59,7 @@ def run_services(settings: Settings, database: Database, port: int | None) -> No
             database.open().close()
             died = should_run(home)
             note_start(home)
-            with suppress(RecordingAlreadyError):  # the first poll says so
+            with suppress(MarketdataError):  # the first poll says so
                 captures.keep(settings)
             services = Supervisor(settings, database, port, token, Path(sockets), captures.keep)
             if services.wait_for_ui(stopping):
@@ -91,7 +92,7 @@ def stop_services(home: Path) -> bool:
                 running[0].terminate()
         with suppress(Timeout), only_one.acquire(timeout=0.5):
             note_stop(home)
-            return any([supervised, _stop_dagster(home), PrivateServer(home).stop()])
+            return any([supervised, stop_recorders(home), _stop_dagster(home), PrivateServer(home).stop()])
 
 
 def ui_address(home: Path) -> str:

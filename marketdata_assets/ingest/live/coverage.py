@@ -78,8 +78,8 @@ def covered(
     edge: Edge, connected: Spans, times: Ints, ids: Ints | None, *, dense: bool, slack: int
 ) -> Covered:
     """What is newly covered, given the symbol's next records and what `Heard.covers` says of it."""
-    if dense and len(times) and edge.last_id is None:
-        edge = edge._replace(floor=int(times.min()) + 1)
+    if dense and ids is not None and len(ids) and _begins_anew(edge, times, ids):
+        edge = Edge(floor=int(times.min()) + 1)
     chains, jumps = _chains(edge, times, ids) if dense and ids is not None else ((), ())
     starts, spans = np.sort(np.append([edge.last_ns, FOREVER], times)) + bool(slack), list(chains)
     for span in subtract(connected, jumps):
@@ -90,6 +90,13 @@ def covered(
     last_id = edge.last_id if ids is None or not len(ids) else int(ids.max(initial=edge.last_id or 0))
     after = Edge(clip(whole, Span(floor, FOREVER)), floor, last_id, int(times.max(initial=edge.last_ns)))
     return Covered(subtract(whole, edge.recent), jumps, after)
+
+
+def _begins_anew(edge: Edge, times: Ints, ids: Ints) -> bool:
+    """Later records with lower ids are no repeats: the venue has begun to count again."""
+    return edge.last_id is None or bool(
+        times.min() > edge.last_ns + VENUE_SLACK and ids.min() <= edge.last_id
+    )
 
 
 def _chains(edge: Edge, times: Ints, ids: Ints) -> tuple[Spans, Spans]:

@@ -15,7 +15,7 @@ from marketdata_assets.ingest.fetch.batch import Streamed
 from marketdata_assets.ingest.fetch.request import as_stored
 from marketdata_assets.ingest.live.coverage import EVERY_SYMBOL, VENUE_SLACK, Edge, Heard, covered
 from marketdata_assets.ingest.live.messages import as_text, messages_of
-from marketdata_assets.ingest.live.segments import Block, Position, blocks_after
+from marketdata_assets.ingest.live.segments import Block, Position, blocks_after, retire_segments
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, SECOND
@@ -24,6 +24,7 @@ from resources.providers.stream import MESSAGE_BYTES, Stream
 from resources.records.order import with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import integers
+from resources.settings.model import Feed
 
 BYTES_PER_BATCH = 32 * 2**20
 _QUIET = 30 * SECOND  # a symbol with no records has its coverage brought up to date this often
@@ -40,6 +41,18 @@ class Progress:
 
 
 _PROGRESS = TypeAdapter(Progress)
+
+
+def start_afresh_if_changed(folder: Path, feed: Feed) -> None:
+    """What was recorded under another meaning, such as another market's, must not be stored as this one's."""
+    keys = {"provider", *feed.meaning} - {"store"}
+    meaning, file = feed.model_dump_json(include=keys, exclude_defaults=True), folder / "meaning.json"
+    if (before := file.read_text() if file.exists() else "") == meaning:
+        return
+    if before:
+        retire_segments(folder, None, feed.keep_raw)
+        (folder / _PROGRESS_FILE).unlink(missing_ok=True)
+    file.write_text(meaning)
 
 
 class Arrived(NamedTuple):
@@ -69,7 +82,12 @@ class SegmentReader:
         spec = self._feed.kind.spec
         self._slack = 0 if spec.time_field == "received_at" or spec.cumulative else VENUE_SLACK
 
-    def save(self) -> None:
+    def finish_batch(self, *, is_last: bool = False) -> None:
+        """Call it once the batch is stored. After the last, the recorder has ended, and no segment grows."""
+        # Segments go first, so that a full disk has room for the rest.
+        retire_segments(self._folder, None if is_last else self.progress.position, self._feed.keep_raw)
+        if is_last:
+            self.progress.position = Position()
         draft = self._folder / f"{_PROGRESS_FILE}.new"
         draft.write_bytes(_PROGRESS.dump_json(self.progress))
         draft.replace(self._folder / _PROGRESS_FILE)

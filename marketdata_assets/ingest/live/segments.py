@@ -118,16 +118,17 @@ def _blocks(path: Path, offset: int) -> Iterator[tuple[Block, int]]:
                 member, parts = zlib.decompressobj(_GZIP), []
 
 
-def retire_segments(folder: Path, position: Position, keep_raw: int | None) -> None:
-    """Those before `position`, whose records are stored. With `keep_raw` they wait in `raw` for that long."""
+def retire_segments(folder: Path, position: Position | None, keep_raw: int) -> None:
+    """Those before `position`, or all. With `keep_raw` they wait in `raw` for that long."""
     raw = folder / "raw"
     for path in segments_in(folder):
-        if path.name < position.segment:
-            if keep_raw:
-                path.rename(private_folder(folder, raw.name) / path.name)
-            else:
-                path.unlink()
+        if position and path.name >= position.segment:
+            break
+        if keep_raw:
+            path.rename(private_folder(folder, raw.name) / path.name)
+        else:
+            path.unlink()
     for path in segments_in(raw):
-        if int(path.stem) + _SEGMENT_LENGTH + (keep_raw or 0) > time.time_ns():
+        if int(path.stem) + _SEGMENT_LENGTH + keep_raw > time.time_ns():
             break
         path.unlink()

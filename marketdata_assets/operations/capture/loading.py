@@ -1,7 +1,6 @@
 """Storing what one feed's recorder writes. Whatever fails, a batch waits on disk until it is stored."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -14,7 +13,7 @@ from marketdata_assets.ingest.fetch.batch import Evidence, Fetched
 from marketdata_assets.ingest.fetch.buffer import Origin, Parts
 from marketdata_assets.ingest.live.messages import set_aside
 from marketdata_assets.ingest.live.reading import Arrived, Reading, SegmentReader
-from marketdata_assets.ingest.live.segments import recording_folder, retire_segments
+from marketdata_assets.ingest.live.segments import recording_folder
 from marketdata_assets.loader import Loader, connected_loader
 from resources.core.errors import MarketdataError, ProviderError
 from resources.core.intervals import Span, hull
@@ -30,7 +29,7 @@ from resources.store.backends import record_store
 from resources.store.ledger import now_ns
 from resources.store.scheduler_state import RECORDER
 
-_RETRY_SECONDS = 1
+_RETRY = SECOND
 _LATENCIES_KEPT = 30
 
 
@@ -48,12 +47,13 @@ class LiveLoader:
         """Once told to stop, it stores what is left if it can."""
         with self._connection:
             while True:
-                began, last = time.monotonic(), stopping.is_set()
+                began, last = now_ns(), stopping.is_set()
                 more = self._attempt(stopped=last)
                 if last and not more:
                     return
-                wait = _RETRY_SECONDS if more is None else 0 if more else self._feed.commit_every / SECOND
-                stopping.wait(began + wait - time.monotonic())
+                # By the wall clock, so that all feeds commit together and a follower need not wait for any.
+                every = _RETRY if more is None else self._feed.commit_every
+                stopping.wait(0 if more else min(began - began % every + every - now_ns(), every) / SECOND)
 
     def _attempt(self, *, stopped: bool) -> bool | None:
         """Whether more waits already. None if it failed."""
@@ -90,8 +90,7 @@ class LiveLoader:
         self._note(reading)
         more = reading.has_more or retried
         self._tell(stopped=stopped and not more)
-        self._reader.save()
-        retire_segments(self._folder, self._reader.progress.position, self._feed.keep_raw)
+        self._reader.finish_batch(is_last=stopped and not more)
         return more
 
     def _read(self) -> Reading:

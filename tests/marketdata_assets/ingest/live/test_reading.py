@@ -71,7 +71,7 @@ def test_no_lost_record_is_covered_and_a_recording_that_loses_none_is_covered_th
     while more:
         reader = SegmentReader(stream(kind), tmp_path)  # it goes on from what the last one saved
         read = reader.read()
-        reader.save()
+        reader.finish_batch()
         for symbol, its, (covered, jumps), _ in read.arrived:
             held[symbol], rows = union(subtract(held[symbol], jumps), covered), rows + len(its)
         more = read.has_more

@@ -82,10 +82,13 @@ class Desk:
             self._upkeep.tidy(loader)
             self._upkeep.review(loader, 0)
 
-    def stop(self):
-        """The recorder, and what it wrote is loaded."""
+    def stop_recording(self):
         self._stopping.set()
         self._thread.join()
+
+    def stop(self):
+        """What it wrote is loaded."""
+        self.stop_recording()
         self.loader.run(self._stopping)
 
     def close(self):

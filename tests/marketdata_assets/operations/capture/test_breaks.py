@@ -279,13 +279,13 @@ def test_what_is_read_again_after_a_kill_is_stored_once(project, venue, desk):
     for number in range(1, 7):
         venue.send(*venue.quote(BTC, number))
         live.load_until(number)
-    live.stop()
+    live.stop_recording()
     (live.folder / "progress.json").write_text("{ cut sho")
     [segment] = segments.segments_in(live.folder)
     segment.write_bytes(segment.read_bytes() + gzip.compress(b"1 the end was never written")[:-9])
     desk("f").stop()
     assert sorted(ids(project, "quote_id")) == [1, 2, 3, 4, 5, 6] and breaks(project) == []
-    assert segment not in segments.segments_in(live.folder)
+    assert segments.segments_in(live.folder) == []
 
 
 def test_keep_raw_keeps_segments_that_add_can_read(project, venue, desk, add):
@@ -295,10 +295,9 @@ def test_keep_raw_keeps_segments_that_add_can_read(project, venue, desk, add):
     for message in islice(spaced(venue, since=1000), 30):
         venue.send(*message)
     live.load_until(30)
-    live.stop()
     (old := live.folder / "raw").mkdir()
     (old / f"{time.time_ns() - 7200 * SECOND}.gz").touch()
-    desk("f").stop()
+    live.stop()
     [kept] = old.iterdir()
     copy = project.folder / "kept.gz"
     copy.write_bytes(kept.read_bytes())

@@ -17,6 +17,8 @@ from websockets.sync.server import serve
 
 from marketdata_assets.api import Late, connect
 from marketdata_assets.freshness.reading import read_feed_state
+from marketdata_assets.ingest.live.reading import start_afresh_if_changed
+from marketdata_assets.ingest.live.segments import segments_in
 from marketdata_assets.operations.alerts import send_alerts
 from marketdata_assets.scheduling import work
 from resources.core.intervals import Span
@@ -71,7 +73,7 @@ def test_the_guide_leads_to_a_growing_feed_that_a_consumer_follows_as_a_plan_rep
         settings.replace(usual, f'{usual}base_url = "{venue.url}"\nstream_url = "{venue.stream_url}"\n')
     )
     feeds = ["btc_trades", "btc_quotes"]
-    with recording(project), closing(Market(venue)):
+    with recording(project) as recorder, closing(Market(venue)):
         until(lambda: project.value("SELECT count(DISTINCT (feed, symbol)) FROM marketdata.ledger") == 4)
         assert "recorded already" in project.run("record", expect=2).stderr
         start, store = time.time_ns() // 10**6 * 10**6, connect(project.file)
@@ -79,6 +81,7 @@ def test_the_guide_leads_to_a_growing_feed_that_a_consumer_follows_as_a_plan_rep
             followed = list(islice(events, 300))
         assert follow(guide.partition("## Read it")[2].partition("## ")[0])
         gauges = run("status btc_quotes --prometheus").out
+        assert "Stopped." in run("down").err and recorder.poll() == 0
     assert not any(isinstance(event, Late) for event in followed)
     replayed = store.plan(feeds, start, followed[-1].replay_ns + 1).events()
     assert list(islice(replayed, 300)) == followed
@@ -143,6 +146,17 @@ def test_mistakes_in_the_settings(venue, run, keys, problem):
     venue.feeds(f=keys)
     said = run("validate", expect=2).err
     assert problem in said and "secret" not in said
+
+
+def test_segments_of_another_market_are_not_stored_as_this_ones(project, venue, desk):
+    venue.feeds(f={"kind": "trades", "symbols": [BTC]})
+    spot = desk("f")
+    start_afresh_if_changed(spot.folder, spot.feed)
+    spot.stop_recording()
+    start_afresh_if_changed(spot.folder, spot.feed.model_copy(update={"store": "parquet", "symbols": (ETH,)}))
+    assert segments_in(spot.folder)
+    start_afresh_if_changed(spot.folder, spot.feed.model_copy(update={"market": "usdm"}))
+    assert not segments_in(spot.folder)
 
 
 def test_check_provider_tries_the_stream(venue, run, monkeypatch):
