@@ -174,7 +174,7 @@ class History(FrameSource):
         start: Moment | None = None,
         *,
         symbols: Names | None = None,
-        wait: str | timedelta = "3s",
+        wait: str | timedelta | None = None,
         timeout: str | timedelta | None = None,
     ) -> Generator[Event | Late, None, None]:
         """A plan's events from `start`, and then each record that is committed. It warns of gaps.
@@ -185,7 +185,8 @@ class History(FrameSource):
         quiet = FOREVER if timeout is None else read_length("timeout", timeout)
         since = None if start is None else read_moment(start)
         subject = Subject(self._settings, read_feeds(feeds), since, read_symbols(symbols))
-        return Follower(self._database, subject, read_length("wait", wait)).events(quiet)
+        longest = None if wait is None else read_length("wait", wait)
+        return Follower(self._database, subject, longest).events(quiet)
 
     def universe(self, name: str, at: Moment | None = None, *, as_of: Moment | None = None) -> list[str]:
         """A universe's members, or a feed's listed symbols, on that day or at that time. By default, now."""

@@ -42,7 +42,7 @@ class Late(NamedTuple):
 class Follower:
     """Its starting point is fixed when it is made."""
 
-    def __init__(self, database: Database, subject: Subject, longest_wait: int) -> None:
+    def __init__(self, database: Database, subject: Subject, longest_wait: int | None) -> None:
         self._database, self._subject = database, subject
         self._connection: Connection | None = None  # only to look for commits
         self._given = -FOREVER
@@ -53,8 +53,8 @@ class Follower:
         feeds = [scope.feed for scope in subject.scopes]
         self._watermark, self._held = Watermark(feeds, longest_wait), Held(feeds)
         for scope in subject.scopes:
-            if getattr(scope.feed, "live", False):
-                self._watermark.expect(scope.feed, scope.symbols, now_ns())
+            if scope.feed.live and scope.feed.on_grid:
+                self._watermark.expect_bars(scope.feed, scope.symbols, now_ns())
         self._sources = {feed.name: (feed.venue, feed.timeframe) for feed in feeds}
         subject.warn_of_gaps(stacklevel=3)
 

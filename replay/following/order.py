@@ -1,4 +1,4 @@
-"""When a record may be given. Feeds are committed in turn, so it waits a moment for older ones. No I/O."""
+"""When a record may be given. Feeds are committed apart, so it waits a moment for older ones. No I/O."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,9 +15,8 @@ from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 
-TURN = SECOND * 2 // 5  # in which a recorder commits all its feeds, unless its machine is busy
+TURN = SECOND * 2 // 5  # by which commits that begin together may end apart
 _BUSY = 5  # a feed with so many ticks in its last second will have some in the next
-_BEHIND = SECOND // 2  # a busy feed whose ticks end so much earlier has not had its turn
 _MOST_HELD = 200_000
 
 
@@ -30,69 +29,74 @@ class _Batch(NamedTuple):
 class Watermark:
     """The time up to which no more records are expected.
 
-    A record never replays before it arrived. So once every feed has had its turn, all that is still to come
-    is later than the last arrival. A feed's turn shows in its own records if it is busy, or has a bar due.
+    A record never replays before it arrived, so that is the earliest of the times up to which each feed has
+    committed its arrivals. A live feed's own records show that. Otherwise it is taken to be as far as the
+    others were a turn ago, unless it is busy and plainly behind, or has a bar due.
     """
 
-    def __init__(self, feeds: Sequence[Feed], longest_wait: int) -> None:
-        self._feeds, self._longest_wait = feeds, longest_wait
+    def __init__(self, feeds: Sequence[Feed], longest_wait: int | None) -> None:
+        self._feeds, self._time = feeds, -FOREVER
+        self._longest_wait = longest_wait or max(feed.commit_every for feed in feeds) + 2 * SECOND
         self._batches: deque[_Batch] = deque()
-        self._last_ticks = {feed.name: np.full(_BUSY, -FOREVER) for feed in feeds}
-        self._busy_until: dict[str, int] = {}  # the last arrival of each busy feed
+        self._last_ticks = {feed.name: np.full(_BUSY, -FOREVER) for feed in feeds if not feed.on_grid}
         self._next_bars: dict[tuple[str, str], int] = {}  # by feed and symbol
-        self._time = -FOREVER
 
-    def expect(self, feed: Feed, symbols: Sequence[str], now: int) -> None:
-        """Of a feed that is being recorded, before any of its records has been seen."""
-        if feed.on_grid:
-            self._next_bars |= {(feed.name, symbol): now - now % feed.step + feed.step for symbol in symbols}
-        else:
-            self._busy_until[feed.name] = -FOREVER
+    def expect_bars(self, feed: Feed, symbols: Sequence[str], now: int) -> None:
+        """Of a live feed, before any has been seen."""
+        self._next_bars |= {(feed.name, symbol): now - now % feed.step + feed.step for symbol in symbols}
 
     def note(self, rows: pa.Table, committed: int) -> None:
         times, arrivals = integers(rows["replay_at"]), _arrivals(rows)
         self._batches.append(_Batch(committed, int(arrivals.max()), int(times.max())))
         for feed in self._feeds:
             own = pc.equal(rows["feed"], feed.name).to_numpy()
-            # A repair says nothing of the present.
-            if not own.any() or times[own].max() < self._time - self._longest_wait:
-                continue
             if feed.on_grid:
                 self._note_bars(feed, rows.select(["symbol", "replay_at"]).filter(own))
             else:
-                self._note_ticks(feed, arrivals[own])
+                known = np.append(self._last_ticks[feed.name], arrivals[own])
+                self._last_ticks[feed.name] = np.sort(known)[-_BUSY:]
 
     def _note_bars(self, feed: Feed, bars: pa.Table) -> None:
         latest = bars.group_by("symbol").aggregate([("replay_at", "max")])
         closes = integers(latest["replay_at_max"]).tolist()
         for symbol, close in zip(latest["symbol"].to_pylist(), closes, strict=True):
-            if close + feed.step > self._time:
+            if close + feed.step > self._time:  # a repair says nothing of the present
                 self._next_bars[feed.name, symbol] = close + feed.step
-
-    def _note_ticks(self, feed: Feed, arrivals: Ints) -> None:
-        latest = np.sort(np.append(self._last_ticks[feed.name], arrivals))[-_BUSY:]
-        self._last_ticks[feed.name] = latest
-        if latest[0] > latest[-1] - SECOND:
-            self._busy_until[feed.name] = int(latest[-1])
-        else:
-            self._busy_until.pop(feed.name, None)
 
     def at(self, now: int) -> int:
         """All that was committed before `now` has been noted."""
         while self._batches and self._batches[0].committed + self._longest_wait <= now:
             self._wait_no_longer(self._batches.popleft())
-        arrivals = (each.arrived for each in self._batches if each.committed + TURN <= now)
-        if (arrived := max(arrivals, default=-FOREVER)) > self._time:
-            behind = (last for last in self._busy_until.values() if last < arrived - _BEHIND)
+        if (arrived := self._arrived_by(FOREVER)) > self._time:
             due = min(self._next_bars.values(), default=FOREVER) - 1
-            self._time = max(self._time, min(arrived, due, *behind))
+            self._time = max(self._time, min(arrived, due, *(self._reached(f, now) for f in self._feeds)))
         return self._time
+
+    def _arrived_by(self, commit: int) -> int:
+        return max((each.arrived for each in self._batches if each.committed <= commit), default=-FOREVER)
+
+    def _reached(self, feed: Feed, now: int) -> int:
+        others = self._arrived_by(now - TURN - feed.commit_every * feed.live)
+        if feed.on_grid:
+            return FOREVER if feed.live else others
+        first, *_, last = self._last_ticks[feed.name].tolist()
+        if -FOREVER < last < min(first + SECOND, others - _slack(feed)):
+            return last
+        return max(last, others) if feed.live else others
 
     def _wait_no_longer(self, batch: _Batch) -> None:
         """Nor for the feeds and bars that it waited for in vain."""
-        self._time, since = max(self._time, batch.newest), batch.arrived - _BEHIND
-        self._busy_until = {name: last for name, last in self._busy_until.items() if last >= since}
+        self._time = max(self._time, batch.newest)
         self._next_bars = {key: due for key, due in self._next_bars.items() if due > self._time}
+        for feed in self._feeds:
+            ticks = self._last_ticks.get(feed.name)
+            if ticks is not None and ticks[-1] < batch.arrived - _slack(feed):
+                ticks[:-1] = -FOREVER  # it is busy no longer
+
+
+def _slack(feed: Feed) -> int:
+    """A busy feed whose ticks end more than this before the others' is behind. Files are loaded in turn."""
+    return 0 if feed.live else SECOND // 2
 
 
 def _arrivals(rows: pa.Table) -> Ints:

@@ -1,6 +1,7 @@
-"""A simulated recorder that commits its feeds in turn, and a clock that is handed in."""
+"""Simulated recorders that commit each second, and a clock that is handed in."""
 
 import random
+from operator import itemgetter
 
 import pyarrow as pa
 import pytest
@@ -17,6 +18,7 @@ FEEDS = [
     Feed(name=kind, kind=kind, provider="files", venue="x", start="2024-01-01", **more)
     for kind, more in (("trades", {}), ("quotes", {}), ("candles", {"timeframe": "1m"}))
 ]
+LIVE = [feed.model_copy(update={"live": True}) for feed in FEEDS]
 
 
 def rows(feed, records):
@@ -28,11 +30,11 @@ def rows(feed, records):
     return pa.table(columns | clocks | {"replay_sequence": arrivals})
 
 
-def followed(commits, until, expected=()):
+def followed(commits, until, feeds=FEEDS):
     """When each record was given, and its time."""
-    watermark, held, given, commits = Watermark(FEEDS, 3 * SECOND), Held(FEEDS), [], list(commits)
-    for feed in expected:
-        watermark.expect(feed, "ABC", commits[0][0])
+    watermark, held, given, commits = Watermark(feeds, None), Held(feeds), [], list(commits)
+    if feeds[-1].live and feeds[-1].on_grid:
+        watermark.expect_bars(feeds[-1], "ABC", commits[0][0])
     for now in range(commits[0][0], until, POLL):
         while commits and commits[0][0] <= now:
             committed, table = commits.pop(0)
@@ -44,30 +46,34 @@ def followed(commits, until, expected=()):
     return given
 
 
-def recorder(chance, records, turn):
-    """Each second, all that has arrived. The feeds' commits are `turn` apart."""
-    for end in range(56 * SECOND, 66 * SECOND, SECOND):
-        for place, feed in enumerate(chance.sample(list(records), len(records)), 1):
-            if new := [each for each in records[feed] if end - SECOND <= each[2] < end]:
-                yield end + place * turn, rows(feed, new)
+def recorder(chance, records, slowest):
+    """Each feed's arrivals, every second from a moment of its own. A commit takes up to `slowest`."""
+    commits = []
+    for feed, its in records.items():
+        for end in range(55 * SECOND + chance.randrange(SECOND), 67 * SECOND, SECOND):
+            if new := [each for each in its if end - SECOND <= each[2] < end]:
+                commits.append(
+                    (end + chance.randrange(slowest if end > 57 * SECOND else MS), rows(feed, new))
+                )
+    return sorted(commits, key=itemgetter(0))
 
 
 @seeds(3)
 @pytest.mark.parametrize(
-    ("trades", "turn", "venue_ahead"),
-    [(8, 100 * MS, 0), (300, 300 * MS, 0), (300, 50 * MS, 1270 * MS)],
+    ("trades", "slowest", "venue_ahead"),
+    [(8, 300 * MS, 0), (300, 900 * MS, 0), (300, 50 * MS, 1270 * MS)],
     ids=["a quiet feed", "a slow recorder", "a clock that is behind"],
 )
-def test_nothing_is_out_of_order(seed, trades, turn, venue_ahead):
+def test_nothing_is_out_of_order(seed, trades, slowest, venue_ahead):
     chance = random.Random(seed)
 
     def ticks(count, ahead):
         arrivals = sorted(chance.randrange(55 * SECOND, 65 * SECOND) for _ in range(count))
         return [("A", at + ahead, at) for at in arrivals]
 
-    bars = [(symbol, MINUTE, MINUTE + chance.randrange(2 * SECOND) - venue_ahead) for symbol in "ABC"]
+    bars = [(symbol, MINUTE, MINUTE + chance.randrange(SECOND) - venue_ahead) for symbol in "ABC"]
     records = {"trades": ticks(trades, venue_ahead), "quotes": ticks(500, 0), "candles": bars}
-    given = followed(recorder(chance, records, turn), 70 * SECOND, FEEDS)
+    given = followed(recorder(chance, records, slowest), 70 * SECOND, LIVE)
     assert [time for _, time in given] == sorted(each[1] for its in records.values() for each in its)
 
 
@@ -87,3 +93,9 @@ def test_a_quiet_feed_delays_the_others_by_one_turn_and_one_that_stops_only_once
     given = followed([busy("trades", 0), *(busy("quotes", second) for second in range(8))], 12 * SECOND)
     waits = {time // SECOND: now - (time // SECOND + 1) * SECOND for now, time in given}
     assert [waits[second] for second in (0, 1, 5, 6, 7)] == [TURN, 3 * SECOND, TURN, TURN, TURN]
+
+
+def test_a_live_feed_waits_only_for_the_others_next_commit():
+    assert {now for now, _ in followed([busy("trades", 0)], 3 * SECOND, LIVE[:1])} == {SECOND}
+    both = followed([busy("trades", 0), busy("quotes", 0, 2 * POLL)], 3 * SECOND, LIVE[:2])
+    assert [now for now, _ in both] == [SECOND + 2 * POLL] * 20
