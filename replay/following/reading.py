@@ -57,7 +57,8 @@ class Gain:
     def open_books(self, which: Container[tuple[str, str]] | None) -> None:
         """As they were when their range began or, with None, as they are."""
         schema = event_schema([feed.kind for feed in self._feeds])
-        for rows in self.books.latest(schema) if which is None else self.books.openings(schema, which):
+        openings = self.books.latest(schema) if which is None else self.books.openings(schema, which)
+        for rows in openings:
             self._records.add_run(self._timed(rows), "replay_at")
 
     def read_history(self, connection: Connection, as_of: datetime) -> None:
