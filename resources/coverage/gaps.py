@@ -442,7 +442,8 @@ class _SymbolRule:
         gap = Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=attempt.error)
         if not self.state.records:
             return gap._replace(state=State.OPEN, note="Its recording has not begun.")
-        return gap._replace(state=State.SETTLED) if span.end <= self.state.recorded_from else gap
+        # Other trades may share the instant of the first.
+        return gap._replace(state=State.SETTLED) if span.end <= self.state.recorded_from + 1 else gap
 
     def _with_holiday_note(self, gap: Gap) -> Gap:
         """A holiday or a short day that the calendar cannot know of leaves a gap up to the close."""
