@@ -100,7 +100,7 @@ def books(last: str) -> None:
 
 
 def nautilus(path: str) -> None:
-    """Only `apply_delta` is timed: the deltas are made beforehand, a million at a time."""
+    """Only `apply_delta` is timed: the deltas are made beforehand, a block at a time."""
     from nautilus_trader.model.book import OrderBook
     from nautilus_trader.model.data import BookOrder, OrderBookDelta
     from nautilus_trader.model.enums import BookAction, BookType, OrderSide
@@ -109,7 +109,7 @@ def nautilus(path: str) -> None:
 
     name, sides = InstrumentId.from_str("BTCUSDT.BINANCE"), {"bid": OrderSide.BUY, "ask": OrderSide.SELL}
     book, seconds, in_snapshot = OrderBook(name, BookType.L2_MBP), 0.0, False
-    for batch in pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(block_size=2**26)):
+    for batch in pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(block_size=2**23)):
         deltas = []
         for at, snapshot, side, price, size in zip(
             *(column.to_pylist() for column in batch.columns[3:]), strict=True

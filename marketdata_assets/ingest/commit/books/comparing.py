@@ -5,11 +5,11 @@ The order of a book's rows is its meaning, so an instant that differs at all is 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.util import hash_pandas_object  # pyright: ignore[reportAttributeAccessIssue]
 
 from marketdata_assets.ingest.fetch.buffer import Origin, Parts
 from resources.books.chain import filled, in_snapshot
@@ -41,14 +41,27 @@ def one_history(parts: Parts) -> Iterator[pa.Table]:
             yield rows.slice(0, int(integers(rows["time_ns"]).searchsorted(until)))
 
 
+def appended(incoming: Iterable[pa.Table], last: int, stored: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """A stream's rows from its first new one on, given those `stored` at the `last` time.
+
+    It may be read again after a crash, and its next message may have the time of the one before.
+    """
+    known = np.concatenate([np.empty(0, np.uint64), *map(_digests, stored)])
+    for rows in incoming:
+        rows = rows[int(integers(rows["time_ns"]).searchsorted(last)) :]
+        tied = rows[: int(integers(rows["time_ns"]).searchsorted(last, "right"))]
+        yield rows[int(np.append(np.isin(_digests(tied), known), False).argmin()) :]
+
+
 @dataclass
 class Differences:
-    """What `new_rows` has found so far, as times and values of `replay_sequence`."""
+    spoken_for: Spans  # the time that the source restates
+    _gone: list[Ints] = field(default_factory=lambda: [np.empty((3, 0), np.int64)])
 
-    spoken_for: Spans  # where a stored instant that the source lacks is gone
-    appends: bool  # the source is a stream, whose next messages may have the time of the last
-    replaced: list[Ints] = field(default_factory=list)
-    dropped: list[Ints] = field(default_factory=list)
+    @property
+    def gone(self) -> Ints:
+        """Of each stored row that gives way: its time, its sequence, and 1 if others take its instant."""
+        return np.hstack(self._gone)
 
     def new_rows(self, incoming: Iterable[pa.Table], stored: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """`stored` has the columns `COMPARED`."""
@@ -61,15 +74,14 @@ class Differences:
             both = in_time_order(both, "time_ns")
             is_new = both["replay_sequence"].is_null().to_numpy()
             new, old = both.filter(is_new), both.filter(~is_new)
-            if self.appends:
-                yield new.filter(~np.isin(new["digest"].to_numpy(), old["digest"].to_numpy())).select(names)
-                continue
             (new_times, new_sums), (old_times, old_sums) = _instants(new), _instants(old)
             shared, at_new, at_old = np.intersect1d(new_times, old_times, True, return_indices=True)
             same = shared[new_sums[at_new] == old_sums[at_old]]
-            places = np.stack([integers(old["time_ns"]), integers(old["replay_sequence"])])
-            self.replaced.append(places[:, np.isin(places[0], np.setdiff1d(shared, same))])
-            self.dropped.append(places[:, ~np.isin(places[0], shared) & contain(self.spoken_for, places[0])])
+            times = integers(old["time_ns"])
+            places = np.stack(
+                [times, integers(old["replay_sequence"]), np.isin(times, shared).astype(np.int64)]
+            )
+            self._gone.append(places[:, ~np.isin(times, same) & contain(self.spoken_for, times)])
             yield new.filter(~np.isin(integers(new["time_ns"]), same)).select(names)
 
 
@@ -77,15 +89,21 @@ def _with_digests(
     rows: pa.Table, times: pa.ChunkedArray, sequences: pa.Array, *, bare: bool = False
 ) -> pa.Table:
     """A stored row is `bare`: it has nothing else."""
+    own = {name: pa.nulls(len(rows)) if bare else rows[name] for name in stored_columns(Kind.BOOK)}
+    return pa.table(
+        own | {"time_ns": integers(times), "replay_sequence": sequences, "digest": _digests(rows)}
+    )
+
+
+def _digests(rows: pa.Table) -> np.ndarray:
     values = {name: filled(rows[name]) for name in _NUMBERS} | {"snapshot": in_snapshot(rows)}
     values["bid"] = pc.equal(rows["side"], "bid").fill_null(False).to_numpy()
     for name in ("price", "size"):
         numbers = rows[name].combine_chunks()
         exact = nearest_floats(numbers) if pa.types.is_decimal(numbers.type) else floats(numbers)
         values[name] = np.nan_to_num(exact) + 0.0
-    digests = hash_pandas_object(pd.DataFrame(values, copy=False), index=False).to_numpy()
-    own = {name: pa.nulls(len(rows)) if bare else rows[name] for name in stored_columns(Kind.BOOK)}
-    return pa.table(own | {"time_ns": integers(times), "replay_sequence": sequences, "digest": digests})
+    pandas: Any = pd  # its hashing has no types
+    return pandas.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False).to_numpy()
 
 
 def _instants(rows: pa.Table) -> tuple[Ints, np.ndarray]:

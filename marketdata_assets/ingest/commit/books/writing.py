@@ -1,11 +1,12 @@
 """Putting one load of a book into the store."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from marketdata_assets.ingest.commit.books.comparing import COMPARED, Differences, one_history
+from marketdata_assets.ingest.commit.books.comparing import COMPARED, Differences, appended, one_history
 from marketdata_assets.ingest.commit.summary import LoadSummary
 from marketdata_assets.ingest.commit.transaction import Transaction
 from marketdata_assets.ingest.commit.writing import Written
@@ -21,58 +22,49 @@ from resources.suspects.losses import is_too_many
 
 
 def write_book(transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSummary) -> Written:
-    """A file restates all the time that it spans, and a vendor that of its records."""
-    store, before = transaction.rows.store, transaction.coverage(load.symbol)
-    disowned = clip(flagged(before.flags, Label.DISOWNED), fetched.span)
-    spanned = union(span for span, _ in fetched.evidence.spanned.stretches) or union(
-        filter(None, [seen.records])
-    )
-    found = Differences(clip(union(spanned, disowned), fetched.span), bool(fetched.evidence.streamed))
-    scope, new = hull([*found.spoken_for, seen.records or Span(0, 0)]), one_history(fetched.parts)
-    if store.has_rows(load.symbol, scope):
-        if (
-            not found.appends
-            and other_loads(transaction.connection, store.feed, load.symbol, scope, load.fetched_at)[0]
-        ):
-            new = iter(())  # what was fetched earlier never replaces what was fetched later
-        else:
-            new = found.new_rows(new, store.stream(load.symbol, scope, COMPARED))
+    """A file restates all the time that it spans, a vendor that of its records, and a stream nothing."""
+    store, calendar = transaction.rows.store, transaction.calendar
+    disowned = clip(flagged(transaction.coverage(load.symbol).flags, Label.DISOWNED), fetched.span)
+    spanned = [span for span, _ in fetched.evidence.spanned.stretches] or [seen.records or Span(0, 0)]
+    found = Differences(clip(union(spanned, disowned), fetched.span))
     inserted, changed = np.zeros_like(seen.counts), list[Span]()
 
-    def noted(tables: Iterable[pa.Table]) -> Iterator[tuple[Load, pa.Table]]:
-        for rows in filter(len, tables):
-            inserted[:] += np.bincount(
-                seen.days.searchsorted(integers(rows["trading_day"])), minlength=len(inserted)
-            )
-            changed.append(_span_of(integers(rows["time_ns"])))
-            yield load, rows
+    def noted(rows: pa.Table) -> tuple[Load, pa.Table]:
+        places = seen.days.searchsorted(integers(rows["trading_day"]))
+        inserted[:] += np.bincount(places, minlength=len(inserted))
+        changed.append(_span_of(integers(rows["time_ns"])))
+        return load, rows
 
-    store.write(noted(new))
-    replaced, dropped = (
-        np.hstack([np.empty((2, 0), np.int64), *its]) for its in (found.replaced, found.dropped)
-    )
-    reviews = [Review(Label.DISOWNED, (fetched.span,))]
-    if not disowned and is_too_many(lost := dropped.shape[1] - int(inserted.sum()), int(seen.counts.sum())):
-        days = transaction.calendar.whole_days(_span_of(dropped[0]))
+    store.write(map(noted, filter(len, _new_rows(transaction, load, fetched, found))))
+    gone, reviews = found.gone, [Review(Label.DISOWNED, (fetched.span,))]
+    lost = gone.shape[1] - int(inserted.sum())
+    if not disowned and is_too_many(lost, int(seen.counts.sum())):
+        days = calendar.whole_days(_span_of(gone[0]))
         doubt = Flag(days, symptom=Symptom.MANY_LOST, details=(counted(lost, "record"),))
         reviews.append(Review(Label.DISPUTED, (), (doubt,)))
-        dropped = dropped[:, :0]
-    times, sequences = np.hstack([replaced, dropped])
+        gone = gone[:, gone[2] > 0]
+    times, sequences, _ = gone
     if len(times):
         changed.append(_span_of(times))
         store.retract(load, changed[-1], sequences)
-    days = np.union1d(seen.days[inserted > 0], transaction.calendar.day_numbers(times))
-    revised = np.zeros_like(inserted)
-    return Written(
-        seen.days,
-        seen.counts,
-        inserted,
-        revised,
-        days,
-        hull(changed),
-        retracted=len(times),
-        reviews=tuple(reviews),
-    )
+    days = np.union1d(seen.days[inserted > 0], calendar.day_numbers(times))
+    written = Written(seen.days, seen.counts, inserted, np.zeros_like(inserted), days, hull(changed))
+    return replace(written, retracted=len(times), reviews=tuple(reviews))
+
+
+def _new_rows(
+    transaction: Transaction, load: Load, fetched: Fetched, found: Differences
+) -> Iterable[pa.Table]:
+    store, stored = transaction.rows.store, transaction.coverage(load.symbol).records
+    incoming, scope = one_history(fetched.parts), hull(found.spoken_for)
+    if fetched.evidence.streamed and stored:
+        last = Span(stored.end - 1, stored.end)
+        return appended(incoming, last.start, store.stream(load.symbol, last, COMPARED))
+    if not store.has_rows(load.symbol, scope):
+        return incoming
+    later, _ = other_loads(transaction.connection, store.feed, load.symbol, scope, load.fetched_at)
+    # What was fetched earlier never replaces what was fetched later.
+    return () if later else found.new_rows(incoming, store.stream(load.symbol, scope, COMPARED))
 
 
 def _span_of(times: np.ndarray) -> Span:
