@@ -15,8 +15,8 @@ from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
 from replay.history.scope import Scope
 from replay.history.selection import find_feed, known_symbols, select, series_among
-from replay.history.shaping.quoting import Quotes, last_of_each, refuse_unless_quotes, with_gaps_of
-from replay.history.shaping.reclocking import with_margin
+from replay.history.shaping.quoting import Quotes, last_quotes, refuse_unless_quotes, with_gaps_of
+from replay.history.shaping.reclocking import MARGIN, with_margin
 from replay.history.shaping.resampling import through_the_bell
 from replay.history.snapshot import commit_as_of, refuse_if_removed, snapshot
 from replay.history.views import Reading, View, sampled, viewed
@@ -27,8 +27,8 @@ from resources.coverage.gaps import with_data_end
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection
 from resources.records.actions import after_later_splits
-from resources.records.order import in_market_order
-from resources.records.trading_days import integers
+from resources.records.decimals import joined
+from resources.records.order import in_market_order, in_time_order, within
 from resources.settings.model import Settings
 from resources.store.backends import scan
 from resources.store.changes import Selection
@@ -73,8 +73,9 @@ def open_history(settings: Settings, database: Database, names: Names, view: Vie
             of_quotes = _quotes_scope(ledger, scope, view.quotes)
             # A connection streams one statement at a time. This one relies on the locks of the first.
             second = held.enter_context(snapshot(database, []))
-            tables = held.enter_context(closing(_quotes(second, query, of_quotes)))
-            quotes = Quotes(of_quotes, tables, view.clock or Clock.ARRIVAL)
+            clock = view.clock or Clock.ARRIVAL
+            tables = held.enter_context(closing(_quotes(second, query, of_quotes, clock)))
+            quotes = Quotes(of_quotes, tables, clock)
             scope = with_gaps_of(of_quotes, scope, ledger.owed(scope))
         yield viewed(scope, view, held.enter_context(closing(_in_order(connection, query))), actions, quotes)
 
@@ -115,28 +116,27 @@ def _quotes_scope(ledger: Ledger, trades: Scope, name: str) -> Scope:
     return replace(scope, gaps=ledger.gaps(scope, reach) if chosen else ())
 
 
-def _quotes(connection: Connection, trades: RecordQuery, scope: Scope) -> Generator[pa.Table, None, None]:
+def _quotes(
+    connection: Connection, trades: RecordQuery, scope: Scope, clock: Clock
+) -> Generator[pa.Table, None, None]:
     """Those around the range, after each symbol's last before them. Most are found in the first look back."""
 
     def read(symbols: Iterable[str], span: Span) -> Generator[pa.Table, None, None]:
         chosen = Selection(scope.feed, span, tuple(symbols) or ("",))
         return _in_order(connection, replace(trades, selections=[chosen]))
 
-    start, lacking, found = scope.reach.start + _LOOKS_BACK[-1], set(scope.symbols), []
+    start, time = scope.reach.start + _LOOKS_BACK[-1], scope.feed.kind.time_field
+    lacking, found = set(scope.symbols), []
     for nearer, farther in pairwise(_LOOKS_BACK):
-        lasts = [
-            _last_of_each(table) for table in read(sorted(lacking), Span(start - farther, start - nearer))
-        ]
-        found = [*lasts, *found]
-        lacking -= {symbol for table in lasts for symbol in table["symbol"].to_pylist()}
+        # The last by the clock may have arrived a little before the last to arrive.
+        for table in read(sorted(lacking), Span(start - farther - MARGIN, start - nearer)):
+            found.append(last_quotes(scope.feed, table, clock))
+            lacking -= set(within(table, Span(start - farther, start), time)["symbol"].unique().to_pylist())
         if not lacking:
             break
-    yield from found
+    if found:
+        yield in_time_order(joined(found), time)
     yield from read(scope.symbols, Span(start, scope.reach.end))
-
-
-def _last_of_each(table: pa.Table) -> pa.Table:
-    return table.take(last_of_each(integers(table["symbol"].combine_chunks().dictionary_encode().indices)))
 
 
 def _with_actions(ledger: Ledger, scope: Scope, how: Adjustment | None) -> tuple[Scope, list[pa.Table]]:

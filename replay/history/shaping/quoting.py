@@ -1,7 +1,7 @@
 """Each trade with the quote that was in force strictly before it, on one clock."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -82,6 +82,13 @@ def with_quotes(trades: Scope, tables: Iterable[pa.Table], quotes: Quotes) -> It
         )
 
 
+def last_quotes(feed: Feed, quotes: pa.Table, clock: Clock) -> pa.Table:
+    """Each symbol's, of some in the market's order."""
+    order = np.argsort(integers(clock_times(feed, quotes, clock)), kind="stable")
+    codes = integers(quotes["symbol"].combine_chunks().dictionary_encode().indices)
+    return quotes.take(order[_last_of_each(codes[order])])
+
+
 def _breaks(quotes: Quotes) -> dict[str, Spans]:
     """What no quote outlasts: a gap, the time that was not read, and a change of the prices' basis."""
     scope, breaks = quotes.scope, defaultdict(list)
@@ -140,7 +147,7 @@ class _Window:
             self._read_until = FOREVER
             return
         old = int(self._clocks.searchsorted(floor))
-        kept = np.append(last_of_each(self._codes[:old]), np.arange(old, len(self._codes)))
+        kept = np.append(_last_of_each(self._codes[:old]), np.arange(old, len(self._codes)))
         self._rows = joined([self._rows.take(kept), table.select(self._rows.column_names)]).combine_chunks()
         self._codes = np.append(self._codes[kept], self._coded(table["symbol"]))
         self._clocks = integers(self._rows["replay_at"])
@@ -152,7 +159,7 @@ class _Window:
         return integers(pc.index_in(symbols, self._symbols).fill_null(-1))
 
 
-def last_of_each(codes: Sequence[int] | Ints) -> Ints:
+def _last_of_each(codes: Ints) -> Ints:
     """The place of each code's last, in order."""
     lasts = np.full(np.max(codes, initial=0) + 1, -1)
     np.maximum.at(lasts, codes, np.arange(len(codes)))
