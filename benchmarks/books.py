@@ -79,7 +79,9 @@ def frame() -> None:
     warnings.simplefilter("ignore")  # the day is not full
     store.frame("book", START * 1000, (START + 10**6) * 1000, every="1s")  # imports
     with timed() as result:
-        result.append(len(store.frame("book", every="1s", depth=10)))
+        began = time.process_time()
+        store.frame("book", every="1s", depth=10)
+        result.append(time.process_time() - began)
 
 
 def books(last: str) -> None:
@@ -108,7 +110,7 @@ def nautilus(path: str) -> None:
     from nautilus_trader.model.objects import Price, Quantity
 
     name, sides = InstrumentId.from_str("BTCUSDT.BINANCE"), {"bid": OrderSide.BUY, "ask": OrderSide.SELL}
-    book, seconds, in_snapshot = OrderBook(name, BookType.L2_MBP), 0.0, False
+    book, seconds, in_snapshot = OrderBook(name, BookType.L2_MBP), np.zeros(2), False
     for batch in pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(block_size=2**23)):
         deltas = []
         for at, snapshot, side, price, size in zip(
@@ -120,14 +122,14 @@ def nautilus(path: str) -> None:
             deltas.append(
                 OrderBookDelta(name, BookAction.UPDATE if size else BookAction.DELETE, order, 0, 0, at, at)
             )
-        began = time.perf_counter()
+        seconds -= time.perf_counter(), time.process_time()
         deque(map(book.apply_delta, deltas), maxlen=0)
-        seconds += time.perf_counter() - began
+        seconds += time.perf_counter(), time.process_time()
     tops = [
         [[float(str(each.price)), round(each.size(), 3)] for each in side[:10]]
         for side in (book.bids(), book.asks())
     ]
-    print(json.dumps([seconds, tops]))
+    print(json.dumps([seconds[0], [seconds[1], tops]]))
 
 
 def measure(bench: Bench, count: int, label: str, *, with_reads: bool) -> None:
@@ -148,21 +150,31 @@ def measure(bench: Bench, count: int, label: str, *, with_reads: bool) -> None:
         add("duckdb", store.work(duckdb_to_parquet, path, peer := store.folder / "peer.parquet"))
         add("disk", Sample(float(size) / peer.stat().st_size, 0))
         for _ in range(REPEATS):
-            add("frame", store.work(frame))
+            add("frame", ours := store.work(frame))
+            add("frame cpu", Sample(ours.result[0], 0))
         add("book", store.work(books, last))
-        add("nautilus", store.work(nautilus, path))
+        theirs = store.work(nautilus, path)
+        add("nautilus", theirs._replace(result=theirs.result[1]))
+        add("nautilus cpu", Sample(theirs.result[0], 0))
         bench.results.require_agreement("book", "nautilus")
 
 
 def report(results: Results, count: int) -> None:
     frame_, book, theirs, disk = map(results.seconds, ("frame", "book", "nautilus", "disk"))
     large, small = (results.megabytes(f"sync {label}") for label in ("large", "small"))
+    cpu, their_cpu = results.seconds("frame cpu"), results.seconds("nautilus cpu")
     lines = [
         (
             "Ten levels each second",
             f"{frame_:.1f} s, {theirs / frame_:.1f}× as fast as NautilusTrader's {theirs:.1f} s",
             "2×",
             theirs >= 2 * frame_,
+        ),
+        (
+            "The same in CPU time",
+            f"{cpu:.1f} s, {their_cpu / cpu:.1f}× as fast as {their_cpu:.1f} s",
+            "",
+            True,
         ),
         (
             f"`store.book`, the slowest of {INSTANTS}",

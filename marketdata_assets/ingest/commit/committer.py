@@ -31,6 +31,7 @@ from resources.store.backends import record_store
 from resources.store.feeds import meaning_problem, refuse_if_superseded
 from resources.store.findings import Found
 from resources.store.instruments import Observed
+from resources.store.records import Load
 from resources.suspects.volume import checks_book, cross_checks
 
 _SOURCES_NAMED = 1000
@@ -116,6 +117,10 @@ class Committer:
             yield (transaction := Transaction(self.connection, self.feed, self.related, symbols, self.now))
             transaction.flush()
 
+    @property
+    def _write(self) -> Callable[[Transaction, Load, Fetched, LoadSummary], Written]:
+        return write_book if self.feed.kind.spec.cumulative else write
+
     def _store(self, transaction: Transaction, fetched: Fetched, seen: LoadSummary) -> Written:
         feed, calendar, symbol, span = self.feed, self.calendar, fetched.symbol, fetched.span
         before, reviewer = transaction.coverage(symbol), transaction.reviewer(symbol)
@@ -131,13 +136,11 @@ class Committer:
             seen = summarize(feed, fetched.parts)
             entry = replace(entry, held=subtract(entry.held, excluded), records=seen.records)
         load = transaction.new_load(symbol, entry.at)
-        if feed.kind.spec.cumulative:
-            written = write_book(transaction, load, fetched, seen)
-        elif self.calm.may_wait(feed, before, fetched, seen):
+        if self.calm.may_wait(feed, before, fetched, seen):
             written = write_unjudged(transaction, load, fetched, seen)
             entry = replace(entry, unjudged=hull([span, before.unjudged or span]))
         else:
-            written = write(transaction, load, fetched, seen)
+            written = self._write(transaction, load, fetched, seen)
         if feed.kind.spec.cadence:
             held = periodic_held(feed, calendar, entry, fetched.evidence, before, reviewer.current)
             entry = replace(entry, held=subtract(held, before.excluded_spans))
