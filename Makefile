@@ -33,7 +33,7 @@ lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable '.[s3,databento]'
-	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest pytest pytest-xdist polars
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest pytest pytest-xdist hypothesis polars
 	.venv-lowest/bin/pytest tests/test_manual.py -k empty_folder
 
 # The peers pin libraries of their own, so they get an environment of their own.
