@@ -47,10 +47,11 @@ def in_polars(lake: Path) -> polars.DataFrame:
     )
 
 
-def timed(read: Callable[[], Any]) -> tuple[float, np.ndarray]:
-    start = time.perf_counter()
+def timed(read: Callable[[], Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The seconds on the wall and of CPU, and the bids."""
+    start = np.array([time.perf_counter(), time.process_time()])
     frame = read()
-    return time.perf_counter() - start, frame["bid"].to_numpy().copy()
+    return [time.perf_counter(), time.process_time()] - start, frame["bid"].to_numpy().copy()
 
 
 def main() -> None:
@@ -82,9 +83,10 @@ def compare(store: Store, lake: Path) -> None:
         if not np.allclose(our_bids, their_bids, rtol=1e-12, equal_nan=True):
             raise SystemExit("Polars finds other quotes")
         seconds.append((ours, theirs))
-    ours, theirs = np.median(seconds, axis=0)
+    (ours, our_cpu), (theirs, their_cpu) = np.median(seconds, axis=0)
     missed = ", **missed**" * bool(ours > TARGET * theirs)
     print(f"join {ours:.2f} s, Polars {theirs:.2f} s, {ours / theirs:.2f}×, target {TARGET}×{missed}")
+    print(f"CPU: join {our_cpu:.2f} s, Polars {their_cpu:.2f} s, {our_cpu / their_cpu:.2f}×")
 
 
 if __name__ == "__main__":
