@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from resources.books.chain import NO_ID, Messages, follows
+from resources.books.chain import NO_ID, RECONNECTING, Messages, follows
 from resources.books.mismatches import Tops, crossed_runs, differing_levels, unlike_quotes
 from resources.books.rebuilding import NO_BOOK, Rebuild
 from resources.calendars.calendar import Calendar, Hours, Ints
@@ -18,8 +18,7 @@ from resources.coverage.symptoms import Symptom
 from resources.kinds.book import NOTHING
 from resources.records.decimals import exact
 
-# The least silences that are taken for usual: where a source connects anew, and after its last message.
-_RECONNECTING, _PAUSE = 5 * SECOND, SECOND
+_PAUSE = SECOND  # the least silence after the last message that is taken for usual
 _CROSSED_FOR = SECOND
 _FLAWED = NO_ID - 1  # in place of a message's `previous_id`, so that it follows none
 
@@ -146,7 +145,7 @@ class Audit:
         usual, later = 2 * self.progress.longest, Span(last_ns + 1, FOREVER)
         day_end = self.calendar.whole_days(Span(last_ns, last_ns + 1)).end
         [left] = np.diff(self._in_trading_time(np.array([last_ns, day_end])))
-        until = day_end if left <= max(usual, _RECONNECTING) else last_ns + max(usual, _PAUSE)
+        until = day_end if left <= max(usual, RECONNECTING) else last_ns + max(usual, _PAUSE)
         until = next((span.end for span in clip(self.vouched, later)[:1] if span.start == later.start), until)
         return min([until, *(hole.start for hole in clip(self.holes, later)[:1])])
 
@@ -178,9 +177,7 @@ class Audit:
         own_id, last_id = messages.ids[at], steps.last_ids[at]
         if steps.after_numbered[at] or own_id == last_id > 0:
             return own_id <= last_id
-        return not steps.over_holes[at] and steps.silences[at] <= max(
-            2 * self.progress.longest, _RECONNECTING
-        )
+        return not steps.over_holes[at] and steps.silences[at] <= max(2 * self.progress.longest, RECONNECTING)
 
     def _end_unknown(self, since: int, time: int) -> None:
         """A day's file has its first snapshot a moment after midnight, and that moment is no gap."""
@@ -188,7 +185,7 @@ class Audit:
             min(self._unknown_ns, time - 1),
             self.calendar.whole_days(Span(time, time + 1)).start,
         )
-        opens_day = since < day_start and start <= day_start and time - day_start <= _RECONNECTING
+        opens_day = since < day_start and start <= day_start and time - day_start <= RECONNECTING
         self._flag(Label.NO_BOOK, start, day_start if opens_day else time, self.progress.unknown)
         if opens_day:
             self._flag(Label.NO_BOOK, day_start, time, Symptom.CONNECTING)

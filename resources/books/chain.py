@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Ints
+from resources.core.times import SECOND
 from resources.records.trading_days import integers
 
 NO_ID = -2
+RECONNECTING = 5 * SECOND  # a source that connects anew may be silent for so long before its snapshot
 
 
 class Messages(NamedTuple):

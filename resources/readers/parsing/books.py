@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from resources.books.chain import filled, in_snapshot
+from resources.books.chain import RECONNECTING, filled, in_snapshot
 from resources.calendars.calendar import Ints
 from resources.core.times import FOREVER, MINUTE, SECOND, format_time
 from resources.kinds.book import NOTHING
@@ -53,12 +54,12 @@ class BookParser(RecordParser):
             yield from super().tables()
             return
         for table in super().tables():
-            if parts := [self._messages(symbol, rows) for symbol, rows in _by_symbol(table)]:
+            if parts := list(filter(None, starmap(self._messages, _by_symbol(table)))):
                 yield pa.concat_tables(parts)
         # A message by order says where it ends, so what is left of one is cut off.
         for symbol, state in self._symbols.items():
             if state.unfinished and not self._by_order:
-                yield self._messages(symbol, state.unfinished[:0], last=True)
+                yield from filter(None, [self._messages(symbol, state.unfinished[:0], last=True)])
 
     def _values(self, block: pa.Table, fields: Mapping[str, int]) -> dict[str, Any]:
         values = self.values.read(block, fields, side=_sides, action=_actions, order_id=_order_ids)
@@ -67,10 +68,15 @@ class BookParser(RecordParser):
             return {"flags": pa.nulls(len(block), pa.int64())} | values
         return values
 
-    def _messages(self, symbol: str | None, rows: pa.Table, *, last: bool = False) -> pa.Table:
+    def _messages(self, symbol: str | None, rows: pa.Table, *, last: bool = False) -> pa.Table | None:
         state = self._symbols[symbol]
         rows = pa.concat_tables([state.unfinished, rows]) if state.unfinished else rows
         _check_publisher(state, symbol, rows)
+        if state.time == -FOREVER and not self._by_order:
+            rows, may_come = self._from_first_snapshot(rows)
+            if may_come and not last:
+                state.unfinished = rows
+                return None
         ends = event_ends(rows) if self._by_order else _message_ends(rows, last=last)
         count = int(np.flatnonzero(ends).max(initial=-1)) + 1
         rows, state.unfinished, ends = rows[:count], rows[count:], ends[:count]
@@ -93,6 +99,16 @@ class BookParser(RecordParser):
         }
         kept = {"update_id", "symbol"}.intersection(rows.column_names)
         return pa.table(columns | {name: rows[name].take(lasts[owners]) for name in sorted(kept)})
+
+    def _from_first_snapshot(self, rows: pa.Table) -> tuple[pa.Table, bool]:
+        """A day's file may begin with the old connection's last rows. Gives too whether more may follow."""
+        times = integers(rows["updated_at"])
+        early = np.logical_and.accumulate(abs(times - times[0]) <= RECONNECTING)
+        if not (snapshots := in_snapshot(rows) & early).any():
+            return rows, bool(early.all())
+        if first := int(snapshots.argmax()):
+            self.facts.skipped.add("levels just before the first snapshot", first)
+        return rows[first:], False
 
 
 def _by_symbol(table: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:

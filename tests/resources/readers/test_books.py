@@ -64,13 +64,19 @@ def test_a_message_is_not_cut_where_a_block_ends(save, small_blocks):
 
 def test_a_message_has_the_later_of_its_times_and_a_snapshot_may_come_in_parts(save):
     at = MIDNIGHT // 1000
-    lines = [(1, 2, "false,bid,7,1"), (3, 4, "true,bid,9,1"), (3, 5, "true,ask,11,1")]
+    lines = [(-(10**7), -(10**7), "false,bid,7,1"), (3, 4, "true,bid,9,1"), (3, 5, "true,ask,11,1")]
     lines += [(6, 7, "false,bid,8,1"), (20, 7, "false,bid,6,1"), (8, 9, "false,bid,9,0")]
     rows = read(save("\n".join([TARDIS_HEADER, *(f"x,A,{at + a},{at + b},{c}" for a, b, c in lines), ""])))
     messages = Messages.of(rows)
-    assert ((messages.times - MIDNIGHT) // 1000).tolist() == [2, 4, 5, 20, 20]
+    assert ((messages.times - MIDNIGHT) // 1000).tolist() == [-(10**7), 4, 5, 20, 20]
     assert messages.previous_ids[0] == NOTHING
     assert books(rows)[-1] == ([(8, 1), (6, 1)], [(11, 1)])
+
+
+def test_the_old_connections_last_moments_are_skipped(save, small_blocks):
+    messages = market(count=30, step=10**8, snapshots=(9,))
+    assert books(read(save(tardis_csv(messages)))) == list(map(levels, messages[9:]))
+    assert Messages.of(read(save(tardis_csv(messages[:9])))).previous_ids[0] == NOTHING
 
 
 def test_sorted_rows_and_a_strange_side_are_refused(save):
