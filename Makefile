@@ -43,6 +43,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.futures
 	.venv-bench/bin/python -m benchmarks.books
 	.venv-bench/bin/python -m benchmarks.joining
+	.venv-bench/bin/python -m benchmarks.live
 
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench

@@ -140,6 +140,9 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
                 continue
             values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
             values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}
+            # A stream may have begun, or been cut, within a bar.
+            lacking = map(feed_calendar(trades).hours.trim, subtract([span], held))
+            values["lacking"] = multirange(union(filter(None, lacking)))
             query = partial(_reconciliation, connection, Selection(candles, span, (symbol,)))
             for day, count, differing, bars in _read(
                 connection, audit, "fact_bar", [trades, candles], query, values

@@ -212,7 +212,7 @@ def test_the_systemd_unit_is_valid(tmp_path):
 
 def test_every_example_of_settings_is_valid():
     for block in blocks(MANUAL, "toml"):
-        if "desk:Desk" not in block.code:  # which needs its module, and is tested with it
+        if not re.search(r'provider = "\w+:', block.code):  # which needs its module, and is tested with it
             settings = parse_settings(block.code, ROOT / "marketdata.toml")
             assert settings.feeds or settings.calendars or settings.universes
 

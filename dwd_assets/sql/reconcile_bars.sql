@@ -21,6 +21,7 @@ WITH compared AS (
             AND time_ns >= venue.time_ns AND time_ns < venue.close_ns
     ) AS built
     WHERE venue.close_ns - 1 <@ %(held)s::int8multirange
+        AND NOT int8range(venue.time_ns, venue.close_ns) && %(lacking)s::int8multirange
 )
 SELECT trading_day, count(*), count(*) FILTER (WHERE differs),
     (array_agg(ARRAY[time_ns::text, theirs, ours] ORDER BY time_ns) FILTER (WHERE differs))[:%(most)s]

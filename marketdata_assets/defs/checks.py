@@ -85,8 +85,10 @@ class FeedView(View):
     ) -> "FeedView":
         changes = read_day_changes(connection, feed.name)  # first, so that no verdict is older than they are
         state, partitions = read(connection, project.settings, feed), project.partitions([feed])
-        if feed.live:  # it commits every second, and its day is materialized once in each `refresh`
-            changes = {day: min(at, state.now - state.now % feed.refresh) for day, at in changes.items()}
+        if feed.live:  # it commits all the time, and its day is materialized once in each `refresh`
+            began = state.now - state.now % feed.refresh
+            today = day_number(state.calendar.day_of(began))
+            changes |= {day: min(at, began) for day, at in changes.items() if day >= today}
         odd, trouble = (
             read_odd_days(connection, feed.name, state.symbols),
             read_file_trouble(connection, state),

@@ -15,7 +15,7 @@ from marketdata_assets.ingest.live.messages import set_aside
 from marketdata_assets.ingest.live.reading import Arrived, Reading, SegmentReader
 from marketdata_assets.ingest.live.segments import recording_folder
 from marketdata_assets.loader import Loader, connected_loader
-from resources.core.errors import MarketdataError, ProviderError
+from resources.core.errors import ProviderError
 from resources.core.intervals import Span, hull
 from resources.core.redaction import redacted
 from resources.core.times import MINUTE, SECOND, format_time
@@ -60,7 +60,7 @@ class LiveLoader:
         try:
             more = self.load(stopped=stopped)
         except Exception as error:
-            cause = redacted(str(error) if isinstance(error, MarketdataError) else repr(error))
+            cause = redacted(" ".join(str(error).split()) or repr(error))
             if not self._failure:
                 self._say(f"Nothing can be stored, so messages wait in {self._folder}. {cause}")
             self._failure = cause

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.amend.amendments import record_review
@@ -23,6 +24,7 @@ from resources.store.ledger import now_ns, read_coverage
 _REPAIR_SECONDS, _TIDY_SECONDS, _REVIEW_SECONDS = 1, 10, 120
 _REACH = 2 * DAY  # older gaps are history, which `sync` and the sensors load
 _FIRST_WAIT = 2 * SECOND
+_NEAR = 30 * SECOND  # holes so close are asked for together, as each costs several requests
 
 
 class Upkeep:
@@ -77,8 +79,9 @@ class Upkeep:
                 continue
             alone = self._feed.model_copy(update={"symbols": (symbol,)})
             gaps = find_gaps(alone, loader.calendar, {symbol: state}, behind, policy)
-            if wanted := union(gap.span for gap in gaps if is_wanted(gap, RetryMode.DUE, now_ns())):
-                yield symbol, wanted
+            if due := union(gap.span for gap in gaps if is_wanted(gap, RetryMode.DUE, now_ns())):
+                between = (Span(one.end, other.start) for one, other in pairwise(due))
+                yield symbol, union(due, (span for span in between if span.end - span.start < _NEAR))
 
     def tidy(self, loader: Loader) -> None:
         self.review(loader, _REVIEW_SECONDS)

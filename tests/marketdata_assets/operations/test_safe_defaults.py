@@ -162,7 +162,7 @@ def test_nothing_in_a_runs_config_can_name_a_path_sql_or_code(project, build):
         if ".retries" not in path and ".step_dependency_config" not in path and not path.endswith(".config")
     }
     plans = {"feeds", "symbols", "timeline", "clock", "universe", "as_of", "max_records", "allow_gaps"}
-    plans |= {"members_only", "listing_events"}
+    plans |= {"members_only", "listing_events", "warmup"}
     settling = {
         "action",
         "feed",

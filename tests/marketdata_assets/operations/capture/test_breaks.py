@@ -2,15 +2,21 @@
 
 import gzip
 import time
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import count, islice
 
 import pytest
 
+from dwd_assets.audits import reconcile_bars
+from dwd_assets.instruments import merge_instruments
+from dwd_assets.mappings import FACTS
+from dwd_assets.merge import merge_fact
 from marketdata_assets.api import IncompleteDataWarning, IncompletePlanError, connect
 from marketdata_assets.ingest.live import segments
-from resources.core.times import SECOND, parse_time
+from resources.core.times import EPOCH, SECOND, parse_time
 from resources.providers.stream import MESSAGE_BYTES
+from resources.store.backlog import Window
 from tests.resources.providers.fake_binance import MINUTE, bar
 from tests.resources.providers.fake_streams import now_ms, until, wrapped
 from tests.resources.providers.server import Reply
@@ -270,6 +276,24 @@ def test_bars_that_come_before_their_trades_are_judged_raise_no_alarm(project, v
     assert [gap[1:4] for gap in breaks(project)] == [
         ((minute + MINUTE) * 10**6, (minute + 2 * MINUTE) * 10**6, "lost_trades")
     ]
+
+
+def test_a_bar_whose_trades_are_only_partly_recorded_is_not_compared_with_the_venues(project, venue, desk):
+    own = {"symbols": [BTC], "start": "2026-01-01"}
+    venue.feeds(f=own | {"kind": "trades"}, bars=own | {"kind": "candles", "timeframe": "1m"})
+    trades, bars, minute = desk("f"), desk("bars"), 1780315200_000  # 2026-06-01T12:00Z
+    venue.wait_for(TRADES, "btcusdt@kline_1m")
+    for step in range(3):
+        venue.send(*venue.trade(BTC, at=minute + step * MINUTE + 30_000))
+        venue.send(*venue.bar(BTC, bar(minute + step * MINUTE)))
+    trades.load_until(3)
+    bars.load_until(3)
+    day, always = date(2026, 6, 1), Window(EPOCH, datetime.now(UTC))
+    with project.database.connect() as connection:
+        merge_instruments(connection, project.settings)
+        merge_fact(connection, project.settings, FACTS["fact_bar"], always, day, day)
+        audit = reconcile_bars(connection, project.settings, day, day)
+    assert [each["open_time"] for each in audit.listed[day]] == ["2026-06-01T12:01:00Z"]
 
 
 def test_what_is_read_again_after_a_kill_is_stored_once(project, venue, desk):

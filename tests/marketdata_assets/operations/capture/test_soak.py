@@ -129,7 +129,14 @@ class Desk:
         def has_caught_up(feed):
             return all(self.state(feed).coverage[s].streamed_until > last[s] for s in SYMBOLS)
 
-        until(lambda: has_caught_up("trades") and has_caught_up("quotes") and not self.breaks("trades"), 120)
+        with suppress(AssertionError):
+            until(lambda: has_caught_up("trades") and has_caught_up("quotes") and not self.breaks("trades"))
+        said = (self.project.folder / "record.log").read_text()
+        assert (has_caught_up("trades"), has_caught_up("quotes"), self.breaks("trades")) == (
+            True,
+            True,
+            [],
+        ), said
         self.process.terminate()
         assert self.process.wait(60) == 0
         assert "Traceback" not in (self.project.folder / "record.log").read_text()
