@@ -290,7 +290,7 @@ def test_a_bar_whose_trades_are_only_partly_recorded_is_not_compared_with_the_ve
     bars.load_until(3)
     day, always = date(2026, 6, 1), Window(EPOCH, datetime.now(UTC))
     with project.database.connect() as connection:
-        merge_instruments(connection, project.settings)
+        merge_instruments(connection)
         merge_fact(connection, project.settings, FACTS["fact_bar"], always, day, day)
         audit = reconcile_bars(connection, project.settings, day, day)
     assert [each["open_time"] for each in audit.listed[day]] == ["2026-06-01T12:01:00Z"]
