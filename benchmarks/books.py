@@ -78,10 +78,8 @@ def frame() -> None:
     store = connect()
     warnings.simplefilter("ignore")  # the day is not full
     store.frame("book", START * 1000, (START + 10**6) * 1000, every="1s")  # imports
-    with timed() as result:
-        began = time.process_time()
+    with timed():
         store.frame("book", every="1s", depth=10)
-        result.append(time.process_time() - began)
 
 
 def books(last: str) -> None:
@@ -94,11 +92,8 @@ def books(last: str) -> None:
         began = time.perf_counter()
         store.book("book", at)
         seconds.append(time.perf_counter() - began)
-    print(
-        json.dumps(
-            [max(seconds), [[list(map(float, level)) for level in side] for side in (end.bids, end.asks)]]
-        )
-    )
+    tops = [[list(map(float, level)) for level in side] for side in (end.bids, end.asks)]
+    print(json.dumps([max(seconds), tops, 0]))
 
 
 def nautilus(path: str) -> None:
@@ -129,7 +124,7 @@ def nautilus(path: str) -> None:
         [[float(str(each.price)), round(each.size(), 3)] for each in side[:10]]
         for side in (book.bids(), book.asks())
     ]
-    print(json.dumps([seconds[0], [seconds[1], tops]]))
+    print(json.dumps([seconds[0], tops, seconds[1]]))
 
 
 def measure(bench: Bench, count: int, label: str, *, with_reads: bool) -> None:
@@ -150,19 +145,16 @@ def measure(bench: Bench, count: int, label: str, *, with_reads: bool) -> None:
         add("duckdb", store.work(duckdb_to_parquet, path, peer := store.folder / "peer.parquet"))
         add("disk", Sample(float(size) / peer.stat().st_size, 0))
         for _ in range(REPEATS):
-            add("frame", ours := store.work(frame))
-            add("frame cpu", Sample(ours.result[0], 0))
+            add("frame", store.work(frame))
         add("book", store.work(books, last))
-        theirs = store.work(nautilus, path)
-        add("nautilus", theirs._replace(result=theirs.result[1]))
-        add("nautilus cpu", Sample(theirs.result[0], 0))
+        add("nautilus", store.work(nautilus, path))
         bench.results.require_agreement("book", "nautilus")
 
 
 def report(results: Results, count: int) -> None:
     frame_, book, theirs, disk = map(results.seconds, ("frame", "book", "nautilus", "disk"))
     large, small = (results.megabytes(f"sync {label}") for label in ("large", "small"))
-    cpu, their_cpu = results.seconds("frame cpu"), results.seconds("nautilus cpu")
+    cpu, their_cpu = results.cpu("frame"), results.cpu("nautilus")
     lines = [
         (
             "Ten levels each second",
