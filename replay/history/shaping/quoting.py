@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from replay.notes import GapNote, span_of, stretch
 from resources.calendars.calendar import Ints
 from resources.core.errors import UsageError
 from resources.core.intervals import Span, Spans, clip, subtract, union
-from resources.core.times import FOREVER
+from resources.core.times import FOREVER, MINUTE
 from resources.coverage.gaps import Reason
 from resources.coverage.state import ALL_TIME
 from resources.kinds import Kind
@@ -67,7 +68,12 @@ def with_quotes(trades: Scope, tables: Iterable[pa.Table], quotes: Quotes) -> It
     of_any, by_symbol = union(*breaks.values()), SymbolSpans(breaks)
     for table in filter(len, tables):
         times = integers(clock_times(trades.feed, table, quotes.clock))
-        found = window.in_force(table["symbol"], times, table[trades.feed.kind.time_field][-1].value)
+        floor = table[trades.feed.kind.time_field][-1].value
+        if window.has_only_arrivals and table["received_at"].null_count < len(table):
+            # The recorder's clock may be behind the venue's, and is the only one that both have.
+            times = np.minimum(times, integers(table["received_at"].cast(pa.int64()).fill_null(FOREVER)))
+            floor = min(floor, int(times[-1])) - MINUTE
+        found = window.in_force(table["symbol"], times, floor)
         if found["replay_at"].null_count < len(found):
             # Gaps go by the time at which quotes are stored, so the quote's age is laid out from that.
             stored, timed = (
@@ -112,7 +118,12 @@ class _Window:
         feed = quotes.scope.feed
         self.times = feed.kind.time_field, "replay_at"
         self._symbols = pa.array(quotes.scope.symbols, pa.string())
-        self._coming = in_clock_order(feed, quotes.tables, quotes.clock, ["symbol", self.times[0], *_VALUES])
+        tables = filter(len, quotes.tables)
+        first = list(islice(tables, 1))
+        self.has_only_arrivals = any(table["quoted_at"].null_count == len(table) for table in first)
+        self._coming = in_clock_order(
+            feed, chain(first, tables), quotes.clock, ["symbol", self.times[0], *_VALUES]
+        )
         self._rows = pa.schema([*QUOTE_FIELDS[:-1], *((name, TIME) for name in self.times)]).empty_table()
         self._codes = self._clocks = np.empty(0, np.int64)
         self._read_until = -FOREVER

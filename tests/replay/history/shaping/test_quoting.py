@@ -1,5 +1,6 @@
 """The quote in force at each trade, against DuckDB's ASOF JOIN and against a plain search."""
 
+import gzip
 import json
 import random
 from decimal import Decimal
@@ -43,6 +44,25 @@ def test_real_trades_get_the_quotes_that_duckdb_finds(tardis):
         ):
             found = frame[["bid", "ask", "bid_size", "ask_size"]].astype(float)
             assert found.set_axis(expected.columns, axis=1).equals(expected)
+
+
+def test_a_recorder_whose_clock_was_behind_gives_no_trade_a_later_quote(project, samples, add):
+    if not (file := samples.with_name("more-samples") / "streams/binance-spot/btcusdt_20240809.gz").exists():
+        pytest.skip(f"there is no {file}")
+    bids, bid = {}, 0
+    for line in gzip.decompress(file.read_bytes()).splitlines():
+        message = json.loads(line.partition(b" ")[2])
+        if message["stream"].endswith("@bookTicker"):
+            bid = float(message["data"]["b"])
+        elif message["stream"].endswith("@trade"):
+            bids[str(message["data"]["t"])] = bid
+    names = {table["kind"]: name for name, table in add(file).items()}
+    for kind in ("trades", "quotes"):
+        project.load(names[kind])
+    for clock in CLOCKS:
+        with pytest.warns(IncompleteDataWarning):  # it has one minute of its day
+            frame = connect(project.file).frame(names["trades"], quotes=names["quotes"], clock=clock)
+        assert dict(zip(frame["trade_id"], frame["bid"].fillna(0), strict=True)) == bids
 
 
 def searched(trades, quotes, clock):
