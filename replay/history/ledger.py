@@ -186,7 +186,7 @@ class Ledger:
 
     def gaps(self, scope: Scope, span: Span) -> list[GapNote]:
         coverage, members = self.coverage(scope.feed, scope.symbols), scope.members
-        ends = {s: max(span.end, coverage.get(s, Coverage()).streamed_until) for s in scope.symbols}
+        ends = {s: max(span.end, coverage.get(s, Coverage()).passed_until) for s in scope.symbols}
         # With no end given, what a stream has passed is owed too, though it is not yet due.
         if scope.span.end == FOREVER and (end := max(ends.values(), default=span.end)) > span.end:
             members = in_both(members, {s: (Span(span.start, its),) for s, its in ends.items()})

@@ -167,7 +167,7 @@ def askable(feed: Feed, state: Coverage, now: int) -> Span:
     """What a stream is about to bring is left to it, since only it has the arrival times."""
     if feed.only_recorded:
         return Span(0, 0)
-    return Span(-FOREVER, state.streamed_until) if state.is_streaming(now, feed.step) else ALL_TIME
+    return Span(-FOREVER, state.passed_until) if state.is_streaming(now, feed.step) else ALL_TIME
 
 
 def days_over(feed: Feed, calendar: Calendar, now: int) -> DayRange:
@@ -229,7 +229,7 @@ def find_gaps(
     }
     for symbol, state in states.items():
         rule = _SymbolRule(feed, calendar, hours, policy, symbol, state)
-        own = Span(window.start, max(due[state.anchor].end, min(reach, state.streamed_until)))
+        own = Span(window.start, max(due[state.anchor].end, min(reach, state.passed_until)))
         gaps.extend(sorted(rule.gaps(own.within(calendar.known)), key=lambda gap: gap.span))
     return gaps
 

@@ -90,6 +90,11 @@ class Coverage:
     def streamed_until(self) -> int:
         return self.streamed[-1].end if self.streamed else -FOREVER
 
+    @property
+    def passed_until(self) -> int:
+        """How far a stream has come. Its last record may follow a break, with nothing covered since."""
+        return max(self.streamed_until, self.records.end - 1) if self.streamed and self.records else -FOREVER
+
     def is_streaming(self, now: int, step: int) -> bool:
         """Whether a recorder seems to keep it up to date, given the length of its bars."""
         return self.streamed_until > now - step - _STREAM_PAUSE

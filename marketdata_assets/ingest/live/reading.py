@@ -12,16 +12,14 @@ from pydantic import TypeAdapter
 
 from marketdata_assets.ingest.commit.summary import numeric_ids
 from marketdata_assets.ingest.fetch.batch import Streamed
-from marketdata_assets.ingest.fetch.request import as_stored
 from marketdata_assets.ingest.live.coverage import EVERY_SYMBOL, VENUE_SLACK, Edge, Heard, covered
 from marketdata_assets.ingest.live.messages import as_text, messages_of
+from marketdata_assets.ingest.live.records import least_latency, records_of
 from marketdata_assets.ingest.live.segments import Block, Position, blocks_after, retire_segments
-from resources.calendars.calendar import Ints, feed_calendar
+from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, SECOND
-from resources.coverage.gaps import feed_span
-from resources.providers.stream import MESSAGE_BYTES, Stream
-from resources.records.order import with_columns
+from resources.providers.stream import Stream
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
@@ -69,6 +67,7 @@ class Reading:
     blocks: Sequence[Block]
     arrived: Sequence[Arrived]
     unreadable: pa.Table  # `received_ns` and `message`
+    outside: int  # the records that are of days outside the feed
     latency: int | None  # the least time from the venue's stamp to ours
     has_more: bool
 
@@ -103,7 +102,7 @@ class SegmentReader:
         lost = [self._follow(block) for block in blocks]
         with_lines = [at for at, block in enumerate(blocks) if block.lines]
         messages = messages_of([blocks[at] for at in with_lines], [lost[at] for at in with_lines])
-        rows, positions, unreadable = self._records(messages)
+        rows, positions, unreadable, outside = records_of(self._stream, messages)
         self._hear(messages, rows, positions, unreadable)
         irregular = len(unreadable) > 0 or any(lost) or any(each.closed for each in self._connections)
         connections = messages["connection"].to_numpy()[positions]
@@ -111,9 +110,8 @@ class SegmentReader:
         self.progress.connections = {
             id: each for id, each in self.progress.connections.items() if not each.closed
         }
-        return Reading(
-            blocks, arrived, messages.take(unreadable), self._latency(rows), size >= BYTES_PER_BATCH
-        )
+        latency, has_more = least_latency(self._feed, rows), size >= BYTES_PER_BATCH
+        return Reading(blocks, arrived, messages.take(unreadable), outside, latency, has_more)
 
     @property
     def _connections(self) -> Sequence[Heard]:
@@ -134,36 +132,6 @@ class SegmentReader:
             return False
         expected, heard.next_block = heard.next_block, header["block"] + 1
         return header["block"] != expected
-
-    def _records(self, messages: pa.Table) -> tuple[pa.Table, Ints, Ints]:
-        """Those of the feed's symbols and days, the position of each one's message, and the unreadable."""
-        feed, calendar = self._feed, feed_calendar(self._feed)
-        too_long = pc.greater(pc.binary_length(messages["message"]), MESSAGE_BYTES)
-        texts = (
-            pc.if_else(too_long, b"", messages["message"])
-            if pc.any(too_long).as_py()
-            else messages["message"]
-        )
-        parsed = self._stream.records(
-            pa.table({"received_ns": messages["received_ns"], "message": as_text(texts)})
-        )
-        rows = as_stored(feed, calendar, parsed.records.drop_columns("symbol"))
-        given = parsed.records["symbol"].combine_chunks().dictionary_encode()
-        symbols = pa.array(map(self._spelling, given.dictionary.to_pylist()), pa.string())
-        if (
-            "void" in rows.column_names and not pc.any(rows["void"]).as_py()
-        ):  # which spares each load a filter
-            rows = with_columns(rows, {"void": pa.nulls(len(rows), pa.bool_())})
-        rows = rows.append_column("symbol", symbols.take(given.indices))
-        times, (start, end) = integers(rows["time_ns"]), feed_span(feed, calendar)
-        wanted = rows["symbol"].is_valid().to_numpy() & (times >= start) & (times < end)
-        unreadable = np.union1d(parsed.unreadable, np.flatnonzero(too_long.to_numpy())).astype(np.int64)
-        return rows if wanted.all() else rows.filter(wanted), parsed.positions[wanted], unreadable
-
-    def _spelling(self, symbol: str) -> str | None:
-        """The feed's, in whatever case the venue writes it. None if it is not the feed's."""
-        own = (name for name in self._feed.named if name.casefold() == symbol.casefold())
-        return next(own, symbol if self._feed.patterns and self._feed.matching([symbol]) else None)
 
     def _hear(self, messages: pa.Table, rows: pa.Table, positions: Ints, unreadable: Ints) -> None:
         connections, times = messages["connection"].to_numpy(), integers(rows["time_ns"])
@@ -230,13 +198,3 @@ class SegmentReader:
                 yield from heard.covers(symbol, own, self._slack)
         if self._feed.kind.spec.cumulative and len(times):  # its own chain shows any break
             yield Span(edge.until if edge.recent else int(times.min()), int(times.max()) + 1)
-
-    def _latency(self, rows: pa.Table) -> int | None:
-        spec = self._feed.kind.spec
-        ours, theirs = (
-            "time_ns" if spec.time_field == "received_at" else "received_at",
-            spec.venue_clock or "time_ns",
-        )
-        if ours not in rows.column_names:
-            return None
-        return pc.min(pc.subtract(rows[ours].cast(pa.int64()), rows[theirs].cast(pa.int64()))).as_py()

@@ -42,6 +42,7 @@ class LiveLoader:
         self._reader, self._unstored = SegmentReader(stream, self._folder), list[Reading]()
         self._report, self._latencies = Report(loaded_until=now_ns()), deque[int](maxlen=_LATENCIES_KEPT)
         self._connection, self._loader, self._failure = ExitStack(), None, ""
+        self._told_of_outside = False
 
     def run(self, stopping: threading.Event) -> None:
         """Once told to stop, it stores what is left if it can."""
@@ -144,6 +145,9 @@ class LiveLoader:
             )
 
     def _note(self, reading: Reading) -> None:
+        if reading.outside and not self._told_of_outside:
+            self._told_of_outside = True
+            self._say("Some records are of days before its start or after its end, and are not stored.")
         self._latencies.extend(filter(None, [reading.latency]))
         report = self._report._replace(latency=min(self._latencies, default=None))
         for block in reading.blocks:

@@ -74,7 +74,7 @@ class Upkeep:
         for symbol, state in read_coverage(loader.connection, self._feed.name).items():
             if not (state.streamed and state.held):
                 continue
-            behind = Span(max(state.held[0].start, state.streamed_until - _REACH), state.streamed_until)
+            behind = Span(max(state.held[0].start, state.passed_until - _REACH), state.passed_until)
             if not subtract([behind], state.whole):
                 continue
             alone = self._feed.model_copy(update={"symbols": (symbol,)})

@@ -231,6 +231,17 @@ def test_a_message_that_cannot_be_read_is_kept_named_and_a_break(project, venue,
     assert len(breaks(project)) == len(broken) and str(kept) in live.said[0]
 
 
+def test_a_time_far_in_the_future_covers_nothing_and_one_before_the_start_is_told_of(project, venue, desk):
+    venue.feeds(f={"kind": "trades", "market": "usdm", "symbols": [BTC]})
+    live, now = desk("f"), now_ms()
+    venue.wait_for(TRADES)
+    for at in (now - 10**10, now - 3000, now - 2000, now + 10**11, now - 1000):
+        venue.send(*venue.trade(BTC, at=at))
+    live.load_until(3)
+    assert [gap[1:3] for gap in breaks(project)] == [((now - 2000) * 10**6, (now - 1000) * 10**6)]
+    assert sorted(text[:24] for text in live.said) == ["1 message cannot be read", "Some records are of days"]
+
+
 def test_only_closed_bars_are_stored_and_a_missing_one_is_fetched_at_once(project, venue, desk):
     venue.feeds(f={"kind": "candles", "timeframe": "1m", "symbols": [BTC], "start": "2026-01-01"})
     live, minute = desk("f"), now_ms() // MINUTE * MINUTE - MINUTE
