@@ -121,7 +121,8 @@ class Loader:
 
     def load_all(self, asks: Mapping[str, Spans]) -> None:
         """Each span ends at the end of a day, and starts at the start of one or at the end of coverage."""
-        wanted = [(symbol, spans) for symbol, spans in asks.items() if spans]
+        if not (wanted := [(symbol, spans) for symbol, spans in asks.items() if spans]):
+            return
         bars = self._bars_in(union(*asks.values()))
         few_bars = self.feed.from_files and 0 < bars <= _FEW_BARS
         size = min(batching.SYMBOLS_PER_BATCH, batching.ROWS_PER_BATCH // bars if few_bars else len(asks) + 1)
@@ -135,10 +136,9 @@ class Loader:
         else:
             for group in groups:
                 self._load_group(group)
-        if groups and self.feed.of_futures:
+        if self.feed.of_futures:
             record_rolls(self.connection, self.settings.folder, self.feed)
-        if groups:
-            review_renames(self.connection, self.settings, self.feed)
+        review_renames(self.connection, self.settings, self.feed)
 
     def commit(self, batch: Batch) -> None:
         """A batch that fails is halved, until the load at fault stands alone and is recorded as failed."""

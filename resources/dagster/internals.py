@@ -211,6 +211,8 @@ def execute_request(
         )
         if checks and not request.asset_selection:
             job = job.get_subset(asset_selection=set(), asset_check_selection=checks)
+        elif request.asset_selection:  # or each run would make a snapshot of every feed's step
+            job = job.get_subset(asset_selection=set(request.asset_selection))
         return job.execute_in_process(
             run_config={**request.run_config, **NO_CONSOLE_LOG},
             instance=instance,

@@ -24,7 +24,12 @@ class MinuteStore:
     def __init__(self, connection: Connection, feed: str, calendar: Calendar) -> None:
         self._connection, self._feed, self._calendar = connection, feed, calendar
         self._symbol, self._days = "", dict[int, _Day]()  # what has been read of the latest symbol
+        self._is_new = False
         self._unwritten: dict[str, dict[tuple[int, bool], bytes]] = {}
+
+    def begin(self, symbol: str) -> None:
+        """It has no records yet, so there is nothing to read."""
+        self._symbol, self._days, self._is_new = symbol, {}, True
 
     def read(self, symbol: str, span: Span) -> Rollups:
         days = self._read(symbol, self._calendar.day_range(span))
@@ -77,8 +82,9 @@ class MinuteStore:
         if symbol != self._symbol:
             if symbol in self._unwritten:
                 self.flush()
-            self._symbol, self._days = symbol, {}
-        if unread := {day: [b"", b""] for day in range(*days) if day not in self._days}:
+            self._symbol, self._days, self._is_new = symbol, {}, False
+        unread = {day: [b"", b""] for day in range(*days) if day not in self._days}
+        if unread and not self._is_new:
             rows = self._connection.execute(
                 """SELECT trading_day - date 'epoch', is_tail, cells FROM marketdata.minutes
                 WHERE feed = %s AND symbol = %s AND trading_day BETWEEN %s AND %s""",
@@ -88,5 +94,5 @@ class MinuteStore:
             for day, is_tail, packed in rows:
                 if day in unread:
                     unread[day][is_tail] = pa.CompressedInputStream(pa.py_buffer(packed), "zstd").read()
-            self._days |= unread
+        self._days |= unread
         return [self._days[day] for day in range(*days)]

@@ -55,7 +55,7 @@ def open_committer(
         trades=usable(lambda other: cross_checks(feed, other)),
         actions=next(iter(usable(lambda other: other.name == feed.actions)), None),
         quotes=next(iter(usable(lambda other: checks_book(other, feed))), None),
-        books=usable(lambda other: _quotes_of(settings, other) == feed.name),
+        books=usable(lambda other: checks_book(feed, other) and _quotes_of(settings, other) == feed.name),
         followers=usable(lambda other: other.actions == feed.name),
     )
     return Committer(connection, feed, feed_calendar(feed), run_id, now, related)

@@ -72,6 +72,8 @@ def write(transaction: Transaction, load: Load, fetched: Fetched, seen: LoadSumm
             rows.retract(load, scope, integers(changes.retracted["replay_sequence"]))
         rows.write(load, scope, [changes.new])
         written, orphans = _counted(changes, seen, Minutes(scope, rollups)), changes.orphans
+    if not before.records:
+        rows.minutes.begin(load.symbol)
     transaction.reviewer(load.symbol).keep(written.minutes)
     if load.fetched_at < before.changed_at:  # it may not know of all the files
         return written

@@ -101,7 +101,7 @@ def encoded(kind: Kind, table: pa.Table) -> pa.Buffer:
 
 
 def opened(content: pa.Buffer, coded: Sequence[str] = ()) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(content), read_dictionary=list(coded))
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, read_dictionary=list(coded))
 
 
 def groups_in(parquet: pq.ParquetFile, span: Span) -> list[int]:

@@ -60,7 +60,9 @@ def read_batches(
     """Its rows in `span`, with those of these columns that it has. Those `coded` are dictionaries."""
     parquet = opened(lake.read(file), [name for name in names if name in coded])
     columns = [name for name in names if name in parquet.schema_arrow.names]
-    for batch in parquet.iter_batches(rows, groups_in(parquet, span), columns):
+    for batch in parquet.iter_batches(
+        rows, groups_in(parquet, span), columns, use_threads=file.rows > _FEWEST_ROWS
+    ):
         if len(inside := within(pa.Table.from_batches([batch]), span, kind.time_field)):
             yield inside
 

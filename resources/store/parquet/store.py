@@ -181,7 +181,9 @@ class ParquetStore(Filing, RecordStore):
             for file in files:
                 rows = within(self._own_columns(file, time, "trading_day"), span, time)
                 rows = pa.table({"time_ns": integers(rows[time]), "day": rows["trading_day"]})
-                days = rows.group_by("day").aggregate([("time_ns", function) for function in wanted])
+                days = rows.group_by("day", use_threads=False).aggregate(
+                    [("time_ns", function) for function in wanted]
+                )
                 for day, count, first, last in map(dict.values, days.to_pylist()):
                     before = held.get(day, Held(0, first, last))
                     held[day] = Held(before.rows + count, min(before.first, first), max(before.last, last))
@@ -189,7 +191,7 @@ class ParquetStore(Filing, RecordStore):
 
     def _own_columns(self, file: LakeFile, *names: str) -> pa.Table:
         revision = ["revision"] if self.feed.kind.spec.revised else []
-        return first_versions(opened(self.lake.read(file)).read([*names, *revision]))
+        return first_versions(opened(self.lake.read(file)).read([*names, *revision], use_threads=False))
 
     def first_id(self, symbol: str, moment: int) -> int:
         files = self.files([symbol], Span(moment, FOREVER))

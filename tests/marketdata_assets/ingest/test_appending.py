@@ -13,7 +13,7 @@ from marketdata_assets.ingest.commit.outcome import Outcome
 from marketdata_assets.ingest.commit.review import Reviewer
 from marketdata_assets.ingest.fetch.batch import Evidence, Fetched
 from marketdata_assets.ingest.fetch.buffer import Origin, Parts
-from marketdata_assets.ingest.fetch.request import _as_stored
+from marketdata_assets.ingest.fetch.request import as_stored
 from resources.core.intervals import Span
 from resources.core.times import DAY, HOUR, MINUTE, SECOND
 from resources.coverage.flags import Label
@@ -38,7 +38,7 @@ def streamed(project, name, loads):
         committer = open_committer(connection, settings, its)
         for times, prices, ids, until, vouched in loads:
             ticks = {"executed_at": times, "price": prices, "size": np.ones_like(ids), "trade_id": ids}
-            parts = Parts.of(Origin("", 0, True), _as_stored(its, committer.calendar, pa.table(ticks)))
+            parts = Parts.of(Origin("", 0, True), as_stored(its, committer.calendar, pa.table(ticks)))
             evidence = Evidence(until, vouched=(Span(since, until),) * vouched)
             span = Span(since, committer.calendar.whole_days(Span(since, until)).end)
             committer.commit([Fetched("A", span, parts, evidence)], Outcome())
