@@ -98,7 +98,9 @@ def _after_stored(
         known = min(len(stored), len(rows))
         if known and not (changed.empty and _same(kind, rows.slice(0, known), stored.slice(0, known))):
             return None
-        unmatched = [stored.slice(known)]
+        unmatched = [stored.take(np.arange(known, len(stored)))]  # a slice would keep them all in memory
+        del stored
+        pa.default_memory_pool().release_unused()
         if len(new := rows.slice(known)):
             times = integers(new["time_ns"])
             changed = hull([changed, Span(int(times.min()), int(times.max()) + 1)])
