@@ -168,7 +168,7 @@ def demo_file(usual: Path) -> Path:
         usual = usual.parent / "marketdata-demo" / usual.name
     if not usual.exists():
         start = _days_ago(7)
-        _write(usual, _filled("demo.toml", start=start, today=_days_ago(0)))
+        _write(usual, _filled("demo.toml", start=start))
         write_demo_universe(usual.parent, start)
     return usual
 

@@ -40,7 +40,7 @@ def demo():
             printed = rf"(?m)^{project.address}/\?token=(\w+)$"
             project.token = eventually(lambda: re.search(printed, (project.folder / "up.log").read_text()))[1]
             eventually(
-                lambda: statuses(project) == ["fresh False"] * 3 + ["stale False"] + ["fresh False"] * 2,
+                lambda: statuses(project) == ["fresh False"] * 4 + ["stale False"] + ["fresh False"] * 2,
                 seconds=400,
                 every=2,
             )
@@ -212,6 +212,13 @@ def test_the_demo_healed_every_fault_but_the_outage_and_the_heat_map_shows(demo,
     assert set(demo.sql(failed)) <= {("matches_venue_candles", revised, True)}
 
 
+def test_the_live_feed_grows_with_no_run_for_a_batch(demo):
+    streamed = "SELECT count(*) FROM ods.trades WHERE feed = 'sim_sol_live' AND received_ns IS NOT NULL"
+    eventually(lambda: demo.value(streamed) > 1)
+    by_runs = "SELECT count(run_id) FROM marketdata.ledger WHERE entry ? 'streamed'"
+    assert demo.value(by_runs) == 0
+
+
 def test_a_tick_says_what_no_run_can_mend(demo, page):
     page.goto("/locations/marketdata/sensors/repair_gaps")
 
@@ -238,7 +245,7 @@ def test_materialize_all_runs_the_whole_graph(demo, page):
     )
     assets = """SELECT count(DISTINCT asset_key) FROM marketdata_dagster.event_logs JOIN marketdata_dagster.runs USING (run_id)
         WHERE backfill_id IS NOT NULL AND dagster_event_type = 'ASSET_MATERIALIZATION'"""
-    assert demo.value(assets) == 12
+    assert demo.value(assets) == 13
     page.goto("/assets/ods/sim_btc_1m?view=checks&checkDetail=freshness")
     page.get_by_text("Execution history").click()
     expect(page.get_by_role("row").filter(has_text="status=fresh").first).to_be_visible()
@@ -261,7 +268,7 @@ def test_a_new_user_finds_the_red_day_learns_why_and_turns_it_green(demo, page):
     eventually(lambda: "accepted" in heat_map(page) and "exhausted" not in heat_map(page), every=3)
     page.goto("/assets/ods/sim_eth_1m?view=checks")
     expect(page.get_by_text("Succeeded", exact=True)).to_have_count(3)
-    assert statuses(demo) == ["fresh False"] * 6
+    assert statuses(demo) == ["fresh False"] * 7
 
 
 def test_a_backfill_that_is_terminated_leaves_no_blank_row_and_the_days_keep_their_results(demo, page):
