@@ -3,13 +3,14 @@
 from contextlib import closing
 
 from marketdata_assets.cli.common import Feeds, note, project_to_load
-from resources.core.errors import UsageError
+from resources.core.errors import MarketdataError, UsageError
 
 
 def record(feeds: Feeds = None) -> None:
     """Record the live feeds, and store and repair what comes, with no UI or daemon. Ctrl-C stops it."""
     from marketdata_assets.operations.capture.service import Captures
     from marketdata_assets.operations.services import say, stopped_by_signals
+    from resources.project.settings_file import settings_text
 
     stopping, (settings, database) = stopped_by_signals(), project_to_load()
     live = [feed for feed in settings.select(feeds) if feed.live]
@@ -20,5 +21,13 @@ def record(feeds: Feeds = None) -> None:
     with closing(Captures(database, say)) as captures:
         captures.keep(settings, feeds)
         note(f"Recording {', '.join(feed.name for feed in live)}. Ctrl-C stops it.")
+        text, said = settings_text(settings.file), ""
         while not stopping.wait(0.5):
-            captures.keep(settings, feeds)
+            try:
+                if text != (text := settings_text(settings.file)) and text.strip():
+                    settings = project_to_load()[0]
+                    note("The settings changed.")
+                captures.keep(settings, feeds)
+            except (MarketdataError, OSError) as error:  # the earlier settings stay in use
+                if said != (said := str(error)):
+                    say(error)

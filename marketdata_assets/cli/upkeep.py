@@ -30,12 +30,14 @@ def drop(
                 f"{feed}: {bars:,} bars in fact_bar, which are all that is left of its pruned days",
                 flush=True,
             )
+        if stored.only_recorded:
+            print(f"{feed}: they were recorded live, and cannot be fetched again", flush=True)
         confirm("Remove these rows, their DWD facts and their coverage?", yes)
         drop_feed(connection, stored, symbol or None)
         tidy_lake(connection, settings, [feed])
     note(
         "Removed. `marketdata sync` or `marketdata up` will load the feed afresh."
-        if feed in settings.feeds
+        if feed in settings.feeds and not stored.only_recorded
         else "Removed."
     )
 

@@ -110,7 +110,10 @@ def remedies(
         if gap.state is State.EXHAUSTED:
             yield Remedy("No source has them now. To go on without them", commands.accept("not recorded"))
         else:
-            yield Remedy("To begin it", shlex.join(["marketdata", "record", feed.name]))
+            yield Remedy(
+                "If the symbol is right, and nothing records it yet",
+                shlex.join(["marketdata", "record", feed.name]),
+            )
     elif gap.owed:
         yield from _for_hole(feed, gap, commands)
 

@@ -441,7 +441,7 @@ class _SymbolRule:
         """Nothing can be asked for. The time before a recording began is not owed, though plans lack it."""
         gap = Gap(self.symbol, span, Reason.NOT_RECORDED, State.EXHAUSTED, note=attempt.error)
         if not self.state.records:
-            return gap._replace(state=State.OPEN, note="Its recording has not begun.")
+            return gap._replace(state=State.OPEN, note="No record of it has come yet.")
         # Other trades may share the instant of the first.
         return gap._replace(state=State.SETTLED) if span.end <= self.state.recorded_from + 1 else gap
 

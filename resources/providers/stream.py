@@ -65,7 +65,7 @@ class Stream(Generic[F]):
         return None
 
     def symbols(self) -> Sequence[str]:
-        """Those to record. It is asked again every hour, so that patterns find new listings."""
+        """Those to record. It is asked again every five minutes, so that patterns find new listings."""
         if not self.feed.patterns:
             return self.feed.named
         now = self.provider.context.now()
@@ -78,7 +78,7 @@ class Stream(Generic[F]):
         return False
 
     def break_finder(self) -> Callable[[bytes], str | None]:
-        """For books. It is given one connection's messages, and names a symbol that now needs a snapshot."""
+        """For books. It is given one connection's messages, and names a symbol whose chain has broken."""
         return lambda message: None
 
     def snapshot(self, symbol: str) -> bytes:

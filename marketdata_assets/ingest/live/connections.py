@@ -35,7 +35,7 @@ class Connection:
         self.id, self.opened_at = time.time_ns(), time.monotonic()
         self.first_heard, self.last_heard, self.proven_at = inf, self.opened_at, inf
         self.dismissed = False  # the venue has asked for a new one
-        self._stream, self._lines, self._blocks = stream, list[bytes](), count()
+        self._stream, self._symbols, self._lines, self._blocks = stream, symbols, list[bytes](), count()
         self._find_break = stream.break_finder() if stream.feed.kind.spec.cumulative else None
         self.task = asyncio.create_task(self._receive(symbols, arrivals))
 
@@ -49,12 +49,15 @@ class Connection:
         if not lines:
             return
         segments.add("messages", block := b"".join(lines), connection=self.id, block=next(self._blocks))
-        self.first_heard, self.last_heard = min(self.first_heard, now), now
+        is_first, self.first_heard, self.last_heard = self.first_heard == inf, min(self.first_heard, now), now
         if now - self.first_heard >= OVERLAP_SECONDS:
             self.proven_at = min(self.proven_at, now)
         self.dismissed |= bool(self._stream.farewell) and self._stream.farewell in block
         if self._find_break:
-            for symbol in filter(None, (self._find_break(line.partition(b" ")[2]) for line in lines)):
+            broken = [self._find_break(line.partition(b" ")[2]) for line in lines]
+            if is_first:  # a quiet symbol may have lost a message too, and will not show it
+                broken += self._symbols
+            for symbol in filter(None, broken):
                 on_break(symbol)
 
     @property

@@ -1,12 +1,12 @@
 """What a recording covers. Pure rules, over the times and ids of each batch's records.
 
-A connection covers a symbol from its first record there, up to the connection's last record of any symbol.
+A connection covers its symbols from its first record to its last, but none before its own first ever.
 Being open proves nothing, since a venue may answer pings and send no data. A message that was lost or cannot
 be read is a break, which lasts until the symbol's next record. Where ids rise by one, their chain decides:
 an unbroken one covers even a cut, and a jump is a break even on a sound connection.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,13 +75,25 @@ class Covered(NamedTuple):
 
 
 def covered(
-    edge: Edge, connected: Spans, times: Ints, ids: Ints | None, *, dense: bool, slack: int
+    edge: Edge,
+    connected: Spans,
+    opened: Sequence[int],
+    times: Ints,
+    ids: Ints | None,
+    *,
+    dense: bool,
+    slack: int,
 ) -> Covered:
-    """What is newly covered, given the symbol's next records and what `Heard.covers` says of it."""
-    if dense and ids is not None and len(ids) and _begins_anew(edge, times, ids):
-        edge = Edge(floor=int(times.min()) + 1)
+    """What is newly covered, given the symbol's next records and what `Heard.covers` says of it.
+
+    `opened` has the times from which its connections cover.
+    """
+    counts_again = dense and ids is not None and len(ids) and _counts_again(edge, times, ids)
+    if len(times) and (edge.last_ns == -FOREVER or counts_again):
+        edge = Edge(floor=int(times.min()) + bool(slack))
     chains, jumps = _chains(edge, times, ids) if dense and ids is not None else ((), ())
-    starts, spans = np.sort(np.append([edge.last_ns, FOREVER], times)) + bool(slack), list(chains)
+    starts = np.sort(np.append([*opened, FOREVER], np.append(edge.last_ns, times) + bool(slack)))
+    spans = list(chains)
     for span in subtract(connected, jumps):
         joins = (max(each.start, span.start) for each in clip(edge.recent, Span(span.start - 1, span.end)))
         spans.append(Span(min([int(starts[starts.searchsorted(span.start)]), *joins]), span.end))
@@ -92,11 +104,9 @@ def covered(
     return Covered(subtract(whole, edge.recent), jumps, after)
 
 
-def _begins_anew(edge: Edge, times: Ints, ids: Ints) -> bool:
-    """Later records with lower ids are no repeats: the venue has begun to count again."""
-    return edge.last_id is None or bool(
-        times.min() > edge.last_ns + VENUE_SLACK and ids.min() <= edge.last_id
-    )
+def _counts_again(edge: Edge, times: Ints, ids: Ints) -> bool:
+    """Later records with lower ids are no repeats."""
+    return bool(times.min() > edge.last_ns + VENUE_SLACK and ids.min() <= (edge.last_id or 0))
 
 
 def _chains(edge: Edge, times: Ints, ids: Ints) -> tuple[Spans, Spans]:

@@ -19,7 +19,9 @@ from marketdata_assets.ingest.live.segments import Block, Position, blocks_after
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, union
 from resources.core.times import FOREVER, SECOND
+from resources.coverage.gaps import feed_symbols
 from resources.providers.stream import Stream
+from resources.readers.recordings.stamps import Stamps
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
@@ -78,7 +80,10 @@ class SegmentReader:
         self.progress = Progress()
         with suppress(OSError, ValueError):  # then all of the segments are read again
             self.progress = _PROGRESS.validate_json((folder / _PROGRESS_FILE).read_bytes())
-        spec = self._feed.kind.spec
+        # One that has left the feed may still be recorded, but its records are not stored.
+        own = feed_symbols(self._feed, self.progress.edges)
+        self.progress.edges = {symbol: edge for symbol, edge in self.progress.edges.items() if symbol in own}
+        spec, self._stamps = self._feed.kind.spec, Stamps()
         self._slack = 0 if spec.time_field == "received_at" or spec.cumulative else VENUE_SLACK
 
     def finish_batch(self, *, is_last: bool = False) -> None:
@@ -102,7 +107,7 @@ class SegmentReader:
         lost = [self._follow(block) for block in blocks]
         with_lines = [at for at, block in enumerate(blocks) if block.lines]
         messages = messages_of([blocks[at] for at in with_lines], [lost[at] for at in with_lines])
-        rows, positions, unreadable, outside = records_of(self._stream, messages)
+        rows, positions, unreadable, outside = records_of(self._stream, messages, self._stamps)
         self._hear(messages, rows, positions, unreadable)
         irregular = len(unreadable) > 0 or any(lost) or any(each.closed for each in self._connections)
         connections = messages["connection"].to_numpy()[positions]
@@ -181,7 +186,10 @@ class SegmentReader:
     ) -> Arrived | None:
         edge = self.progress.edges.get(symbol, Edge())
         connected = union(self._connected(symbol, edge, times, connections))
-        new = covered(edge, connected, times, ids, dense=self._stream.dense_ids, slack=self._slack)
+        # A book is unknown until its next message shows that the chain holds.
+        opened = [each.span.start + self._slack for each in self._connections if symbol in each.firsts]
+        opened = [] if self._feed.kind.spec.cumulative else opened
+        new = covered(edge, connected, opened, times, ids, dense=self._stream.dense_ids, slack=self._slack)
         self.progress.edges[symbol], streamed = new.edge, Streamed(new.spans, new.jumps)
         if ids is not None and (np.diff(ids, prepend=edge.last_id or -1) <= 0).any():
             firsts = np.unique(ids, return_index=True)[1]

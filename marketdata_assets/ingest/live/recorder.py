@@ -17,7 +17,7 @@ from resources.core.threads import in_background
 from resources.providers.stream import Stream
 
 SNAPSHOT_SECONDS = 600.0  # a snapshot covers few prices, and the market leaves them
-_WRITE_SECONDS, _ALIVE_SECONDS, _SYMBOLS_SECONDS = 0.05, 1, 3600
+_WRITE_SECONDS, _ALIVE_SECONDS, _SYMBOLS_SECONDS = 0.05, 1, 300
 _FIRST_WAIT, _LONGEST_WAIT = 2, 600
 _SNAPSHOTS_AT_ONCE = 5
 
@@ -27,6 +27,7 @@ class Recorder:
         self._stream, self._say = stream, say
         self._segments, self._arrivals = SegmentWriter(folder), Arrivals()
         self._subscriptions: list[Subscription] = []
+        self._spellings: dict[str, str] = {}  # of the symbols that are subscribed to
         self._snapshots_due: dict[str, float] = {}  # by symbol, on the monotonic clock
         self._troubles, self._wait = dict[str, str](), _FIRST_WAIT
 
@@ -72,13 +73,14 @@ class Recorder:
         return result
 
     async def _subscribe(self) -> None:
-        stream, known = self._stream, set[str]()
+        stream, known = self._stream, self._spellings
         while True:
+            feed, next_look = stream.feed, time.monotonic() + _SYMBOLS_SECONDS
             symbols = await self._attempt("list the symbols", lambda: list(stream.symbols()))
             if not isinstance(symbols, list):
                 continue
-            new = [symbol for symbol in symbols if symbol not in known]
-            known.update(new)
+            new = [symbol for symbol in symbols if symbol.casefold() not in known]
+            known |= {symbol.casefold(): symbol for symbol in new}
             for first in range(0, len(new), stream.symbols_per_connection):
                 group = new[first : first + stream.symbols_per_connection]
                 self._subscriptions.append(
@@ -86,11 +88,12 @@ class Recorder:
                 )
             if not known:
                 self._troubles["list the symbols"] = "its patterns match no symbol that is trading"
-            await asyncio.sleep(_SYMBOLS_SECONDS)
+            while stream.feed is feed and time.monotonic() < next_look:  # the settings may be edited
+                await asyncio.sleep(_ALIVE_SECONDS)
 
     def _on_break(self, symbol: str) -> None:
         """Its snapshot goes before the regular ones, and after those of earlier breaks."""
-        urgent = time.monotonic() - 1e9
+        symbol, urgent = self._spellings.get(symbol.casefold(), symbol), time.monotonic() - 1e9
         self._snapshots_due[symbol] = min(self._snapshots_due.get(symbol, inf), urgent)
 
     async def _take_snapshots(self) -> None:

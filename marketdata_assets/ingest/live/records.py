@@ -8,15 +8,13 @@ import pyarrow as pa
 from marketdata_assets.ingest.fetch.request import as_stored
 from marketdata_assets.ingest.live.messages import as_text
 from resources.calendars.calendar import Ints, feed_calendar
-from resources.core.times import DAY
 from resources.coverage.gaps import feed_span
 from resources.providers.stream import MESSAGE_BYTES, Stream
+from resources.readers.recordings.stamps import Stamps
 from resources.records.order import with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
-
-_FAR_AHEAD = DAY  # of its arrival. Such a time is a mistake, and would have the future taken for covered
 
 
 class Records(NamedTuple):
@@ -26,7 +24,7 @@ class Records(NamedTuple):
     outside: int  # how many were left out, as they are of days outside the feed
 
 
-def records_of(stream: Stream, messages: pa.Table) -> Records:
+def records_of(stream: Stream, messages: pa.Table, stamps: Stamps) -> Records:
     feed, calendar, texts = stream.feed, feed_calendar(stream.feed), messages["message"]
     if (too_long := pc.binary_length(texts).to_numpy() > MESSAGE_BYTES).any():
         texts = pc.if_else(too_long, b"", texts)
@@ -37,7 +35,9 @@ def records_of(stream: Stream, messages: pa.Table) -> Records:
         rows = with_columns(rows, {"void": pa.nulls(len(rows), pa.bool_())})  # so that no load filters by it
 
     times, span = integers(rows["time_ns"]), feed_span(feed, calendar)
-    far_ahead = times > messages["received_ns"].to_numpy()[parsed.positions] + _FAR_AHEAD
+    arrivals = messages["received_ns"].to_numpy()[parsed.positions]
+    # A book's reader has seen to its stamps, and keeps the message, without which the chain would break.
+    far_ahead = stamps.are_too_early(times, arrivals) & (not feed.kind.spec.cumulative)
     unreadable = np.concatenate([parsed.unreadable, np.flatnonzero(too_long), parsed.positions[far_ahead]])
     sound = rows["symbol"].is_valid().to_numpy() & ~far_ahead
     wanted = sound & (times >= span.start) & (times < span.end)

@@ -43,12 +43,15 @@ class LiveLoader:
         self._report, self._latencies = Report(loaded_until=now_ns()), deque[int](maxlen=_LATENCIES_KEPT)
         self._connection, self._loader, self._failure = ExitStack(), None, ""
         self._told_of_outside = False
+        self.is_handing_over = False  # to another loader, while the recorder goes on
 
     def run(self, stopping: threading.Event) -> None:
         """Once told to stop, it stores what is left if it can."""
         with self._connection:
             while True:
                 began, last = now_ns(), stopping.is_set()
+                if last and self.is_handing_over:
+                    return
                 more = self._attempt(stopped=last)
                 if last and not more:
                     return

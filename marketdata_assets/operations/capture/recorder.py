@@ -19,17 +19,23 @@ from resources.store.ledger import now_ns
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # its parent stops it, and then stores its last messages
-    given = open(sys.stdin.fileno(), "rb", buffering=0)  # noqa: SIM115
+    # Not `sys.stdin`, whose lock a thread must not hold as Python exits.
+    given = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     sys.path.append(pickle.load(given))  # where a user's provider lies
     settings, feed = pickle.load(given)
-    orphaned, folder = in_background(given.read), recording_folder(settings.home, feed.name)
 
     def say(text: str) -> None:
         print(f"{feed.name}: {text}", file=sys.stderr, flush=True)
 
     provider = open_provider(settings, Database(settings.home), feed, now_ns, shares_limits=False)
+    folder, stream = recording_folder(settings.home, feed.name), provider.stream()
+
+    def follow_edits() -> None:
+        while True:  # until the input ends
+            stream.feed = provider.feed = pickle.load(given)[1]
+
     with FileLock(folder / "recorder.lock"), closing(provider):
-        asyncio.run(Recorder(provider.stream(), folder, say).run(orphaned.done))
+        asyncio.run(Recorder(stream, folder, say).run(in_background(follow_edits).done))
 
 
 if __name__ == "__main__":

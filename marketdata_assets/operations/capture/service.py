@@ -5,36 +5,45 @@ from typing import TYPE_CHECKING
 
 from resources.core.errors import MarketdataError
 from resources.postgres.database import Database
-from resources.settings.model import Settings
+from resources.settings.model import Feed, Settings
 
 if TYPE_CHECKING:
     from marketdata_assets.operations.capture.one_feed import Capture
 
 
 class Captures:
-    """Those of a project's live feeds. One whose settings stay the same is never interrupted."""
+    """Those of a project's live feeds. An edit interrupts only one whose stream it changes."""
 
     def __init__(self, database: Database, say: Callable[[str], None]) -> None:
         self._database, self._say, self._running = database, say, dict[str, "Capture"]()
 
     def keep(self, settings: Settings, names: Sequence[str] | None = None) -> None:
         """Those of these that are live, by default all. One that cannot start holds up no other."""
-        feeds = [feed for feed in settings.select(names) if feed.live]
-        self._close([name for name, capture in self._running.items() if capture.feed not in feeds])
+        feeds = {
+            name: feed for name, feed in settings.feeds.items() if feed.live and name in (names or [name])
+        }
+        self._close(
+            [
+                name
+                for name, each in self._running.items()
+                if not (name in feeds and each.can_become(feeds[name]))
+            ]
+        )
         refusal = None
-        for feed in feeds:
-            from marketdata_assets.operations.capture.one_feed import (
-                Capture,
-            )  # most projects need not load it
-
+        for name, feed in feeds.items():
             try:
-                if feed.name not in self._running:
-                    self._running[feed.name] = Capture(settings, self._database, feed, self._say)
-                self._running[feed.name].poll()
+                if name not in self._running:
+                    self._running[name] = self._capture(settings, feed)
+                self._running[name].keep(settings, feed)
             except MarketdataError as error:
                 refusal = error
         if refusal:
             raise refusal
+
+    def _capture(self, settings: Settings, feed: Feed) -> "Capture":
+        from marketdata_assets.operations.capture.one_feed import Capture  # most projects need not load it
+
+        return Capture(settings, self._database, feed, self._say)
 
     def close(self) -> None:
         self._close(list(self._running))

@@ -72,13 +72,15 @@ class Upkeep:
     def _holes(self, loader: Loader) -> Iterator[tuple[str, Spans]]:
         policy = self._settings.backfill.model_copy(update={"first_wait": _FIRST_WAIT})
         for symbol, state in read_coverage(loader.connection, self._feed.name).items():
-            if not (state.streamed and state.held):
+            if not (state.streamed and state.held and state.records):
                 continue
             behind = Span(max(state.held[0].start, state.passed_until - _REACH), state.passed_until)
             if not subtract([behind], state.whole):
                 continue
             alone = self._feed.model_copy(update={"symbols": (symbol,)})
             gaps = find_gaps(alone, loader.calendar, {symbol: state}, behind, policy)
+            # REST proves a quiet end only by a later record, so asking again at once would exhaust it.
+            gaps = [gap for gap in gaps if not (gap.attempts and gap.span.start >= state.records.end - 1)]
             if due := union(gap.span for gap in gaps if is_wanted(gap, RetryMode.DUE, now_ns())):
                 between = (Span(one.end, other.start) for one, other in pairwise(due))
                 yield symbol, union(due, (span for span in between if span.end - span.start < _NEAR))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from resources.core.times import DAY, HOUR, MINUTE
 from resources.kinds import Kind
@@ -9,6 +10,9 @@ from resources.providers.base import Defaults, Instrument
 from resources.providers.binance.options import BinanceFeed
 from resources.providers.http.provider import NetworkProvider
 from resources.providers.stream import Stream
+
+if TYPE_CHECKING:
+    from resources.providers.binance.rest import Rest
 
 TIMEFRAMES = ("1s", "1m", "3m", "5m", "15m", "30m", "1h", "2h", "4h", "6h", "8h", "12h", "1d")
 _OPEN_INTEREST_PERIODS = ("5m", "15m", "30m", "1h", "2h", "4h", "6h", "12h", "1d")
@@ -25,6 +29,13 @@ class BinanceProvider(NetworkProvider[BinanceFeed]):
         from resources.providers.binance.stream import BinanceStream
 
         return BinanceStream(self)
+
+    def rest(self) -> "Rest":
+        """For the stream, which outlives any outage of a host."""
+        from resources.providers.binance.rest import Rest
+
+        self._vendor.http.forgive()
+        return Rest(self._vendor.http, self.feed, self.context.now)
 
     def catalog(self) -> Mapping[str, Instrument]:
         return self._vendor.catalog()

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -11,8 +10,6 @@ import pyarrow as pa
 
 from resources.kinds import Kind
 from resources.providers.binance.options import BinanceFeed
-from resources.providers.binance.rest import Rest, policy
-from resources.providers.http.client import Http
 from resources.providers.stream import MESSAGE_BYTES, Stream
 from resources.readers.recordings import binance
 from resources.readers.recordings.binance_depth import DepthReader
@@ -60,7 +57,9 @@ class BinanceStream(Stream[BinanceFeed]):
         """The archive's symbols, which the catalog has too, no longer trade."""
         if not self.feed.patterns:
             return self.feed.named
-        trading = (name for name, entry in self._rest.symbols().items() if entry.get("status") == "TRADING")
+        trading = (
+            name for name, entry in self.provider.rest().symbols().items() if entry.get("status") == "TRADING"
+        )
         return [*self.feed.named, *self.feed.matching(trading)]
 
     def records(self, messages: pa.Table) -> Parsed:
@@ -86,7 +85,7 @@ class BinanceStream(Stream[BinanceFeed]):
                 symbol, own, previous = delta["s"], int(delta["u"]), int(delta.get("pu", delta["U"] - 1))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 return None
-            last = last_ids.get(symbol, -1)
+            last = last_ids.get(symbol, previous)
             last_ids[symbol] = max(last, own)
             return symbol if previous > last else None
 
@@ -94,13 +93,4 @@ class BinanceStream(Stream[BinanceFeed]):
 
     def snapshot(self, symbol: str) -> bytes:
         name = json.dumps(f"{symbol.lower()}@depthSnapshot").encode()
-        return b'{"stream":%b,"data":%b}' % (name, self._rest.depth(symbol.upper()))
-
-    @property
-    def _rest(self) -> Rest:
-        self._http.forgive()
-        return Rest(self._http, self.feed, self.provider.context.now)
-
-    @cached_property
-    def _http(self) -> Http:
-        return Http(self.provider.context, self.feed.base_url, policy(self.feed.market or "spot"))
+        return b'{"stream":%b,"data":%b}' % (name, self.provider.rest().depth(symbol.upper()))

@@ -158,7 +158,7 @@ class BinanceTrades(Fetch):
         if after is not None and after < span.end:
             self._fill(day, Span(after, span.end))
             after = self._time_of(day.ids[-1].end)
-        opens = day.ids[0].start == 0 or (before is not None and before < span.start)
+        opens = day.ids[0].start <= 1 if before is None else before < span.start  # ids begin at 0 or at 1
         return len(day.ids) == 1 and opens and after is not None and after >= span.end
 
     def _fill(self, day: _Day, span: Span) -> None:

@@ -28,6 +28,7 @@ from resources.core.times import SECOND
 from resources.kinds import Kind
 from resources.kinds.book import BookSide
 from resources.readers.recordings.messages import Channel, Parsed, epoch_ns, matching, parse
+from resources.readers.recordings.stamps import Stamps
 from resources.records.columns import TIME
 from resources.records.order import with_columns
 from resources.records.tables import pc
@@ -35,6 +36,7 @@ from resources.records.tables import pc
 _ANY_EVENT = r'"(e|u|stream)"\s*:'
 _UNNAMED = "?"  # a REST reply does not name its symbol
 _OLDEST_SNAPSHOT = 30 * SECOND  # how long deltas are kept, to bring a snapshot up to date
+_LONGEST_WAIT = 5 * SECOND  # of a snapshot, for the deltas that it holds already
 _UNDER_WAY = 100  # deltas with no snapshot, after which a file is taken to go on from the one before it
 _WHOLE, _LEVELS = pa.int64(), pa.list_(pa.list_(pa.string()))
 _TIMES = {"E": _WHOLE, "T": _WHOLE}
@@ -164,6 +166,7 @@ class _Chain:
 class DepthReader:
     def __init__(self) -> None:
         self._chains: dict[str, _Chain] = defaultdict(_Chain)
+        self._stamps = Stamps()
         self._kept: list[pa.Table] = []  # the levels that a chain may give again
         self._first = 0  # the number of the first of those
 
@@ -179,9 +182,14 @@ class DepthReader:
         own = new.select(["symbol", "side", "price", "size", "snapshot"])
         levels = pa.concat_tables([*self._kept, own]).combine_chunks()
         arrived = _messages(new, parsed.positions, self._first + len(levels) - len(new))
+        sent, received = np.array([(each.sent, each.received) for each in arrived]).T
+        for at in np.flatnonzero(
+            self._stamps.are_too_early(np.where(sent == NO_ID, received, sent), received)
+        ):
+            arrived[at] = arrived[at]._replace(sent=NO_ID)
         given, times, causes = [], [], []
         for at, position in enumerate(np.unique(parsed.positions).tolist()):
-            for message in self._take(arrived, at, levels):
+            for message in (*self._take(arrived, at, levels), *self._overdue(arrived, at)):
                 chain = self._chains[message.symbol]
                 chain.time = max(chain.time, message.sent, message.received)
                 given.append(message)
@@ -192,6 +200,14 @@ class DepthReader:
         self._keep(levels, arrived[-1].received)
         channels = pa.chunked_array([pa.repeat("depth", len(rows))])
         return Parsed(rows, parsed.unreadable, np.repeat(np.array(causes, np.int64), counts), channels)
+
+    def _overdue(self, arrived: list[_Message], at: int) -> Iterator[_Message]:
+        """After a batch: the snapshots whose deltas never came, as when a quiet symbol's are lost."""
+        if at == len(arrived) - 1:
+            for chain in self._chains.values():
+                if chain.waiting and chain.waiting.received < arrived[at].received - _LONGEST_WAIT:
+                    chain.whole = False
+                    yield from chain.snapshot(chain.waiting)
 
     def _take(self, arrived: list[_Message], at: int, levels: pa.Table) -> Iterator[_Message]:
         message = arrived[at]

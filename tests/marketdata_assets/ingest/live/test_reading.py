@@ -18,7 +18,7 @@ from tests.resources.providers.fake_streams import wrapped
 from tests.seeds import seeds
 
 BEGIN, SYMBOLS = 1_704_067_200_000, ("AUSDT", "BUSDT")
-ARRIVAL = 1_704_067_300 * 10**9
+ARRIVAL = 1_704_069_000 * 10**9
 
 
 def stream(kind):

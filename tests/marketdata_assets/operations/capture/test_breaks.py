@@ -2,6 +2,7 @@
 
 import gzip
 import time
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import count, islice
@@ -12,7 +13,13 @@ from dwd_assets.audits import reconcile_bars
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACTS
 from dwd_assets.merge import merge_fact
-from marketdata_assets.api import IncompleteDataWarning, IncompletePlanError, connect
+from marketdata_assets.api import (
+    IncompleteDataWarning,
+    IncompletePlanError,
+    UnknownBookError,
+    UsageError,
+    connect,
+)
 from marketdata_assets.ingest.live import segments
 from resources.core.times import EPOCH, SECOND, parse_time
 from resources.providers.stream import MESSAGE_BYTES
@@ -235,11 +242,59 @@ def test_a_time_far_in_the_future_covers_nothing_and_one_before_the_start_is_tol
     venue.feeds(f={"kind": "trades", "market": "usdm", "symbols": [BTC]})
     live, now = desk("f"), now_ms()
     venue.wait_for(TRADES)
-    for at in (now - 10**10, now - 3000, now - 2000, now + 10**11, now - 1000):
+    for at in (now - 10**10, now - 3000, now - 2000, now + 120_000, now - 1000):
         venue.send(*venue.trade(BTC, at=at))
     live.load_until(3)
     assert [gap[1:3] for gap in breaks(project)] == [((now - 2000) * 10**6, (now - 1000) * 10**6)]
     assert sorted(text[:24] for text in live.said) == ["1 message cannot be read", "Some records are of days"]
+
+
+def test_a_quiet_symbols_gap_ends_with_the_cut_and_shows_at_once(project, venue, desk):
+    venue.feeds(f={"kind": "quotes"})
+    live = desk("f")
+    venue.wait_for(QUOTES)
+    venue.send(*venue.quote(ETH, 1))
+    venue.send(*venue.quote(BTC, 1))
+    venue.cut()
+    venue.wait_for(QUOTES)
+    for number in (2, 3):
+        venue.send(*venue.quote(BTC, number))
+    live.load_until(4)
+    live.stop()
+    busy, quiet = breaks(project)
+    assert (busy[0], quiet[0]) == (BTC, ETH) and busy[1:] == quiet[1:]
+
+
+def test_a_quiet_book_gets_a_snapshot_after_a_cut_and_a_wrong_stamp_freezes_no_book(
+    project, venue, desk, monkeypatch
+):
+    def delta(symbol, id, ahead=0):
+        stream, levels = f"{symbol.lower()}@depth@100ms", {"b": [["100", str(id)]], "a": []}
+        data = {"e": "depthUpdate", "E": now_ms() + ahead, "s": symbol, "U": id, "u": id, **levels}
+        last[symbol] = id
+        return stream, wrapped(stream, data)
+
+    def size_now(symbol):
+        venue.send(*delta(BTC, last[BTC] + 1))
+        live.loader.load()
+        with suppress(UnknownBookError, UsageError):
+            return connect(project.file).book("f", symbol=symbol).bids[0][1]
+
+    monkeypatch.setattr("resources.readers.recordings.binance_depth._LONGEST_WAIT", SECOND // 5)
+    last = {BTC: 5, ETH: 5}
+    venue.book = lambda s: {"lastUpdateId": last[s], "bids": [["100", str(last[s])]], "asks": [["101", "1"]]}
+    venue.feeds(f={"kind": "book"})
+    live = desk("f")
+    venue.wait_for("btcusdt@depth@100ms")
+    until(lambda: size_now(ETH) == 5)
+    venue.send(*delta(BTC, last[BTC] + 1, ahead=120_000))
+    venue.cut()
+    delta(ETH, 6)
+    venue.wait_for("btcusdt@depth@100ms")
+    until(lambda: size_now(ETH) == 6)
+    live.stop()
+    assert project.value("SELECT max(to_ns) FROM marketdata.ledger") < time.time_ns()
+    assert [gap[0] for gap in breaks(project) if gap[4] == "exhausted"] == [ETH]
 
 
 def test_only_closed_bars_are_stored_and_a_missing_one_is_fetched_at_once(project, venue, desk):

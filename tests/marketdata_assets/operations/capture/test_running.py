@@ -148,6 +148,29 @@ def test_mistakes_in_the_settings(venue, run, keys, problem):
     assert problem in said and "secret" not in said
 
 
+def test_a_new_symbol_and_a_move_lose_no_quote(project, venue, run):
+    def count(symbol):
+        query = "SELECT coalesce(sum(inserted), 0) FROM marketdata.ledger WHERE symbol = %s"
+        return project.value(query, symbol)
+
+    venue.feeds(f={"kind": "quotes", "symbols": [BTC], "commit_every": "1s"})
+    with recording(project), closing(Market(venue)):
+        until(lambda: count(BTC))
+        venue.feeds(f={"kind": "quotes", "commit_every": "1s"})
+        until(lambda: count(ETH))
+        run("move f --to parquet")
+        before = count(BTC)
+        until(lambda: count(BTC) > before)
+    assert len(venue.paths) == 2 and "status=fresh" in run("status").out
+    [(rows, span)] = (
+        connect(project.file)
+        .duckdb()
+        .sql("SELECT count(*), max(quote_id::int) - min(quote_id::int) FROM f WHERE symbol = 'BTCUSDT'")
+        .fetchall()
+    )
+    assert rows == span + 1
+
+
 def test_segments_of_another_market_are_not_stored_as_this_ones(project, venue, desk):
     venue.feeds(f={"kind": "trades", "symbols": [BTC]})
     spot = desk("f")
