@@ -175,6 +175,8 @@ class Audit:
     def _goes_on(self, messages: Messages, steps: _Steps, at: int) -> bool:
         """Whether nothing is lost before a snapshot. With no ids, one is a sign of a new connection."""
         own_id, last_id = messages.ids[at], steps.last_ids[at]
+        if messages.previous_ids[at] == NOTHING:
+            return False
         if steps.after_numbered[at] or own_id == last_id > 0:
             return own_id <= last_id
         return not steps.over_holes[at] and steps.silences[at] <= max(2 * self.progress.longest, RECONNECTING)

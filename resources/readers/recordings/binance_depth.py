@@ -26,7 +26,7 @@ import pyarrow as pa
 from resources.books.chain import NO_ID, filled, follows, in_snapshot
 from resources.core.times import SECOND
 from resources.kinds import Kind
-from resources.kinds.book import BookSide
+from resources.kinds.book import NOTHING, BookSide
 from resources.readers.recordings.messages import Channel, Parsed, epoch_ns, matching, parse
 from resources.readers.recordings.stamps import Stamps
 from resources.records.columns import TIME
@@ -124,8 +124,7 @@ class _Chain:
 
     def delta(self, delta: _Message) -> Iterator[_Message]:
         if self.waiting and delta.previous_id > self.last_id:
-            self.whole = False
-            yield from self.snapshot(self.waiting)
+            yield from self.give_up_waiting(self.waiting)
         if delta.update_id <= self.last_id and self._has_had(delta):
             return
         if self.last_id != NO_ID and not follows(self.last_id, delta.previous_id, delta.update_id):
@@ -154,6 +153,11 @@ class _Chain:
             yield snapshot._replace(rows=tuple(rows), update_id=self.last_id)
         else:
             yield from (snapshot, *newer)
+
+    def give_up_waiting(self, snapshot: _Message) -> Iterator[_Message]:
+        """The deltas that it holds already are lost."""
+        self.whole = False
+        return self.snapshot(snapshot._replace(previous_id=NOTHING))
 
     def forget(self, now: int) -> None:
         while self.recent and self.recent[0].received < now - _OLDEST_SNAPSHOT:
@@ -206,8 +210,7 @@ class DepthReader:
         if at == len(arrived) - 1:
             for chain in self._chains.values():
                 if chain.waiting and chain.waiting.received < arrived[at].received - _LONGEST_WAIT:
-                    chain.whole = False
-                    yield from chain.snapshot(chain.waiting)
+                    yield from chain.give_up_waiting(chain.waiting)
 
     def _take(self, arrived: list[_Message], at: int, levels: pa.Table) -> Iterator[_Message]:
         message = arrived[at]
