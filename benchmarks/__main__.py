@@ -4,6 +4,7 @@ import argparse
 import compileall
 import os
 import platform
+import re
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -86,7 +87,8 @@ def main() -> None:
     )
     tables = [report(results, given.rows // 10, given.rows), lake.report(results, given.rows)]
     tables += (module.report(results) for module in (changes, fixed, growth, one_share))
-    print("\n".join(line for table in tables for line in table))
+    text = "\n".join(line for table in tables for line in table)
+    print(re.sub(r"(?m)^\|.*\n(\|---)+\|(\n\n|\n?\Z)", "", text))  # less the tables of parts that did not run
 
 
 main()

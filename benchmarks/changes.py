@@ -166,7 +166,7 @@ def report(results: Results) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
     if "finer trade" in results.samples:
         finer, usual = (results.samples[name][0].result for name in ("finer trade", "usual trade"))
-        yield f"\nThe trade with more decimals has {finer} files written, and the usual one {usual}."
+        yield f"\nFiles written: {finer} for the trade with more decimals, and {usual} for the usual one."
     if "funding" in results.samples:
         rates, bars = (results.samples[name][0].result for name in ("funding", "daily bars"))
-        yield f"\nThe funding rates load in {rates} runs, and the daily bars in {bars}."
+        yield f"\nRuns: {rates} for the funding rates, and {bars} for the daily bars."
