@@ -61,7 +61,7 @@ class Cached:
     def _batch(self, number: int) -> pa.RecordBatch:
         """Mapped afresh for each, so that the pages already read do not stay in memory."""
         with pa.memory_map(str(self.path)) as mapped:
-            return pa.ipc.open_file(mapped).get_batch(number)
+            return pa.ipc.open_file(mapped.read_buffer()).get_batch(number)
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -153,7 +153,7 @@ def _reserve(path: Path) -> None:
 @lru_cache(maxsize=64)
 def _opened(path: Path, *_identity: int) -> Cached:
     with pa.memory_map(str(path)) as mapped:
-        reader = pa.ipc.open_file(mapped)
+        reader = pa.ipc.open_file(mapped.read_buffer())
         notes = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)[1]
     return Cached(path, **json.loads(notes[b"notes"]))
 
