@@ -1,9 +1,13 @@
 """The command that captures the live feeds with no Dagster."""
 
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from marketdata_assets.cli.common import Feeds, note, project_to_load
 from resources.core.errors import MarketdataError, UsageError
+
+if TYPE_CHECKING:
+    from resources.settings.model import Settings
 
 
 def record(feeds: Feeds = None) -> None:
@@ -13,21 +17,28 @@ def record(feeds: Feeds = None) -> None:
     from resources.project.settings_file import settings_text
 
     stopping, (settings, database) = stopped_by_signals(), project_to_load()
-    live = [feed for feed in settings.select(feeds) if feed.live]
-    if not live or (feeds and len(live) < len(set(feeds))):
-        which = next((name for name in feeds or () if not settings.feeds[name].live), None)
-        problem = f"{which} is not live" if which else f"{settings.file} has no live feed"
-        raise UsageError(f"{problem}. Write live = true in the table of a feed whose provider has a stream.")
+    live, text, said = _live_feeds(settings, feeds or []), settings_text(settings.file), ""
     with closing(Captures(database, say)) as captures:
         captures.keep(settings, feeds)
-        note(f"Recording {', '.join(feed.name for feed in live)}. Ctrl-C stops it.")
-        text, said = settings_text(settings.file), ""
+        note(f"Recording {', '.join(live)}. Ctrl-C stops it.")
         while not stopping.wait(0.5):
             try:
-                if text != (text := settings_text(settings.file)) and text.strip():
+                latest = settings_text(settings.file)
+                if latest != text and latest.strip():  # an editor may leave it empty for a moment
+                    text = latest
                     settings = project_to_load()[0]
-                    note("The settings changed.")
+                    say("The settings changed.")
                 captures.keep(settings, feeds)
             except (MarketdataError, OSError) as error:  # the earlier settings stay in use
-                if said != (said := str(error)):
+                if str(error) != said:
                     say(error)
+                said = str(error)
+
+
+def _live_feeds(settings: "Settings", names: list[str]) -> list[str]:
+    live = [feed.name for feed in settings.select(names) if feed.live]
+    others = [name for name in names if name not in live]
+    if others or not live:
+        problem = f"{others[0]} is not live" if others else f"{settings.file} has no live feed"
+        raise UsageError(f"{problem}. Write live = true in the table of a feed whose provider has a stream.")
+    return live

@@ -93,15 +93,18 @@ def covered(
         edge = Edge(floor=int(times.min()) + bool(slack))
     chains, jumps = _chains(edge, times, ids) if dense and ids is not None else ((), ())
     starts = np.sort(np.append([*opened, FOREVER], np.append(edge.last_ns, times) + bool(slack)))
-    spans = list(chains)
-    for span in subtract(connected, jumps):
-        joins = (max(each.start, span.start) for each in clip(edge.recent, Span(span.start - 1, span.end)))
-        spans.append(Span(min([int(starts[starts.searchsorted(span.start)]), *joins]), span.end))
+    spans = [*chains, *(_from_first_sign(span, starts, edge.recent) for span in subtract(connected, jumps))]
     whole = clip(union(edge.recent, spans), Span(edge.floor, FOREVER))
     floor = max([edge.floor, *(jump.end for jump in jumps), *(span.end - _REMEMBERED for span in whole)])
     last_id = edge.last_id if ids is None or not len(ids) else int(ids.max(initial=edge.last_id or 0))
     after = Edge(clip(whole, Span(floor, FOREVER)), floor, last_id, int(times.max(initial=edge.last_ns)))
     return Covered(subtract(whole, edge.recent), jumps, after)
+
+
+def _from_first_sign(span: Span, starts: Ints, known: Spans) -> Span:
+    """From the first of `starts` in it, or from where it meets what is covered already."""
+    joins = (max(each.start, span.start) for each in clip(known, Span(span.start - 1, span.end)))
+    return Span(min([int(starts[starts.searchsorted(span.start)]), *joins]), span.end)
 
 
 def _counts_again(edge: Edge, times: Ints, ids: Ints) -> bool:

@@ -15,7 +15,7 @@ from resources.core.intervals import Span, Spans, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import DAY, HOUR, SECOND
 from resources.coverage.entries import Entry, Event
-from resources.coverage.gaps import find_gaps
+from resources.coverage.gaps import Gap, find_gaps
 from resources.postgres.database import Database
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store
@@ -79,9 +79,7 @@ class Upkeep:
                 continue
             alone = self._feed.model_copy(update={"symbols": (symbol,)})
             gaps = find_gaps(alone, loader.calendar, {symbol: state}, behind, policy)
-            # REST proves a quiet end only by a later record, so asking again at once would exhaust it.
-            gaps = [gap for gap in gaps if not (gap.attempts and gap.span.start >= state.records.end - 1)]
-            if due := union(gap.span for gap in gaps if is_wanted(gap, RetryMode.DUE, now_ns())):
+            if due := union(gap.span for gap in gaps if _is_due(gap, state.records)):
                 between = (Span(one.end, other.start) for one, other in pairwise(due))
                 yield symbol, union(due, (span for span in between if span.end - span.start < _NEAR))
 
@@ -104,3 +102,9 @@ class Upkeep:
 
     def _last_review(self, symbol: str) -> float:
         return self._reviewed_at.get(symbol, -_REVIEW_SECONDS)
+
+
+def _is_due(gap: Gap, records: Span) -> bool:
+    """REST proves a quiet end only by a later record, so asking again at once would exhaust it."""
+    is_quiet_end = gap.attempts and gap.span.start >= records.end - 1
+    return not is_quiet_end and is_wanted(gap, RetryMode.DUE, now_ns())
