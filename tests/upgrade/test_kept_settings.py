@@ -69,7 +69,7 @@ def test_up_gets_them_when_an_older_file_is_put_back(project, restored, monkeypa
     restored("readings")
     monkeypatch.setattr(Supervisor, "_start_code_server", lambda self: None)
     monkeypatch.setattr(Supervisor, "_start", lambda self, name: None)
-    Supervisor(load_settings(), project.database, 0, "", project.folder)
+    Supervisor(load_settings(), project.database, 0, "", project.folder, lambda settings: None)
     published, _ = pickle.loads((project.folder / ".marketdata/dagster/settings.pickle").read_bytes())
     assert published.feed("at_close").stamp == "close"
 

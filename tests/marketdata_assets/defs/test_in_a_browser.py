@@ -284,10 +284,18 @@ def test_a_backfill_that_is_terminated_leaves_no_blank_row_and_the_days_keep_the
         "executionMetadata": {"tags": [{"key": key, "value": f"{day}"} for key, day in days.items()]},
     }
     launch = "mutation ($run: ExecutionParams!) { launchRun(executionParams: $run) { ... on LaunchRunSuccess { run { id }}}}"
-    launched = ask(page, launch, run=run)["launchRun"]["run"]["id"]
-    ask(page, "mutation ($id: String!) { terminateRun(runId: $id) { __typename } }", id=launched)
+    terminate = "mutation ($id: String!) { terminateRun(runId: $id) { __typename } }"
+
+    def terminated():
+        """Dagster refuses to terminate a run in the moment in which it starts."""
+        launched = ask(page, launch, run=run)["launchRun"]["run"]["id"]
+        answer = ask(page, terminate, id=launched)["terminateRun"]["__typename"]
+        return launched if answer == "TerminateRunSuccess" else None
+
+    launched = eventually(terminated, every=10)
     ended = "SELECT status FROM marketdata_dagster.runs WHERE run_id = %s"
-    eventually(lambda: demo.value(ended, launched) == "CANCELED")
+    eventually(lambda: demo.value(ended, launched) in ("CANCELED", "SUCCESS", "FAILURE"))
+    assert demo.value(ended, launched) == "CANCELED"
     blanks = "SELECT count(*) FROM marketdata_dagster.asset_check_executions WHERE run_id = %s"
     eventually(lambda: demo.value(blanks, launched) == 0)
     page.goto("/assets/ods/sim_btc_1m?view=checks")

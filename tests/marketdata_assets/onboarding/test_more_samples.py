@@ -75,6 +75,6 @@ def test_a_whole_markets_day_has_a_bar_for_each_instrument(project, add, more, p
 
 
 def test_other_things_are_named(add, more):
-    with pytest.raises(MarketdataError, match="holds an order book"):
+    with pytest.raises(MarketdataError, match="they hold an order book"):
         add(more / "tardis/binance-futures_book_snapshot_5_BTCUSDT.csv")
     assert [feed["kind"] for feed in add(more / "tardis").values()] == ["book"]

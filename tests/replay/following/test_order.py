@@ -15,7 +15,7 @@ from tests.seeds import seeds
 
 MS, POLL = 10**6, 40 * 10**6
 FEEDS = [
-    Feed(name=kind, kind=kind, provider="files", venue="x", start="2024-01-01", **more)
+    Feed(name=kind, kind=kind, provider="files", venue="x", start="2024-01-01", commit_every="1s", **more)
     for kind, more in (("trades", {}), ("quotes", {}), ("candles", {"timeframe": "1m"}))
 ]
 LIVE = [feed.model_copy(update={"live": True}) for feed in FEEDS]

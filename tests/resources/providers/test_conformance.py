@@ -135,7 +135,7 @@ def test_the_feeds_in_the_docs_are_read_without_the_heavy_libraries(tmp_path):
         ('provider = "binance"', "market: binance needs it"),
         ('provider = "binance"\nmarket = "usdm"\ntimeframe = "1s"', "not 1s"),
         ('provider = "binance"\nsymbols = ["btc/usdt"]', "as 'BTCUSDT'"),
-        ('provider = "binance"\nkind = "quotes"', "not quotes"),
+        ('provider = "binance"\nkind = "quotes"', "only as a stream. Add live = true"),
         ('provider = "ccxt"\nvenue = "krakn"', "Did you mean 'kraken'"),
         ('provider = "alpaca"\ntimeframe = "90m"', "not 90m"),
         ('provider = "alpaca"\nsymbols = ["AAPL,MSFT"]', "not one US stock"),
