@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from resources.kinds import Kind
 from resources.kinds.trades import Side
-from resources.readers.recordings.messages import Channel, Parsed, decode, epoch_ns, matching, parse
+from resources.readers.formats.cells import matches
+from resources.readers.recordings.messages import Channel, Parsed, decode, epoch_ns, parse
 from resources.records.tables import pc
 
 _TEXT, _WHOLE, _FLAG = pa.string(), pa.int64(), pa.bool_()
@@ -47,7 +48,7 @@ def links(messages: pa.Table) -> pa.Table:
     texts, tables = messages["message"].combine_chunks(), []
     for event, (first, last) in _CHAINS.items():
         types = {"s": _TEXT} | dict.fromkeys((first, last, "pu"), _WHOLE)
-        fields = decode(texts, np.flatnonzero(matching(texts, named(event))), types)
+        fields = decode(texts, np.flatnonzero(matches(texts, named(event))), types)
         stream = pc.replace_substring_regex(fields["stream"], "^[^@]*@", "")
         columns = {
             "symbol": fields["s"],
@@ -63,15 +64,15 @@ def links(messages: pa.Table) -> pa.Table:
 def names(texts: Any) -> Any:
     """What each message is, for a person."""
     events = pc.struct_field(pc.extract_regex(texts, r'"e"\s*:\s*"(?P<event>\w{1,30})"'), "event")
-    untyped = pc.if_else(matching(texts, '"lastUpdateId"'), "snapshot", "other")
-    return pc.coalesce(events, pc.if_else(matching(texts, _QUOTES), "bookTicker", untyped))
+    untyped = pc.if_else(matches(texts, '"lastUpdateId"'), "snapshot", "other")
+    return pc.coalesce(events, pc.if_else(matches(texts, _QUOTES), "bookTicker", untyped))
 
 
 def venue(texts: Any) -> str:
     """Bars alone do not tell spot from futures."""
-    if matching(texts, _OF_COIN_FUTURES).any():
+    if matches(texts, _OF_COIN_FUTURES).any():
         return "binance-coinm"
-    return "binance-usdm" if matching(texts, _OF_FUTURES).any() else "binance"
+    return "binance-usdm" if matches(texts, _OF_FUTURES).any() else "binance"
 
 
 def named(event: str) -> str:

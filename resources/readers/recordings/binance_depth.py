@@ -27,7 +27,8 @@ from resources.books.chain import NO_ID, filled, follows, in_snapshot
 from resources.core.times import SECOND
 from resources.kinds import Kind
 from resources.kinds.book import NOTHING, BookSide
-from resources.readers.recordings.messages import Channel, Parsed, epoch_ns, matching, parse
+from resources.readers.formats.cells import matches
+from resources.readers.recordings.messages import Channel, Parsed, epoch_ns, parse
 from resources.readers.recordings.stamps import Stamps
 from resources.records.columns import TIME
 from resources.records.order import with_columns
@@ -47,7 +48,7 @@ def _levels(fields: pa.Table, bids: str, asks: str, **of_message: Any) -> dict[s
     """A row for each level, or one with no side. A message with a level that is no pair loses its id."""
     # Streams such as depth20 look the same, but hold only the top of the book.
     fields = pa.table({**dict(zip(fields.column_names, fields.columns, strict=True)), **of_message})
-    fields = fields.filter(matching(fields["stream"].fill_null("@depth"), r"@depth(Snapshot|@\w+)?$"))
+    fields = fields.filter(matches(fields["stream"].fill_null("@depth"), r"@depth(Snapshot|@\w+)?$"))
     sides = [fields[name].combine_chunks() for name in (bids, asks)]
     owners = [pc.list_parent_indices(side).to_numpy() for side in sides]
     owners.append(np.setdiff1d(np.arange(len(fields)), np.concatenate(owners)))

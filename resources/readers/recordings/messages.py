@@ -11,6 +11,7 @@ import pyarrow.json
 from resources.core.times import MICROSECOND, MILLISECOND
 from resources.kinds import Kind
 from resources.readers import limits
+from resources.readers.formats.cells import matches
 from resources.records.columns import provider_schema
 from resources.records.tables import conform, pc
 
@@ -46,7 +47,7 @@ def parse(kind: Kind, channels: Sequence[Channel], known: str, messages: pa.Tabl
     unclaimed = ~pc.starts_with(texts, OWN_LINE).to_numpy(zero_copy_only=False)
     tables, unreadable = [_schema(kind).empty_table()], []
     for channel in channels:
-        own = unclaimed & matching(texts, channel.marker)
+        own = unclaimed & matches(texts, channel.marker)
         if not own.any():
             continue
         unclaimed &= ~own
@@ -57,7 +58,7 @@ def parse(kind: Kind, channels: Sequence[Channel], known: str, messages: pa.Tabl
         tables.append(_conformed(kind, rows))
         own[read] = False
         unreadable += [np.flatnonzero(own), faulty]
-    strange = np.flatnonzero(unclaimed & ~matching(texts, known))
+    strange = np.flatnonzero(unclaimed & ~matches(texts, known))
     unreadable.append(np.setdiff1d(strange, decode(texts, strange, {})["position"]))
     rows = pa.concat_tables(tables)
     if len(tables) > 2:
@@ -68,10 +69,6 @@ def parse(kind: Kind, channels: Sequence[Channel], known: str, messages: pa.Tabl
         rows["position"].to_numpy(),
         rows["channel"],
     )
-
-
-def matching(texts: Any, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def epoch_ns(stamps: Any) -> pa.Array:
@@ -103,7 +100,7 @@ def _numbered(texts: pa.Array, positions: np.ndarray) -> pa.Array:
     after = pc.if_else(wrapped, ',"position":', '},"position":')
     numbers = pa.array(positions).cast(pa.string())
     lines = pc.binary_join_element_wise(before, texts.cast(pa.string()), after, numbers, "}\n", "")
-    whole = matching(texts, _OBJECT)
+    whole = matches(texts, _OBJECT)
     return lines if whole.all() else lines.filter(whole)
 
 
@@ -127,13 +124,13 @@ def _objects(lines: pa.Array, schema: pa.Schema) -> list[pa.Table]:
 
 def _sound(kind: Kind, rows: pa.Table, optional: tuple[str, ...]) -> tuple[pa.Table, np.ndarray]:
     """The rows of the messages whose every value is there and can be read, and the others' positions."""
-    sound = matching(rows["symbol"], _SYMBOL).copy()
+    sound = matches(rows["symbol"], _SYMBOL).copy()
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         if column.null_count and name not in optional:
             sound &= column.is_valid().to_numpy()
         if name in kind.decimals:
             text = column.fill_null("0")
-            sound &= matching(text, _NUMBER) & (pc.binary_length(text).to_numpy() <= limits.NUMBER_CHARACTERS)
+            sound &= matches(text, _NUMBER) & (pc.binary_length(text).to_numpy() <= limits.NUMBER_CHARACTERS)
     positions = rows["position"].to_numpy()
     faulty = positions[~sound]
     return rows.filter(~np.isin(positions, faulty)) if len(faulty) else rows, faulty

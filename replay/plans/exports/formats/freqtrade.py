@@ -11,7 +11,7 @@ import pyarrow as pa
 from replay.errors import ExportError
 from replay.plans.exports.draft import Draft
 from replay.plans.exports.markets import Market
-from resources.core.times import DAY, MINUTE
+from resources.core.times import DAY, MILLISECOND, MINUTE
 from resources.kinds import Kind
 from resources.records.tables import pc
 from resources.records.trading_days import integers
@@ -24,7 +24,7 @@ HOLDS = {
     Kind.FUNDING: ("rate",),
 }
 _SERIES = {"trades": "futures", "mark": "mark", "index": "index", "premium": "premiumIndex"}
-_DATE, _MILLISECOND = pa.timestamp("ns", "UTC"), 10**6
+_DATE = pa.timestamp("ns", "UTC")
 
 
 def takes(feed: Feed) -> bool:
@@ -104,14 +104,14 @@ def _trades(draft: Draft, trades: pa.Table) -> pa.Table:
         integers(trades["replay_at"]),
         (draft.floats(trades, n) for n in ("price", "size")),
     )
-    draft.note("Cut to the millisecond", times % _MILLISECOND != 0, "time")
+    draft.note("Cut to the millisecond", times % MILLISECOND != 0, "time")
     # It drops all but one of the trades that share a time and an id.
     draft.note("Given their replay_sequence, for want of an id", trades["trade_id"].null_count, "trade")
     ids = pc.coalesce(trades["trade_id"], trades["replay_sequence"].cast(pa.string()))
     texts = {"id": ids, "type": pa.nulls(len(trades), pa.string()), "side": trades["side"]}
     return pa.table(
         {
-            "timestamp": times // _MILLISECOND,
+            "timestamp": times // MILLISECOND,
             **texts,
             "price": prices,
             "amount": sizes,
