@@ -12,7 +12,7 @@ from marketdata_assets.ingest.fetch.request import Fetcher
 from resources.core.intervals import Span
 from resources.coverage.entries import Entry, Event
 from resources.kinds.base import KindSpec
-from resources.records.trading_days import integers
+from resources.records.trading_days import integers, spanning
 from resources.store import ledger
 
 
@@ -30,7 +30,7 @@ def add_second_clocks(committer: Committer, fetcher: Fetcher, symbol: str, span:
             if not len(gained := _gained(spec, clock, timed, stored)):
                 continue
             load, times = transaction.new_load(symbol), integers(gained["time_ns"])
-            changed = Span(int(times.min()), int(times.max()) + 1)
+            changed = spanning(times)
             transaction.rows.store.add_clock(load, changed, gained)
             days = (committer.calendar.days_of(changed),)
             provenance = ledger.Provenance(run_id=committer.run_id, changed_days=days, changed=changed)

@@ -6,12 +6,18 @@ import pyarrow as pa
 from resources.calendars.auctions import closing_auction_wait
 from resources.calendars.calendar import Calendar, Ints
 from resources.calendars.names import ALWAYS_OPEN
+from resources.core.intervals import Span
 from resources.core.times import DAY, FOREVER, MINUTE
 from resources.kinds import Kind
 from resources.records.tables import conform, pc
 from resources.settings.model import Feed
 
 _INT32, _INT64, _DATE = pa.int32(), pa.int64(), pa.date32()
+
+
+def spanning(times: Ints) -> Span:
+    """The least span that takes in all of them. It is empty if there are none."""
+    return Span(int(times.min()), int(times.max()) + 1) if len(times) else Span(0, 0)
 
 
 def integers(column: pa.ChunkedArray | pa.Array) -> Ints:

@@ -19,7 +19,7 @@ from resources.coverage.flags import Label, flagged
 from resources.kinds import Kind
 from resources.providers.base import NOTHING_SPANNED
 from resources.records.tables import gathered
-from resources.records.trading_days import integers
+from resources.records.trading_days import integers, spanning
 from resources.store.records import stored_columns
 from resources.suspects.rollups import NO_ID, Rollups, by_minute, merged
 
@@ -103,7 +103,7 @@ def _after_stored(
         pa.default_memory_pool().release_unused()
         if len(new := rows.slice(known)):
             times = integers(new["time_ns"])
-            changed = hull([changed, Span(int(times.min()), int(times.max()) + 1)])
+            changed = hull([changed, spanning(times)])
             counts += np.bincount(seen.days.searchsorted(integers(new["trading_day"])), minlength=len(counts))
     if any(map(len, unmatched)) or len(read(read_to, scope.end)):
         return None

@@ -20,7 +20,7 @@ from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection
 from resources.providers.registry import BUILT_IN
 from resources.records.tables import pc
-from resources.records.trading_days import integers
+from resources.records.trading_days import integers, spanning
 from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.file_index import SHARED_IDS, SKIPPING_IDS, Stretch, read_readings, whole_files
@@ -196,7 +196,7 @@ class Reviewer:
             firsts, ends = long_silences(self.feed, self.calendar, slots)
             inside = (slots.starts[firsts] < span.end) & (slots.starts[ends - 1] >= span.start)
             times = np.concatenate([times, slots.starts[firsts[inside]], slots.starts[ends[inside] - 1]])
-        return Span(int(times.min()), int(times.max()) + 1) if len(times) else None
+        return spanning(times) if len(times) else None
 
     def with_neighbours(self, state: Coverage, span: Span) -> Span:
         """Whole days, out to the nearest on each side that has records, however far off that is."""

@@ -21,7 +21,7 @@ from resources.core.times import SECOND
 from resources.coverage.findings import Finding
 from resources.coverage.flags import Label, Review, flagged
 from resources.kinds import Kind
-from resources.records.trading_days import integers
+from resources.records.trading_days import integers, spanning
 from resources.store import ledger
 from resources.store.changes import other_loads
 from resources.store.records import Load, stored_columns, version_schema
@@ -134,7 +134,7 @@ def _counted(changes: Changes, seen: LoadSummary, minutes: Minutes) -> Written:
         inserted=np.bincount(places[~changes.replacing], minlength=len(seen.days)),
         revised=np.bincount(places[changes.replacing], minlength=len(seen.days)),
         changed_days=np.union1d(new_days, integers(changes.retracted["trading_day"])),
-        changed=Span(int(times.min()), int(times.max()) + 1) if len(times) else Span(0, 0),
+        changed=spanning(times),
         minutes=minutes,
         retracted=len(changes.retracted),
         findings=tuple(changes.findings),

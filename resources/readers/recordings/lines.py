@@ -20,6 +20,7 @@ from resources.readers.formats.cells import LINE, Skipped, matches
 from resources.readers.formats.detection import STAMP, URL_LINE
 from resources.readers.recordings.messages import OWN_LINE
 from resources.records.tables import pc
+from resources.records.trading_days import spanning
 
 _PIECE, _BLOCK = 2**14, 2**23  # characters
 _KEPT_SILENCES = 100
@@ -110,7 +111,7 @@ class Breaks:
         silences = map(_Silence, (times - before)[longest].tolist(), times[longest].tolist())
         self._silences = sorted([*self._silences, *silences])[-_KEPT_SILENCES:]
         self._span, self._last = (
-            hull([self._span, Span(int(times.min()), int(times.max()) + 1)]),
+            hull([self._span, spanning(times)]),
             int(times[-1]),
         )
 

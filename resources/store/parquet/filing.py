@@ -22,7 +22,7 @@ from resources.kinds import Kind
 from resources.postgres.locks import Connection
 from resources.records.decimals import Digits, Scales
 from resources.records.order import in_stored_order, in_venue_order, within
-from resources.records.trading_days import are_latest, integers
+from resources.records.trading_days import are_latest, integers, spanning
 from resources.settings.model import Feed
 from resources.store.parquet import catalogue
 from resources.store.parquet.catalogue import LakeFile
@@ -232,7 +232,7 @@ def current_mask(kind: Kind, rows: pa.Table) -> np.ndarray:
 
 def span_of(rows: pa.Table) -> Span:
     times = integers(rows["time_ns"])
-    return Span(int(times.min()), int(times.max()) + 1) if len(times) else Span(0, 0)
+    return spanning(times)
 
 
 def _cut(rows: pa.Table, times: Sequence[int]) -> list[pa.Table]:

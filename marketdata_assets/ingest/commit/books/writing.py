@@ -15,7 +15,7 @@ from resources.core.intervals import Span, clip, hull, union
 from resources.core.wording import counted
 from resources.coverage.flags import Flag, Label, Review, flagged
 from resources.coverage.symptoms import Symptom
-from resources.records.trading_days import integers
+from resources.records.trading_days import integers, spanning
 from resources.store.changes import other_loads
 from resources.store.records import Load
 from resources.suspects.losses import is_too_many
@@ -32,20 +32,20 @@ def write_book(transaction: Transaction, load: Load, fetched: Fetched, seen: Loa
     def noted(rows: pa.Table) -> tuple[Load, pa.Table]:
         places = seen.days.searchsorted(integers(rows["trading_day"]))
         inserted[:] += np.bincount(places, minlength=len(inserted))
-        changed.append(_span_of(integers(rows["time_ns"])))
+        changed.append(spanning(integers(rows["time_ns"])))
         return load, rows
 
     store.write(map(noted, filter(len, _new_rows(transaction, load, fetched, found))))
     gone, reviews = found.gone, [Review(Label.DISOWNED, (fetched.span,))]
     lost = gone.shape[1] - int(inserted.sum())
     if not disowned and is_too_many(lost, int(seen.counts.sum())):
-        days = calendar.whole_days(_span_of(gone[0]))
+        days = calendar.whole_days(spanning(gone[0]))
         doubt = Flag(days, symptom=Symptom.MANY_LOST, details=(counted(lost, "record"),))
         reviews.append(Review(Label.DISPUTED, (), (doubt,)))
         gone = gone[:, gone[2] > 0]
     times, sequences, _ = gone
     if len(times):
-        changed.append(_span_of(times))
+        changed.append(spanning(times))
         store.retract(load, changed[-1], sequences)
     days = np.union1d(seen.days[inserted > 0], calendar.day_numbers(times))
     written = Written(seen.days, seen.counts, inserted, np.zeros_like(inserted), days, hull(changed))
@@ -65,7 +65,3 @@ def _new_rows(
     later, _ = other_loads(transaction.connection, store.feed, load.symbol, scope, load.fetched_at)
     # What was fetched earlier never replaces what was fetched later.
     return () if later else found.new_rows(incoming, store.stream(load.symbol, scope, COMPARED))
-
-
-def _span_of(times: np.ndarray) -> Span:
-    return Span(int(times.min()), int(times.max()) + 1)
