@@ -1,11 +1,10 @@
 """Up to 0.2, a daily bar past its calendar's last recorded holiday was stored as closing at midnight."""
 
-import numpy as np
 import pyarrow as pa
 
+from marketdata_assets.ingest.amend.amendments import next_revisions
 from marketdata_assets.ingest.commit.committer import Committer
 from resources.core.intervals import Span
-from resources.core.times import MICROSECOND
 from resources.coverage.entries import Entry, Event
 from resources.coverage.state import Coverage
 from resources.records.order import with_columns
@@ -26,15 +25,9 @@ def mend_late_closes(committer: Committer, symbol: str, state: Coverage) -> None
         if not (late := (stored == calendar.day_starts(days + 1)) & (closes < stored)).any():
             return
         load, bars = transaction.new_load(symbol), bars.filter(late)
-        revised = {
-            "close_ns": pa.array(closes[late]),
-            "revision": pa.array(integers(bars["revision"]) + 1, pa.int32()),
-            "observed_ns": pa.array(
-                np.maximum(integers(bars["observed_ns"]) + MICROSECOND, load.observed_at)
-            ),
-        }
+        revised = with_columns(next_revisions(bars, load.observed_at), {"close_ns": pa.array(closes[late])})
         changed = Span(*calendar.day_starts(days[late][[0, -1]] + [0, 1]).tolist())
-        transaction.rows.write(load, changed, [with_columns(bars, revised)])
+        transaction.rows.write(load, changed, [revised])
         provenance = ledger.Provenance(
             run_id=committer.run_id,
             revised=len(bars),

@@ -3,6 +3,7 @@
 from marketdata_assets.ingest.amend.amendments import record_review, stored_parts
 from marketdata_assets.ingest.commit.committer import Committer
 from marketdata_assets.ingest.fetch.request import Fetcher
+from marketdata_assets.upgrade.late_closes import mend_late_closes
 from marketdata_assets.upgrade.old_faults import has_conditions, old_faults, round_lots
 from marketdata_assets.upgrade.old_files import bring_files_up_to_date
 from marketdata_assets.upgrade.second_clocks import add_second_clocks
@@ -50,6 +51,7 @@ def _from_0_2(committer: Committer, symbol: str, state: Coverage) -> None:
 
 def _from_either(committer: Committer, symbol: str, state: Coverage) -> None:
     feed = committer.feed
+    mend_late_closes(committer, symbol, state)
     _merge_bells_again(committer, symbol, state)
     if (feed.provider, feed.kind) == ("alpaca", Kind.QUOTES):
         record_review(committer, symbol, round_lots(committer, state))

@@ -18,6 +18,7 @@ from resources.coverage.flags import Flag, Label, Review, flagged
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.locks import Connection, lock_symbol
+from resources.records.order import with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import are_latest, integers
 from resources.settings.model import Feed
@@ -61,7 +62,7 @@ def blank(committer: Committer, symbol: str, span: Span, field: str, note: str) 
         load, reviewer = transaction.new_load(symbol), transaction.reviewer(symbol)
         stored = _stored_part(transaction.coverage(symbol), span)
         bars = reviewer.current(stored)
-        bars = _revised(blanked(bars.filter(bars[field].is_valid()), [flag]), load.observed_at)
+        bars = next_revisions(blanked(bars.filter(bars[field].is_valid()), [flag]), load.observed_at)
         transaction.rows.write(load, stored, [bars])
         transaction.rows.flush()
         reviewer.recount(stored)
@@ -137,15 +138,15 @@ def _successors(kind: Kind, versions: pa.Table, excluded_by: pa.Array, now: int)
             pc.and_not(excluded, pc.is_in(versions["replay_sequence"], versions["replaces"]))
         )
         return rows.drop_columns("replaces").append_column("replaces", rows["replay_sequence"])
-    return _revised(versions.filter(excluded.to_numpy() & are_latest(kind, versions)), now)
+    return next_revisions(versions.filter(excluded.to_numpy() & are_latest(kind, versions)), now)
 
 
-def _revised(rows: pa.Table, now: int) -> pa.Table:
+def next_revisions(rows: pa.Table, now: int) -> pa.Table:
     later = {
         "revision": pc.add(rows["revision"], pa.scalar(1, pa.int32())),
         "observed_ns": pa.array(np.maximum(integers(rows["observed_ns"]) + MICROSECOND, now)),
     }
-    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | later)
+    return with_columns(rows, later)
 
 
 def forget_dropped(connection: Connection, dropped: Feed, symbols: Collection[str] | None) -> None:
