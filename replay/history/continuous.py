@@ -20,7 +20,7 @@ from resources.core.intervals import Span, union
 from resources.core.times import day_from_number
 from resources.coverage.state import Coverage
 from resources.futures.contracts import recorded
-from resources.futures.rolls import Holding, at_rank, chain_of, needed, recorded_fronts
+from resources.futures.rolls import Holding, at_rank, blind_spots, chain_of, needed, recorded_fronts
 from resources.records.order import in_time_order, with_columns
 from resources.records.spool import Spool, scratch
 from resources.records.trading_days import integers
@@ -71,6 +71,17 @@ def members_of(series: Mapping[str, Sequence[Holding]], calendar: Calendar) -> M
         for symbol, span in needed(held, calendar):
             found[symbol].append(span)
     return {symbol: union(spans) for symbol, spans in sorted(found.items())}
+
+
+def with_blind_spots(
+    members: Members, feed: Feed, names: Iterable[str], calendar: Calendar, coverage: Mapping[str, Coverage]
+) -> Members:
+    """Those are owed too, even where the roll that they delayed is after the range."""
+    owed, fronts = dict(members), recorded_fronts(feed, coverage)
+    for name in names:
+        for symbol, span in blind_spots(fronts[name], calendar):
+            owed[symbol] = union(owed.get(symbol, ()), [span])
+    return owed
 
 
 def roll_gaps(closes: Closes) -> dict[str, list[RollGap]]:

@@ -7,7 +7,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from replay.history.adjusting import Adjustment, unapplied
-from replay.history.continuous import held_within, members_of
+from replay.history.continuous import held_within, members_of, with_blind_spots
 from replay.history.gaps import NO_CONTRACT, gaps_in, symbols_in, unlisted_members, without_contract
 from replay.history.instruments import (
     Members,
@@ -103,8 +103,9 @@ class Ledger:
         members, owed = members_of(series, calendar), self.owed(scope)
         scope = replace(scope, series=series, members=members, symbols=list(members), naming={})
         # The feed's status spares the contracts of a rank that its settings do not name.
-        unspared = {s: coverage[s].after([Review(Label.SPARED, (ALL_TIME,))]) for s in members}
-        gaps = gaps_in(scope.feed, calendar, unspared, scope.symbols, owed, self.settings.backfill, members)
+        deciding = with_blind_spots(members, scope.feed, names, calendar, coverage)
+        unspared = {s: coverage[s].after([Review(Label.SPARED, (ALL_TIME,))]) for s in deciding}
+        gaps = gaps_in(scope.feed, calendar, unspared, list(deciding), owed, self.settings.backfill, deciding)
         gaps += list(unlisted_members(scope.feed, scope.hours, gaps, members, NO_CONTRACT))
         for name, held in series.items():
             since = held[0].span.start if held and asked.span.start == -FOREVER else owed.start

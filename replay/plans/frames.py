@@ -153,10 +153,17 @@ def _for_series(scope: Scope, note: FeedNote, names: Sequence[str], view: View) 
         held = (Holding(Contract(each["symbol"], name, date.min), span_of(each)) for each in pinned[name])
         series[name] = clipped(held, scope.span)
     members = members_of(series, scope.calendar)
+    others = {
+        name
+        for its, held in pinned.items()
+        if its not in series
+        for name in (its, *(each["symbol"] for each in held))
+    }
+    # A contract that is not yet held has a gap only where that may have delayed the roll to it.
     gaps = [
         gap
         for gap in scope.gaps
-        if gap["symbol"] in series or clip(members.get(gap["symbol"], ()), span_of(gap))
+        if gap["symbol"] not in others or clip(members.get(gap["symbol"], ()), span_of(gap))
     ]
     return replace(scope, series=series, members=members, symbols=list(members), gaps=gaps)
 

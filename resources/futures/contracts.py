@@ -35,6 +35,7 @@ class Contract(NamedTuple):
     multiplier: str | None = None
     span: Span = Span(-FOREVER, FOREVER)  # in which the symbol means it, since short years come round again
     next_month: date | None = None  # of the contract after it, in some series' chain
+    blind_from: int | None = None  # from that day a hole may hide that a series should have rolled to it
 
     @property
     def deadline(self) -> date | None:

@@ -26,7 +26,8 @@ class Holding(NamedTuple):
     span: Span  # whole days
 
     def flag(self, name: str, series: Continuous) -> Flag:
-        return Flag(self.span, source=name, details=(series.key, f"{self.contract.next_month or ''}"))
+        blind = () if self.contract.blind_from is None else (self.contract.blind_from,)
+        return Flag(self.span, source=name, details=(series.key, f"{self.contract.next_month or ''}", *blind))
 
 
 def chain_of(series: Continuous, contracts: Sequence[Contract]) -> list[Contract]:
@@ -86,6 +87,17 @@ def rolls(
         yield held, int(after[at - 1])
 
 
+def blind_from(days: Ints, old: np.ndarray, new: np.ndarray) -> int | None:
+    """The first day on which a hole may hide that `new` had overtaken `old`. The last day decided the roll.
+
+    A contract that is taking over had no more in the hole than it has on that day.
+    """
+    if not len(seen := np.flatnonzero(~np.isnan(new[:-1]))):
+        return None
+    hole = slice(seen[-1] + 1, -1)
+    return next(iter(days[hole][_last_known(old)[hole] < new[-1]].tolist()), None)
+
+
 def _deadline(series: Continuous, contract: Contract, sessions: Ints) -> int:
     """The day on which it is held no longer."""
     if not contract.deadline or day_number(contract.deadline) > sessions[-1]:
@@ -131,14 +143,27 @@ def needed(held: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, S
         yield each.contract.symbol, Span(start, each.span.end)
 
 
+def blind_spots(front: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, Span]]:
+    """A contract is owed from the first day that might have decided a roll to it."""
+    for contract, span in front:
+        if contract.blind_from is not None:
+            yield (
+                contract.symbol,
+                Span(int(calendar.day_starts(np.array([contract.blind_from]))[0]), span.start),
+            )
+
+
 def recorded_fronts(feed: Feed, coverage: Mapping[str, Coverage]) -> dict[str, list[Holding]]:
     """By series, as the ledger has them, but for any that was worked out from other settings."""
     found, keys = defaultdict(list), {name: series.key for name, series in feed.continuous.items()}
     for symbol, state in coverage.items():
         for flag in state.flags.get(Label.HELD, ()):
-            key, month = map(str, flag.details)
+            key, month, *blind = map(str, flag.details)
             own = (each for each in recorded(symbol, state) if flag.span.start < each.span.end)
             if key == keys.get(flag.source) and (contract := next(own, None)):
-                contract = contract._replace(next_month=date.fromisoformat(month) if month else None)
+                contract = contract._replace(
+                    next_month=date.fromisoformat(month) if month else None,
+                    blind_from=int(float(blind[0])) if blind else None,
+                )
                 found[flag.source].append(Holding(contract, flag.span))
     return {name: sorted(held, key=lambda each: each.span) for name, held in found.items()}

@@ -134,6 +134,22 @@ def test_only_what_is_held_is_owed(project):
     assert list(second["close"]) == [110, 112]
 
 
+@pytest.mark.parametrize("timeframe", ["1d", "12h"])
+def test_a_hole_that_may_have_delayed_a_roll_is_a_gap(project, timeframe):
+    lacking = {"XXG4": BUSY, "XXH4": [(120, 0)] * 4 + [None, (125, 12), *MARKET["XXH4"][6:]]}
+    store = market(project, changes=lacking, timeframe=timeframe)
+    assert owed(project) == [("05T00:00", "06T00:00", "not_delivered")]
+    assert store.plan("XX", day(1), day(5)).complete
+    for end in (day(6), day(9)):  # before the roll, and after it
+        with pytest.raises(IncompletePlanError, match="XXH4 from 2024-01-05"):
+            store.plan("XX", day(1), end)
+        with pytest.warns(match="XXH4 from 2024-01-05"):
+            store.plan("XX", day(1), end, allow_gaps=True).frame("XX")
+    whole = lacking | {"XXH4": [(120, 0)] * 3 + [(122, 1), (124, 10), *MARKET["XXH4"][5:]]}
+    store = market(project, changes=whole, timeframe=timeframe)
+    assert list(store.plan("XX", *SPAN).rolls("XX")["first_day"].dt.day) == [4, 6]
+
+
 def test_a_held_contract_that_stops_before_its_roll_is_a_gap(project):
     market(project, changes={"XXF4": [(100, 9)], "XXG4": [(110, 1)] * 2 + [(112, 10), *MARKET["XXG4"][3:]]})
     assert owed(project) == [("02T00:00", "04T00:00", "provider_delay")]

@@ -22,7 +22,17 @@ from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.futures.contracts import Contract, contracts_of, spelled
-from resources.futures.rolls import Holding, at_rank, chain_of, holdings, needed, recorded_fronts, rolls
+from resources.futures.rolls import (
+    Holding,
+    at_rank,
+    blind_from,
+    blind_spots,
+    chain_of,
+    holdings,
+    needed,
+    recorded_fronts,
+    rolls,
+)
 from resources.postgres.locks import Connection, alone, lock_symbols
 from resources.readers.futures import read_contracts, read_rolls
 from resources.records.tables import floats, pc
@@ -155,7 +165,7 @@ class _Roller:
                 found[each.contract.symbol, Label.HELD].append(each.flag(name, series))
             held = at_rank(front, chain, series.rank)
             problems += self._absences(name, held)
-            for symbol, span in needed(held, self.calendar):
+            for symbol, span in (*needed(held, self.calendar), *blind_spots(front, self.calendar)):
                 used[symbol].append(span)
             # Where the contracts run out, the last one's end must show as a gap.
             present = [each for each in held if self._has(each.contract)]
@@ -227,6 +237,7 @@ class _Roller:
             )
             for each in kept
         ]
+        blind = {places[each.contract[:3]]: each.contract.blind_from for each in kept}
         sessions = self.calendar.session_days
         reach = self.calendar.day_range(hull(self.stored[each.symbol] for each in chain if self._has(each)))
         first = sessions.searchsorted(starts[-1][1]) - 1 if starts else sessions.searchsorted(reach.start)
@@ -235,10 +246,18 @@ class _Roller:
         if len(days := sessions[first : sessions.searchsorted(reach.end)]):
             activity = self._activity(series, chain, days)
             absent = [at for at, each in enumerate(chain) if not self._has(each)]
-            starts += rolls(
-                series, chain, sessions, days, activity, starts[-1][0] if starts else None, absent
+            resumed = starts[-1:]
+            found = list(
+                rolls(series, chain, sessions, days, activity, starts[-1][0] if starts else None, absent)
             )
-        return holdings([(chain[at], day) for at, day in starts], self.calendar)
+            starts += found
+            if series.roll != "calendar":
+                for (old, since), (new, until) in pairwise(resumed + found):
+                    held = (days >= since) & (days < until)
+                    blind[new] = blind_from(days[held], activity[old, held], activity[new, held])
+        return holdings(
+            [(chain[at]._replace(blind_from=blind.get(at)), day) for at, day in starts], self.calendar
+        )
 
     def _check_dates(self, name: str, series: Continuous, chain: Sequence[Contract]) -> None:
         if series.roll != "calendar" and series.days_before is None:
