@@ -1,4 +1,4 @@
-"""The manual against the product. The examples of files.md and providers.md are tested beside their code."""
+"""The manual against the product. Examples of files, providers and streams are tested beside their code."""
 
 import json
 import re

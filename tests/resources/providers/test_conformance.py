@@ -2,7 +2,6 @@ import re
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -15,17 +14,16 @@ from resources.providers.base import Answer, Instrument, Provider
 from resources.providers.conformance import ConformanceError, check_conformance, check_rules
 from resources.providers.registry import open_provider
 from resources.store.ledger import now_ns
+from tests.manual import blocks, page
 from tests.project import ns
 from tests.resources.providers.fake_binance import bars, trade
 from tests.resources.providers.fake_vendors import stock_bar
 from tests.resources.providers.server import FakeVendor, Number, Reply, ms
 from tests.resources.providers.stored import count, gaps, load
 
-PAGE = (Path(__file__).parents[3] / "docs" / "providers.md").read_text()
 
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+def examples(text, language):
+    return [block.code for block in blocks(text, language)]
 
 
 def assert_conforms(project):
@@ -106,11 +104,10 @@ class FakeDesk(FakeVendor):
 
 def test_the_provider_in_the_docs_conforms_and_loads(project):
     with closing(FakeDesk()) as desk:
-        provider, check = (block.replace("http://127.0.0.1:8080", desk.url) for block in blocks("python"))
+        text = page("own-provider").partition("## A stream")[0].replace("http://127.0.0.1:8080", desk.url)
+        (provider, check), [settings] = examples(text, "python"), examples(text, "toml")
         project.write("desk.py", provider)
-        project.configure(
-            blocks("toml")[-1].replace("http://127.0.0.1:8080", desk.url).replace("desk_1m", "f")
-        )
+        project.configure(settings.replace("desk_1m", "f"))
         load(project)
         assert (count(project), gaps(project)) == (48, [])
         exec(check, {})
@@ -120,7 +117,8 @@ def test_the_provider_in_the_docs_conforms_and_loads(project):
 
 
 def test_the_feeds_in_the_docs_are_read_without_the_heavy_libraries(tmp_path):
-    (tmp_path / "marketdata.toml").write_text(re.sub("calendar = .*", "", "\n".join(blocks("toml")[:-1])))
+    feeds = "\n".join(examples(page("providers"), "toml"))
+    (tmp_path / "marketdata.toml").write_text(re.sub("calendar = .*", "", feeds))
     program = (
         "import sys, pathlib; from resources.project.settings_file import load_settings;"
         "print(len(load_settings(pathlib.Path('marketdata.toml')).feeds),"

@@ -29,7 +29,7 @@ from tests.small_files import amend, day, is_fresh, minute, put
 
 pytestmark = pytest.mark.filterwarnings("ignore::marketdata_assets.api.IncompleteDataWarning")
 TOO_FINE, FINE, LARGE = "5.551115123125783e-17", "2.3283064365386963e-10", "5000000000000"
-MANUAL = Path(__file__).parents[3] / "docs" / "how-to" / "ticks-at-scale.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "parquet.md"
 
 
 @pytest.mark.parametrize("rows_per_file", [2**19, 7], ids=["one file", "several large files a day"])

@@ -205,7 +205,7 @@ def test_the_manuals_own_stream_is_recorded(project, desk, run, monkeypatch):
                 time.sleep(0.002)
             client.recv()
 
-    text = page("how-to/live-capture").partition("## A stream of your own")[2]
+    text = page("own-provider").partition("## A stream")[2]
     [code], [settings] = ([block.code for block in blocks(text, language)] for language in ("python", "toml"))
     monkeypatch.setattr(sys, "path", [*sys.path])
     project.write("ticker.py", code)
