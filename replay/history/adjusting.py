@@ -30,7 +30,11 @@ from resources.settings.model import Feed, Prices
 _PRICES = ("open", "high", "low", "close", "price", "bid", "ask")
 _SIZES = ("volume", "taker_buy_volume", "size", "bid_size", "ask_size")
 _PAYMENTS = ("dividend", "spinoff", "delisting")
-_UNAPPLIED = {Prices.RAW: ("split", *_PAYMENTS), Prices.SPLIT_ADJUSTED: _PAYMENTS, Prices.ADJUSTED: ()}
+_UNAPPLIED = {
+    Prices.RAW: ("split", *_PAYMENTS),
+    Prices.SPLIT_ADJUSTED: _PAYMENTS,
+    Prices.ADJUSTED: ("delisting",),
+}
 _OF_ACTIONS = ("symbol", "effective_at", "action", "revision", "ratio", "amount", "trading_day", "derived")
 _DIGITS = 14  # a float's last ones would only show its rounding
 _LONGEST_CLOSURE = 10 * DAY
@@ -61,7 +65,7 @@ class Adjustment:
             raise UsageError(
                 f'{feed.name} has no splits or dividends to adjust by. Give the feed actions = "NAME".'
             )
-        return work
+        return work or (self.total_return and bool(feed.actions))  # no adjusted price shows a delisting
 
     def basis(self, calendar: Calendar, end: int) -> int:
         """The actions before this time count as done. A date takes in its own."""

@@ -33,7 +33,7 @@ from resources.coverage.gaps import due_until, expected_window, feed_span, with_
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.postgres.locks import Connection
 from resources.records.actions import are
-from resources.settings.model import Feed, Settings
+from resources.settings.model import Feed, Prices, Settings
 from resources.store.backends import scan
 from resources.store.changes import Selection
 from resources.store.ledger import coverage_as_of
@@ -124,10 +124,16 @@ class Ledger:
         return in_both(chosen, held)
 
     def actions_feed(self, feed: Feed) -> Feed | None:
-        """None too where the source has applied them all."""
-        if feed.actions and unapplied(feed):
-            return find_feed(self.connection, self.settings, feed.actions)
-        return None
+        """None too where the source has applied them all, which it cannot do for a delisting."""
+        if not feed.actions:
+            return None
+        linked = find_feed(self.connection, self.settings, feed.actions)
+        if feed.prices is not Prices.ADJUSTED:
+            return linked
+        every = RecordQuery([Selection(linked, ALL_TIME)], self.commit)
+        return (
+            linked if sum(are(table, "delisting").sum() for table in scan(self.connection, every)) else None
+        )
 
     def actions_scope(self, feed: Feed, prices: Sequence[Scope], how: Adjustment | None = None) -> Scope:
         """Prices are whole only with their actions, adjusted or not. Its naming is theirs too."""

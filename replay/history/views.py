@@ -44,7 +44,7 @@ from resources.records.decimals import Scales, float_schema, in_schema
 from resources.records.order import with_columns
 from resources.records.spool import Spool
 from resources.records.trading_days import integers
-from resources.settings.model import Feed
+from resources.settings.model import Feed, Prices
 
 SESSIONS = ("all", "regular")
 _OF_SERIES = (pa.field("contract", pa.string()), pa.field("raw_close", pa.string()))
@@ -248,7 +248,7 @@ def _adjusted(
     floats: bool,
 ) -> Iterator[pa.Table]:
     feed, bars, how = scope.feed, view.bars, view.adjustment(scope.feed)
-    if not how:
+    if not how or (feed.prices is Prices.ADJUSTED and not len(acts)):
         return _shaped(scope, view, tables, schema, quotes)
     closes, time = Closes(scope), feed.kind.time_field
     tables = map(closes.note, tables) if how.total_return else tables

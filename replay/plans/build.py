@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 
-from replay.history.adjusting import unapplied
 from replay.history.arguments import read_moment
 from replay.history.gaps import calendar_over
 from replay.history.ledger import Ledger, with_action_feeds
@@ -73,7 +72,9 @@ def _scopes(ledger: Ledger, query: PlanQuery) -> list[Scope]:
 def with_actions(ledger: Ledger, scopes: dict[str, Scope], linked: dict[str, Feed]) -> list[Scope]:
     """Those scopes, and one for each feed of actions that comes with them, by name."""
     for name, actions in linked.items():
-        prices = [each for each in scopes.values() if each.feed.actions == name and unapplied(each.feed)]
+        prices = [
+            each for each in scopes.values() if each.feed.actions == name and ledger.actions_feed(each.feed)
+        ]
         scopes[name] = ledger.actions_scope(actions, prices)
         scopes |= {each.feed.name: replace(each, naming=scopes[name].naming) for each in prices}
     return [scopes[name] for name in sorted(scopes)]

@@ -7,7 +7,6 @@ from datetime import datetime
 from decimal import Context, Decimal
 from typing import NamedTuple
 
-from replay.history.adjusting import unapplied
 from replay.history.books import stored_books
 from replay.history.gaps import joined
 from replay.history.instruments import Members
@@ -161,15 +160,15 @@ def _feed_note(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> FeedNote:
         note["unknown"] = [stretch(book.symbol, part) for book in books for part in clip(book.unknown, span)]
     if feed.fill_from:
         note["fill_from"] = list(feed.fill_from)
-    return _with_equities(note, scope, steps)
+    return _with_equities(ledger, note, scope, steps)
 
 
-def _with_equities(note: FeedNote, scope: Scope, steps: list[StepNote]) -> FeedNote:
+def _with_equities(ledger: Ledger, note: FeedNote, scope: Scope, steps: list[StepNote]) -> FeedNote:
     """Each of these keys is there only where it says something."""
     feed = scope.feed
     if feed.prices:
         note["prices"] = feed.prices.value
-    if feed.actions and unapplied(feed):
+    if ledger.actions_feed(feed):
         note["actions"] = feed.actions
     renamed: list[NamedStretch] = [
         {**stretch(symbol, part), "instrument": name}

@@ -15,5 +15,13 @@ def currency_of(calendar: str) -> str | None:
 
 
 def whole_unit(currency: str) -> str:
-    """Sources differ on whether they price London's shares in pence, and nothing tells which."""
     return _HUNDREDTHS.get(currency.upper(), currency.upper())
+
+
+def is_hundredth(currency: str) -> bool:
+    return currency.upper() in _HUNDREDTHS or currency in ("GBp", "ZAc")
+
+
+def may_be_in_hundredths(calendar: str) -> bool:
+    """Sources differ on whether they price London's shares in pence."""
+    return currency_of(calendar) in _HUNDREDTHS.values()

@@ -66,6 +66,7 @@ class Symptom(StrEnum):
     SPLIT_UNSEEN = auto()
     PAYMENT_UNSEEN = auto()
     OTHER_CURRENCY = auto()
+    TINY_PAYMENT = auto()
     ACTION_TWICE = auto()
     PRICE_BEFORE_SPLIT = auto()
     ADJUSTED_CLOSE = auto()
@@ -138,6 +139,10 @@ SENTENCES = {
         'a payment of {0:.6g} is on record, and the close went from {1:.7g} to {2:.7g}, though prices = "{3}"'
     ),
     Symptom.OTHER_CURRENCY: "a payment is in {0}, and the prices in {1}, unless their currency is set",
+    Symptom.TINY_PAYMENT: (
+        "a dividend of {0:.6g} at a close of {1:.7g} may be in whole units and the prices in hundredths, "
+        "unless their currency is set"
+    ),
     Symptom.ACTION_TWICE: "a {0} of {1:.6g} is on record for {2} too, so it may be a repeat",
     Symptom.PRICE_BEFORE_SPLIT: (
         "it holds a price from before the split of {0:.6g} for 1, {1:.7g}, and closes at {2:.7g}"

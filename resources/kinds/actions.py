@@ -87,6 +87,12 @@ def action_named(word: str) -> str | None:
     return None if word else ""
 
 
+def possible_totals(payments: Sequence[tuple[str, Decimal]]) -> list[Decimal]:
+    """Of a day's, each with its type: with any that may be a repeat counted once, and then with all."""
+    totals = (sum((amount for _, amount in each), Decimal(0)) for each in (set(payments), payments))
+    return list(dict.fromkeys(totals))
+
+
 def _plain_columns(
     fields: dict[str, int],
     names: Sequence[str],
@@ -118,7 +124,8 @@ _NAMES = {
     "value": "value",  # either of those, as the action says
     "split_from": "split_from old_rate denominator",
     "split_to": "split_to new_rate numerator",
-    "action_id": "id dividend_type distribution_type",  # tells a day's dividends apart
+    "action_id": "id",  # tells a day's dividends apart
+    "payment_type": "dividend_type distribution_type",  # so does this, and even equal ones
     "close": "close adj_close price bid",  # shows that its rows are prices, most with no action
     "currency": "currency ccy",
     "pay_date": "pay_date payable_date payment_date",

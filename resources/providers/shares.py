@@ -1,8 +1,10 @@
 """What the vendors of shares have in common: daily bars by date, and lists of splits and dividends."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Context, Decimal
+from math import prod
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ from resources.calendars.calendar import Calendar, Ints
 from resources.core.errors import ProviderError
 from resources.core.intervals import Span, clip, subtract, union
 from resources.kinds import Kind
+from resources.kinds.actions import possible_totals
 from resources.providers.base import Answer
 from resources.providers.tables import from_columns
 
@@ -26,6 +29,7 @@ class Action(NamedTuple):
     doubt: str = ""  # why it cannot be stored
     currency: str | None = None
     pay_date: date | None = None
+    type: str = ""  # such as regular or special, which makes an equal one no repeat
 
 
 def split_ratio(new: str, old: str) -> Decimal:
@@ -48,24 +52,30 @@ def daily_bars(calendar: Calendar, days: Ints, **columns: object) -> pa.Table:
 def action_answers(
     calendar: Calendar, span: Span, actions: Iterable[Action], source: str
 ) -> Iterator[Answer]:
-    """They vouch for `span`. A day's dividends are added up, and its splits multiplied."""
-    joined: dict[tuple[date, str], Action] = {}
+    """They vouch for `span`."""
+    by_day: dict[tuple[date, str], list[Action]] = defaultdict(list)
     doubts: dict[Span, str] = {}
     for each in dict.fromkeys(actions):
         if each.doubt:
             doubts[calendar.span_of(each.ex_date)] = each.doubt
-        if before := joined.get(each[:2]):
-            value = before.value * each.value if each.action == "split" else before.value + each.value
-            each = before._replace(value=value)
-        joined[each[:2]] = each
+        by_day[each[:2]].append(each)
+    joined = [each for key in sorted(by_day) for each in _joined(by_day[key])]
     doubted = {part: doubts[day] for day in doubts for part in clip((day,), span)}
     for part in sorted([*doubted, *subtract(union([span]), union(doubted))]):
         if part in doubted:
             yield Answer(part, error=ProviderError(f"{doubted[part]} {_WAY_OUT}", lasting=True))
             continue
         first, last = calendar.days_of(part)
-        rows = [_row(calendar, joined[key]) for key in sorted(joined) if first <= key[0] <= last]
+        rows = [_row(calendar, each) for each in joined if first <= each.ex_date <= last]
         yield Answer(part, [pa.Table.from_pylist(rows)], source, complete=True)
+
+
+def _joined(alike: list[Action]) -> list[Action]:
+    """A day's splits are multiplied, and its payments added up. Two sums make the day disputed."""
+    if alike[0].action == "split":
+        return [alike[0]._replace(value=Decimal(prod(each.value for each in alike)))]
+    totals = possible_totals([(each.type, each.value) for each in alike])
+    return [alike[0]._replace(value=total) for total in totals]
 
 
 def _row(calendar: Calendar, each: Action) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Calendar, Ints
-from resources.calendars.currencies import currency_of, whole_unit
+from resources.calendars.currencies import currency_of, is_hundredth, may_be_in_hundredths, whole_unit
 from resources.core.intervals import Span
 from resources.core.times import DAY, day_from_number
 from resources.coverage.flags import Flag, Label
@@ -25,6 +25,7 @@ _FAR_OFF = log(1.8)
 # A symbol's usual daily move is taken to be no less than this, and twice that where few days show it.
 _LEAST_MOVE, _ENOUGH_DAYS, LOOK_BACK = 0.01, 20, 60 * DAY
 _MANY_MOVES, _TOO_MANY_MOVES, _LEAST_LEFT_OVER = 3, 6, log(1.2)
+_LEAST_YIELD = 0.001  # where prices may be in pence. A smaller dividend is likelier to be in pounds
 _SOON = 4  # days, within which a like action may be a repeat
 _ROUNDING = 2e-4  # of an adjusted close, beyond what its digits show
 
@@ -139,7 +140,10 @@ def record_flags(
 ) -> Iterator[tuple[Label, Flag]]:
     """For those in `span` of all a symbol's actions, the doubts that no price could settle."""
     firsts, times = _firsts_after(feed, calendar, rollups, actions), integers(actions["time_ns"])
-    for row, flag in _doubts_on_record(feed, actions):
+    for row, flag in (
+        *_doubts_on_record(feed, actions),
+        *_tiny_dividends(feed, rollups["close"], firsts, actions),
+    ):
         if span.start <= times[row] < span.end and len(rollups):
             at = int(rollups["first_ns"][min(firsts[row], len(rollups) - 1)])
             if firsts[row] < len(rollups) or are(actions, "delisting")[row]:
@@ -170,7 +174,8 @@ def _doubts_on_record(feed: Feed, actions: pa.Table) -> Iterator[tuple[int, Flag
             or Counter(each for _, each in named).most_common(1)[0][0]
         )
         for row, currency in named:
-            if whole_unit(currency) != whole_unit(own):
+            other_scale = feed.currency and is_hundredth(currency) != is_hundredth(own)
+            if other_scale or whole_unit(currency) != whole_unit(own):
                 yield row, Flag(Span(0, 0), symptom=Symptom.OTHER_CURRENCY, details=(currency, own))
     days, given = integers(actions["trading_day"]), actions["derived"].is_null().to_numpy()
     for action, name in (("split", "ratio"), ("dividend", "amount"), ("spinoff", "amount")):
@@ -182,6 +187,24 @@ def _doubts_on_record(feed: Feed, actions: pa.Table) -> Iterator[tuple[int, Flag
         for at in np.flatnonzero(soon & alone & (np.diff(values) == 0)).tolist():
             details = action, float(values[at]), f"{day_from_number(days[rows[at]])}"
             yield int(rows[at + 1]), Flag(Span(0, 0), symptom=Symptom.ACTION_TWICE, details=details)
+
+
+def _tiny_dividends(
+    feed: Feed, closes: np.ndarray, firsts: Ints, actions: pa.Table
+) -> Iterator[tuple[int, Flag]]:
+    """Pence beside prices in pounds show as a fall that did not come. Pounds beside pence show only so."""
+    if not (is_hundredth(feed.currency) if feed.currency else may_be_in_hundredths(feed.calendar)):
+        return
+    amounts, after = floats(actions["amount"]), np.append(closes, np.nan)[firsts]
+    given = are(actions, "dividend") & actions["derived"].is_null().to_numpy()
+    for row in np.flatnonzero(given & (amounts < _LEAST_YIELD * after)).tolist():
+        if not is_hundredth(actions["currency"][row].as_py() or ""):
+            yield (
+                row,
+                Flag(
+                    Span(0, 0), symptom=Symptom.TINY_PAYMENT, details=(float(amounts[row]), float(after[row]))
+                ),
+            )
 
 
 def _stale_price(feed: Feed, rollup: Any, before: float, ratio: float) -> float | None:

@@ -74,7 +74,7 @@ def _page(body: Any, symbol: str, close_of: CloseOf) -> tuple[list[Action], str 
 def _action(name: str, row: Any, close_of: CloseOf) -> Action:
     if name == "cash_dividend":
         paid = row["ex_date"], row["rate"], row.get("currency"), row.get("payable_date")
-        return dollar_dividend("Alpaca", *paid, row["id"])
+        return dollar_dividend("Alpaca", *paid, row["id"])._replace(type="special" * bool(row.get("special")))
     day = date.fromisoformat(row.get("ex_date") or row.get("effective_date") or row["process_date"])
     if name == "stock_dividend":
         # Its documents give the further shares for each one held, and some of its data the whole ratio.
@@ -83,7 +83,7 @@ def _action(name: str, row: Any, close_of: CloseOf) -> Action:
     if name.endswith("split"):
         return Action(day, "split", split_ratio(row["new_rate"], row["old_rate"]), row["id"])
     cash = Decimal(row.get("rate") or row.get("cash_rate") or 0)
-    action = Action(day, "spinoff" if name == "spin_off" else "delisting", cash, row["id"])
+    action = Action(day, "spinoff" if name == "spin_off" else "delisting", cash, row["id"], type=row["id"])
     if name not in _IN_SHARES:
         return action
     other, new, old = (row[key] for key in _IN_SHARES[name])

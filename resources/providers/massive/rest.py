@@ -191,4 +191,5 @@ def _split(row: Any) -> Action:
 
 def _dividend(row: Any) -> Action:
     paid = row["ex_dividend_date"], row["cash_amount"], row.get("currency"), row.get("pay_date")
-    return dollar_dividend("Massive", *paid, row.get("id") or row.get("dividend_type", ""))
+    kind = row.get("dividend_type") or row.get("distribution_type") or ""
+    return dollar_dividend("Massive", *paid, row.get("id") or "")._replace(type=kind)

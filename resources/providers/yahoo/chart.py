@@ -108,7 +108,7 @@ class _Payer:
             doubt = f"{said} is in {named}."
         elif whole and not named and 0 < float(amount / _LEAST_YIELD) < price:
             doubt = f"{said} is so small that it may be in {whole}."
-        return Action(day, "dividend", amount, key, doubt)
+        return Action(day, "dividend", amount, key, doubt, type=key)
 
     def _is_included(self, gain: Action, dividend: Decimal | int) -> bool:
         """Some funds' dividends have that day's capital gain added already. The price's fall tells which."""

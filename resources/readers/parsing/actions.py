@@ -17,7 +17,7 @@ from resources.calendars.calendar import Ints
 from resources.core.errors import suggestion
 from resources.core.times import DAY, day_number
 from resources.kinds import Kind
-from resources.kinds.actions import ActionType, action_named
+from resources.kinds.actions import ActionType, action_named, possible_totals
 from resources.readers.errors import Advice, CellError, ParseError, in_column
 from resources.readers.file_names import stem_of
 from resources.readers.formats.archives import source_file
@@ -127,15 +127,15 @@ class ActionParser(RecordParser):
             self._refuse_unknown(symbols)
         self._refuse_closed(days, as_mask(pc.or_(ratios.is_valid(), amounts.is_valid())))
         currencies = pc.utf8_trim_whitespace(text.get("currency", blank))
+        kinds = pc.binary_join_element_wise(text.get("action", blank), text.get("payment_type", blank), " ")
         columns = when | {
             "action": pc.if_else(pc.is_in(said, _IN_KIND), said, "dividend"),
             "ratio": ratios,
             "amount": amounts,
             "currency": pc.if_else(pc.is_in(pc.utf8_lower(currencies), numbers.NULLS), None, currencies),
             "pay_date": self._pay_dates(text.get("pay_date", blank)),
-            "label": pc.binary_join_element_wise(
-                text.get("action", blank), text.get("action_id", blank), " "
-            ),
+            "type": kinds,
+            "label": pc.binary_join_element_wise(kinds, text.get("action_id", blank), " "),
         }
         return pa.table(columns | ({} if symbols is None else {"symbol": symbols}))
 
@@ -263,7 +263,10 @@ def _as_mark(rows: pa.Table) -> pa.Table:
 
 
 def _added_up(actions: pa.Table) -> pa.Table:
-    """A day's payments of a kind are one, if the file tells them apart and they are in one currency."""
+    """A day's payments of a kind are one, if the file tells them apart and they are in one currency.
+
+    Equal ones of one type may be a repeat, so their day has both sums, and is disputed.
+    """
     keys = [name for name in ("symbol", "day", "action", "currency") if name in actions.column_names]
     actions = actions.group_by(actions.column_names, use_threads=False).aggregate([])
     numbered = actions.append_column("row", pa.array(np.arange(len(actions))))
@@ -272,8 +275,10 @@ def _added_up(actions: pa.Table) -> pa.Table:
     several = pc.and_(pc.greater(labels, 1), pc.equal(labels, pc.list_value_length(days["row_list"])))
     amounts, kept = actions["amount"].to_numpy(), np.ones(len(actions), bool)
     dividends = days.filter(pc.and_(several, pc.not_equal(days["action"], "split")))
-    for first, *others in dividends["row_list"].to_pylist():
-        amounts[first], kept[others] = f"{sum(map(Decimal, amounts[[first, *others]])):f}", False
+    for rows in map(sorted, dividends["row_list"].to_pylist()):
+        paid = list(zip(actions["type"].take(rows).to_pylist(), map(Decimal, amounts[rows]), strict=True))
+        totals = possible_totals(paid)
+        amounts[rows[: len(totals)]], kept[rows[len(totals) :]] = [f"{each:f}" for each in totals], False
     at = actions.column_names.index("amount")
     return actions.set_column(at, "amount", pa.array(amounts, pa.string())).filter(kept)
 

@@ -79,6 +79,32 @@ def test_a_dividend_in_another_currency_is_never_taken_for_dollars(project, adde
     assert alarms(project) == [("CADA", EX_DATE), ("USDC", EX_DATE)]
 
 
+def test_equal_dividends_of_one_day_and_type_may_be_a_repeat(project, added, run):
+    steps(project, TWICE=(40, 39.5), BOTH=(40, 39))
+    rows = [("TWICE", "CD"), ("TWICE", "CD"), ("BOTH", "CD"), ("BOTH", "SC")]
+    lines = (f"E{n},{symbol},0.5,USD,{kind},{EX_DATE}," for n, (symbol, kind) in enumerate(rows))
+    put(project, "dividends.csv", POLYGON, *lines)
+    store = added("bars.csv dividends.csv --set prices=raw")
+    assert alarms(project) == [("TWICE", EX_DATE)]
+    run("gaps accept f_actions --reason disputed --note 'both were paid'")
+    assert (alarms(project), list(store.frame("f_actions")["amount"])) == ([], [1, 1])
+
+
+def test_adjusted_prices_end_with_what_a_delisting_paid(project, added):
+    steps(project, DEAD=(8, None), PAYS=(40, 40))
+    rows = [f"PAYS,{EX_DATE},dividend,0.5", f"DEAD,{EX_DATE},delisting,2"]
+    put(project, "actions.csv", "symbol,ex_date,action,amount", rows[0])
+    store = added("bars.csv actions.csv --set prices=adjusted")
+    for count, feeds, last in ((1, ["f"], 8), (2, ["f", "f_actions"], 2)):
+        put(project, "actions.csv", "symbol,ex_date,action,amount", *rows[:count])
+        project.load("f_actions")
+        plan = store.plan("f", DAYS[0], DAYS[-1], allow_gaps=True)
+        assert list(plan.manifest["feeds"]) == feeds
+        for source in (store, plan):
+            closes = source.frame("f", wide="close", adjust="total_return")
+            assert (closes["DEAD"].dropna().iloc[-1], set(closes["PAYS"])) == (last, {40})
+
+
 def test_dividends_as_paid_are_put_on_the_basis_of_split_adjusted_prices(project, added):
     steps(project, BASE=(100, 99.8))
     put(project, "dividends.csv", POLYGON, f"E1,BASE,0.80,USD,CD,{EX_DATE},")

@@ -282,6 +282,15 @@ def test_actions_are_found_by_their_ex_dates_and_a_correction_is_a_revision(proj
     assert gaps(project) == []
 
 
+def test_two_equal_dividends_of_a_day_are_disputed_unless_one_is_special(project, alpaca):
+    alpaca.feed(kind="actions", end="2024-01-31")
+    alpaca.rows["1Day"]["AAA"], days = daily(2), {"a": 10, "b": 10, "c": 17, "d": 17}
+    alpaca.actions = [action("cash_dividend", id, f"2024-01-{day}", rate="0.5") for id, day in days.items()]
+    alpaca.actions[-1][1]["special"] = True
+    load(project)
+    assert [(gap[1][:10], gap[3]) for gap in project.gaps("f")] == [("2024-01-10", "disputed")]
+
+
 def test_spin_offs_and_mergers_are_valued_and_a_stock_dividend_may_be_its_whole_ratio(project, alpaca):
     def dated(kind, day, key="ex_date", **fields):
         return kind, {"id": kind, "process_date": day, key: day, **fields}

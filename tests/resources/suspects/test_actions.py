@@ -96,6 +96,18 @@ def test_with_no_currency_known_the_odd_one_out_is_suspect():
     assert [len(symptoms([100] * 20, *paid, currency=own)) for own in (None, "usd", "EUR")] == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("own", "amount", "unit", "expected"),
+    [
+        *((None, 0.1, "GBP", ["tiny_payment"]), (None, 0.1, None, ["tiny_payment"]), (None, 10, "GBP", [])),
+        *((None, 0.1, "GBp", []), ("GBP", 0.1, "GBP", []), ("GBX", 10, "GBp", [])),
+        *(("GBX", 10, "GBP", ["other_currency"]), ("GBP", 10, "GBX", ["other_currency"])),
+    ],
+)
+def test_pounds_are_not_taken_for_pence(own, amount, unit, expected):
+    assert symptoms([500] * 20, (8, "dividend", amount, unit), calendar="XLON", currency=own) == expected
+
+
 @seeds(3)
 def test_true_actions_in_a_random_walk_seldom_raise_an_alarm_and_inverted_splits_always_do(seed):
     chance, false_alarms = np.random.default_rng(seed), 0
