@@ -174,7 +174,10 @@ def planning_runs(instance: dg.DagsterInstance, asset: dg.AssetKey) -> set[str]:
 def forget_plans(
     instance: dg.DagsterInstance, asset: dg.AssetKey, runs: Collection[str], keep: Collection[str] | None
 ) -> None:
-    """Their planned results, and planned materializations on days not in `keep`. None keeps all those."""
+    """Their planned results, and planned materializations on days not in `keep`. None keeps all those.
+
+    They would show as blank rows, which the public API cannot remove.
+    """
     _execute(instance, _CHECKS.delete().where(_planned(asset, _CHECKS), _RESULTS.run_id.in_(runs)))
     if keep is not None:
         others = func.coalesce(_EVENTS.partition, "").not_in(keep)
