@@ -13,14 +13,25 @@ from resources.records.decimals import nearest_floats
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
 _TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)
-_WORTH_THREADS = 500_000
+_LARGE = 500_000
 
 
 def to_frame(table: pa.Table, *, exact: bool, first_row: int = 0) -> pd.DataFrame:
     """Labels are categories. Prices and sizes are the nearest floats, or with `exact` Decimals."""
-    names, each = table.column_names, in_parallel if len(table) > _WORTH_THREADS else map
-    columns = dict(zip(names, each(lambda name: values_of(name, table[name], exact), names), strict=True))
-    return pd.DataFrame(columns, pd.RangeIndex(first_row, first_row + len(table)), copy=False)
+    names, index = table.column_names, pd.RangeIndex(first_row, first_row + len(table))
+    unconverted = dict(zip(names, table.columns, strict=True))
+    del table  # so that a large one is let go of column by column, unless the caller keeps it
+
+    def converted(name: str) -> Any:
+        return values_of(name, unconverted.pop(name), exact)
+
+    def released(name: str) -> Any:
+        values = converted(name)
+        pa.default_memory_pool().release_unused()
+        return values
+
+    columns = in_parallel(released, names) if len(index) > _LARGE else map(converted, names)
+    return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
 
 
 def values_of(name: str, column: pa.ChunkedArray, exact: bool) -> Any:

@@ -30,21 +30,25 @@ class _Notes(list[Any]):
 
 def read_frame(reading: Reading, *, exact: bool) -> pd.DataFrame:
     wide, gaps = reading.view.wide, _Notes(copy.deepcopy(reading.scope.lacking))
-    parts = list(overlapped(partial(_compact, exact=exact), reading.tables))
-    rows = pa.concat_tables(parts or [_compact(reading.schema.empty_table(), exact=exact)])
     if wide:
+        rows = _all_rows(reading, exact=exact)
         rows = rows.set_column(0, "symbol", rows["symbol"].cast(pa.string()))
         frame = _wide_frame(reading, rows, exact=exact)
         if reading.view.bars:
             lines = b"".join(json_rows(incomplete_bars(rows))).splitlines()
             frame.attrs["incomplete"] = _Notes(map(json.loads, lines))
     else:
-        frame = to_frame(rows, exact=exact)
+        frame = to_frame(_all_rows(reading, exact=exact), exact=exact)
         frame = frame.copy() if reading.view.sampling else frame  # so many columns want one block
         if "instrument" not in frame:
             frame["instrument"] = frame["symbol"].copy()
     frame.attrs["gaps"] = gaps
     return frame
+
+
+def _all_rows(reading: Reading, *, exact: bool) -> pa.Table:
+    parts = list(overlapped(partial(_compact, exact=exact), reading.tables))
+    return pa.concat_tables(parts or [_compact(reading.schema.empty_table(), exact=exact)])
 
 
 def _wide_frame(reading: Reading, rows: pa.Table, *, exact: bool) -> pd.DataFrame:

@@ -90,9 +90,11 @@ def _as_lines(kind: Kind, rows: pa.Table) -> tuple[np.ndarray, memoryview]:
     """Where each row's text begins, and the text."""
     texts = []
     for name, column in zip(rows.column_names, rows.columns, strict=True):
-        # A second clock or a remark counts only in a file that has one, so other files keep their digests.
-        if column.null_count < len(column) or not (column.type == TIME or name in kind.spec.remarks):
+        if column.null_count < len(column):
             texts.append((column.cast(pa.int64()) if column.type == TIME else column).cast(pa.string()))
-    lines = pc.binary_join_element_wise(*texts, pa.repeat("", len(rows)), ",", null_handling="replace")
+        # A second clock or a remark counts only in a file that has one, so other files keep their digests.
+        elif not (column.type == TIME or name in kind.spec.remarks):
+            texts.append("")
+    lines = pc.binary_join_element_wise(*texts, "", ",", null_handling="replace")
     _, offsets, data = lines.combine_chunks().buffers()
     return np.frombuffer(offsets, np.int32), memoryview(data)
