@@ -5,7 +5,10 @@ import compileall
 import os
 import platform
 import re
+import sys
 import tempfile
+import time
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -58,6 +61,20 @@ def parts_of(large: int, repeats: int) -> dict[str, Part]:
     }
 
 
+def has_run(name: str, part: Part, bench: Bench) -> bool:
+    """A part that fails has no figures, and does not cost the others theirs."""
+    began, before = time.monotonic(), set(bench.results.samples)
+    try:
+        part(bench)
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        for label in bench.results.samples.keys() - before:
+            del bench.results.samples[label]
+        return False
+    print(f"The part {name} took {time.monotonic() - began:.0f} s.", file=sys.stderr)
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -75,9 +92,8 @@ def main() -> None:
         try:
             with bench.database.connect(migrated=False) as connection:
                 version = connection.info.server_version // 10_000
-            for name, part in parts_of(given.rows, given.repeats).items():
-                if name in (given.only or [name]):
-                    part(bench)
+            parts = parts_of(given.rows, given.repeats)
+            failed = [name for name in given.only or parts if not has_run(name, parts[name], bench)]
         finally:
             assert bench.database.server
             bench.database.server.stop()
@@ -89,6 +105,8 @@ def main() -> None:
     tables += (module.report(results) for module in (changes, fixed, growth, one_share))
     text = "\n".join(line for table in tables for line in table)
     print(re.sub(r"(?m)^\|.*\n(\|---)+\|(\n\n|\n?\Z)", "", text))  # less the tables of parts that did not run
+    if failed:
+        raise SystemExit(f"These parts failed: {', '.join(failed)}.")
 
 
 main()
