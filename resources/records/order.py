@@ -72,6 +72,8 @@ def in_market_order(table: pa.Table, time: str, feeds: Sequence[Feed]) -> pa.Tab
 
 def in_venue_order(table: pa.Table, kind: Kind) -> pa.Table:
     """The market's order, for the records of one symbol."""
+    if (np.diff(integers(table[kind.time_field])) > 0).all():
+        return table
     return _sorted(table, [table[kind.time_field], *_id_keys(table, kind), table["replay_sequence"]])
 
 

@@ -109,7 +109,7 @@ def file_restorer(location: str, names: Collection[str], read: Callable[[str], b
     def put_files() -> None:
         for path in sorted(paths):
             feed, _, name = path.partition("/")
-            lake.write(feed, name, read(path))
+            lake.write(feed, {name: read(path)})
         lake.claim(owner)
 
     return put_files

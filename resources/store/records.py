@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import Enum, auto
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from resources.records.trading_days import are_latest
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 
+T = TypeVar("T")
 SUMS = ("high", "low", "volume", "notional", "trades")
 _LARGE_PART, _ROWS_PER_GROUP = 20_000, 200_000
 
@@ -46,6 +47,7 @@ def stored_columns(kind: Kind) -> list[str]:
     return [*columns, "close_ns"] if kind.spec.closes else columns
 
 
+@cache
 def version_schema(kind: Kind) -> pa.Schema:
     """A stored row in full. Times are nanoseconds."""
     types = {field.name: field.type for field in provider_schema(kind)} | {
@@ -57,6 +59,7 @@ def version_schema(kind: Kind) -> pa.Schema:
     return pa.schema((name, types.get(name, pa.int64())) for name in names)
 
 
+@cache
 def row_schema(kind: Kind) -> pa.Schema:
     """All that a store keeps of a row, but for its feed and symbol."""
     more = ("fetched_ns", "clocked_by") if kind.spec.clocks else ("fetched_ns",)
@@ -181,7 +184,7 @@ class RecordStore(ABC):
 
         Besides `stored_columns`, they may have `revision` and `observed_ns`, or `replaces`.
         """
-        self.insert(map(self._completed, _in_groups(parts)))
+        self.insert(map(self._completed, in_groups(parts)))
 
     def _completed(self, parts: Sequence[tuple[Load, pa.Table]]) -> pa.Table:
         loads, tables = zip(*parts, strict=True)
@@ -262,17 +265,17 @@ class RecordStore(ABC):
         """Gives what to call after the commit, to give the disk back."""
 
 
-def _in_groups(parts: Iterable[tuple[Load, pa.Table]]) -> Iterator[list[tuple[Load, pa.Table]]]:
-    """Small parts share a statement. A large one goes alone, so that it is not copied."""
+def in_groups(parts: Iterable[tuple[T, pa.Table]]) -> Iterator[list[tuple[T, pa.Table]]]:
+    """Small parts share the cost of a step. A large one goes alone, so that it is not copied."""
     group, count = [], 0
-    for load, rows in parts:
+    for owner, rows in parts:
         if group and (count >= _ROWS_PER_GROUP or len(rows) >= _LARGE_PART):
             yield group
             group, count = [], 0
         if len(rows) >= _LARGE_PART:
-            yield [(load, rows)]
+            yield [(owner, rows)]
         elif len(rows):
-            group.append((load, rows))
+            group.append((owner, rows))
             count += len(rows)
     if group:
         yield group

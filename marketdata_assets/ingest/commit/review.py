@@ -23,7 +23,7 @@ from resources.records.tables import pc
 from resources.records.trading_days import integers, spanning
 from resources.settings.model import Feed
 from resources.store.backends import record_store
-from resources.store.file_index import SHARED_IDS, SKIPPING_IDS, Stretch, read_readings, whole_files
+from resources.store.file_index import SHARED_IDS, Stretch, whole_files
 from resources.store.minutes import MinuteStore
 from resources.store.records import current_rows
 from resources.suspects.edges import edge_flags
@@ -58,14 +58,16 @@ class Reviewer:
     symbol: str
     store: BatchRows | None = None  # where it may hold rows back
 
-    def _versions(self, span: Span) -> pa.Table:
-        return (self.store or record_store(self.connection, self.feed)).versions(self.symbol, span)
-
     @cached_property
+    def _rows(self) -> BatchRows:
+        return self.store or BatchRows(record_store(self.connection, self.feed), [self.symbol])
+
+    def _versions(self, span: Span) -> pa.Table:
+        return self._rows.versions(self.symbol, span)
+
+    @property
     def minutes(self) -> MinuteStore:
-        return (
-            self.store.minutes if self.store else MinuteStore(self.connection, self.feed.name, self.calendar)
-        )
+        return self._rows.minutes
 
     def keep(self, known: Minutes) -> None:
         if by_minute(self.feed) and not known.span.empty:
@@ -180,7 +182,7 @@ class Reviewer:
         feed = self.feed
         if not self._judges_ids(state):
             return
-        said = read_readings(self.connection, feed.name, SKIPPING_IDS[0]) if feed.from_files else []
+        said = self._rows.id_readings if feed.from_files else []
         if feed.dense_ids or not (said if feed.from_files else feed.provider in BUILT_IN):
             yield from id_flags(feed, self.calendar, rollups)
         if SHARED_IDS[1] not in said:

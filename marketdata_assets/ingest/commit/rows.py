@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 import pyarrow as pa
 
 from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.intervals import Span
+from resources.store.file_index import SKIPPING_IDS, read_readings
 from resources.store.minutes import MinuteStore
 from resources.store.records import Load, RecordStore
 
@@ -24,6 +26,11 @@ class BatchRows:
         self._altered: dict[str, list[Span]] = defaultdict(list)
         self._first_to_ask: dict[Span, str] = {}
         self._read_ahead: dict[Span, dict[str, pa.Table]] = {}
+
+    @cached_property
+    def id_readings(self) -> list[str]:
+        """What the feed's files say of their ids."""
+        return read_readings(self.store.connection, self.store.feed.name, SKIPPING_IDS[0])
 
     def has_rows(self, symbol: str, span: Span) -> bool:
         shared = self._shared(symbol, span)

@@ -99,17 +99,22 @@ def all_files(connection: Connection, feed: str) -> list[LakeFile]:
     return _read(connection, f"feed = %s AND {_IN_LAKE}", [feed])
 
 
-def neighbours(connection: Connection, feed: str, symbol: str, span: Span) -> list[LakeFile]:
-    """The last file that begins before the end of `span`, and the first that begins after it."""
-    own = (
-        f"SELECT name FROM marketdata.lake_files WHERE feed = %(feed)s AND symbol = %(symbol)s AND {_IN_LAKE}"
-    )
-    return _read(
-        connection,
-        f"""name IN (({own} AND retired_by IS NULL AND first_ns < %(end)s ORDER BY first_ns DESC LIMIT 1),
-            ({own} AND retired_by IS NULL AND first_ns >= %(end)s ORDER BY first_ns LIMIT 1))""",
-        {"feed": feed, "symbol": symbol, "end": span.end},
-    )
+def files_around(connection: Connection, feed: str, spans: Mapping[str, Span]) -> dict[str, list[LakeFile]]:
+    """By symbol, the files that begin in its span, and the nearest on each side."""
+    own = f"""SELECT name FROM marketdata.lake_files
+        WHERE feed = %(feed)s AND symbol = asked AND retired_by IS NULL AND {_IN_LAKE}"""
+    condition = f"""name = ANY(ARRAY(
+        SELECT name FROM unnest(%(symbols)s::text[], %(starts)s::bigint[], %(ends)s::bigint[])
+            AS spans (asked, from_ns, to_ns),
+        LATERAL (({own} AND first_ns < from_ns ORDER BY first_ns DESC LIMIT 1)
+            UNION ALL ({own} AND first_ns >= from_ns AND first_ns < to_ns)
+            UNION ALL ({own} AND first_ns >= to_ns ORDER BY first_ns LIMIT 1)) AS near))"""
+    starts, ends = map(list, zip(*spans.values(), strict=True))
+    values: dict[str, object] = {"feed": feed, "symbols": list(spans), "starts": starts, "ends": ends}
+    files: dict[str, list[LakeFile]] = {symbol: [] for symbol in spans}
+    for file in _read(connection, condition, values):
+        files[file.symbol].append(file)
+    return files
 
 
 def unseen_files(connection: Connection, feed: str) -> list[LakeFile]:

@@ -1,6 +1,7 @@
 """Stored rows as a Parquet file's bytes, and back. Pure."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +22,8 @@ USUAL_DIGITS, _USUAL_SCALE = Digits(whole=11), 8
 _RUNNING = ("replay_sequence", "trading_day", "load_id")
 
 
-def public_names(kind: Kind) -> dict[str, str]:
+@cache
+def public_names(kind: Kind) -> Mapping[str, str]:
     """A file calls its times what history calls them."""
     names = {
         "time_ns": kind.time_field,

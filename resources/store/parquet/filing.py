@@ -1,13 +1,15 @@
 """Moving one feed's rows between its files and PostgreSQL. A change to a file's rows makes a new file."""
 
 import hashlib
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from itertools import groupby, pairwise
+from itertools import accumulate, chain, groupby, islice, pairwise
 from operator import attrgetter
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -39,12 +41,15 @@ from resources.store.parquet.encoding import (
 )
 from resources.store.parquet.lake import Lake
 from resources.store.postgres.store import PostgresStore
-from resources.store.records import by_symbol
+from resources.store.records import by_symbol, in_groups
 
 ROWS_PER_FILE = 2**19
 # A file with fewer rows takes in those that come beside it, so that a day's refresh leaves no small file.
 _FEW_ROWS = 50_000
 ROWS_IN_PIECES = 2**17  # of one symbol. So many make a file, though their day is not over
+_GROUPS_AT_ONCE = 2
+
+Runs: TypeAlias = Sequence[tuple[str, pa.Table]]  # each has a symbol, and some of its rows
 
 
 @dataclass(frozen=True)
@@ -65,34 +70,26 @@ class Filing:
             waits = integers(its["time_ns"]) >= max([finished_until(its["fetched_ns"][0].as_py()), *ends])
             waiting.append(waits & (waits.sum() < ROWS_IN_PIECES and len(first_versions(its)) == len(its)))
         if (waits := np.concatenate(waiting)).any():
-            self.add_pieces(rows if waits.all() else rows.filter(waits))
+            self.add_pieces(list(by_symbol(rows if waits.all() else rows.filter(waits))))
             rows = rows.filter(~waits)
         return by_symbol(rows)
 
-    def put(self, symbol: str, tables: Iterable[pa.Table]) -> None:
-        """New rows, into files."""
-        finished = []
-        for rows in tables:
+    def put(self, runs: Iterable[tuple[str, pa.Table]]) -> None:
+        """New rows of any symbols, into files."""
+        finished, count = defaultdict(list), 0
+        for symbol, rows in runs:
             if len(first_versions(rows)) < len(rows):
                 self.refile(symbol, span_of(rows), added=[rows])
-            elif len(rows):
-                finished.append(rows)
-            if sum(map(len, finished)) >= 2 * ROWS_PER_FILE:
-                self._file(symbol, pa.concat_tables(finished))
-                finished = []
-        if finished:
-            self._file(symbol, pa.concat_tables(finished))
+            else:
+                finished[symbol].append(rows)
+                count += len(rows)
+            if count >= 2 * ROWS_PER_FILE:
+                self._file(finished)
+                finished, count = defaultdict(list), 0
+        self._file(finished)
 
-    def add_pieces(self, rows: pa.Table) -> None:
-        """A piece for each symbol. Their numbers are made decimals together, which costs far less."""
-        kind, symbols = self.feed.kind, rows["symbol"]
-        try:
-            table, digits = with_decimals(kind, as_public(kind, rows), {})
-            runs = by_symbol(table.append_column("symbol", symbols))
-            public = [(symbol, in_venue_order(its, kind), digits) for symbol, its in runs]
-        except TooManyDigitsError:  # each symbol's may fit all the same
-            public = [(symbol, *self._public(symbol, its, {})) for symbol, its in by_symbol(rows)]
-        catalogue.add(self.connection, [self._encoded(*each) for each in public])
+    def add_pieces(self, runs: Runs) -> None:
+        catalogue.add(self.connection, self._as_files({}, runs))
 
     def join_pieces(self, symbol: str, now: int) -> None:
         """Into files where their day is over, or they are many rows. Else the last few become one."""
@@ -110,7 +107,7 @@ class Filing:
             pa.concat_tables(from_public(self.feed.kind, each) for each in alike), "time_ns"
         )
         self.replace_files(pieces, symbol, within(rows, Span(until, FOREVER)))
-        self._file(symbol, within(rows, Span(-FOREVER, until)))
+        self._file({symbol: [within(rows, Span(-FOREVER, until))]})
 
     def refile(self, symbol: str, span: Span, added: Sequence[pa.Table] = ()) -> None:
         """Give each row in `span`, whose days are over, its right place."""
@@ -126,7 +123,7 @@ class Filing:
         sides = Span(-FOREVER, span.start), Span(span.end, FOREVER)
         outside = [within(its, side) for its in filed for side in sides]
         catalogue.retire(self.connection, files)
-        self._file(symbol, pa.concat_tables([rows.filter(current), *outside]))
+        self._file({symbol: [rows.filter(current), *outside]})
 
     def unfile(self, file: LakeFile) -> None:
         """Move its rows into PostgreSQL."""
@@ -138,19 +135,9 @@ class Filing:
         if old and all(file.content for file in old):
             catalogue.retire(self.connection, old)
             if len(rows):
-                self.add_pieces(rows.append_column("symbol", pa.repeat(symbol, len(rows))))
-            return
-        catalogue.keep_files(self.connection, self.feed.name)
-        if not self._digits:
-            self._digits.update(catalogue.shared_digits(self.connection, self.feed.name))
-        catalogue.retire(self.connection, old)
-        rows = in_stored_order(rows, "time_ns")
-        size = -(-len(rows) // max(round(len(rows) / ROWS_PER_FILE), 1)) or 1
-        parts = _cut(rows, integers(rows["time_ns"])[::size].tolist())
-        for file in in_parallel(partial(self._write, symbol, self._digits), parts):
-            catalogue.add(self.connection, [file])
-            if not file.has(self._digits):
-                self._digits.clear()
+                self.add_pieces([(symbol, rows)])
+        else:
+            self._replace(old, [(symbol, rows)])
 
     def give_digits(self, file: LakeFile, shared: Mapping[str, Digits]) -> None:
         """As far as its values allow."""
@@ -183,17 +170,35 @@ class Filing:
     def own_rows(self, file: LakeFile) -> pa.Table:
         return first_versions(self.read(file))
 
-    def _file(self, symbol: str, rows: pa.Table) -> None:
-        """Current rows that no file has yet. Each joins the file whose time it lies in, so none overlap."""
-        rows = in_stored_order(rows, "time_ns")
-        for part in _cut(rows, [file.first_ns for file in self.files([symbol], span_of(rows), pieces=False)]):
-            span = span_of(part)
-            beside = [
-                file
-                for file in catalogue.neighbours(self.connection, self.feed.name, symbol, span)
-                if not file.span.within(span).empty or max(file.rows, len(part)) < _FEW_ROWS
-            ]
-            self.replace_files(beside, symbol, pa.concat_tables([*map(self.read, beside), part]))
+    def _file(self, tables: Mapping[str, Sequence[pa.Table]]) -> None:
+        """By symbol, current rows that no file has yet."""
+        filled = (symbol for symbol, its in tables.items() if any(map(len, its)))
+        new = {symbol: in_stored_order(pa.concat_tables(tables[symbol]), "time_ns") for symbol in filled}
+        if not new:
+            return
+        spans = {symbol: span_of(rows) for symbol, rows in new.items()}
+        near = catalogue.files_around(self.connection, self.feed.name, spans)
+        joins = [(symbol, *join) for symbol, rows in new.items() for join in _joins(near[symbol], rows)]
+        runs = ((symbol, pa.concat_tables([*map(self.read, old), *parts])) for symbol, old, parts in joins)
+        self._replace([file for _, old, _ in joins for file in old], runs)
+
+    def _replace(self, old: Sequence[LakeFile], runs: Iterable[tuple[str, pa.Table]]) -> None:
+        """The runs are taken a few at a time, since together they may not fit in memory."""
+        catalogue.keep_files(self.connection, self.feed.name)
+        shared = self._shared_digits()
+        catalogue.retire(self.connection, old)
+        groups = in_groups((symbol, part) for symbol, rows in runs for part in _file_sized(rows))
+        while some := list(islice(groups, _GROUPS_AT_ONCE)):
+            files = list(chain(*in_parallel(partial(self._write, shared), some)))
+            catalogue.add(self.connection, files)
+            if not all(file.has(shared) for file in files):
+                self._digits.clear()
+                shared = self._shared_digits()
+
+    def _shared_digits(self) -> Mapping[str, Digits]:
+        if not self._digits:
+            self._digits.update(catalogue.shared_digits(self.connection, self.feed.name))
+        return self._digits
 
     def _public(
         self, symbol: str, rows: pa.Table, shared: Mapping[str, Digits]
@@ -208,10 +213,25 @@ class Filing:
         except TooManyDigitsError as error:
             raise ProviderError(str(error), lasting=True) from None
 
-    def _write(self, symbol: str, shared: Mapping[str, Digits], rows: pa.Table) -> LakeFile:
-        file = self._encoded(symbol, *self._public(symbol, rows, shared))
-        self.lake.write(file.feed, file.name, file.content)
-        return replace(file, content=None)
+    def _write(self, shared: Mapping[str, Digits], runs: Runs) -> list[LakeFile]:
+        files = self._as_files(shared, runs)
+        self.lake.write(self.feed.name, {file.name: file.content for file in files})
+        return [replace(file, content=None) for file in files]
+
+    def _as_files(self, shared: Mapping[str, Digits], runs: Runs) -> list[LakeFile]:
+        """One for each run. Their numbers are made decimals together, which costs far less."""
+        kind, rows = self.feed.kind, pa.concat_tables(rows for _, rows in runs)
+        if len(runs) > 1:
+            rows = rows.combine_chunks()
+        try:
+            table, digits = with_decimals(kind, as_public(kind, rows), shared)
+        except TooManyDigitsError:  # each one's may fit all the same
+            return [self._encoded(symbol, *self._public(symbol, its, shared)) for symbol, its in runs]
+        starts = accumulate((len(its) for _, its in runs), initial=0)
+        return [
+            self._encoded(symbol, in_venue_order(table.slice(start, len(its)), kind), digits)
+            for (symbol, its), start in zip(runs, starts, strict=False)
+        ]
 
     def _encoded(self, symbol: str, table: pa.Table, digits: Mapping[str, Digits]) -> LakeFile:
         content, times = encoded(self.feed.kind, table), table[self.feed.kind.time_field]
@@ -233,6 +253,34 @@ def current_mask(kind: Kind, rows: pa.Table) -> np.ndarray:
 def span_of(rows: pa.Table) -> Span:
     times = integers(rows["time_ns"])
     return spanning(times)
+
+
+def _joins(files: Sequence[LakeFile], rows: pa.Table) -> list[tuple[list[LakeFile], list[pa.Table]]]:
+    """The old files and the new rows that become one. Rows join the file whose time they lie in.
+
+    So no two files overlap. Both are in order of time.
+    """
+    joins, firsts = [], [file.first_ns for file in files]
+    for part in _cut(rows, firsts):
+        span = span_of(part)
+        later = bisect_left(firsts, span.end)
+        beside = [
+            file
+            for file in files[max(later - 1, 0) : later + 1]
+            if not file.span.within(span).empty or max(file.rows, len(part)) < _FEW_ROWS
+        ]
+        if joins and beside and beside[0] in joins[-1][0]:
+            old, parts = joins.pop()
+            joins.append(([*old, *beside[1:]], [*parts, part]))
+        else:
+            joins.append((beside, [part]))
+    return joins
+
+
+def _file_sized(rows: pa.Table) -> list[pa.Table]:
+    rows = in_stored_order(rows, "time_ns")
+    size = -(-len(rows) // max(round(len(rows) / ROWS_PER_FILE), 1)) or 1
+    return _cut(rows, integers(rows["time_ns"])[size::size].tolist())
 
 
 def _cut(rows: pa.Table, times: Sequence[int]) -> list[pa.Table]:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -44,9 +44,9 @@ class Lake:
     def __init__(self, location: str) -> None:
         self.location, self.local = location, "://" not in location
 
-    def write(self, feed: str, name: str, content: pa.Buffer | bytes) -> None:
-        """Durably, since the commit that follows counts on it."""
-        self._put(f"{self._folder_of(feed)}/{name}", memoryview(content))
+    def write(self, feed: str, contents: Mapping[str, Any]) -> None:
+        """Each under its name, and durably, since the commit that follows counts on it."""
+        self._put(self._folder_of(feed), contents)
 
     def read(self, file: LakeFile) -> pa.Buffer:
         if file.content:
@@ -69,14 +69,15 @@ class Lake:
                 )
         raise DamagedFileError(file, self.location, "is missing")
 
-    def publish(self, file: LakeFile) -> None:
-        self._move(self._private(file), self._public(file))
+    def publish(self, files: Iterable[LakeFile]) -> None:
+        self._move({self._private(file): self._public(file) for file in files})
 
-    def withdraw(self, file: LakeFile) -> None:
-        self._move(self._public(file), self._private(file))
+    def withdraw(self, files: Collection[LakeFile]) -> None:
+        self._move({self._public(file): self._private(file) for file in files})
         if self.local:
-            with suppress(OSError):  # it has other files
-                os.rmdir(os.path.dirname(self._public(file)))
+            for folder in {os.path.dirname(self._public(file)) for file in files}:
+                with suppress(OSError):  # it has other files
+                    os.rmdir(folder)
 
     def private_names(self, feed: str) -> set[str]:
         with self._errors():
@@ -102,7 +103,7 @@ class Lake:
             return self._files.cat_file(f"{self._root}/{_PRIVATE}/.owner").decode()
 
     def claim(self, owner: str) -> None:
-        self._put(f"{self._root}/{_PRIVATE}/.owner", owner.encode())
+        self._put(f"{self._root}/{_PRIVATE}", {".owner": owner.encode()})
 
     def folder_of(self, file: LakeFile) -> str:
         """Within the lake. A symbol's letters stay as they are, in any script."""
@@ -119,28 +120,33 @@ class Lake:
     def _folder_of(self, feed: str) -> str:
         return f"{self._root}/{_PRIVATE}/{feed}"
 
-    def _put(self, path: str, content: Any) -> None:
+    def _put(self, folder: str, contents: Mapping[str, Any]) -> None:
+        if not self.local:  # with no folder made, so that a mistyped bucket is an error
+            for name, content in contents.items():
+                with self._errors():
+                    self._files.pipe_file(f"{folder}/{name}", bytes(content))
+            return
         with self._errors():
-            if not self.local:  # with no folder made, so that a mistyped bucket is an error
-                self._files.pipe_file(path, bytes(content))
-                return
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            _sync_folder_of(path)
+            os.makedirs(folder, exist_ok=True)
+            for name, content in contents.items():
+                Path(folder, name).write_bytes(content)
+            _sync([*(f"{folder}/{name}" for name in contents), folder])
 
-    def _move(self, source: str, target: str) -> None:
-        """It may have been done before, by a process that died before it could say so."""
-        with self._errors(), suppress(FileNotFoundError):
-            if self.local:
-                Path(target).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(source, target)
-                _sync_folder_of(target)
-            else:
-                self._files.cp_file(source, target)
-                self._files.rm_file(source)
+    def _move(self, targets: Mapping[str, str]) -> None:
+        """By source. One may have been moved before, by a process that died before it could say so."""
+        folders = set()
+        for source, target in targets.items():
+            with self._errors(), suppress(FileNotFoundError):
+                if self.local:
+                    os.makedirs(folder := os.path.dirname(target), exist_ok=True)
+                    os.replace(source, target)
+                    folders.add(folder)
+                else:
+                    self._files.cp_file(source, target)
+                    self._files.rm_file(source)
+        if folders:
+            with self._errors():
+                _sync(folders)
 
     @cached_property
     def _located(self) -> tuple[Any, str]:
@@ -175,9 +181,11 @@ class Lake:
             raise LakeError(problem) from error
 
 
-def _sync_folder_of(path: str) -> None:
-    folder = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+def _sync(paths: Iterable[str]) -> None:
+    """Files or folders. It is far quicker once all are written than after each."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -59,7 +59,8 @@ def read_batches(
 ) -> Iterator[pa.Table]:
     """Its rows in `span`, with those of these columns that it has. Those `coded` are dictionaries."""
     parquet = opened(lake.read(file), [name for name in names if name in coded])
-    columns = [name for name in names if name in parquet.schema_arrow.names]
+    present = parquet.schema_arrow.names
+    columns = [name for name in names if name in present]
     for batch in parquet.iter_batches(
         rows, groups_in(parquet, span), columns, use_threads=file.rows > _FEWEST_ROWS
     ):

@@ -3,11 +3,13 @@
 import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
 
+import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from resources.calendars.calendar import feed_calendar
+from resources.calendars.calendar import Ints, feed_calendar
 from resources.core.threads import overlapped
 from resources.core.times import MINUTE
 from resources.postgres.locks import Connection
@@ -20,10 +22,11 @@ from resources.settings.model import Feed
 from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile
 from resources.store.parquet.encoding import ROWS_PER_GROUP, first_versions, from_public, public_names
+from resources.store.parquet.filing import Runs
 from resources.store.parquet.lake import Lake
 from resources.store.parquet.scan import read_batches
 from resources.store.postgres.write import in_microseconds, write_rows
-from resources.store.records import SUMS
+from resources.store.records import SUMS, in_groups
 
 _ROWS_PER_COPY = 10_000
 _INDEX = sql.SQL("CREATE INDEX ON {} (symbol, time_ns)")
@@ -62,10 +65,11 @@ def _rows(lake: Lake, files: Sequence[LakeFile], scope: Selection, *, summed: bo
     kind = scope.feed.kind
     names = [name for name in public_names(kind).values() if not (summed and name == "side")]
 
-    def as_rows(part: tuple[str, pa.Table]) -> pa.Table:
-        symbol, records = part
-        rows = _minute_sums(scope.feed, records) if summed else first_versions(from_public(kind, records))
-        return rows.append_column("symbol", pa.repeat(symbol, len(rows)))
+    def as_rows(group: Runs) -> pa.Table:
+        if summed:
+            return _minute_sums(scope.feed, group)
+        records, places = _together(group)
+        return first_versions(from_public(kind, records).append_column("symbol", _symbols(group, places)))
 
     def with_time(rows: pa.Table) -> pa.Table:  # which the ods table generates
         return rows.append_column(kind.time_field, in_microseconds(rows["time_ns"]))
@@ -77,21 +81,37 @@ def _rows(lake: Lake, files: Sequence[LakeFile], scope: Selection, *, summed: bo
     )
     if summed:
         parts = ((symbol, trades) for symbol, rows in parts if len(trades := counted_trades(rows)))
-    return (with_time(rows.combine_chunks()) for rows in gathered(overlapped(as_rows, parts), _ROWS_PER_COPY))
+    alike = (its for _, its in groupby(parts, lambda part: part[1].schema))
+    tables = overlapped(as_rows, chain.from_iterable(map(in_groups, alike)))
+    return (with_time(rows.combine_chunks()) for rows in gathered(tables, _ROWS_PER_COPY))
 
 
-def _minute_sums(feed: Feed, trades: pa.Table) -> pa.Table:
+def _together(group: Runs) -> tuple[pa.Table, Ints]:
+    """With the place in the group that each row came from."""
+    tables = [rows for _, rows in group]
+    return pa.concat_tables(tables).combine_chunks(), np.arange(len(group)).repeat(list(map(len, tables)))
+
+
+def _symbols(group: Runs, places: Ints) -> pa.Array:
+    return pa.array([symbol for symbol, _ in group]).take(places)
+
+
+def _minute_sums(feed: Feed, group: Runs) -> pa.Table:
     """The trades that open and close each minute. The first carries the sums of them all.
 
     Each load is summed apart, since a merge picks its minutes by when their trades were fetched.
     """
-    trades = in_venue_order(trades, kind := feed.kind)
-    keys = [trading_times(feed, feed_calendar(feed), trades) // MINUTE, integers(trades["load_id"])]
+    kind = feed.kind
+    trades, places = _together([(symbol, in_venue_order(rows, kind)) for symbol, rows in group])
+    keys = [places, trading_times(feed, feed_calendar(feed), trades) // MINUTE, integers(trades["load_id"])]
     bars = bars_of_trades(trades, keys)
+
+    def rows_at(chosen: pa.ChunkedArray) -> pa.Table:
+        symbols = _symbols(group, places[integers(chosen)])
+        return from_public(kind, trades.take(chosen)).append_column("symbol", symbols)
+
     opening = pc.coalesce(bars["open_row"], bars["first_row"])
     closing = bars["close_row"].filter(pc.not_equal(bars["close_row"], opening))
     sums = bars.select(["high", "low", "volume", "quote_volume", "trade_count"])
-    carriers = with_columns(
-        from_public(kind, trades.take(opening)), dict(zip(SUMS, sums.columns, strict=True))
-    )
-    return pa.concat_tables([carriers, from_public(kind, trades.take(closing))], promote_options="default")
+    carriers = with_columns(rows_at(opening), dict(zip(SUMS, sums.columns, strict=True)))
+    return pa.concat_tables([carriers, rows_at(closing)], promote_options="default")

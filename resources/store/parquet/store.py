@@ -7,8 +7,7 @@ rows, and every version of a bar that was revised. A change to a file's rows mak
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from datetime import date
-from itertools import chain, groupby, pairwise
-from operator import itemgetter
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +20,7 @@ from resources.core.times import FOREVER
 from resources.postgres.partitions import rows_of
 from resources.records.columns import LABELS
 from resources.records.order import Run, as_runs, in_stored_order, merged, with_columns, within
-from resources.records.tables import pc
+from resources.records.tables import gathered, pc
 from resources.records.trading_days import integers
 from resources.store.changes import Selection, later_loads
 from resources.store.parquet import catalogue
@@ -114,9 +113,7 @@ class ParquetStore(Filing, RecordStore):
                 return files, kept
 
     def insert(self, tables: Iterable[pa.Table]) -> None:
-        runs = chain.from_iterable(map(self.without_pieces, tables))
-        for symbol, its in groupby(runs, itemgetter(0)):
-            self.put(symbol, (rows for _, rows in its))
+        self.put(chain.from_iterable(map(self.without_pieces, tables)))
 
     def retract(self, load: Load, span: Span, sequences: Ints | None = None) -> int:
         count = self.table.retract(load, span, sequences)
@@ -178,8 +175,8 @@ class ParquetStore(Filing, RecordStore):
         time, wanted = self.feed.kind.time_field, ("count", "min", "max")
         with self.connection.transaction():
             files, held = self.files_with(None, span, lambda: self.table.held_by_day(span))
-            for file in files:
-                rows = within(self._own_columns(file, time, "trading_day"), span, time)
+            tables = (within(self._own_columns(file, time, "trading_day"), span, time) for file in files)
+            for rows in gathered(tables, ROWS_PER_GROUP):
                 rows = pa.table({"time_ns": integers(rows[time]), "day": rows["trading_day"]})
                 days = rows.group_by("day", use_threads=False).aggregate(
                     [("time_ns", function) for function in wanted]

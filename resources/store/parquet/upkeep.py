@@ -114,10 +114,8 @@ def _publish(filing: Filing) -> None:
         return  # a load has just widened them again, and tidies when it ends
     # Also one that is not marked as published, since a crash may have come between the move and the mark.
     retired = [file for file in files if file.retired]
-    for file in retired:
-        filing.lake.withdraw(file)
+    filing.lake.withdraw(retired)
     catalogue.mark_published(filing.connection, retired, False)
     drafts = [file for file in files if not (file.retired or file.published)]
-    for file in drafts:
-        filing.lake.publish(file)
+    filing.lake.publish(drafts)
     catalogue.mark_published(filing.connection, drafts, True)
