@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BACKTESTERS := hftbacktest freqtrade zipline
+SOAK_PARTS := soak-schedules soak-tests soak-rounds soak-backtesters
 
-.PHONY: demo install test lint soak fuzz bench lowest
+.PHONY: demo install test lint soak $(SOAK_PARTS) fuzz bench lowest
 
 demo: install
 	$(BIN)/marketdata up --demo
@@ -20,10 +21,30 @@ lint: .venv/installed-dev
 	$(BIN)/pyright
 	$(BIN)/lint-imports
 
-soak: .venv/installed-dev .venv/nautilus/installed $(BACKTESTERS:%=.venv/backtesters/%/installed)
-	$(BIN)/python -m tests.marketdata_assets.scheduling.simulation --schedules 10000
-	SOAK_SEEDS=100 $(BIN)/pytest -n 3 -m 'seeded or soak'
-	$(BIN)/python -m tests.soak.soak --rounds 400
+# Every part counts its seeds on from SEED. By default that is the time, so each soak has new ones.
+SEED := $(shell date +%s)
+SCHEDULES := 5000
+TIMES := 5
+ROUNDS := 200
+IN_BACKTESTERS := tests/replay/plans/exports/test_backtesters.py
+
+soak:
+	@echo "To repeat this soak, or one part of it, give SEED=$(SEED)."
+	$(MAKE) --keep-going SEED=$(SEED) $(SOAK_PARTS)
+
+soak-schedules: .venv/installed-dev
+	$(BIN)/python -m tests.marketdata_assets.scheduling.simulation --seed $(SEED) --schedules $(SCHEDULES)
+
+soak-tests: .venv/installed-dev
+	@echo "Each seeded test takes $(TIMES) times its usual count of seeds, from $(SEED) on."
+	SOAK_SEED=$(SEED) SOAK_TIMES=$(TIMES) $(BIN)/pytest -n 3 -rfEs --hypothesis-seed $(SEED) \
+		-m 'seeded or hypothesis or soak' --ignore $(IN_BACKTESTERS)
+
+soak-rounds: .venv/installed-dev
+	$(BIN)/python -m tests.soak.soak --seed $(SEED) --rounds $(ROUNDS)
+
+soak-backtesters: .venv/installed-dev .venv/nautilus/installed $(BACKTESTERS:%=.venv/backtesters/%/installed)
+	$(BIN)/pytest -n 2 -rfEs $(IN_BACKTESTERS)
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.resources.readers.fuzz

@@ -28,7 +28,7 @@ SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 clear_environment()
 # Under `make test &` it is ignored, and the servers that tests start would inherit that and not stop.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("seeded", derandomize="SOAK_SEED" not in os.environ, deadline=None, database=None)
 settings.load_profile("seeded")
 
 

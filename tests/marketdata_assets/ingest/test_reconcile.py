@@ -21,6 +21,7 @@ from resources.coverage.flags import Label
 from resources.providers.base import Spanned
 from resources.settings.model import Feed
 from resources.store.records import stored_columns, version_schema
+from tests.seeds import seeds
 
 USUAL = {"name": "f", "provider": "files", "venue": "x", "start": "1970-01-01"}
 TRADES, BARS = Feed(kind="trades", **USUAL), Feed(kind="candles", timeframe="1h", **USUAL)
@@ -196,7 +197,7 @@ def test_what_stands_is_what_the_file_gives_after_a_few_edits_and_giving_it_agai
     assert (len(again.new), len(again.retracted)) == (0, 0)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@seeds(30)
 def test_overlapping_copies_of_one_tape_give_each_trade_once(seed):
     chance = random.Random(seed)
     tape = [trade(n // 2, 100 + chance.randrange(3)) for n in range(80)]

@@ -29,6 +29,7 @@ from resources.store.ledger import read_coverage
 from tests.builders import feed
 from tests.pipeline import feed_state, synced
 from tests.project import ns
+from tests.seeds import seeds
 from tests.small_files import column, daily, daily_feed, is_fresh, load, minute, put
 
 SYMBOLS = [f"S{number}" for number in range(8)]
@@ -203,10 +204,10 @@ def test_small_files_that_each_gained_a_day_share_one_reading(project, parsed):
         files.assert_stored()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3)
 def test_reading_on_gives_what_whole_readings_give_however_the_files_change(project, monkeypatch, seed):
-    monkeypatch.setattr(file_index, "_FILES_PER_GROUP", 4 + seed * 2)  # two processes, or one
-    monkeypatch.setattr(batch, "SYMBOLS_PER_BATCH", 4 + seed * 2)
+    monkeypatch.setattr(file_index, "_FILES_PER_GROUP", 4 + seed % 3 * 2)  # two processes, or one
+    monkeypatch.setattr(batch, "SYMBOLS_PER_BATCH", 4 + seed % 3 * 2)
     files, chance = DailyFiles(project), random.Random(seed)
     for turn in range(5):
         for symbol in SYMBOLS:

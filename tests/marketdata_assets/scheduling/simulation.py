@@ -267,6 +267,7 @@ def main():
             pool.map(outcome, range(given.seed, given.seed + given.schedules), chunksize=50), Counter()
         )
     print(*(f"{number:7,} {event}" for event, number in events.most_common()), sep="\n")
+    print(f"Schedules of the seeds {given.seed} to {given.seed + given.schedules - 1}:", end=" ")
     print(f"{given.schedules - events['failed']:,} passed, {events['failed']:,} failed")
     return events["failed"] > 0
 

@@ -20,6 +20,7 @@ from resources.coverage.state import Coverage, advance
 from resources.project.settings_file import parse_settings
 from tests.builders import feed
 from tests.project import ns
+from tests.seeds import seeds
 
 NOW = ns("2024-06-01")
 
@@ -215,7 +216,7 @@ def test_one_run_records_the_assets_that_are_due_but_for_one_whose_last_did_not_
     assert (shown(plan.runs), len(plan.held_back)) == (["record ods/a, dwd/f"], 1)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@seeds(10)
 def test_whatever_dies_runs_stay_bounded_and_apart_and_all_that_exists_is_loaded(seed):
     chance, settings = random.Random(seed), configured("[backfill]\nmax_attempts = 2", symbols=["A", "B"])
     holes = {symbol: Span(at := WHOLE.start + chance.randrange(200) * HOUR, at + HOUR) for symbol in "AB"}

@@ -13,6 +13,7 @@ from tests import scripted
 from tests.builders import candles_csv, feed
 from tests.pipeline import feed_state, pipeline, verdict
 from tests.project import ns
+from tests.seeds import seeds
 
 
 def ask_what_is_due(project, now):
@@ -26,7 +27,7 @@ def ask_what_is_due(project, now):
     return asks
 
 
-@pytest.mark.parametrize("seed", range(8))
+@seeds(8)
 def test_the_loop_ends_and_every_bar_is_then_stored_or_explained(project, seed):
     chance, start = random.Random(seed), ns("2024-01-01")
 

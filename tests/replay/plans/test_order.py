@@ -16,6 +16,7 @@ from resources.records.order import in_market_order
 from resources.records.spool import Spool
 from tests.project import ns
 from tests.replay.market import Market, bar, quote, trade
+from tests.seeds import seeds
 
 TEN = ns("2024-01-02T10:00:00Z")
 
@@ -151,7 +152,7 @@ def damaged(rows, pick):
     return [row for _, row in sorted(kept)]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3)
 def test_any_order_of_loads_with_repairs_and_corrections_gives_one_order_and_fingerprint(
     project, new_project, seed
 ):
@@ -189,7 +190,7 @@ def test_the_fingerprint_follows_values_and_the_time_of_gaps_and_not_their_notes
     assert market.plan(allow_gaps=True, timeline="observed").fingerprint is None
 
 
-@pytest.mark.parametrize("seed", range(2))
+@seeds(2)
 def test_no_event_replays_before_its_content_could_be_known(market, seed, small_blocks):
     """The bars are made here from the ticks, so the last tick in each says when it could first be known."""
     pick, numbers = random.Random(seed), count()

@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.parquet
-import pytest
 
 from resources.readers.formats import delimited
 from tests.resources.readers.reading import records
+from tests.seeds import seeds
 
 HEADERS = {
     "candle": {
@@ -66,7 +66,7 @@ def as_parquet(header, rows):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("seed", range(200))
+@seeds(200)
 def test_round_trip(save, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(delimited, "CHUNK_BYTES", rng.choice([700, 100_000]))

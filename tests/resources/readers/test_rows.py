@@ -17,6 +17,7 @@ from resources.readers.options import FileOptions
 from resources.readers.reader import ReadRequest, open_records
 from tests.resources.readers.reading import brief, records, refusal
 from tests.resources.readers.test_containers import parquet, workbook
+from tests.seeds import seeds
 
 T = "2024-01-02T10:00:00Z"
 AWKWARD = [
@@ -37,7 +38,7 @@ def test_a_total_whose_times_were_added_up_too_is_a_footer(save):
     assert len(records(save(f"symbol,time,price,size\n{rows}"))) == 2
 
 
-@pytest.mark.parametrize("seed", range(300))
+@seeds(300)
 def test_every_row_comes_back_or_the_file_is_refused(save, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(delimited, "CHUNK_BYTES", rng.choice([100, 100_000]))

@@ -189,7 +189,7 @@ def test_the_ends_of_a_day_need_no_ticks_where_a_vendor_vouches_for_them():
     assert (edges(burst), edges(burst, vouched=(Span(0, DAY),))) == ([(0, 600), (600, 1440)], [])
 
 
-@pytest.mark.parametrize("seed", range(200))
+@seeds(200)
 def test_random_ticks_raise_no_alarm_at_their_ends_until_they_are_cut(seed):
     chance = random.Random(seed)
     seconds = sorted(chance.uniform(0, 86_400) for _ in range(round(10 ** chance.uniform(1, 3.5))))
@@ -210,7 +210,7 @@ def test_any_jump_in_dense_ids_is_a_gap(ids, jumps):
     assert minutes_of(id_flags(TRADES, CALENDAR, trades(range(0, 6000, 60), ids)), Label.ID_JUMP) == jumps
 
 
-@pytest.mark.parametrize("seed", range(30))
+@seeds(30)
 def test_small_skips_are_no_gap_and_a_far_jump_among_them_is(seed):
     chance = random.Random(seed)
     steps = [chance.choice([1] * 9 + [chance.randrange(2, 9)]) for _ in range(600)]

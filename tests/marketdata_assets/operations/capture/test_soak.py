@@ -181,10 +181,8 @@ def check(desk):
 
 
 @pytest.mark.soak
-@seeds(2)
+@seeds(2, most=3)
 def test_every_trade_is_stored_once_and_every_lost_quote_is_in_a_gap(seed):
-    if seed >= 6:
-        pytest.skip("each takes a minute or two")
     with ExitStack() as stack:
         desk = Desk(stack, seed)
         for fault in desk.chance.sample(FAULTS * 2, 2 * len(FAULTS)):
