@@ -12,7 +12,7 @@ from resources.books.mismatches import Tops, crossed_runs, differing_levels, unl
 from resources.books.rebuilding import NO_BOOK, Rebuild
 from resources.calendars.calendar import Calendar, Hours, Ints
 from resources.core.intervals import Span, Spans, clip
-from resources.core.times import FOREVER, SECOND
+from resources.core.times import DAY, FOREVER, MINUTE, SECOND
 from resources.coverage.flags import Flag, Label
 from resources.coverage.symptoms import Symptom
 from resources.kinds.book import NOTHING
@@ -179,7 +179,11 @@ class Audit:
             return False
         if steps.after_numbered[at] or own_id == last_id > 0:
             return own_id <= last_id
-        return not steps.over_holes[at] and steps.silences[at] <= max(2 * self.progress.longest, RECONNECTING)
+        since, usual = int(steps.since[at]), 2 * self.progress.longest
+        # Vendors connect anew for each day's file, and a moment's messages show no habit.
+        if since // DAY < messages.times[at] // DAY or since < self.progress.snapshot_ns + MINUTE:
+            usual = max(usual, RECONNECTING)
+        return not steps.over_holes[at] and steps.silences[at] <= usual
 
     def _end_unknown(self, since: int, time: int) -> None:
         """A day's file has its first snapshot a moment after midnight, and that moment is no gap."""

@@ -155,6 +155,21 @@ def test_with_no_ids_a_long_silence_before_a_snapshot_and_a_file_with_none_are_g
             store.book("b", outside)
 
 
+def test_a_short_reconnection_of_a_busy_book_is_a_gap(project, stored):
+    messages = market(count=400, start=ns(DAYS[0]) + HOUR, step=SECOND // 2, snapshots=(0, 150, 350))
+    stored(b=tardis_csv(messages[:345] + messages[350:]))  # three seconds
+    assert inner_gaps(project, messages) == [(messages[344].time + 1, messages[350].time, "not_recorded")]
+
+
+def test_a_file_that_is_ranked_first_is_not_passed_over_within_another(project, stored, save):
+    messages = market(count=80, start=ns(DAYS[0]) + HOUR, snapshots=(0, 30))
+    save(tardis_csv(messages[30:50]), "fix.csv")
+    stored(settings=book_feed().replace('"b*.csv"', '["b.csv", "fix.csv"]'), b=tardis_csv(messages))
+    project.configure(book_feed().replace('"b*.csv"', '["fix.csv", "b.csv"]'))
+    [failure] = project.load("b", *DAYS).failures
+    assert "fix.csv comes first in path" in failure.cause
+
+
 @pytest.mark.parametrize(("at", "row"), [(40, ("bid", "", 1)), (40, ("bid", 9, -1)), (30, ("", 9, 1))])
 def test_a_level_that_cannot_be_applied_is_a_gap(project, stored, at, row):
     messages = market(count=80, snapshots=(0, 30, 60))

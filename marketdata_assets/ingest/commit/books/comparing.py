@@ -14,6 +14,7 @@ import pyarrow as pa
 from marketdata_assets.ingest.fetch.buffer import Origin, Parts
 from resources.books.chain import filled, in_snapshot
 from resources.calendars.calendar import Ints, contain
+from resources.core.errors import ProviderError
 from resources.core.intervals import Spans
 from resources.core.times import FOREVER
 from resources.kinds import Kind
@@ -33,6 +34,12 @@ def one_history(parts: Parts) -> Iterator[pa.Table]:
     for origin in sorted(parts.origins, key=lambda each: (each.span.start, -each.span.end, -each.rank)):
         if not speaking or origin.span.end > speaking[-1].span.end or origin.span.empty:
             speaking.append(origin)
+        elif (origin.tier or 0) < (speaking[-1].tier or 0):
+            raise ProviderError(
+                f"{origin.name} comes first in path, but a book cannot go back from it to {speaking[-1].name}, "
+                "within which it lies. Mend that file itself, or take one of them out of path.",
+                lasting=True,
+            )
     for origin, later in zip(speaking, [*speaking[1:], None], strict=False):
         overlaps = later and origin.span.end > later.span.start + 1
         until = later.span.start if later and overlaps else FOREVER
