@@ -49,6 +49,11 @@ def _sums(*names: LiteralString) -> tuple[tuple[LiteralString, LiteralString], .
     return (("count(*)", "count(*)"), *((f"sum({name})", f"sum({name})") for name in names))
 
 
+def _texts(*names: LiteralString) -> tuple[tuple[LiteralString, LiteralString], ...]:
+    """The sums of their hashes."""
+    return tuple((f"sum(hashtext({name}::text))",) * 2 for name in names)
+
+
 def _common(time_column: str, time: LiteralString) -> tuple[Column, ...]:
     return (
         Column("feed", "text", "%(feed)s"),
@@ -107,7 +112,11 @@ FACT_TRADE = Fact(
         Column("notional", "numeric", "price * size", "Price times size."),
         *_other_clock("received", "When it arrived, where the source says."),
     ),
-    totals=_sums("price", "size"),
+    totals=(
+        *_sums("price", "size"),
+        ("sum(notional)", "sum(price * size)"),
+        *_texts("side", "trade_id", "conditions", "counts_for"),
+    ),
     partitioned=True,
 )
 
@@ -124,7 +133,11 @@ FACT_QUOTE = Fact(
         Column("spread", "numeric", "ask - bid", "Ask less bid."),
         *_other_clock("quoted", "The venue's own time, where the source says."),
     ),
-    totals=_sums("bid", "ask", "bid_size", "ask_size"),
+    totals=(
+        *_sums("bid", "ask", "bid_size", "ask_size"),
+        ("sum(mid)", "sum(bid + ask) * 0.5"),
+        ("sum(spread)", "sum(ask - bid)"),
+    ),
     partitioned=True,
 )
 
@@ -203,7 +216,7 @@ FACT_ACTION = Fact(
         Column("pay_date", "date", "pay_date"),
         Column("derived", "boolean", "derived", "True where it was worked out from an adjusted close."),
     ),
-    totals=_sums("ratio", "amount"),
+    totals=(*_sums("ratio", "amount"), *_texts("action", "ex_date", "currency", "pay_date")),
     never_lower="revision",
 )
 
@@ -219,7 +232,7 @@ FACT_FUNDING = Fact(
         *_numeric("mark_price"),
         Column("rate_type", "text", "rate_type", "regular, or special for one outside the schedule."),
     ),
-    totals=_sums("rate", "interval_hours", "mark_price"),
+    totals=(*_sums("rate", "interval_hours", "mark_price"), *_texts("rate_type")),
 )
 
 FACT_OPEN_INTEREST = Fact(

@@ -31,7 +31,9 @@ ReadFeed = Callable[[Connection, ProjectResource, Feed], View]
 
 
 def _audits(settings: Settings, fact: Fact) -> dict[str, str]:
-    audits = {MATCHES_ODS: "Each day's count of rows, and its sums of prices and sizes, equal those in ODS."}
+    audits = {
+        MATCHES_ODS: "Each day's count of rows, and its sums of numbers and of text, equal those in ODS."
+    }
     if fact.name == "fact_bar" and any(reconciled_pairs(settings)):
         audits[MATCHES_VENUE] = "These bars, rolled up, equal the venue's own candles."
     return audits

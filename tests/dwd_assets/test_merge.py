@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pytest
 
+from dwd_assets.audits import compare_with_ods
 from dwd_assets.instruments import merge_instruments
 from dwd_assets.mappings import FACTS
 from dwd_assets.merge import merge_fact
@@ -238,6 +239,24 @@ def test_a_row_that_was_added_or_changed_by_sql_is_found_and_the_checks_advice_m
         dagster.backfill(f"dwd/{fact}", *DAYS.values())
         assert list(dagster.checked(f"dwd/{fact}", "matches_ods").values()) == [True] * 5
     assert project.sql(everything) == sound
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("trades", ["side = 'sell'", "trade_id = '1'", "conditions = 'I'", "notional = 1"]),
+        ("quotes", ["mid = 1", "spread = 9"]),
+    ],
+)
+def test_a_change_of_text_or_of_a_derived_column_is_found(project, kind, changes):
+    fact, day = FACTS[f"fact_{kind[:-1]}"], date(2019, 1, 1)
+    project.configure(feed(kind=kind, provider="simulated", start=f"{day}", end=f"{day}"))
+    project.load("f")
+    merge(project, fact.name)
+    with project.database.connect() as connection:
+        for count, change in enumerate(["feed = feed", *changes]):
+            connection.execute(f"UPDATE dwd.{fact.name} SET {change}")
+            assert compare_with_ods(connection, project.settings, fact, day, day).differing.total() == count
 
 
 def test_instrument_versions_follow_their_owner_with_no_overlap_or_hole(project):
