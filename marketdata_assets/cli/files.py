@@ -52,8 +52,8 @@ def inspect(
 
 def _show(file: Path, request: "ReadRequest", *, jsonl: bool) -> list["ReadRequest"]:
     """Gives the requests for the other kinds that it holds, as a recording may."""
+    from marketdata_assets.ingest.unread.judging import open_judged
     from marketdata_assets.onboarding.inspection import guesses, json_lines, printable, summary
-    from marketdata_assets.onboarding.unread.judging import open_judged
     from resources.project.editing import toml_value
 
     with _pointing_to_set(), open_judged(file, request) as (records, judgement):

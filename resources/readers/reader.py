@@ -21,6 +21,7 @@ from resources.readers.formats.archives import SourceFile, source_file
 from resources.readers.formats.cells import RawTable, is_comment
 from resources.readers.formats.detection import RECORDING, open_tables
 from resources.readers.layouts.catalog import COLUMNS
+from resources.readers.layouts.column_names import folded
 from resources.readers.matching.data_rows import FOOTER, DataRows, FileFacts, notes_above
 from resources.readers.matching.layout_match import LayoutMatch, Sample
 from resources.readers.matching.match import match_layout
@@ -157,6 +158,12 @@ class RecordFile(FileFacts):
         if encoding and not encoding.lower().startswith("utf"):
             choices["encoding"] = encoding
         return choices
+
+    @property
+    def unread_columns(self) -> dict[str, int]:
+        """Their places, by their folded names."""
+        match = self.match
+        return {folded(match.column_name(at)): at for at in match.unused} if match and match.header else {}
 
     @property
     def can_read_on(self) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marketdata_assets.ingest.unread.words import CURRENCIES
 from marketdata_assets.onboarding.add.calendar_scores import (
     NEW_YORK,
     Activity,
@@ -22,7 +23,6 @@ from marketdata_assets.onboarding.add.calendar_scores import (
 )
 from marketdata_assets.onboarding.add.own_calendar import CHINA_BY_DAY, china_with_its_nights, usual_week
 from marketdata_assets.onboarding.add.profile import FileProfile, recent_times, symbols_in
-from marketdata_assets.onboarding.unread.words import CURRENCIES
 from resources.calendars.calendar import Calendar
 from resources.calendars.names import (
     ALWAYS_OPEN,

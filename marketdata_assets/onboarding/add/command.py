@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 
 from marketdata_assets.freshness.notices import listings_advice
+from marketdata_assets.ingest.unread.judging import with_options
 from marketdata_assets.onboarding.add.actions import feeds_of_actions, use_map_files
 from marketdata_assets.onboarding.add.calendar_fit import CalendarFit
 from marketdata_assets.onboarding.add.extents import as_listings, without_outliers
@@ -33,7 +34,6 @@ from marketdata_assets.onboarding.add.profile import FileProfile, all_times
 from marketdata_assets.onboarding.add.proposal import Proposal, check_step, choose_calendar, propose
 from marketdata_assets.onboarding.add.stamping import by_stamp
 from marketdata_assets.onboarding.inspection import printable
-from marketdata_assets.onboarding.unread.judging import with_options
 from resources.calendars.names import calendar_name
 from resources.core.errors import MarketdataError, UsageError
 from resources.core.intervals import Span

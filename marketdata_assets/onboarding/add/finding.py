@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from marketdata_assets.ingest.unread.judging import with_options
 from marketdata_assets.onboarding.add.patterns import matched
 from marketdata_assets.onboarding.add.profile import FileProfile, profile
-from marketdata_assets.onboarding.unread.judging import with_options
 from resources.core.errors import FileError, UsageError
 from resources.core.wording import counted, listing
 from resources.providers.files.patterns import MatchedFile, matching_files

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from marketdata_assets.onboarding.unread.judging import Judgement, open_judged
+from marketdata_assets.ingest.unread.judging import Judgement, open_judged
 from resources.calendars.zones import Ints
 from resources.core.errors import FileError
 from resources.core.times import DAY, HOUR, MINUTE

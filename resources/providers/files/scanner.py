@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -33,7 +33,7 @@ from resources.records.columns import TIME, provider_schema
 from resources.records.tables import conform, pc
 from resources.records.trading_days import closing_times, dated, finish_times, integers
 from resources.settings.symbols import matcher
-from resources.store.file_index import SHARED_IDS, SKIPPING_IDS
+from resources.store.file_index import SHARED_IDS, SKIPPING_IDS, UNREAD
 
 _MOST_BAD_SYMBOLS = 20
 _FEWEST_TOGETHER = 3
@@ -67,6 +67,7 @@ class Scanner:
     has_lists: bool = False  # of actions, so that a file with only a header is one too
     # Whether its scans go into the index. If not, no later scan may skip the lines that this one has read.
     on_record: bool = True
+    refuse_new_columns: Callable[[Path, ReadRequest, RecordFile], None] | None = None
 
     def scan(self, file: ListedFile, earlier: str | None = None, *, growing: bool = False) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had.
@@ -155,6 +156,8 @@ class Scanner:
     def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
         stamp, mark = file_stamp(file.path), None if skip else mark_of(file.path)
         with open_records(file.path, self._request(file, skip)) as records:
+            if self.refuse_new_columns:
+                self.refuse_new_columns(file.path, self._request(file), records)
             self._keep(file, stamp, mark, records, records.batches(), scan)
 
     def _grown(self, file: ListedFile, earlier: str) -> _Grown | None:
@@ -242,6 +245,7 @@ class Scanner:
         scan.dense_ids, scan.shares_instants = records.dense_ids, not (spec.revised or spec.unique)
         scan.is_list = LISTS in records.readings or (self.has_lists and not scan.digests)
         scan.readings.update(records.readings.items())
+        scan.readings.update((UNREAD, name) for name in ("", *records.unread_columns))
         scan.recorded = records.recording and records.recording.recorded
         if records.ids_skip:
             scan.readings.add(SKIPPING_IDS)

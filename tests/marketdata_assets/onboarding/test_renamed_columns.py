@@ -10,8 +10,8 @@ from itertools import islice
 import pandas as pd
 import pytest
 
+from marketdata_assets.ingest.unread.judging import open_judged, with_options
 from marketdata_assets.onboarding.inspection import json_lines
-from marketdata_assets.onboarding.unread.judging import open_judged, with_options
 from resources.core.errors import FileError
 from resources.kinds import Kind
 from resources.readers.layouts.column_names import action_columns

@@ -266,3 +266,25 @@ def test_every_file_that_is_passed_over_is_named(project, add):
     assert table["path"] == "d/{symbol}.csv"
     passed = " ".join(line for line in add.printed.splitlines() if "Passed over" in line)
     assert [name for name in [*others, "terms.txt in B.csv"] if name not in passed] == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "says"),
+    [
+        (once("ok", "cancelled"), "could cancel a record"),
+        ("Asia/Tokyo", 'set timezone = "Asia/Tokyo"'),
+        ("a remark of some words", None),
+    ],
+)
+def test_a_column_that_later_files_gain_is_judged_by_the_load(project, cells, says):
+    usual = {"kind": "trades", "start": "2024-01-08", "end": "2024-01-09", "max_silence": "off"}
+    old = {"price": 50, "size": 3, "flag": once("A", "Z")}  # which `add` would ask about
+    project.configure(feed(**usual))
+    project.write("data/a.csv", text(old, time=[f"{DAYS[0]} {clock}" for clock in CLOCKS]))
+    assert project.load("f").failures == []
+    project.write("data/b.csv", text(old, time=[f"{DAYS[1]} {clock}" for clock in CLOCKS], x=cells))
+    causes = [failure.cause for failure in project.load("f").failures]
+    assert [says in cause and 'ignore = ["x"]' in cause for cause in causes] == [True] * bool(says)
+    assert len(column(project, "price")) == (6 if says else 12)
+    project.configure(feed(**usual, ignore=["x"]))
+    assert (project.load("f").failures, len(column(project, "price"))) == ([], 12)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from marketdata_assets.onboarding.unread.contents import Column, Contents
-from marketdata_assets.onboarding.unread.words import CURRENCY, NO_TICKER, SIDE, TICKER
+from marketdata_assets.ingest.unread.contents import Column, Contents
+from marketdata_assets.ingest.unread.words import CURRENCY, NO_TICKER, SIDE, TICKER
 from resources.readers.formats.cells import TRUTHS
 from resources.readers.layouts.column_names import NAMES, folded
 from resources.readers.layouts.layout import SHAPES

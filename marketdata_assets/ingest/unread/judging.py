@@ -1,13 +1,13 @@
 """Opening a file with the settings that its unread columns call for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from marketdata_assets.onboarding.unread.contents import Contents
-from marketdata_assets.onboarding.unread.rules import Naming, Question, Reading, currency_columns, verdicts
+from marketdata_assets.ingest.unread.contents import Contents
+from marketdata_assets.ingest.unread.rules import Naming, Question, Reading, currency_columns, verdicts
 from resources.core.wording import listing
 from resources.project.editing import toml_value
 from resources.readers.errors import Advice, ParseError, ReadError
@@ -48,6 +48,25 @@ def open_judged(
         found.settings[key] = _beside_those_given(request.options, key, value)
         found.reasons[key] = "; ".join(filter(None, [found.reasons.get(key), why]))
         request = with_options(request, found.settings)
+
+
+def refuse_new_columns(known: Collection[str], path: Path, request: ReadRequest, file: RecordFile) -> None:
+    """A load guesses nothing, so it stops at a column that is not `known`, if `add` would read it or ask."""
+    new = [at for name, at in file.unread_columns.items() if name not in known]
+    if not (new and file.match):
+        return
+    settled = [at + 1 for at in file.match.unused if at not in new]
+    only_new = with_options(request, {"ignore": [*request.options.ignore, *settled]})
+    with open_records(path, only_new) as again, as_file_errors(path):
+        verdict = _first_verdict(again, path, None, Judgement())
+    if isinstance(verdict, Question):
+        raise ReadError(path, _asked(verdict, request.options))
+    if verdict:
+        ignored = toml_value([*request.options.ignore, *map(file.match.column_name, new)]).as_string()
+        value = toml_value(_beside_those_given(request.options, verdict.key, verdict.value)).as_string()
+        problem = f"it has a column that earlier files had not, and {verdict.why}. To read it so, set"
+        otherwise = f". If it does not matter, set ignore = {ignored}."
+        raise ReadError(path, ParseError(Advice(problem, verdict.key, value.strip('"'), otherwise)))
 
 
 def _first_verdict(

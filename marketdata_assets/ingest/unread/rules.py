@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marketdata_assets.onboarding.unread import words
-from marketdata_assets.onboarding.unread.contents import Column, Contents
-from marketdata_assets.onboarding.unread.fields import bar_prices, holds_tickers, rivals
+from marketdata_assets.ingest.unread import words
+from marketdata_assets.ingest.unread.contents import Column, Contents
+from marketdata_assets.ingest.unread.fields import bar_prices, holds_tickers, rivals
 from resources.futures.contracts import spelled
 from resources.kinds import Kind
 from resources.readers.layouts.column_names import NAMES, folded

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from marketdata_assets.onboarding.unread.words import NOTHING, is_understood, words_of
+from marketdata_assets.ingest.unread.words import NOTHING, is_understood, words_of
 from resources.readers.errors import CellError
 from resources.readers.formats.cells import as_mask, as_text, cells
 from resources.readers.layouts.column_names import action_columns
