@@ -235,6 +235,10 @@ def _with_point(digits: pa.Array, scale: int) -> pa.Array:
 
 def nearest_floats(numbers: pa.Array) -> np.ndarray:
     """With NaN for null. Arrow's own cast of a decimal is off in the last bit for one number in eight."""
+    if numbers.null_count:
+        floats = np.full(len(numbers), np.nan)
+        floats[numbers.is_valid().to_numpy(zero_copy_only=False)] = nearest_floats(numbers.drop_null())
+        return floats
     units, scale = units_of(numbers), numbers.type.scale
     if scale > _EXACT_POWER or largest(units) >= 2**53:
         units, scale = _shortest(units, scale)
@@ -242,8 +246,6 @@ def nearest_floats(numbers: pa.Array) -> np.ndarray:
             return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     floats = units.astype(np.float64)
     floats /= float(10**scale)  # both are exact, so the quotient is the nearest
-    if numbers.null_count:
-        floats[numbers.is_null().to_numpy(zero_copy_only=False)] = np.nan
     return floats
 
 
