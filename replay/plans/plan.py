@@ -4,7 +4,7 @@ import copy
 import os
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -176,7 +176,8 @@ class Plan(FrameSource):
     def _stored(
         self, columns: Sequence[str] | None = None, *, encoded: bool = False
     ) -> Generator[pa.Table, None, None]:
-        with self.checked_file() as file:
+        # In a bucket, a second publisher may have been killed after it wrote the same events in other bytes.
+        with self.checked_file(any_bytes=self._files.async_impl) as file:
             yield from read_tables(file, columns, encoded=encoded)
 
     def export(self, folder: str | os.PathLike[str], to: str, *, allow_gaps: bool = False) -> "Export":
@@ -203,10 +204,11 @@ class Plan(FrameSource):
             pass
 
     @contextmanager
-    def checked_file(self) -> Iterator[pa.NativeFile]:
+    def checked_file(self, *, any_bytes: bool = False) -> Iterator[pa.NativeFile]:
         try:
             with open_native(self._files, f"{self._folder}/{EVENTS_FILE}") as file:
-                if file_sha256(file) != self._manifest["events"]["file_sha256"]:
+                is_same = file_sha256(file) == self._manifest["events"]["file_sha256"]
+                if not (is_same or (any_bytes and is_file_of(file, self._manifest))):
                     raise damaged(self.path, f"{EVENTS_FILE} has changed")
                 yield file
         except FileNotFoundError:
@@ -221,6 +223,12 @@ def holds_events_of(tables: Iterable[pa.Table], manifest: Manifest) -> bool:
         digest.add(table)
     found = digest.hex(manifest["format"]), digest.by_feed.total()
     return found == (manifest["events"]["digest"], manifest["records"])
+
+
+def is_file_of(file: pa.NativeFile, manifest: Manifest) -> bool:
+    with suppress(OSError, KeyError, pa.ArrowException):
+        return holds_events_of(read_tables(file, None, encoded=False), manifest)
+    return False
 
 
 def open_plan(path: str | os.PathLike[str]) -> Plan:

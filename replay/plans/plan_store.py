@@ -11,14 +11,13 @@ from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
-import pyarrow as pa
 from filelock import FileLock, Timeout
 from fsspec.implementations.local import LocalFileSystem
 
 from replay.errors import DamagedPlanError, PlanError
-from replay.plans.events_file import file_sha256, open_native, read_tables
+from replay.plans.events_file import file_sha256, open_native
 from replay.plans.manifest import EVENTS_FILE, MANIFEST_FILE, Manifest, damaged, dump_manifest
-from replay.plans.plan import Plan, holds_events_of
+from replay.plans.plan import Plan, is_file_of
 from replay.plans.query import PLAN_ID, PLAN_NAME
 from resources.core.errors import UsageError, suggestion
 from resources.core.home import private_folder
@@ -28,6 +27,7 @@ from resources.settings.model import Settings
 
 _TRIES = 7
 _NAMES = "names"  # a folder with a file for each name, which holds an id
+_CLAIMS = "claims"  # a folder for each name that is being given, with a file for each id
 
 
 class PlanStore:
@@ -64,7 +64,7 @@ class PlanStore:
     def give_name(self, plan_id: str, name: str) -> None:
         """A name never moves to another plan while its own is there, so a backtest by name repeats."""
         path = f"{self._root}/{_NAMES}/{name}"
-        with self._translated_errors(), FileLock(self._staging / "names.lock"):
+        with self._translated_errors(), FileLock(self._staging / "names.lock"), self._claim(plan_id, name):
             if not self._objects:
                 self._files.makedirs(f"{self._root}/{_NAMES}", exist_ok=True)
             try:
@@ -77,6 +77,25 @@ class PlanStore:
                     ) from None
                 if not other:
                     self._files.pipe_file(path, f"{plan_id}\n".encode())
+
+    @contextmanager
+    def _claim(self, plan_id: str, name: str) -> Iterator[None]:
+        """A bucket may have no conditional write. Of two machines that write and then look, one sees the other."""
+        if not self._objects:
+            yield
+            return
+        folder = f"{self._root}/{_CLAIMS}/{name}"
+        self._files.pipe_file(f"{folder}/{plan_id}", b"")
+        try:
+            if others := set(self._listed(folder)) - {plan_id}:
+                raise UsageError(
+                    f"Plan {plan_id} was made, but {name} is being given to plan {min(others)}. Choose another "
+                    f"name or, if that has failed, delete {self.location}/{_CLAIMS}/{name}."
+                )
+            yield
+        finally:
+            with suppress(FileNotFoundError):
+                self._files.rm_file(f"{folder}/{plan_id}")
 
     def open(self, wanted: str) -> Plan:
         """By its id or its name."""
@@ -229,9 +248,9 @@ class PlanStore:
             write()
 
     def _sha256_if_sound(self, events: str, manifest: Manifest) -> str | None:
-        with open_native(self._files, events) as file, suppress(OSError, KeyError, pa.ArrowException):
+        with open_native(self._files, events) as file:
             sha256 = file_sha256(file)
-            return sha256 if holds_events_of(read_tables(file, None, encoded=False), manifest) else None
+            return sha256 if is_file_of(file, manifest) else None
 
     def _sweep(self) -> None:
         for slot in filter(Path.is_dir, self._staging.iterdir()):

@@ -4,9 +4,11 @@ import threading
 import uuid
 from urllib.parse import parse_qs
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from marketdata_assets.api import UsageError, open_plan
+from marketdata_assets.api import DamagedPlanError, UsageError, open_plan
 from replay.plans.plan_store import PlanStore
 from resources.core.s3 import BoundedS3
 from tests.replay.market import quote
@@ -160,3 +162,29 @@ def test_without_conditional_writes_the_machine_that_writes_last_leaves_the_plan
     gateway.refuse = refuse
     shared.plan("bars", "trades").verify()
     assert not theirs
+
+
+def test_a_publisher_that_is_killed_after_its_events_leaves_the_plan_readable(shared, s3):
+    plan = shared.plan("bars", "trades")
+    events, path = list(plan.events()), f"{plan.path}/events.parquet"
+    table = pq.read_table(pa.BufferReader(s3.cat_file(path)))
+
+    def replace_with(rows):
+        pq.write_table(rows, written := pa.BufferOutputStream(), compression="none")
+        s3.pipe_file(path, written.getvalue().to_pybytes())
+
+    replace_with(table)
+    assert list(open_plan(plan.path).events()) == events
+    replace_with(table[1:])
+    with pytest.raises(DamagedPlanError):
+        list(open_plan(plan.path).events())
+
+
+@either_server
+def test_a_name_that_another_machine_is_giving_is_refused(shared, s3):
+    theirs = shared.plan("bars").id
+    s3.pipe_file(f"{shared.bucket}/plans/claims/day/{theirs}", b"")
+    with pytest.raises(UsageError, match=f"day is being given to plan {theirs}"):
+        shared.plan(name="day")
+    assert shared.plan("bars", name="day").id == theirs
+    assert s3.find(f"{shared.bucket}/plans/claims") == []
