@@ -98,6 +98,10 @@ class _Loop:
 
     def load(self, feed: Feed, refetch: Span | None) -> None:
         register_feed(self.connection, feed)
+        if feed.live:
+            from marketdata_assets.operations.capture.one_feed import store_leftovers  # few projects need it
+
+            store_leftovers(self.settings, self.database, feed, self.bars.console.print)
         always = feed.from_files or feed.has_catalog
         if always or source_changed(self.connection, self.settings, feed) or self.read(feed).state.unreviewed:
             self.prepare(feed)

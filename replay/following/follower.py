@@ -163,9 +163,15 @@ class Follower:
                     has_warned = True
                     warnings.warn(f"follow waits for the database, and loses nothing. {error}", stacklevel=2)
                 time.sleep(_RETRY)
+                while self._was_stopped():
+                    time.sleep(_RETRY)
+
+    def _was_stopped(self) -> bool:
+        """By `down`, which connecting would undo."""
+        return bool((server := self._database.server) and server.was_stopped)
 
     def _is_answering(self) -> bool:
         self.close()
         with suppress(DatabaseError), database_errors():
-            return bool(self._watching())
+            return not self._was_stopped() and bool(self._watching())
         return False

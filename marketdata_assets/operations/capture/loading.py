@@ -44,6 +44,7 @@ class LiveLoader:
         self._connection, self._loader, self._failure = ExitStack(), None, ""
         self._told_of_outside = False
         self.is_handing_over = False  # to another loader, while the recorder goes on
+        self.reports = True  # on how the recorder is doing
 
     def run(self, stopping: threading.Event) -> None:
         """Once told to stop, it stores what is left if it can."""
@@ -160,7 +161,7 @@ class LiveLoader:
         self._report = report
 
     def _tell(self, **changes: object) -> None:
-        if self._loader:
+        if self._loader and self.reports:
             RECORDER.update(
                 self._loader.connection, self._report._asdict() | changes | {"at": now_ns()}, self._feed.name
             )

@@ -6,19 +6,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import IO, cast
 
 import psycopg
+from filelock import FileLock, Timeout
 
 from marketdata_assets.ingest.live.reading import start_afresh_if_changed
-from marketdata_assets.ingest.live.segments import recording_folder
+from marketdata_assets.ingest.live.segments import recording_folder, segments_in
 from marketdata_assets.loader import connected_loader
 from marketdata_assets.operations.capture.holders import sole_loader
 from marketdata_assets.operations.capture.loading import LiveLoader
 from marketdata_assets.operations.capture.upkeep import Upkeep
-from resources.core.errors import MarketdataError, ProviderError
+from resources.core.errors import MarketdataError, ProviderError, UsageError
 from resources.core.redaction import redacted
 from resources.postgres.database import Database
 from resources.providers.registry import open_provider
@@ -63,6 +64,26 @@ class _Storing:
             with suppress(MarketdataError, psycopg.Error, OSError), self._connect() as loader:
                 self._upkeep.review(loader, 0)
                 record_store(loader.connection, loader.feed).tidy(now_ns())
+
+
+def store_leftovers(settings: Settings, database: Database, feed: Feed, say: Callable[[str], None]) -> None:
+    """What a recorder that was killed had written. It is still reported as down."""
+    if not segments_in(folder := recording_folder(settings.home, feed.name)):
+        return
+    with ExitStack() as held:
+        try:
+            held.enter_context(sole_loader(settings.home, feed.name))
+            held.enter_context(FileLock(folder / "recorder.lock", timeout=0))
+        except (UsageError, Timeout):  # it is being recorded
+            return
+        start_afresh_if_changed(folder, feed)
+        provider = held.enter_context(
+            closing(open_provider(settings, database, feed, now_ns, shares_limits=False))
+        )
+        loader, stopping = LiveLoader(settings, database, provider.stream(), say), threading.Event()
+        loader.reports = False
+        stopping.set()
+        loader.run(stopping)
 
 
 class Capture:

@@ -60,6 +60,11 @@ class PrivateServer:
     def exists(self) -> bool:
         return (self.data / "PG_VERSION").exists()
 
+    @property
+    def was_stopped(self) -> bool:
+        """On purpose. One that has crashed leaves its file."""
+        return not (self.data / "postmaster.pid").exists() or "stopping" in "".join(self._pid_file()[7:])
+
     def binaries(self) -> Path:
         """Of the major version that made the data."""
         return find_binaries(int((self.data / "PG_VERSION").read_text()) if self.exists else None)

@@ -144,12 +144,11 @@ def test_mistakes_are_refused_at_the_call(market):
             market.store.follow(feeds, **options)
 
 
-def test_it_outlasts_a_restart_of_postgresql(tmp_path, monkeypatch, background):
+def test_it_outlasts_a_restart_of_postgresql_and_does_not_undo_down(tmp_path, background):
     project = Project(tmp_path)
     try:
         market = Market(project)
         market.add("trades", "trades", FIRST["trades"])
-        monkeypatch.setenv("MARKETDATA_DATABASE_URL", project.database.url())  # so that it cannot start it
         events = connect(project.file).follow("trades", DAY, wait="100ms")
         given = take(events, 3)
         with warnings.catch_warnings(record=True) as said:
@@ -158,6 +157,8 @@ def test_it_outlasts_a_restart_of_postgresql(tmp_path, monkeypatch, background):
             rest = background(take, events, 2)
             while not (said or rest.done()):
                 time.sleep(0.01)
+            time.sleep(1)
+            assert not project.database.server.stop()
             market.load("trades", FIRST["trades"] + LATER["trades"])
             given += rest.result(60)
         assert "waits for the database" in str(said[0].message)

@@ -1,7 +1,9 @@
 """`marketdata record` as a process, and what tells of it."""
 
 import json
+import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -18,7 +20,7 @@ from websockets.sync.server import serve
 from marketdata_assets.api import Late, connect
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.live.reading import start_afresh_if_changed
-from marketdata_assets.ingest.live.segments import segments_in
+from marketdata_assets.ingest.live.segments import Position, blocks_after, segments_in
 from marketdata_assets.operations.alerts import send_alerts
 from marketdata_assets.scheduling import work
 from resources.core.intervals import Span
@@ -114,6 +116,28 @@ def test_a_recorder_that_is_down_or_cannot_connect_or_has_a_wrong_clock_is_told_
     assert "cannot connect" in run("doctor", expect=3).out
     late = state_of(project).recorder._replace(trouble="", loaded_until=now_ns() - MINUTE)
     assert "is behind" in late.problem(live.feed, now_ns())
+
+
+def test_a_killed_record_is_told_of_and_sync_stores_what_it_left(project, venue, run, webhook):
+    venue.feeds(f={"kind": "quotes", "symbols": [BTC], "commit_every": "1m"})
+    with recording(project, MARKETDATA_WEBHOOK_URL=os.environ["MARKETDATA_WEBHOOK_URL"]) as recorder:
+        venue.wait_for("btcusdt@bookTicker")
+        until(lambda: state_of(project).recorder.at)
+        recorder.send_signal(signal.SIGSTOP)  # so that it stores nothing more
+        for number in (1, 2, 3):
+            venue.send(*venue.quote(BTC, number))
+        folder = project.settings.home / "recordings" / "f"
+        until(
+            lambda: (
+                sum(block.lines.count(b"bookTicker") for block, _ in blocks_after(folder, Position())) == 3
+            )
+        )
+        recorder.kill()
+        until(lambda: webhook.texts)
+    assert "f is no longer recorded" in webhook.texts[0]
+    run("sync")
+    assert (len(connect(project.file).frame("f")), segments_in(folder)) == (3, [])
+    assert "is down" in state_of(project, later=2 * MINUTE).problems[0]
 
 
 def test_runs_ask_only_for_what_the_stream_lacks_and_poll_again_once_it_stops(project, venue, desk):
