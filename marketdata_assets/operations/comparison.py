@@ -14,6 +14,7 @@ from resources.core.times import DAY
 from resources.coverage.fills import distance
 from resources.coverage.pairing import by_a_split, counterparts, other_basis
 from resources.postgres.locks import Connection
+from resources.records.bars import PRICES
 from resources.records.columns import TIME
 from resources.records.tables import floats, pc
 from resources.records.trading_days import integers
@@ -21,7 +22,6 @@ from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.ledger import read_coverage
 
-_PRICES = ("open", "high", "low", "close")
 _BARS_AT_ONCE = 200_000
 COLUMNS = ["symbol", "open_time", "field", "a", "b", "bp"]
 
@@ -80,14 +80,14 @@ class Comparison:
         self.counts.update(both=len(in_a), a=len(a) - len(in_a), b=len(b) - len(in_b))
         a, b = a.take(in_a), b.take(in_b)
         apart = np.nan_to_num(
-            [distance(self.a, floats(a[name]), floats(b[name])) for name in _PRICES], posinf=1e6
+            [distance(self.a, floats(a[name]), floats(b[name])) for name in PRICES], posinf=1e6
         )
         differs = apart.max(axis=0) > self.tolerance
         self.counts.update(differ=int(differs.sum()))
         a, b, apart = a.filter(differs), b.filter(differs), apart[:, differs]
         if by_a_split(floats(a["close"]), floats(b["close"])):
             self.rescaled.append(symbol)
-        worst = len(_PRICES) - 1 - apart[::-1].argmax(axis=0)  # the close, among equals
-        values = (pc.choose(worst, *(bars[name] for name in _PRICES)) for bars in (a, b))
-        columns = pa.repeat(symbol, len(a)), a["time_ns"].cast(TIME), pa.array(_PRICES).take(worst), *values
+        worst = len(PRICES) - 1 - apart[::-1].argmax(axis=0)  # the close, among equals
+        values = (pc.choose(worst, *(bars[name] for name in PRICES)) for bars in (a, b))
+        columns = pa.repeat(symbol, len(a)), a["time_ns"].cast(TIME), pa.array(PRICES).take(worst), *values
         return pa.table([*columns, (apart.max(axis=0) * 10_000).round(2)], names=COLUMNS)

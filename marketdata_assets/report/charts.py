@@ -11,7 +11,7 @@ from resources.books.sampling import samples
 from resources.calendars.calendar import Hours, Ints
 from resources.calendars.grid import bar_grid
 from resources.core.errors import UnknownBookError
-from resources.core.intervals import Span, Spans, clip, subtract, union
+from resources.core.intervals import Span, Spans, clip, hull, subtract, union
 from resources.core.times import DAY, FOREVER, MILLISECOND, MINUTE
 from resources.coverage.gaps import Gap
 from resources.postgres.locks import Connection
@@ -121,7 +121,7 @@ def _to_nearest_days(state: FeedState, held: Spans, span: Span) -> Span:
 def _closed(hours: Hours, span: Span, times: Ints, step: int) -> list[list[int]]:
     """The closed stretches of the chart that have no records, and so can be left out."""
     drawn = union([span], map(Span, times.tolist(), (times + step).tolist()))
-    whole = Span(drawn[0].start, drawn[-1].end)
+    whole = hull(drawn)
     near = slice(hours.closes.searchsorted(whole.start), hours.opens.searchsorted(whole.end))
     used = union(drawn, Hours(hours.opens[near], hours.closes[near]).spans)
     return [[edge // MILLISECOND for edge in each] for each in subtract([whole], used)]

@@ -13,7 +13,7 @@ from marketdata_assets.freshness.by_day import day_decisions
 from marketdata_assets.freshness.feed_state import FeedState
 from marketdata_assets.scheduling import work
 from marketdata_assets.scheduling.work import Asks, RetryMode
-from resources.core.intervals import DayRange, DayRanges, Span, batched, clip, subtract, union
+from resources.core.intervals import DayRange, DayRanges, Span, batched, clip, hull, subtract, union
 from resources.core.times import HOUR, SECOND, day_from_number, format_time
 from resources.core.wording import counted, listing
 from resources.coverage.advice import needs_person
@@ -221,7 +221,7 @@ def plan_merges(
         wanted = union(*(free for free, _ in ready))
         long_breaks = sum(after.start - before.end > table.bridged for before, after in pairwise(wanted))
         for days in batched(wanted, table.days_per_run, min(long_breaks + 1, _MOST_MERGES)):
-            windows[days][table.asset] = Span(fetched[0].start, fetched[-1].end)
+            windows[days][table.asset] = hull(fetched)
     for days, by_table in sorted(windows.items(), reverse=True):
         runs.append(Run(Purpose.MERGE, tuple(by_table), days, windows=by_table))
     return RunPlan(runs, held_back)

@@ -12,7 +12,7 @@ from marketdata_assets.ingest.commit.review import Reviewer
 from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import DAY, FOREVER
 from resources.coverage.entries import Entry, Event
-from resources.coverage.findings import DISPUTED
+from resources.coverage.findings import CONFLICT, DISPUTED, WITHDRAWN
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import Coverage
 from resources.coverage.symptoms import Symptom
@@ -25,9 +25,6 @@ from resources.store.file_index import FileDays
 from resources.store.minutes import read_minutes
 from resources.suspects.rollups import rollup_span
 
-# It noted a tick that came back with other values, or left its file, and kept it as it was.
-_CONFLICT, _WITHDRAWN = "conflict", "withdrawn"
-
 
 def old_faults(committer: Committer, symbol: str, state: Coverage) -> Entry:
     """Records whose source later changed are in doubt until their days are loaded again.
@@ -35,7 +32,7 @@ def old_faults(committer: Committer, symbol: str, state: Coverage) -> Entry:
     That is asked for at once where files hold them.
     """
     feed, calendar = committer.feed, committer.calendar
-    found = findings.standing(committer.connection, feed.name, symbol, (_CONFLICT, _WITHDRAWN, DISPUTED))
+    found = findings.standing(committer.connection, feed.name, symbol, (CONFLICT, WITHDRAWN, DISPUTED))
     doubted = [
         Span(rollup_span(feed, calendar, each.first_ns).start, rollup_span(feed, calendar, each.last_ns).end)
         for each in found

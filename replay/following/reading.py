@@ -22,7 +22,7 @@ from resources.core.intervals import Span, clip, union
 from resources.core.times import FOREVER, MINUTE, SECOND, format_time, to_ns
 from resources.coverage.entries import Event
 from resources.postgres.locks import Connection
-from resources.records.columns import event_schema
+from resources.records.columns import event_schema, only_fields, with_instruments
 from resources.records.order import in_stored_order, with_columns
 from resources.records.spool import Spool
 from resources.records.tables import pc
@@ -92,17 +92,13 @@ class Gain:
         of_all = replace(query, selections=[scope.selection for scope in self._scopes]).schema
         with closing(scan(connection, query)) as tables:
             for rows in tables:
-                absent = (field for field in of_all if field.name not in rows.column_names)
-                columns = {field.name: pa.nulls(len(rows), field.type) for field in absent}
                 if "close_time" in rows.column_names:
-                    columns["replay_at"] = pc.coalesce(rows["close_time"], rows["replay_at"])
-                yield self._timed(self.books.known(with_columns(rows, columns).select(of_all.names)))
+                    closes = pc.coalesce(rows["close_time"], rows["replay_at"])
+                    rows = with_columns(rows, {"replay_at": closes})
+                yield self._timed(self.books.known(only_fields(rows, of_all)))
 
     def _timed(self, rows: pa.Table) -> pa.Table:
-        rows = self._filter.events(rows)
-        if "instrument" not in rows.column_names:
-            rows = rows.append_column("instrument", rows["symbol"])
-        return with_replay_times(rows, self._feeds, Clock.ARRIVAL)
+        return with_replay_times(with_instruments(self._filter.events(rows)), self._feeds, Clock.ARRIVAL)
 
     def _keep(self, rows: pa.Table) -> None:
         if rows:

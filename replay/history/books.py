@@ -31,7 +31,8 @@ from resources.coverage.gaps import State
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.kinds import Kind
 from resources.postgres.locks import Connection
-from resources.records.columns import TIME, event_schema
+from resources.records.columns import TIME, event_schema, only_fields
+from resources.records.order import with_columns
 from resources.settings.model import Feed
 from resources.store.backends import record_store
 from resources.store.books import Checkpoints
@@ -105,10 +106,10 @@ class StoredBook:
         return record_store(self.connection, self.feed).stream(self.symbol, span, names, later)
 
     def refuse_if_lost(self, span: Span) -> None:
-        for lost in clip(self.state.lost, span)[:1]:
+        if lost := clip(self.state.lost, span):
             raise UnknownBookError(
                 f"The book of {self.symbol} cannot be rebuilt, since the file that held it from "
-                f"{format_time(lost.start)} was lost. `marketdata sync {self.feed.name}` loads it again."
+                f"{format_time(lost[0].start)} was lost. `marketdata sync {self.feed.name}` loads it again."
             )
 
     def _before(self, until: int) -> tuple[pa.Table, int, int]:
@@ -133,10 +134,9 @@ class StoredBook:
             "update_id": pa.scalar(None if last_id == NO_ID else last_id, pa.int64()),
             **dict.fromkeys(("updated_at", "replay_at"), pa.scalar(time, TIME)),
         }
-        columns = {field.name: pa.nulls(len(levels), field.type) for field in event_schema([Kind.BOOK])}
-        columns |= {name: pa.repeat(value, len(levels)) for name, value in same.items()}
-        columns |= dict(zip(levels.column_names, levels.columns, strict=True))
-        return pa.table(columns | {"replay_sequence": np.arange(-len(levels), 0)})
+        columns = {name: pa.repeat(value, len(levels)) for name, value in same.items()}
+        columns["replay_sequence"] = pa.array(np.arange(-len(levels), 0))
+        return with_columns(only_fields(levels, event_schema([Kind.BOOK])), columns)
 
     def _refuse_if_unknown(self, time: int, end: int | None = None) -> None:
         asked = Span(time, end or time + 1)

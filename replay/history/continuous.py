@@ -21,13 +21,13 @@ from resources.core.times import day_from_number
 from resources.coverage.state import Coverage
 from resources.futures.contracts import recorded
 from resources.futures.rolls import Holding, at_rank, blind_spots, chain_of, needed, recorded_fronts
+from resources.records.bars import PRICES
 from resources.records.order import in_time_order, with_columns
 from resources.records.spool import Spool, scratch
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 
 BACK_ADJUSTMENTS = ("difference", "ratio")
-_PRICES = ("open", "high", "low", "close")
 
 
 class RollGap(NamedTuple):
@@ -185,7 +185,7 @@ def _of_one_layer(bars: pa.Table, layer: _Layer, adjust: str | None, *, floats: 
     columns: dict[str, Any] = {"symbol": names, "instrument": names, "contract": bars["symbol"]}
     if "close" in bars.column_names:
         columns["raw_close"] = bars["close"]
-    for name in set(_PRICES).intersection(bars.column_names if adjust else ()):
+    for name in set(PRICES).intersection(bars.column_names if adjust else ()):
         raw = floats_of(column := one_array(bars[name]))
         if adjust == "ratio" and (raw <= 0).any():
             at = int((raw <= 0).argmax())

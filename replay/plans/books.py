@@ -13,7 +13,7 @@ from resources.core.errors import UsageError
 from resources.core.intervals import clip
 from resources.core.times import FOREVER
 from resources.coverage.state import ALL_TIME
-from resources.records.columns import TIME
+from resources.records.columns import TIME, only_fields
 from resources.records.decimals import with_text
 from resources.records.order import with_columns
 from resources.records.tables import pc
@@ -83,8 +83,4 @@ class PlannedBooks:
 
 
 def _in_schema(snapshots: Iterable[pa.Table | None], schema: pa.Schema) -> Iterator[pa.Table]:
-    for rows in map(with_text, filter(None, snapshots)):
-        given = rows.column_names
-        yield pa.table(
-            {f.name: rows[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in schema}
-        )
+    return (only_fields(with_text(rows), schema) for rows in snapshots if rows)

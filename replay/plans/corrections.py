@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from replay.history.events import RETRACTION
-from resources.records.columns import TIME
+from resources.records.columns import TIME, only_fields, with_nulls
 from resources.records.order import with_columns
 from resources.records.tables import pc
 
@@ -25,8 +25,8 @@ class Corrections:
 
     def timed(self, events: pa.Table) -> pa.Table:
         """From every version of some records, each at the time that it would have as an original."""
-        if "replaces" not in events.column_names:  # a bar's revision has its own number and time
-            events = events.append_column("replaces", pa.nulls(len(events), pa.int64()))
+        # A bar has no such column, since its revision has its own number and time.
+        events = with_nulls(events, [pa.field("replaces", pa.int64())])
         replacing = events["replaces"].is_valid()
         events = self._not_before(events, pc.if_else(replacing, events["load_id"], None))
         self._schema = events.schema
@@ -48,8 +48,7 @@ class Corrections:
         gone = with_columns(
             gone, {"kind": pa.repeat(RETRACTION, len(gone)), "replaces": gone["replay_sequence"]}
         )
-        nulls = {field.name: pa.nulls(len(gone), field.type) for field in self._schema}
-        yield with_columns(pa.table(nulls), dict(zip(gone.column_names, gone.columns, strict=True)))
+        yield only_fields(gone, self._schema)
 
     def _not_before(self, events: pa.Table, loads: Any) -> pa.Table:
         learned = self._times.take(pc.index_in(loads, self._loads))

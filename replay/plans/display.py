@@ -6,6 +6,7 @@ from typing import Any
 
 from replay.notes import is_lacking
 from replay.plans.manifest import Manifest
+from resources.core.wording import listing
 
 _ROWS_SHOWN, _NAMES_SHOWN = 20, 5
 
@@ -43,8 +44,7 @@ def table(rows: Sequence[Mapping[Any, Any]], names: Sequence[str]) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        more = len(value) - _NAMES_SHOWN
-        return ", ".join(value[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+        return listing(value, _NAMES_SHOWN)
     if value is None or value != value:  # pandas has NaN and NaT for nothing
         return ""
     return f"{value:,}" if isinstance(value, int) else str(value)

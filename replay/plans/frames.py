@@ -34,8 +34,8 @@ from resources.coverage.entries import Named
 from resources.futures.contracts import Contract
 from resources.futures.rolls import Holding
 from resources.kinds import Kind
-from resources.records.columns import event_schema
-from resources.records.order import in_market_order, latest_revisions
+from resources.records.columns import event_schema, only_fields
+from resources.records.order import in_market_order, latest_revisions, with_columns
 from resources.records.spool import Spool, scratch
 from resources.records.tables import pc
 from resources.records.trading_days import integers
@@ -320,10 +320,7 @@ def _records(scope: Scope, events: pa.Table, number: int | None) -> pa.Table:
     """Given the table's `number`, those whose ids are not shown are numbered in the plan's order."""
     rows = _rows_of(events, scope.feed.name, scope.feed.kind, scope.reach)
     rows = rows.filter(pc.is_in(rows["symbol"], pa.array(scope.symbols, pa.string())))
-    columns = {
-        field.name: rows[field.name] if field.name in rows.column_names else pa.nulls(len(rows), field.type)
-        for field in event_schema([scope.feed.kind])
-    }
-    if number is not None and not columns.keys() >= set(scope.feed.kind.spec.identity):
-        columns["replay_sequence"] = pa.array(number * 2**32 + np.arange(len(rows)))
-    return pa.table(columns)
+    rows = only_fields(rows, event_schema([scope.feed.kind]))
+    if number is None or set(scope.feed.kind.spec.identity) <= set(rows.column_names):
+        return rows
+    return with_columns(rows, {"replay_sequence": number * 2**32 + np.arange(len(rows))})

@@ -14,7 +14,7 @@ import pyarrow.parquet
 from replay.history.events import NOTICES, ROLL
 from resources.core.errors import MarketdataError, UsageError
 from resources.kinds import Kind
-from resources.records.columns import DECIMALS, TIME, record_fields
+from resources.records.columns import DECIMALS, TIME, record_fields, with_instruments
 from resources.records.decimals import plain_text
 from resources.records.tables import pc
 
@@ -26,8 +26,8 @@ _FORMULA = r"^([=+@\t\r]|-\d*\D)"
 
 def json_lines(table: pa.Table, extra: Sequence[str] = (), *, first_format: bool = False) -> Iterator[bytes]:
     """Each row with the fields of its own kind, and those of `extra` that the table and that kind have."""
-    if "venue" in table.column_names and "instrument" not in table.column_names:
-        table = table.append_column("instrument", table["symbol"])
+    if "venue" in table.column_names:
+        table = with_instruments(table)
     for batch in table.to_batches(_ROWS_AT_ONCE):
         lines: Any = pa.nulls(len(batch), pa.string())
         for kind, own in _fields_by_kind(first_format).items():

@@ -23,7 +23,7 @@ _SPELLINGS = (
 )
 _AFFIXES = re.compile(r"^(CME_|CFE_|ICE_|[@/])|\.[A-Z]+$")
 _BLOOMBERG = {"VX": "UX", "ZN": "TY", "ZB": "US", "ZF": "FV", "ZT": "TU", "6E": "EC", "6J": "JY", "6B": "BP"}
-_OVER_AFTER = timedelta(days=62)  # from the start of its month; some trade into the next
+OVER_AFTER = timedelta(days=62)  # from the start of its month; some trade into the next
 
 
 class Contract(NamedTuple):
@@ -71,7 +71,7 @@ def spelled(symbol: str, traded: date) -> Contract | None:
         year, cycle = int(parts["year"]), 10 ** len(parts["year"])
         if cycle < 10_000:
             year += (traded.year - 1 - year) // cycle * cycle
-            while date(year, month, 1) + _OVER_AFTER <= traded:
+            while date(year, month, 1) + OVER_AFTER <= traded:
                 year += cycle
         if 1900 < year < 2200:
             return Contract(symbol, parts["root"], date(year, month, 1))
@@ -88,12 +88,12 @@ def contracts_of(
     """Those that a symbol with these records has stood for. A file has `named` it, or has it `by_month`."""
     found, day = [], calendar.day_of(records.start)
     while day <= calendar.day_of(records.end - 1):
-        own = next((each for each in named if day < each.month + _OVER_AFTER), None) or spelled(symbol, day)
+        own = next((each for each in named if day < each.month + OVER_AFTER), None) or spelled(symbol, day)
         if not own or (found and own.month <= found[-1].month):
             break
         found.append(own if own in named else _with_terms(own, by_month.get(own.month, ())))
-        day = max(day, own.month + _OVER_AFTER)
-    cuts = [calendar.instant(each.month + _OVER_AFTER) for each in found[:-1]]
+        day = max(day, own.month + OVER_AFTER)
+    cuts = [calendar.instant(each.month + OVER_AFTER) for each in found[:-1]]
     spans = map(Span, [-FOREVER, *cuts], [*cuts, FOREVER])
     return [each._replace(span=span) for each, span in zip(found, spans, strict=False)]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Ints
+from resources.records.order import with_columns
 from resources.records.tables import floats, pc
 from resources.records.trading_days import integers
 
@@ -38,7 +39,7 @@ def after_later_splits(actions: pa.Table, splits: pa.Table) -> pa.Table:
     ]
     amounts = actions["amount"].cast(pa.string()).combine_chunks()
     amounts = pc.replace_with_mask(amounts, pa.array(moved), pa.array(shown, pa.string()))
-    return actions.set_column(actions.column_names.index("amount"), "amount", amounts)
+    return with_columns(actions, {"amount": amounts})
 
 
 def effects(actions: pa.Table, places: Ints) -> Effects:

@@ -3,7 +3,7 @@
 Prices and sizes are decimal text, the one form that holds every value PostgreSQL can.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -94,3 +94,22 @@ def event_schema(kinds: Collection[Kind]) -> pa.Schema:
     """In a row of one kind, the other kinds' columns are null."""
     own = dict(column for kind in Kind if kind in kinds for column in own_columns(kind).items())
     return pa.schema(_EVENT | own)
+
+
+def with_nulls(table: pa.Table, fields: Iterable[pa.Field]) -> pa.Table:
+    """With an empty column for each of these fields that it lacks."""
+    names = set(table.column_names)
+    for field in fields:
+        if field.name not in names:
+            table = table.append_column(field, pa.nulls(len(table), field.type))
+    return table
+
+
+def only_fields(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The schema's columns in its order, with nulls for any that it lacks. No value is cast."""
+    return with_nulls(table, schema).select(schema.names)
+
+
+def with_instruments(table: pa.Table) -> pa.Table:
+    """Where no column says otherwise, each symbol is its own instrument."""
+    return table if "instrument" in table.column_names else table.append_column("instrument", table["symbol"])

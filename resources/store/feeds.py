@@ -9,7 +9,7 @@ from psycopg.types.json import Jsonb
 
 from resources.calendars.calendar import feed_calendar, first_difference
 from resources.core.errors import SettingsError, UsageError
-from resources.core.intervals import Span, union
+from resources.core.intervals import Span, hull, union
 from resources.coverage.entries import Entry, Event
 from resources.postgres.database import Database
 from resources.postgres.locks import Connection, lock, lock_feed
@@ -84,7 +84,7 @@ def _first_day_redefined(connection: Connection, stored: Feed, feed: Feed) -> da
     held = union(span for state in read_coverage(connection, feed.name).values() for span in state.held)
     before = feed_calendar(stored)
     after = feed_calendar(stored.model_copy(update={"calendar_definition": feed.calendar_definition}))
-    return first_difference(before, after, Span(held[0].start, held[-1].end)) if held else None
+    return first_difference(before, after, hull(held)) if held else None
 
 
 def fill_sources(connection: Connection, settings: Settings, feed: Feed) -> list[Feed]:

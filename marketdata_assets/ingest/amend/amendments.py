@@ -10,7 +10,7 @@ from marketdata_assets.ingest.commit.committer import Committer
 from marketdata_assets.ingest.commit.review import each_day
 from marketdata_assets.ingest.commit.transaction import Transaction
 from marketdata_assets.ingest.fetch.buffer import blanked
-from resources.core.intervals import Span, Spans, clip, subtract, union
+from resources.core.intervals import Span, Spans, clip, hull, subtract, union
 from resources.core.times import DAY, MICROSECOND
 from resources.coverage.entries import Entry, Event
 from resources.coverage.findings import EXCLUDED, Finding
@@ -81,7 +81,7 @@ def reopen(committer: Committer, symbol: str, span: Span, note: str = "") -> int
         before, load = transaction.coverage(symbol), transaction.new_load(symbol)
         excluded = union(_stored_part(before, each) for each in clip(before.excluded_spans, span))
         count = sum(_restore(transaction, load, each) for each in excluded)
-        changed = Span(excluded[0].start, excluded[-1].end) if excluded else Span(0, 0)
+        changed = hull(excluded)
         provenance = ledger.Provenance(run_id=committer.run_id)
         if count:
             days = tuple(map(committer.calendar.days_of, excluded))

@@ -18,7 +18,7 @@ from marketdata_assets.ingest.fetch.batch import Evidence, Fetched
 from marketdata_assets.ingest.fetch.buffer import Origin, Parts
 from resources.calendars.calendar import Hours, contain
 from resources.calendars.grid import BarGrid, bar_grid
-from resources.core.intervals import Span, Spans, clip, intersect, subtract, union
+from resources.core.intervals import Span, Spans, clip, hull, intersect, subtract, union
 from resources.core.times import DAY, FOREVER, format_time
 from resources.core.wording import counted
 from resources.coverage.entries import Entry, Event
@@ -59,9 +59,9 @@ def fill(committer: Committer, offer: Offer, wanted: Spans, outcome: Outcome) ->
         )
         if not before.news(reviews):
             return f"{symbol}: {why}"
-        load, hull = transaction.new_load(symbol), Span(spans[0].start, spans[-1].end)
+        load, days = transaction.new_load(symbol), committer.calendar.whole_days(hull(spans))
         parts = Parts.of(Origin(source, 0, dense_ids=False), bars.select(stored_columns(feed.kind)))
-        fetched = Fetched(symbol, committer.calendar.whole_days(hull), parts, Evidence(load.fetched_at))
+        fetched = Fetched(symbol, days, parts, Evidence(load.fetched_at))
         written = write(transaction, load, fetched, seen := summarize(feed, parts))
         transaction.findings.append(Found(symbol, load.id, seen.findings))
         provenance = replace(

@@ -12,7 +12,7 @@ from marketdata_assets.ingest.commit.committer import Committer
 from marketdata_assets.ingest.commit.transaction import Transaction
 from resources.calendars.calendar import contain, feed_calendar
 from resources.calendars.grid import bar_grid
-from resources.core.intervals import Span, Spans, clip, intersect, union
+from resources.core.intervals import Span, Spans, clip, hull, intersect, union
 from resources.core.times import EPOCH
 from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Label, Review
@@ -21,7 +21,7 @@ from resources.coverage.pairing import Pair, counterparts
 from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection, alone
 from resources.records.tables import floats
-from resources.records.trading_days import are_latest, integers
+from resources.records.trading_days import are_latest, integers, spanning
 from resources.settings.model import Feed, Settings
 from resources.store import ledger
 from resources.store.backends import record_store
@@ -71,13 +71,13 @@ def _touched(connection: Connection, feed: Feed, source: Feed) -> Iterator[_Touc
     pairs = {symbol: theirs for symbol, theirs in pairs.items() if symbol in filled}
     seen = datetime.fromisoformat(FILLS_COMPARED.read(connection, feed.name).get(source.name, f"{EPOCH}"))
     # In whole days, since a bar may open before the market, and so before the time that it fills.
-    whole_days, everywhere = feed_calendar(feed).whole_days, union(*filled.values())
-    hull = whole_days(Span(everywhere[0].start, everywhere[-1].end))
+    whole_days = feed_calendar(feed).whole_days
+    days = whole_days(hull(union(*filled.values())))
     changed = changed_since(
-        connection, Selection(source, hull, tuple(p.symbol for p in pairs.values())), seen
+        connection, Selection(source, days, tuple(p.symbol for p in pairs.values())), seen
     )
     for symbol, theirs in pairs.items():
-        doubted = (hull,) if theirs.objection else union(map(whole_days, changed.get(theirs.symbol, ())))
+        doubted = (days,) if theirs.objection else union(map(whole_days, changed.get(theirs.symbol, ())))
         if spans := intersect(filled[symbol], doubted):
             yield _Touched(symbol, source, theirs, spans)
 
@@ -89,19 +89,17 @@ def _filled(state: Coverage, source: Feed) -> Spans:
 def _retract(transaction: Transaction, touched: _Touched, span: Span, run_id: str | None) -> None:
     feed, calendar, symbol = transaction.feed, transaction.calendar, touched.symbol
     before, reviewer = transaction.coverage(symbol), transaction.reviewer(symbol)
-    reach, hours = (
-        Span(span.start - feed.step, span.end),
-        calendar.expected_hours(feed),
-    )  # a bar may open early
+    reach = Span(span.start - feed.step, span.end)  # a bar may open early
+    hours = calendar.expected_hours(feed)
     ours, still_filled = reviewer.current(reach), clip(_filled(before, touched.source), span)
     ours = ours.filter(contain(still_filled, hours.next_open(integers(ours["time_ns"]))))
     theirs = record_store(transaction.connection, touched.source).versions(touched.theirs.symbol, reach)
     wrong = _corrected(feed, ours, theirs) | bool(touched.theirs.objection)
     if not len(times := integers(ours["time_ns"])[wrong]):
         return
-    load, changed = transaction.new_load(symbol), Span(int(times[0]), int(times[-1]) + 1)
+    load, changed = transaction.new_load(symbol), spanning(times)
     runs = np.split(times, np.flatnonzero(np.diff(times) > feed.step) + 1)
-    count = sum(transaction.rows.retract(load, Span(int(run[0]), int(run[-1]) + 1)) for run in runs)
+    count = sum(transaction.rows.retract(load, spanning(run)) for run in runs)
     reviewer.recount(changed)
     emptied = Review(Label.FILLED, slot_spans(bar_grid(calendar, feed.step, before.anchor), times, hours))
     provenance = ledger.Provenance(

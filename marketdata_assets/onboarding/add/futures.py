@@ -1,15 +1,12 @@
 """The continuous series that go with a feed of futures' contracts."""
 
 from collections import defaultdict
-from datetime import timedelta
 
 from marketdata_assets.onboarding.add.job import Job
 from marketdata_assets.onboarding.add.profile import symbols_in
 from marketdata_assets.onboarding.add.proposal import Proposal
 from resources.core.times import DAY, day_from_number
-from resources.futures.contracts import spelled
-
-_SOON_OVER = timedelta(days=62)
+from resources.futures.contracts import OVER_AFTER, spelled
 
 
 def add_continuous(job: Job, bars: Proposal) -> None:
@@ -34,7 +31,7 @@ def _contracts_by_root(bars: Proposal) -> dict[str, set[str]]:
     for file in bars.files:
         for symbol, (_, last) in file.spans.items():
             contract = spelled(symbol, day := day_from_number(last // DAY))
-            if contract and day < contract.month + _SOON_OVER and file.kind.spec.on_grid:
+            if contract and day < contract.month + OVER_AFTER and file.kind.spec.on_grid:
                 found[contract.root].add(symbol)
     if sum(map(len, found.values())) * 2 <= len(symbols):
         return {}

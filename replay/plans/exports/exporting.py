@@ -24,7 +24,7 @@ from resources.calendars.calendar import feed_calendar
 from resources.core.errors import MarketdataError, suggestion
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
-from resources.records.columns import TIME, event_schema
+from resources.records.columns import TIME, event_schema, with_instruments, with_nulls
 from resources.records.decimals import with_text
 from resources.records.order import Run, merged
 from resources.records.spool import Spool, scratch
@@ -84,7 +84,7 @@ def _refuse_unfit(manifest: Manifest, to: str, *, allow_gaps: bool) -> None:
 
 def _incompleteness(manifest: Manifest) -> str:
     gaps = list(filter(is_lacking, manifest["gaps"]))
-    first = "".join(", from {feed} {symbol} at {from} ({reason}) on".format_map(gap) for gap in gaps[:1])
+    first = ", from {feed} {symbol} at {from} ({reason}) on".format_map(gaps[0]) if gaps else ""
     return f"The plan is incomplete: it has {counted(len(gaps), 'gap')}{first}."
 
 
@@ -125,12 +125,7 @@ def _in_whole_instants(events: Iterable[pa.Table], feeds: Iterable[Feed]) -> Any
     schema = event_schema([Kind.ACTIONS, *(feed.kind for feed in feeds)])
 
     def run_of(table: pa.Table) -> Run:
-        for field in schema:
-            if field.name not in table.column_names:
-                table = table.append_column(field, pa.nulls(len(table), field.type))
-        if "instrument" not in table.column_names:
-            table = table.append_column("instrument", table["symbol"])
-        return Run(table, table["replay_at"][-1].value)
+        return Run(with_instruments(with_nulls(table, schema)), table["replay_at"][-1].value)
 
     return merged([map(run_of, gathered(filter(len, events), _ROWS_AT_ONCE))], "replay_at")
 
@@ -205,7 +200,8 @@ def _note_other_events(draft: Draft, sorter: _Sorter, to: str) -> None:
 
 def _more_notes(manifest: Manifest, runs: Sequence[MadeUp]) -> Iterator[str]:
     if runs:
-        where = listing([f"{r.symbol} {r.first}{f' to {r.last}' * (r.rows > 1)}" for r in runs], most=5)
+        times = [f"{run.first} to {run.last}" if run.rows > 1 else run.first for run in runs]
+        where = listing([f"{run.symbol} {time}" for run, time in zip(runs, times, strict=True)], most=5)
         rows = counted(sum(run.rows for run in runs), "row")
         yield f"Made up, where the plan has no bar: {rows}, at {where}. made_up.csv has all."
     if until := manifest.get("warm_until"):

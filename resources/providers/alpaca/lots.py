@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from resources.core.times import parse_time
 from resources.providers.tables import times
+from resources.records.order import with_columns
 from resources.records.tables import floats, pc
 
 SHARES_SINCE = parse_time("2025-11-03T01:00:00Z")  # as Monday's overnight session began
@@ -27,5 +28,5 @@ def in_shares(quotes: pa.Table, lot: int) -> pa.Table:
     factors = np.where(times(quotes) < SHARES_SINCE, lot, 1)
     for name in _SIZES:
         shares = pc.multiply_checked(quotes[name].cast(pa.int64()), factors)
-        quotes = quotes.set_column(quotes.column_names.index(name), name, shares.cast(pa.string()))
+        quotes = with_columns(quotes, {name: shares.cast(pa.string())})
     return quotes

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from resources.core.intervals import Span, Spans
+from resources.core.intervals import Span, Spans, hull
 from resources.core.times import MINUTE
 from resources.kinds import Kind
 from resources.providers.base import Answer
@@ -46,7 +46,7 @@ class BinanceCandles(Fetch):
             bars, damage = self._filled(bars, self._holes(bars, span), daily.records), daily.damage or damage
             sources.append(daily.source)
         if holes := self._holes(bars, span):
-            if answer := self._from_rest(Span(holes[0].start, holes[-1].end)):
+            if answer := self._from_rest(hull(holes)):
                 span = Span(span.start, min(span.end, max(answer[1], span.start)))
                 bars = within(self._filled(bars, holes, answer[0]), span)
                 sources.append(self.rest.source(Kind.CANDLES))

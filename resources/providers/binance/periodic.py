@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.core.errors import ProviderError
-from resources.core.intervals import Span
+from resources.core.intervals import Span, hull
 from resources.core.times import DAY, HOUR, MILLISECOND, MINUTE, format_time, parse_time
 from resources.coverage.cadence import SHORTEST_CHANGE
 from resources.kinds import Kind
@@ -104,7 +104,7 @@ class BinanceOpenInterest(Fetch):
         rows, sources = rows.filter(_minutes(rows) % step == 0), [file.source for file in files]
         early = self._rest_is_early_by(day)
         if (holes := empty_slots(_minutes(rows), step, span)) and span.end > self._rest_from:
-            recent = self._from_rest(Span(holes[0].start, holes[-1].end), early)
+            recent = self._from_rest(hull(holes), early)
             recent = recent.filter(inside(times(recent), holes) & (_minutes(recent) % step == 0))
             rows = joined(Kind.OPEN_INTEREST, [rows, recent])
             if recent.num_rows:

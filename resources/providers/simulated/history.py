@@ -22,6 +22,7 @@ from resources.providers.base import Answer, ProviderContext
 from resources.providers.simulated.options import TICKS_PER_MINUTE, SimulatedFeed
 from resources.providers.simulated.shares import action_columns, before_actions
 from resources.records.columns import TIME
+from resources.records.order import with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.store.ledger import first_requests
@@ -147,5 +148,5 @@ def _spoiled(answer: Answer, lost: Iterable[Span], *, first_bar_unfinished: bool
     if first_bar_unfinished:
         smallest = _decimal(np.ones(len(records), np.int64), "0.001")
         early = pc.if_else(np.arange(len(records)) == 0, smallest, records["volume"])
-        records = records.set_column(records.column_names.index("volume"), "volume", early)
+        records = with_columns(records, {"volume": early})
     return replace(answer, records=[records])

@@ -279,8 +279,7 @@ def _added_up(actions: pa.Table) -> pa.Table:
         paid = list(zip(actions["type"].take(rows).to_pylist(), map(Decimal, amounts[rows]), strict=True))
         totals = possible_totals(paid)
         amounts[rows[: len(totals)]], kept[rows[len(totals) :]] = [f"{each:f}" for each in totals], False
-    at = actions.column_names.index("amount")
-    return actions.set_column(at, "amount", pa.array(amounts, pa.string())).filter(kept)
+    return with_columns(actions, {"amount": pa.array(amounts, pa.string())}).filter(kept)
 
 
 def _records(actions: pa.Table) -> pa.Table:

@@ -1,12 +1,6 @@
 """Binance's depth messages and REST snapshots, as rows that can be applied in the order in which they stand.
 
-Keep one `DepthReader` for a file or a connection, and give it consecutive batches of messages:
-
-    reader = DepthReader()
-    for messages in batches:
-        parsed = reader.records(messages)  # as `binance.records` gives the other kinds
-        for symbol in reader.broken:       # it has had no snapshot yet, or has since lost a message
-            ...
+Keep one `DepthReader` for a file or a connection, and give it consecutive batches of messages.
 
 A snapshot comes by another road than the deltas, so it is older or newer than they are. An older one is
 brought up to date from the last deltas. A newer one waits for them, unless the chain is broken: then it
@@ -47,7 +41,7 @@ _OPTIONAL = ("side", "price", "size", "previous_id", "sent_at")
 def _levels(fields: pa.Table, bids: str, asks: str, **of_message: Any) -> dict[str, Any]:
     """A row for each level, or one with no side. A message with a level that is no pair loses its id."""
     # Streams such as depth20 look the same, but hold only the top of the book.
-    fields = pa.table({**dict(zip(fields.column_names, fields.columns, strict=True)), **of_message})
+    fields = with_columns(fields, of_message)
     fields = fields.filter(matches(fields["stream"].fill_null("@depth"), r"@depth(Snapshot|@\w+)?$"))
     sides = [fields[name].combine_chunks() for name in (bids, asks)]
     owners = [pc.list_parent_indices(side).to_numpy() for side in sides]
@@ -174,11 +168,6 @@ class DepthReader:
         self._stamps = Stamps()
         self._kept: list[pa.Table] = []  # the levels that a chain may give again
         self._first = 0  # the number of the first of those
-
-    @property
-    def broken(self) -> set[str]:
-        """The symbols that need a snapshot."""
-        return {symbol for symbol, chain in self._chains.items() if not chain.whole}
 
     def records(self, messages: pa.Table) -> Parsed:
         parsed = parse(Kind.BOOK, CHANNELS, _ANY_EVENT, messages)

@@ -13,6 +13,7 @@ from replay.plans.exports.draft import Draft
 from replay.plans.exports.markets import Market
 from resources.core.times import DAY, MILLISECOND, MINUTE
 from resources.kinds import Kind
+from resources.records.columns import TIME
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
@@ -24,7 +25,7 @@ HOLDS = {
     Kind.FUNDING: ("rate",),
 }
 _SERIES = {"trades": "futures", "mark": "mark", "index": "index", "premium": "premiumIndex"}
-_DATE = pa.timestamp("ns", "UTC")
+_PACKED = pa.ipc.IpcWriteOptions(compression="lz4")
 
 
 def takes(feed: Feed) -> bool:
@@ -45,13 +46,9 @@ def write(draft: Draft, markets: Sequence[Market]) -> None:
                 else:
                     table = _trades(draft, rows) if feed.kind is Kind.TRADES else _funding(draft, rows)
                 if feed.name not in writers:
-                    path, options = (
-                        draft.file(market, *_path(pair, feed)),
-                        pa.ipc.IpcWriteOptions(compression="lz4"),
-                    )
-                    writers[feed.name] = files.enter_context(
-                        pa.ipc.new_file(path, table.schema, options=options)
-                    )
+                    path = draft.file(market, *_path(pair, feed))
+                    writer = pa.ipc.new_file(path, table.schema, options=_PACKED)
+                    writers[feed.name] = files.enter_context(writer)
                 writers[feed.name].write_table(table)
 
 
@@ -62,7 +59,8 @@ def _path(pair: str, feed: Feed) -> list[str]:
         Kind.TRADES: "trades",
         Kind.FUNDING: "1h-funding_rate",  # whatever its interval
     }
-    return [*["futures"] * is_future, f"{stem}-{endings[feed.kind]}.feather"]
+    name = f"{stem}-{endings[feed.kind]}.feather"
+    return ["futures", name] if is_future else [name]
 
 
 def _candles(draft: Draft, feed: Feed, bars: pa.Table) -> pa.Table:
@@ -75,7 +73,7 @@ def _candles(draft: Draft, feed: Feed, bars: pa.Table) -> pa.Table:
         )
     draft.note("Given a volume of 0, since they have none", bars["volume"].null_count, "bar")
     values = {name: np.nan_to_num(draft.floats(bars, name)) for name in HOLDS[Kind.CANDLES]}
-    return pa.table({"date": pa.array(opens, _DATE), **values})
+    return pa.table({"date": pa.array(opens, TIME), **values})
 
 
 def _note_missing(draft: Draft, pair: str, feed: Feed, opens: np.ndarray, last_opens: dict[str, int]) -> None:
@@ -94,16 +92,14 @@ def _funding(draft: Draft, rows: pa.Table) -> pa.Table:
     values = dict.fromkeys(HOLDS[Kind.CANDLES], np.zeros(len(rows))) | {"open": draft.floats(rows, "rate")}
     if not np.diff(times // MINUTE).all():
         raise ExportError(f"{rows['symbol'][0]} has two rates at one time, and freqtrade would drop one.")
-    return pa.table({"date": pa.array(times - times % MINUTE, _DATE), **values})
+    return pa.table({"date": pa.array(times - times % MINUTE, TIME), **values})
 
 
 def _trades(draft: Draft, trades: pa.Table) -> pa.Table:
     """It has one time for a trade, and takes them in its order, so that is the plan's."""
     trades = draft.real_trades(trades)
-    times, (prices, sizes) = (
-        integers(trades["replay_at"]),
-        (draft.floats(trades, n) for n in ("price", "size")),
-    )
+    times = integers(trades["replay_at"])
+    prices, sizes = draft.floats(trades, "price"), draft.floats(trades, "size")
     draft.note("Cut to the millisecond", times % MILLISECOND != 0, "time")
     # It drops all but one of the trades that share a time and an id.
     draft.note("Given their replay_sequence, for want of an id", trades["trade_id"].null_count, "trade")

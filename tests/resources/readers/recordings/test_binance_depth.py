@@ -50,7 +50,7 @@ def test_messages_are_put_in_order_in_batches_of_any_size(texts, expected, broke
     reader = DepthReader()
     one_by_one = [reader.records(table([text], at)).records for at, text in enumerate(texts)]
     assert pa.concat_tables(one_by_one).equals(whole)
-    assert reader.broken == ({"BTCUSDT"} if broken else set())
+    assert {symbol: bool(chain.whole) for symbol, chain in reader._chains.items()} == {"BTCUSDT": not broken}
 
 
 def test_a_stale_snapshot_takes_in_the_newer_deltas():
