@@ -124,6 +124,20 @@ def holdings(starts: Sequence[tuple[Contract, int]], calendar: Calendar) -> list
     return [Holding(each, Span(*edges[at : at + 2])) for at, (each, _) in enumerate(starts)]
 
 
+def passed_over(
+    series: Continuous, front: Sequence[Holding], chain: Sequence[Contract]
+) -> Iterator[Contract]:
+    """Those that no file names, though `months` does or the series held that month a year before."""
+    named, held = {each.month for each in chain}, {each.contract.month for each in front}
+    for old, new in pairwise(each.contract.month for each in front):
+        month = new
+        while (month := _months_before(month, 1)) > old:
+            code = MONTH_CODES[month.month - 1]
+            is_chosen = series.months != MONTH_CODES and code in series.months
+            if month not in named and (is_chosen or _months_before(month, 12) in held):
+                yield Contract(f"{series.root}{code}{month.year}", series.root, month)
+
+
 def at_rank(front: Sequence[Holding], chain: Sequence[Contract], rank: int) -> list[Holding]:
     """The second rank is the contract after the held one, and rolls with it."""
     if rank == 1:

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from datetime import date
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +12,11 @@ import pytest
 
 from dwd_assets.instruments import merge_instruments
 from marketdata_assets.api import Candle, IncompletePlanError, Roll, SettingsError, UsageError, connect
+from resources.coverage.state import ALL_TIME
+from resources.futures.contracts import Contract
+from resources.futures.rolls import Holding, passed_over
 from resources.readers.futures import read_contracts
+from resources.settings.model import Continuous
 from tests.builders import feed
 from tests.marketdata_assets.onboarding.test_more_samples import more
 from tests.pipeline import feed_state
@@ -208,6 +213,26 @@ def test_a_contract_that_the_feed_lacks_is_never_passed_over(project, roll, abse
         with pytest.warns(match="no_contract"):
             assert store.frame("XX", day(1), day(4), rank=2).empty
     assert market(project, f'roll = "{roll}"', contracts="terms.csv").plan("XX", *SPAN).complete
+
+
+def test_a_month_that_the_series_names_is_missed_though_no_file_names_it(project):
+    changes = {"XXG4": [], "XXH4": [(120, 0)] * 2 + [(121, 8)] * 6}
+    for _ in range(2):  # and again from the rolls in the ledger
+        store = market(project, 'months = "FGH"', changes)
+        assert f"should hold XXG2024 from {day(4)}" in feed_state(project).observation.error
+        with pytest.raises(IncompletePlanError, match=f"XX from {day(4)} to .*: no_contract"):
+            store.plan("XX", *SPAN)
+        changes["XXH4"][-1] = (122, 8)
+    assert market(project, 'months = "FH"', changes).plan("XX", *SPAN).complete
+
+
+def test_a_month_that_was_held_a_year_before_is_missed():
+    def lacking(*held):
+        front = [Holding(Contract("", "XX", date(2023 + n // 12, n % 12 + 1, 1)), ALL_TIME) for n in held]
+        chain = [each.contract for each in front]
+        return [each.symbol for each in passed_over(Continuous(root="XX"), front, chain)]
+
+    assert (lacking(2, 5, 8, 11, 14, 17, 20), lacking(2, 5, 8, 11, 14, 20)) == ([], ["XXM2024"])
 
 
 def test_a_held_contract_that_is_said_to_be_delisted_leaves_a_gap(project, run):

@@ -30,6 +30,7 @@ from resources.futures.rolls import (
     chain_of,
     holdings,
     needed,
+    passed_over,
     recorded_fronts,
     rolls,
 )
@@ -156,8 +157,7 @@ class _Roller:
         found, used, roots, problems = defaultdict(list), defaultdict(list), set(), []
         for name, series in self.feed.continuous.items():
             try:
-                chain = self._chain(name, series)
-                front = self._from_file(series, chain) if series.file else self._by_rule(name, series, chain)
+                chain, front = self._front(name, series)
             except (FileError, UsageError) as error:
                 problems.append(f"{error}")
                 continue
@@ -178,6 +178,17 @@ class _Roller:
                 found[each.symbol, Label.SPARED] += map(Flag, subtract([each.span], union(used[each.symbol])))
         is_loaded = all(state.records or state.held or state.attempts for state in self.coverage.values())
         return found, " ".join(problems) if is_loaded and self.stored else ""
+
+    def _front(self, name: str, series: Continuous) -> tuple[list[Contract], list[Holding]]:
+        """With its chain."""
+        chain = self._chain(name, series)
+        if series.file:
+            return chain, self._from_file(series, chain)
+        front = self._by_rule(name, series, chain)
+        if lacking := list(passed_over(series, front, chain)):
+            chain = chain_of(series, [*chain, *lacking])
+            front = self._by_rule(name, series, chain)
+        return chain, front
 
     def _has(self, contract: Contract) -> bool:
         return contract[:3] in self._present
