@@ -153,7 +153,7 @@ def _feed_note(ledger: Ledger, scope: Scope, steps: list[StepNote]) -> FeedNote:
     if scope.series:
         held = scope.series.items()
         note["continuous"] = {name: [stretch(each.symbol, span) for each, span in its] for name, its in held}
-    if feed.series != "trades":
+    if feed.on_grid:
         note["series"] = feed.series
     if feed.kind.spec.cumulative:
         books = stored_books(ledger, scope)

@@ -64,7 +64,7 @@ class FeedNote(Range):
     lacking: list[Stretch]  # the gaps that make the plan incomplete, joined whatever their reasons
     # These are there only where they say something.
     fill_from: NotRequired[list[str]]
-    series: NotRequired[str]  # of bars that are not those of trades
+    series: NotRequired[str]  # of bars. 0.2.0 left it out, whatever they were of
     prices: NotRequired[str]
     actions: NotRequired[str]
     renamed: NotRequired[list[NamedStretch]]  # where the instrument is not the symbol

@@ -13,6 +13,7 @@ from replay.history.events import one_array
 from replay.history.frames import floats_of
 from replay.plans.exports.markets import Market
 from resources.calendars.calendar import Ints
+from resources.calendars.currencies import currency_of
 from resources.core.times import format_time
 from resources.core.wording import counted
 from resources.records.bars import is_counted
@@ -79,10 +80,10 @@ class Draft:
             self.made_up.append(MadeUp(name, start, end, count))
 
     def currencies(self, market: Market) -> tuple[str, str]:
-        self.note(
-            "Taken to be priced in USD, since no source names a currency", not market.currencies, "instrument"
-        )
-        return market.currencies or (market.name, "USD")
+        usual = next(filter(None, (currency_of(feed.calendar) for feed in market.feeds.values())), "USD")
+        said = f"Taken to be priced in {usual}, since no source names a currency"
+        self.note(said, not market.currencies, "instrument")
+        return market.currencies or (market.name, usual)
 
     def floats(self, rows: pa.Table, name: str) -> np.ndarray:
         units = exact(name, rows[name]).units.filled(0)

@@ -21,6 +21,7 @@ from replay.plans.frames import feed_of
 from replay.plans.manifest import InstrumentNote, Manifest
 from replay.results.output import write_file
 from resources.calendars.calendar import feed_calendar
+from resources.calendars.names import ALWAYS_OPEN
 from resources.core.errors import MarketdataError, suggestion
 from resources.core.wording import counted, listing
 from resources.kinds import Kind
@@ -28,7 +29,7 @@ from resources.records.columns import TIME, event_schema, with_instruments, with
 from resources.records.decimals import with_text
 from resources.records.order import Run, merged
 from resources.records.spool import Spool, scratch
-from resources.records.tables import gathered, pc
+from resources.records.tables import floats, gathered, pc
 from resources.records.trading_days import integers
 from resources.settings.model import Feed
 
@@ -96,6 +97,7 @@ def _write(manifest: Manifest, events: Iterable[pa.Table], to: str, room: Path) 
             sorter.add(table)
     if not sorter.markets:
         raise ExportError(f"The plan has nothing that {to} can hold. It takes {writer.TAKES}.")
+    _refuse_unknown_series(manifest, sorter)
     draft = Draft(manifest["id"], room / "export", room, sorter.others(Kind.ACTIONS.spec.singular, _ACTIONS))
     writer.write(draft, [market for _, market in sorted(sorter.markets.items())])
     _write_tables(draft, sorter.others(ROLL, _ROLLS), manifest, feeds)
@@ -136,6 +138,7 @@ class _Sorter:
     def __init__(self, manifest: Manifest, feeds: Mapping[str, Feed], folder: Path) -> None:
         self.feeds, self.markets = feeds, dict[tuple[str, str], Market]()
         self.filled: dict[str, set[str]] = {name: set() for name in feeds}  # the columns that have any value
+        self.traded: set[str] = set()  # the feeds with a bar that has volume
         self._notes = {(each["feed"], each["symbol"]): each for each in manifest.get("instruments", ())}
         self._spool, self._keys, self._others = Spool(folder), dict[tuple[str, str], int](), list[pa.Table]()
 
@@ -174,9 +177,23 @@ class _Sorter:
         market.feeds[feed.name] = feed
         filled = {name for name in rows.column_names if rows[name].null_count < len(rows)}
         self.filled[feed.name] |= filled
+        if "volume" in filled and (floats(rows["volume"]) > 0).any():
+            self.traded.add(feed.name)
         if feed.series == "trades":  # a mark price keeps to no tick
             for name in filled.intersection((*PRICES, *SIZES)):
                 (market.tick if name in PRICES else market.lot).add(name, rows[name])
+
+
+def _refuse_unknown_series(manifest: Manifest, sorter: _Sorter) -> None:
+    """Mark, index and premium prices came with format 2, which at first did not name them."""
+    for name, feed in sorter.feeds.items():
+        is_unnamed = feed.on_grid and manifest["format"] > 1 and "series" not in manifest["feeds"][name]
+        if is_unnamed and feed.calendar == ALWAYS_OPEN and sorter.filled[name] and name not in sorter.traded:
+            raise ExportError(
+                f"The bars of {name} have no volume, and this plan of release 0.2.0 does not say whether "
+                "they are of trades or of mark or index prices. Move its folder away, and make it again with "
+                "its as_of."
+            )
 
 
 def _feeds_left_out(manifest: Manifest, feeds: Mapping[str, Feed], sorter: _Sorter, to: str) -> Iterator[str]:

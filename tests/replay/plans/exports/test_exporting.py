@@ -3,8 +3,10 @@
 import csv
 import json
 import warnings
+from contextlib import nullcontext
 from decimal import Decimal
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from marketdata_assets.api import ExportError, ExportWarning, IncompletePlanError, connect, open_plan
+from replay.plans.manifest import dump_manifest
 from resources.core.times import SECOND
 from tests import books, equities
 from tests.replay.history.shaping.ticks import SPAN, START, Tick, loaded
@@ -213,3 +216,24 @@ def test_the_changes_of_a_book_rebuild_it_in_both_formats_that_have_books(projec
     )
     with pytest.raises(ExportError, match="nothing that freqtrade can hold"):
         export(plan, "freqtrade")
+
+
+@pytest.mark.parametrize("volume", [0, 7])
+def test_bars_that_0_2_0_may_have_made_of_mark_prices_are_refused(market, export, volume):
+    market.add("bars", "candles", [f"{bar('10:00:00').rpartition(',')[0]},{volume}"])
+    export(plan := market.plan(), "nautilus")
+    manifest, file = plan.manifest, Path(plan.path, "manifest.json")
+    del manifest["feeds"]["bars"]["series"]
+    manifest.pop("checksum", None)
+    file.unlink()
+    file.write_bytes(dump_manifest(manifest))
+    with nullcontext() if volume else pytest.raises(ExportError, match="mark or index prices"):
+        export(open_plan(plan.path), "nautilus")
+
+
+def test_a_share_is_priced_in_the_currency_of_its_exchange(market, export):
+    market.add("bars", "candles", [bar("10:00:00")], calendar='"XETR"')
+    folder, notes = export(market.plan(allow_gaps=True), "nautilus", allow_gaps=True)
+    [instrument] = (folder / "data" / "equity").rglob("*.parquet")
+    assert pq.read_table(instrument)["currency"].to_pylist() == ["EUR"]
+    assert "priced in EUR" in notes
