@@ -51,7 +51,7 @@ def _sums(*names: LiteralString) -> tuple[tuple[LiteralString, LiteralString], .
 
 def _texts(*names: LiteralString) -> tuple[tuple[LiteralString, LiteralString], ...]:
     """The sums of their hashes."""
-    return tuple((f"sum(hashtext({name}::text))",) * 2 for name in names)
+    return tuple((f"sum(hashtext({name}::text))", f"sum(hashtext({name}::text))") for name in names)
 
 
 def _common(time_column: str, time: LiteralString) -> tuple[Column, ...]:

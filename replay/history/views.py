@@ -253,7 +253,7 @@ def _adjusted(
     closes, time = Closes(scope), feed.kind.time_field
     tables = map(closes.note, tables) if how.total_return else tables
     # Such a bar may have prices from both sides of an action, or must count sizes as they are shown.
-    if bars and (bars.by or view.clock or within_days(scope, acts)):
+    if bars and any((bars.by, view.clock, within_days(scope, acts))):
         return _shaped(scope, view, adjusted(tables, time, closes, how, acts, floats=False), schema)
     shaped = _shaped(scope, view, tables, schema, quotes and quotes._replace(actions=acts))
     if how.total_return and (bars or feed.on_grid) and are(acts, "delisting").any():

@@ -168,8 +168,8 @@ def _with_equities(ledger: Ledger, note: FeedNote, scope: Scope, steps: list[Ste
     feed = scope.feed
     if feed.prices:
         note["prices"] = feed.prices.value
-    if ledger.actions_feed(feed):
-        note["actions"] = feed.actions
+    if linked := ledger.actions_feed(feed):
+        note["actions"] = linked.name
     renamed: list[NamedStretch] = [
         {**stretch(symbol, part), "instrument": name}
         for symbol, its in scope.naming.items()
