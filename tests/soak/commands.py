@@ -1,37 +1,53 @@
-"""Rounds that strike one `sync` or `move` at an exact step, with readers and other writers beside it.
+"""Rounds that strike one command at an exact step, with readers and other writers beside it.
 
 Then the command is run once more, and everything must be right.
 """
 
+import os
+import shutil
+import signal
 import time
 from contextlib import ExitStack, suppress
 
 from marketdata_assets.api import MarketdataError, connect
-from tests.running import eventually, kill
+from tests.running import UNFINISHED, eventually, kill
 from tests.soak import audit
-from tests.soak.forks import command, read
+from tests.soak.forks import bury, command, forget, read, reconcile
+from tests.soak.markets.base import date
 from tests.soak.season import BUCKET_FAULTS, DATABASE_FAULTS, Season
 
 HANG_SECONDS = 3  # in place of the minute that a request is given
 # A first guess at how many steps of each kind a command has. A season learns better.
-STEPS = {"sync": {"sql": 75, "lake": 28, "lake done": 14}, "move": {"sql": 22, "lake": 8, "lake done": 6}}
+STEPS = {
+    "sync": {"sql": 60, "lake": 20, "lake done": 10, "file": 20, "dagster": 100},
+    "move": {"sql": 22, "lake": 8, "lake done": 6},
+    "reconcile": {"sql": 6, "dagster": 30},
+    "plan": {"file": 6, "lake": 2},
+    "export": {"file": 10},
+}
+ERRANDS = {"sync": 12, "move": 3, "reconcile": 2, "plan": 1, "export": 1}  # and how often each is struck
 
 
 class CommandSeason(Season):
     def set_up(self):
-        self.steps, self.reader, self.moving = {}, None, False
+        self.steps, self.reader, self.errand, self.plans = {}, None, None, 0
         super().set_up()
+
+    @property
+    def moving(self):
+        return self.errand == "move"
 
     def strike_and_recover(self, name, past, faults):
         chance, project = self.chance, self.project
-        self.moving = chance.random() < (0.2 if self.store_of(name) == "parquet" else 0.5)
-        lake = self.moving or self.store_of(name) == "parquet"
-        faults = faults or self.choose_faults([*["kill"] * 4, "power_cut"], lake=lake)
-        in_bucket = set(faults) & set(BUCKET_FAULTS)
-        kind = "lake" if in_bucket else chance.choice(["sql", "lake", "lake done"] if lake else ["sql"])
+        errands = {e: often for e, often in ERRANDS.items() if name != "book" or e not in ("move", "export")}
+        [self.errand] = ["sync"] if faults else chance.choices([*errands], errands.values())
+        lake = self.moving or (self.store_of(name) == "parquet" and "lake" in STEPS[self.errand])
+        faults = faults or self.choose_faults([*["kill"] * 4, "kill_worker", "power_cut"], lake=lake)
+        kinds = [kind for kind in STEPS[self.errand] if lake or "lake" not in kind]
+        kind = "lake" if set(faults) & set(BUCKET_FAULTS) else chance.choice([*kinds, kinds[0]])
         plan = self._plan_id(name) if self.moving else None
         self._start_reader(name)
-        victim, arguments = self._stopped_victim(name, kind)
+        victim, (work, *arguments) = self._stopped_victim(name, kind)
         company = [self.fork(command, *each) for each in self._company(name)]
         self.events += [*faults, *(f"beside {fork.name}" for fork in company)]
         if company:
@@ -40,16 +56,61 @@ class CommandSeason(Season):
         for fork in company:
             self.finish(fork)
         self.await_database()
+        if self.errand == "export":
+            self._clear_export(name, victim)
         # A command that says all is well is held to its word.
-        if company or victim.result != self.good_status(*arguments):
+        if company or victim.result != self.good_status(*arguments) or self.errand == "export":
             self._assert_nothing_is_torn(name)
-            self.succeed(*arguments)
+            self.succeed(*arguments, work=work)
         if company or self.moving:
             self.succeed("sync")
         audit.assert_whole(project, self.market)
+        self._assert_its_product_is_right(name)
+        if project.value(UNFINISHED):  # its days are left to it, until it has been silent for long enough
+            self.succeed(work=bury)
+        self.assert_dagster_agrees()
         self._finish_reader(past, may_fail=self.troubled_all or set(faults) & {*DATABASE_FAULTS, "power_cut"})
-        eventually(lambda: not audit.assert_no_rubbish(project), 30)
+        eventually(self.assert_no_rubbish, 30)
         assert plan is None or self._plan_id(name) == plan, "the move changed a plan's id"
+
+    def _prepare(self, name):
+        """Gives the errand's work and arguments."""
+        if self.errand == "sync":
+            self.changes = self.market.change(name)
+            return command, "sync", *self.market.synced_with(name)
+        if self.errand == "move":
+            return command, "move", name, "--to", self.other_store(name)
+        if self.errand == "reconcile":
+            self.finish(self.fork(forget, name))
+            return (reconcile,)
+        self.plans += 1
+        span = "--from", date(1), "--to", date(len(self.market.days[name])), "--warmup", "1d"
+        plan = "replay", "plan", name, *span, "--allow-gaps", "--name", f"p{self.plans}"
+        if self.errand == "plan":
+            return command, *plan
+        self.succeed(*plan)
+        return command, "export", f"p{self.plans}", f"{self._folder}", "--to", "freqtrade", "--allow-gaps"
+
+    @property
+    def _folder(self):
+        """Of the last export. It is on the disk that fills."""
+        return self.home / f"export{self.plans}"
+
+    def _clear_export(self, name, victim):
+        """Only a kill may leave a part behind, and then without the report that says that it is whole."""
+        if (self._folder / "export.json").exists():
+            audit.assert_export_is_right(self._folder, name, self.market.records(name))
+        else:
+            assert victim.result != 0, "an export that said all is well has no report"
+            assert victim.result is None or not self._folder.exists(), "a failed export left its folder"
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _assert_its_product_is_right(self, name):
+        records = self.market.records(name)
+        if self.errand == "plan":
+            audit.assert_plan_is_right(connect(self.project.file).open_plan(f"p{self.plans}"), name, records)
+        if self.errand == "export":
+            audit.assert_export_is_right(self._folder, name, records)
 
     def _assert_nothing_is_torn(self, name):
         try:
@@ -60,23 +121,22 @@ class CommandSeason(Season):
     def _stopped_victim(self, name, kind):
         """One that ends before its step has come is done again, so that every round strikes."""
         for _ in range(8):
-            self.before = self.market.records(name)
-            changes = [] if self.moving else self.market.change(name)
-            arguments = ("move", name, "--to", self.other_store(name)) if self.moving else ("sync", name)
-            key = arguments[0], self.store_of(name), kind
-            step = self.chance.randint(1, self.steps.setdefault(key, STEPS[arguments[0]][kind]))
-            self.wait_for(victim := self.fork(command, *arguments, stop=(kind, step)))
+            self.before, self.changes = self.market.records(name), []
+            work, *arguments = self._prepare(name)
+            key = self.errand, self.store_of(name), kind
+            step = self.chance.randint(1, self.steps.setdefault(key, STEPS[self.errand][kind]))
+            self.wait_for(victim := self.fork(work, *arguments, stop=(kind, step)))
             if victim.stopped:
                 self.steps[key] += 2
-                self.events += [*changes, f"{victim.name} in {key[1]}, at {kind} {step}"]
-                return victim, arguments
+                self.events += [*self.changes, f"{self.errand} {name} in {key[1]}, at {kind} {step}"]
+                return victim, (work, *arguments)
+            self.events += [f"before: {change}" for change in self.changes]
             assert victim.result == self.good_status(*arguments), f"`{victim.name}` failed by itself"
             self.steps[key] = max(victim.steps, 1)
         raise AssertionError(f"it never came to a step of the kind {kind}")
 
     def _company(self, name):
-        others = [("sync", name), ("sync", "--refetch", name), ("drop", "quotes", "--yes")]
-        return self.chance.sample(others, self.chance.choice([0, 0, 0, 0, 1, 2]))
+        return self.chance.sample(self.market.company(name), self.chance.choice([0, 0, 0, 0, 1, 2]))
 
     def _strike(self, victim, faults):
         fill, struck, patience = None, None, {}
@@ -91,11 +151,9 @@ class CommandSeason(Season):
                     fill = lasting.enter_context(self.full_disk())
                 elif fault == "kill":
                     victim.kill()
-                elif fault == "power_cut":
-                    processes = self.server_processes()
-                    for fork in self.forks:
-                        fork.kill()
-                    kill(processes)
+                elif fault == "kill_worker":  # which is the command itself, unless it has many batches
+                    with suppress(ProcessLookupError):
+                        os.kill(victim.pid, signal.SIGKILL)
                 else:
                     getattr(self, fault)()
             self.troubled_all = struck and (self.chance.random() < 0.5 or self.moving)
@@ -112,6 +170,12 @@ class CommandSeason(Season):
             assert not hung or (victim.result == 3 and "The lake at" in victim.output), "a hang went unsaid"
         self.finish(victim)
 
+    def power_cut(self):
+        processes = self.server_processes()
+        for fork in self.forks:
+            fork.kill()
+        kill(processes)
+
     def _plan_id(self, name):
         end = f"2024-01-{29 + min(len(self.market.days[name]), 2)}"
         return connect(self.project.file).plan(name, "2024-01-29", end, allow_gaps=True).id
@@ -121,8 +185,8 @@ class CommandSeason(Season):
         self.reader = None
         if self.chance.random() < 0.5:
             filed = self.store_of(name) == "parquet"
-            way = self.chance.choice(["frame", "plan", *(["duckdb"] if filed else [])])
-            stop = ("lake", self.chance.randint(1, 2)) if filed else ("sql", 1)
+            way = self.chance.choice(["frame"] + ["plan"] * (name != "book") + ["duckdb"] * filed)
+            stop = ("lake", self.chance.randint(1, 1 if name == "book" else 2)) if filed else ("sql", 1)
             self.wait_for(reader := self.fork(read, name, way, stop=stop))
             assert reader.stopped, "the reader never came to its records"
             self.reader = reader

@@ -12,21 +12,20 @@ import psutil
 from marketdata_assets.operations.services import stop_services
 from resources.core.errors import MarketdataError
 from resources.core.locations import locate
-from tests.builders import feed
 from tests.running import eventually, kill, private_project
 from tests.s3.server import TROUBLES
 from tests.soak import audit
-from tests.soak.forks import LIMIT_SECONDS, Fork, command
-from tests.soak.market import KINDS, Market
+from tests.soak.forks import LIMIT_SECONDS, Fork, command, shown, tidy
 
 DATABASE_FAULTS = ("kill_postgres", "kill_backend", "cut_connections", "fill_disk")
 BUCKET_FAULTS = tuple(f"bucket_{trouble}" for trouble in TROUBLES)
 
 
 class Season:
-    def __init__(self, seed, s3=None):
+    def __init__(self, seed, market_type, s3=None):
         """With an S3 server, the lake is there."""
         self.chance, self.s3, self.bucket = random.Random(seed), s3, uuid.uuid4().hex
+        self.market_type = market_type
         self.stack, self.forks, self.events = ExitStack(), [], []
 
     def __enter__(self):
@@ -42,8 +41,9 @@ class Season:
             self.stack.callback(subprocess.run, ["umount", "--lazy", self.home], check=True)
         self.stack.callback(stop_services, self.home)
         self.stack.callback(self._close_forks)
+        self.market = self.market_type(self.project, self.chance)
         self._configure()
-        self.market = Market(self.project, self.chance)
+        self.market.open()
         self.succeed("sync")
 
     def __exit__(self, *_):
@@ -54,26 +54,13 @@ class Season:
         if self.s3:
             locate(f"s3://{self.bucket}", "the lake")[0].mkdir(self.bucket)
             text += f'lake = "s3://{self.bucket}/lake"\n'
-        stores = {
-            "trades": "parquet",
-            "bars": self.chance.choice(["parquet", "postgres"]),
-            "quotes": "postgres",
-        }
-        for name, kind in KINDS.items():
-            usual = {
-                "symbols": None,
-                "start": "2024-01-29",
-                "end": "data",
-                "timeframe": "15m" if name == "bars" else None,
-            }
-            text += feed(name, kind=kind, path=f"{name}/*", venue=name, store=stores[name], **usual)
-        self.project.configure(text)
+        self.project.configure(text + self.market.settings())
 
     def play(self, faults=None):
         """One round, of which `events` tells."""
         self._close_forks()
         self.events = []
-        name = self.chance.choice(["trades", "bars"])
+        name = self.chance.choice(self.market.struck)
         past = audit.Past(self.project, self.market, name)
         self.strike_and_recover(name, past, faults)
         past.assert_kept(self.market)
@@ -83,9 +70,18 @@ class Season:
     def strike_and_recover(self, name, past, faults):
         raise NotImplementedError
 
+    def assert_no_rubbish(self):
+        assert self.finish(self.fork(tidy)).result == 0
+        audit.assert_no_rubbish(self.project)
+        return True
+
+    def assert_dagster_agrees(self):
+        audit.assert_dagster_agrees(self.finish(self.fork(shown, *self.market.days)).result, self.market)
+
     def assert_the_doctor_is_content(self):
         report = self.finish(self.fork(command, "doctor")).output
-        assert report.count("agrees with the rows") == len(KINDS) and "now has a gap" not in report, report
+        assert report.count("agrees with the rows") == len(self.project.settings.feeds), report
+        assert "now has a gap" not in report, report
 
     def logs(self):
         return [f"--- {fork.name}: {fork.result!s:.200}\n{fork.output[-1500:]}" for fork in self.forks]
@@ -105,6 +101,7 @@ class Season:
         return list(dict.fromkeys(faults))
 
     def fork(self, work, *arguments, stop=None):
+        self.project.variables["SOAK_TODAY"] = f"{self.market.today or ''}"
         self.forks.append(Fork(self.project, work, *arguments, stop=stop))
         return self.forks[-1]
 
@@ -126,14 +123,12 @@ class Season:
         return fork
 
     def good_status(self, *arguments):
-        stale = (
-            arguments[0] == "sync" and self.market.withheld and ("bars" in arguments or len(arguments) == 1)
-        )
-        return 1 if stale else 0
+        feeds = [name for name in self.market.days if name in arguments or len(arguments) == 1]
+        return int(arguments[:1] == ("sync",) and any(map(self.market.gaps, feeds)))
 
-    def succeed(self, *arguments):
-        status = self.finish(self.fork(command, *arguments)).result
-        assert status == self.good_status(*arguments), f"`{' '.join(arguments)}` exited with {status}"
+    def succeed(self, *arguments, work=command):
+        status = self.finish(fork := self.fork(work, *arguments)).result
+        assert status == self.good_status(*arguments), f"`{fork.name}` exited with {status}"
 
     def _close_forks(self):
         while self.forks:

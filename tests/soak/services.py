@@ -35,8 +35,8 @@ class UpSeason(Season):
     def strike_and_recover(self, name, past, faults):
         chance, project = self.chance, self.project
         faults = faults or self.choose_faults(FAULTS, lake=self.store_of(name) == "parquet")
-        others = [("sync", "--refetch", name), ("drop", "quotes", "--yes")]
-        others.append(move := ("move", name, "--to", self.other_store(name)))
+        move = "move", name, "--to", self.other_store(name)
+        others = self.market.company(name) + [move] * (name != "book")
         company = chance.sample(others, chance.choice([0, 0, 1]))
         with ExitStack() as lasting:
             with suppress(psycopg.Error), project.database.open() as gate:
@@ -78,8 +78,9 @@ class UpSeason(Season):
 
     def _is_right(self):
         assert self._is_up() and self.project.value(UNFINISHED) == 0, "runs are still in flight"
-        audit.assert_no_rubbish(self.project)  # what a killed run had committed is published by the hour
+        self.assert_no_rubbish()  # what a killed run had committed is published by the hour
         audit.assert_whole(self.project, self.market)
+        self.assert_dagster_agrees()
         return True
 
     def _processes(self, text):
