@@ -7,7 +7,7 @@ import os
 import shutil
 import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from marketdata_assets.api import MarketdataError, connect
 from tests.running import UNFINISHED, eventually, kill
@@ -38,21 +38,40 @@ class CommandSeason(Season):
         return self.errand == "move"
 
     def strike_and_recover(self, name, past, faults):
-        chance, project = self.chance, self.project
-        errands = {e: often for e, often in ERRANDS.items() if name != "book" or e not in ("move", "export")}
-        [self.errand] = ["sync"] if faults else chance.choices([*errands], errands.values())
-        lake = self.moving or (self.store_of(name) == "parquet" and "lake" in STEPS[self.errand])
-        faults = faults or self.choose_faults([*["kill"] * 4, "kill_worker", "power_cut"], lake=lake)
-        kinds = [kind for kind in STEPS[self.errand] if lake or "lake" not in kind]
-        kind = "lake" if set(faults) & set(BUCKET_FAULTS) else chance.choice([*kinds, kinds[0]])
+        self.errand = "sync" if faults else self._choose_errand(name)
+        faults, kind = self._choose_blow(name, faults)
         plan = self._plan_id(name) if self.moving else None
         self._start_reader(name)
-        victim, (work, *arguments) = self._stopped_victim(name, kind)
-        company = [self.fork(command, *each) for each in self._company(name)]
-        self.events += [*faults, *(f"beside {fork.name}" for fork in company)]
-        if company:
-            time.sleep(chance.random() * 2)
+        victim, errand = self._stopped_victim(name, kind)
+        self.events += faults
+        company = self._start_company(name)
         self._strike(victim, faults)
+        self._recover(name, victim, errand, company)
+        audit.assert_whole(self.project, self.market)
+        self._assert_its_product_is_right(name)
+        if self.project.value(UNFINISHED):  # a dead run keeps its days until it has long been silent
+            self.succeed(work=bury)
+        self.assert_dagster_agrees()
+        self._finish_reader(past, may_fail=self.troubled_all or set(faults) & {*DATABASE_FAULTS, "power_cut"})
+        eventually(self.assert_no_rubbish, 30)
+        assert plan is None or self._plan_id(name) == plan, "the move changed a plan's id"
+
+    def _choose_errand(self, name):
+        """A book is always in Parquet, and freqtrade takes none."""
+        possible = [each for each in ERRANDS if name != "book" or each not in ("move", "export")]
+        return self.chance.choices(possible, [ERRANDS[each] for each in possible])[0]
+
+    def _choose_blow(self, name, faults):
+        """The faults, and the kind of step at which they come."""
+        lake = self.moving or (self.store_of(name) == "parquet" and "lake" in STEPS[self.errand])
+        faults = faults or self.choose_faults([*["kill"] * 4, "kill_worker", "power_cut"], lake=lake)
+        if set(faults) & set(BUCKET_FAULTS):
+            return faults, "lake"
+        kinds = [kind for kind in STEPS[self.errand] if lake or "lake" not in kind]
+        return faults, self.chance.choice([*kinds, kinds[0]])
+
+    def _recover(self, name, victim, errand, company):
+        work, *arguments = errand
         for fork in company:
             self.finish(fork)
         self.await_database()
@@ -64,14 +83,6 @@ class CommandSeason(Season):
             self.succeed(*arguments, work=work)
         if company or self.moving:
             self.succeed("sync")
-        audit.assert_whole(project, self.market)
-        self._assert_its_product_is_right(name)
-        if project.value(UNFINISHED):  # its days are left to it, until it has been silent for long enough
-            self.succeed(work=bury)
-        self.assert_dagster_agrees()
-        self._finish_reader(past, may_fail=self.troubled_all or set(faults) & {*DATABASE_FAULTS, "power_cut"})
-        eventually(self.assert_no_rubbish, 30)
-        assert plan is None or self._plan_id(name) == plan, "the move changed a plan's id"
 
     def _prepare(self, name):
         """Gives the errand's work and arguments."""
@@ -135,40 +146,49 @@ class CommandSeason(Season):
             self.steps[key] = max(victim.steps, 1)
         raise AssertionError(f"it never came to a step of the kind {kind}")
 
-    def _company(self, name):
-        return self.chance.sample(self.market.company(name), self.chance.choice([0, 0, 0, 0, 1, 2]))
+    def _start_company(self, name):
+        others = self.chance.sample(self.market.company(name), self.chance.choice([0, 0, 0, 0, 1, 2]))
+        company = [self.fork(command, *each) for each in others]
+        self.events += [f"beside {fork.name}" for fork in company]
+        time.sleep(self.chance.random() * 2 * bool(company))
+        return company
 
     def _strike(self, victim, faults):
-        fill, struck, patience = None, None, {}
+        self.troubled_all = False
         with ExitStack() as lasting:
-            for fault in sorted(faults, key=lambda fault: fault == "fill_disk"):
-                if fault in BUCKET_FAULTS:
-                    trouble = fault.removeprefix("bucket_")
-                    share = self.chance.choice([1, 1, 0.6])
-                    struck = lasting.enter_context(self.s3.trouble(self.bucket, trouble, share))
-                    patience = {"answer_seconds": HANG_SECONDS} if trouble == "hangs" else {}
-                elif fault == "fill_disk":
-                    fill = lasting.enter_context(self.full_disk())
-                elif fault == "kill":
+            for fault in faults:
+                if fault == "kill":
                     victim.kill()
                 elif fault == "kill_worker":  # which is the command itself, unless it has many batches
                     with suppress(ProcessLookupError):
                         os.kill(victim.pid, signal.SIGKILL)
-                else:
+                elif fault not in (*BUCKET_FAULTS, "fill_disk"):
                     getattr(self, fault)()
-            self.troubled_all = struck and (self.chance.random() < 0.5 or self.moving)
-            for fork in self.forks if self.troubled_all else [victim]:
-                fork.resume(**patience)
+            fill = lasting.enter_context(self.full_disk()) if "fill_disk" in faults else None
+            if faults[0] in BUCKET_FAULTS:
+                lasting.enter_context(self._troubled_bucket(victim, faults))
+            victim.resume()
             until = time.monotonic() + 10
             while fill and time.monotonic() < until and not victim.rests(0.1):
                 fill()
             if not fill:  # a bucket stays as it is until the command gives up
                 self.finish(victim)
-            hung = struck and patience and share == 1 and struck() and len(faults) == 1
-            if hung and "gave no answer" in victim.output:
-                self.events.append("gave up on the bucket")
-            assert not hung or (victim.result == 3 and "The lake at" in victim.output), "a hang went unsaid"
         self.finish(victim)
+
+    @contextmanager
+    def _troubled_bucket(self, victim, faults):
+        """The victim goes on into it, and now and then the reader too."""
+        trouble, share = faults[0].removeprefix("bucket_"), self.chance.choice([1, 1, 0.6])
+        patience = {"answer_seconds": HANG_SECONDS} if trouble == "hangs" else {}
+        self.troubled_all = self.chance.random() < 0.5 or self.moving
+        troubled = self.forks if self.troubled_all else [victim]
+        with self.s3.trouble(self.bucket, trouble, share) as struck:
+            for fork in troubled:
+                fork.resume(**patience)
+            yield
+            if patience and share == 1 and struck() and len(faults) == 1:
+                assert victim.result == 3 and "The lake at" in victim.output, "a hang went unsaid"
+                self.events.append("gave up on the bucket")
 
     def power_cut(self):
         processes = self.server_processes()

@@ -129,9 +129,12 @@ def tidy():
 
 
 def reconcile():
-    """The sensor and its runs, as the daemon would have them."""
-    with pipeline(_project()) as dagster:
-        dagster.settle("reconcile")
+    """The sensor and its runs, as the daemon would have them. That outlives the database's errors."""
+    try:
+        with pipeline(_project()) as dagster:
+            dagster.settle("reconcile")
+    except Exception as error:
+        return repr(error)
     return 0
 
 

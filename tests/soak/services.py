@@ -58,15 +58,22 @@ class UpSeason(Season):
                 for fault in faults:
                     if fault not in BUCKET_FAULTS:
                         getattr(self, fault)()
-            if set(faults) & set(BUCKET_FAULTS):  # it stays so until a run has given up
-                gave_up = lambda: self._is_up() and project.value(_FAILURES) > failures  # noqa: E731
-                eventually(lambda: gave_up() and (struck() or len(faults) > 1), LIMIT_SECONDS, every=1)
+            if faults[0] in BUCKET_FAULTS:
+                self._await_failure(failures, lambda: struck() or len(faults) > 1)
         for fork in forks:
             self.finish(fork)
         if move in company:
             self.await_database()
             self.succeed(*move)
         eventually(self._is_right, LIMIT_SECONDS, every=3)
+
+    def _await_failure(self, failures, was_struck):
+        """A bucket stays as it is until a run has given up."""
+
+        def gave_up():
+            return self._is_up() and self.project.value(_FAILURES) > failures and was_struck()
+
+        eventually(gave_up, LIMIT_SECONDS, every=1)
 
     def _is_up(self):
         """Struck while it starts, `up` exits with the error, and a service manager would start it again."""

@@ -73,8 +73,10 @@ class Shares(Market):
         found = [(a.symbol, f"{a.ex_date}"[:10], a.ratio or a.amount) for a in actions.itertuples()]
         expected = [*((key, 2) for key in self.splits), *self.dividends.items()]
         same("the actions", sorted(found), sorted((s, date(day), value) for (s, day), value in expected))
+        self._assert_total_returns(store.frame("shares", adjust="total_return"))
+
+    def _assert_total_returns(self, adjusted):
         closes = {(bar[0], (bar[1] - FIRST) // DAY): bar[5] for bar in self.records("shares")}
-        adjusted = store.frame("shares", adjust="total_return")
         assert len(adjusted) == len(closes)
         for bar in adjusted.itertuples():
             symbol, day = bar.symbol, (bar.open_time.value - FIRST) // DAY
