@@ -91,7 +91,7 @@ class Calendar:
         return np.searchsorted(self.edges[first:end], times, "right") + (first - 1 + _FIRST_DAY)
 
     def day_starts(self, numbers: Ints) -> Ints:
-        return self.edges[np.clip(numbers - _FIRST_DAY, 0, len(self.edges) - 1)]
+        return self.edges.take(numbers - _FIRST_DAY, mode="clip")
 
     def midnight_of(self, numbers: Ints) -> Ints:
         return self.midnights[numbers - _FIRST_DAY]

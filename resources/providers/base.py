@@ -64,6 +64,8 @@ class Sourced(NamedTuple):
     tier: int | None = None  # sources of one tier were given no order by the user, so they must agree
     span: Span = Span(0, 0)  # of all that this source has for the symbol
     rows: int = 0
+    # Many small sources may travel as one. Its records are then so many of each of these, in turn.
+    members: tuple[tuple[Sourced, int], ...] = ()
 
 
 class Spanned(NamedTuple):

@@ -12,7 +12,7 @@ from resources.kinds import Kind
 from resources.records.tables import conform, pc
 from resources.settings.model import Feed
 
-_INT32, _INT64, _DATE = pa.int32(), pa.int64(), pa.date32()
+_INT64, _DATE = pa.int64(), pa.date32()
 
 
 def spanning(times: Ints) -> Span:
@@ -22,9 +22,9 @@ def spanning(times: Ints) -> Span:
 
 def integers(column: pa.ChunkedArray | pa.Array) -> Ints:
     """Times as nanoseconds, or dates as day numbers."""
-    plain = column
-    if column.type != _INT64:
-        plain = column.cast(_INT32 if column.type == _DATE else _INT64)
+    if column.type == _DATE or isinstance(column.type, pa.TimestampType):
+        return column.to_numpy(zero_copy_only=False).view(np.int64)
+    plain = column if column.type == _INT64 else column.cast(_INT64)
     return plain.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
 
 
@@ -38,7 +38,9 @@ def dated(
     feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch, *, conformed: bool = False
 ) -> tuple[pa.Table, Ints]:
     """The conformed records, and the number of each one's trading day: for a daily bar, the date written."""
-    table = pa.table(records) if conformed else conform(feed.kind, records)
+    table = records if conformed else conform(feed.kind, records)
+    if isinstance(table, pa.RecordBatch):
+        table = pa.Table.from_batches([table])
     if day_field := feed.kind.spec.day_field:
         return table, integers(table[day_field])
     times = integers(table[feed.kind.time_field])

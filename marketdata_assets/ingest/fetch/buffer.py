@@ -129,10 +129,10 @@ class LoadBuffer:
         if (days[1:] < days[:-1]).any():
             rows = rows.take(np.argsort(days, kind="stable"))
         self.rows += len(rows)
-        if self._bytes + rows.nbytes > MEMORY_BYTES:
+        if self._bytes + (size := rows.nbytes) > MEMORY_BYTES:
             kept = self._write(rows)
         else:
-            self._bytes += rows.nbytes
+            self._bytes += size
             kept = rows = self._with_last_page(origin, rows)
         self._parts.append(_Part(origin, *np.unique(integers(rows["trading_day"]), return_counts=True), kept))
 

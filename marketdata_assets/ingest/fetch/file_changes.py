@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -198,13 +199,12 @@ def _gains(old: Ints, new: Ints) -> Iterator[tuple[int, ...]]:
 
 def _with_lost_days(digests: Digests, old: Ints, since: int | None) -> Ints:
     """Days before `since` were not read again."""
-    fresh = np.column_stack(
-        [np.fromiter(digests, np.int64), np.array(list(digests.values()), np.int64).reshape(-1, 2)]
-    )
+    values = chain.from_iterable((day, *digests[day]) for day in sorted(digests))
+    days = np.fromiter(values, np.int64).astype(np.int32).astype(np.int64).reshape(-1, 3)
     kept = 0 if since is None else old[:, 0].searchsorted(since)
     if kept < len(old):
-        fresh = np.concatenate([fresh, old[kept:][~np.isin(old[kept:, 0], fresh[:, 0])] * [1, 0, 0]])
-    days = fresh[fresh[:, 0].argsort()].astype(np.int32).astype(np.int64)
+        days = np.concatenate([days, old[kept:][~np.isin(old[kept:, 0], days[:, 0])] * [1, 0, 0]])
+        days = days[days[:, 0].argsort()]
     return np.concatenate([old[:kept], days]) if kept else days
 
 

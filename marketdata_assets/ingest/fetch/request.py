@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import groupby
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +24,6 @@ from resources.records.trading_days import dated, finish_times, integers, stored
 from resources.settings.model import Feed
 
 ROWS_PER_LOAD = 1_000_000
-_FEW_BARS = 2000
 SECONDS_PER_LOAD = 30  # a slow download is committed this often, so little is lost to an interruption
 
 
@@ -132,7 +129,7 @@ class _Request:
         try:
             if answer.error:
                 raise answer.error
-            for origin, records in _by_origin(self.feed, answer):
+            for origin, records in _by_origin(answer):
                 self._add(origin, records, span)
                 sign_of_life()
         except ProviderTimeout:
@@ -206,24 +203,19 @@ class _Request:
         self.sources = [source for source in self.sources if source[0].end > span.end]
 
 
-def _by_origin(feed: Feed, answer: Answer) -> Iterator[tuple[Origin, pa.Table | pa.RecordBatch]]:
-    """A file for each day gives a symbol one bar at a time, and those are taken together."""
-
-    def with_origin(records: pa.Table | pa.RecordBatch | Sourced) -> tuple[Origin, Any]:
-        given = records if isinstance(records, Sourced) else Sourced(records, "", 0)
+def _by_origin(answer: Answer) -> Iterator[tuple[Origin, pa.Table | pa.RecordBatch]]:
+    def origin(given: Sourced) -> Origin:
         dense_ids = given.dense_ids or answer.dense_ids
-        return Origin(given.source, given.rank, dense_ids, given.tier, given.span, given.rows), given.records
+        return Origin(given.source, given.rank, dense_ids, given.tier, given.span, given.rows)
 
-    gathers = feed.from_files and feed.kind.spec.revised
-    parts = map(with_origin, answer.records)
-    for are_small, run in groupby(parts, lambda part: gathers and len(part[1]) <= _FEW_BARS):
-        if are_small and len(run := list(run)) > 1:
-            origins, batches = zip(*run, strict=True)
-            rows = pa.concat_batches(batches)
-            sources = np.repeat(np.arange(len(batches)), list(map(len, batches)))
-            yield Origin("", 0, False, members=origins), rows.append_column("source", pa.array(sources))
+    for records in answer.records:
+        given = records if isinstance(records, Sourced) else Sourced(records, "")
+        if given.members:
+            members, counts = zip(*given.members, strict=True)
+            rows = given.records.append_column("source", pa.array(np.arange(len(members)).repeat(counts)))
+            yield Origin("", 0, False, members=tuple(map(origin, members))), rows
         else:
-            yield from run
+            yield origin(given), given.records
 
 
 def as_stored(feed: Feed, calendar: Calendar, records: pa.Table | pa.RecordBatch) -> pa.Table:

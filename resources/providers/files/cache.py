@@ -9,12 +9,13 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -27,6 +28,28 @@ MAX_BYTES = 4 * 2**30  # files that await their load may pass it; none may pass 
 _SMALL_BYTES = 2**20
 
 
+class Run(NamedTuple):
+    """Some consecutive rows of a batch, which are not yet taken out of it."""
+
+    batch: pa.RecordBatch
+    offset: int
+    length: int
+
+    @property
+    def rows(self) -> pa.RecordBatch:
+        return self.batch.slice(self.offset, self.length).drop_columns("day")
+
+
+def joined(runs: Iterable[Run]) -> pa.RecordBatch:
+    """A copy. Those of one batch are taken at once, which is far quicker than a slice for each."""
+    parts = []
+    for _, its in groupby(runs, lambda run: id(run.batch)):
+        batches, offsets, lengths = zip(*its, strict=True)
+        shifts = np.repeat(offsets - np.cumsum(lengths) + lengths, lengths)
+        parts.append(batches[0].take(shifts + np.arange(len(shifts))))
+    return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+
+
 @dataclass(frozen=True)
 class Cached:
     """One version of a file: all of it, or only its end."""
@@ -36,27 +59,44 @@ class Cached:
     directory: Mapping[str, list[list[int]]]
     since: Mapping[str, int]  # it lacks these symbols' earlier days
     end: Any  # what its reader noted, to read on from there
-    _batches: dict[int, pa.RecordBatch] = field(default_factory=dict)  # that are kept open
+    _in_memory: pa.RecordBatch | None = None  # its only batch, which other files may share
 
     def has(self, symbol: str, first_day: int) -> bool:
         return self.since.get(symbol, first_day) <= first_day
 
-    def opened_for(self, symbols: Iterable[str]) -> "Cached":
-        """To read a few rows of each, at the cost of opening it once."""
-        directory = {symbol: runs for symbol in symbols if (runs := self.directory.get(symbol))}
-        with self._in_use():
-            numbers = {run[0] for runs in directory.values() for run in runs}
-            return replace(self, directory=directory, _batches={at: self._batch(at) for at in numbers})
+    @staticmethod
+    def in_memory(files: Sequence["Cached"], symbols: Collection[str]) -> list["Cached"]:
+        """With these symbols alone, and all in one batch. Each is opened once, to read a few rows of each."""
+        directories, parts, count = [], [], 0
+        for file in files:
+            directory, runs = defaultdict(list), []
+            places = ((run, symbol) for symbol in symbols for run in file.directory.get(symbol, ()))
+            with file._in_use():
+                for number, its in groupby(sorted(places), lambda place: place[0][0]):
+                    batch = file._batch(number)
+                    for (_, offset, length, first, last), symbol in its:
+                        runs.append(Run(batch, offset, length))
+                        directory[symbol].append([0, count, length, first, last])
+                        count += length
+            directories.append(directory)
+            if runs:
+                parts.append(joined(runs))
+        rows = pa.concat_batches(parts) if parts else None
+        pairs = zip(files, directories, strict=True)
+        return [replace(file, directory=directory, _in_memory=rows) for file, directory in pairs]
 
     def read(self, symbol: str, first_day: int, last_day: int) -> Iterator[pa.RecordBatch]:
-        with nullcontext() if self._batches else self._in_use():
+        return (run.rows for run in self.runs(symbol, first_day, last_day))
+
+    def runs(self, symbol: str, first_day: int, last_day: int) -> Iterator[Run]:
+        with self._in_use() if self._in_memory is None else nullcontext():
             for number, offset, length, first, last in self.directory.get(symbol, ()):
                 if first <= last_day and last >= first_day:
-                    rows = (self._batches.get(number) or self._batch(number)).slice(offset, length)
+                    batch, start, end = self._in_memory or self._batch(number), 0, length
                     if first < first_day or last > last_day:
-                        start, end = np.searchsorted(integers(rows["day"]), [first_day, last_day + 1])
-                        rows = rows.slice(start, end - start)
-                    yield rows.remove_column(rows.num_columns - 1)
+                        days = integers(batch["day"].slice(offset, length))
+                        start, end = days.searchsorted([first_day, last_day + 1]).tolist()
+                    yield Run(batch, offset + start, end - start)
 
     def _batch(self, number: int) -> pa.RecordBatch:
         """Mapped afresh for each, so that the pages already read do not stay in memory."""

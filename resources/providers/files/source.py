@@ -1,8 +1,10 @@
 """Answering for a symbol's days from the files that are on record as having them."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from resources.core.errors import ProviderError
 from resources.core.intervals import DayRange, Span, clip, union
 from resources.postgres.locks import lock_symbols
 from resources.providers.base import Answer, ProviderContext, Sourced, Spanned
-from resources.providers.files.cache import Cached, FileCache
+from resources.providers.files.cache import Cached, FileCache, Run, joined
 from resources.providers.files.listing import ListedFile, list_files
 from resources.providers.files.scan import ANY_SYMBOL
 from resources.providers.files.scanner import Scanner
@@ -21,7 +23,8 @@ from resources.store.file_index import NO_DAYS, FileDays
 
 _ROWS_PER_ANSWER = 1_000_000
 _SECONDS_PER_TIDYING = 5
-_ROWS_KEPT_OPEN, _ROWS_OF_A_MAPPING = 1_000_000, 100  # a process may map only so many files
+_ROWS_KEPT_OPEN = 500_000
+_FEW_BARS = 2000
 
 
 class FileSource:
@@ -35,18 +38,19 @@ class FileSource:
         self._listed: dict[str, ListedFile] = {}
         self._indexed: dict[str, list[FileDays]] = {}
         self._opened: dict[str, Cached] = {}  # by version, for all the symbols that are read ahead
-        self._room = 0
+        self._to_open: set[str] = set()
 
     def close(self) -> None:
         self._open.close()
 
     @contextmanager
     def reading_ahead(self, symbols: Collection[str], span: Span) -> Iterator[None]:
-        self._indexed, self._room = self._index(symbols, span), _ROWS_KEPT_OPEN
+        self._indexed = self._index(symbols, span)
+        self._to_open = set(_small_and_shared(chain(*self._indexed.values())))
         try:
             yield
         finally:
-            self._indexed, self._opened = {}, {}
+            self._indexed, self._opened, self._to_open = {}, {}, set()
 
     def _index(self, symbols: Collection[str], span: Span) -> dict[str, list[FileDays]]:
         days = self._calendar.day_range(span)
@@ -87,27 +91,39 @@ class FileSource:
         return rows, blame
 
     def _records(self, parts: list[FileDays], days: DayRange) -> Iterator[Sourced]:
-        """In the order of the files' names."""
+        """A file for each day gives a symbol one bar at a time, and those are taken together."""
+        runs, gathers = self._runs(parts, days), self._feed.kind.spec.revised
+        for are_small, its in groupby(runs, lambda each: gathers and each[1].length <= _FEW_BARS):
+            if are_small and len(its := list(its)) > 1:
+                rows = joined(run for _, run in its).drop_columns("day")
+                yield Sourced(rows, "", members=tuple((source, run.length) for source, run in its))
+            else:
+                yield from (source._replace(records=run.rows) for source, run in its)
+
+    def _runs(self, parts: list[FileDays], days: DayRange) -> Iterator[tuple[Sourced, Run]]:
+        """In the order of the files' names. A source's records are as yet its whole batch."""
         held, owners = np.concatenate([NO_DAYS, *(part.days for part in parts)]), _owners(parts)
         wanted = (held[:, 0] >= days.start) & (held[:, 0] < days.end) & (held[:, 1] > 0)
         ranks, firsts = np.unique(owners[wanted], return_index=True)
         first_days = dict(zip(ranks.tolist(), held[wanted, 0][firsts].tolist(), strict=True))
+        self._open_shared([(parts[rank], first_day) for rank, first_day in first_days.items()])
         for rank in sorted(first_days, key=lambda rank: parts[rank].file.path):
             part, file = parts[rank], parts[rank].file
-            for rows in self._shared(part, first_days[rank]).read(part.symbol, days.start, days.end - 1):
-                yield Sourced(rows, file.path, rank, file.dense_ids, file.pattern, part.span, part.rows)
+            cached = self._opened.get(file.version) if part.symbol in self._indexed else None
+            if not (cached and cached.has(part.symbol, first_days[rank])):
+                cached = self._cached(part, first_days[rank])
+            for run in cached.runs(part.symbol, days.start, days.end - 1):
+                yield (
+                    Sourced(run.batch, file.path, rank, file.dense_ids, file.pattern, part.span, part.rows),
+                    run,
+                )
 
-    def _shared(self, part: FileDays, first_day: int) -> Cached:
-        """A small file of many symbols stays open while they are read."""
-        if (opened := self._opened.get(part.file.version)) and part.symbol in self._indexed:
-            return opened if opened.has(part.symbol, first_day) else self._cached(part, first_day)
-        cached = self._cached(part, first_day)
-        symbols = min(len(cached.directory), len(self._indexed))
-        rows = max(part.rows * symbols, _ROWS_OF_A_MAPPING)
-        if symbols > 1 and part.symbol in self._indexed and rows <= self._room:
-            cached = self._opened[part.file.version] = cached.opened_for(self._indexed)
-            self._room -= rows
-        return cached
+    def _open_shared(self, wanted: list[tuple[FileDays, int]]) -> None:
+        """Of these parts, each from that day on. A small file of many symbols is opened once for them all."""
+        new = {part.file.version: (part, day) for part, day in wanted if part.file.version in self._to_open}
+        files = [self._cached(part, day) for part, day in new.values()]
+        self._opened.update(zip(new, Cached.in_memory(files, self._indexed), strict=True))
+        self._to_open.difference_update(new)
 
     def _cached(self, part: FileDays, first_day: int) -> Cached:
         """The file as it is on record, read again if the cache has let it go."""
@@ -131,6 +147,17 @@ class FileSource:
         if not (cached := self._cache.find(file.version, part.symbol, first_day)):
             raise ProviderError(f"{part.file.path} changed while it was being read.")
         return cached
+
+
+def _small_and_shared(parts: Iterable[FileDays]) -> Iterator[str]:
+    """The versions of the files that have several of these parts, as far as there is room for their rows."""
+    by_version, room = defaultdict(list), _ROWS_KEPT_OPEN
+    for part in parts:
+        by_version[part.file.version].append(part.rows)
+    for version, counts in by_version.items():
+        if len(counts) > 1 and sum(counts) <= room:
+            room -= sum(counts)
+            yield version
 
 
 def _owners(parts: list[FileDays]) -> Ints:

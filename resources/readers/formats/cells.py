@@ -70,7 +70,7 @@ def refuse_any(wrong: Any, problem: str | Advice) -> None:
 
 
 def as_mask(flags: Any) -> np.ndarray:
-    return pc.fill_null(flags, False).to_numpy(zero_copy_only=False)
+    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
 
 
 def matches(column: Any, pattern: str) -> np.ndarray:

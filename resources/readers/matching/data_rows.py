@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -178,8 +179,9 @@ class DataRows:
         )
 
     def _footer_rows(self, block: pa.Table) -> int:
-        last = _texts(block)[-50:].to_pylist()[::-1]
-        return next((at for at, row in enumerate(last) if not self._is_footer(row)), len(last))
+        last = _texts(block)[-50:]
+        rows = (last.slice(at, 1).to_pylist()[0] for at in reversed(range(len(last))))
+        return len(list(takewhile(self._is_footer, rows)))
 
     def _is_footer(self, row: dict[str, str]) -> bool:
         label = row.get("0", "")

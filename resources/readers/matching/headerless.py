@@ -40,7 +40,7 @@ class _Candidate(NamedTuple):
 
 def is_data(cells: Sequence[str]) -> bool:
     """Mostly numbers and times, which no title or header is."""
-    figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in cells)
+    figures = sum(map(bool, map(_FIGURE.fullmatch, cells)))
     return figures >= 2 and figures * 2 >= sum(map(bool, cells))
 
 

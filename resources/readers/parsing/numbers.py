@@ -26,14 +26,16 @@ _MULTIPLES = {"[KК]": "e3", "[MМ]": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 def is_plain(column: Any) -> bool:
     """The quick test that clean files pass: every cell is already a finite decimal."""
+    column = column.drop_null() if column.null_count else column
     try:
-        sizes = pc.abs(column.cast(pa.float64()))
+        sizes = np.abs(column.cast(pa.float64()).to_numpy())
     except pa.ArrowInvalid:
         return False
-    longest = pc.max(pc.binary_length(column)).as_py() or 0
-    if longest > limits.NUMBER_CHARACTERS or not pc.all(pc.less(sizes, 1e99), min_count=0).as_py():
+    longest = pc.binary_length(column).to_numpy().max(initial=0)
+    if longest > limits.NUMBER_CHARACTERS or not (sizes < 1e99).all():
         return False
-    return bool(matches(pc.unique(column.filter(pc.less(sizes, 1e-99))), _PLAIN).all())
+    tiny = sizes < 1e-99
+    return not tiny.any() or bool(matches(pc.unique(column.filter(tiny)), _PLAIN).all())
 
 
 def with_nulls(column: Any) -> Any:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from resources.kinds.base import Field, FieldType
 from resources.readers.errors import Advice, in_column
-from resources.readers.formats.cells import TRUTHS, as_text, cells, map_distinct, matches, refuse_any
+from resources.readers.formats.cells import TRUTHS, as_mask, as_text, cells, map_distinct, matches, refuse_any
 from resources.readers.layouts.column_names import folded
 from resources.readers.matching.data_rows import DataRows
 from resources.readers.matching.layout_match import TIME_COLUMNS
@@ -203,7 +203,8 @@ def _ids(column: Any) -> Any:
 
 def _symbols(column: Any) -> Any:
     distinct = pc.unique(column)
-    if not matches(distinct, r"^[^\x00-\x1f\x{fffd}]{1,200}$").all():
+    too_long = as_mask(pc.greater(pc.utf8_length(distinct), 200))  # a pattern that counts is slow to compile
+    if too_long.any() or not matches(distinct, r"^[^\x00-\x1f\x{fffd}]+$").all():
         refuse_any(pc.equal(column, ""), "is empty, but a record needs a symbol. Mend the line.")
         _refuse_garbled(column)
     if matches(distinct, _KEPT_AS_TEXT).any():
