@@ -1,7 +1,6 @@
 """Releases up to 0.2 knew a file only by its days, and kept some records that it had dropped."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,9 +39,9 @@ def _left_behind(part: FileDays, parts: Sequence[FileDays], calendar: Calendar) 
     """Nothing shows whether a file that is gone was replaced, so its records stay."""
     days = hull(calendar.day_spans(part.days[:, 0]))
     if part.sound:
-        return replace(part, left_behind=subtract([days], union([part.span])) if len(parts) > 1 else ())
-    part = replace(part, span=days, left_behind=union([days]) if part.file.gone else ())
-    return replace(part, beside=rows_beside(part, parts, calendar))
+        return part._replace(left_behind=subtract([days], union([part.span])) if len(parts) > 1 else ())
+    part = part._replace(span=days, left_behind=union([days]) if part.file.gone else ())
+    return part._replace(beside=rows_beside(part, parts, calendar))
 
 
 def _doubtful_days(reviewer: Reviewer, state: Coverage, span: Span, given: Ints) -> Iterator[Ints]:

@@ -91,7 +91,8 @@ def _conform_column(kind: Kind, field: Field, given: Any, *, finite: bool) -> An
         raise ValueError("the times have no zone. Give aware times, or nanoseconds since 1970.")
     if field.name == kind.time_field and given.null_count:
         raise ValueError("a record has no time.")
-    column = given.cast(provider_schema(kind).field(field.name).type)
+    wanted = provider_schema(kind).field(field.name).type
+    column = given if given.type == wanted else given.cast(wanted)
     if field.type is FieldType.DECIMAL and not finite:
         numbers = pc.is_finite(column.cast(pa.float64()))
         return column if pc.all(numbers, min_count=0).as_py() else pc.if_else(numbers, column, None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain
 from typing import LiteralString, NamedTuple
 
@@ -36,8 +36,7 @@ class FileFacts:
     arrived_ns: int = 0  # when it was first read, under any name
 
 
-@dataclass(frozen=True)
-class FileDays:
+class FileDays(NamedTuple):
     """One symbol in one file. A day that the file once had and has no longer stays, with no rows."""
 
     file: FileFacts
@@ -49,7 +48,7 @@ class FileDays:
     beside: int = 0  # of a file that is gone: the rows that others had in its span when it went
     replaced: bool = False  # and whether another has taken its place
 
-    @cached_property
+    @property
     def rows(self) -> int:
         return int(self.days[0, 1] if len(self.days) == 1 else self.days[:, 1].sum())
 
@@ -181,6 +180,15 @@ def days_of_symbols(
     for part in _read(connection, feed, wanted, *values):
         parts[part.symbol].append(part)
     return parts
+
+
+def any_share_days(connection: Connection, feed: str, days: DayRange) -> bool:
+    """Whether two of the files that reach these days reach the same day."""
+    query = """SELECT FROM (
+            SELECT reach, lag(reach) OVER (ORDER BY reach) AS previous FROM marketdata.source_files
+            WHERE feed = %s AND reach && int4range(%s, %s)
+        ) AS files WHERE reach && previous LIMIT 1"""
+    return bool(connection.execute(query, [feed, *days]).rowcount)
 
 
 def whole_files(connection: Connection, feed: str, symbol: str, days: DayRange) -> list[Stretch]:

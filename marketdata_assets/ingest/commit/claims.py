@@ -120,8 +120,10 @@ def slot_spans(grid: BarGrid, times: Ints, hours: Hours) -> Spans:
 
 
 def _off_grid(grid: BarGrid, times: Ints) -> tuple[Finding, ...]:
+    if not (off := grid.off_grid(times)).any():
+        return ()
     bars = pa.table({"time_ns": times, "trading_day": grid.calendar.day_numbers(times)})
-    return tuple(findings_by_day("off_grid", bars, grid.off_grid(times)))
+    return tuple(findings_by_day("off_grid", bars, off))
 
 
 def _presence(calendar: Calendar, entry: Entry, evidence: Evidence, in_hours: Ints) -> Spans:

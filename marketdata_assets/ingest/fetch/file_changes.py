@@ -11,6 +11,7 @@ import numpy as np
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span, Spans, clip, hull, subtract, union
 from resources.core.redaction import redacted
+from resources.core.times import FOREVER
 from resources.providers.files.listing import ListedFile
 from resources.providers.files.scan import ANY_SYMBOL, Digests, Scan
 from resources.store.file_index import NO_DAYS, FileDays, FileFacts, IndexedFile
@@ -21,7 +22,7 @@ BySymbol: TypeAlias = dict[str, FileDays]  # of one file
 @dataclass(frozen=True, kw_only=True)
 class Update(IndexedFile):
     before: BySymbol
-    changed: dict[str, Ints] = field(default_factory=dict)  # each symbol's days
+    changed: dict[str, list[int]] = field(default_factory=dict)  # each symbol's days
     moved_to: dict[str, str] = field(default_factory=dict)  # symbols whose records are now another's
     readings: frozenset[tuple[str, str]] = frozenset()
 
@@ -44,7 +45,7 @@ class Update(IndexedFile):
         """Whether it may now rank otherwise, and was not merely appended to."""
         return any(
             old.file.pattern != self.file.pattern
-            or (self.changed.get(symbol, NO_DAYS[:, 0]) < old.days[:, 0].max(initial=0)).any()
+            or min(self.changed.get(symbol, ()), default=FOREVER) < old.days[:, 0].max(initial=0)
             for symbol, old in self.before.items()
         )
 
@@ -69,8 +70,8 @@ def content(parts: Mapping[str, FileDays]) -> int:
 def renamed(file: ListedFile, scan: Scan, old_name: str, before: BySymbol, now: int) -> Update:
     """`before` is what the index has under the old name, which it may have noted as gone already."""
     carried = {
-        symbol: replace(
-            part, file=replace(part.file, gone=False), left_behind=subtract(part.left_behind, (part.span,))
+        symbol: part._replace(
+            file=replace(part.file, gone=False), left_behind=subtract(part.left_behind, (part.span,))
         )
         if part.file.gone
         else part
@@ -83,7 +84,7 @@ def gone(name: str, before: BySymbol) -> Update:
     """Deleting a file after it was loaded removes nothing that is stored."""
     file = replace(next((part.file for part in before.values()), FileFacts(name)), version="", gone=True)
     kept = {
-        symbol: replace(part, file=file, error=None, left_behind=union(part.left_behind, [part.span]))
+        symbol: part._replace(file=file, error=None, left_behind=union(part.left_behind, [part.span]))
         for symbol, part in before.items()
         if not (part.error and part.span.empty)
     }
@@ -98,17 +99,17 @@ def rescanned(listed: ListedFile, scan: Scan, before: BySymbol, now: int) -> Upd
         parts[symbol] = new = _read_again(old, scan)
         if not scan.at_rest and (new.days != (days := _with_shrunk_days_kept(new.days, old.days))).any():
             # What a file has lost counts only once it is at rest. The record then matches no version of it.
-            parts[symbol], version = (new := replace(new, days=days)), ""
+            parts[symbol], version = (new := new._replace(days=days)), ""
         days = _changed_days(old.days, new.days) if old.sound and not new.error else new.days[:, 0]
         if symbol != ANY_SYMBOL and (len(days) or symbol not in before):
-            changed[symbol] = days
+            changed[symbol] = days.tolist()
     file = _facts(
         replace(listed, version=version), scan, before, now, changed=any(map(len, changed.values()))
     )
     moved_to = dict(_moved_symbols(before, parts)) if scan.at_rest else {}
     for symbol in moved_to:
-        parts[symbol] = replace(parts[symbol], left_behind=before[symbol].left_behind)
-    parts = {symbol: replace(part, file=file) for symbol, part in parts.items()}
+        parts[symbol] = parts[symbol]._replace(left_behind=before[symbol].left_behind)
+    parts = {symbol: part._replace(file=file) for symbol, part in parts.items()}
     readings = frozenset(scan.readings if scan.digests else ())
     return Update(
         file, parts, None, scan.recorded, before=before, changed=changed, moved_to=moved_to, readings=readings
@@ -143,7 +144,7 @@ def _read_again(old: FileDays, scan: Scan) -> FileDays:
     days = _with_lost_days(scan.digests.get(symbol, {}), old.days, scan.since.get(symbol))
     error = scan.errors.get(symbol) or (None if symbol in scan.digests else scan.errors.get(ANY_SYMBOL))
     if error:
-        return replace(old, days=days, error=redacted(error))
+        return old._replace(days=days, error=redacted(error))
     span = scan.spans.get(symbol, Span(0, 0))
     if old.span.empty and not old.left_behind:
         return FileDays(old.file, symbol, days, None, span)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class _Change:
     """Of one symbol."""
 
     reload: list[Span] = field(default_factory=list)
-    days: list[Ints] = field(default_factory=list)  # to load again, too
+    days: set[int] = field(default_factory=set)  # to load again, too
     held: list[Ints] = field(default_factory=list)  # by each file, as `FileDays` has them
     sources: list[str] = field(default_factory=list)
     left_behind: dict[str, Spans] = field(default_factory=dict)  # by each file, just now
@@ -99,7 +99,7 @@ def _add_own_changes(
 ) -> None:
     for symbol, days in update.changed.items():
         change, part = changes[symbol], update.symbols[symbol]
-        change.days.append(days)
+        change.days.update(days)
         change.sources.append(update.file.path)
         change.held.append(part.days)
         if part.error and feed.kind.spec.files.covers_quiet_days:  # the bad row may be any day's
@@ -124,6 +124,8 @@ def _files_around(
     if not parts:
         return
     reach = DayRange(int(min(p.days[0, 0] for p in parts)), int(max(p.days[-1, 0] for p in parts)) + 1)
+    if not (any(each.before for each in updates) or file_index.any_share_days(connection, feed.name, reach)):
+        return  # new files that each have days of their own bear on no other
     symbols = sorted({part.symbol for part in parts} - {ANY_SYMBOL})
     for first in range(0, len(symbols), _SYMBOLS_PER_READ):
         some = symbols[first : first + _SYMBOLS_PER_READ]
@@ -169,7 +171,7 @@ class _Overlaps:
             old for each in staying if not each.span.within(part.span).empty and (old := self._before(each))
         ]
         if beside := rows_beside(part, before, self._calendar):
-            self.altered[part.file.path, part.symbol] = part = replace(part, beside=beside)
+            self.altered[part.file.path, part.symbol] = part = part._replace(beside=beside)
         return part
 
     def _before(self, part: FileDays) -> FileDays | None:
@@ -181,12 +183,9 @@ def _posting(change: _Change, state: Coverage, calendar: Calendar, at: int) -> l
     outdated = intersect(union(*change.left_behind.values()), flagged(state.flags, Label.ORPHANS))
     if not (change.sources or change.reload or outdated or state.news(change.reviews)):
         return None
-    days, held = (
-        np.unique(np.concatenate([NO_DAYS[:, 0], *change.days])),
-        np.concatenate([NO_DAYS, *change.held]),
-    )
+    days, held = np.array(sorted(change.days), np.int64), np.concatenate([NO_DAYS, *change.held])
     reload = union(map(calendar.whole_days, union(change.reload)), calendar.day_spans(days))
-    held = np.unique(held[held[:, 1] > 0, 0])
+    held = np.sort(held[held[:, 1] > 0, 0])
     extent = hull(calendar.day_spans(np.append(held[:1], held[-1:])))
     reviews = Review(Label.ORPHANS, outdated), Review(Label.DISOWNED, (), tuple(map(Flag, change.disowned)))
     news = state.news([*reviews, *change.reviews])

@@ -1,7 +1,6 @@
 """How one symbol's files bear on each other: which outranks which, and which replaces one that is gone."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +43,7 @@ def replacements(parts: Sequence[FileDays], calendar: Calendar) -> Iterator[tupl
         held = sum(_rows_in(part, gone.span, calendar) for part in heirs) - gone.beside
         taken = intersect(gone.left_behind, union(part.span for part in heirs))
         if taken and (gone.replaced or 2 * held > gone.rows):
-            yield replace(gone, left_behind=subtract(gone.left_behind, taken), replaced=True), taken
+            yield gone._replace(left_behind=subtract(gone.left_behind, taken), replaced=True), taken
 
 
 def _is_later_copy(part: FileDays, gone: FileDays) -> bool:

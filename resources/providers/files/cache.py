@@ -147,7 +147,8 @@ class FileCache:
         """Nothing is kept if the block raises."""
         path, schema = self.folder / f"{uuid4().hex}.draft", schema.append(pa.field("day", pa.int32()))
         try:
-            with pa.ipc.new_file(str(path), schema) as writer:
+            # Without a buffer, a small file takes a hundred writes.
+            with pa.output_stream(path, None, 2**16) as stream, pa.ipc.new_file(stream, schema) as writer:
                 yield (draft := Draft(writer))
                 notes = json.dumps({"directory": draft.directory, "since": since, "end": draft.end})
                 writer.write_batch(_no_rows(schema), {"notes": notes})

@@ -33,6 +33,7 @@ from resources.records.tables import arrow_copy, pc
 CHUNK_BYTES = 6_000_000
 _HEAD_BYTES = 100_000
 _SEPARATORS = [",", ";", "\t", "|"]
+_COMMENT = re.compile(rb"#\D*$|# ")
 _TOO_LONG = f"it is longer than the limit of {limits.LINE_BYTES:,} bytes. Give one record a line."
 
 
@@ -74,7 +75,7 @@ def _first_lines(chunks: Iterable[_Chunk]) -> list[bytes]:
     lines = list(islice(filled, HEAD_ROWS))
     if lines and lines[-1].startswith(b"#"):
         lines += islice(filled, limits.LEADING_COMMENTS)
-    return ([line for line in lines if not re.match(rb"#\D*$|# ", line)] or lines)[:HEAD_ROWS]
+    return ([line for line in lines if not _COMMENT.match(line)] or lines)[:HEAD_ROWS]
 
 
 def _chunks(source: SourceFile, encoding: str, size: int, line: int = 1) -> Generator[_Chunk]:
