@@ -40,75 +40,17 @@ _VENDORS = {
     ),
 }
 # By how Yahoo's symbols end. Venues that keep the same days share a calendar.
-_YAHOO_CALENDARS = dict(
-    pair.split(":")
-    for pair in [
-        ".L:XLON",
-        ".IL:XLON",
-        ".DE:XETR",
-        ".F:XFRA",
-        ".PA:XPAR",
-        ".AS:XAMS",
-        ".BR:XBRU",
-        ".LS:XLIS",
-        ".IR:XDUB",
-        ".MI:XMIL",
-        ".MC:XMAD",
-        ".SW:XSWX",
-        ".VI:XWBO",
-        ".ST:XSTO",
-        ".OL:XOSL",
-        ".CO:XCSE",
-        ".HE:XHEL",
-        ".IC:XICE",
-        ".WA:XWAR",
-        ".PR:XPRA",
-        ".BD:XBUD",
-        ".AT:ASEX",
-        ".IS:XIST",
-        ".TA:XTAE",
-        ".JO:XJSE",
-        ".SR:XSAU",
-        ".T:XTKS",
-        ".HK:XHKG",
-        ".SS:XSHG",
-        ".SZ:XSHG",
-        ".KS:XKRX",
-        ".KQ:XKRX",
-        ".TW:XTAI",
-        ".TWO:XTAI",
-        ".SI:XSES",
-        ".NS:XBOM",
-        ".BO:XBOM",
-        ".JK:XIDX",
-        ".KL:XKLS",
-        ".BK:XBKK",
-        ".AX:XASX",
-        ".NZ:XNZE",
-        ".TO:XTSE",
-        ".V:XTSE",
-        ".SA:BVMF",
-        ".MX:XMEX",
-        ".BA:XBUE",
-        ".SN:XSGO",
-        "=X:24/5",
-        "-USD:24/7",
-        "-EUR:24/7",
-        "-GBP:24/7",
-        "-USDT:24/7",
-        "-BTC:24/7",
-        "^GSPC:XNYS",
-        "^DJI:XNYS",
-        "^IXIC:XNYS",
-        "^NDX:XNYS",
-        "^RUT:XNYS",
-        "^VIX:XNYS",
-        "^FTSE:XLON",
-        "^GDAXI:XETR",
-        "^N225:XTKS",
-        "^HSI:XHKG",
-    ]
-)
+_YAHOO_ENDINGS = {
+    **{"XLON": ".L .IL ^FTSE", "XETR": ".DE ^GDAXI", "XFRA": ".F", "XPAR": ".PA", "XAMS": ".AS"},
+    **{"XBRU": ".BR", "XLIS": ".LS", "XDUB": ".IR", "XMIL": ".MI", "XMAD": ".MC", "XSWX": ".SW"},
+    **{"XWBO": ".VI", "XSTO": ".ST", "XOSL": ".OL", "XCSE": ".CO", "XHEL": ".HE", "XICE": ".IC"},
+    **{"XWAR": ".WA", "XPRA": ".PR", "XBUD": ".BD", "ASEX": ".AT", "XIST": ".IS", "XTAE": ".TA"},
+    **{"XJSE": ".JO", "XSAU": ".SR", "XTKS": ".T ^N225", "XHKG": ".HK ^HSI", "XSHG": ".SS .SZ"},
+    **{"XKRX": ".KS .KQ", "XTAI": ".TW .TWO", "XSES": ".SI", "XBOM": ".NS .BO", "XIDX": ".JK"},
+    **{"XKLS": ".KL", "XBKK": ".BK", "XASX": ".AX", "XNZE": ".NZ", "XTSE": ".TO .V", "BVMF": ".SA"},
+    **{"XMEX": ".MX", "XBUE": ".BA", "XSGO": ".SN", "24/5": "=X", "24/7": "-USD -EUR -GBP -USDT -BTC"},
+    **{"XNYS": "^GSPC ^DJI ^IXIC ^NDX ^RUT ^VIX"},
+}
 
 
 def write_starter(file: Path) -> None:
@@ -150,8 +92,8 @@ def _named(calendar: str) -> str:
 def _calendar_of(provider: str, symbol: str) -> str:
     if provider != "yahoo":
         return "XNYS"
-    for ending, calendar in _YAHOO_CALENDARS.items():
-        if symbol.upper().endswith(ending):
+    for calendar, endings in _YAHOO_ENDINGS.items():
+        if symbol.upper().endswith(tuple(endings.split())):
             return calendar
     if re.search(r"[.=^]", symbol):
         raise UsageError(

@@ -66,7 +66,7 @@ def _unstreamed(
 
 
 def updates(state: FeedState, retry_mode: RetryMode) -> Asks:
-    """A watched source is asked for the days that changed; any other from the end of its coverage."""
+    """A feed of files is asked for the days that changed; any other from the end of its coverage."""
     if state.feed.only_recorded:
         return {}
     if state.feed.from_files:

@@ -49,7 +49,7 @@ class Follower:
         self._opened: set[tuple[str, str]] = set()  # the books that have been given a snapshot to begin with
         with self._snapshot() as connection:
             self._commit = latest_commit(connection)
-            subject.survey(connection, self._commit)
+            subject.refresh(connection, self._commit)
         feeds = [scope.feed for scope in subject.scopes]
         self._watermark, self._held = Watermark(feeds, longest_wait), Held(feeds)
         for scope in subject.scopes:
@@ -123,7 +123,7 @@ class Follower:
             now, latest, last = last_commit_of(self._watching(), list(self._sources))
         if latest < self._commit:
             raise HistoryRemovedError("The database has gone back to an earlier state. Call follow again.")
-        if (last is None or last <= self._commit) and not self._subject.needs_survey:
+        if (last is None or last <= self._commit) and not self._subject.needs_refresh:
             return to_ns(now), None
         with self._snapshot() as connection:
             latest = latest_commit(connection)

@@ -21,7 +21,7 @@ from resources.settings.model import Settings
 from resources.store.changes import Commit
 from resources.store.ledger import now_ns
 
-_SECONDS_PER_SURVEY = 5
+_REFRESH_SECONDS = 5
 
 
 class Subject:
@@ -37,13 +37,13 @@ class Subject:
         self._gaps_since = now_ns() if start is None else -FOREVER
         self._gaps_seen: set[tuple[str, str, str]] = set()
         self._new_gaps: list[GapNote] = []
-        self._next_survey, self._has_changed = 0.0, False
+        self._next_refresh, self._has_changed = 0.0, False
 
     @property
-    def needs_survey(self) -> bool:
-        return self._has_changed and time.monotonic() >= self._next_survey
+    def needs_refresh(self) -> bool:
+        return self._has_changed and time.monotonic() >= self._next_refresh
 
-    def survey(self, connection: Connection, commit: datetime) -> None:
+    def refresh(self, connection: Connection, commit: datetime) -> None:
         """It reads every symbol's coverage, so it is given no more than a twentieth of the time."""
         began, settings = time.monotonic(), self.settings
         for name in self.names:
@@ -60,7 +60,7 @@ class Subject:
                 self._gaps_seen.add(key)
                 self._new_gaps.append(gap)
         self._has_changed = False
-        self._next_survey = time.monotonic() + max(_SECONDS_PER_SURVEY, 20 * (time.monotonic() - began))
+        self._next_refresh = time.monotonic() + max(_REFRESH_SECONDS, 20 * (time.monotonic() - began))
 
     def _scope(self, ledger: Ledger, name: str) -> Scope:
         asked = select(ledger.connection, self.settings, name, self.start, None, self._symbols)
@@ -70,8 +70,8 @@ class Subject:
     def among(self, connection: Connection, commits: Sequence[Commit], latest: datetime) -> list[Commit]:
         """Those of the symbols that are followed, once the scopes are fit to read them."""
         self._has_changed = True
-        if self.needs_survey or self._alter_names(commits):
-            self.survey(connection, latest)
+        if self.needs_refresh or self._alter_names(commits):
+            self.refresh(connection, latest)
         self.scopes = [
             replace(s, feed=after_any_move(connection, self.settings, s.feed)) for s in self.scopes
         ]

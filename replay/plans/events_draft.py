@@ -24,7 +24,7 @@ from replay.plans.query import PlanQuery, Timeline
 from resources.core.threads import overlapped
 from resources.core.times import format_time
 from resources.postgres.locks import Connection
-from resources.records.columns import DECIMALS, event_schema
+from resources.records.columns import DECIMALS, event_schema, with_instruments, with_nulls
 from resources.records.decimals import Scales, in_schema
 from resources.records.order import in_market_order, in_stored_order
 from resources.records.spool import Spool
@@ -81,7 +81,7 @@ class EventsDraft:
             for table in self._corrections.retractions():
                 self._spooled(table)
         if notices := [*listings, *self.filter.rolls()]:
-            named = [pa.field("instrument", pa.string())] * self.filter.names_instruments
+            named = [pa.field("instrument", pa.string())] if self.filter.names_instruments else []
             self._spooled(pa.Table.from_pylist(notices, pa.schema([*rows.schema, *named, *self._of_rolls])))
 
     def write(self) -> Written:
@@ -89,8 +89,8 @@ class EventsDraft:
         sources = {feed.name: (feed.venue, feed.timeframe) for feed in self._feeds}
         empty = event_schema([feed.kind for feed in self._feeds]).empty_table()
         if self.filter.names_instruments:
-            empty = empty.append_column("instrument", empty["symbol"])
-        empty = self._with_rolls(empty)
+            empty = with_instruments(empty)
+        empty = with_nulls(empty, self._of_rolls)
         if self._corrections:
             empty = empty.append_column("replaces", empty["replay_sequence"])
         schema, digest, first = self._scales.schema(with_sources(empty, sources).schema), EventDigest(), None
@@ -140,13 +140,9 @@ class EventsDraft:
         return pc.sum(revised(table["revision"], 2), min_count=0).as_py()
 
     def _timed(self, table: pa.Table) -> pa.Table:
-        table = self._with_rolls(with_replay_times(self.filter.events(table), self._feeds, self._query.clock))
+        table = with_replay_times(self.filter.events(table), self._feeds, self._query.clock)
+        table = with_nulls(table, self._of_rolls)
         return self._corrections.timed(table) if self._corrections else table
-
-    def _with_rolls(self, table: pa.Table) -> pa.Table:
-        for field in self._of_rolls:
-            table = table.append_column(field, pa.nulls(len(table), field.type))
-        return table
 
     def _spooled(self, table: pa.Table) -> None:
         self._records += len(table)

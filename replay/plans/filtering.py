@@ -78,23 +78,11 @@ class EventFilter:
                 day = np.array([day_number(gap.last_day)])
                 wait = closing_auction_wait(scope.feed.calendar) if scope.feed.daily else 0
                 last_close = int(scope.calendar.day_closes(day)[0]) + wait
-                prices = {
-                    key: None if value is None else f"{value:f}"
-                    for key, value in list(gap._asdict().items())[-2:]
-                }
-                place = {
-                    "kind": ROLL,
-                    "feed": name,
-                    "symbol": gap.series,
-                    "instrument": gap.series,
-                    "old": gap.old,
-                    "new": gap.new,
-                }
-                yield (
-                    place
-                    | prices
-                    | {"replay_at": last_close + 1, "trading_day": gap.last_day, "replay_sequence": 0}
-                )
+                closes_of_day = {"old_close": gap.old_close, "new_close": gap.new_close}
+                prices = {key: None if each is None else f"{each:f}" for key, each in closes_of_day.items()}
+                place = {"kind": ROLL, "feed": name, "symbol": gap.series, "instrument": gap.series}
+                when = {"replay_at": last_close + 1, "trading_day": gap.last_day, "replay_sequence": 0}
+                yield {**place, **when, **prices, "old": gap.old, "new": gap.new}
 
     def steps(self, name: str) -> Iterator[StepNote]:
         """Those that the events cannot give, since the day or the one before is outside a membership."""

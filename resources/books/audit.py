@@ -146,8 +146,10 @@ class Audit:
         day_end = self.calendar.whole_days(Span(last_ns, last_ns + 1)).end
         [left] = np.diff(self._in_trading_time(np.array([last_ns, day_end])))
         until = day_end if left <= max(usual, RECONNECTING) else last_ns + max(usual, _PAUSE)
-        until = next((span.end for span in clip(self.vouched, later)[:1] if span.start == later.start), until)
-        return min([until, *(hole.start for hole in clip(self.holes, later)[:1])])
+        vouched, holes = clip(self.vouched, later), clip(self.holes, later)
+        if vouched and vouched[0].start == later.start:
+            until = vouched[0].end
+        return min(until, holes[0].start) if holes else until
 
     def _break(self, messages: Messages, steps: _Steps, at: int) -> None:
         if self.progress.unknown:
@@ -157,9 +159,8 @@ class Audit:
         self._unknown_ns = min(until, int(messages.times[at]))
         numbered = steps.after_numbered[at] and not steps.over_holes[at]
         usual = Symptom.LOST_MESSAGES if numbered or previous >= 0 else Symptom.BOOK_STOPS
-        self.progress.unknown = {NOTHING: Symptom.NOT_FOLLOWING, _FLAWED: Symptom.BAD_LEVEL}.get(
-            previous, usual
-        )
+        marked = {NOTHING: Symptom.NOT_FOLLOWING, _FLAWED: Symptom.BAD_LEVEL}
+        self.progress.unknown = marked.get(previous, usual)
 
     def _snapshot(self, messages: Messages, steps: _Steps, at: int, rebuild: Rebuild) -> None:
         progress, time = self.progress, int(messages.times[at])
@@ -199,13 +200,14 @@ class Audit:
     def _compare(self, messages: Messages, at: int, last_id: int, rebuild: Rebuild) -> None:
         """The book as its deltas left it, with the snapshot once that has come to the same id."""
         time = int(messages.times[at])
-        for same in np.flatnonzero(messages.ids[at : messages.times.searchsorted(time, "right")] == last_id)[
-            :1
-        ]:
-            ours, theirs = (rebuild.book(int(end)) for end in (messages.starts[at], messages.ends[at + same]))
-            if count := differing_levels(ours, theirs):
-                span = Span(min(self.progress.snapshot_ns, time - 1), time)
-                self.flags.append((Label.BOOK_MISMATCH, Flag(span, count, Symptom.UNLIKE_SNAPSHOT)))
+        of_its_instant = messages.ids[at : messages.times.searchsorted(time, "right")]
+        if not len(same := np.flatnonzero(of_its_instant == last_id)):
+            return
+        ours = rebuild.book(int(messages.starts[at]))
+        theirs = rebuild.book(int(messages.ends[at + same[0]]))
+        if count := differing_levels(ours, theirs):
+            span = Span(min(self.progress.snapshot_ns, time - 1), time)
+            self.flags.append((Label.BOOK_MISMATCH, Flag(span, count, Symptom.UNLIKE_SNAPSHOT)))
 
     def _check_tops(
         self,

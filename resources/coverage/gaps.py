@@ -183,7 +183,7 @@ def feed_symbols(feed: Feed, stored: Iterable[str]) -> tuple[str, ...]:
 
 
 def long_empty_spans(feed: Feed, calendar: Calendar, coverage: Mapping[str, Coverage], now: int) -> Spans:
-    """The months on end for which none of a watched feed's files has a day, as before one stray line."""
+    """The months on end for which none of a feed's files has a day, as before one stray line."""
     used = union(
         *(spans for state in coverage.values() for spans in (state.held, state.changed, state.pruned))
     )

@@ -31,9 +31,8 @@ class Recorded:
 
     span: Span  # from its first line to just past its last
     chains: tuple[Chain, ...] = ()
-    unreadable: tuple[
-        tuple[Span, int], ...
-    ] = ()  # the time between the sound lines around each, and its line
+    # For each line that cannot be read: the time between the sound lines around it, and its number.
+    unreadable: tuple[tuple[Span, int], ...] = ()
     longest_silence: int = 0  # of those in which nothing is known to be lost
     lag: tuple[int, int] = (0, 0)  # the least and the most by which a record arrived after its own time
 
@@ -106,7 +105,8 @@ def _between(files: Sequence[Recorded]) -> Iterator[Flag]:
     for span in subtract([ALL_TIME], union(file.span for file in files)):
         beside = (file for file in files if file.span.start == span.end or file.span.end == span.start)
         usual = 0 if clip(damaged, span) else max(file.longest_silence for file in beside)
-        after, before = -span.start % DAY, span.end % DAY
-        left = Span(span.start + after * (after <= usual), span.end - before * (before <= usual))
+        to_midnight, from_midnight = -span.start % DAY, span.end % DAY
+        start = span.start + to_midnight if to_midnight <= usual else span.start
+        left = Span(start, span.end - from_midnight if from_midnight <= usual else span.end)
         if span.end - span.start > usual and not left.empty:
             yield Flag(left, symptom=Symptom.NO_RECORDING)

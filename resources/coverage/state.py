@@ -73,7 +73,7 @@ class Coverage:
     id_runs: tuple[IdRun, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     records: Span | None = None
-    source_days: Span | None = None  # of a watched source, which may reach outside the feed's span
+    source_days: Span | None = None  # of a feed's files, which may reach outside the feed's span
     changed: Spans = ()
     changed_at: int = 0
     asked_at: int = 0
@@ -303,7 +303,7 @@ def _still_accepted(accepted: Iterable[Acceptance], evidence: Mapping[str, Spans
 
 
 def _to_reload(state: Coverage, spans: Spans, at: int) -> Coverage:
-    """Only a watched source is asked for what has changed."""
+    """Only files are asked for what has changed."""
     if not (spans and state.source_days):
         return state
     return replace(state, changed=union(state.changed, spans), changed_at=max(state.changed_at, at))

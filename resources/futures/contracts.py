@@ -38,18 +38,24 @@ class Contract(NamedTuple):
     blind_from: int | None = None  # from that day a hole may hide that a series should have rolled to it
 
     @property
+    def key(self) -> tuple[str, str, date]:
+        return self.symbol, self.root, self.month
+
+    @property
     def deadline(self) -> date | None:
         return min(filter(None, (self.last_trade, self.first_notice)), default=None)
 
     @property
     def terms(self) -> dict[str, str | None]:
         """As manifests and DWD show them."""
-        dates = {name: day and f"{day}" for name, day in zip(self._fields[3:5], self[3:5], strict=True)}
+        days = {"last_trade": self.last_trade, "first_notice": self.first_notice}
+        dates = {name: day and f"{day}" for name, day in days.items()}
         return {"root": self.root, "month": f"{self.month:%Y-%m}", **dates, "multiplier": self.multiplier}
 
     @property
     def flag(self) -> Flag:
-        return Flag(self.span, details=tuple(f"{each or ''}" for each in self[1:6]))
+        details = self.root, self.month, self.last_trade, self.first_notice, self.multiplier
+        return Flag(self.span, details=tuple(f"{each or ''}" for each in details))
 
 
 def recorded(symbol: str, state: Coverage) -> Iterator[Contract]:

@@ -54,13 +54,9 @@ def rolls(
     """
     after = np.append(days[1:], sessions[sessions.searchsorted(days[-1], "right") :][:1])  # each day's next
     deadlines = np.array([_deadline(series, each, sessions) for each in chain])
-    opens = [[day_number(_months_before(each.month, count)) for each in chain] for count in (1, _NEAR)]
-    surely, maybe = days >= np.array(opens)[:, :, None]
-    traded = ~np.isnan(activity)
-    near = surely | maybe & (np.cumsum(traded, axis=0) == traded)
-    at = 1
+    near, at = _are_near(chain, days, activity), 1
     if held is None:
-        live = traded & (days < deadlines[:, None])
+        live = ~np.isnan(activity) & (days < deadlines[:, None])
         if not len(starts := np.flatnonzero((live & near).any(axis=0))):
             return
         at = int(starts[0])
@@ -78,13 +74,28 @@ def rolls(
         if not len(found := np.flatnonzero(due | (overtaken & (not by_date)))):
             return
         step = int(found[0])
-        if series.roll == "calendar" or not (later[:, step] > 0).any():
-            ahead = int((after[at + step] < deadlines[held + 1 :]).argmax())
-        else:
-            ahead = int(np.nanargmax(later[:, step]))
-        unseen = (each for each in absent if each > held and after[at + step] < deadlines[each])
-        held, at = min([held + 1 + ahead, *unseen]), at + step + 1
-        yield held, int(after[at - 1])
+        first_day, at = int(after[at + step]), at + step + 1
+        held = _successor(series, held, later[:, step], first_day < deadlines, absent)
+        yield held, first_day
+
+
+def _are_near(chain: Sequence[Contract], days: Ints, activity: np.ndarray) -> np.ndarray:
+    """By contract and day."""
+    opens = [[day_number(_months_before(each.month, count)) for each in chain] for count in (1, _NEAR)]
+    surely, maybe = days >= np.array(opens)[:, :, None]
+    traded = ~np.isnan(activity)
+    return surely | maybe & (np.cumsum(traded, axis=0) == traded)
+
+
+def _successor(
+    series: Continuous, held: int, later: np.ndarray, in_time: np.ndarray, absent: Sequence[int]
+) -> int:
+    """From the `later` contracts' activity, and which of the chain are not yet past their deadline."""
+    if series.roll == "calendar" or not (later > 0).any():
+        ahead = int(in_time[held + 1 :].argmax())
+    else:
+        ahead = int(np.nanargmax(later))
+    return min([held + 1 + ahead, *(each for each in absent if each > held and in_time[each])])
 
 
 def blind_from(days: Ints, old: np.ndarray, new: np.ndarray) -> int | None:

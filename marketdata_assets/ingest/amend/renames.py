@@ -28,12 +28,13 @@ def review_renames(connection: Connection, settings: Settings, loaded: Feed) -> 
         coverage, found = ledger.read_coverage(connection, feed.name, symbols), defaultdict(list)
         for old, before, new, split in _splits_at_renames(coverage):
             found[new] += _mismatches(connection, settings, feed, coverage, (old, before), (new, split))
-        reviews = {s: Review(Label.RENAME_MISMATCH, (ALL_TIME,), tuple(found[s])) for s in coverage}
-        if postings := {
-            symbol: ledger.Posting(Entry(Event.REVIEW, ALL_TIME, ledger.now_ns(), reviews=news))
-            for symbol, review in reviews.items()
-            if (news := coverage[symbol].news([review]))
-        }:
+        postings = {}
+        for symbol, state in coverage.items():
+            if news := state.news([Review(Label.RENAME_MISMATCH, (ALL_TIME,), tuple(found[symbol]))]):
+                postings[symbol] = ledger.Posting(
+                    Entry(Event.REVIEW, ALL_TIME, ledger.now_ns(), reviews=news)
+                )
+        if postings:
             with connection.transaction():
                 lock_symbols(connection, feed.name, sorted(postings))
                 ledger.append_all(connection, feed, postings)

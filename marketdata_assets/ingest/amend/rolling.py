@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -54,11 +54,10 @@ def rolls_are_behind(connection: Connection, folder: Path, feed: Feed) -> bool:
 
 
 def _version(folder: Path, feed: Feed) -> str:
+    if not feed.of_futures:
+        return ""
     files = (feed.contracts, *(series.file for series in feed.continuous.values()))
-    return (
-        repr((feed.continuous, feed.calendar_definition, [version_of(folder, file) for file in files]))
-        * feed.of_futures
-    )
+    return repr((feed.continuous, feed.calendar_definition, [version_of(folder, file) for file in files]))
 
 
 def _changed_from(connection: Connection, folder: Path, feed: Feed) -> int:
@@ -68,9 +67,8 @@ def _changed_from(connection: Connection, folder: Path, feed: Feed) -> int:
         return -FOREVER
     if not feed.of_futures:
         return FOREVER
-    changed = changed_since(
-        connection, Selection(feed, ALL_TIME), datetime.fromisoformat(last.get("seen", f"{EPOCH}"))
-    )
+    seen = datetime.fromisoformat(last.get("seen", f"{EPOCH}"))
+    changed = changed_since(connection, Selection(feed, ALL_TIME), seen)
     since = min((spans[0].start for spans in changed.values()), default=FOREVER)
     return -FOREVER if changed and last.get("problem") else since
 
@@ -87,12 +85,9 @@ def record_rolls(connection: Connection, folder: Path, feed: Feed) -> None:
             flags, problem = _Roller(connection, folder, feed, coverage, seen, since).flags()
         except (FileError, UsageError) as error:
             problem = f"{error}"
+        done = {"version": version, "seen": seen.isoformat(), "problem": redacted(problem)}
         with connection.transaction():
-            ROLLS.update(
-                connection,
-                {"version": version, "seen": seen.isoformat(), "problem": redacted(problem)},
-                feed.name,
-            )
+            ROLLS.update(connection, done, feed.name)
             if flags is not None:
                 _post(connection, feed, flags)
 
@@ -101,13 +96,11 @@ def _post(connection: Connection, feed: Feed, flags: Mapping[tuple[str, Label], 
     lock_symbols(connection, feed.name, ledger.stored_symbols(connection, feed.name))
     coverage, postings = ledger.read_coverage(connection, feed.name), {}
     for symbol, state in coverage.items():
-        if news := state.news(
-            Review(label, (ALL_TIME,), tuple(flags.get((symbol, label), ()))) for label in _LABELS
-        ):
+        reviews = (Review(label, (ALL_TIME,), tuple(flags.get((symbol, label), ()))) for label in _LABELS)
+        if news := state.news(reviews):
             listing = {"unlisted": state.unlisted, "instruments": state.instruments}
-            postings[symbol] = ledger.Posting(
-                Entry(Event.LISTING, ALL_TIME, ledger.now_ns(), reviews=news, **listing)
-            )
+            entry = Entry(Event.LISTING, ALL_TIME, ledger.now_ns(), reviews=news, **listing)
+            postings[symbol] = ledger.Posting(entry)
     ledger.append_all(connection, feed, postings, coverage)
 
 
@@ -133,8 +126,8 @@ class _Roller:
         return {s: each.records for s, each in self.coverage.items() if each.records and self.feed.of_futures}
 
     @cached_property
-    def _present(self) -> set[tuple[object, ...]]:
-        return {each[:3] for each in self.contracts}
+    def _present(self) -> set[tuple[str, str, date]]:
+        return {each.key for each in self.contracts}
 
     @cached_property
     def contracts(self) -> list[Contract]:
@@ -165,19 +158,26 @@ class _Roller:
                 found[each.contract.symbol, Label.HELD].append(each.flag(name, series))
             held = at_rank(front, chain, series.rank)
             problems += self._absences(name, held)
-            for symbol, span in (*needed(held, self.calendar), *blind_spots(front, self.calendar)):
+            for symbol, span in (*self._needed(series, held), *blind_spots(front, self.calendar)):
                 used[symbol].append(span)
-            # Where the contracts run out, the last one's end must show as a gap.
-            present = [each for each in held if self._has(each.contract)]
-            if present and present[-1].span.end < FOREVER and series.rank == 1:
-                used[present[-1].contract.symbol].append(Span(present[-1].span.start, FOREVER))
             roots.add(series.root.casefold())
         for each in self.contracts:
             found[each.symbol, Label.CONTRACT].append(each.flag)
             if each.root.casefold() in roots:
                 found[each.symbol, Label.SPARED] += map(Flag, subtract([each.span], union(used[each.symbol])))
-        is_loaded = all(state.records or state.held or state.attempts for state in self.coverage.values())
-        return found, " ".join(problems) if is_loaded and self.stored else ""
+        return found, " ".join(problems) if self._is_loaded else ""
+
+    @property
+    def _is_loaded(self) -> bool:
+        asked = (state.records or state.held or state.attempts for state in self.coverage.values())
+        return bool(self.stored) and all(asked)
+
+    def _needed(self, series: Continuous, held: Sequence[Holding]) -> Iterator[tuple[str, Span]]:
+        yield from needed(held, self.calendar)
+        # Where the contracts run out, the last one's end must show as a gap.
+        present = [each for each in held if self._has(each.contract)]
+        if present and present[-1].span.end < FOREVER and series.rank == 1:
+            yield present[-1].contract.symbol, Span(present[-1].span.start, FOREVER)
 
     def _front(self, name: str, series: Continuous) -> tuple[list[Contract], list[Holding]]:
         """With its chain."""
@@ -191,7 +191,7 @@ class _Roller:
         return chain, front
 
     def _has(self, contract: Contract) -> bool:
-        return contract[:3] in self._present
+        return contract.key in self._present
 
     def _chain(self, name: str, series: Continuous) -> list[Contract]:
         """With the later contracts that the feed's `contracts` names, and that have no records."""
@@ -237,18 +237,9 @@ class _Roller:
     def _by_rule(self, name: str, series: Continuous, chain: Sequence[Contract]) -> list[Holding]:
         """It starts again from the last roll before any news."""
         self._check_dates(name, series, chain)
-        places, earlier = {each[:3]: at for at, each in enumerate(chain)}, self.earlier.get(name, ())
-        kept = [each for each in earlier if each.span.start < self.since and each.contract[:3] in places]
-        if any(one.span.end < other.span.start for one, other in pairwise(kept)):
-            kept = []  # the ledger lacks the absent contract that was held between them
-        starts = [
-            (
-                places[each.contract[:3]],
-                self.calendar.day_range(Span(each.span.start, each.span.start + 1)).start,
-            )
-            for each in kept
-        ]
-        blind = {places[each.contract[:3]]: each.contract.blind_from for each in kept}
+        settled = self._settled(name, chain)
+        starts = [(at, day_number(self.calendar.day_of(each.span.start))) for at, each in settled]
+        blind = {at: each.contract.blind_from for at, each in settled}
         sessions = self.calendar.session_days
         reach = self.calendar.day_range(hull(self.stored[each.symbol] for each in chain if self._has(each)))
         first = sessions.searchsorted(starts[-1][1]) - 1 if starts else sessions.searchsorted(reach.start)
@@ -257,18 +248,21 @@ class _Roller:
         if len(days := sessions[first : sessions.searchsorted(reach.end)]):
             activity = self._activity(series, chain, days)
             absent = [at for at, each in enumerate(chain) if not self._has(each)]
-            resumed = starts[-1:]
-            found = list(
-                rolls(series, chain, sessions, days, activity, starts[-1][0] if starts else None, absent)
-            )
-            starts += found
+            resumed, held = starts[-1:], starts[-1][0] if starts else None
+            starts += (found := list(rolls(series, chain, sessions, days, activity, held, absent)))
             if series.roll != "calendar":
-                for (old, since), (new, until) in pairwise(resumed + found):
-                    held = (days >= since) & (days < until)
-                    blind[new] = blind_from(days[held], activity[old, held], activity[new, held])
+                blind.update(_blind_days(resumed + found, days, activity))
         return holdings(
             [(chain[at]._replace(blind_from=blind.get(at)), day) for at, day in starts], self.calendar
         )
+
+    def _settled(self, name: str, chain: Sequence[Contract]) -> list[tuple[int, Holding]]:
+        """The holdings on record that began before any news, each after its place in the chain."""
+        places, earlier = {each.key: at for at, each in enumerate(chain)}, self.earlier.get(name, ())
+        kept = [each for each in earlier if each.span.start < self.since and each.contract.key in places]
+        if any(one.span.end < other.span.start for one, other in pairwise(kept)):
+            return []  # the ledger lacks the absent contract that was held between them
+        return [(places[each.contract.key], each) for each in kept]
 
     def _check_dates(self, name: str, series: Continuous, chain: Sequence[Contract]) -> None:
         if series.roll != "calendar" and series.days_before is None:
@@ -283,19 +277,18 @@ class _Roller:
         name = "open_interest" if series.roll == "open_interest" else "volume"
         span = Span(*self.calendar.day_starts(days[[0, -1]] + [0, 1]).tolist())
         activity, has_any = np.full((len(chain), len(days)), np.nan), False
-        query = RecordQuery(
-            [Selection(self.feed, span, tuple({c.symbol for c in chain if self._has(c)}))],
-            self.commit,
-            floats=True,
-        )
-        for bars in scan(self.connection, query):
+        selection = Selection(self.feed, span, tuple({c.symbol for c in chain if self._has(c)}))
+        for bars in scan(self.connection, RecordQuery([selection], self.commit, floats=True)):
             dates = integers(bars["trading_day"])
             rows, columns = _places(chain, bars), np.minimum(days.searchsorted(dates), len(days) - 1)
             wanted, values = days[columns] == dates, floats(bars[name])
             has_any |= not np.isnan(values).all()
             at, values = (rows[wanted], columns[wanted]), np.nan_to_num(values[wanted])
-            activity[at] = np.nan_to_num(activity[at]) if name == "volume" else values
-            np.add.at(activity, at, values * (name == "volume"))
+            if name == "volume":
+                activity[at] = np.nan_to_num(activity[at])
+                np.add.at(activity, at, values)
+            else:
+                activity[at] = values
         if not has_any and series.roll != "calendar" and not np.isnan(activity).all():
             raise UsageError(
                 f"{self.feed.name} has no {name} to roll {series.root} by. Set columns, or another roll."
@@ -303,13 +296,20 @@ class _Roller:
         return activity
 
 
+def _blind_days(
+    starts: Sequence[tuple[int, int]], days: Ints, activity: np.ndarray
+) -> Iterator[tuple[int, int | None]]:
+    """For each contract that is rolled to, its place in the chain and its `blind_from`."""
+    for (old, since), (new, until) in pairwise(starts):
+        held = (days >= since) & (days < until)
+        yield new, blind_from(days[held], activity[old, held], activity[new, held])
+
+
 def _places(chain: Sequence[Contract], bars: pa.Table) -> np.ndarray:
     """Of each bar's contract in the chain. A symbol that has come round again is a later one."""
     places = integers(pc.index_in(bars["symbol"], pa.array([each.symbol for each in chain]))).copy()
     for at, each in enumerate(chain):
         if each.span.start > -FOREVER:
-            places[
-                pc.equal(bars["symbol"], each.symbol).to_numpy()
-                & (integers(bars["open_time"]) >= each.span.start)
-            ] = at
+            its = pc.equal(bars["symbol"], each.symbol).to_numpy()
+            places[its & (integers(bars["open_time"]) >= each.span.start)] = at
     return places

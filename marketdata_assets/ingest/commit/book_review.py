@@ -96,18 +96,16 @@ class BookReviewer:
         times = integers(pc.coalesce(rows["received_at"], rows["updated_at"]))
         around = Span(int(times.min()) - QUOTES_AROUND, int(times.max()) + QUOTES_AROUND)
         store = record_store(self.connection, self.quotes)
-        if not (
-            tables := list(store.stream(self.symbol, around, ("received_at", "quote_id", *Tops._fields)))
-        ):
+        tables = list(store.stream(self.symbol, around, ("received_at", "quote_id", *Tops._fields)))
+        if not tables:
             return None
         quotes = joined(tables)
         quotes = quotes.filter(pc.match_substring_regex(quotes["quote_id"], r"^\d{1,18}$"))
         silent = (flagged(self.of_quotes.flags, label) for label in (Label.SILENCE, Label.EDGE))
         edges = np.array(subtract(self.of_quotes.whole, union(*silent)), np.int64).ravel()
         places = edges.searchsorted(integers(quotes["received_at"]), "right")
-        stretches = np.where(
-            places % 2, places, len(edges) + np.arange(len(places))
-        )  # in a gap, each its own
+        # In a gap, each quote is a stretch of its own.
+        stretches = np.where(places % 2, places, len(edges) + np.arange(len(places)))
         quotes = quotes.append_column("stretch", pa.array(stretches))
         return quotes.append_column("id", quotes["quote_id"].cast(pa.int64())).sort_by("id")
 

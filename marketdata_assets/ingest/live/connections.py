@@ -49,7 +49,8 @@ class Connection:
         if not lines:
             return
         segments.add("messages", block := b"".join(lines), connection=self.id, block=next(self._blocks))
-        is_first, self.first_heard, self.last_heard = self.first_heard == inf, min(self.first_heard, now), now
+        is_first = self.first_heard == inf
+        self.first_heard, self.last_heard = min(self.first_heard, now), now
         if now - self.first_heard >= OVERLAP_SECONDS:
             self.proven_at = min(self.proven_at, now)
         self.dismissed |= bool(self._stream.farewell) and self._stream.farewell in block

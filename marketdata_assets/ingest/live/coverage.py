@@ -88,10 +88,10 @@ def covered(
 
     `opened` has the times from which its connections cover.
     """
-    counts_again = dense and ids is not None and len(ids) and _counts_again(edge, times, ids)
-    if len(times) and (edge.last_ns == -FOREVER or counts_again):
+    chained_ids = ids if dense else None
+    if len(times) and (edge.last_ns == -FOREVER or _counts_again(edge, times, chained_ids)):
         edge = Edge(floor=int(times.min()) + bool(slack))
-    chains, jumps = _chains(edge, times, ids) if dense and ids is not None else ((), ())
+    chains, jumps = ((), ()) if chained_ids is None else _chains(edge, times, chained_ids)
     starts = np.sort(np.append([*opened, FOREVER], np.append(edge.last_ns, times) + bool(slack)))
     spans = [*chains, *(_from_first_sign(span, starts, edge.recent) for span in subtract(connected, jumps))]
     whole = clip(union(edge.recent, spans), Span(edge.floor, FOREVER))
@@ -107,8 +107,10 @@ def _from_first_sign(span: Span, starts: Ints, known: Spans) -> Span:
     return Span(min([int(starts[starts.searchsorted(span.start)]), *joins]), span.end)
 
 
-def _counts_again(edge: Edge, times: Ints, ids: Ints) -> bool:
+def _counts_again(edge: Edge, times: Ints, ids: Ints | None) -> bool:
     """Later records with lower ids are no repeats."""
+    if ids is None:
+        return False
     return bool(times.min() > edge.last_ns + VENUE_SLACK and ids.min() <= (edge.last_id or 0))
 
 

@@ -193,10 +193,9 @@ class SegmentReader:
         self.progress.edges[symbol], streamed = new.edge, Streamed(new.spans, new.jumps)
         if ids is not None and (np.diff(ids, prepend=edge.last_id or -1) <= 0).any():
             firsts = np.unique(ids, return_index=True)[1]
-            return Arrived(
-                symbol, rows.take(firsts[np.argsort(times[firsts], kind="stable")]), streamed, True
-            )
-        return Arrived(symbol, rows, streamed, False) if len(rows) or new.spans else None
+            rows = rows.take(firsts[np.argsort(times[firsts], kind="stable")])
+            return Arrived(symbol, rows, streamed, may_be_stored=True)
+        return Arrived(symbol, rows, streamed, may_be_stored=False) if len(rows) or new.spans else None
 
     def _connected(self, symbol: str, edge: Edge, times: Ints, connections: Ints) -> Iterator[Span]:
         if self._feed.on_grid:  # a bar covers its own slot, and no more

@@ -38,10 +38,11 @@ class Recorder:
         while not is_stopping():
             for subscription in self._subscriptions:
                 subscription.tend()
-            if trouble != (trouble := self._trouble):
-                self._say(
-                    f"The recorder is in trouble: {trouble}" if trouble else "The recorder is well again."
-                )
+            before, trouble = trouble, self._trouble
+            if trouble and trouble != before:
+                self._say(f"The recorder is in trouble: {trouble}")
+            elif before and not trouble:
+                self._say("The recorder is well again.")
             if time.monotonic() > said_alive + _ALIVE_SECONDS:
                 said_alive = time.monotonic()
                 self._segments.add("alive", trouble=trouble)

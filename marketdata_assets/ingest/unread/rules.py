@@ -154,9 +154,8 @@ def _zones(file: Contents) -> Verdicts:
 def _futures(file: Contents, naming: Naming) -> Verdicts:
     """A contract's daily close is its settlement, and its open interest may decide a roll."""
     symbols = file.read["symbol"].values if "symbol" in file.read else [naming.symbol]
-    if not file.match.kind.spec.on_grid or sum(
-        bool(spelled(s, date(2000, 1, 1))) for s in symbols
-    ) * 2 <= len(symbols):
+    contracts = [symbol for symbol in symbols if spelled(symbol, date(2000, 1, 1))]
+    if not file.match.kind.spec.on_grid or len(contracts) * 2 <= len(symbols):
         return
     given = file.options.columns or ()
     for column in _named(file, "^settle(ment)?( price| px)?$|^结算价$"):
@@ -164,7 +163,7 @@ def _futures(file: Contents, naming: Naming) -> Verdicts:
             yield _read_as("a future's daily close is its settlement", close=column.key)
     for column in _named(file, "open ?int(erest)?$|^oi$|^持仓量?$"):
         if "open_interest" not in given and column.figures.any():
-            lag = ", of the day before" * ("prev" in column.words)
+            lag = ", of the day before" if "prev" in column.words else ""
             yield _read_as(f"{column.name} is the open interest{lag}", open_interest=column.key)
 
 

@@ -99,7 +99,7 @@ def _suggested(symbols: Sequence[str]) -> list[tuple[str, float]]:
 
 def _products_of(symbol: str, *, bare: bool = False) -> tuple[str, ...]:
     """The calendars of a futures contract. A `bare` root may be a share's ticker too."""
-    contract = f"({_CONTRACT})" + "?" * bare
+    contract = f"({_CONTRACT})?" if bare else f"({_CONTRACT})"
     for roots, products in _ROOTS.items():
         if re.fullmatch(f"(CME_|CFE_|[@/])?({roots}){contract}([._].*)?", symbol.upper()):
             return products

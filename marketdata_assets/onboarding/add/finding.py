@@ -137,11 +137,8 @@ def _other_content(path: Path, fault: FileError, endings: Collection[str]) -> st
     """`endings` are those of the files read. Among JSON files, one of words is a failed download."""
     if isinstance(fault, ReadError) and fault.holds:
         return fault.holds
-    if (
-        endings
-        and not fault.column
-        and (path.suffix == ".txt" or path.suffix in {".json"}.difference(endings))
-    ):
+    may_be_words = path.suffix == ".txt" or (path.suffix == ".json" and ".json" not in endings)
+    if endings and may_be_words and not fault.column:
         with suppress(OSError), path.open("rb") as stream:
             # Records are mostly digits.
             start = stream.read(20_000).replace(b"\0", b"")
@@ -157,18 +154,10 @@ def _judged_alike(
     found = []
     for file in files:
         if not file.judgement.settings and (judgement := needed.get(file.match.header)):
-            again = profile(
-                file.path, with_options(request, _spellings(file) | judgement.settings), symbols[file.path]
-            )
-            file = (
-                replace(
-                    again,
-                    judgement=replace(judgement, currencies=again.judgement.currencies),
-                    guesses=file.guesses,
-                )
-                if again
-                else file
-            )
+            settings = _spellings(file) | judgement.settings
+            if again := profile(file.path, with_options(request, settings), symbols[file.path]):
+                own = replace(judgement, currencies=again.judgement.currencies)
+                file = replace(again, judgement=own, guesses=file.guesses)
         found.append(file)
     return found
 

@@ -19,16 +19,12 @@ class Captures:
 
     def keep(self, settings: Settings, names: Sequence[str] | None = None) -> None:
         """Those of these that are live, by default all. One that cannot start holds up no other."""
-        feeds = {
-            name: feed for name, feed in settings.feeds.items() if feed.live and name in (names or [name])
+        wanted = names or settings.feeds
+        feeds = {name: feed for name, feed in settings.feeds.items() if feed.live and name in wanted}
+        going_on = {
+            name for name in self._running.keys() & feeds if self._running[name].can_become(feeds[name])
         }
-        self._close(
-            [
-                name
-                for name, each in self._running.items()
-                if not (name in feeds and each.can_become(feeds[name]))
-            ]
-        )
+        self._close([name for name in self._running if name not in going_on])
         refusal = None
         for name, feed in feeds.items():
             try:

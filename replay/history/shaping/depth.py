@@ -72,7 +72,7 @@ def read_sampling(options: Options) -> Sampling | None:
         return None
     if every is None:
         raise UsageError('depth goes with every, like every="1s".')
-    for name in filter(options.get, _OF_RECORDS):
+    if name := next(filter(options.get, _OF_RECORDS), None):
         raise UsageError(f"every samples a book, and cannot go with {name}.")
     return Sampling(
         read_length("every", every), read_depth(USUAL_DEPTH if depth is None else depth, MOST_LEVELS)

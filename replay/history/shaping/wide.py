@@ -27,12 +27,13 @@ def widened(scope: Scope, rows: pa.Table, index: str, fields: Sequence[str]) -> 
     codes = integers(pc.index_in(instruments, pa.array(names, pa.string())))
     places = np.full((len(names), len(firsts)), -1)
     places[codes, lines] = np.arange(len(rows))
-    if index == scope.feed.kind.time_field and scope.feed.kind.spec.cadence:
-        for at in np.flatnonzero(places[codes, lines] != np.arange(len(rows)))[:1]:
-            raise UsageError(
-                f"{instruments[at]} has two records at {rows[index][at]}, and wide has room for one. "
-                'Give a timeframe, such as "1h".'
-            )
+    is_periodic = index == scope.feed.kind.time_field and scope.feed.kind.spec.cadence
+    if is_periodic and (doubled := places[codes, lines] != np.arange(len(rows))).any():
+        at = int(doubled.argmax())
+        raise UsageError(
+            f"{instruments[at]} has two records at {rows[index][at]}, and wide has room for one. "
+            'Give a timeframe, such as "1h".'
+        )
     picks = [pa.array(column, mask=column < 0) for column in places]
     shown = rows.select(fields).combine_chunks()
     values = {name: list(map(shown[name].take, picks)) for name in fields}

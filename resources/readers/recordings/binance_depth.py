@@ -177,9 +177,8 @@ class DepthReader:
         levels = pa.concat_tables([*self._kept, own]).combine_chunks()
         arrived = _messages(new, parsed.positions, self._first + len(levels) - len(new))
         sent, received = np.array([(each.sent, each.received) for each in arrived]).T
-        for at in np.flatnonzero(
-            self._stamps.are_too_early(np.where(sent == NO_ID, received, sent), received)
-        ):
+        too_early = self._stamps.are_too_early(np.where(sent == NO_ID, received, sent), received)
+        for at in np.flatnonzero(too_early):
             arrived[at] = arrived[at]._replace(sent=NO_ID)
         given, times, causes = [], [], []
         for at, position in enumerate(np.unique(parsed.positions).tolist()):

@@ -23,8 +23,8 @@ class Stamps:
         if not (early := new > _MARGIN).any():
             return early
         usual = pd.Series(leads).rolling(_REMEMBERED, min_periods=1).quantile(0.8, "lower").shift()
+        unusual = new > usual.to_numpy()[-len(new) :] + _MARGIN
         # One that all later stamps follow is no mistake, but the clock that has stepped.
         earliest_after = np.append(np.minimum.accumulate(stamps[::-1])[-2::-1], 0)
-        return (new > DAY) | early & (new > usual.to_numpy()[-len(new) :] + _MARGIN) & (
-            stamps > earliest_after + _MARGIN
-        )
+        unfollowed = stamps > earliest_after + _MARGIN
+        return (new > DAY) | (early & unusual & unfollowed)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from marketdata_assets.onboarding.starters import _YAHOO_CALENDARS
+from marketdata_assets.onboarding.starters import _YAHOO_ENDINGS
 from resources.calendars.names import calendar_name
 
 
@@ -32,7 +32,7 @@ def test_each_of_yahoos_markets_gets_its_own_feeds_and_the_terms_are_named(proje
         "stocks_xlon": ("XLON", ("VOD.L", "^FTSE")),
         "stocks_24_7": ("24/7", ("BTC-USD",)),
     }
-    assert all(calendar_name(name) == name for name in _YAHOO_CALENDARS.values())
+    assert all(calendar_name(name) == name for name in _YAHOO_ENDINGS)
 
 
 def test_a_symbol_stays_text(project, run):

@@ -98,7 +98,7 @@ def test_a_correction_never_comes_before_its_record(market):
 
 
 def test_each_gap_is_warned_of_once(market, monkeypatch):
-    monkeypatch.setattr("replay.following.subject._SECONDS_PER_SURVEY", 0)
+    monkeypatch.setattr("replay.following.subject._REFRESH_SECONDS", 0)
     bars = [bar(f"{minute // 60:02}:{minute % 60:02}:00") for minute in range(1440)]
     market.add("bars", "candles", bars[:5] + bars[6:], sparse=None)
     with pytest.warns(IncompleteDataWarning, match="A from 2024-01-02T00:05:00Z to 2024-01-02T00:06:00Z"):

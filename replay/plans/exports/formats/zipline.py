@@ -54,10 +54,8 @@ def write(draft: Draft, markets: Sequence[Market]) -> None:
     if not draft.instruments:
         raise ExportError(f"The plan has no bar in the sessions of {calendar.name}.")
     days = calendar.session_days
-    minutes = (
-        calendar.day_closes(days) - calendar.hours.next_open(calendar.day_starts(days))
-    ).max() // MINUTE
-    draft.more = {"calendar": known_as, "minutes_per_day": int(minutes)}
+    lengths = calendar.day_closes(days) - calendar.hours.next_open(calendar.day_starts(days))
+    draft.more = {"calendar": known_as, "minutes_per_day": int(lengths.max() // MINUTE)}
     draft.more |= {"first_session": min(ends), "last_session": max(ends)}
     shutil.copyfile(Path(__file__).with_name("zipline_extension.txt"), draft.folder / "extension.py")
 
@@ -114,9 +112,9 @@ def _frame(draft: Draft, market: Market, bars: pa.Table, times: np.ndarray) -> p
     )
     prices, volumes = frame[list(PRICES)].to_numpy(), frame["volume"].to_numpy()
     kept = np.rint(prices * 1000) / 1000
-    for price in prices[
-        (kept <= 0) | (kept > _LARGEST / 1000) | (abs(kept - prices) > prices * _MOST_ROUNDING)
-    ][:1]:
+    unfit = (kept <= 0) | (kept > _LARGEST / 1000) | (abs(kept - prices) > prices * _MOST_ROUNDING)
+    if unfit.any():
+        price = prices[unfit][0]
         raise ExportError(
             f"{market.name} has a price of {price:.12g}, and zipline keeps only thousandths from 0.001 to "
             f"{_LARGEST / 1000:,}. Leave it out of the plan."
