@@ -219,6 +219,8 @@ def exclude_records(
             counts[symbol] = amendments.blank(committer, symbol, hole, field, note)
         elif not dry_run:
             counts[symbol] = amendments.exclude(committer, symbol, hole, note)
+    if not dry_run:  # so that those who read the lake's files no longer see them
+        record_store(connection, feed).tidy(state.now)
     return Amended(state, gaps, sum(counts.values()))
 
 
@@ -244,11 +246,12 @@ def reopen_gaps(
     if dry_run:
         return Amended(state, gaps)
     committer = open_committer(connection, settings, feed)
-    restored = (
+    restored = sum(
         amendments.reopen(committer, symbol, _whole_slots(state, state.coverage[symbol], span))
         for symbol in dict.fromkeys(gap.symbol for gap in gaps)
     )
-    return Amended(state, gaps, sum(restored))
+    record_store(connection, feed).tidy(state.now)
+    return Amended(state, gaps, restored)
 
 
 def retract_unheld(

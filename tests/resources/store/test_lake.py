@@ -31,6 +31,7 @@ from marketdata_assets.onboarding.add import proposal
 from marketdata_assets.operations import backup
 from marketdata_assets.operations.doctor import examine
 from replay.history.snapshot import snapshot
+from resources.core.times import HOUR
 from resources.coverage.state import ALL_TIME
 from resources.records.decimals import Digits, as_decimals
 from resources.store.backends import scan
@@ -151,6 +152,17 @@ def test_a_day_that_is_not_over_waits_in_pieces_and_then_joins_the_file_beside_i
     project.load("f")
     assert (len(read_directly(project)), project.value("SELECT count(*) FROM ods.trades")) == (TRADES, 0)
     assert all_files(project) == public_files(project) and len(all_files(project)) == 1
+
+
+def test_what_is_excluded_leaves_the_files_at_once_and_returns_when_it_is_reopened(loaded, run):
+    whole = read_directly(loaded)
+    run("gaps exclude f --from 2024-01-02T06:00 --to 2024-01-02T07:00 --note wrong")
+    assert read_directly(loaded) == [
+        row for row in whole if row[1] // HOUR != ns("2024-01-02T06:00:00Z") // HOUR
+    ]
+    assert len(read_directly(loaded)) == TRADES - 3
+    run("gaps reopen f --from 2024-01-02 --to 2024-01-03")
+    assert read_directly(loaded) == whole
 
 
 def test_doctor_counts_the_rows_that_wait_and_duckdb_warns_of_gaps(project):
