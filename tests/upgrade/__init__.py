@@ -3,3 +3,5 @@
 from pathlib import Path
 
 FORMAT_3, FORMAT_16, PLANS_1 = map(Path(__file__).with_name, ("format_3", "format_16", "plans_1"))
+RELEASES = Path(__file__).with_name("releases")
+VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir())

@@ -1,10 +1,14 @@
 import shutil
+from contextlib import contextmanager, suppress
+from itertools import count
+from unittest.mock import patch
 
 import pytest
 
+from marketdata_assets.ingest.commit.committer import Committer
+from marketdata_assets.loader import open_loader
 from resources.postgres.backup import restore_backup
-from tests.upgrade import FORMAT_3
-from tests.upgrade.freeze import RELEASES
+from tests.upgrade import FORMAT_3, RELEASES
 
 
 @pytest.fixture
@@ -30,3 +34,35 @@ def restored(project):
         return project.file.read_text()
 
     return restore
+
+
+def finishes(project, feed, commits):
+    """Whether the upgrade of its records, which is stopped after so many commits, needs fewer."""
+    transaction, made = Committer.transaction, count(1)
+
+    @contextmanager
+    def counted(*arguments, **options):
+        with transaction(*arguments, **options) as opened:
+            yield opened
+        if next(made) == commits:
+            raise KeyboardInterrupt
+
+    with (
+        suppress(KeyboardInterrupt),
+        patch.object(Committer, "transaction", counted),
+        open_loader(project.settings, project.database, feed) as loader,
+    ):
+        loader.prepare()
+        return True
+    return False
+
+
+@pytest.fixture(params=["at once", pytest.param("stopped after each commit", marks=pytest.mark.soak)])
+def maybe_interrupt(request, project):
+    """Call it before the first sync, which must come to the same end either way."""
+
+    def interrupt():
+        for feed in project.settings.feeds.values():
+            assert next(commits for commits in count(1) if finishes(project, feed, commits)) > 2
+
+    return (lambda: None) if request.param == "at once" else interrupt

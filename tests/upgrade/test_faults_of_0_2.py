@@ -26,11 +26,14 @@ def old(project, run):
     return project
 
 
-def test_the_next_sync_finds_what_the_release_let_through_and_keeps_what_was_accepted(old, run):
+def test_the_next_sync_finds_what_the_release_let_through_and_keeps_what_was_accepted(
+    old, run, maybe_interrupt
+):
     def notes():
         return [(gap.reason, gap.note) for gap in feed_state(old, "suspects").gaps]
 
     assert notes() == NOTES
+    maybe_interrupt()
     synced(old)
     assert notes() == NOTES
     assert {

@@ -1,8 +1,9 @@
-"""The first command over a database of release 0.1.0, which has some rows of its user's own as well."""
+"""The first command over the database of an earlier release."""
 
 import re
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
@@ -18,7 +19,7 @@ TICK_FILES = """SELECT relname, relfilenode, pg_relation_size(oid) FROM pg_class
 
 @pytest.fixture
 def old(released, project):
-    """A connection to it that upgrades nothing."""
+    """A connection that upgrades nothing, to that of 0.1.0 with a row of its user's own."""
     released("0.1.0")
     with project.database.connect(migrated=False) as connection:
         connection.execute("DROP SCHEMA marketdata, ods, dwd, marketdata_dagster CASCADE")
@@ -36,15 +37,20 @@ def tool(project, name, *arguments):
     return [line for line in text.splitlines() if not line.startswith("\\")]  # those hold a random key
 
 
+def killed_while_waiting():
+    """The first line that it printed, and the last."""
+    with subprocess.Popen([COMMAND, "status"], stderr=subprocess.PIPE, text=True) as process:
+        said = process.stderr.readline(), next(line for line in process.stderr if "waiting" in line)
+        process.kill()
+    return said
+
+
 def test_one_that_is_killed_changes_nothing_and_the_next_rewrites_no_tick(old, project, run):
     whole, files = tool(project, "pg_dump"), old.execute(TICK_FILES).fetchall()
     assert "trades_default" in [name for name, *_ in files]
     with old.transaction():
         old.execute("TABLE dwd.dim_instrument")  # which holds it up after the ticks have been indexed
-        with subprocess.Popen([COMMAND, "status"], stderr=subprocess.PIPE, text=True) as process:
-            first = process.stderr.readline()
-            waiting = next(line for line in process.stderr if "waiting" in line)
-            process.kill()
+        first, waiting = killed_while_waiting()
         assert first.startswith(f"Upgrading the database from format 3 to {NEWEST}.")
         assert waiting.endswith(f" s: step 8 of {NEWEST - 3}, waiting for process {old.info.backend_pid}\n")
         old.execute("SET LOCAL lock_timeout = '30s'; LOCK ods.trades")  # its server process has let go
@@ -54,6 +60,20 @@ def test_one_that_is_killed_changes_nothing_and_the_next_rewrites_no_tick(old, p
     assert (schema_version(old), old.execute(TICK_FILES).fetchall()) == (NEWEST, files)
     indexes = "SELECT count(*) FROM pg_partition_tree('ods.trades'), pg_index WHERE indrelid = relid AND indisvalid GROUP BY relid"
     assert set(project.sql(indexes)) == {(2,)}
+
+
+def test_one_from_0_2_that_is_killed_after_it_rewrote_the_ledger_changes_nothing(released, project):
+    released("0.2.0")
+    with tarfile.open("market.dump") as backup, project.database.connect(migrated=False) as old:
+        backup.extract("database.dump", filter="data")
+        old.execute("DROP SCHEMA marketdata, ods, dwd, marketdata_dagster CASCADE")
+        tool(project, "pg_restore", "database.dump")
+        whole, settings = tool(project, "pg_dump"), project.file.read_text()
+        with old.transaction():
+            old.execute("TABLE marketdata.lake_files")  # which migration 27 alters
+            assert f" s: step {27 - 16} of {NEWEST - 16}, waiting" in killed_while_waiting()[1]
+        assert (schema_version(old), tool(project, "pg_dump")) == (16, whole)
+        assert project.file.read_text() == settings
 
 
 def test_a_long_step_says_how_far_it_has_come(project, tmp_path, monkeypatch, capsys):

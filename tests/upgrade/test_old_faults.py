@@ -32,11 +32,12 @@ def write_files(project, *, mended):
     daily(project, [98, 99, *([100, 102, 104, 106] if mended else [50, 51, 52, 53])], "whole/a.csv")
 
 
-def test_the_next_sync_finds_what_the_release_let_through(project):
+def test_the_next_sync_finds_what_the_release_let_through(project, maybe_interrupt):
     shutil.copy(RELEASED / "marketdata.toml", project.file)
     restore_backup(project.database, RELEASED / "market.dump")
     write_files(project, mended=True)
     assert [len(column(project, "price", name)) for name in ("corrected", "phantom", "doubled")] == [4, 3, 2]
+    maybe_interrupt()
     assert synced(project) == []
     assert column(project, "price", "corrected") == ["100", "101", "102"]
     assert column(project, "size", "phantom") == ["12", "1500"]
