@@ -5,15 +5,20 @@ import lzma
 import re
 from decimal import Decimal
 from operator import itemgetter
-from pathlib import Path
 
 import pytest
+import tomlkit
 
-from marketdata_assets.api import ReplaySessionFactory
+from marketdata_assets.api import ReplaySessionFactory, connect, open_plan
+from replay.plans.manifest import FORMAT
+from resources.core.times import DAY
+from resources.store.backends import record_store
+from resources.store.ledger import now_ns
+from tests.manual import ROOT
 from tests.pipeline import SENSORS, pipeline
-from tests.upgrade.freeze import DAGSTER_HISTORY, RELEASES, lake_files
+from tests.upgrade import RELEASES, VERSIONS
+from tests.upgrade.freeze import DAGSTER_HISTORY, lake_files, migration_digests
 
-VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir())
 FREE_TO_CHANGE = {"path", "note", "sentence", "remedies"}
 ROW_VERSIONS = """SELECT tableoid, ctid::text, xmin::text FROM ods.trades UNION ALL
     SELECT tableoid, ctid::text, xmin::text FROM ods.quotes UNION ALL
@@ -28,6 +33,8 @@ MATERIALIZED_AGAIN = {
 }
 # That hour's trades add up to 0.885 and its bar has 1, which 0.1.0 had no rule to see.
 LOST_TRADES = ("trades", "A", "2024-01-02T00:00:00Z", "2024-01-02T01:00:00Z", "lost_trades", "suspect")
+PLAN_FORMATS = {"0.1.0": 1, "0.2.0": 2, "0.3.0": 2}
+PIECES = "SELECT DISTINCT feed FROM marketdata.lake_files WHERE content IS NOT NULL"
 outline = itemgetter("feed", "symbol", "from", "to", "reason", "state")
 
 
@@ -44,6 +51,39 @@ def as_far_as(old, new):
     return new
 
 
+def what_it_said(version):
+    return json.loads(lzma.decompress((RELEASES / version / "said.json.xz").read_bytes()))
+
+
+def assert_plays_and_is_made_again(plan):
+    events = []
+    ReplaySessionFactory(lambda _: events.append).create(plan).run()
+    played = sum(len(each.bids + each.asks) if each.kind == "book" else 1 for each in events)
+    # A snapshot's empty level only marks how deep the book is known.
+    rows = (row for table in plan.tables() for row in table.to_pylist())
+    assert played + sum(bool(row.get("snapshot")) and not row["size"] for row in rows) == plan.records
+    if plan.manifest["format"] == FORMAT:
+        query = dict(plan.manifest["query"])
+        asked = query.pop("feeds"), query.pop("from"), query.pop("to")
+        with connect() as store:
+            assert store.plan(*asked, **query, as_of=plan.manifest["as_of"], allow_gaps=True).id == plan.id
+
+
+def assert_the_unfinished_day_is_filed(project, run, commands):
+    """Then the live feeds leave the settings, since their venue is gone and their gaps grow by the day."""
+    settings = tomlkit.parse(project.file.read_text())
+    live = [feed for feed in project.settings.feeds.values() if feed.live]
+    assert {*project.sql(PIECES)} == {(feed.name,) for feed in live}
+    for feed in live:
+        with project.database.connect() as connection:
+            record_store(connection, feed).tidy(now_ns() + 2 * DAY)
+        status, old = commands[line := f"history {feed.name} --jsonl"]
+        assert as_far_as(old, printed(run, line, status)) == old
+        assert any(feed.name in file for file in lake_files(project))
+        del settings["feeds"][feed.name]
+    project.file.write_text(tomlkit.dumps(settings))
+
+
 def assert_keeps_dagsters_history(project, dagster, said):
     for name, query in DAGSTER_HISTORY.items():
         assert {*map(tuple, said[name])} <= {*project.sql(query)}
@@ -56,7 +96,7 @@ def assert_keeps_dagsters_history(project, dagster, said):
 def assert_the_sensors_go_on(dagster):
     states = {state.instigator_name: state for state in dagster.instance.all_instigator_state()}
     dagster.cursors = {name: states[name].instigator_data.cursor for name in states.keys() & SENSORS}
-    assert len(dagster.cursors) == 3
+    assert dagster.cursors.keys() >= {"keep_up_to_date", "repair_gaps", "merge_dwd"}
     assert {request.tags["marketdata/work"] for request in dagster.settle()} <= {"record", "merge"}
     assert dagster.blanks() == []
     # The first day's hole was accepted, and the file lacks two hours of the third.
@@ -67,18 +107,47 @@ def assert_the_sensors_go_on(dagster):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+def test_its_migrations_are_unedited_and_its_plans_have_its_format(version):
+    released = (RELEASES / version / "migrations.txt").read_text().splitlines()
+    assert migration_digests(ROOT)[: len(released) or None] == released
+    plans = [open_plan(file.parent) for file in (RELEASES / version).glob("plans/*/manifest.json")]
+    assert {plan.manifest["format"] for plan in plans} == {PLAN_FORMATS[version]}
+
+
+@pytest.mark.parametrize("version", [version for version in VERSIONS if version not in ("0.1.0", "0.2.0")])
+def test_it_was_frozen_with_what_0_3_added(version):
+    rows = [row for _, its in what_it_said(version)["commands"].values() for row in its]
+
+    def seen(key):
+        return {row.get(key) for row in rows}
+
+    assert seen("reason") >= {
+        "not_recorded",
+        "disputed",
+        "silence",
+        "not_listed",
+        "not_held",
+        "book_mismatch",
+    }
+    assert seen("kind") >= {"book", "roll", "listed", "delisted", "retraction"}
+    assert seen("action") >= {"spinoff", "delisting"}
+    assert (True in seen("derived"), "2024-01-18" in seen("pay_date"), "CLH4" in seen("contract")) == (
+        True,
+    ) * 3
+
+
+@pytest.mark.parametrize("version", VERSIONS)
 def test_its_backup_restores_and_the_project_goes_on(version, released, project, run):
     released(version)
-    said = json.loads(lzma.decompress(Path("said.json.xz").read_bytes()))
+    said = what_it_said(version)
     commands = said["commands"]
     run("restore market.dump")
     assert lake_files(project) == said.get("lake", [])
     for line, (status, old) in commands.items():
         assert as_far_as(old, printed(run, line, status)) == old, line
     for plan in commands["replay list --jsonl"][1]:
-        events = []
-        ReplaySessionFactory(lambda _, to=events: to.append).create(f".marketdata/plans/{plan['id']}").run()
-        assert len(events) == plan["records"]
+        assert_plays_and_is_made_again(open_plan(f".marketdata/plans/{plan['id']}"))
+    assert_the_unfinished_day_is_filed(project, run, commands)
 
     rows, materialized = project.sql(ROW_VERSIONS), dict(project.sql(MATERIALIZED))
     run("sync", expect=1)
@@ -95,7 +164,9 @@ def test_its_backup_restores_and_the_project_goes_on(version, released, project,
         run(f"move {name} --to parquet")
         before, after = commands[line := f"history {name} --jsonl"][1], printed(run, line)
         assert [Decimal(row[price]) for row in after] == [Decimal(row[price]) for row in before]
-    status, gaps = commands["gaps --all --jsonl"]
+    [(status, gaps)] = (
+        commands[line] for line in commands if re.fullmatch(r"gaps [\w ]*--all --jsonl", line)
+    )
     expected, now = {*map(outline, gaps), LOST_TRADES}, printed(run, "gaps --all --jsonl", status)
     assert set(map(outline, now)) == expected
     assert [gap["note"] for gap in now if gap["state"] == "accepted"][:2] == ["maintenance", "outage"]
