@@ -312,12 +312,17 @@ class _InOurDatabase:
             self._engine.dispose()
 
 
+def _present(*_: Any, **__: Any) -> bool:
+    """Our tables are up to date. Dagster would read the catalogue to see that, ten times a second."""
+    return True
+
+
 class RunStorage(_InOurDatabase, PostgresRunStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
-    pass
+    has_run_stats_index_cols = _present
 
 
 class ScheduleStorage(_InOurDatabase, PostgresScheduleStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
-    pass
+    _has_instigators_table = has_secondary_index_table = _present
 
 
 class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: ignore[reportIncompatibleMethodOverride]
