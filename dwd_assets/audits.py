@@ -129,10 +129,8 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
     """Only where the trades feed claims to be whole: its known gaps are reported elsewhere."""
     audit = Audit()
     for trades, candles in reconciled_pairs(without_refused(connection, settings)):
-        span, with_candles = (
-            feed_calendar(candles).span_of(first, last),
-            read_coverage(connection, candles.name),
-        )
+        span = feed_calendar(candles).span_of(first, last)
+        with_candles = read_coverage(connection, candles.name)
         for symbol, state in read_coverage(connection, trades.name, with_candles).items():
             if not (
                 held := subtract(subtract(clip(state.held, span), state.pruned), with_candles[symbol].filled)

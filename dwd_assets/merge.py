@@ -111,10 +111,8 @@ def _merge_feed(
 ) -> None:
     # The ledger tells where the window's rows lie, so that the rest of history is never read.
     days = (calendar := feed_calendar(feed)).span_of(*dates)
-    store, fetched = (
-        record_store(connection, feed),
-        fetched_between(connection, feed, days, window.start, window.end),
-    )
+    store = record_store(connection, feed)
+    fetched = fetched_between(connection, feed, days, window.start, window.end)
     if not (fetched or anew) or not store.months():
         return
     if _lacking_months(connection, fact, feed, *dates):

@@ -83,12 +83,10 @@ class Loader:
         provider: Provider,
         run_id: str | None,
     ) -> None:
-        self.settings, self.database, self.connection, self.provider = (
-            settings,
-            database,
-            connection,
-            provider,
-        )
+        self.settings = settings
+        self.database = database
+        self.connection = connection
+        self.provider = provider
         self.feed, self.now = provider.feed, provider.context.now
         self.committer = open_committer(connection, settings, self.feed, run_id, self.now)
         self.fetcher, self.calendar = Fetcher(provider, self.require_space), self.committer.calendar

@@ -180,7 +180,8 @@ def _read_reasons(words: Sequence[str] | None) -> "set[Reason]":
     from resources.coverage.gaps import Reason
 
     known = [reason.value for reason in Reason]
-    for word in set(words or ()).difference(known):
+    if unknown := set(words or ()).difference(known):
+        word = min(unknown)
         raise UsageError(f"--reason {word} is not one of {', '.join(known)}.{suggestion(word, known)}")
     return set(map(Reason, words or ()))
 

@@ -89,10 +89,8 @@ class FeedView(View):
             began = state.now - state.now % feed.refresh
             today = day_number(state.calendar.day_of(began))
             changes |= {day: min(at, began) for day, at in changes.items() if day >= today}
-        odd, trouble = (
-            read_odd_days(connection, feed.name, state.symbols),
-            read_file_trouble(connection, state),
-        )
+        odd = read_odd_days(connection, feed.name, state.symbols)
+        trouble = read_file_trouble(connection, state)
         return cls(
             *(connection, project.names.ods(feed.name), partitions, (COMPLETENESS, QUALITY)),
             ledger_days(state, days_of(partitions), changes, odd, trouble),

@@ -14,7 +14,7 @@ from resources.calendars.grid import bar_grid
 from resources.core.intervals import DayRange, Span, clip, union
 from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.findings import REPEATED
-from resources.coverage.gaps import Gap, Reason, State, days_over, feed_span
+from resources.coverage.gaps import OF_HOURS, Gap, Reason, State, days_over, feed_span
 from resources.coverage.proof import proofs_by_day
 from resources.coverage.verdicts import (
     COMPLETENESS,
@@ -32,7 +32,6 @@ QUALITY = "quality"
 MOST_GAPS_SHOWN = 20
 RECENT_DAYS = 366
 _PRIME = 2**31 - 1
-OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
 _NOT_EXPECTED = (Reason.NOT_LISTED, Reason.NOT_HELD, Reason.BEYOND_HISTORY)
 
 

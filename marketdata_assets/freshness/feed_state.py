@@ -1,4 +1,4 @@
-"""All that is known of one feed at one moment, and what follows from it. Pure: `report` reads one."""
+"""All that is known of one feed at one moment, and what follows from it. Pure: `reading` reads one."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

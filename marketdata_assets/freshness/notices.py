@@ -63,6 +63,5 @@ def _records_outside_its_days(connection: Connection, state: FeedState) -> tuple
     symbols = [symbol for symbol, days in reach.items() if days and days.within(own) != days]
     parts = chain(*days_of_symbols(connection, feed.name, symbols).values()) if symbols else ()
     days, rows, _ = np.concatenate([NO_DAYS, *(part.days for part in parts if not part.file.gone)]).T
-    return int(rows[days < day_number(feed.start)].sum()), int(
-        rows[days > day_number(feed.end or date.max)].sum()
-    )
+    before, beyond = days < day_number(feed.start), days > day_number(feed.end or date.max)
+    return int(rows[before].sum()), int(rows[beyond].sum())

@@ -78,9 +78,8 @@ def _unreached(
         calendar, coverage = feed_calendar(prices), read_coverage(connection, prices.name)
         needed = expected_window(with_data_end(prices, calendar, coverage, now), calendar, now)
         strangers = set(feed_symbols(prices, coverage) if actions.symbols else ()) - {*own, *actions.symbols}
-        strangers -= set(
-            actions.matching(strangers) if actions.from_files else ()
-        )  # a file need not name them
+        # A file need not name them.
+        strangers -= set(actions.matching(strangers) if actions.from_files else ())
         yield from unreached(actions, calendar, prices.name, needed, sorted(strangers))
 
 

@@ -42,7 +42,8 @@ class Comparison:
         """A row for each bar that differs, with the price in which it differs most."""
         self._refuse_unlike()
         ours, theirs = self._extents(self.a), self._extents(self.b)
-        for symbol in set(symbols) - ours.keys():
+        if unknown := set(symbols) - ours.keys():
+            symbol = min(unknown)
             raise UsageError(f"{self.a.name} has no bars of {symbol!r}.{suggestion(symbol, ours)}")
         found = counterparts(self.a, ours, self.b, theirs)
         pairs = {symbol: pair.symbol for symbol, pair in found.items() if not pair.objection}

@@ -32,7 +32,8 @@ def stored_feed(connection: Connection, settings: Settings, name: str, symbols: 
     if name not in feeds:
         raise UsageError(f"Nothing is stored for a feed {name!r}.{suggestion(name, feeds)}")
     known = ledger.read_coverage(connection, name)
-    for symbol in set(symbols) - set(known):
+    if unknown := set(symbols) - set(known):
+        symbol = min(unknown)
         raise UsageError(f"{name} has no symbol {symbol!r}.{suggestion(symbol, known)}")
     return at_lake(settings, feeds[name])
 

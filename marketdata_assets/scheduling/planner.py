@@ -207,9 +207,8 @@ def plan_merges(
         if runs_of(table.asset, in_flight):
             held_back.append(f"{table.asset} has a merge in flight.")
             continue
-        if obstacle := table.obstacle or launches.get(table.asset, Launches()).backoff(
-            table.asset, policy, now
-        ):
+        launched = launches.get(table.asset, Launches())
+        if obstacle := table.obstacle or launched.backoff(table.asset, policy, now):
             held_back.append(obstacle)
             continue
         if not table.backlog:

@@ -111,9 +111,14 @@ class Closes:
         """The key of its day 0."""
         return self._numbers.setdefault(instrument, len(self._numbers)) * _DAYS + _DAYS // 2
 
+    def _closes(self) -> tuple[Ints, Any]:
+        """The keys that have one, in order, and their closes."""
+        keys, _, _, closes = _last_of_each(*map(np.concatenate, zip(*self._parts, strict=True)))
+        return keys, closes
+
     def by_day(self) -> Callable[[str, int], float]:
         """An instrument's close on the day of that number, or NaN."""
-        keys, _, _, closes = _last_of_each(*map(np.concatenate, zip(*self._parts, strict=True)))
+        keys, closes = self._closes()
 
         def close_on(instrument: str, day: int) -> float:
             at = keys.searchsorted(key := self.origin(instrument) + day)
@@ -132,7 +137,7 @@ class Closes:
         """From `latest_actions`, without what the source has applied already."""
         actions = actions.filter(are(actions, *unapplied(self._feed)) & ~are(actions, "delisting"))
         places, ratios, amounts = effects(actions, of_actions := self.keys(actions, "effective_at"))
-        keys, _, _, closes = _last_of_each(*map(np.concatenate, zip(*self._parts, strict=True)))
+        keys, closes = self._closes()
         keys, closes = np.append(keys, -_DAYS), np.append(closes, np.nan)
         at = keys[:-1].searchsorted(places)
         steps = np.empty(len(places), STEP)
@@ -198,10 +203,8 @@ def adjusted(
         for table in spool.take():
             keys = closes.keys(table, time)
             if early:  # such a record is still on the basis of the day before
-                keys -= (
-                    SymbolSpans(early).find(closes.scope.instruments.of(table, time), integers(table[time]))
-                    >= 0
-                )
+                instruments = closes.scope.instruments.of(table, time)
+                keys -= SymbolSpans(early).find(instruments, integers(table[time])) >= 0
             at = starts.searchsorted(keys, "right") - 1
             factors = dict.fromkeys(_PRICES, prices[at]) | dict.fromkeys(_SIZES, 1 / shares[at])
             names = factors.keys() & table.column_names

@@ -39,9 +39,8 @@ class Scope:
     series: Mapping[str, Sequence[Holding]] = field(default_factory=dict)  # the continuous ones that are read
     splits: pa.Table | None = None  # of actions whose amounts must be put on the basis of their prices
     action_types: tuple[str, ...] = ()  # of actions that come with prices: those that are left in them
-    pinned: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # by instrument, the `STEP`s that a plan keeps
+    # By instrument, the `STEP`s that a plan keeps.
+    pinned: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def calendar(self) -> Calendar:

@@ -62,13 +62,13 @@ class View:
         wide: Names | None = None,
         floats: bool = False,
     ) -> None:
-        for name in options.keys() - Options.__annotations__:
+        if unknown := options.keys() - Options.__annotations__:
+            name = min(unknown)
             raise TypeError(f"{name!r} is not an option here.{suggestion(name, Options.__annotations__)}")
         self.start, self.end, self.floats = start, end, floats
         self.wide: Final = _fields_of(wide)
-        self.names_fields: Final = not isinstance(
-            wide, str
-        )  # a wide table's columns say which field they are
+        # A wide table's columns say which field they are.
+        self.names_fields: Final = not isinstance(wide, str)
         self.symbols: Final = read_symbols(options.get("symbols"))
         self.universe: Final = options.get("universe")
         self.members_only: Final = bool(options.get("members_only", True))
@@ -256,8 +256,9 @@ def _adjusted(
     if bars and any((bars.by, view.clock, within_days(scope, acts))):
         return _shaped(scope, view, adjusted(tables, time, closes, how, acts, floats=False), schema)
     shaped = _shaped(scope, view, tables, schema, quotes and quotes._replace(actions=acts))
-    if how.total_return and (bars or feed.on_grid) and are(acts, "delisting").any():
-        shaped = with_last_rows(shaped, closes, acts, bars.step if bars else feed.step)
+    step = bars.step if bars else feed.step  # none for ticks
+    if how.total_return and step and are(acts, "delisting").any():
+        shaped = with_last_rows(shaped, closes, acts, step)
     return adjusted(shaped, "open_time" if bars else time, closes, how, acts, floats=floats)
 
 

@@ -131,9 +131,8 @@ class Plan(FrameSource):
         sources = {name: (feed["venue"], feed["timeframe"]) for name, feed in self._manifest["feeds"].items()}
         with closing(self.tables(encoded=True)) as tables:
             if any(feed["kind"] == Kind.BOOK for feed in self._manifest["feeds"].values()):
-                tables = merged(
-                    [as_runs(tables, "replay_at")], "replay_at"
-                )  # so that no message is cut in two
+                # So that no message is cut in two.
+                tables = merged([as_runs(tables, "replay_at")], "replay_at")
             for table in tables:
                 yield events_of(table if "venue" in table.column_names else with_sources(table, sources))
 

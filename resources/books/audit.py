@@ -188,10 +188,8 @@ class Audit:
 
     def _end_unknown(self, since: int, time: int) -> None:
         """A day's file has its first snapshot a moment after midnight, and that moment is no gap."""
-        start, day_start = (
-            min(self._unknown_ns, time - 1),
-            self.calendar.whole_days(Span(time, time + 1)).start,
-        )
+        start = min(self._unknown_ns, time - 1)
+        day_start = self.calendar.whole_days(Span(time, time + 1)).start
         opens_day = since < day_start and start <= day_start and time - day_start <= RECONNECTING
         self._flag(Label.NO_BOOK, start, day_start if opens_day else time, self.progress.unknown)
         if opens_day:

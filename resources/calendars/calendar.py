@@ -141,10 +141,8 @@ class Calendar:
         """Sorted days as first-and-last pairs, joined where no trading day lies between them."""
         sessions = self.session_days
         skipped = np.searchsorted(sessions, numbers[1:]) > np.searchsorted(sessions, numbers[:-1], "right")
-        firsts, lasts = (
-            np.append(numbers[:1], numbers[1:][skipped]),
-            np.append(numbers[:-1][skipped], numbers[-1:]),
-        )
+        firsts = np.append(numbers[:1], numbers[1:][skipped])
+        lasts = np.append(numbers[:-1][skipped], numbers[-1:])
         return [(day_from_number(a), day_from_number(b)) for a, b in zip(firsts, lasts, strict=True)]
 
     def day_spans(self, numbers: Ints) -> Spans:

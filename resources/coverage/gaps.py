@@ -60,7 +60,7 @@ class Reason(StrEnum):
     BOOK_MISMATCH = "book_mismatch"
 
 
-_OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
+OF_HOURS = (Reason.SILENCE, Reason.LOST_TRADES, Reason.REBASED)
 
 
 class State(StrEnum):
@@ -90,7 +90,7 @@ class Gap(NamedTuple):
     def part(self, span: Span, hours: Hours) -> Span | None:
         """What of it lies in `span`. Closed time lacks nothing, but a record in it can be in doubt."""
         inside = self.span.within(span)
-        if self.in_doubt and not inside.empty and (self.reason not in _OF_HOURS or inside == self.span):
+        if self.in_doubt and not inside.empty and (self.reason not in OF_HOURS or inside == self.span):
             return inside
         return hours.trim(inside)
 
@@ -123,16 +123,10 @@ def unreached(
 ) -> Iterator[Gap]:
     """The days and symbols of a feed of prices that its actions do not reach, so that a plan is refused."""
     own = feed_span(actions, calendar)
+    gap = Gap(UNKNOWN_SYMBOL, needed, Reason.NOT_DELIVERED, State.EXHAUSTED, symptom=Symptom.OUT_OF_REACH)
     if strangers and (span := calendar.hours.trim(needed.within(own))):
         note = f"{prices} has {listing(strangers, 5)}. Add them to the symbols of {actions.name}."
-        yield Gap(
-            UNKNOWN_SYMBOL,
-            span,
-            Reason.NOT_DELIVERED,
-            State.EXHAUSTED,
-            note=note,
-            symptom=Symptom.OUT_OF_REACH,
-        )
+        yield gap._replace(span=span, note=note)
     for span in _trimmed(subtract([needed], (own,)), calendar.hours):
         if span.start < own.start:
             way_out = f"Move the start of {actions.name} back, or that of {prices} on."
@@ -143,14 +137,7 @@ def unreached(
         else:
             way_out = f"Move the end of {actions.name} on, or that of {prices} back."
         note = f"{prices} has prices then. {way_out}"
-        yield Gap(
-            UNKNOWN_SYMBOL,
-            span,
-            Reason.NOT_DELIVERED,
-            State.EXHAUSTED,
-            note=note,
-            symptom=Symptom.OUT_OF_REACH,
-        )
+        yield gap._replace(span=span, note=note)
 
 
 def due_until(feed: Feed, calendar: Calendar, moment: int, anchor: Anchor) -> int:

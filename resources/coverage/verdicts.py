@@ -42,11 +42,9 @@ def checksum(value: object) -> int:
     return zlib.crc32(repr(value).encode())
 
 
-WHOLE, UNFINISHED, PRUNED = (
-    Verdict(DayState.COMPLETE),
-    Verdict.of(DayState.UNFINISHED),
-    Verdict.of(DayState.PRUNED),
-)
+WHOLE = Verdict(DayState.COMPLETE)
+UNFINISHED = Verdict.of(DayState.UNFINISHED)
+PRUNED = Verdict.of(DayState.PRUNED)
 Days = frozenset[int]
 
 

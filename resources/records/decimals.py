@@ -325,9 +325,8 @@ def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     ):
         units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale, wanted.scale)
         if scale == wanted.scale and units.dtype != object and largest(units) < 10**wanted.precision:
-            return _from_units(
-                units, column.is_valid().to_numpy(), wanted
-            )  # far quicker than Arrow's division
+            # Far quicker than Arrow's division.
+            return _from_units(units, column.is_valid().to_numpy(), wanted)
     if (
         column.type == pa.string()
         and pa.types.is_decimal(wanted)

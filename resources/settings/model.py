@@ -345,7 +345,7 @@ class Settings:
 
     def feed(self, name: str) -> Feed:
         if name not in self.feeds:
-            for owner in (feed.name for feed in self.feeds.values() if name in feed.continuous):
+            if owner := next((feed.name for feed in self.feeds.values() if name in feed.continuous), None):
                 raise UsageError(f"{name} is a continuous series. Here, name its feed, {owner}.")
             known = f" It has: {', '.join(self.feeds) or 'none'}."
             raise UsageError(f"{self.file} has no feed {name!r}.{suggestion(name, self.feeds) or known}")

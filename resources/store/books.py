@@ -27,7 +27,8 @@ class Checkpoints:
     def latest(self, until: int) -> Checkpoint:
         """The last that holds no message from `until` on, or else one of no book."""
         query = f"SELECT progress::text, levels FROM {_OWN} AND until_ns <= %s ORDER BY until_ns DESC LIMIT 1"
-        for progress, levels in self.connection.execute(query, [self.feed, self.symbol, until], binary=True):
+        if row := self.connection.execute(query, [self.feed, self.symbol, until], binary=True).fetchone():
+            progress, levels = row
             return Checkpoint(_PROGRESS.validate_json(progress), pa.ipc.open_stream(levels).read_all())
         return Checkpoint(Progress())
 

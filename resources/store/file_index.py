@@ -167,10 +167,8 @@ def days_of_symbols(
 
     With `several`, a symbol that has only one file is given none.
     """
-    wanted, values = (
-        "symbol = ANY(%s) AND reach && int4range(%s, %s)",
-        [list(symbols), *(days or (None, None))],
-    )
+    wanted = "symbol = ANY(%s) AND reach && int4range(%s, %s)"
+    values = [list(symbols), *(days or (None, None))]
     if several:
         wanted += """ AND symbol IN (
             SELECT symbol FROM marketdata.source_days WHERE feed = %s AND symbol = ANY(%s)

@@ -42,9 +42,8 @@ OPEN_ALERTS = Topic[Any]("webhook")  # by problem: the alert that was sent
 WEBHOOK_PAUSE = Topic[int]("webhook")  # `not_before`, for the whole project
 OVERDUE = Topic[int | None]("waiting")  # `since` when a repair has been due
 LISTINGS_FILE = Topic[str]("listings")  # its `version` when it was last read, and any `problem` with it
-ROLLS = Topic[str](
-    "rolls"
-)  # the `version` of what decides them, the commit that they have `seen`, any `problem`
+# The `version` of what decides them, the commit that they have `seen`, any `problem`.
+ROLLS = Topic[str]("rolls")
 UNIVERSE_FILES = Topic[str]("universes")  # by universe: its file's version when it was last read
 CATALOG = Topic[str]("catalog")  # the `symbols` that were last looked for, `at` when, and any `problem`
 UNTOLD_DELISTINGS = Topic[int]("delistings")  # by symbol: the end that an upgrade wrote down

@@ -72,9 +72,8 @@ def far_jumps(calendar: Calendar, rollups: Rollups) -> Iterator[tuple[Label, Fla
         return
     groups = _Groups.of(calendar, rollups)
     skips = np.sort(np.append(groups.before[groups.before >= 0], groups.inside[groups.inside >= 0]))
-    others = skips[
-        : -max(min(2, len(skips) // 2), len(skips) // 100) or None
-    ]  # less those that may be losses
+    # Less those that may be losses.
+    others = skips[: -max(min(2, len(skips) // 2), len(skips) // 100) or None]
     steps = groups.counts[groups.inside >= 0].sum()
     if steps < _FEWEST_TO_COMPARE or 2 * others.sum() > steps:
         return

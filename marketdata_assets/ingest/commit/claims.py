@@ -112,10 +112,8 @@ def slot_spans(grid: BarGrid, times: Ints, hours: Hours) -> Spans:
     if not len(slots := slots[slots >= 0]):
         return ()
     jumps = np.flatnonzero(np.diff(slots) > 1)
-    starts, ends = (
-        grid.bounds_of(slots[np.append(0, jumps + 1)])[0],
-        grid.bounds_of(slots[np.append(jumps, -1)])[1],
-    )
+    starts = grid.bounds_of(slots[np.append(0, jumps + 1)])[0]
+    ends = grid.bounds_of(slots[np.append(jumps, -1)])[1]
     return union(map(Span, starts.tolist(), hours.next_open(ends).tolist()))
 
 

@@ -246,7 +246,6 @@ def whole_minutes(span: Span) -> Span:
 
 
 def each_day(calendar: Calendar, span: Span) -> Iterator[Span]:
-    edges = calendar.day_starts(
-        np.arange(calendar.day_range(span).start, calendar.day_range(span).end + 1)
-    ).tolist()
+    days = calendar.day_range(span)
+    edges = calendar.day_starts(np.arange(days.start, days.end + 1)).tolist()
     return (day.within(span) for day in map(Span, edges, edges[1:]))

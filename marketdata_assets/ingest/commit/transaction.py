@@ -160,10 +160,8 @@ class Transaction:
             state = self.coverage(symbol, feed)
             if clip(state.id_proven, near):
                 self.rows.flush()
-                reviews = BookReviewer(self.connection, feed, symbol, state, self.feed, of_quotes).review(
-                    near
-                )
-                self._post_news(feed, symbol, state.news(reviews), near, at)
+                reviewer = BookReviewer(self.connection, feed, symbol, state, self.feed, of_quotes)
+                self._post_news(feed, symbol, state.news(reviewer.review(near)), near, at)
 
     def _reviewer_of(self, feed: Feed, symbol: str) -> Reviewer:
         self.rows.flush()  # it reads this feed's rows from the store

@@ -77,7 +77,8 @@ def index_files(
             _note_empty_list(connection, scanner, min(known), context.now())
         if all_read and not problems:
             problems = list(_unmatched(connection, feed))
-        file_index.write_index_state(connection, feed.name, IndexState(version * all_read, tuple(problems)))
+        state = IndexState(version if all_read else "", tuple(problems))
+        file_index.write_index_state(connection, feed.name, state)
 
 
 def _index(

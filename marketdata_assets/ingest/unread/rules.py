@@ -151,11 +151,15 @@ def _zones(file: Contents) -> Verdicts:
             yield Question(column, "what could be the zone of the times", "timezone", "ZONE")
 
 
+def _has_contracts(file: Contents, naming: Naming) -> bool:
+    """Whether most of its symbols are spelled as futures are."""
+    symbols = file.read["symbol"].values if "symbol" in file.read else [naming.symbol]
+    return 2 * sum(bool(spelled(symbol, date(2000, 1, 1))) for symbol in symbols) > len(symbols)
+
+
 def _futures(file: Contents, naming: Naming) -> Verdicts:
     """A contract's daily close is its settlement, and its open interest may decide a roll."""
-    symbols = file.read["symbol"].values if "symbol" in file.read else [naming.symbol]
-    contracts = [symbol for symbol in symbols if spelled(symbol, date(2000, 1, 1))]
-    if not file.match.kind.spec.on_grid or len(contracts) * 2 <= len(symbols):
+    if not (file.match.kind.spec.on_grid and _has_contracts(file, naming)):
         return
     given = file.options.columns or ()
     for column in _named(file, "^settle(ment)?( price| px)?$|^结算价$"):

@@ -53,11 +53,9 @@ def choose_prices(
 
 def choose_dividends(lists: Sequence[FileProfile], actions: pa.Table) -> tuple[Prices, str] | None:
     """For lists beside prices that are adjusted for splits. None where no dividend precedes a split."""
-    paid, votes, matters = (
-        actions.filter(are(actions, "dividend")).sort_by("ex_date"),
-        Counter[Prices](),
-        False,
-    )
+    paid = actions.filter(are(actions, "dividend")).sort_by("ex_date")
+    votes = Counter[Prices]()
+    matters = False
     for split in actions.filter(are(actions, "split")).to_pylist():
         its = paid.filter(pc.equal(paid["symbol"], split["symbol"]))
         amounts, count = floats(its["amount"]), pc.less(its["ex_date"], split["ex_date"]).to_numpy().sum()

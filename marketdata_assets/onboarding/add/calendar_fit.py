@@ -196,11 +196,9 @@ class HoursFit:
 
     def __init__(self, files: Sequence[FileProfile], hints: Sequence[str]) -> None:
         one = files[0]
-        self.activity, self.hints, self.symbols = (
-            Activity(recent_times(files), one.step),
-            hints,
-            symbols_in(files),
-        )
+        self.activity = Activity(recent_times(files), one.step)
+        self.hints = hints
+        self.symbols = symbols_in(files)
         self.zoneless, self.likely_zones = one.zoneless, one.layout.likely_zones
         self.zone, self.utc_offset = one.zone, one.utc_offset
         self.stamp_unknown = any(file.stamp_unknown and not file.at_close for file in files)

@@ -44,10 +44,8 @@ class _Storing:
             self._provider.close()
             raise ProviderError(redacted(f"{feed.name} has no stream: {error!r}")) from error
         self._connect = partial(connected_loader, settings, database, feed)
-        self._loader, self._upkeep = (
-            LiveLoader(settings, database, stream, say),
-            Upkeep(settings, database, feed, say),
-        )
+        self._loader = LiveLoader(settings, database, stream, say)
+        self._upkeep = Upkeep(settings, database, feed, say)
         self._stopping = threading.Event()
         chores = self._loader.run, self._upkeep.keep_repairing, self._upkeep.keep_tidying
         self._threads = [threading.Thread(target=each, args=[self._stopping], daemon=True) for each in chores]

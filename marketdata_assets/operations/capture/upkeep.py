@@ -66,7 +66,7 @@ class Upkeep:
         with connected_loader(self._settings, self._database, self._feed) as asking:
             asking.committer = replace(asking.committer, feed=self._feed.model_copy(update={"delay": 0}))
             asking.load_all(holes)
-        for failure in asking.outcome.failures[:1]:
+        if failure := next(iter(asking.outcome.failures), None):
             self._say(f"A break in {failure.symbol} could not be repaired yet: {failure.cause}")
 
     def _holes(self, loader: Loader) -> Iterator[tuple[str, Spans]]:

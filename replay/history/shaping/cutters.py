@@ -136,11 +136,9 @@ class BySize(Cutter):
         """What a trade has over the size stays in its bar, so each close follows from the one before."""
         size, whole = Fraction(self.rule.size), int(totals[-1])
         first, step = (min(ceil(amount * unit), whole + 1) for amount in (size - count.filled, size))
-        following, at, lasts = (
-            totals.searchsorted(totals + step).tolist(),
-            int(totals.searchsorted(first)),
-            [],
-        )
+        following = totals.searchsorted(totals + step).tolist()
+        at = int(totals.searchsorted(first))
+        lasts = []
         while at < len(following):
             lasts.append(at)
             at = following[at]

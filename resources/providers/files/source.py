@@ -55,9 +55,8 @@ class FileSource:
     def _index(self, symbols: Collection[str], span: Span) -> dict[str, list[FileDays]]:
         days = self._calendar.day_range(span)
         with self._connection.transaction():
-            lock_symbols(
-                self._connection, self._feed.name, symbols
-            )  # a change that is being noted is waited for
+            # A change that is being noted is waited for.
+            lock_symbols(self._connection, self._feed.name, symbols)
             return file_index.days_of_symbols(self._connection, self._feed.name, [*symbols, ANY_SYMBOL], days)
 
     def fetch(self, symbol: str, span: Span) -> Iterator[Answer]:

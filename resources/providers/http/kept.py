@@ -16,11 +16,9 @@ class KeptReplies:
     """Each is JSON, under a key that says all that it depends on."""
 
     def __init__(self, context: ProviderContext, vendor: str, lifetime: int) -> None:
-        self._folder, self._now, self._lifetime = (
-            (context.shared or context.scratch) / vendor,
-            context.now,
-            lifetime,
-        )
+        self._folder = (context.shared or context.scratch) / vendor
+        self._now = context.now
+        self._lifetime = lifetime
         self._folder.mkdir(parents=True, exist_ok=True)
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):  # another run is clearing up too

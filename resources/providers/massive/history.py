@@ -31,10 +31,8 @@ class Massive(Vendor):
     def __init__(self, feed: NetworkFeed, context: ProviderContext) -> None:
         self.http = Http(context, feed.base_url, policy(feed.base_url))
         self._feed, self._now, self._calendar = feed, context.now, feed_calendar(feed)
-        self._rest, self._source = (
-            Rest(self.http, feed, self._calendar, context.now),
-            self.http.located(f"{HOST}/"),
-        )
+        self._rest = Rest(self.http, feed, self._calendar, context.now)
+        self._source = self.http.located(f"{HOST}/")
         self._tickers = Tickers(self._rest, self._calendar, context, self._source)
         self._reach = Reach(self._rest, self._calendar, context.now)
         self._market = Market(self._rest, self._calendar, context.scratch, f"{self._source}v2/aggs/grouped")

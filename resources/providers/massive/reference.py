@@ -85,9 +85,8 @@ class Reach:
                 day_number(self._calendar.day_of(at)) for at in (span.start, self._now() - _SURELY_IN_PLAN)
             )
             if not self._allows(symbol, first):
-                self.has_records(
-                    symbol, self._calendar.span_of(day_from_number(last))
-                )  # or else the key is at fault
+                # The last day must be allowed, or else the key is at fault.
+                self.has_records(symbol, self._calendar.span_of(day_from_number(last)))
                 first += bisect_left(range(first, last), True, key=lambda day: self._allows(symbol, day))
                 self.edge = self._calendar.instant(day_from_number(first))
             self._allowed_from = span.start

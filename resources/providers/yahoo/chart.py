@@ -24,9 +24,8 @@ _ATTRIBUTES = {
 }
 # Shares in London, Johannesburg and Tel Aviv are priced in hundredths.
 _HUNDREDTHS = {"GBp": "GBP", "ZAc": "ZAR", "ILA": "ILS"}
-_LEAST_YIELD = Decimal(
-    "0.0003"
-)  # of a dividend in hundredths. A smaller one is likelier to be in whole units
+# Of a dividend in hundredths. A smaller one is likelier to be in whole units.
+_LEAST_YIELD = Decimal("0.0003")
 
 
 @dataclass(frozen=True)
@@ -96,10 +95,8 @@ class _Payer:
         """In the unit of the prices."""
         day, amount, named = _day(event["date"], self.zone), Decimal(event["amount"]), event.get("currency")
         whole, (price, _) = _HUNDREDTHS.get(self.currency), self._closes_around(day)
-        said, doubt = (
-            f"Yahoo prices {self.symbol} in {self.currency}, and its dividend of {amount} on {day}",
-            "",
-        )
+        said = f"Yahoo prices {self.symbol} in {self.currency}, and its dividend of {amount} on {day}"
+        doubt = ""
         if named and named == whole:
             amount = amount.scaleb(2)
         elif named and _HUNDREDTHS.get(named) == self.currency:

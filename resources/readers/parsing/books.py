@@ -138,7 +138,8 @@ def _as_levels(state: _Symbol, rows: pa.Table, received: Ints, lasts: Ints) -> p
 def _times(state: _Symbol, received: Ints, sent: Ints) -> Ints:
     """The later of the two, and never before the last. A clock may be set back, but not far."""
     arrivals = np.append(state.received, received)
-    for at in np.flatnonzero(received + MINUTE < arrivals[:-1])[:1]:
+    if len(back := np.flatnonzero(received + MINUTE < arrivals[:-1])):
+        at = back[0]
         raise ParseError(
             f"its rows go back from {format_time(int(arrivals[at]))} to {format_time(int(received[at]))}, "
             "and a book's must stand in the order in which they arrived. Get the file again, unsorted."

@@ -110,10 +110,8 @@ class Breaks:
         longest = np.argsort(times - before)[-_KEPT_SILENCES:]
         silences = map(_Silence, (times - before)[longest].tolist(), times[longest].tolist())
         self._silences = sorted([*self._silences, *silences])[-_KEPT_SILENCES:]
-        self._span, self._last = (
-            hull([self._span, spanning(times)]),
-            int(times[-1]),
-        )
+        self._span = hull([self._span, spanning(times)])
+        self._last = int(times[-1])
 
     def add_links(self, links: pa.Table) -> None:
         """Each message's `symbol`, `channel` and `received_ns`, and the `first` and `last` id that it has."""

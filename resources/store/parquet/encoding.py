@@ -57,9 +57,8 @@ def with_decimals(
     Where that is too many, it has digits of its own, so that no symbol's values keep another's out.
     """
     columns, digits = {}, {}
-    room = (
-        0 if kind.spec.cumulative else _USUAL_SCALE
-    )  # a book keeps to its tick, and room would add a quarter
+    # A book keeps to its tick, and room would add a quarter.
+    room = 0 if kind.spec.cumulative else _USUAL_SCALE
     for name in kind.decimals:
         wanted = shared.get(name, USUAL_DIGITS._replace(scale=room))
         try:

@@ -77,7 +77,8 @@ class ParquetStore(Filing, RecordStore):
         kind, time, files = self.feed.kind, self.feed.kind.time_field, self.files([symbol], span)
         in_table = self.table.has_rows(symbol, span)
         mixed = in_table or any(one.last_ns >= other.first_ns for one, other in pairwise(files))
-        read = list(dict.fromkeys([*names, *["replay_sequence"] * mixed, *["load_id"] * bool(later)]))
+        also = {"replay_sequence": mixed, "load_id": bool(later)}
+        read = [*names, *(name for name, needed in also.items() if needed and name not in names)]
 
         def runs(file: LakeFile) -> Iterator[Run]:
             yield Run(pa.table({}), file.first_ns)  # so that it is not opened before its time
@@ -88,10 +89,9 @@ class ParquetStore(Filing, RecordStore):
                 tables = (rows.filter(~np.isin(integers(rows["load_id"]), list(later))) for rows in tables)
             yield from as_runs(tables, time)
 
-        streams = [
-            *map(runs, files),
-            *[as_runs(self.table.stream(symbol, span, read, later), time)] * in_table,
-        ]
+        streams = list(map(runs, files))
+        if in_table:
+            streams.append(as_runs(self.table.stream(symbol, span, read, later), time))
         for rows in merged(streams, time, ROWS_PER_GROUP // 4):
             yield (in_stored_order(rows, time) if mixed else rows).select(names)
 

@@ -10,6 +10,7 @@ from marketdata_assets.ingest.commit.summary import FEWEST_REPEATED, even_stretc
 from resources.calendars.calendar import Ints
 from resources.core.intervals import Span
 from resources.core.times import SECOND
+from resources.records.trading_days import spanning
 
 _FEWEST_TO_DISPUTE = 10
 
@@ -78,4 +79,4 @@ def restamped(both: Comparison, rows: Ints, sources: Ints) -> Iterator[Span]:
         [each[overlap | (np.abs(times[one] - times[other]) < SECOND)] for each in (one, other)]
     )
     for its in groups(days[doubled]):
-        yield Span(int(times[doubled[its]].min()), int(times[doubled[its]].max()) + 1)
+        yield spanning(times[doubled[its]])

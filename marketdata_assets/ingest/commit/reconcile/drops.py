@@ -13,7 +13,7 @@ from resources.core.wording import counted
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.symptoms import Symptom
 from resources.providers.base import Spanned
-from resources.records.trading_days import integers
+from resources.records.trading_days import integers, spanning
 from resources.suspects.losses import is_too_many
 
 _MOST_RANGES = 100
@@ -39,9 +39,7 @@ def judge_drops(both: Comparison, left_out: Ints, *, rewritten: bool = False) ->
     staying = np.setdiff1d(left_out, np.setdiff1d(dropped, doubted))
     doubts = list(_standing_disputes(both, staying, doubted))
     if len(doubted := doubted[~contain(union(flag.span for flag in doubts), both.times[doubted])]):
-        span = both.calendar.whole_days(
-            Span(int(both.times[doubted].min()), int(both.times[doubted].max()) + 1)
-        )
+        span = both.calendar.whole_days(spanning(both.times[doubted]))
         doubts.append(Flag(span, symptom=symptom, details=(counted(len(doubted), "record"),)))
     return Drops(np.union1d(disowned, np.setdiff1d(left_out, staying)), staying, doubts)
 

@@ -17,10 +17,10 @@ from marketdata_assets.ingest.commit.reconcile.matching import (
 from marketdata_assets.ingest.commit.reconcile.sources import has_id
 from marketdata_assets.ingest.commit.summary import numeric_ids
 from resources.calendars.calendar import Ints
-from resources.core.intervals import Span
 from resources.core.times import FOREVER
 from resources.coverage.flags import Flag
 from resources.coverage.symptoms import Symptom
+from resources.records.trading_days import spanning
 
 
 class Partners:
@@ -89,9 +89,8 @@ class Partners:
         day = days - days.min()
         last = np.full(day.max() + 1, -FOREVER)
         np.maximum.at(last, day[both.current], times[both.current])
-        as_many = np.bincount(day[self.given], minlength=len(last)) == np.bincount(
-            day[both.current], minlength=len(last)
-        )
+        given, stored = (np.bincount(day[rows], minlength=len(last)) for rows in (self.given, both.current))
+        as_many = given == stored
         new, old = self.unmatched, self.left_out
         new, old = pairs(new[~named[new]], old[~named[old] & restated[old]], combined(days, self.core))
         appended = times[new] > last[day[new]]
@@ -114,8 +113,7 @@ class Partners:
             if share >= MOST:
                 self._link(new[its], old[its])
             elif share > HARDLY_ANY:
-                span = Span(int(self.times[old[its]].min()), int(self.times[old[its]].max()) + 1)
-                yield Flag(span, symptom=Symptom.PARTLY_AS_BEFORE)
+                yield Flag(spanning(self.times[old[its]]), symptom=Symptom.PARTLY_AS_BEFORE)
 
     def changed_values(self) -> Ints:
         """The stored rows that were wrong, and not merely less precise."""
@@ -145,9 +143,8 @@ class Partners:
         late = places < np.maximum.accumulate(places)
         from_there = np.maximum.accumulate(np.where(late, instants, 0)) == instants
         again = rows[from_there & self.same[rows]]
-        self.same[
-            again[~both.newer[self.partner[again]] & (self.exact[again] == self.exact[self.partner[again]])]
-        ] = False
+        unchanged = self.exact[again] == self.exact[self.partner[again]]
+        self.same[again[unchanged & ~both.newer[self.partner[again]]]] = False
 
     def _link(self, new: Ints, old: Ints, *, same: bool = False) -> None:
         self.partner[new], self.partner[old], self.same[new] = old, new, same

@@ -102,9 +102,8 @@ def _rebases(
     # What a vendor's reply leaves out stays on the basis that it was on.
     unrestated = [] if both.feed.from_files else both.times[staying].tolist()
     left_out = union(rollup_span(both.feed, both.calendar, time) for time in unrestated)
-    own = ~contain(
-        both.state.filled, both.times[given]
-    )  # to replace another feed's bars is to rebase nothing
+    # To replace another feed's bars is to rebase nothing.
+    own = ~contain(both.state.filled, both.times[given])
     for source, origin in enumerate(both.origins):
         if not len(its := np.flatnonzero((both.sources[given] == source) & own)):
             continue

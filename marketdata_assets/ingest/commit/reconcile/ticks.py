@@ -16,6 +16,7 @@ from resources.core.intervals import Span, Spans, clip, union
 from resources.coverage.findings import CORRECTED, DISPUTED, REMOVED, REPEATED
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.symptoms import Symptom
+from resources.records.order import with_columns
 from resources.suspects.losses import FEW
 
 
@@ -38,7 +39,7 @@ def reconcile_ticks(both: Comparison) -> Changes:
     retracted = np.sort(np.concatenate([np.setdiff1d(match.partner[new], [NONE]), copies, drops.gone]))
     earlier = _predecessors(both, match, new)
     current = np.append(np.setdiff1d(both.current, retracted, assume_unique=True), new)
-    rows = both.rows.set_column(both.rows.column_names.index("time_ns"), "time_ns", pa.array(given.times))
+    rows = with_columns(both.rows, {"time_ns": given.times})
     replaces = pa.array(both.numbers("replay_sequence")[earlier], mask=earlier == NONE)
     found = {REPEATED: given.repeated, DISPUTED: given.disputed, CORRECTED: corrected, REMOVED: drops.gone}
     return Changes(

@@ -118,10 +118,8 @@ class _Converter:
             prices, sizes = (self._draft.floats(quotes, each) for each in (name, f"{name}_size"))
             prices = np.where(prices == 0, np.nan, prices)
             before, self._best[name] = np.append(self._best[name], prices[:-1]), prices[-1]
-            gone, there = (
-                np.flatnonzero((before != prices) & ~np.isnan(before)),
-                np.flatnonzero(~np.isnan(prices)),
-            )
+            gone = np.flatnonzero((before != prices) & ~np.isnan(before))
+            there = np.flatnonzero(~np.isnan(prices))
             unknown = ~(sizes[there] > 0)
             self._draft.note(f"Given as {ANY_SIZE:,}, since the source has none", unknown, "size")
             removed.append((gone, _DEPTH | flag, before[gone], 0))
