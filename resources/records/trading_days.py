@@ -43,9 +43,12 @@ def dated(
         table = pa.Table.from_batches([table])
     if day_field := feed.kind.spec.day_field:
         return table, integers(table[day_field])
+    has_dates = feed.daily and "date" in table.column_names
+    if has_dates and not table["date"].null_count:
+        return table, integers(table["date"])
     times = integers(table[feed.kind.time_field])
     days = calendar.day_numbers(times)
-    if feed.daily and "date" in table.column_names:
+    if has_dates:
         days = np.where(times % DAY == 0, times // DAY, days)
         days = utc_dates(times) if calendar.name == ALWAYS_OPEN else days
         implied = pa.array(days.astype(np.int32), pa.date32())
