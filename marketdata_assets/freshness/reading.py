@@ -26,6 +26,8 @@ from resources.store.findings import finding_totals
 from resources.store.ledger import now_ns, read_coverage, read_present
 from resources.store.scheduler_state import CATALOG, LISTINGS_FILE, RECORDER, ROLLS
 
+_SYMBOLS_PER_READ = 50  # a sparse one may have a stretch for each of its bars
+
 
 def read_feed_state(
     connection: Connection, settings: Settings, feed: Feed, now: int | None = None
@@ -98,12 +100,11 @@ def read_quiet(connection: Connection, state: FeedState, span: Span) -> list[Gap
     feed, span = state.feed, span.within(state.window)
     if span.empty or not feed.needs_proof:
         return []
-    return [
-        gap
-        for symbol in state.symbols
-        if (covered := state.coverage.get(symbol))
-        for gap in join_gaps(
-            quiet_gaps(symbol, covered, read_present(connection, feed.name, symbol, span), state.hours, span),
-            state.hours,
-        )
-    ]
+    gaps, symbols = [], [symbol for symbol in state.symbols if state.coverage.get(symbol)]
+    for first in range(0, len(symbols), _SYMBOLS_PER_READ):
+        some = symbols[first : first + _SYMBOLS_PER_READ]
+        for symbol, present in zip(some, read_present(connection, feed.name, some, span), strict=True):
+            gaps += join_gaps(
+                quiet_gaps(symbol, state.coverage[symbol], present, state.hours, span), state.hours
+            )
+    return gaps

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, NamedTuple
@@ -316,16 +316,18 @@ def _added_up(
             yield symbol, commit, states[symbol]
 
 
-def read_present(connection: Connection, feed: str, symbol: str, span: Span) -> Spans:
-    """The time in `span` that has records, which for a sparse feed is less than the time held."""
+def read_present(connection: Connection, feed: str, symbols: Sequence[str], span: Span) -> Iterator[Spans]:
+    """For each symbol, the time in `span` that has records. For a sparse feed it is less than is held."""
     rows = connection.execute(
-        """SELECT lower(piece), upper(piece) FROM unnest((
+        """SELECT ARRAY(SELECT ARRAY[lower(piece), upper(piece)] FROM unnest((
             SELECT range_agg(present * int8multirange(int8range(%(start)s, %(end)s))) FROM marketdata.ledger
-            WHERE feed = %(feed)s AND symbol = %(symbol)s AND to_ns > %(start)s AND from_ns < %(end)s
+            WHERE feed = %(feed)s AND symbol = asked AND to_ns > %(start)s AND from_ns < %(end)s
                 AND committed_at > (
                     SELECT coalesce(max(committed_at), '-infinity') FROM marketdata.ledger
-                    WHERE feed = %(feed)s AND symbol = %(symbol)s AND to_ns = %(forever)s AND event = 'drop')
-        )) AS piece""",
-        {"feed": feed, "symbol": symbol, "start": span.start, "end": span.end, "forever": ALL_TIME.end},
+                    WHERE feed = %(feed)s AND symbol = asked AND to_ns = %(forever)s AND event = 'drop')
+        )) AS piece)
+        FROM unnest(%(symbols)s::text[]) WITH ORDINALITY AS symbols (asked, place) ORDER BY place""",
+        {"feed": feed, "symbols": list(symbols), "forever": ALL_TIME.end} | span._asdict(),
+        binary=True,
     )
-    return tuple(Span(*row) for row in rows)
+    return (tuple(map(Span._make, pieces)) for (pieces,) in rows)

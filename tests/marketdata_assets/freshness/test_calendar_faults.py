@@ -58,6 +58,16 @@ def test_minutes_without_trades_are_settled_on_a_sparse_feed_and_gaps_on_a_dense
     )
 
 
+def test_symbols_that_are_read_together_each_have_their_own_quiet_minutes(project):
+    day = "2024-01-03"
+    project.configure(feed(symbols=["A", "B"], path="data/{symbol}.csv", sparse=True, start=day, end=day))
+    silent = {"A": (f"{day}T03:00", f"{day}T03:02"), "B": (f"{day}T01:00", f"{day}T01:01")}
+    for symbol, span in silent.items():
+        project.write(f"data/{symbol}.csv", candles_csv(times(day, f"{day}T23:59", without=[span])))
+    project.load("f")
+    assert quiet(project) == [(ns(start), ns(end)) for start, end in silent.values()]
+
+
 def test_a_sparse_file_cannot_vouch_for_a_day_that_it_lacks(project):
     loaded(project, ["2024-01-01T10:00:00Z", "2024-01-03T10:00:00Z"], "2024-01-01", "2024-01-03", sparse=True)
     assert (
