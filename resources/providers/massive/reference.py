@@ -1,6 +1,7 @@
 """What Massive says of tickers, and how far back the account's plan reaches."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, timedelta
 from functools import cache, cached_property
@@ -28,6 +29,7 @@ class Tickers:
         self._rest, self._calendar, self._source = rest, calendar, source
         self._kept = KeptReplies(context, "massive", _LONG_LIST_KEPT)
         self.life, self.listed_on = cache(self._life), cache(self._listed_on)
+        self.delistings = cache(self._delistings)
 
     @cached_property
     def catalog(self) -> dict[str, Instrument]:
@@ -52,6 +54,14 @@ class Tickers:
                 details = details or self._rest.details(symbol, date=f"{delisted - timedelta(days=1)}")
         listed = details.get("list_date")
         return Span(self._calendar.instant(date.fromisoformat(listed)) if listed else -FOREVER, end)
+
+    def _delistings(self, symbol: str | None) -> dict[str, list[int]]:
+        """By ticker, for that one or the whole market."""
+        found = defaultdict(list)
+        for row in self._list(ticker=symbol, active="false") if symbol else self._list(active="false"):
+            if day := _delisted(row):
+                found[row["ticker"]].append(self._calendar.instant(day))
+        return found
 
     def _listed_on(self, day: date) -> set[str]:
         return {row["ticker"] for row in self._list(active="true", date=f"{day}")}

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise, starmap
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Calendar
@@ -11,7 +13,7 @@ from resources.core.intervals import Span
 from resources.core.times import FOREVER
 from resources.providers.base import Answer
 from resources.providers.massive.reference import Reach, Tickers, unknown_ticker
-from resources.providers.tables import joined, times
+from resources.providers.tables import joined, times, within
 from resources.settings.model import Feed
 
 
@@ -28,7 +30,7 @@ class Silences:
     def around(self, answers: Iterable[Answer]) -> Iterator[Answer]:
         """The answers, each cut down to its records, and others for the time before, between and after."""
         reached, seen = self.span.start, False
-        for answer in answers:
+        for answer in chain.from_iterable(map(self._cut_at_delistings, answers)):
             at = times(joined(self.feed.kind, cast(list[pa.Table], answer.records)))
             if answer.complete and not len(at):
                 continue
@@ -36,11 +38,36 @@ class Silences:
             if self.feed.daily and len(at):
                 own = self.calendar.whole_days(Span(own.start, int(at.max()) + 1))
             if not (silent := Span(reached, own.start)).empty:
-                yield from [Answer(silent, complete=True)] if seen else self._before(silent)
+                yield from self._between(silent) if seen else self._before(silent)
             yield replace(answer, span=own.within(answer.span))
             reached, seen = min(own.end, answer.span.end), seen or len(at) > 0
         if not (silent := Span(reached, self.span.end)).empty:
             yield from self._after(silent, seen=seen)
+
+    def _cut_at_delistings(self, answer: Answer) -> list[Answer]:
+        """Where a whole trading day within it is silent, so that `_between` judges that."""
+        rows = joined(self.feed.kind, cast(list[pa.Table], answer.records))
+        sessions = self.calendar.session_days.searchsorted(self.calendar.day_numbers(times(rows)))
+        if not (self.feed.needs_proof and (abs(np.diff(sessions)) > 1).any()):
+            return [answer]
+        start, end = answer.span
+        cuts = {cut for at in self._delistings() if start < (cut := self._day_of(at).end) < end}
+        parts = starmap(Span, pairwise([start, *sorted(cuts), end]))
+        return [replace(answer, span=part, records=[within(rows, part)]) for part in parts]
+
+    def _delistings(self) -> list[int]:
+        return self.tickers.delistings(None if self.in_market else self.symbol).get(self.symbol, [])
+
+    def _between(self, silent: Span) -> Iterator[Answer]:
+        """It is quiet, unless the ticker was delisted in it, and so went to another company."""
+        last_day, next_day = self._day_of(silent.start - 1), self._day_of(silent.end)
+        whole = Span(last_day.end, next_day.start)
+        is_long = self.feed.needs_proof and self.calendar.hours.trim(whole)  # other bars show what they lack
+        if is_long and any(last_day.start <= at < next_day.start for at in self._delistings()):
+            yield Answer(Span(silent.start, whole.start), complete=True)
+            yield Answer(whole, absent="not_listed")
+            silent = Span(whole.end, silent.end)
+        yield Answer(silent, complete=True)
 
     def _before(self, silent: Span) -> Iterator[Answer]:
         """It is quiet only where the plan is known to reach further back."""

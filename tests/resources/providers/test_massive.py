@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from marketdata_assets.api import check_conformance
+from marketdata_assets.api import check_conformance, connect
 from resources.core.times import MINUTE, SECOND
 from resources.providers.massive.provider import MassiveProvider
 from tests.pipeline import feed_state
@@ -232,6 +232,22 @@ def test_a_day_that_the_market_lacks_is_a_gap_for_every_ticker(project, massive,
     massive.fail("stocks/2024-01-10", reply)
     load_together(project)
     assert (count(project), gaps(project)) == (20, [("01-10T05:00", "01-11T05:00", reason)] * 10)
+
+
+@pytest.mark.parametrize("symbols", [["*"], ["S001", "S002"]])
+def test_a_ticker_that_was_used_again_is_another_instrument(project, massive, symbols):
+    massive.feed(symbols=symbols, start="2024-01-08", end="2024-01-11", sparse=True)
+    market(massive)
+    for symbol in ("S001", "S002"):  # the second only went untraded
+        del massive.shares[symbol].closes["2024-01-09"], massive.shares[symbol].closes["2024-01-10"]
+    listed, dead = (
+        massive._tickers,
+        {"ticker": "S001", "active": False, "delisted_utc": "2024-01-09T05:00:00Z"},
+    )
+    massive._tickers = lambda query: listed(query) + [dead] * (query["active"] == "false")
+    assert load_together(project).failures == []
+    frame = connect(project.file).frame("f", symbols=["S001", "S002"])
+    assert sorted(frame["instrument"]) == ["S001", "S001~2", "S002", "S002"]
 
 
 def test_a_named_ticker_has_its_listing_and_its_delisting_and_a_misspelt_one_fails(project, massive):
