@@ -57,8 +57,8 @@ class Tickers:
 
     def _delistings(self, symbol: str | None) -> dict[str, list[int]]:
         """By ticker, for that one or the whole market."""
-        found = defaultdict(list)
-        for row in self._list(ticker=symbol, active="false") if symbol else self._list(active="false"):
+        found, only = defaultdict(list), {"ticker": symbol} if symbol else {}
+        for row in self._list(**only, active="false"):
             if day := _delisted(row):
                 found[row["ticker"]].append(self._calendar.instant(day))
         return found
