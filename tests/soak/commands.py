@@ -58,6 +58,8 @@ class CommandSeason(Season):
 
     def _choose_errand(self, name):
         """A book is always in Parquet, and freqtrade takes none."""
+        if name == "trades" and self.store_of(name) == "postgres" and self.chance.random() < 0.5:
+            return "move"  # back to where more can go wrong
         possible = [each for each in ERRANDS if name != "book" or each not in ("move", "export")]
         return self.chance.choices(possible, [ERRANDS[each] for each in possible])[0]
 
@@ -162,6 +164,7 @@ class CommandSeason(Season):
                 elif fault == "kill_worker":  # which is the command itself, unless it has many batches
                     with suppress(ProcessLookupError):
                         os.kill(victim.pid, signal.SIGKILL)
+                    self.events += ["a worker was killed alone"] * (victim.pid != victim.process.pid)
                 elif fault not in (*BUCKET_FAULTS, "fill_disk"):
                     getattr(self, fault)()
             fill = lasting.enter_context(self.full_disk()) if "fill_disk" in faults else None
