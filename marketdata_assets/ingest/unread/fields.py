@@ -19,7 +19,7 @@ def holds_tickers(file: Contents, column: Column) -> bool:
     return not any(map(column.are, (NO_TICKER, CURRENCY, SHAPES["number"])))
 
 
-def _holds_prices(file: Contents, column: Column) -> bool:
+def holds_prices(file: Contents, column: Column) -> bool:
     """Near those that are read, in most rows that have any."""
     known = np.max([file.read[name].figures for name in file.match.kind.spec.files.prices], axis=0, initial=0)
     near = (column.figures > 0.8 * known) & (column.figures < 1.25 * known)
@@ -85,7 +85,7 @@ def _marks_the_last_bar(file: Contents, column: Column) -> bool:
 _HOLDS: dict[str, Callable[[Contents, Column], bool]] = {
     **dict.fromkeys(("volume", "size"), _holds_quantities),
     **dict.fromkeys(("bid_size", "ask_size"), _holds_one_of_two_sizes),
-    **dict.fromkeys(("open", "high", "low", "close"), _holds_prices),
+    **dict.fromkeys(("open", "high", "low", "close"), holds_prices),
     **dict.fromkeys(("trade_id", "quote_id"), _holds_ids),
     **dict.fromkeys(("received_at", "quoted_at"), lambda _, column: holds_times(column.values)),
     "adj_close": _holds_adjusted_closes,

@@ -9,7 +9,7 @@ import numpy as np
 
 from marketdata_assets.ingest.unread import words
 from marketdata_assets.ingest.unread.contents import Column, Contents
-from marketdata_assets.ingest.unread.fields import bar_prices, holds_tickers, rivals
+from marketdata_assets.ingest.unread.fields import bar_prices, holds_prices, holds_tickers, rivals
 from resources.futures.contracts import spelled
 from resources.kinds import Kind
 from resources.readers.layouts.column_names import NAMES, folded
@@ -56,6 +56,7 @@ def verdicts(file: Contents, naming: Naming) -> Verdicts:
     yield from _futures(file, naming)
     for rule in (_times_of_day, _zones, _closes, _currencies, _cancellations, _payments, _lacking_fields):
         yield from rule(file)
+    yield from _settlements(file)
     are_daily_quotes = (
         file.match.kind is Kind.QUOTES and file.has_dates_alone and not file.repeats(file.times)
     )
@@ -180,6 +181,15 @@ def _closes(file: Contents) -> Verdicts:
         shares = [each.filled[traded].sum() * 2 > traded.sum() for each in (file.read["close"], column)]
         if shares == [False, True] and folded(column.name) in NAMES[file.match.kind]["close"]:
             yield _read_as(f"{file.read['close'].name} is empty", close=column.key)
+
+
+def _settlements(file: Contents) -> Verdicts:
+    """Under any name, they show by their prices on days with no close."""
+    if "close" not in file.read or "close" in (file.options.columns or ()):
+        return
+    for column in file.unexplained:
+        if column.filled[~file.read["close"].filled].any() and holds_prices(file, column):
+            yield Question(column, "prices where there is no close", "columns", {"close": column.key})
 
 
 def _lacking_fields(file: Contents) -> Verdicts:

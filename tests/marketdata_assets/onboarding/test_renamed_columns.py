@@ -163,3 +163,20 @@ def test_real_files(save, samples, seed):
             path, "rt", encoding="cp949" if "pykrx" in str(path) else "utf-8-sig"
         ) as file:
             check(save, path.name.removesuffix(".gz"), "".join(islice(file, 150)), rng, 2)
+
+
+@pytest.mark.parametrize("second_day", ["0,0,0,0,170.1", "169,171,169,170,170.1"])
+def test_a_settlement_under_another_name_is_asked_about_where_a_day_has_no_other_price(save, second_day):
+    rows = [
+        "2024-01-02,170,172,170,171.7,171.6",
+        f"2024-01-03,{second_day}",
+        "2024-01-04,169,171,169,170.6,170",
+    ]
+    path = save(
+        "\n".join(["date,open,high,low,close,f2,volume", *(f"{row},5" for row in rows), ""]), "VXK24.csv"
+    )
+    if second_day.startswith("0"):
+        with pytest.raises(FileError, match=r'no close.*columns = \{ ?close = "f2"'):
+            read(path)
+    else:
+        assert [bar["close"] for bar in read(path)] == ["171.7", "170", "170.6"]
