@@ -1,6 +1,6 @@
 """Prices and sizes are numbers in every Parquet file and Arrow stream, and lose no digit."""
 
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 
 import duckdb
 import pandas as pd
@@ -41,7 +41,10 @@ def test_any_number_comes_back_from_the_least_scale_that_holds_it(texts):
 @given(NUMBERS, NUMBERS, st.sampled_from([pa.string(), pa.decimal128(38, 19)]))
 def test_numbers_as_text_or_as_decimals_join_without_loss_and_get_the_same_scale(first, second, given_as):
     def scanned(texts, type):
-        values = [text and (text if type == pa.string() else Decimal(text)) for text in texts]
+        values = [
+            text and (text if type == pa.string() else Decimal(text).normalize(Context(100)))
+            for text in texts
+        ]
         return pa.table({"price": pa.array(values, type)})
 
     tables, scales, of_text = (
