@@ -45,7 +45,7 @@ def test_an_upload_that_stalls_ends(s3, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         with pytest.raises(LakeError, match="gave no answer"):
-            Lake("s3://deaf").write("f", "name", bytes(20_000_000))
+            Lake("s3://deaf").write("f", {"name": bytes(20_000_000)})
 
 
 def test_a_server_that_is_down_is_not_taken_for_a_mistyped_bucket(project, bucket, swift, monkeypatch):
