@@ -23,9 +23,10 @@ lint: .venv/installed-dev
 
 # Every part counts its seeds on from SEED. By default that is the time, so each soak has new ones.
 SEED := $(shell date +%s)
-SCHEDULES := 5000
-TIMES := 5
-ROUNDS := 200
+SCHEDULES := 10000
+TIMES := 8
+ROUNDS := 400
+WORKERS := 3
 IN_BACKTESTERS := tests/replay/plans/exports/test_backtesters.py
 
 soak:
@@ -37,14 +38,14 @@ soak-schedules: .venv/installed-dev
 
 soak-tests: .venv/installed-dev
 	@echo "Each seeded test takes $(TIMES) times its usual count of seeds, from $(SEED) on."
-	SOAK_SEED=$(SEED) SOAK_TIMES=$(TIMES) $(BIN)/pytest -n 3 -rfEs --hypothesis-seed $(SEED) \
+	SOAK_SEED=$(SEED) SOAK_TIMES=$(TIMES) $(BIN)/pytest -n $(WORKERS) -rfEs --hypothesis-seed $(SEED) \
 		-m 'seeded or hypothesis or soak' --ignore $(IN_BACKTESTERS)
 
 soak-rounds: .venv/installed-dev
 	$(BIN)/python -m tests.soak.soak --seed $(SEED) --rounds $(ROUNDS)
 
 soak-backtesters: .venv/installed-dev .venv/nautilus/installed $(BACKTESTERS:%=.venv/backtesters/%/installed)
-	$(BIN)/pytest -n 2 -rfEs $(IN_BACKTESTERS)
+	$(BIN)/pytest -n $(WORKERS) -rfEs $(IN_BACKTESTERS)
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.resources.readers.fuzz

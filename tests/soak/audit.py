@@ -87,8 +87,10 @@ def assert_dagster_agrees(shown, market):
 def assert_plan_is_right(plan, name, records):
     """One whose warm-up is the first day."""
     plan.verify()
-    warm = []
-    ReplaySessionFactory(lambda clock: lambda _: warm.append(clock.warming_up)).create(plan).run()
+    seen = []
+    ReplaySessionFactory(lambda clock: lambda e: seen.append((e.kind, clock.warming_up))).create(plan).run()
+    # An action of the second day is past the warm-up, though it replays before the first day's last bar.
+    warm = [is_warm for kind, is_warm in seen if kind != "action"]
     assert warm == sorted(warm, reverse=True) and warm[0] and not warm[-1], "the warm-up is not at the start"
     if name != "book":  # whose plan has messages, and none from a gap
         same("the plan", as_records(name, plan.frame(name, exact=True)), records)

@@ -13,7 +13,6 @@ import traceback
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from marketdata_assets.api import IncompleteDataWarning
 from tests.project import clear_environment
@@ -29,9 +28,13 @@ ROUNDS_A_SEASON = 10
 MARKETS = [Ticks, Shares, OrderBook, Today, Futures, Shares, OrderBook]  # seven, so each meets `up` and S3
 
 
+def strikes_up(seed):
+    return seed % 10 == 5
+
+
 def play_season(s3, seed, rounds):
     """Gives each round's events, or None if it failed. After a failure the rest get a new project."""
-    kind, s3 = UpSeason if seed % 10 == 5 else CommandSeason, s3 if (seed + seed // 10) % 2 else None
+    kind, s3 = UpSeason if strikes_up(seed) else CommandSeason, s3 if (seed + seed // 10) % 2 else None
     market, results = MARKETS[seed % len(MARKETS)], []
     if kind is UpSeason and market is Today:  # only a fork can be told that a day is not over
         market = Ticks
@@ -73,7 +76,8 @@ def main():
     seeds = range(given.seed, given.seed + len(sizes))
     with server.swift() as s3, ThreadPoolExecutor(given.at_once) as pool:
         os.environ.update(s3.variables)
-        seasons = pool.map(partial(play_season, s3), seeds, sizes)
+        longest_first = sorted(zip(seeds, sizes, strict=True), key=lambda each: not strikes_up(each[0]))
+        seasons = pool.map(lambda each: play_season(s3, *each), longest_first)
         passed = [events for season in seasons for events in season if events]
     counts = Counter(re.sub(r", at .*", "", event) for events in passed for event in events)
     print(*(f"{count:5} {event}" for event, count in counts.most_common()), sep="\n")
