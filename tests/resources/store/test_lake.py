@@ -94,8 +94,10 @@ def dying(method):
         if not left[0]:
             os.kill(os.getpid(), signal.SIGKILL)
     return call
-for name in ("write", "publish", "withdraw", "delete"):
-    setattr(Lake, name, dying(getattr(Lake, name)))
+def singly(move):
+    return lambda lake, files: [move(lake, [file]) for file in files]
+Lake.write, Lake.delete = dying(Lake.write), dying(Lake.delete)
+Lake.publish, Lake.withdraw = singly(dying(Lake.publish)), singly(dying(Lake.withdraw))
 {work}
 """
     done = subprocess.run(
