@@ -106,6 +106,21 @@ def assert_the_sensors_go_on(dagster):
     assert not sensors & {schedule.name for schedule in dagster.definitions.schedules}
 
 
+def assert_moves_and_keeps_its_gaps(run, commands):
+    for name, price in (("bars", "close"), ("trades", "price")):
+        run(f"move {name} --to parquet")
+        before, after = commands[line := f"history {name} --jsonl"][1], printed(run, line)
+        assert [Decimal(row[price]) for row in after] == [Decimal(row[price]) for row in before]
+    [(status, gaps)] = (
+        commands[line] for line in commands if re.fullmatch(r"gaps [\w ]*--all --jsonl", line)
+    )
+    expected, now = {*map(outline, gaps), LOST_TRADES}, printed(run, "gaps --all --jsonl", status)
+    assert set(map(outline, now)) == expected
+    assert [gap["note"] for gap in now if gap["state"] == "accepted"][:2] == ["maintenance", "outage"]
+    problems = set(re.findall(r"^problem (.*?):", run("doctor", expect=1).out, re.MULTILINE))
+    assert problems == {feed for feed, *_, state in expected if state in ("exhausted", "suspect")}
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_its_migrations_are_unedited_and_its_plans_have_its_format(version):
     released = (RELEASES / version / "migrations.txt").read_text().splitlines()
@@ -160,15 +175,4 @@ def test_its_backup_restores_and_the_project_goes_on(version, released, project,
     listed = "SELECT instrument, listed_from::text FROM dwd.dim_instrument WHERE symbol = 'NEW'"
     assert project.sql(listed) == [("NEW", "2024-01-11")]
 
-    for name, price in (("bars", "close"), ("trades", "price")):
-        run(f"move {name} --to parquet")
-        before, after = commands[line := f"history {name} --jsonl"][1], printed(run, line)
-        assert [Decimal(row[price]) for row in after] == [Decimal(row[price]) for row in before]
-    [(status, gaps)] = (
-        commands[line] for line in commands if re.fullmatch(r"gaps [\w ]*--all --jsonl", line)
-    )
-    expected, now = {*map(outline, gaps), LOST_TRADES}, printed(run, "gaps --all --jsonl", status)
-    assert set(map(outline, now)) == expected
-    assert [gap["note"] for gap in now if gap["state"] == "accepted"][:2] == ["maintenance", "outage"]
-    problems = set(re.findall(r"^problem (.*?):", run("doctor", expect=1).out, re.MULTILINE))
-    assert problems == {feed for feed, *_, state in expected if state in ("exhausted", "suspect")}
+    assert_moves_and_keeps_its_gaps(run, commands)
