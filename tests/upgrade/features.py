@@ -197,6 +197,8 @@ def record_live(release):
                 recorded = now_ms() * 10**6  # what follows the last round is a gap that grows
                 [(entry,)] = release.sql("SELECT max(id) FROM marketdata.ledger")
                 until(partial(is_stored_after, entry))
+    unfinished = release.sql("SELECT DISTINCT feed FROM marketdata.lake_files WHERE content IS NOT NULL")
+    assert {name for (name,) in unfinished} == {*names}
     span = f"--from {format_time(began)} --to {format_time(recorded)}"
     release.run(f"replay plan {' '.join(names)} {span} --allow-gaps --name live")
     release.ask(f"gaps live_quotes live_book {span} --all --jsonl")

@@ -34,7 +34,6 @@ MATERIALIZED_AGAIN = {
 # That hour's trades add up to 0.885 and its bar has 1, which 0.1.0 had no rule to see.
 LOST_TRADES = ("trades", "A", "2024-01-02T00:00:00Z", "2024-01-02T01:00:00Z", "lost_trades", "suspect")
 PLAN_FORMATS = {"0.1.0": 1, "0.2.0": 2, "0.3.0": 2}
-PIECES = "SELECT DISTINCT feed FROM marketdata.lake_files WHERE content IS NOT NULL"
 outline = itemgetter("feed", "symbol", "from", "to", "reason", "state")
 
 
@@ -73,7 +72,6 @@ def assert_the_unfinished_day_is_filed(project, run, commands):
     """Then the live feeds leave the settings, since their venue is gone and their gaps grow by the day."""
     settings = tomlkit.parse(project.file.read_text())
     live = [feed for feed in project.settings.feeds.values() if feed.live]
-    assert {*project.sql(PIECES)} == {(feed.name,) for feed in live}
     for feed in live:
         with project.database.connect() as connection:
             record_store(connection, feed).tidy(now_ns() + 2 * DAY)
@@ -156,8 +154,11 @@ def test_its_backup_restores_and_the_project_goes_on(version, released, project,
     released(version)
     said = what_it_said(version)
     commands = said["commands"]
+    # Or else `sync` would delete its runs, once they are old.
+    project.configure(project.file.read_text().replace("[storage]\n", '[storage]\nkeep_runs = "15000d"\n'))
     run("restore market.dump")
-    assert lake_files(project) == said.get("lake", [])
+    # A live feed's unfinished day has joined them, if it has ended since.
+    assert [file for file in lake_files(project) if not file.startswith("live_")] == said.get("lake", [])
     for line, (status, old) in commands.items():
         assert as_far_as(old, printed(run, line, status)) == old, line
     for plan in commands["replay list --jsonl"][1]:
