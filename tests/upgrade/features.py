@@ -195,7 +195,7 @@ def record_live(release):
                     venue.cut()
                 venue.wait_for(*streams)
                 recorded = now_ms() * 10**6  # what follows the last round is a gap that grows
-                [(entry,)] = release.sql("SELECT max(id) FROM marketdata.ledger")
+                [(entry,)] = release.sql("SELECT coalesce(max(id), 0) FROM marketdata.ledger")
                 until(partial(is_stored_after, entry))
     unfinished = release.sql("SELECT DISTINCT feed FROM marketdata.lake_files WHERE content IS NOT NULL")
     assert {name for (name,) in unfinished} == {*names}
