@@ -1,15 +1,11 @@
 """The `move` command: a feed's records go to the other store, and its setting follows."""
 
 import os
-import shutil
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
-import tomlkit
-
-from resources.core.errors import MarketdataError, UsageError
+from resources.core.errors import UsageError
 from resources.postgres.locks import Connection
+from resources.project.editing import set_feed_keys
 from resources.settings.model import Feed, Settings, StoreName
 from resources.store.feeds import meaning_problem, stored_feeds
 from resources.store.lake import at_lake
@@ -32,7 +28,7 @@ def move_feed(
 
     def edit_setting() -> None:
         if feed.store != to:
-            _edit_setting(settings.file, feed.name, to)
+            set_feed_keys(settings.file, {feed.name: {"store": to}})
 
     if before.store == to:
         edit_setting()
@@ -40,19 +36,3 @@ def move_feed(
         switch_store(connection, before, after, edit_setting, on_progress)
     if stored:
         finish_move(connection, after, on_progress)
-
-
-def _edit_setting(file: Path, feed: str, to: StoreName) -> None:
-    """The rest of the file stays as it is, and it is replaced in one step."""
-    file = file.resolve()
-    draft = file.with_name(f".{file.name}.new")
-    try:
-        document: Any = tomlkit.parse(file.read_bytes().decode("utf-8-sig"))
-        document["feeds"][feed]["store"] = to
-        draft.write_bytes(tomlkit.dumps(document).encode())
-        shutil.copymode(file, draft)
-        draft.replace(file)
-    except OSError as error:
-        raise MarketdataError(
-            f'{file} cannot be written: {error.strerror}. Set store = "{to}" there.'
-        ) from error

@@ -29,7 +29,7 @@ def toml_value(value: Any) -> Item:
     return table
 
 
-def set_feed_keys(file: Path, feeds: Mapping[str, Mapping[str, Any]], comment: str) -> None:
+def set_feed_keys(file: Path, feeds: Mapping[str, Mapping[str, Any]], comment: str = "") -> None:
     """The file is replaced in one step. Where that cannot be done, the error has the lines to write."""
     try:
         text = file.read_bytes().decode("utf-8-sig")
@@ -38,7 +38,7 @@ def set_feed_keys(file: Path, feeds: Mapping[str, Mapping[str, Any]], comment: s
             table = document["feeds"][name]
             for key, value in keys.items():
                 item = toml_value(value)
-                table[key] = item if isinstance(table, InlineTable) else item.comment(comment)
+                table[key] = item.comment(comment) if comment and not isinstance(table, InlineTable) else item
         edited = tomlkit.dumps(document).replace("\r\n", "\n")
         tomllib.loads(edited)
         _replace(file.resolve(), edited.replace("\n", "\r\n" if "\r\n" in text else "\n"))
