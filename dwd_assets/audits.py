@@ -132,9 +132,8 @@ def reconcile_bars(connection: Connection, settings: Settings, first: date, last
         span = feed_calendar(candles).span_of(first, last)
         with_candles = read_coverage(connection, candles.name)
         for symbol, state in read_coverage(connection, trades.name, with_candles).items():
-            if not (
-                held := subtract(subtract(clip(state.held, span), state.pruned), with_candles[symbol].filled)
-            ):
+            held = subtract(subtract(clip(state.held, span), state.pruned), with_candles[symbol].filled)
+            if not held:
                 continue
             values = {"trades": trades.name, "candles": candles.name, "symbol": symbol, "most": MOST_LISTED}
             values |= {"from_ns": span.start, "to_ns": span.end, "held": multirange(held)}

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from psycopg.types.json import Jsonb
 
 from resources.calendars.calendar import feed_calendar
+from resources.core.intervals import hull
 from resources.core.times import FOREVER
-from resources.coverage.gaps import listed_time
+from resources.coverage.gap_rules import listed_time
 from resources.coverage.state import Coverage
 from resources.futures.contracts import recorded
 from resources.postgres.locks import Connection, lock
@@ -43,11 +44,10 @@ def _listings(connection: Connection) -> Iterator[dict[str, str | None]]:
                 continue
             priced.add((feed.venue, symbol))
             place = {"venue": feed.venue, "symbol": symbol}
-            yield from (place | contract.terms for contract in list(recorded(symbol, state))[-1:])
-            if _has_a_listing(feed, state) and (
-                listed := listed_time(feed, calendar := feed_calendar(feed), state)
-            ):
-                start, end = listed[0].start, listed[-1].end
+            if contracts := list(recorded(symbol, state)):
+                yield place | contracts[-1].terms
+            if _has_a_listing(feed, state) and (listed := listed_time(feed, feed_calendar(feed), state)):
+                calendar, (start, end) = feed_calendar(feed), hull(listed)
                 yield place | {
                     "instrument": state.instrument_at(end - 1, symbol),
                     "listed_from": None if start == -FOREVER else str(calendar.day_of(start)),

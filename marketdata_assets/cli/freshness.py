@@ -63,15 +63,8 @@ def conclude(connection: "Connection", state: "FeedState") -> int:
     """Says what is in error, and gives the exit status."""
     from resources.store.feeds import meaning_problem
 
-    for text in filter(
-        None,
-        [
-            state.observation.error,
-            state.calendar_notice,
-            state.end_notice,
-            state.recorder.notice(state.feed, state.now),
-        ],
-    ):
+    recorder = state.recorder.notice(state.feed, state.now)
+    for text in filter(None, [state.observation.error, state.calendar_notice, state.end_notice, recorder]):
         note(f"{state.feed.name}: {text}")
     refused = state.problems and meaning_problem(connection, state.feed)
     return UsageError.exit_status if refused else state.decision.status.exit_status

@@ -133,12 +133,10 @@ def exclude(
         done = exclude_records(
             connection, settings, chosen, symbols or (), span, why, field=field, dry_run=dry_run
         )
-    verbs = (
-        (f"Blanked the {field} of", f"Would blank the {field} of")
-        if field
-        else ("Retracted", "Would retract")
-    )
-    _tell(done, f"{verbs[dry_run]} {counted(done.records, 'record')}")
+    verb = "Would retract" if dry_run else "Retracted"
+    if field:
+        verb = f"{'Would blank' if dry_run else 'Blanked'} the {field} of"
+    _tell(done, f"{verb} {counted(done.records, 'record')}")
 
 
 def retract(
@@ -219,7 +217,8 @@ def _print_list(state: "FeedState", found: "Sequence[Gap]", *, jsonl: bool) -> N
     from marketdata_assets.freshness.decision import gap_fields
     from resources.coverage.advice import advise
 
-    advised, most = 0, len(found) if sys.stdout.isatty() else _MOST_ADVISED
+    advised = 0
+    most = len(found) if sys.stdout.isatty() else _MOST_ADVISED
     for gap in found:
         if jsonl:
             fields = (
@@ -264,10 +263,13 @@ def _cause_fields(cause: "Cause") -> dict[str, object]:
 
     fields = gap_fields(cause.hull)
     return {
-        **{"feed": cause.state.feed.name, "shared": cause.shared.value, "symbols": cause.symbols},
+        "feed": cause.state.feed.name,
+        "shared": cause.shared.value,
+        "symbols": cause.symbols,
         **{name: fields[name] for name in ("from", "to", "reason", "state")},
         **_days(cause.state, cause.hull),
-        **{"gaps": len(cause.gaps), "days": cause.days},
+        "gaps": len(cause.gaps),
+        "days": cause.days,
     }
 
 

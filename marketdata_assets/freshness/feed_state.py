@@ -16,13 +16,13 @@ from resources.core.intervals import DayRange, DayRanges, Span, Spans, clip, hul
 from resources.core.times import DAY, FOREVER, day_from_number, day_number
 from resources.coverage.fills import Offer, SecondSource, offers
 from resources.coverage.flags import Label, flagged
+from resources.coverage.gap_rules import find_gaps
 from resources.coverage.gaps import (
     Gap,
     Reason,
     due_until,
     expected_window,
     feed_symbols,
-    find_gaps,
     join_gaps,
     long_empty_spans,
 )

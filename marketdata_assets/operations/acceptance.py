@@ -306,7 +306,8 @@ def _locked(
 
 
 def _among(state: FeedState, symbols: Collection[str]) -> set[str]:
-    for symbol in set(symbols) - set(state.symbols):
+    if unknown := set(symbols) - set(state.symbols):
+        symbol = min(unknown)
         raise UsageError(f"{state.feed.name} has no symbol {symbol!r}.{suggestion(symbol, state.symbols)}")
     return set(symbols or state.symbols) - {UNKNOWN_SYMBOL}
 

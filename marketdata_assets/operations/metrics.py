@@ -47,9 +47,8 @@ def _read(settings: Settings, database: Database, feeds: Sequence[Feed]) -> tupl
             for status in Status:
                 samples["feed_status"][f'{label},status="{status}"'] = int(state.decision.status is status)
             for each in (State.OPEN, State.EXHAUSTED, State.SUSPECT):
-                samples["feed_open_gaps"][f'{label},state="{each}"'] = sum(
-                    g.state is each for g in state.owed
-                )
+                count = sum(gap.state is each for gap in state.owed)
+                samples["feed_open_gaps"][f'{label},state="{each}"'] = count
             samples["feed_lag_seconds"][label] = state.behind // SECOND
             loaded = last_load(connection, feed.name)
             samples["feed_last_success_timestamp_seconds"][label] = int(loaded.timestamp()) if loaded else 0
@@ -64,7 +63,7 @@ def _print(samples: _Samples, settings: Settings) -> None:
     lines = []
     for name, values in (samples | {"daemon_expected": {"": int(should_run(settings.home))}}).items():
         lines += [f"# HELP marketdata_{name} {_HELP[name]}", f"# TYPE marketdata_{name} gauge"]
-        lines += [
-            f"marketdata_{name}{labels and f'{{{labels}}}'} {value}" for labels, value in values.items()
-        ]
+        for labels, value in values.items():
+            series = f"{name}{{{labels}}}" if labels else name
+            lines.append(f"marketdata_{series} {value}")
     print("\n".join(lines), flush=True)

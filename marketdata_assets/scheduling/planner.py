@@ -17,12 +17,11 @@ from resources.core.intervals import DayRange, DayRanges, Span, batched, clip, h
 from resources.core.times import HOUR, SECOND, day_from_number, format_time
 from resources.core.wording import counted, listing
 from resources.coverage.advice import needs_person
-from resources.coverage.gaps import Reason, State, wait_after
+from resources.coverage.gaps import State, wait_after
 from resources.settings.model import BackfillSettings, Settings
 
 _MOST_LOAD_RANGES, _MOST_MERGES = 12, 8
 _MOST_SAID = 12
-_NOT_LOADED = (Reason.NOT_FETCHED, Reason.FETCH_FAILED)
 _RECENT_DAYS = 7  # a longer run is history, which must not crowd out the present
 
 

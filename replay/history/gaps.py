@@ -15,16 +15,8 @@ from resources.calendars.grid import bar_grid
 from resources.core.intervals import Span, Spans, clip, subtract, union
 from resources.core.times import to_datetime
 from resources.coverage.aftermath import aftermaths, symbol_gaps
-from resources.coverage.gaps import (
-    UNKNOWN_SYMBOL,
-    Gap,
-    Reason,
-    State,
-    feed_span,
-    feed_symbols,
-    find_gaps,
-    join_gaps,
-)
+from resources.coverage.gap_rules import find_gaps
+from resources.coverage.gaps import UNKNOWN_SYMBOL, Gap, Reason, State, feed_span, feed_symbols, join_gaps
 from resources.coverage.state import Coverage
 from resources.coverage.symptoms import LASTING_STEPS
 from resources.settings.model import BackfillSettings, Feed

@@ -14,7 +14,8 @@ from resources.calendars.calendar import Calendar, feed_calendar
 from resources.core.errors import MarketdataError, UsageError, suggestion
 from resources.core.intervals import Span, Spans, clip, union
 from resources.core.times import format_time, to_ns
-from resources.coverage.gaps import feed_symbols, listed_time
+from resources.coverage.gap_rules import listed_time
+from resources.coverage.gaps import feed_symbols
 from resources.coverage.state import Coverage
 from resources.postgres.locks import Connection
 from resources.settings.model import Feed, Settings

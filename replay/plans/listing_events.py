@@ -10,7 +10,7 @@ from replay.history.instruments import Naming, instruments_of, naming_within, un
 from replay.history.ledger import Ledger
 from replay.history.scope import Scope
 from resources.core.intervals import Span, Spans, clip
-from resources.coverage.gaps import listed_time
+from resources.coverage.gap_rules import listed_time
 from resources.coverage.state import ALL_TIME, Coverage
 
 

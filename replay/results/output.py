@@ -84,12 +84,7 @@ def write_file(tables: Iterable[pa.Table], schema: pa.Schema, path: Path) -> int
     partial, count = path.with_name(f".{uuid.uuid4().hex}.partial"), 0
     as_csv = path.suffix.lower() == ".csv"
     try:
-        with (
-            partial.open("wb") as file,
-            pyarrow.csv.CSVWriter(file, _for_csv(schema.empty_table()).schema)
-            if as_csv
-            else pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer,
-        ):
+        with partial.open("wb") as file, _writer(file, schema, as_csv=as_csv) as writer:
             for table in tables:
                 rows = table.select(schema.names)
                 writer.write_table(_for_csv(rows) if as_csv else rows)
@@ -100,6 +95,12 @@ def write_file(tables: Iterable[pa.Table], schema: pa.Schema, path: Path) -> int
     finally:
         partial.unlink(missing_ok=True)
     return count
+
+
+def _writer(file: Any, schema: pa.Schema, *, as_csv: bool) -> Any:
+    if as_csv:
+        return pyarrow.csv.CSVWriter(file, _for_csv(schema.empty_table()).schema)
+    return pyarrow.parquet.ParquetWriter(file, schema, compression="zstd")
 
 
 def _text(column: Any) -> Any:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from resources.calendars.calendar import Calendar
 from resources.core.intervals import Span
 from resources.coverage.flags import Label
-from resources.coverage.gaps import Gap, Reason, State, feed_span, find_gaps
+from resources.coverage.gap_rules import find_gaps
+from resources.coverage.gaps import Gap, Reason, State, feed_span
 from resources.coverage.state import Coverage
 from resources.coverage.suspects import lasting_jumps
 from resources.settings.model import BackfillSettings, Feed

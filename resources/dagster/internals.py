@@ -45,11 +45,9 @@ NO_RETRIES = RetryMode.DISABLED
 _SCHEMA, _DRIVER = "marketdata_dagster", "postgresql+psycopg2://"
 # Nothing relies on the event log's last moments outliving a crash: the ledger is the record.
 _SESSION = f"SET search_path = {_SCHEMA}; SET synchronous_commit = off"
-_LOG, _CHECKS, _TAGS = (
-    schema.SqlEventLogStorageTable,
-    schema.AssetCheckExecutionsTable,
-    schema.AssetEventTagsTable,
-)
+_LOG = schema.SqlEventLogStorageTable
+_CHECKS = schema.AssetCheckExecutionsTable
+_TAGS = schema.AssetEventTagsTable
 _EVENTS, _RESULTS, _Type = _LOG.c, _CHECKS.c, dg.DagsterEventType
 _TEXTS = re.compile(r'"(fingerprint|red_days)": ?\{[^{}]*"text": ?"([^"]*)"')
 # Dagster has defaults for these, and takes a result's materialization from a column of its own.
@@ -350,17 +348,14 @@ class EventLogStorage(_InOurDatabase, PostgresEventLogStorage):  # pyright: igno
                 "asset_key": result.asset_key.to_string(),
                 "check_name": result.check_name,
                 "run_id": event.run_id,
-            }
-            | {"partition": result.partition, "execution_status": "SUCCEEDED" if result.passed else "FAILED"}
-            | {
+                "partition": result.partition,
+                "execution_status": "SUCCEEDED" if result.passed else "FAILED",
                 "evaluation_event": _compact(dg.serialize_value(event)),
                 "evaluation_event_storage_id": ids.get(at, ids[logged[-1]]),
-            }
-            | {"evaluation_event_timestamp": self._event_insert_timestamp(event)}
-            | {
+                "evaluation_event_timestamp": self._event_insert_timestamp(event),
                 "materialization_event_storage_id": getattr(
                     result.target_materialization_data, "storage_id", None
-                )
+                ),
             }
             for at, (event, result) in enumerate(zip(events, results, strict=True))
         ]

@@ -193,6 +193,10 @@ class FileFeed(Feed, FileOptions):
     meaning = (*Feed.meaning, *_INFERRED, "timezone", "columns", "time_format", "price_scale", "where")
 
     @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,) if isinstance(self.path, str) else tuple(self.path or ())
+
+    @property
     def closing_ticks(self) -> bool:
         """Whether a trade or a quote with only a date is that day's closing record."""
         return self.stamp == "close" and self.kind.spec.completeness is Completeness.STREAM

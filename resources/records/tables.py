@@ -86,11 +86,15 @@ def _naming_column(name: object) -> Iterator[None]:
         raise ProviderError(f"The provider's column {name}: {error}", lasting=True) from error
 
 
-def _conform_column(kind: Kind, field: Field, given: Any, *, finite: bool) -> Any:
+def _check_times(kind: Kind, field: Field, given: Any) -> None:
     if field.type is FieldType.TIME and pa.types.is_timestamp(given.type) and given.type.tz is None:
         raise ValueError("the times have no zone. Give aware times, or nanoseconds since 1970.")
     if field.name == kind.time_field and given.null_count:
         raise ValueError("a record has no time.")
+
+
+def _conform_column(kind: Kind, field: Field, given: Any, *, finite: bool) -> Any:
+    _check_times(kind, field, given)
     wanted = provider_schema(kind).field(field.name).type
     column = given if given.type == wanted else given.cast(wanted)
     if field.type is FieldType.DECIMAL and not finite:

@@ -87,8 +87,7 @@ def not_yet_added(
     for feed in feeds.values():
         if not isinstance(feed, FileFeed):
             continue
-        patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
-        if held := paths.keys() & matched(patterns, folder, feed.symbols):
+        if held := paths.keys() & matched(feed.paths, folder, feed.symbols):
             what = f"{len(held):,} of the files" if len(held) > 1 else shown(next(iter(held)))
             end = f" to {feed.end}; move those to load other days" if feed.end else ""
             span = f"from {feed.start}{end}"

@@ -15,7 +15,8 @@ from resources.core.intervals import Span, Spans, subtract, union
 from resources.core.redaction import redacted
 from resources.core.times import DAY, HOUR, SECOND
 from resources.coverage.entries import Entry, Event
-from resources.coverage.gaps import Gap, find_gaps
+from resources.coverage.gap_rules import find_gaps
+from resources.coverage.gaps import Gap
 from resources.postgres.database import Database
 from resources.settings.model import Feed, Settings
 from resources.store.backends import record_store

@@ -37,11 +37,10 @@ class ListedFile:
 
 
 def list_files(feed: FileFeed, folder: Path) -> dict[str, ListedFile]:
-    patterns = [feed.path] if isinstance(feed.path, str) else feed.path or ()
     settings = feed.model_dump_json(include=_READING, exclude={"path"}, exclude_defaults=True)
     how = hashlib.sha256(f"{_READER_VERSION}{settings}".encode()).hexdigest()
     listed = {}
-    for pattern, glob in enumerate(patterns):
+    for pattern, glob in enumerate(feed.paths):
         for path, symbol, day in feed_files(feed, glob, folder):
             name = str(path).removeprefix(f"{folder}/")
             if name not in listed and (stamp := file_stamp(path)):

@@ -201,7 +201,8 @@ class Scanner:
         scan = Scan(since={**cached.since, **{symbol: day + daily for symbol, day in lasts.items()}})
         carried = (
             pa.table(rows.append_column("symbol", pa.repeat(symbol, len(rows))))
-            for symbol, day in ({} if daily else lasts).items()
+            for symbol, day in lasts.items()
+            if not daily
             for rows in cached.read(symbol, day, day)
         )
         self._keep(file, grown.stamp, mark_of(file.path), records, chain(carried, new), scan, grown.end)

@@ -129,9 +129,8 @@ class FileSource:
         if cached := self._cache.find(part.file.version, part.symbol, first_day):
             return cached
         file = self._listed.get(part.file.path)
-        if (
-            not file or file.version != part.file.version
-        ):  # not listed yet, or another run has indexed it since
+        # It is not listed yet, or another run has indexed it since.
+        if not file or file.version != part.file.version:
             self._listed = list_files(self._feed, self._context.folder)
             file = self._listed.get(part.file.path)
         if not file:

@@ -103,9 +103,8 @@ class ParquetStore(Filing, RecordStore):
 
         def places() -> object:
             """A stream changes the pieces all the time, but never moves rows between them and the table."""
-            return self.files(symbols, span, pieces=False), catalogue.waiting_spans(
-                self.connection, self.feed.name
-            )
+            waiting = catalogue.waiting_spans(self.connection, self.feed.name)
+            return self.files(symbols, span, pieces=False), waiting
 
         while True:
             before, files, kept = places(), self.files(symbols, span), read()
@@ -121,7 +120,8 @@ class ParquetStore(Filing, RecordStore):
             rows = self.read(file)
             times = integers(rows["time_ns"])
             gone = (times >= span.start) & (times < span.end)
-            gone &= True if sequences is None else np.isin(integers(rows["replay_sequence"]), sequences)
+            if sequences is not None:
+                gone &= np.isin(integers(rows["replay_sequence"]), sequences)
             if gone.any():
                 own = first_versions(rows.filter(gone))
                 self.table.put(

@@ -7,7 +7,7 @@ import pytest
 
 from marketdata_assets.ingest.commit import claims
 from marketdata_assets.scheduling import planner, work
-from resources.coverage import gaps
+from resources.coverage import gap_rules
 from resources.coverage import state as ledger
 from resources.coverage.entries import Event
 from tests.marketdata_assets.scheduling.simulation import Simulation
@@ -46,7 +46,7 @@ BREAKAGES = {
         "never comes to rest",
     ),
     "a hole is given up at once": (
-        gaps,
+        gap_rules,
         "_cut",
         lambda real: lambda *given: (each._replace(answers=9) for each in real(*given)),
         "given up too soon",
