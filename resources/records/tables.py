@@ -95,8 +95,7 @@ def _check_times(kind: Kind, field: Field, given: Any) -> None:
 
 def _conform_column(kind: Kind, field: Field, given: Any, *, finite: bool) -> Any:
     _check_times(kind, field, given)
-    wanted = provider_schema(kind).field(field.name).type
-    column = given if given.type == wanted else given.cast(wanted)
+    column = given.cast(provider_schema(kind).field(field.name).type)
     if field.type is FieldType.DECIMAL and not finite:
         numbers = pc.is_finite(column.cast(pa.float64()))
         return column if pc.all(numbers, min_count=0).as_py() else pc.if_else(numbers, column, None)
