@@ -160,7 +160,8 @@ def _run(program: Path, *arguments: str, on: Database | None = None, given: IO[b
     variables = dict(os.environ)
     if on:
         parts = {key: str(value) for key, value in conninfo_to_dict(on.url()).items()}
-        variables |= {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}
+        if "password" in parts:
+            variables["PGPASSWORD"] = parts.pop("password")
         arguments = (f"--dbname={make_conninfo(**parts)}", "--no-password", *arguments)
     done = subprocess.run(
         [program, *arguments], stdin=given, env=variables, capture_output=True, text=True, errors="replace"

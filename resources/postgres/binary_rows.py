@@ -48,9 +48,8 @@ def _field(column: pa.Array, *, is_decimal: bool) -> Iterator[Any]:
 
 
 def _packed(values: np.ndarray) -> pa.Array:
-    return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, pa.py_buffer(values)]).cast(
-        pa.binary()
-    )
+    fixed = pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, pa.py_buffer(values)])
+    return fixed.cast(pa.binary())
 
 
 def _integers(column: pa.Array) -> np.ndarray:

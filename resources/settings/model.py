@@ -80,7 +80,9 @@ def _silence(value: Any) -> int | None:
 
 
 def _silence_text(bound: int | None) -> str | None:
-    return None if bound is None else f"{bound // SECOND}s" if bound else "off"
+    if bound is None:
+        return None
+    return f"{bound // SECOND}s" if bound else "off"
 
 
 def _pause(text: str) -> str:

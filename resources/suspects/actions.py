@@ -35,13 +35,9 @@ def basis_shown(ratio: float, before: float, after: float) -> Prices | None:
     fall, size = log(before / after), abs(log(ratio))
     if size < _TELLING:
         return None
-    return (
-        Prices.SPLIT_ADJUSTED
-        if abs(fall) < size / 3
-        else Prices.RAW
-        if abs(fall - log(ratio)) < size / 3
-        else None
-    )
+    if abs(fall) < size / 3:
+        return Prices.SPLIT_ADJUSTED
+    return Prices.RAW if abs(fall - log(ratio)) < size / 3 else None
 
 
 class _Day(NamedTuple):
@@ -65,16 +61,15 @@ def action_flags(
     rollups = rollups[rollups["close"] > 0]
     days = calendar.day_numbers(rollups["first_ns"])
     places, ratios, amounts = effects(actions, _firsts_after(feed, calendar, rollups, actions))
-    is_large = (ratios != 1) | (
-        amounts > _MANY_MOVES * _LEAST_MOVE * np.append(rollups["close"], np.inf)[places]
-    )
+    closes = np.append(rollups["close"], np.inf)[places]
+    is_large = (ratios != 1) | (amounts > _MANY_MOVES * _LEAST_MOVE * closes)
     chosen = is_large & (places < len(rollups))
     for at, ratio, amount in zip(*(each[chosen].tolist() for each in (places, ratios, amounts)), strict=True):
         span = rollup_span(feed, calendar, int(rollups["first_ns"][at]))
         close = float(rollups["close"][days.searchsorted(days[at], "right") - 1])
-        fall = (ratio if feed.prices in (None, Prices.RAW) else 1) * (
-            1 + amount / close if amount > close else 1
-        )
+        fall = ratio if feed.prices in (None, Prices.RAW) else 1
+        if amount > close:
+            fall *= 1 + amount / close
         if fall != 1 and feed.prices is not Prices.ADJUSTED:
             yield Label.SPLIT, Flag(span, fall)
         if not (at and feed.prices):
@@ -199,12 +194,8 @@ def _tiny_dividends(
     given = are(actions, "dividend") & actions["derived"].is_null().to_numpy()
     for row in np.flatnonzero(given & (amounts < _LEAST_YIELD * after)).tolist():
         if not is_hundredth(actions["currency"][row].as_py() or ""):
-            yield (
-                row,
-                Flag(
-                    Span(0, 0), symptom=Symptom.TINY_PAYMENT, details=(float(amounts[row]), float(after[row]))
-                ),
-            )
+            details = float(amounts[row]), float(after[row])
+            yield row, Flag(Span(0, 0), symptom=Symptom.TINY_PAYMENT, details=details)
 
 
 def _stale_price(feed: Feed, rollup: Any, before: float, ratio: float) -> float | None:

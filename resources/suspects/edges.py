@@ -87,9 +87,8 @@ def _by_whole_files(
     spans = union(span for span, _ in files)
     mean = sum(_open_time(hours, span) for span in spans) / ticks
     outside = subtract([silence], spans)
-    return max(outside, key=lambda span: span.end - span.start, default=Span(0, 0)), _Pace(
-        ticks, mean * log(ticks)
-    )
+    longest = max(outside, key=lambda span: span.end - span.start, default=Span(0, 0))
+    return longest, _Pace(ticks, mean * log(ticks))
 
 
 def _elapsed(hours: Hours, times: Ints) -> Ints:

@@ -11,7 +11,7 @@ from resources.coverage.symptoms import Symptom
 from resources.settings.model import Feed
 from resources.suspects.flaws import Flaw
 from resources.suspects.rollups import Rollups, rollup_span, windows
-from resources.suspects.zero import FEW_TICKS, Habitat, habitat, tick_of
+from resources.suspects.zero import FEW_TICKS, NearZero, near_zero, tick_of
 
 # A symbol makes such steps commonly if this many of its nearby rollups do, and this share of them.
 _COMMON_COUNT, _COMMON_SHARE = 6, 0.05
@@ -43,11 +43,11 @@ def price_flags(
     jumped[sound] = _jumps(feed, rollups, sound)
     for chosen, window in windows(feed, calendar, rollups["first_ns"], np.flatnonzero(odd)):
         nearby = rollups[window]
-        lives = habitat(feed, nearby)
-        yield from ((Label.BAD_PRICE, flag) for flag in _bad_prices(feed, calendar, rollups[chosen], lives))
-        if lives.signed:
+        zero = near_zero(feed, nearby)
+        yield from ((Label.BAD_PRICE, flag) for flag in _bad_prices(feed, calendar, rollups[chosen], zero))
+        if zero.signed:
             around = rollups[max(chosen[0] - 1, 0) : chosen[-1] + 1]  # either end of a jump may be far off
-            yield from ((Label.SPIKE, flag) for flag in _far_off(feed, calendar, around, lives))
+            yield from ((Label.SPIKE, flag) for flag in _far_off(feed, calendar, around, zero))
         elif len(jumps := chosen[jumped[chosen]]):
             before = sound[np.maximum(sound.searchsorted(jumps) - 1, 0)]
             least = _least_jump(feed, nearby, int(jumped[window].sum()))
@@ -87,17 +87,17 @@ def _moves(feed: Feed, before: Any, rollup: Any) -> list[tuple[Label, Symptom, f
     ]
 
 
-def _far_off(feed: Feed, calendar: Calendar, rollups: Rollups, lives: Habitat) -> Iterator[Flag]:
+def _far_off(feed: Feed, calendar: Calendar, rollups: Rollups, zero: NearZero) -> Iterator[Flag]:
     """Near zero, the ratio of two prices means nothing. So a signed one is compared with all the others."""
     prices = np.where(rollups["high"] > -rollups["low"], rollups["high"], rollups["low"])
-    far = np.abs(prices) >= max(feed.max_jump, _WRONG_UNIT) * lives.reach
+    far = np.abs(prices) >= max(feed.max_jump, _WRONG_UNIT) * zero.reach
     for time, price in zip(rollups["first_ns"][far].tolist(), prices[far].tolist(), strict=True):
-        span, details = rollup_span(feed, calendar, time), (price, lives.reach)
-        yield Flag(span, abs(price) / lives.reach, Symptom.FAR_OFF, details=details)
+        span, details = rollup_span(feed, calendar, time), (price, zero.reach)
+        yield Flag(span, abs(price) / zero.reach, Symptom.FAR_OFF, details=details)
 
 
-def _bad_prices(feed: Feed, calendar: Calendar, rollups: Rollups, lives: Habitat) -> Iterator[Flag]:
-    allowed = np.where(rollups["low"] < 0, lives.signed, lives.reaches_zero) | ~(rollups["low"] <= 0)
+def _bad_prices(feed: Feed, calendar: Calendar, rollups: Rollups, zero: NearZero) -> Iterator[Flag]:
+    allowed = np.where(rollups["low"] < 0, zero.signed, zero.reaches_zero) | ~(rollups["low"] <= 0)
     bad = ~allowed | (rollups["flaw"] > 0)
     for (time, flaw, low), is_allowed in zip(
         rollups[["first_ns", "flaw", "low"]][bad].tolist(), allowed[bad].tolist(), strict=True

@@ -56,9 +56,8 @@ def slots_of(feed: Feed, calendar: Calendar, rollups: Rollups, state: Coverage) 
     filled = grid.slots_of(times)
     at = np.searchsorted(numbers, filled)
     inside = np.append(numbers, -2)[at] == filled
-    counts = np.bincount(at[inside], (rollups["count"] * rollups["active"])[inside], len(numbers)).astype(
-        np.int64
-    )
+    records = rollups["count"] * rollups["active"]
+    counts = np.bincount(at[inside], records[inside], len(numbers)).astype(np.int64)
     filler = (np.bincount(at[inside], minlength=len(numbers)) > 0) & (counts == 0)
     proven = contain(union(state.vouched, state.id_proven), starts)
     held = state.whole
@@ -146,9 +145,8 @@ def _surprise(
     share = shares[np.arange(len(first)), np.maximum(other_days - 1, 0) // 4 + (other_days > 1)]
     share = np.minimum(share, 1 - 1 / ((seen * usable).sum(axis=1) + 2))
     # A day that is slow throughout may be slow here too.
-    elsewhere = ((slots.active(*whole) - slots.active(*there)) * usable).sum(axis=1) / np.maximum(
-        other_days, 1
-    )
+    outside = (slots.active(*whole) - slots.active(*there)) * usable
+    elsewhere = outside.sum(axis=1) / np.maximum(other_days, 1)
     pace = np.clip(own / np.maximum(elsewhere, 1e-9), 0.25, 1)
     pace[(elsewhere < 1) | (share > 0.95)] = 1
     surprise = np.where(other_days > 0, _chance(lengths, share) * pace, surprise)

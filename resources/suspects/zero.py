@@ -26,7 +26,7 @@ _NOT_OF_SHARES = (
 )
 
 
-class Habitat(NamedTuple):
+class NearZero(NamedTuple):
     reaches_zero: bool = False  # as a worthless option does
     signed: bool = False  # as a spread is
     reach: float = 0  # how far from zero its own prices go
@@ -39,11 +39,11 @@ def tick_of(prices: np.ndarray) -> float:
     return min(float(np.gcd.reduce(np.rint(prices / unit).astype(np.int64))) * unit, _LARGEST_TICK)
 
 
-def habitat(feed: Feed, rollups: Rollups) -> Habitat:
+def near_zero(feed: Feed, rollups: Rollups) -> NearZero:
     """Wrong prices say nothing of it, so only those in the series' own range count."""
     prices = np.concatenate([rollups[name] for name in ("open", "high", "low", "close")])
     if not (prices <= 0).any() or not len(prices := prices[np.abs(prices) > 0]):
-        return Habitat()
+        return NearZero()
     sizes, (levels, moves) = np.abs(prices), _moves(rollups["close"])
     tick, usual = tick_of(sizes), _median(moves)
     least, most = _own_range(sizes, max(FEW_TICKS * tick, _FEW_MOVES * usual))
@@ -55,10 +55,10 @@ def habitat(feed: Feed, rollups: Rollups) -> Habitat:
     signed = feed.negative_prices
     if signed is None:
         stays_there = len(np.unique(own[own < 0])) > FEW and 2 * least <= np.median(sizes)
-        lives_there = walks_there or within_ticks or stays_there or np.median(own) < 0
-        signed = (own < 0).any() and lives_there and not _is_a_share(feed, rollups, usual)
+        is_usual = walks_there or within_ticks or stays_there or np.median(own) < 0
+        signed = (own < 0).any() and is_usual and not _is_a_share(feed, rollups, usual)
     has_actions = feed.actions or feed.prices
-    return Habitat(bool(signed or (within_ticks and not has_actions)), bool(signed), most)
+    return NearZero(bool(signed or (within_ticks and not has_actions)), bool(signed), most)
 
 
 def _is_a_share(feed: Feed, rollups: Rollups, usual: float) -> bool:
