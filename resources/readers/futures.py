@@ -12,10 +12,8 @@ import pyarrow as pa
 
 from resources.futures.contracts import Contract, spelled
 from resources.readers.errors import CellError, ParseError
-from resources.readers.formats.archives import source_file
 from resources.readers.formats.cells import LINE, matches
-from resources.readers.formats.detection import open_tables
-from resources.readers.options import FileOptions
+from resources.readers.formats.detection import first_table
 from resources.readers.parsing.numbers import decimal_mark, decimals, with_nulls
 from resources.readers.reader import as_file_errors
 from resources.readers.short_tables import days_in, named_rows
@@ -39,8 +37,7 @@ _ROLLS = {"symbol": ("symbol", "contract", "new"), "from": ("from", "firstday", 
 @contextmanager
 def _rows(path: Path, known: Mapping[str, Sequence[str]], *needed: str) -> Iterator[pa.Table]:
     with ExitStack() as stack, as_file_errors(path):
-        raw = next(iter(open_tables(source_file(path), FileOptions(), stack).values()))
-        yield named_rows(raw, known, needed)
+        yield named_rows(first_table(path, stack), known, needed)
 
 
 def read_contracts(paths: Sequence[Path]) -> list[Contract]:

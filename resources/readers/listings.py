@@ -11,10 +11,8 @@ from resources.core.errors import FileError
 from resources.coverage.listings import Listing
 from resources.readers.errors import ParseError
 from resources.readers.file_names import stem_of
-from resources.readers.formats.archives import source_file
 from resources.readers.formats.cells import LINE, RawTable, matches
-from resources.readers.formats.detection import open_tables
-from resources.readers.options import FileOptions
+from resources.readers.formats.detection import first_table
 from resources.readers.parsing import lean
 from resources.readers.reader import as_file_errors
 from resources.readers.short_tables import days_in, named_rows
@@ -41,7 +39,7 @@ def read_listings(*paths: Path) -> dict[str, list[Listing]]:
     mapped: set[str] = set()
     for path in paths:
         with ExitStack() as stack, as_file_errors(path):
-            raw = next(iter(open_tables(source_file(path), FileOptions(), stack).values()))
+            raw = first_table(path, stack)
             is_map = lean.is_map(raw)
             listed = lean.tickers(raw, stem_of(path.name).upper()) if is_map else _listed(raw)
             for symbol, listing, line in listed:

@@ -83,7 +83,7 @@ def _stated_size(path: Path) -> int:
 def _text_size(column: Any) -> int:
     if pa.types.is_dictionary(column.type) and column.type.value_type in _TEXT_TYPES:
         return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
-    return pc.sum(pc.binary_length(column)).as_py() or 0 if column.type in _TEXT_TYPES else 0
+    return (pc.sum(pc.binary_length(column)).as_py() or 0) if column.type in _TEXT_TYPES else 0
 
 
 def _raw(format: str, path: Path, schema: pa.Schema, unchecked: _Batches) -> RawTable:

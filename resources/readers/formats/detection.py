@@ -54,6 +54,11 @@ def open_tables(source: SourceFile, options: FileOptions, stack: ExitStack) -> d
     return {"": _open_text(source, options, start)}
 
 
+def first_table(path: Path, stack: ExitStack) -> RawTable:
+    """Of a file that no settings describe."""
+    return next(iter(open_tables(source_file(path), FileOptions(), stack).values()))
+
+
 def _open_text(source: SourceFile, options: FileOptions, start: bytes) -> RawTable:
     encoding = options.encoding or _encoding_of(start)
     text = start.decode(encoding, errors="replace").lstrip()

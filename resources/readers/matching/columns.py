@@ -12,6 +12,7 @@ from resources.readers.matching.layout_match import Rows, Sample, defaults_of, g
 OTHER_DATES = re.compile(
     "^exp|expir|matur|deliver|listing|ipo|^pay|record|declar|updat|modifi|fetch|load|retriev"
 )
+_INDEX_NAMES = ("", "index", "unnamed0", "indexlevel0")  # as pandas writes them
 _COUNT_FROM_1970 = r"1\d{9}(\d{3}){0,3}(\.\d+)?"
 
 
@@ -159,12 +160,7 @@ class Columns:
             return
         for at, name in enumerate(self.names):
             leading = at == 0 and at not in fields.values() and not self._first_value(at).isdigit()
-            index = (leading and not OTHER_DATES.search(name)) or name in (
-                "",
-                "index",
-                "unnamed0",
-                "indexlevel0",
-            )
+            index = name in _INDEX_NAMES or (leading and not OTHER_DATES.search(name))
             if index and re.fullmatch(SHAPES["moment"], self._first_value(at)):
                 fields["date"] = at
                 return

@@ -73,9 +73,8 @@ class Sample:
     def has_dates_alone(self, match: "LayoutMatch") -> bool:
         *dates, at = match.time_columns
         values = [] if dates or at == IN_NAME else self.values(match, at)
-        return 2 * sum(bool(re.fullmatch(rf"{SHAPES['date']}|\d{{5}}", value)) for value in values) > len(
-            values
-        )
+        alone = [value for value in values if re.fullmatch(rf"{SHAPES['date']}|\d{{5}}", value)]
+        return 2 * len(alone) > len(values)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from resources.kinds import Kind
 from resources.kinds.actions import ActionType, action_named, possible_totals
 from resources.readers.errors import Advice, CellError, ParseError, in_column
 from resources.readers.file_names import stem_of
-from resources.readers.formats.archives import source_file
 from resources.readers.formats.cells import (
     as_mask,
     as_text,
@@ -29,10 +28,9 @@ from resources.readers.formats.cells import (
     matches,
     refuse_any,
 )
-from resources.readers.formats.detection import open_tables
+from resources.readers.formats.detection import first_table
 from resources.readers.layouts.column_names import folded
 from resources.readers.matching.data_rows import DataRows
-from resources.readers.options import FileOptions
 from resources.readers.parsing import lean, numbers
 from resources.readers.parsing.derived import derived_actions
 from resources.readers.parsing.records import RecordParser
@@ -226,7 +224,7 @@ class ActionParser(RecordParser):
         names = np.full(len(days), instrument, object)
         if beside.is_file():
             with ExitStack() as stack:
-                raw = next(iter(open_tables(source_file(beside), FileOptions(), stack).values()))
+                raw = first_table(beside, stack)
             try:
                 for ticker, listing, _ in lean.tickers(raw, instrument):
                     names[(days >= day_number(listing.first)) & (days <= day_number(listing.last))] = ticker

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from resources.calendars.calendar import Ints
 from resources.kinds.book import NOTHING
+from resources.records.order import with_columns
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 
@@ -40,9 +41,8 @@ class Orders:
         earlier, left, lasts = _histories(events, books, of_events(_are(rows, "C"), False))
         doubtful = np.union1d(owners[left < 0], messages[(flags & _DOUBTFUL > 0) | acts & ~whole])
         left = np.maximum(left, 0)
-        self._open = events.set_column(3, "size", pa.array(left)).filter(
-            lasts & (left > 0) & (books == clears.sum())
-        )
+        still_open = lasts & (left > 0) & (books == clears.sum())
+        self._open = with_columns(events, {"size": pa.array(left)}).filter(still_open)
 
         # An event takes its order's size from the level that it was at, and puts what is left on its own.
         followers = np.flatnonzero(earlier >= 0)
@@ -50,22 +50,16 @@ class Orders:
         placed = events.take(np.append(earlier[followers], np.arange(len(events))))
         changes = np.append(-left[earlier[followers]], left)
         chosen, sizes = _sums(placed, changes, books[causes], owners[causes])
-        levels = (
-            placed.select(["side", "price"])
-            .take(chosen)
-            .append_column("size", pa.array(sizes).cast(pa.string()))
-        )
+        levels = placed.select(["side", "price"]).take(chosen)
+        levels = levels.append_column("size", pa.array(sizes).cast(pa.string()))
 
         heads = np.union1d(messages[clears], doubtful)  # a row with no side carries what is true of them
         owners = np.append(heads, owners[causes][chosen])
-        levels = pa.concat_tables(
-            [levels.schema.empty_table().take(pa.nulls(len(heads), pa.int64())), levels]
-        )
+        sideless = levels.schema.empty_table().take(pa.nulls(len(heads), pa.int64()))
+        levels = pa.concat_tables([sideless, levels])
         is_clearing = np.isin(owners, messages[clears]) & (np.arange(len(owners)) < len(heads))
         previous = pa.array(np.full(len(owners), NOTHING), mask=~np.isin(owners, doubtful))
-        levels = levels.append_column("snapshot", pa.array(is_clearing)).append_column(
-            "previous_id", previous
-        )
+        levels = with_columns(levels, {"snapshot": pa.array(is_clearing), "previous_id": previous})
         order = np.argsort(owners, kind="stable")
         return levels.take(order), owners[order]
 
