@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from replay.plans.arrivals import after_earlier_arrivals
 from resources.calendars.calendar import Ints
 from resources.core.times import FOREVER, SECOND
 from resources.records.decimals import joined
@@ -86,7 +87,7 @@ class Watermark:
 
     def _wait_no_longer(self, batch: _Batch) -> None:
         """Nor for the feeds and bars that it waited for in vain."""
-        self._time = max(self._time, batch.newest)
+        self._time = max(self._time, batch.newest + 1)  # where a quote may wait for its last trade
         self._next_bars = {key: due for key, due in self._next_bars.items() if due > self._time}
         for feed in self._feeds:
             ticks = self._last_ticks.get(feed.name)
@@ -121,7 +122,7 @@ class Held:
         """In a plan's order, with all the records of their instants."""
         if not self._tables:
             return None
-        rows = joined(self._tables)
+        rows = after_earlier_arrivals(joined(self._tables), self._feeds)
         times = integers(rows["replay_at"])
         if (extra := len(times) - _MOST_HELD) > 0:
             until = max(until, int(np.partition(times, extra)[extra]))

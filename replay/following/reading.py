@@ -15,6 +15,7 @@ from replay.history.arguments import Clock
 from replay.history.clocks import with_replay_times
 from replay.history.scope import Scope
 from replay.history.snapshot import refuse_if_removed
+from replay.plans.arrivals import ReplaySpool
 from replay.plans.books import PlannedBooks
 from replay.plans.corrections import Corrections
 from replay.plans.filtering import EventFilter
@@ -44,12 +45,12 @@ class Gain:
     ) -> None:
         self._scopes, self._feeds, self._note = scopes, [scope.feed for scope in scopes], note
         self._filter, self.books = EventFilter(scopes), books
-        self._records, self._corrections = Spool(folder), Spool(folder)
+        self._records, self._corrections = ReplaySpool(folder, self._feeds), Spool(folder)
         self.corrected_until = -FOREVER  # the records that are corrected replay no later
 
     def records(self) -> Iterator[pa.Table]:
         """In order of time, in the columns of all the feeds."""
-        return self._records.take_merged("replay_at")
+        return self._records.take()
 
     def corrections(self) -> Iterator[pa.Table]:
         return self._corrections.take()
@@ -59,7 +60,7 @@ class Gain:
         schema = event_schema([feed.kind for feed in self._feeds])
         openings = self.books.latest(schema) if which is None else self.books.openings(schema, which)
         for rows in openings:
-            self._records.add_run(self._timed(rows), "replay_at")
+            self._records.add(self._timed(rows))
 
     def read_history(self, connection: Connection, as_of: datetime) -> None:
         selections = [scope.selection for scope in self._scopes]
@@ -103,9 +104,7 @@ class Gain:
     def _keep(self, rows: pa.Table) -> None:
         if rows:
             self._note(rows)
-            self._records.add_run(
-                rows.select([n for n in rows.column_names if n not in _LINEAGE]), "replay_at"
-            )
+            self._records.add(rows.select([name for name in rows.column_names if name not in _LINEAGE]))
 
 
 def _corrects(rows: pa.Table) -> np.ndarray:

@@ -15,6 +15,7 @@ from replay.errors import PlanError, PlanTooLargeError
 from replay.history.clocks import with_replay_times
 from replay.history.events import LISTED, with_sources
 from replay.history.scope import Scope
+from replay.plans.arrivals import ReplaySpool
 from replay.plans.books import PlannedBooks
 from replay.plans.corrections import Corrections
 from replay.plans.events_file import EventDigest, file_sha256, open_writer
@@ -27,7 +28,6 @@ from resources.postgres.locks import Connection
 from resources.records.columns import DECIMALS, event_schema, with_instruments, with_nulls
 from resources.records.decimals import Scales, in_schema
 from resources.records.order import in_market_order, in_stored_order
-from resources.records.spool import Spool
 from resources.records.tables import gathered, pc
 from resources.records.trading_days import integers
 from resources.store.backends import scan
@@ -55,7 +55,7 @@ class EventsDraft:
         self._of_rolls = [pa.field(name, pa.string()) for name in _OF_ROLLS if self.filter.has_rolls]
         self._observed = query.timeline is Timeline.OBSERVED
         self._corrections: Corrections | None = None
-        self._spool = Spool(draft.parent)
+        self._spool = ReplaySpool(draft.parent, self._feeds)
         self._scales = Scales(
             "Leave that day or symbol out of the plan, or retract it with `marketdata gaps exclude`."
         )
@@ -116,7 +116,7 @@ class EventsDraft:
                 return table
 
             # Writing takes longer than all the rest, so it has a core to itself.
-            groups = gathered(map(finished, self._spool.take_merged("replay_at")), least)
+            groups = gathered(map(finished, self._spool.take()), least)
             with closing(overlapped(written, groups)) as tables:
                 for table in tables:
                     first = first or format_time(table["replay_at"][0].value)
@@ -149,7 +149,7 @@ class EventsDraft:
         self._check_size(self._records)
         self._check_room()
         self._scales.add(table)
-        self._spool.add_run(table, "replay_at")
+        self._spool.add(table)
         self._longest = max([self._longest, *map(len, table.to_batches())])
 
     def _check_size(self, records: int) -> None:

@@ -27,6 +27,7 @@ def rows(feed, records):
     at, count = pa.array(times, TIME), len(records)
     columns = {"feed": [feed] * count, "kind": [feed[:-1]] * count, "symbol": symbols, "replay_at": at}
     clocks = {"received_at": pa.array(arrivals, TIME), "executed_at": at, "open_time": at}
+    clocks["quoted_at"] = pa.nulls(count, TIME)
     return pa.table(columns | clocks | {"replay_sequence": arrivals})
 
 
@@ -74,7 +75,12 @@ def test_nothing_is_out_of_order(seed, trades, slowest, venue_ahead):
     bars = [(symbol, MINUTE, MINUTE + chance.randrange(SECOND) - venue_ahead) for symbol in "ABC"]
     records = {"trades": ticks(trades, venue_ahead), "quotes": ticks(500, 0), "candles": bars}
     given = followed(recorder(chance, records, slowest), 70 * SECOND, LIVE)
-    assert [time for _, time in given] == sorted(each[1] for its in records.values() for each in its)
+    # A quote waits for the trades that arrived before it.
+    quotes = [
+        max([at, *(time + 1 for _, time, arrival in records["trades"] if arrival <= at and arrival < time)])
+        for _, at, _ in records["quotes"]
+    ]
+    assert [time for _, time in given] == sorted([*quotes, *(each[1] for each in records["trades"] + bars)])
 
 
 def busy(feed, second, delay=0):
