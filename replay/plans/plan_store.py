@@ -80,7 +80,7 @@ class PlanStore:
 
     @contextmanager
     def _claim(self, plan_id: str, name: str) -> Iterator[None]:
-        """A bucket may have no conditional write. Of two machines that write and then look, one sees the other."""
+        """A bucket may lack conditional writes. If two machines write and then look, one sees the other."""
         if not self._objects:
             yield
             return
@@ -89,8 +89,8 @@ class PlanStore:
         try:
             if others := set(self._listed(folder)) - {plan_id}:
                 raise UsageError(
-                    f"Plan {plan_id} was made, but {name} is being given to plan {min(others)}. Choose another "
-                    f"name or, if that has failed, delete {self.location}/{_CLAIMS}/{name}."
+                    f"Plan {plan_id} was made, but {name} is being given to plan {min(others)}. Choose "
+                    f"another name or, if that has failed, delete {self.location}/{_CLAIMS}/{name}."
                 )
             yield
         finally:

@@ -36,8 +36,9 @@ def one_history(parts: Parts) -> Iterator[pa.Table]:
             speaking.append(origin)
         elif (origin.tier or 0) < (speaking[-1].tier or 0):
             raise ProviderError(
-                f"{origin.name} comes first in path, but a book cannot go back from it to {speaking[-1].name}, "
-                "within which it lies. Mend that file itself, or take one of them out of path.",
+                f"{origin.name} comes first in path, but a book cannot go back from it to "
+                f"{speaking[-1].name}, within which it lies. "
+                "Mend that file itself, or take one of them out of path.",
                 lasting=True,
             )
     for origin, later in zip(speaking, [*speaking[1:], None], strict=False):
