@@ -74,7 +74,8 @@ def _page(body: Any, symbol: str, close_of: CloseOf) -> tuple[list[Action], str 
 def _action(name: str, row: Any, close_of: CloseOf) -> Action:
     if name == "cash_dividend":
         paid = row["ex_date"], row["rate"], row.get("currency"), row.get("payable_date")
-        return dollar_dividend("Alpaca", *paid, row["id"])._replace(type="special" * bool(row.get("special")))
+        dividend = dollar_dividend("Alpaca", *paid, row["id"])
+        return dividend._replace(type="special") if row.get("special") else dividend
     day = date.fromisoformat(row.get("ex_date") or row.get("effective_date") or row["process_date"])
     if name == "stock_dividend":
         # Its documents give the further shares for each one held, and some of its data the whole ratio.

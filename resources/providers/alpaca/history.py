@@ -25,6 +25,7 @@ from resources.providers.http.client import Http, HttpPolicy
 from resources.providers.http.errors import RejectedError, asked_pause
 from resources.providers.http.provider import CLOSE_MARGIN, Vendor, key_from_environment
 from resources.providers.tables import answers_by_page, from_columns, times
+from resources.readers.layouts.catalog import ALPACA_CANCELLED
 from resources.records.columns import TIME
 from resources.records.conditions import read_conditions
 from resources.records.tables import pc
@@ -243,10 +244,9 @@ def _page(body: Any, kind: Kind, step: int, symbol: str) -> tuple[pa.Table, str 
     schema = pa.schema((name, pa.string()) for name in ("t", "u", "z", *fields.values()))
     schema = schema.append(pa.field("c", pa.list_(pa.string()))) if kind is Kind.TRADES else schema
     rows = pa.Table.from_pylist(found.get(symbol) or [], schema)
-    rows = rows.filter(pc.invert(pc.is_in(rows["u"], pa.array(["canceled", "incorrect"]))))
-    columns = {kind.time_field: rows["t"].cast(TIME)} | {
-        ours: rows[theirs] for ours, theirs in fields.items()
-    }
+    rows = rows.filter(pc.invert(pc.is_in(rows["u"], pa.array(ALPACA_CANCELLED))))
+    columns = {kind.time_field: rows["t"].cast(TIME)}
+    columns |= {ours: rows[theirs] for ours, theirs in fields.items()}
     if kind is Kind.TRADES:
         columns |= read_conditions(pc.binary_join(rows["c"], ","), "tape", rows["z"])
     if kind is Kind.QUOTES:  # a price of 0 stands for no bid, or no ask

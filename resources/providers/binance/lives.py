@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,11 @@ _ENDED = ("SETTLING", "DELIVERED", "CLOSE")
 _DELISTED_AFTER = 7 * DAY
 _NO_REAL_ONBOARD_DATE = parse_time("2019-09-25T08:00Z")  # which many early contracts share
 _DAYS_PROBED = 62
+
+
+class _Files(NamedTuple):
+    archive: Archive
+    periods: list[Span]
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Life:
 
     def in_archive_alone(self) -> tuple[int | None, int | None] | None:
         """The first and last real bar of a symbol that exchangeInfo lacks; None if it is unknown."""
-        if not self._files[1]:
+        if not self._files.periods:
             return (self.since, self.since) if self.in_archive(self.symbol) else None
         last = self._last_in_archive(FOREVER)
         if last is None:  # its files hold nothing but filler
@@ -91,7 +96,7 @@ class Life:
 
     def first_in_archive(self, before: int) -> int | None:
         first = before
-        for period in sorted(self._files[1], key=lambda period: (period.start, -period.end)):
+        for period in sorted(self._files.periods, key=lambda period: (period.start, -period.end)):
             if period.start >= first:
                 break
             if period.end <= self.since:
@@ -101,7 +106,7 @@ class Life:
 
     def _last_in_archive(self, before: int) -> int | None:
         last = 0
-        for period in sorted(self._files[1], key=lambda period: (-period.end, period.start)):
+        for period in sorted(self._files.periods, key=lambda period: (-period.end, period.start)):
             if period.end <= max(last, self.since):
                 return max(last, period.end)
             if period.start < before:
@@ -120,7 +125,7 @@ class Life:
 
     def _real_in(self, period: Span, before: int) -> Iterator[Span]:
         """From the first to the last real record of each part of a file. A damaged one counts as real."""
-        archive = self._files[0]
+        archive = self._files.archive
         try:
             for table in archive.get(self.symbol, period, self.folder)[0]:
                 if len(real := _real_times(table, before, priced_only=archive.feed.series != "trades")):
@@ -128,13 +133,13 @@ class Life:
         except ProviderError as error:
             if not is_damage(error):
                 raise
-            if not any(other != period and other.within(period) == other for other in self._files[1]):
+            if not any(other != period and other.within(period) == other for other in self._files.periods):
                 yield period.within(Span(0, before))
 
     @cached_property
     def _bars(self) -> Archive:
         feed = self.archive.feed
-        return self.archive.of_bars(feed.timeframe or "" if feed.step >= MINUTE else "1m")
+        return self.archive.of_bars((feed.timeframe or "") if feed.step >= MINUTE else "1m")
 
     @property
     def _step(self) -> int:
@@ -146,19 +151,19 @@ class Life:
         return min(day_of(self.now).start, (day_number(end) + 1) * DAY if end else FOREVER)
 
     @cached_property
-    def _files(self) -> tuple[Archive, list[Span]]:
+    def _files(self) -> _Files:
         """Those of ordinary bars, whose volume shows what is real, or failing that the feed's own."""
         others = [] if self._bars == self.archive else [self.archive.of_bars("1h"), self.archive]
         archives = [self._bars, *others]
         for archive in archives:
             if periods := self._listed(archive):
-                return archive, periods
+                return _Files(archive, periods)
         if self.in_archive(self.symbol) is False:
-            return self._bars, []
+            return _Files(self._bars, [])
         for archive in archives:
             if periods := list(self._probed(archive)):
-                return archive, periods
-        return self._bars, []
+                return _Files(archive, periods)
+        return _Files(self._bars, [])
 
     def _listed(self, archive: Archive) -> list[Span]:
         """Empty where the listing cannot be had, as at a mirror."""

@@ -99,7 +99,8 @@ class BinanceOpenInterest(Fetch):
     def _day(self, span: Span) -> Answer:
         step, day = self.feed.period, day_of(span.start)
         # A day's file runs from five past midnight to the next midnight.
-        files = [self._file(each) for each in (day_of(day.start - 1), day)[span.start > day.start :]]
+        days = [day] if span.start > day.start else [day_of(day.start - 1), day]
+        files = [self._file(each) for each in days]
         rows = within(joined(Kind.OPEN_INTEREST, (file.records for file in files)), span)
         rows, sources = rows.filter(_minutes(rows) % step == 0), [file.source for file in files]
         early = self._rest_is_early_by(day)
@@ -146,7 +147,7 @@ class BinanceOpenInterest(Fetch):
             with tolerating(400, 404):
                 if ask(span.start, OPEN_INTEREST_PAGE).num_rows:
                     reach = span.start
-            self._rest_from = reach * (reach > span.start)
+            self._rest_from = reach if reach > span.start else 0
         span = Span(max(span.start, reach), span.end)
         rows = joined(Kind.OPEN_INTEREST, bar_pages(ask, span, step, OPEN_INTEREST_PAGE))
         return rows.set_column(0, "measured_at", pa.array(times(rows) + early, TIME))

@@ -120,11 +120,8 @@ class Massive(Vendor):
             return
         while not span.empty:
             if feed.on_grid:
-                part = (
-                    span
-                    if feed.daily
-                    else span.within(calendar.whole_days(Span(span.start, span.start + _BARS_AT_ONCE)))
-                )
+                days = calendar.whole_days(Span(span.start, span.start + _BARS_AT_ONCE))
+                part = span if feed.daily else span.within(days)
                 pages, path = self._rest.bars(symbol, part), "v2/aggs"
             else:  # a trade may reach the tape long after it was made, even on the next morning
                 part = span.within(calendar.whole_days(Span(span.start, span.start + 1)))

@@ -20,6 +20,7 @@ from resources.providers.http.errors import tolerating
 from resources.providers.http.provider import required_key
 from resources.providers.shares import Action, daily_bars, dollar_dividend, split_ratio, text_columns
 from resources.providers.tables import from_columns, joined
+from resources.readers.layouts.catalog import POLYGON_CANCELLED
 from resources.records.conditions import read_conditions
 from resources.records.tables import pc
 from resources.records.trading_days import integers
@@ -31,7 +32,6 @@ _KEY = "MASSIVE_API_KEY"
 _PAGE = 50_000
 _FREE_PLAN_PAUSE = 13  # seconds. It allows five requests a minute, and its 429 does not say how long to wait
 _BARS = {"open": "o", "high": "h", "low": "l", "close": "c", "volume": "v", "trade_count": "n"}
-_CANCELLED = ["7", "8", "10", "11", "12"]  # errors, cancels, and the records that report them
 _CLOCKS = ("sip_timestamp", "participant_timestamp")
 
 
@@ -92,9 +92,9 @@ class Rest:
             ("splits", "execution_date", _split),
             ("dividends", "ex_dividend_date", _dividend),
         ):
-            params = {f"{day}.gte": f"{first}", f"{day}.lte": f"{last}"} | (
-                {"ticker": symbol} if symbol else {}
-            )
+            params = {f"{day}.gte": f"{first}", f"{day}.lte": f"{last}"}
+            if symbol:
+                params["ticker"] = symbol
             yield from self._listed(name, read, params)
 
     def _listed(
@@ -167,7 +167,7 @@ def _trades(rows: Any) -> pa.Table:
         exchange=trades["exchange"],
         **read_conditions(pc.binary_join(codes, ","), "polygon"),
     )
-    return table.filter(pc.invert(pc.is_in(trades["correction"], pa.array(_CANCELLED))))
+    return table.filter(pc.invert(pc.is_in(trades["correction"], pa.array(POLYGON_CANCELLED))))
 
 
 def _quotes(rows: Any) -> pa.Table:

@@ -44,12 +44,14 @@ _OKX_SPOT = f"time:millis {_OHLC} volume - quote_volume finished:bit"
 _LEAN_NAME = r"^[a-z][^A-Z]*\."
 _LEAN_SHARES = {"price_scale": "0.0001", "timezone": "America/New_York"}
 _LEAN_FACTORS, _LEAN_FACTOR_PATH = "date:yyyymmdd price_factor:share split_factor", "/factor_files/[^/]*$"
+POLYGON_CANCELLED = ("7", "8", "10", "11", "12")  # errors, cancels, and the records that report them
+ALPACA_CANCELLED = ("canceled", "incorrect")
 _polygon_trades = partial(
     Form,
     TRADES,
     columns={"exchange": "exchange", "cancelled": "correction", "exact_size": "decimal_size"},
     codes="polygon",
-    cancelled=["7", "8", "10", "11", "12"],  # errors, cancels, and the records that report them
+    cancelled=POLYGON_CANCELLED,
 )
 _nautilus = partial(Form, signature="ts_event ts_init", must_be_named=True)
 _TARDIS = "exchange symbol timestamp local_timestamp"
@@ -263,7 +265,7 @@ LAYOUTS = (
                 "t x p s i",
                 columns={"exchange": "x", "conditions": "c", "tape": "z", "cancelled": "u"},
                 codes="tape",
-                cancelled=["canceled", "incorrect"],
+                cancelled=ALPACA_CANCELLED,
             )
         ],
         settings=_AT_OPEN,
