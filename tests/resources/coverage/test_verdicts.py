@@ -97,7 +97,8 @@ def test_from_any_history_mending_comes_to_rest_on_the_ledger_and_materializes_n
     said = {day: chance.choice([RED, UNFINISHED, PRUNED]) for day in some(0.5)}
     changes = {day: chance.randint(1, 9) for day in some(0.7)}
     failed = frozenset(day for day in some(0.3) if said.get(day) == RED)
-    ledger = LedgerDays(some(0.8), some(0.2), failed, changes=changes, verdicts={COMPLETENESS: said})
+    covered = some(0.8)  # only a feed's own days can fail
+    ledger = LedgerDays(covered, some(0.2), failed & covered, changes=changes, verdicts={COMPLETENESS: said})
     materialized = {day: chance.randint(1, 9) for day in some(0.6)}
     results = {day: chance.choice([GREEN, SHOWN_RED, NOT_FINAL]) for day in some(0.7)}
     results = {
