@@ -38,7 +38,7 @@ def bar_prices(file: Contents) -> list[Column]:
     return next((group for group in groups if len(group) >= 3 and group[0] in file.unexplained), [])
 
 
-def _holds_quantities(file: Contents, column: Column) -> bool:
+def holds_quantities(file: Contents, column: Column) -> bool:
     """Whole numbers, or fractions that vary as no indicator's do."""
     figures = column.figures[column.figures != 0]
     if not len(figures) or figures.min() < 0 or _counts_rows(column):
@@ -48,8 +48,8 @@ def _holds_quantities(file: Contents, column: Column) -> bool:
 
 
 def _holds_one_of_two_sizes(file: Contents, column: Column) -> bool:
-    others = [each for each in file.unexplained if each is not column and _holds_quantities(file, each)]
-    return _holds_quantities(file, column) and bool(others or file.read.keys() & {"bid_size", "ask_size"})
+    others = [each for each in file.unexplained if each is not column and holds_quantities(file, each)]
+    return holds_quantities(file, column) and bool(others or file.read.keys() & {"bid_size", "ask_size"})
 
 
 def _counts_rows(column: Column) -> bool:
@@ -83,7 +83,7 @@ def _marks_the_last_bar(file: Contents, column: Column) -> bool:
 
 
 _HOLDS: dict[str, Callable[[Contents, Column], bool]] = {
-    **dict.fromkeys(("volume", "size"), _holds_quantities),
+    **dict.fromkeys(("volume", "size"), holds_quantities),
     **dict.fromkeys(("bid_size", "ask_size"), _holds_one_of_two_sizes),
     **dict.fromkeys(("open", "high", "low", "close"), holds_prices),
     **dict.fromkeys(("trade_id", "quote_id"), _holds_ids),

@@ -9,7 +9,13 @@ import numpy as np
 
 from marketdata_assets.ingest.unread import words
 from marketdata_assets.ingest.unread.contents import Column, Contents
-from marketdata_assets.ingest.unread.fields import bar_prices, holds_prices, holds_tickers, rivals
+from marketdata_assets.ingest.unread.fields import (
+    bar_prices,
+    holds_prices,
+    holds_quantities,
+    holds_tickers,
+    rivals,
+)
 from resources.futures.contracts import spelled
 from resources.kinds import Kind
 from resources.readers.layouts.column_names import NAMES, folded
@@ -57,6 +63,7 @@ def verdicts(file: Contents, naming: Naming) -> Verdicts:
     for rule in (_times_of_day, _zones, _closes, _currencies, _cancellations, _payments, _lacking_fields):
         yield from rule(file)
     yield from _settlements(file)
+    yield from _open_interest(file, naming)
     are_daily_quotes = (
         file.match.kind is Kind.QUOTES and file.has_dates_alone and not file.repeats(file.times)
     )
@@ -190,6 +197,18 @@ def _settlements(file: Contents) -> Verdicts:
     for column in file.unexplained:
         if column.filled[~file.read["close"].filled].any() and holds_prices(file, column):
             yield Question(column, "prices where there is no close", "columns", {"close": column.key})
+
+
+def _open_interest(file: Contents, naming: Naming) -> Verdicts:
+    """A contract's daily bars may have it under any name."""
+    if "close" not in file.read or "open_interest" in (file.options.columns or ()):
+        return
+    for column in file.unexplained:
+        is_count = holds_quantities(file, column) and not holds_prices(file, column)
+        if is_count and file.has_dates_alone and _has_contracts(file, naming):
+            yield Question(
+                column, "what could be the open interest", "columns", {"open_interest": column.key}
+            )
 
 
 def _lacking_fields(file: Contents) -> Verdicts:

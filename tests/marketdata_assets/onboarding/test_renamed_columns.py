@@ -180,3 +180,11 @@ def test_a_settlement_under_another_name_is_asked_about_where_a_day_has_no_other
             read(path)
     else:
         assert [bar["close"] for bar in read(path)] == ["171.7", "170", "170.6"]
+
+
+def test_a_count_under_another_name_is_asked_about_only_beside_a_contracts_bars(save):
+    rows = [f"2024-01-0{day},170,172,169,171,5,{held}" for day, held in [(2, 520), (3, 1521), (4, 980)]]
+    text = "\n".join(["date,open,high,low,close,volume,f2", *rows, ""])
+    with pytest.raises(FileError, match=r'columns = \{ ?open_interest = "f2"'):
+        read(save(text, "VXK24.csv"))
+    assert len(read(save(text, "ACME.csv"))) == 3
