@@ -1,16 +1,18 @@
 """Whether a column holds what a field would. Each test is given the file's contents, and that column."""
 
-import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from marketdata_assets.ingest.unread.contents import Column, Contents
 from marketdata_assets.ingest.unread.words import CURRENCY, NO_TICKER, SIDE, TICKER
+from resources.kinds import Kind
 from resources.readers.formats.cells import TRUTHS
 from resources.readers.layouts.column_names import NAMES, folded
 from resources.readers.layouts.layout import SHAPES
 from resources.readers.matching.columns import holds_times
+
+_OF_BARS = {"close", *(name for field in ("open", "high", "low") for name in NAMES[Kind.CANDLES][field])}
 
 
 def holds_tickers(file: Contents, column: Column) -> bool:
@@ -30,7 +32,7 @@ def bar_prices(file: Contents) -> list[Column]:
     """In a file that is taken for another kind: three or more columns that move together, as a bar's do."""
     if file.match.kind.spec.on_grid or not file.unexplained:
         return []
-    named = [column for column in file.unread if re.match("open$|high$|low$|close$", column.words)]
+    named = [column for column in file.unread if folded(column.name) in _OF_BARS]
     columns = [each for each in (*file.unexplained, *named) if len(each.values) > 1 and each.figures.all()]
     groups = (
         [b for b in columns if np.allclose(a.figures, b.figures, rtol=0.25, atol=0)] for a in columns[:20]

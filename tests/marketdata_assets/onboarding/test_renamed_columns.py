@@ -188,3 +188,10 @@ def test_a_count_under_another_name_is_asked_about_only_beside_a_contracts_bars(
     with pytest.raises(FileError, match=r'columns = \{ ?open_interest = "f2"'):
         read(save(text, "VXK24.csv"))
     assert len(read(save(text, "ACME.csv"))) == 3
+
+
+def test_bars_whose_date_and_high_have_other_names_are_no_list_of_dividends(save, samples):
+    text = (samples / "pykrx" / "삼성전자.csv").read_text(encoding="cp949")
+    text = "".join(text.splitlines(keepends=True)[:150]).replace("날짜,시가,고가", "ZZTOP,시가,列")
+    with pytest.raises(FileError, match="a price of bars"):
+        read(save(text))
