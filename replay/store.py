@@ -164,8 +164,22 @@ class History(FrameSource):
         warmup: str | timedelta | None = None,
     ) -> Plan:
         """Make a plan, or find the one that the same query and data made before."""
-        usual = feeds, start, end, symbols, timeline, as_of, max_records, allow_gaps, clock, name
-        query = PlanQuery(*usual, universe, members_only, listing_events, warmup)
+        query = PlanQuery(
+            feeds,
+            start,
+            end,
+            symbols,
+            timeline=timeline,
+            as_of=as_of,
+            max_records=max_records,
+            allow_gaps=allow_gaps,
+            clock=clock,
+            name=name,
+            universe=universe,
+            members_only=members_only,
+            listing_events=listing_events,
+            warmup=warmup,
+        )
         return build_plan(self._settings, self._database, query)
 
     def follow(

@@ -62,8 +62,22 @@ def plan(
     ] = None,
 ) -> None:
     """Freeze a range of history into a plan, and print its id."""
-    usual = feeds, start, end, symbols or None, timeline, as_of, max_records, allow_gaps, clock, name
-    query = PlanQuery(*usual, universe, members_only, listing_events, warmup)
+    query = PlanQuery(
+        feeds,
+        start,
+        end,
+        symbols or None,
+        timeline=timeline,
+        as_of=as_of,
+        max_records=max_records,
+        allow_gaps=allow_gaps,
+        clock=clock,
+        name=name,
+        universe=universe,
+        members_only=members_only,
+        listing_events=listing_events,
+        warmup=warmup,
+    )
     settings, database = project_to_read()
 
     from replay.plans.build import build_plan

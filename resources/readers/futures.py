@@ -14,7 +14,7 @@ from resources.futures.contracts import Contract, spelled
 from resources.readers.errors import CellError, ParseError
 from resources.readers.formats.cells import LINE, matches
 from resources.readers.formats.detection import first_table
-from resources.readers.parsing.numbers import decimal_mark, decimals, with_nulls
+from resources.readers.parsing.numbers import decimal_mark, decimals, read_nulls
 from resources.readers.reader import as_file_errors
 from resources.readers.short_tables import days_in, named_rows
 from resources.records.order import with_columns
@@ -54,7 +54,7 @@ def read_contracts(paths: Sequence[Path]) -> list[Contract]:
 
 
 def _with_plain_multipliers(rows: pa.Table) -> pa.Table:
-    column = with_nulls(rows["multiplier"].combine_chunks())
+    column = read_nulls(rows["multiplier"].combine_chunks())
     try:
         # No multiplier has three decimals after a comma, so 1,000 is a thousand.
         return with_columns(rows, {"multiplier": decimals(column, decimal_mark([column]) or ".")})

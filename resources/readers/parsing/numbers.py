@@ -38,13 +38,13 @@ def is_plain(column: Any) -> bool:
     return not tiny.any() or bool(matches(pc.unique(column.filter(tiny)), _PLAIN).all())
 
 
-def with_nulls(column: Any) -> Any:
+def read_nulls(column: Any) -> Any:
     return pc.if_else(pc.is_in(pc.utf8_lower(column), NULLS), None, column)
 
 
 def _bare(column: Any) -> Any:
     """Without currency signs, and with one spelling of digits, minus signs and spaces."""
-    column = with_nulls(pc.utf8_normalize(column, "NFKC"))
+    column = read_nulls(pc.utf8_normalize(column, "NFKC"))
     for pattern, replacement in (
         ("−", "-"),
         (r"^\((.*\d.*)\)$", r"-\1"),

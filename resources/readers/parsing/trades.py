@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from resources.readers.formats.cells import map_distinct, matches, refuse_any
 from resources.readers.matching.data_rows import DataRows
-from resources.readers.parsing.numbers import NULLS, with_nulls
+from resources.readers.parsing.numbers import NULLS, read_nulls
 from resources.readers.parsing.records import RecordParser
 from resources.readers.parsing.values import flags, not_one_of
 from resources.records.conditions import read_conditions
@@ -52,7 +52,7 @@ class TradeParser(RecordParser):
         if "conditions" not in values:
             return {}
         if "counts_for" in values:  # as our own export has them
-            return {"conditions": with_nulls(values["conditions"])}
+            return {"conditions": read_nulls(values["conditions"])}
         tapes = values.get("tape")
         lettered = tapes is not None and matches(pc.unique(tapes), "^[ABC]$").any()
         codes = self.match.form.codes or ("tape" if lettered else None)

@@ -52,13 +52,13 @@ class ValueParser:
         if name in self.spec.identity:
             return _ids(column)
         if field.type is FieldType.FLAG:
-            return flags(numbers.with_nulls(column).fill_null(""), name)
+            return flags(numbers.read_nulls(column).fill_null(""), name)
         return pc.if_else(pc.equal(column, ""), None, column)
 
     def _numbers(self, text: dict[str, Any]) -> dict[str, Any]:
         percent = self._take_units_off(text)
         spelled = [name for name in text if not numbers.is_plain(text[name])]
-        text |= {name: numbers.with_nulls(text[name]) for name in spelled}
+        text |= {name: numbers.read_nulls(text[name]) for name in spelled}
         spelled = [name for name in spelled if not numbers.is_plain(text[name])]  # past its empty cells
         mark, values = self._mark_of_block(plain=not spelled), {}
         for name, column in text.items():
@@ -185,7 +185,7 @@ def flags(column: Any, name: str) -> Any:
 
 
 def _choices(column: Any, field: Field) -> Any:
-    words, allowed = pc.utf8_lower(numbers.with_nulls(column)), [str(word) for word in field.choices or ()]
+    words, allowed = pc.utf8_lower(numbers.read_nulls(column)), [str(word) for word in field.choices or ()]
     refuse_any(pc.invert(pc.is_in(words, pa.array([*allowed, None]))), not_one_of(field.name, *allowed))
     return words
 
@@ -198,7 +198,7 @@ def _ids(column: Any) -> Any:
     if not matches(column, "[a-df-zA-DF-Z]").any():
         column = numbers.written_out(column, "an id")
     column = numbers.ungrouped(column)
-    return numbers.with_nulls(pc.replace_substring_regex(column, r"^(\d+)[.,]0+$", r"\1"))
+    return numbers.read_nulls(pc.replace_substring_regex(column, r"^(\d+)[.,]0+$", r"\1"))
 
 
 def _symbols(column: Any) -> Any:
