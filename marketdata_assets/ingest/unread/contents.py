@@ -58,7 +58,7 @@ class Column:
     def figures(self) -> np.ndarray:
         """Zero for an empty cell, and throughout a column that is not one of numbers."""
         with suppress(pa.ArrowInvalid):
-            return np.nan_to_num(floats(numbers.with_nulls(self.cells)), posinf=0, neginf=0)
+            return np.nan_to_num(floats(numbers.read_nulls(self.cells)), posinf=0, neginf=0)
         with suppress(CellError):
             return np.nan_to_num(
                 floats(numbers.decimals(self.cells, numbers.decimal_mark([self.cells]) or "."))
