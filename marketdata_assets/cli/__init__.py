@@ -71,6 +71,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("MARKETDATA_DEBUG"):
             raise
+        cause = getattr(error, "orig", None) or error  # SQLAlchemy's own message has Dagster's whole SQL
         # Python's own exit status would be 1, which means "stale".
-        note(redacted(f"{type(error).__name__}: {error}") + " (MARKETDATA_DEBUG=1 shows where.)")
+        note(redacted(f"{type(cause).__name__}: {cause}") + " (MARKETDATA_DEBUG=1 shows where.)")
         sys.exit(MarketdataError.exit_status)

@@ -53,8 +53,10 @@ def export_plan(
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise ExportError(f"{folder} is not empty, and nothing in it was changed. Give a new folder.")
+        if there := min(folder.iterdir(), default=None):  # a killed export's is hidden, and sorts first
+            raise ExportError(
+                f"{folder} is not empty, as it has {there.name}. Nothing was changed. Give a new folder."
+            )
         with scratch(folder) as room:
             (room / "export").mkdir()
             report = _write(manifest, events, to, room)
