@@ -31,7 +31,7 @@ class _Change:
     """Of one symbol."""
 
     reload: list[Span] = field(default_factory=list)
-    days: set[int] = field(default_factory=set)  # to load again, too
+    days: list[int] = field(default_factory=list)  # to load again, too
     held: list[Ints] = field(default_factory=list)  # by each file, as `FileDays` has them
     sources: list[str] = field(default_factory=list)
     left_behind: dict[str, Spans] = field(default_factory=dict)  # by each file, just now
@@ -99,7 +99,7 @@ def _add_own_changes(
 ) -> None:
     for symbol, days in update.changed.items():
         change, part = changes[symbol], update.symbols[symbol]
-        change.days.update(days)
+        change.days.extend(days)
         change.sources.append(update.file.path)
         change.held.append(part.days)
         if part.error and feed.kind.spec.files.covers_quiet_days:  # the bad row may be any day's
@@ -183,7 +183,7 @@ def _posting(change: _Change, state: Coverage, calendar: Calendar, at: int) -> l
     outdated = intersect(union(*change.left_behind.values()), flagged(state.flags, Label.ORPHANS))
     if not (change.sources or change.reload or outdated or state.news(change.reviews)):
         return None
-    days, held = np.array(sorted(change.days), np.int64), np.concatenate([NO_DAYS, *change.held])
+    days, held = np.unique(np.array(change.days, np.int64)), np.concatenate([NO_DAYS, *change.held])
     reload = union(map(calendar.whole_days, union(change.reload)), calendar.day_spans(days))
     held = np.sort(held[held[:, 1] > 0, 0])
     extent = hull(calendar.day_spans(np.append(held[:1], held[-1:])))
