@@ -125,7 +125,9 @@ class ActionParser(RecordParser):
             self._refuse_unknown(symbols)
         self._refuse_closed(days, as_mask(pc.or_(ratios.is_valid(), amounts.is_valid())))
         currencies = pc.utf8_trim_whitespace(text.get("currency", blank))
+        currencies = pc.if_else(pc.equal(currencies, "GBp"), currencies, pc.utf8_upper(currencies))  # pence
         kinds = pc.binary_join_element_wise(text.get("action", blank), text.get("payment_type", blank), " ")
+        kinds = pc.utf8_lower(kinds)
         columns = when | {
             "action": pc.if_else(pc.is_in(said, _IN_KIND), said, "dividend"),
             "ratio": ratios,

@@ -76,6 +76,17 @@ def test_a_list_is_known_for_one(save, text, expected):
     assert [row[:3] for row in read(save(text), kind=None)] == expected
 
 
+@pytest.mark.parametrize(
+    ("second", "amounts"),
+    [("usd,SC", ["0.82"]), ("USD,cd", ["0.41", "0.82"])],
+    ids=["the same currency", "the same type, and so perhaps a repeat"],
+)
+def test_letter_case_does_not_tell_a_days_dividends_apart(save, second, amounts):
+    header = "id,ticker,ex_dividend_date,cash_amount,currency,dividend_type"
+    text = lines(header, "E1,A,2020-08-07,0.41,USD,CD", f"E2,A,2020-08-07,0.41,{second}")
+    assert [row[2] for row in read(save(text), kind=None)] == list(map(Decimal, amounts))
+
+
 def test_a_turnover_is_no_dividend(save):
     with pytest.raises(FileError, match="it holds candles, not actions"):
         read(save(lines("date,open,high,low,close,volume,amount", f"2020-08-07,{BAR},5")))
