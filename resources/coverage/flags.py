@@ -36,7 +36,7 @@ class Label(StrEnum):
     ID_RUN = "id_run"  # ids that were seen to be dense run on through it
     ID_JUMP = "id_jump"
     CONTRACT = "contract"  # the future that the symbol is: its root, month, two dates and multiplier
-    HELD = "held"  # the continuous series `source` holds it; `details` has its settings, and the next month
+    HELD = "held"  # by the series `source`; `details` has its settings, the next month and any blind spots
     SPARED = "spared"  # no series of its root needs it
     UNUSUAL = "unusual"  # a load here must read the records around it, since they may change a verdict
 

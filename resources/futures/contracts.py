@@ -35,7 +35,8 @@ class Contract(NamedTuple):
     multiplier: str | None = None
     span: Span = Span(-FOREVER, FOREVER)  # in which the symbol means it, since short years come round again
     next_month: date | None = None  # of the contract after it, in some series' chain
-    blind_from: int | None = None  # from that day a hole may hide that a series should have rolled to it
+    # While a series holds it: later contracts, each with a day from which a hole may hide that it took over.
+    blind: tuple[tuple[str, int], ...] = ()
 
     @property
     def key(self) -> tuple[str, str, date]:

@@ -26,7 +26,7 @@ class Holding(NamedTuple):
     span: Span  # whole days
 
     def flag(self, name: str, series: Continuous) -> Flag:
-        blind = () if self.contract.blind_from is None else (self.contract.blind_from,)
+        blind = (part for pair in self.contract.blind for part in pair)
         return Flag(self.span, source=name, details=(series.key, f"{self.contract.next_month or ''}", *blind))
 
 
@@ -54,7 +54,7 @@ def rolls(
     """
     after = np.append(days[1:], sessions[sessions.searchsorted(days[-1], "right") :][:1])  # each day's next
     deadlines = np.array([_deadline(series, each, sessions) for each in chain])
-    near, at = _are_near(chain, days, activity), 1
+    near, at = are_near(chain, days, activity), 1
     if held is None:
         live = ~np.isnan(activity) & (days < deadlines[:, None])
         if not len(starts := np.flatnonzero((live & near).any(axis=0))):
@@ -68,7 +68,7 @@ def rolls(
             after[at:] < deadlines[held + 1 :, None], activity[held + 1 :, at : len(after)], np.nan
         )
         due = after[at:] >= deadlines[held]
-        own = _last_known(activity[held])[at : len(after)]
+        own = last_known(activity[held])[at : len(after)]
         overtaken = (np.fmax.reduce(later) > own) & near[held, at : len(after)]
         by_date = series.roll == "calendar" or (held in absent and deadlines[held] < FOREVER)
         if not len(found := np.flatnonzero(due | (overtaken & (not by_date)))):
@@ -79,7 +79,7 @@ def rolls(
         yield held, first_day
 
 
-def _are_near(chain: Sequence[Contract], days: Ints, activity: np.ndarray) -> np.ndarray:
+def are_near(chain: Sequence[Contract], days: Ints, activity: np.ndarray) -> np.ndarray:
     """By contract and day."""
     opens = [[day_number(_months_before(each.month, count)) for each in chain] for count in (1, _NEAR)]
     surely, maybe = days >= np.array(opens)[:, :, None]
@@ -98,17 +98,6 @@ def _successor(
     return min([held + 1 + ahead, *(each for each in absent if each > held and in_time[each])])
 
 
-def blind_from(days: Ints, old: np.ndarray, new: np.ndarray) -> int | None:
-    """The first day on which a hole may hide that `new` had overtaken `old`. The last day decided the roll.
-
-    A contract that is taking over had no more in the hole than it has on that day.
-    """
-    if not len(seen := np.flatnonzero(~np.isnan(new[:-1]))):
-        return None
-    hole = slice(seen[-1] + 1, -1)
-    return next(iter(days[hole][_last_known(old)[hole] < new[-1]].tolist()), None)
-
-
 def _deadline(series: Continuous, contract: Contract, sessions: Ints) -> int:
     """The day on which it is held no longer."""
     if not contract.deadline or day_number(contract.deadline) > sessions[-1]:
@@ -123,7 +112,7 @@ def _months_before(month: date, count: int) -> date:
     return date(month.year + years, months + 1, 1)
 
 
-def _last_known(values: np.ndarray) -> np.ndarray:
+def last_known(values: np.ndarray) -> np.ndarray:
     """So that a hole in the held contract is no reason to roll, nor a day with an empty or zero figure."""
     places = np.maximum.accumulate(np.where(values > 0, np.arange(len(values)), 0))
     return np.nan_to_num(values[places])
@@ -171,11 +160,8 @@ def needed(held: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, S
 def blind_spots(front: Sequence[Holding], calendar: Calendar) -> Iterator[tuple[str, Span]]:
     """A contract is owed from the first day that might have decided a roll to it."""
     for contract, span in front:
-        if contract.blind_from is not None:
-            yield (
-                contract.symbol,
-                Span(int(calendar.day_starts(np.array([contract.blind_from]))[0]), span.start),
-            )
+        for symbol, day in contract.blind:
+            yield symbol, Span(int(calendar.day_starts(np.array([day]))[0]), span.end)
 
 
 def recorded_fronts(feed: Feed, coverage: Mapping[str, Coverage]) -> dict[str, list[Holding]]:
@@ -188,7 +174,7 @@ def recorded_fronts(feed: Feed, coverage: Mapping[str, Coverage]) -> dict[str, l
             if key == keys.get(flag.source) and (contract := next(own, None)):
                 contract = contract._replace(
                     next_month=date.fromisoformat(month) if month else None,
-                    blind_from=int(float(blind[0])) if blind else None,
+                    blind=tuple((s, int(float(day))) for s, day in zip(blind[::2], blind[1::2], strict=True)),
                 )
                 found[flag.source].append(Holding(contract, flag.span))
     return {name: sorted(held, key=lambda each: each.span) for name, held in found.items()}

@@ -155,6 +155,27 @@ def test_a_hole_that_may_have_delayed_a_roll_is_a_gap(project, timeframe):
     assert list(store.plan("XX", *SPAN).rolls("XX")["first_day"].dt.day) == [4, 6]
 
 
+def test_a_contract_that_leads_from_its_first_record_is_owed_before_it(project):
+    late = {"XXG4": BUSY, "XXH4": [None] * 5 + [(125, 12), *MARKET["XXH4"][6:]]}
+    store = market(project, changes=late)
+    assert owed(project) == [("04T00:00", "06T00:00", "not_delivered")]
+    with pytest.raises(IncompletePlanError, match="XXH4 from 2024-01-04"):
+        store.plan("XX", *SPAN)
+
+
+@pytest.mark.parametrize(
+    ("volumes", "is_owed"),
+    [([1, 1, 2, 3, 5], True), ([1, None, None, 1, 1, 1, 1], False), ([1, 1], False)],
+    ids=["steady", "thin", "seldom seen"],
+)
+def test_a_next_contract_that_stops_is_owed_though_no_roll_came(project, volumes, is_owed):
+    stopped = {"XXF4": [(100, 9)] * 8, "XXG4": [each and (110, each) for each in volumes], "XXH4": []}
+    store = market(project, changes=stopped)
+    assert [gap[:2] for gap in owed(project)] == [("06T00:00", "09T00:00")] * is_owed
+    assert store.plan("XX", day(1), day(6)).complete
+    assert store.plan("XX", *SPAN, allow_gaps=True).complete is not is_owed
+
+
 def test_a_held_contract_that_stops_before_its_roll_is_a_gap(project):
     market(project, changes={"XXF4": [(100, 9)], "XXG4": [(110, 1)] * 2 + [(112, 10), *MARKET["XXG4"][3:]]})
     assert owed(project) == [("02T00:00", "04T00:00", "provider_delay")]

@@ -22,10 +22,11 @@ from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.futures.contracts import Contract, contracts_of, spelled
+from resources.futures.holes import blind_days
 from resources.futures.rolls import (
     Holding,
+    are_near,
     at_rank,
-    blind_from,
     blind_spots,
     chain_of,
     holdings,
@@ -239,7 +240,7 @@ class _Roller:
         self._check_dates(name, series, chain)
         settled = self._settled(name, chain)
         starts = [(at, day_number(self.calendar.day_of(each.span.start))) for at, each in settled]
-        blind = {at: each.contract.blind_from for at, each in settled}
+        blind = {at: each.contract.blind for at, each in settled}
         sessions = self.calendar.session_days
         reach = self.calendar.day_range(hull(self.stored[each.symbol] for each in chain if self._has(each)))
         first = sessions.searchsorted(starts[-1][1]) - 1 if starts else sessions.searchsorted(reach.start)
@@ -251,9 +252,9 @@ class _Roller:
             resumed, held = starts[-1:], starts[-1][0] if starts else None
             starts += (found := list(rolls(series, chain, sessions, days, activity, held, absent)))
             if series.roll != "calendar":
-                blind.update(_blind_days(resumed + found, days, activity))
+                blind.update(_blind(chain, resumed + found, days, activity))
         return holdings(
-            [(chain[at]._replace(blind_from=blind.get(at)), day) for at, day in starts], self.calendar
+            [(chain[at]._replace(blind=blind.get(at, ())), day) for at, day in starts], self.calendar
         )
 
     def _settled(self, name: str, chain: Sequence[Contract]) -> list[tuple[int, Holding]]:
@@ -296,13 +297,16 @@ class _Roller:
         return activity
 
 
-def _blind_days(
-    starts: Sequence[tuple[int, int]], days: Ints, activity: np.ndarray
-) -> Iterator[tuple[int, int | None]]:
-    """For each contract that is rolled to, its place in the chain and its `blind_from`."""
-    for (old, since), (new, until) in pairwise(starts):
-        held = (days >= since) & (days < until)
-        yield new, blind_from(days[held], activity[old, held], activity[new, held])
+def _blind(
+    chain: Sequence[Contract], starts: Sequence[tuple[int, int]], days: Ints, activity: np.ndarray
+) -> Iterator[tuple[int, tuple[tuple[str, int], ...]]]:
+    """For each contract that is held, its place in the chain and its `blind`."""
+    near = are_near(chain, days, activity)
+    for (old, since), (new, until) in zip(starts, [*starts[1:], (None, FOREVER)], strict=False):
+        held = slice(*days.searchsorted([since, until]))
+        if held.start < held.stop:
+            found = blind_days(activity[old:, held], near[old, held], None if new is None else new - old)
+            yield old, tuple((chain[old + row].symbol, int(days[held][at])) for row, at in found)
 
 
 def _places(chain: Sequence[Contract], bars: pa.Table) -> np.ndarray:
