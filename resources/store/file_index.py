@@ -17,7 +17,7 @@ from resources.postgres.statements import json_rows
 
 # Readings of a file whose trade ids need not run on by one: by its layout, or since its symbols share them.
 SKIPPING_IDS, SHARED_IDS = ("ids", "skip"), ("ids", "shared")
-UNREAD = "unread"  # a reading for each column that a file had unread, and an empty one for any file
+UNREAD = "unread"  # the columns that files had unread and some of their values, and an empty one for any file
 NO_DAYS = np.empty((0, 3), np.int64)
 _RECORDED = TypeAdapter(Recorded)
 

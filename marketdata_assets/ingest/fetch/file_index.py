@@ -16,7 +16,7 @@ from marketdata_assets.ingest.fetch.file_changes import (
     sound_version,
 )
 from marketdata_assets.ingest.fetch.file_notes import note_updates
-from marketdata_assets.ingest.unread.judging import refuse_new_columns
+from marketdata_assets.ingest.unread.news import refuse_news
 from resources.calendars.calendar import feed_calendar
 from resources.core.intervals import Span
 from resources.core.processes import in_processes
@@ -67,9 +67,9 @@ def index_files(
             return
         has_lists = bool(file_index.read_readings(connection, feed.name, LISTS))
         unread = set(file_index.read_readings(connection, feed.name, file_index.UNREAD))
-        guard = partial(refuse_new_columns, unread) if unread else None
+        guard = partial(refuse_news, unread)
         scanner = Scanner(
-            feed, feed_calendar(feed), FileCache(context.scratch), known, has_lists, refuse_new_columns=guard
+            feed, feed_calendar(feed), FileCache(context.scratch), known, has_lists, refuse_news=guard
         )
         all_read = _index(connection, scanner, listed, context.now, thorough=thorough)
         problems = file_index.file_errors(connection, feed.name)

@@ -73,9 +73,9 @@ class Column:
 class Contents:
     """Of a file that has a header."""
 
-    def __init__(self, rows: DataRows) -> None:
+    def __init__(self, rows: DataRows, only: Sequence[int] | None = None) -> None:
         self.match, self.options, self.kind_is_given = rows.match, rows.options, bool(rows.request.kind)
-        self._unread = _unaccounted(rows)
+        self._unread = unaccounted(rows) if only is None else only
         self._table = _telling_rows(rows, self._unread)
         self.unread = [self._column(at) for at in self._unread] if self._table else []
         self.read = {field: self._column(at) for field, at in rows.match.fields.items() if self._table}
@@ -99,6 +99,10 @@ class Contents:
     def has_dates_alone(self) -> bool:
         return self.times.are(rf"({SHAPES['date']}|\d{{5}})([T ]0?0:00[:.0]*)?")
 
+    @cached_property
+    def has_times_without_zone(self) -> bool:
+        return not self.has_dates_alone and self.times.are(r"(.*[T ])?\d\d?:\d\d[:.\d]*")
+
     def repeats(self, column: Column) -> bool:
         """Whether a symbol has one of its values twice."""
         return self._count_pairs(column) < len(column.cells)
@@ -117,7 +121,7 @@ class Contents:
         return pc.count_distinct(pairs if rows is None else pairs.filter(rows)).as_py()
 
 
-def _unaccounted(rows: DataRows) -> list[int]:
+def unaccounted(rows: DataRows) -> list[int]:
     """The columns that neither this feed reads nor its actions, and that no setting or layout speaks of."""
     match, given = rows.match, given_columns(rows.options)
     named = [*rows.options.ignore, *(column for columns in given.values() for column in columns)]

@@ -1,6 +1,6 @@
 """Opening a file with the settings that its unread columns call for."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,37 +39,18 @@ def open_judged(
     while True:
         with open_records(path, request) as file:
             with as_file_errors(path):
-                verdict = _first_verdict(file, path, symbol, found)
+                verdict = first_verdict(file, path, symbol, found)
             if not isinstance(verdict, Reading):
-                found.question = verdict and ReadError(path, _asked(verdict, request.options))
+                found.question = verdict and ReadError(path, asked(verdict, request.options))
                 yield file, found
                 return
         key, value, why = verdict
-        found.settings[key] = _beside_those_given(request.options, key, value)
+        found.settings[key] = beside_those_given(request.options, key, value)
         found.reasons[key] = "; ".join(filter(None, [found.reasons.get(key), why]))
         request = with_options(request, found.settings)
 
 
-def refuse_new_columns(known: Collection[str], path: Path, request: ReadRequest, file: RecordFile) -> None:
-    """A load guesses nothing, so it stops at a column that is not `known`, if `add` would read it or ask."""
-    new = [at for name, at in file.unread_columns.items() if name not in known]
-    if not (new and file.match):
-        return
-    settled = [at + 1 for at in file.match.unused if at not in new]
-    only_new = with_options(request, {"ignore": [*request.options.ignore, *settled]})
-    with open_records(path, only_new) as again, as_file_errors(path):
-        verdict = _first_verdict(again, path, None, Judgement())
-    if isinstance(verdict, Question):
-        raise ReadError(path, _asked(verdict, request.options))
-    if verdict:
-        ignored = toml_value([*request.options.ignore, *map(file.match.column_name, new)]).as_string()
-        value = toml_value(_beside_those_given(request.options, verdict.key, verdict.value)).as_string()
-        problem = f"it has a column that earlier files had not, and {verdict.why}. To read it so, set"
-        otherwise = f". If it does not matter, set ignore = {ignored}."
-        raise ReadError(path, ParseError(Advice(problem, verdict.key, value.strip('"'), otherwise)))
-
-
-def _first_verdict(
+def first_verdict(
     file: RecordFile, path: Path, symbol: str | None, found: Judgement
 ) -> Reading | Question | None:
     match = file.match
@@ -83,14 +64,14 @@ def _first_verdict(
     return next(verdicts(contents, naming), None)
 
 
-def _beside_those_given(options: FileOptions, key: str, value: Any) -> Any:
+def beside_those_given(options: FileOptions, key: str, value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
     given = options.model_dump(mode="json", include={key})[key] or {}
     return given | {str(name): each for name, each in value.items()}
 
 
-def _asked(question: Question, options: FileOptions) -> ParseError:
+def asked(question: Question, options: FileOptions) -> ParseError:
     column, holds, key, value = question
     shown = listing([repr(value[:30]) for value in column.values], 3)
     problem = f"this column is not read, and holds {holds}. It has {shown}."
@@ -100,7 +81,7 @@ def _asked(question: Question, options: FileOptions) -> ParseError:
             Advice(f"{problem} If it does not matter, set", "ignore", ignored), column=column.name
         )
     if not isinstance(value, str):
-        value = toml_value(_beside_those_given(options, key, value)).as_string()
+        value = toml_value(beside_those_given(options, key, value)).as_string()
     purpose = "To keep only the sound rows" if key == "where" else "To read it so"
     advice = Advice(
         f"{problem} {purpose}, set", key, value, f". If it does not matter, set ignore = {ignored}."

@@ -146,8 +146,7 @@ def _has_times_of_day(column: Column) -> bool:
 
 
 def _zones(file: Contents) -> Verdicts:
-    """For times that carry none."""
-    if file.has_dates_alone or not file.times.are(r"(.*[T ])?\d\d?:\d\d[:.\d]*"):
+    if not file.has_times_without_zone:
         return
     for column in file.unread:
         if column.are("(?i)[ap]m") and file.times.are(r"(.*[T ])?(0?\d|1[0-2]):.*"):
@@ -237,12 +236,16 @@ def _currencies(file: Contents) -> Verdicts:
 
 def _cancellations(file: Contents) -> Verdicts:
     for column in file.unread:
-        marks = [value for value in column.values if len(value) < 40 and words.CANCELLED.search(value)]
+        marks = cancelling(column)
         if not marks and _could_mark_rows(file, column):
             marks = [label for label in column.labels if label != column.counts.most_common(1)[0][0]]
         if marks and "name" not in column.words:
             rows = {column.key: [label for label in column.labels if label not in marks] or [""]}
             yield Question(column, f"{marks[0]!r}, which could cancel a record", "where", rows)
+
+
+def cancelling(column: Column) -> list[str]:
+    return [value for value in column.values if len(value) < 40 and words.CANCELLED.search(value)]
 
 
 def _could_mark_rows(file: Contents, column: Column) -> bool:
@@ -251,7 +254,7 @@ def _could_mark_rows(file: Contents, column: Column) -> bool:
         return False
     if words.NAMES_A_CANCELLATION.search(column.words):
         return True
-    is_status = re.fullmatch("(trade )?(status|state|flag)", column.words)
+    is_status = words.NAMES_A_STATUS.search(column.words)
     is_free = is_status or not words.is_understood(column.name)
     is_rare = column.are(r"\w{1,5}") and max(column.counts.values()) * 3 >= len(column.cells) * 2
     return bool(file.match.kind.spec.makes_bars and is_free and is_rare)

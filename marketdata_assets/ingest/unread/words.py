@@ -37,6 +37,7 @@ NAMES_A_SYMBOL = re.compile(
     r" ?(name|code|id)?$"
 )
 NAMES_A_CANCELLATION = re.compile(r"cancel|\bbust|void|delet|correct|\b(in)?valid\b|revers(ed|al)|storn")
+NAMES_A_STATUS = re.compile("^(trade )?(status|state|flag)$")
 NAMES_A_PAYMENT = re.compile(r"^(?!.*(adj|yield|date|type)).*(\bdiv|distrib|gain|payout|coupon|split|bonus)")
 # Other things that files come with. Such a name spares only a question about what its column resembles.
 _NAMES_SOMETHING_ELSE = re.compile(

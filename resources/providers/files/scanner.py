@@ -67,7 +67,8 @@ class Scanner:
     has_lists: bool = False  # of actions, so that a file with only a header is one too
     # Whether its scans go into the index. If not, no later scan may skip the lines that this one has read.
     on_record: bool = True
-    refuse_new_columns: Callable[[Path, ReadRequest, RecordFile], None] | None = None
+    # It judges the columns that are not read, and gives what the index should remember of them.
+    refuse_news: Callable[[Path, ReadRequest, RecordFile], Iterable[str]] = lambda *_: ()
 
     def scan(self, file: ListedFile, earlier: str | None = None, *, growing: bool = False) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had.
@@ -156,9 +157,9 @@ class Scanner:
     def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
         stamp, mark = file_stamp(file.path), None if skip else mark_of(file.path)
         with open_records(file.path, self._request(file, skip)) as records:
-            if self.refuse_new_columns:
-                self.refuse_new_columns(file.path, self._request(file), records)
+            unread = self.refuse_news(file.path, self._request(file), records)
             self._keep(file, stamp, mark, records, records.batches(), scan)
+        scan.readings.update((UNREAD, each) for each in unread)
 
     def _grown(self, file: ListedFile, earlier: str) -> _Grown | None:
         stamp, cached = file_stamp(file.path), self.cache.find(earlier)
@@ -188,6 +189,7 @@ class Scanner:
             with open_records(start, request) as head:
                 known = sum(map(len, head.batches()))
             with open_records(joined, request) as records:
+                self.refuse_news(joined, request, records)
                 batches = _without_first(known, records.batches())
                 for grown, new in zip(files, _parted(batches, lines) if lines else [batches], strict=True):
                     with suppress(_CannotReadOn):
@@ -246,7 +248,6 @@ class Scanner:
         scan.dense_ids, scan.shares_instants = records.dense_ids, not (spec.revised or spec.unique)
         scan.is_list = LISTS in records.readings or (self.has_lists and not scan.digests)
         scan.readings.update(records.readings.items())
-        scan.readings.update((UNREAD, name) for name in ("", *records.unread_columns))
         scan.recorded = records.recording and records.recording.recorded
         if records.ids_skip:
             scan.readings.add(SKIPPING_IDS)

@@ -11,6 +11,7 @@ import pytest
 from marketdata_assets.api import connect
 from marketdata_assets.onboarding.add.profile import profile
 from resources.core.errors import FileError
+from resources.providers.files import appended
 from resources.readers.formats import delimited
 from resources.readers.options import ReadRequest
 from tests.builders import feed
@@ -287,4 +288,38 @@ def test_a_column_that_later_files_gain_is_judged_by_the_load(project, cells, sa
     assert [says in cause and 'ignore = ["x"]' in cause for cause in causes] == [True] * bool(says)
     assert len(column(project, "price")) == (6 if says else 12)
     project.configure(feed(**usual, ignore=["x"]))
+    assert (project.load("f").failures, len(column(project, "price"))) == ([], 12)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "b.csv"], ids=["appended", "next file"])
+@pytest.mark.parametrize(
+    ("heading", "before", "after", "stops"),
+    [
+        ("x", "ok", once("ok", "cancelled"), True),
+        ("status", "A", once("A", "X"), True),
+        ("is_void", 0, once(0, 1), True),
+        ("ccy", "USD", "EUR", True),
+        ("tz", "Etc/UTC", "Asia/Tokyo", True),
+        ("ccy", "USD", "usd", False),
+        ("status", once("A", "B"), "B", False),
+        ("venue", "N", "Q", False),
+    ],
+)
+def test_a_value_that_later_files_gain_is_judged_by_the_load(
+    project, monkeypatch, name, heading, before, after, stops
+):
+    monkeypatch.setattr(appended, "WORTH_IT_BYTES", 0)
+    usual = {"kind": "trades", "start": "2024-01-08", "end": "2024-01-09", "max_silence": "off"}
+    first, second = (
+        text({"price": 50, "size": 3, heading: cells}, time=[f"{day} {clock}" for clock in CLOCKS])
+        for day, cells in zip(DAYS, (before, after), strict=False)
+    )
+    project.configure(feed(**usual))
+    project.write("data/a.csv", first)
+    assert project.load("f").failures == []
+    project.write(f"data/{name}", first + second.partition("\n")[2] if name == "a.csv" else second)
+    causes = [failure.cause for failure in project.load("f").failures]
+    assert [f'ignore = ["{heading}"]' in cause for cause in causes] == [True] * stops
+    assert len(column(project, "price")) == (6 if stops else 12)
+    project.configure(feed(**usual, ignore=[heading]))
     assert (project.load("f").failures, len(column(project, "price"))) == ([], 12)

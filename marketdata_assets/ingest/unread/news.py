@@ -1,0 +1,91 @@
+"""A load guesses nothing, so it stops at what is new in the columns that are not read, if that may matter."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from marketdata_assets.ingest.unread import words
+from marketdata_assets.ingest.unread.contents import Column, Contents, unaccounted
+from marketdata_assets.ingest.unread.judging import (
+    Judgement,
+    asked,
+    beside_those_given,
+    first_verdict,
+    with_options,
+)
+from marketdata_assets.ingest.unread.rules import Question, cancelling, currency_columns
+from resources.project.editing import toml_value
+from resources.readers.errors import Advice, ParseError, ReadError
+from resources.readers.layouts.column_names import folded
+from resources.readers.matching.data_rows import DataRows
+from resources.readers.options import ReadRequest
+from resources.readers.reader import RecordFile, as_file_errors, open_records
+
+_FIGURE = re.compile(r"[-+]?\d[\d.,]*")
+_MOST_MARKS = 8  # more are no marks, but such things as the times of corrections
+
+
+def refuse_news(known: Collection[str], path: Path, request: ReadRequest, file: RecordFile) -> set[str]:
+    """Gives what later files may have too: its unread columns, and those of their values that may matter.
+
+    Nothing is new in a feed's first files, when nothing is `known`.
+    """
+    if known:
+        _refuse_new_columns(known, path, request, file)
+    seen = {"", *file.unread_columns}
+    with as_file_errors(path):
+        values = list(_telling_values(file.rows)) if file.rows and file.unread_columns else []
+    for column, value in values:
+        name = folded(column.name)
+        seen.add(key := f"{name}={value.casefold()}")
+        if name in known and key not in known:
+            holds = f"{value!r}, which earlier files had not, and which could change what a record means"
+            usual = [each for each in column.labels if each != value]
+            question = Question(column, holds, "where" if usual else "", {column.key: usual})
+            raise ReadError(path, asked(question, request.options))
+    return seen
+
+
+def _refuse_new_columns(known: Collection[str], path: Path, request: ReadRequest, file: RecordFile) -> None:
+    """If `add` would read one, or ask about it."""
+    new = [at for name, at in file.unread_columns.items() if name not in known]
+    if not (new and file.match):
+        return
+    settled = [at + 1 for at in file.match.unused if at not in new]
+    only_new = with_options(request, {"ignore": [*request.options.ignore, *settled]})
+    with open_records(path, only_new) as again, as_file_errors(path):
+        verdict = first_verdict(again, path, None, Judgement())
+    if isinstance(verdict, Question):
+        raise ReadError(path, asked(verdict, request.options))
+    if verdict:
+        ignored = toml_value([*request.options.ignore, *map(file.match.column_name, new)]).as_string()
+        value = toml_value(beside_those_given(request.options, verdict.key, verdict.value)).as_string()
+        problem = f"it has a column that earlier files had not, and {verdict.why}. To read it so, set"
+        otherwise = f". If it does not matter, set ignore = {ignored}."
+        raise ReadError(path, ParseError(Advice(problem, verdict.key, value.strip('"'), otherwise)))
+
+
+def _telling_values(rows: DataRows) -> Iterator[tuple[Column, str]]:
+    """Currencies, time zones, and marks that could cancel a record."""
+    # Figures say none of these unless their name does, and are not worth a second reading of the file.
+    places = [at for at in unaccounted(rows) if _names_marks(rows, at) or not _begins_with_figures(rows, at)]
+    if not places:
+        return
+    contents = Contents(rows, places)
+    currencies = list(currency_columns(contents))
+    for at, column in zip(places, contents.unread, strict=False):
+        is_zone = column.are(words.ZONE) and contents.has_times_without_zone
+        if column in currencies or is_zone or _names_marks(rows, at):
+            yield from ((column, value) for value in column.values if len(column.values) <= _MOST_MARKS)
+        if "name" not in column.words:
+            yield from ((column, value) for value in cancelling(column))
+
+
+def _names_marks(rows: DataRows, at: int) -> bool:
+    name = words.words_of(rows.match.column_name(at))
+    is_status = rows.match.kind.spec.makes_bars and words.NAMES_A_STATUS.search(name)
+    return bool(is_status or words.NAMES_A_CANCELLATION.search(name))
+
+
+def _begins_with_figures(rows: DataRows, at: int) -> bool:
+    return all(_FIGURE.fullmatch("".join(row[at : at + 1])) for row in rows.head)
