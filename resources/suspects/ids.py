@@ -75,6 +75,7 @@ def far_jumps(calendar: Calendar, rollups: Rollups) -> Iterator[tuple[Label, Fla
     # Less those that may be losses.
     others = skips[: -max(min(2, len(skips) // 2), len(skips) // 100) or None]
     steps = groups.counts[groups.inside >= 0].sum()
+    # Ids that a whole venue shares step by one too, within an order's fills, but skip far more between them.
     if steps < _FEWEST_TO_COMPARE or 2 * others.sum() > steps:
         return
     far = max(_FAR * others.max(initial=0), _LEAST_JUMP)

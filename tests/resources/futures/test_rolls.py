@@ -91,6 +91,7 @@ def test_cutting_off_later_data_never_changes_an_earlier_days_contract(roll, see
         np.arange(30) > np.array([-9, *ends[:3]])[:, None] - 3
     )
     activity[(chance.random(activity.shape) < 0.15) | (np.arange(30) > np.array(ends)[:, None])] = NAN
+    activity[0, 0] = 99  # so that it begins with the first contract, and has rolls to make
     whole = held(activity, ends, roll=roll, days_before=1)
     assert [at for at, _ in whole] == sorted({at for at, _ in whole}) and len(whole) > 1
     for cut in range(whole[0][1] + 1, 30):

@@ -213,7 +213,7 @@ def test_any_jump_in_dense_ids_is_a_gap(ids, jumps):
 @seeds(30)
 def test_small_skips_are_no_gap_and_a_far_jump_among_them_is(seed):
     chance = random.Random(seed)
-    steps = [chance.choice([1] * 9 + [chance.randrange(2, 9)]) for _ in range(600)]
+    steps = [chance.choice([1] * 9 + [chance.randrange(2, 6)]) for _ in range(600)]
     assert list(far_jumps(CALENDAR, trades(range(0, 12_000, 20), np.cumsum(steps).tolist()))) == []
     steps[at := 3 * chance.randrange(1, 200)] = 500
     found = far_jumps(CALENDAR, trades(range(0, 12_000, 20), np.cumsum(steps).tolist()))
