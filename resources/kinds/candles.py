@@ -63,7 +63,8 @@ def _prices(bars: Floats) -> dict[str, Any]:
     prices = np.stack([bars[name] for name in _PRICES])
     high, low = np.fmax.reduce(prices), np.fmin.reduce(prices)
     settled = np.isnan(bars["open"])  # a filler has all four prices, and a settlement only the close
-    flags = {"unpriced": np.isnan(bars["close"]), "active": (high != low) | (bars["volume"] > 0) | settled}
+    has_volume = np.abs(bars["volume"]) > 0  # one below zero is a flaw of its own, and no silence
+    flags = {"unpriced": np.isnan(bars["close"]), "active": (high != low) | has_volume | settled}
     return {**bars, "high": high, "low": low, **flags}
 
 

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,7 +20,7 @@ from resources.suspects.edges import edge_flags
 from resources.suspects.flaws import Flaw, bar_flaws
 from resources.suspects.ids import far_jumps, id_flags
 from resources.suspects.prices import odd_prices, price_flags
-from resources.suspects.rollups import rollups_of
+from resources.suspects.rollups import records_as_rollups, rollups_of
 from resources.suspects.silence import silence_flags, slots_of
 from tests.seeds import seeds
 
@@ -170,6 +171,21 @@ def test_a_busy_symbol_may_halt_for_a_quarter_of_an_hour_and_no_longer(lost, fou
     rollups = trades([n for n in range(0, 86_400, 3) if not 600 <= n // 60 < 600 + lost])
     slots = slots_of(TRADES, CALENDAR, rollups, Coverage(held=(Span(0, DAY),)))
     assert minutes_of(silence_flags(TRADES, CALENDAR, slots), Label.SILENCE) == found
+
+
+@pytest.mark.parametrize(
+    ("volume", "symptom"),
+    [(-5, Symptom.NEGATIVE_VOLUME), (0, Symptom.FLAT_BARS), (None, Symptom.FLAT_BARS)],
+)
+def test_a_flat_bar_with_a_negative_volume_is_wrong_and_is_no_silence_too(volume, symptom):
+    feed = Feed(kind="candles", timeframe="1d", max_silence="1d", **USUAL)
+    prices = {name: [100] * 3 for name in ("open", "high", "low", "close")}
+    rollups = records_as_rollups(
+        feed, pa.table({"time_ns": [0, DAY, 2 * DAY], "volume": [7, volume, 7], **prices})
+    )
+    slots = slots_of(feed, CALENDAR, rollups, Coverage(held=(Span(0, 3 * DAY),)))
+    flags = [*price_flags(feed, CALENDAR, rollups, 0), *silence_flags(feed, CALENDAR, slots)]
+    assert [(flag.span, flag.symptom) for _, flag in flags] == [(Span(DAY, 2 * DAY), symptom)]
 
 
 def edges(seconds, **state):
