@@ -124,15 +124,13 @@ class ActionParser(RecordParser):
             symbols = self.values.read(block, {"symbol": fields["symbol"]})["symbol"]
             self._refuse_unknown(symbols)
         self._refuse_closed(days, as_mask(pc.or_(ratios.is_valid(), amounts.is_valid())))
-        currencies = pc.utf8_trim_whitespace(text.get("currency", blank))
-        currencies = pc.if_else(pc.equal(currencies, "GBp"), currencies, pc.utf8_upper(currencies))  # pence
         kinds = pc.binary_join_element_wise(text.get("action", blank), text.get("payment_type", blank), " ")
         kinds = pc.utf8_lower(kinds)
         columns = when | {
             "action": pc.if_else(pc.is_in(said, _IN_KIND), said, "dividend"),
             "ratio": ratios,
             "amount": amounts,
-            "currency": pc.if_else(pc.is_in(pc.utf8_lower(currencies), numbers.NULLS), None, currencies),
+            "currency": _currencies(text.get("currency", blank)),
             "pay_date": self._pay_dates(text.get("pay_date", blank)),
             "type": kinds,
             "label": pc.binary_join_element_wise(kinds, text.get("action_id", blank), " "),
@@ -260,6 +258,12 @@ def _as_action(rows: pa.Table, action: str, *without: str) -> pa.Table:
 
 def _as_mark(rows: pa.Table) -> pa.Table:
     return _without(rows, "at", "action", "ratio", "amount", "currency", "pay_date")
+
+
+def _currencies(column: Any) -> Any:
+    """With one spelling of each. Only in GBp, for pence, does the letter case tell anything."""
+    codes = pc.utf8_rtrim(pc.utf8_trim_whitespace(pc.utf8_normalize(column, "NFKC")), ".")
+    return numbers.read_nulls(pc.if_else(pc.equal(codes, "GBp"), codes, pc.utf8_upper(codes)))
 
 
 def _added_up(actions: pa.Table) -> pa.Table:

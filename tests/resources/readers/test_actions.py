@@ -13,6 +13,7 @@ from resources.readers.listings import read_listings
 from resources.readers.options import ReadRequest
 from resources.readers.reader import open_records
 from tests.builders import lines
+from tests.resources.readers.reading import records
 
 pytestmark = pytest.mark.xdist_group("calendars")
 
@@ -85,6 +86,24 @@ def test_letter_case_does_not_tell_a_days_dividends_apart(save, second, amounts)
     header = "id,ticker,ex_dividend_date,cash_amount,currency,dividend_type"
     text = lines(header, "E1,A,2020-08-07,0.41,USD,CD", f"E2,A,2020-08-07,0.41,{second}")
     assert [row[2] for row in read(save(text), kind=None)] == list(map(Decimal, amounts))
+
+
+@pytest.mark.parametrize(
+    ("written", "currency"),
+    [
+        ("USD.", "USD"),
+        ("ＵＳＤ", "USD"),
+        ("ｕｓｄ．", "USD"),
+        ("GBp.", "GBp"),
+        ("ＧＢｐ", "GBp"),
+        ("N/A", None),
+    ],
+)
+def test_a_currency_is_the_same_with_a_period_or_in_full_width_letters(save, written, currency):
+    rows = f"E1,A,2020-08-07,0.41,{currency or ''},CD", f"E2,A,2020-08-07,0.09,{written},SC"
+    path = save(lines("id,ticker,ex_dividend_date,cash_amount,currency,dividend_type", *rows))
+    found = [(Decimal(row["amount"]), row["currency"]) for row in records(path, kind="actions")]
+    assert found == [(Decimal("0.5"), currency)]
 
 
 def test_a_turnover_is_no_dividend(save):
