@@ -47,6 +47,7 @@ class Ledger:
     commit: datetime
     now: int
     _coverage: dict[str, dict[str, Coverage]] = field(default_factory=dict)
+    _has_delistings: dict[str, bool] = field(default_factory=dict)
 
     def scope(
         self,
@@ -130,10 +131,10 @@ class Ledger:
         linked = find_feed(self.connection, self.settings, feed.actions)
         if feed.prices is not Prices.ADJUSTED:
             return linked
-        every = RecordQuery([Selection(linked, ALL_TIME)], self.commit)
-        return (
-            linked if sum(are(table, "delisting").sum() for table in scan(self.connection, every)) else None
-        )
+        if linked.name not in self._has_delistings:
+            tables = scan(self.connection, RecordQuery([Selection(linked, ALL_TIME)], self.commit))
+            self._has_delistings[linked.name] = sum(are(table, "delisting").sum() for table in tables) > 0
+        return linked if self._has_delistings[linked.name] else None
 
     def actions_scope(self, feed: Feed, prices: Sequence[Scope], how: Adjustment | None = None) -> Scope:
         """Prices are whole only with their actions, adjusted or not. Its naming is theirs too."""
