@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ from resources.records.trading_days import integers
 from resources.settings.model import Feed
 
 BACK_ADJUSTMENTS = ("difference", "ratio")
+Holdings: TypeAlias = dict[str, list[Holding]]  # by series
 
 
 class RollGap(NamedTuple):
@@ -42,20 +43,26 @@ class RollGap(NamedTuple):
     new_close: Decimal | None
 
 
-def held_within(
-    feed: Feed, names: Iterable[str], rank: int | None, coverage: Mapping[str, Coverage], span: Span
-) -> dict[str, list[Holding]]:
-    contracts = [each for symbol, state in coverage.items() for each in recorded(symbol, state)]
-    fronts, found, by_root = recorded_fronts(feed, coverage), {}, defaultdict(list)
-    for each in contracts:
-        by_root[each.root.casefold()].append(each)
+def fronts_of(feed: Feed, names: Sequence[str], coverage: Mapping[str, Coverage]) -> Holdings:
+    fronts = recorded_fronts(feed, coverage)
     for name in names:
-        series = feed.continuous[name]
-        if (front := fronts.get(name)) is None:
+        if name not in fronts:
             raise UsageError(
                 f"The rolls of {name} have not been worked out for these settings. Run "
                 f"`marketdata sync {feed.name}`, which does that or says why it cannot."
             )
+    return {name: fronts[name] for name in names}
+
+
+def held_within(
+    feed: Feed, fronts: Holdings, rank: int | None, coverage: Mapping[str, Coverage], span: Span
+) -> Holdings:
+    contracts = [each for symbol, state in coverage.items() for each in recorded(symbol, state)]
+    found, by_root = {}, defaultdict(list)
+    for each in contracts:
+        by_root[each.root.casefold()].append(each)
+    for name, front in fronts.items():
+        series = feed.continuous[name]
         chain = chain_of(series, by_root[series.root.casefold()])
         found[name] = clipped(at_rank(front, chain, rank or series.rank), span)
     return found
@@ -73,13 +80,11 @@ def members_of(series: Mapping[str, Sequence[Holding]], calendar: Calendar) -> M
     return {symbol: union(spans) for symbol, spans in sorted(found.items())}
 
 
-def with_blind_spots(
-    members: Members, feed: Feed, names: Iterable[str], calendar: Calendar, coverage: Mapping[str, Coverage]
-) -> Members:
+def with_blind_spots(members: Members, fronts: Holdings, calendar: Calendar) -> Members:
     """Those are owed too, even where the roll that they delayed is after the range."""
-    owed, fronts = dict(members), recorded_fronts(feed, coverage)
-    for name in names:
-        for symbol, span in blind_spots(fronts[name], calendar):
+    owed = dict(members)
+    for front in fronts.values():
+        for symbol, span in blind_spots(front, calendar):
             owed[symbol] = union(owed.get(symbol, ()), [span])
     return owed
 

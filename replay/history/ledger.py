@@ -7,7 +7,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from replay.history.adjusting import Adjustment, unapplied
-from replay.history.continuous import held_within, members_of, with_blind_spots
+from replay.history.continuous import fronts_of, held_within, members_of, with_blind_spots
 from replay.history.gaps import NO_CONTRACT, gaps_in, symbols_in, unlisted_members, without_contract
 from replay.history.instruments import (
     Members,
@@ -100,11 +100,12 @@ class Ledger:
     ) -> Scope:
         """Only the contracts that these series hold are read and owed."""
         scope, coverage = self._whole_scope(asked, calendar, None), self.coverage(asked.feed)
-        series = held_within(scope.feed, names, rank, coverage, scope.bounds)
+        fronts = fronts_of(scope.feed, names, coverage)
+        series = held_within(scope.feed, fronts, rank, coverage, scope.bounds)
         members, owed = members_of(series, calendar), self.owed(scope)
         scope = replace(scope, series=series, members=members, symbols=list(members), naming={})
         # The feed's status spares the contracts of a rank that its settings do not name.
-        deciding = with_blind_spots(members, scope.feed, names, calendar, coverage)
+        deciding = with_blind_spots(members, fronts, calendar)
         unspared = {s: coverage[s].after([Review(Label.SPARED, (ALL_TIME,))]) for s in deciding}
         gaps = gaps_in(scope.feed, calendar, unspared, list(deciding), owed, self.settings.backfill, deciding)
         gaps += list(unlisted_members(scope.feed, scope.hours, gaps, members, NO_CONTRACT))
