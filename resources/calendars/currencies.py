@@ -19,7 +19,7 @@ def whole_unit(currency: str) -> str:
 
 
 def is_hundredth(currency: str) -> bool:
-    return currency.upper() in _HUNDREDTHS or currency in ("GBp", "ZAc")
+    return currency.upper() in _HUNDREDTHS or currency == "GBp"
 
 
 def may_be_in_hundredths(calendar: str) -> bool:

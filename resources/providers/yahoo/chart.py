@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from resources.calendars.calendar import Ints
+from resources.calendars.currencies import is_hundredth, whole_unit
 from resources.core.times import DAY, HOUR, SECOND, day_from_number, day_number
 from resources.providers.shares import Action, split_ratio
 from resources.records.tables import floats, pc
@@ -22,9 +23,8 @@ _ATTRIBUTES = {
     "longName": "name",
     "instrumentType": "type",
 }
-# Shares in London, Johannesburg and Tel Aviv are priced in hundredths.
-_HUNDREDTHS = {"GBp": "GBP", "ZAc": "ZAR", "ILA": "ILS"}
 # Of a dividend in hundredths. A smaller one is likelier to be in whole units.
+# It is below the yield that makes a dividend suspect, since this one fails the day.
 _LEAST_YIELD = Decimal("0.0003")
 
 
@@ -94,12 +94,13 @@ class _Payer:
     def _payment(self, key: str, event: Any) -> Action:
         """In the unit of the prices."""
         day, amount, named = _day(event["date"], self.zone), Decimal(event["amount"]), event.get("currency")
-        whole, (price, _) = _HUNDREDTHS.get(self.currency), self._closes_around(day)
+        whole = whole_unit(self.currency) if is_hundredth(self.currency) else None
+        price, _ = self._closes_around(day)
         said = f"Yahoo prices {self.symbol} in {self.currency}, and its dividend of {amount} on {day}"
         doubt = ""
         if named and named == whole:
             amount = amount.scaleb(2)
-        elif named and _HUNDREDTHS.get(named) == self.currency:
+        elif named and is_hundredth(named) and whole_unit(named) == self.currency:
             amount = amount.scaleb(-2)
         elif named and named != self.currency:
             doubt = f"{said} is in {named}."
