@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from replay.history.scope import Scope
 from replay.history.shaping.resampling import spans_by_symbol
+from resources.coverage.gaps import FILLED_PREFIX
 from resources.records.tables import pc
 from resources.records.trading_days import integers
 
@@ -27,6 +28,5 @@ def filled_from(scope: Scope, bars: pa.Table, *, longer: bool = False) -> pa.Arr
     for note in sorted({gap["note"] for gap in filled}):
         spans = spans_by_symbol(gap for gap in filled if gap["note"] == note)
         its = (starts < closes) & spans.overlap(bars["symbol"].cast(pa.string()), starts, ends)
-        # Plans' ids hash such a note, so its form is a part of their format.
-        sources = pc.if_else(its, note.removeprefix("from "), sources)
+        sources = pc.if_else(its, note.removeprefix(FILLED_PREFIX), sources)
     return sources

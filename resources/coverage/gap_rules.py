@@ -23,6 +23,7 @@ from resources.core.times import FOREVER, day_number
 from resources.coverage.entries import Unlisted
 from resources.coverage.flags import Flag, Label, flagged
 from resources.coverage.gaps import (
+    FILLED_PREFIX,
     UNKNOWN_SYMBOL,
     Gap,
     Reason,
@@ -187,7 +188,7 @@ class _SymbolRule:
         holes = subtract(holes, accepted.spans)
         for flag in state.flags.get(Label.FILLED, ()):
             for span in in_hours(clip(holes, flag.span), self.hours):
-                yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=f"from {flag.source}")
+                yield Gap(self.symbol, span, Reason.FILLED, State.SETTLED, note=FILLED_PREFIX + flag.source)
         yield from self._unrecorded_or_owed(subtract(holes, state.filled), window)
 
     def _unrecorded_or_owed(self, holes: Spans, window: Span) -> Iterator[Gap]:

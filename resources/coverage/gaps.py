@@ -26,6 +26,8 @@ from resources.settings.model import BackfillSettings, Feed
 
 # Stands for the symbols of a feed that names none, until its files have been read.
 UNKNOWN_SYMBOL = "*"
+# Before the other feed's name in a filled gap's note. Plans store that and hash it, so it is a format.
+FILLED_PREFIX = "from "
 _LONG_EMPTY = 92 * DAY
 F = TypeVar("F", bound=Feed)
 
