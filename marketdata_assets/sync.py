@@ -31,7 +31,7 @@ from marketdata_assets.scheduling.work import RetryMode
 from resources.core.errors import MarketdataError
 from resources.core.intervals import Span
 from resources.core.redaction import redacted
-from resources.dagster.internals import execute_request
+from resources.dagster.internals.running import execute_request
 from resources.dagster.partitions import days_per_run
 from resources.dagster.resource import ProjectResource
 from resources.dagster.runs import fail_dead_runs

@@ -10,7 +10,8 @@ from marketdata_assets.freshness.decision import as_json, as_line
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.operations.instance import open_instance
 from marketdata_assets.sync import sync
-from resources.dagster.internals import RANGE_END, RANGE_START, execute_request
+from resources.dagster.internals import RANGE_END, RANGE_START
+from resources.dagster.internals.running import execute_request
 
 SENSORS = ("keep_up_to_date", "repair_gaps", "merge_dwd", "reconcile")
 

@@ -21,7 +21,7 @@ from marketdata_assets.scheduling.planner import Run
 from resources.core.errors import MarketdataError
 from resources.core.wording import counted
 from resources.coverage.verdicts import Days, days_in, next_batch
-from resources.dagster import internals
+from resources.dagster.internals.event_log import history_size
 from resources.dagster.names import asset_of
 from resources.dagster.partitions import MOST_DAYS, days_per_run
 from resources.dagster.resource import ProjectResource
@@ -77,7 +77,7 @@ class Reconciler:
 
     def _is_due(self, view: View, pressing_only: bool, preview: bool) -> bool:
         asset = asset_of(view.key)
-        basis = view.ledger, view.fingerprint, internals.history_size(self.instance, view.key)
+        basis = view.ledger, view.fingerprint, history_size(self.instance, view.key)
         if self.agreed.get(asset) == basis or self._is_anothers(view):
             return False
         recorder = Recorder(self.instance, view)

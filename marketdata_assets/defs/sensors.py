@@ -20,7 +20,7 @@ from marketdata_assets.scheduling import planner, snapshots
 from marketdata_assets.scheduling.planner import FeedSnapshot, Launches, RunPlan, runs_of
 from resources.core.redaction import redacted
 from resources.core.threads import in_background
-from resources.dagster.internals import stopped_sensors
+from resources.dagster.internals.running import stopped_sensors
 from resources.dagster.names import asset_of
 from resources.dagster.resource import ProjectResource
 from resources.dagster.runs import RECORD_JOB, UNFINISHED_RUNS, fail_dead_runs, is_foreign

@@ -11,7 +11,11 @@ from pathlib import Path
 import dagster as dg
 
 from resources.core.times import SECOND
-from resources.dagster.internals import delete_check_results, latest_materializations, latest_results
+from resources.dagster.internals.event_log import (
+    delete_check_results,
+    latest_materializations,
+    latest_results,
+)
 from resources.dagster.names import NO_PREFIX, Names
 from resources.dagster.resource import ProjectResource, in_process_job
 from resources.dagster.runs import UPKEEP_JOB, is_ours

@@ -4,7 +4,7 @@ import gc
 import sys
 from pathlib import Path
 
-from resources.dagster.internals import serve_code
+from resources.dagster.internals.running import serve_code
 
 # Between them they import all that a run needs but its provider, which may be the user's and may be edited.
 _IMPORTED_ONCE = (

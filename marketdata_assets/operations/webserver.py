@@ -7,7 +7,7 @@ import uvicorn
 
 from marketdata_assets.operations.guard import Guard
 from marketdata_assets.operations.supervisor import LOOPBACK, TOKEN_VARIABLE
-from resources.dagster.internals import web_application
+from resources.dagster.internals.running import web_application
 
 if __name__ == "__main__":
     port, token = int(sys.argv[1]), os.environ.pop(TOKEN_VARIABLE)

@@ -17,7 +17,7 @@ from resources.core.times import SECOND, day_from_number, day_number, format_tim
 from resources.core.wording import counted
 from resources.coverage import verdicts
 from resources.coverage.verdicts import COMPLETENESS, Days, LedgerDays, Mends, Result, ShownDays
-from resources.dagster import internals
+from resources.dagster.internals import DATA_VERSION, event_log
 from resources.dagster.partitions import days_of, run_days
 from resources.dagster.runs import HURRIED_TAG, UNFINISHED_RUNS, WORK_TAG
 from resources.postgres.locks import Connection, alone
@@ -73,7 +73,7 @@ class Recorder:
         as_of = self._read_materializations()
         results: dict[str, dict[int, Result]] = {check: {} for check in view.checks}
         self._whole: dict[str, str] = {}
-        for check, day, _, passed, target, texts in internals.latest_results(instance, view.key):
+        for check, day, _, passed, target, texts in event_log.latest_results(instance, view.key):
             if day is None:
                 self._whole[check] = texts.get("fingerprint", "")
             elif check in results:
@@ -83,7 +83,7 @@ class Recorder:
 
     def _read_materializations(self) -> dict[int, int]:
         """The commit that each day has seen: its data version, or if it has none of ours, its own time."""
-        latest = internals.latest_materializations(self.instance, self.view.key)
+        latest = event_log.latest_materializations(self.instance, self.view.key)
         self._targets = {_number(day): target for day, (target, _) in latest.items()}
         times = {version: parse_time(version) for _, version in latest.values() if version.endswith("Z")}
         return {
@@ -101,14 +101,14 @@ class Recorder:
     def tidy(self) -> bool:
         """Mends all that needs no run. Gives whether no run is under way that could still leave a blank."""
         instance, view = self.instance, self.view
-        runs = internals.planning_runs(instance, view.key)
+        runs = event_log.planning_runs(instance, view.key)
         going = runs.intersection(instance.get_run_ids(dg.RunsFilter(statuses=UNFINISHED_RUNS)))
         if ended := runs - going:
             failures = instance.get_run_ids(
                 dg.RunsFilter(list(ended), statuses=[dg.DagsterRunStatus.FAILURE])
             )
-            internals.forget_plans(instance, view.key, ended.difference(failures), ())
-            internals.forget_plans(instance, view.key, failures, list(map(_key, view.ledger.failed)))
+            event_log.forget_plans(instance, view.key, ended.difference(failures), ())
+            event_log.forget_plans(instance, view.key, failures, list(map(_key, view.ledger.failed)))
         if not self._cached_failures() <= view.ledger.failed:
             instance.wipe_asset_cached_status([view.key])
         for check, result in view.whole_results().items():
@@ -159,10 +159,10 @@ class Recorder:
         changes, events = self.view.ledger.changes, []
         for day, facts in self.describe(days, done).items():
             versioned = day in changes and day not in self._runless
-            tags = {internals.DATA_VERSION: format_time(changes[day])} if versioned else None
+            tags = {DATA_VERSION: format_time(changes[day])} if versioned else None
             event = dg.AssetMaterialization(self.view.key, metadata=facts, partition=_key(day), tags=tags)
             events.append((self._run_of(day), event))
-        internals.record(self.instance, events)
+        event_log.record(self.instance, events)
 
     def judge(self, mends: Mends, audited: Days = frozenset()) -> None:
         """After the materializations. The lesser checks also look at the `audited` days, for failures."""
@@ -186,7 +186,7 @@ class Recorder:
     def judge_whole(self, checks: Collection[str]) -> None:
         results = {check: result() for check, result in self.view.whole_results().items() if check in checks}
         self.failing.update(check for check, result in results.items() if not result.passed)
-        internals.record(self.instance, [(self.run_id, self._evaluation(*each)) for each in results.items()])
+        event_log.record(self.instance, [(self.run_id, self._evaluation(*each)) for each in results.items()])
 
     def _can_show(self, day: int) -> bool:
         """With no materialization, any result would count."""
@@ -203,7 +203,7 @@ class Recorder:
             if verdict.fingerprint:
                 result = result._replace(metadata={**result.metadata, "fingerprint": verdict.fingerprint})
             events.append((self._run_of(day), self._evaluation(check, result, day, tied=verdict.is_final)))
-        internals.record(self.instance, events)
+        event_log.record(self.instance, events)
 
     def _evaluation(
         self, check: str, result: dg.AssetCheckResult, day: int | None = None, *, tied: bool = False
@@ -249,7 +249,7 @@ def restate(
     for record in instance.get_asset_records([asset]):
         latest = record.asset_entry.last_materialization_record
         if latest and (shown := latest.asset_materialization) and (wanted := restated(shown)) != shown:
-            internals.restate_latest(instance, latest, wanted)
+            event_log.restate_latest(instance, latest, wanted)
 
 
 @contextmanager
@@ -310,7 +310,7 @@ class Step:
     def _output(self, recorder: Recorder, days: Days) -> dg.MaterializeResult:
         """Which lets the steps downstream run, and materializes every day of the run."""
         described = recorder.describe(days, self.done)
-        internals.describe_days(self.context, self.key, {_key(day): each for day, each in described.items()})
+        event_log.describe_days(self.context, self.key, {_key(day): each for day, each in described.items()})
         changed = max(recorder.view.ledger.changes.get(day, 0) for day in days)
         return dg.MaterializeResult(asset_key=self.key, data_version=dg.DataVersion(format_time(changed)))
 
@@ -321,8 +321,8 @@ def step_of(
 ) -> Iterator[Step]:
     """Dagster plans each of a run's days, and would show any that got no result as skipped or failed."""
     step, run = Step(context, asset, run_days(context, partitions)), [context.run.run_id]
-    internals.forget_plans(context.instance, asset, run, keep=None)
+    event_log.forget_plans(context.instance, asset, run, keep=None)
     try:
         yield step
     finally:
-        internals.forget_plans(context.instance, asset, run, list(map(_key, step.shown_failed)))
+        event_log.forget_plans(context.instance, asset, run, list(map(_key, step.shown_failed)))

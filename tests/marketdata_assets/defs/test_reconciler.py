@@ -11,7 +11,7 @@ from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 
 from marketdata_assets.definitions import days_complete, partitions_for
-from resources.dagster import internals
+from resources.dagster.internals import event_log
 from tests import scripted
 from tests.builders import CANDLE_HEADER, candles_csv, feed, times
 from tests.pipeline import Pipeline, backfill_request, days_of, pipeline, synced, values
@@ -71,7 +71,7 @@ def materializations(dagster, asset):
 @contextmanager
 def killed_at(monkeypatch, moment):
     """The run gets no further than its nth record, and has no time to tidy up."""
-    record, calls = internals.record, iter(range(99))
+    record, calls = event_log.record, iter(range(99))
 
     def recording(*given):
         if next(calls) >= moment:
@@ -79,8 +79,8 @@ def killed_at(monkeypatch, moment):
         record(*given)
 
     with monkeypatch.context() as patch:
-        patch.setattr(internals, "record", recording)
-        patch.setattr(internals, "forget_plans", lambda *_, **__: None)
+        patch.setattr(event_log, "record", recording)
+        patch.setattr(event_log, "forget_plans", lambda *_, **__: None)
         yield
 
 

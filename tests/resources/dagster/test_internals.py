@@ -15,7 +15,7 @@ from dagster._grpc.server import DagsterApiServer
 
 from marketdata_assets.definitions import MarketdataResource, build_definitions
 from marketdata_assets.operations.instance import open_instance
-from resources.dagster import internals
+from resources.dagster.internals import storage
 from tests import scripted
 from tests.builders import feed
 from tests.pipeline import Pipeline, pipeline, values
@@ -154,8 +154,8 @@ def test_tables_of_a_later_dagster_are_used_as_they_are(project):
 
 def test_alembic_is_asked_once_by_each_version_of_dagster(project, monkeypatch):
     project.configure(SETTINGS)
-    asked, migrate = [], internals._migrate
-    monkeypatch.setattr(internals, "_migrate", lambda *given: asked.append(migrate(*given)))
+    asked, migrate = [], storage._migrate
+    monkeypatch.setattr(storage, "_migrate", lambda *given: asked.append(migrate(*given)))
     counts = []
     for version in ("9.1", "9.1", "9.2"):
         monkeypatch.setattr(dg, "__version__", version)
@@ -178,10 +178,10 @@ def imports_by_file():
                     yield file, node.module
 
 
-def test_one_module_holds_what_is_private_to_dagster():
+def test_one_package_holds_what_is_private_to_dagster():
     private = ("dagster._", "dagster_postgres", "sqlalchemy", "psycopg2", "alembic")
-    assert {file for file, module in imports_by_file() if module.startswith(private)} == {
-        ROOT / "resources/dagster/internals.py"
+    assert {file.parent for file, module in imports_by_file() if module.startswith(private)} == {
+        ROOT / "resources/dagster/internals"
     }
 
 
