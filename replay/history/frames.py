@@ -9,7 +9,7 @@ import pyarrow as pa
 from replay.history.events import one_array, python_values
 from resources.core.threads import in_parallel
 from resources.records.columns import DECIMALS, INTEGERS, LABELS, TIME
-from resources.records.decimals import nearest_floats
+from resources.records.tables import floats
 
 # What pandas 3 calls `str`. Earlier versions would make a Python object of each value.
 _TEXT: Any = pd.StringDtype("pyarrow", na_value=np.nan)
@@ -57,13 +57,12 @@ def values_of(name: str, column: pa.ChunkedArray, exact: bool) -> Any:
 
 
 def floats_of(column: pa.Array) -> np.ndarray:
+    """As `floats`, but it can be assigned to, and each distinct text is read once."""
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
-    if pa.types.is_decimal(column.type):
-        return nearest_floats(column)
     if isinstance(column, pa.DictionaryArray):
-        return np.append(column.dictionary.cast(pa.float64()).to_numpy(), np.nan).take(_codes(column))
-    return _owned(column.cast(pa.float64()))
+        return np.append(floats(column.dictionary), np.nan).take(_codes(column))
+    return np.require(floats(column), requirements="W")
 
 
 def _codes(column: pa.DictionaryArray) -> np.ndarray:

@@ -13,9 +13,9 @@ from resources.calendars.calendar import Ints
 from resources.core.intervals import Span
 from resources.core.times import MINUTE
 from resources.kinds.book import BookSide
-from resources.records.decimals import nearest_floats
 from resources.records.tables import floats
 from resources.records.trading_days import integers
+from resources.records.units import nearest_floats
 
 
 class Tops(NamedTuple):

@@ -11,8 +11,9 @@ import pyarrow as pa
 from resources.books.chain import in_snapshot, message_starts
 from resources.calendars.calendar import Ints
 from resources.kinds.book import BookSide
-from resources.records.decimals import PRECISION, Digits, as_decimals, units_of
+from resources.records.decimals import PRECISION, Digits, as_decimals
 from resources.records.tables import pc
+from resources.records.units import units_of
 
 _NUMBER = Digits(whole=11).type
 _LEVELS = pa.schema({"side": pa.string(), "price": _NUMBER, "size": _NUMBER, "snapshot": pa.bool_()})

@@ -15,8 +15,9 @@ import pyarrow as pa
 from resources.calendars.calendar import Ints
 from resources.kinds import Kind
 from resources.kinds.trades import CountsFor, Side
-from resources.records.decimals import Exact, exact, largest
+from resources.records.decimals import Exact, exact
 from resources.records.tables import pc
+from resources.records.units import largest
 
 Values: TypeAlias = np.ma.MaskedArray
 Rule: TypeAlias = Callable[[Values, Ints], Values]  # from the parts, and the place of each bar's first

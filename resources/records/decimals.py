@@ -14,12 +14,12 @@ from resources.core.times import format_time
 from resources.kinds import Kind
 from resources.records.columns import DECIMALS
 from resources.records.tables import pc
+from resources.records.units import INT_DIGITS, largest, nearest_floats, shortest, units_of, unscaled
 
 PRECISION = 38  # the most that DuckDB, Polars and Spark read
 # With fewer digits, DuckDB's price × size overflows. With all 38, it rounds where two scales meet.
 _LEAST_PRECISION = 19
-_FLOAT_DIGITS, _FLOAT_EXPONENT, _INT_DIGITS = 15, 324, 18
-_EXACT_POWER = 22  # the last of ten that a float holds
+_FLOAT_DIGITS, _FLOAT_EXPONENT = 15, 324
 
 
 class Digits(NamedTuple):
@@ -155,7 +155,7 @@ def _through_floats(text: pa.ChunkedArray, at_least: Digits) -> tuple[pa.Chunked
     for scale in range(max(min(at_least.scale, most), 0), most + 1):
         units = np.rint(values * 10**scale)
         digits = Digits(at_least.whole, max(scale, at_least.scale))
-        if whole + digits.scale <= _INT_DIGITS and np.array_equal(units / 10**scale, values):
+        if whole + digits.scale <= INT_DIGITS and np.array_equal(units / 10**scale, values):
             units = units.astype(np.int64) * 10 ** (digits.scale - scale)
             return _from_units(units, text.is_valid().to_numpy(), digits.type), digits
     return None
@@ -201,25 +201,13 @@ def exact(name: str, column: pa.ChunkedArray) -> Exact:
                 f"The {name} needs {sum(digits)} digits, and a sum holds 76. Leave out timeframe."
             )
         column = _cast(text, pa.decimal256(76, digits.scale) if sum(digits) > PRECISION else digits.type)
-    units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale)
+    units, scale = shortest(units_of(column.combine_chunks()), column.type.scale)
     return Exact(np.ma.array(units, mask=column.is_null().to_numpy()), scale)
-
-
-def _shortest(units: np.ndarray, scale: int, least: int = 0) -> tuple[np.ndarray, int]:
-    """The same numbers at the least scale. A store leaves room in its own, and products would overflow."""
-    if not units.any():
-        return units, min(scale, least)
-    most = scale - least if units.dtype == object else min(scale - least, _INT_DIGITS)
-    for zeros in range(most, 0, -1):
-        unit = 10**zeros
-        if not (units[:100] % unit).any() and np.array_equal((fewer := units // unit) * unit, units):
-            return fewer, scale - zeros
-    return units, scale
 
 
 def plain_text(numbers: pa.Array) -> pa.Array:
     """A decimal column with no exponent, and no zeros that end a fraction."""
-    return _with_point(_units(numbers).cast(pa.string()), numbers.type.scale)
+    return _with_point(unscaled(numbers).cast(pa.string()), numbers.type.scale)
 
 
 def _with_point(digits: pa.Array, scale: int) -> pa.Array:
@@ -233,63 +221,20 @@ def _with_point(digits: pa.Array, scale: int) -> pa.Array:
     )
 
 
-def nearest_floats(numbers: pa.Array) -> np.ndarray:
-    """With NaN for null. Arrow's own cast of a decimal is off in the last bit for one number in eight."""
-    if numbers.null_count:
-        floats = np.full(len(numbers), np.nan)
-        floats[numbers.is_valid().to_numpy(zero_copy_only=False)] = nearest_floats(numbers.drop_null())
-        return floats
-    units, scale = units_of(numbers), numbers.type.scale
-    if scale > _EXACT_POWER or largest(units) >= 2**53:
-        units, scale = _shortest(units, scale)
-        if scale > _EXACT_POWER or largest(units) >= 2**53:
-            return numbers.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-    floats = units.astype(np.float64)
-    floats /= float(10**scale)  # both are exact, so the quotient is the nearest
-    return floats
-
-
 def distinct_texts(numbers: pa.Array) -> pa.DictionaryArray:
     """A decimal column as its distinct values, in plain text."""
     try:
-        coded = _units(numbers).cast(pa.int64()).dictionary_encode()  # several times quicker
+        coded = unscaled(numbers).cast(pa.int64()).dictionary_encode()  # several times quicker
     except pa.ArrowInvalid:
-        coded = _units(numbers).dictionary_encode()
+        coded = unscaled(numbers).dictionary_encode()
     texts = _with_point(coded.dictionary.cast(pa.string()), numbers.type.scale)
     return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
-
-
-def units_of(numbers: pa.Array) -> np.ndarray:
-    """Each as a count of its last digit, and null as 0. They are Python's integers if 64 bits are too few."""
-    filled = _units(numbers).fill_null(0) if numbers.null_count else numbers
-    width = numbers.type.byte_width
-    words = np.frombuffer(
-        filled.buffers()[1] or b"", np.int64, width // 8 * len(filled), width * filled.offset
-    )
-    *lower, top = words.reshape(-1, width // 8).T
-    if all(np.array_equal(word, lower[0] >> 63) for word in (*lower[1:], top)):
-        return lower[0]
-    units = top.astype(object)
-    for word in reversed(lower):
-        units = units * 2**64 + word.astype(np.uint64).astype(object)
-    return units
-
-
-def largest(units: np.ndarray) -> int:
-    """Whatever its sign."""
-    return max(int(units.max(initial=0)), -int(units.min(initial=0)))
-
-
-def _units(numbers: pa.Array) -> pa.Array:
-    """Each as a count of its last digit."""
-    wide = pa.decimal256 if pa.types.is_decimal256(numbers.type) else pa.decimal128
-    return numbers.view(wide(numbers.type.precision, 0))
 
 
 def needed_digits(column: pa.ChunkedArray, at_least: Digits) -> Digits:
     if not pa.types.is_decimal(column.type):
         return Digits(*map(max, at_least, map(_most, _digits_of_each(_spelled(column)))))
-    units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale, at_least.scale)
+    units, scale = shortest(units_of(column.combine_chunks()), column.type.scale, at_least.scale)
     whole = len(str(largest(units) // 10**scale).lstrip("0"))
     return Digits(max(whole, at_least.whole), max(scale, at_least.scale))
 
@@ -323,7 +268,7 @@ def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
         and pa.types.is_decimal128(wanted)
         and column.type.scale > wanted.scale
     ):
-        units, scale = _shortest(units_of(column.combine_chunks()), column.type.scale, wanted.scale)
+        units, scale = shortest(units_of(column.combine_chunks()), column.type.scale, wanted.scale)
         if scale == wanted.scale and units.dtype != object and largest(units) < 10**wanted.precision:
             # Far quicker than Arrow's division.
             return _from_units(units, column.is_valid().to_numpy(), wanted)

@@ -11,6 +11,7 @@ from resources.core.errors import ProviderError, suggestion
 from resources.kinds import Kind
 from resources.kinds.base import Field, FieldType
 from resources.records.columns import TIME, provider_schema
+from resources.records.units import nearest_floats
 
 # Arrow generates its compute functions at import, so type checkers cannot see them.
 pc: Any = pyarrow.compute
@@ -39,8 +40,10 @@ def floats(decimals: Any) -> Any:
     """Decimals in any of their forms as a NumPy array, in which null is NaN."""
     if pa.types.is_dictionary(decimals.type):
         decimals = decimals.cast(decimals.type.value_type)
-    if pa.types.is_decimal(decimals.type):  # by way of text, which gives the nearest float
-        decimals = decimals.cast(pa.string())
+    if pa.types.is_decimal(decimals.type):
+        return nearest_floats(
+            decimals.combine_chunks() if isinstance(decimals, pa.ChunkedArray) else decimals
+        )
     return decimals.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 

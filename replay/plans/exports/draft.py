@@ -17,9 +17,10 @@ from resources.calendars.currencies import currency_of
 from resources.core.times import format_time
 from resources.core.wording import counted
 from resources.records.bars import is_counted
-from resources.records.decimals import exact, largest, with_text
+from resources.records.decimals import exact, with_text
 from resources.records.order import with_columns
 from resources.records.tables import pc
+from resources.records.units import largest
 
 ANY_SIZE = 1_000_000  # for a quote or a bar that has none, where a backtester fills no order without
 

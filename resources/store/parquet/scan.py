@@ -9,10 +9,11 @@ from resources.core.intervals import Span
 from resources.core.times import FOREVER
 from resources.kinds import Kind
 from resources.records.columns import TIME, scanned_columns
-from resources.records.decimals import as_text, nearest_floats
+from resources.records.decimals import as_text
 from resources.records.order import Run, in_stored_order, in_time_order, merged, with_columns, within
 from resources.records.tables import pc
 from resources.records.trading_days import integers
+from resources.records.units import nearest_floats
 from resources.settings.model import Feed
 from resources.store.changes import Selection
 from resources.store.parquet.catalogue import LakeFile

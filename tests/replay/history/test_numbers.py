@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from marketdata_assets.api import TooManyDigitsError, UsageError, connect
 from marketdata_assets.cli.history import history
-from resources.records.decimals import Scales, distinct_texts, in_schema, joined, nearest_floats, plain_text
+from resources.records.decimals import Scales, distinct_texts, in_schema, joined, plain_text
+from resources.records.tables import floats
+from resources.records.units import nearest_floats
 from tests.builders import feed
 from tests.replay.market import bar, trade
 
@@ -59,6 +61,15 @@ def test_numbers_as_text_or_as_decimals_join_without_loss_and_get_the_same_scale
     assert in_schema(joined(tables), schema)["price"].to_pylist() == [
         x and Decimal(x) for x in first + second
     ]
+
+
+@pytest.mark.parametrize("type", [pa.string(), pa.decimal128(19, 2), pa.decimal256(76, 30)])
+@pytest.mark.parametrize("texts", [[], [None], ["0.07", None, "-1187.15"]])
+def test_decimals_in_any_form_give_the_same_floats(type, texts):
+    numbers = pa.array(texts, pa.string()).cast(type)
+    chunks = pa.chunked_array([numbers[at : at + 1] for at in range(len(texts))], type)
+    for column in (numbers, chunks, numbers.dictionary_encode()):
+        assert [None if x != x else x for x in floats(column)] == [text and float(text) for text in texts]
 
 
 @given(st.integers(-(2**53), 2**53), st.integers(0, 22))

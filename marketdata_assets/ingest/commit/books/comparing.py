@@ -18,7 +18,6 @@ from resources.core.errors import ProviderError
 from resources.core.intervals import Spans
 from resources.core.times import FOREVER
 from resources.kinds import Kind
-from resources.records.decimals import nearest_floats
 from resources.records.order import as_runs, in_time_order, merged
 from resources.records.tables import floats, pc
 from resources.records.trading_days import integers
@@ -107,9 +106,7 @@ def _digests(rows: pa.Table) -> np.ndarray:
     values = {name: filled(rows[name]) for name in _NUMBERS} | {"snapshot": in_snapshot(rows)}
     values["bid"] = pc.equal(rows["side"], "bid").fill_null(False).to_numpy()
     for name in ("price", "size"):
-        numbers = rows[name].combine_chunks()
-        exact = nearest_floats(numbers) if pa.types.is_decimal(numbers.type) else floats(numbers)
-        values[name] = np.nan_to_num(exact) + 0.0
+        values[name] = np.nan_to_num(floats(rows[name])) + 0.0
     pandas: Any = pd  # its hashing has no types
     return pandas.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False).to_numpy()
 
