@@ -13,9 +13,9 @@ from marketdata_assets.definitions import build_definitions
 from marketdata_assets.defs.reconciling import Reconciler
 from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
-from marketdata_assets.freshness.by_day import RECENT_DAYS
+from marketdata_assets.freshness.by_day import QUALITY, RECENT_DAYS
 from marketdata_assets.freshness.feed_state import FeedState
-from marketdata_assets.freshness.notices import take_notices
+from marketdata_assets.freshness.notices import quality_notice, take_notices
 from marketdata_assets.freshness.publishing import publish_coverage
 from marketdata_assets.freshness.reading import read_feed_state
 from marketdata_assets.ingest.amend.refilling import fills_touched
@@ -174,11 +174,19 @@ class _Loop:
             raise KeyboardInterrupt
         failures = [f"{event.step_key}: {_cause(event)}" for event in failed]
         if run.purpose != Purpose.RECORD:
-            self.bars.console.print(f"{run}: {_summary(result)}", *failures, sep="\n  ")
+            odd = self.explain_quality(run) if QUALITY in _failing(result) else ()
+            self.bars.console.print(f"{run}: {_summary(result)}", *failures, *odd, sep="\n  ")
         # A failure to load what is owed shows in the feed's status, unless a later round mends it.
         recorded = LAST_RUNS.read(self.connection).get(run.assets[0]) == result.run_id
         if not result.success and (run.asks is None or not recorded):
             self.unexplained.extend(failures or [f"{run}: the run failed."])
+
+    def explain_quality(self, run: Run) -> Iterator[str]:
+        for feed in self.settings.feeds.values():
+            if run.days and f"ods/{feed.name}" in run.assets:
+                state = read_feed_state(self.connection, self.settings, feed)
+                if notice := quality_notice(self.connection, state, run.days):
+                    yield notice
 
 
 def _cause(event: dg.DagsterEvent) -> str:
@@ -196,10 +204,14 @@ def _step_totals(result: dg.ExecuteInProcessResult) -> list[dict[str, Any]]:
     return [{name: each.value for name, each in step.items()} for step in steps.values()]
 
 
+def _failing(result: dg.ExecuteInProcessResult) -> list[str]:
+    return sorted({check for step in _step_totals(result) for check in step.get("failing", "").split()})
+
+
 def _summary(result: dg.ExecuteInProcessResult) -> str:
     steps = _step_totals(result)
     totals = {name: sum(step.get(name, 0) for step in steps) for name in _COUNTS}
-    failed = sorted({check for step in steps for check in step.get("failing", "").split()})
+    failed = _failing(result)
     counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count)
     # A run that was cut short may have stored rows that it never reported.
     counts = counts or ("no rows" if result.success else "failed")

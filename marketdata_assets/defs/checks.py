@@ -1,6 +1,6 @@
 """A feed as the UI shows it: what its days hold, the results of its three checks, and its overview."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -18,7 +18,7 @@ from marketdata_assets.freshness.reading import read_feed_state, read_file_troub
 from resources.core.intervals import DayRange
 from resources.core.times import DAY, MINUTE, day_number, format_duration, format_time
 from resources.coverage.advice import Advice
-from resources.coverage.findings import CONFLICT, DISPUTED, RETRACTIONS, SILENCE, WITHDRAWN, Finding
+from resources.coverage.findings import CONFLICT, DISPUTED, SILENCE, WITHDRAWN, Finding, faults, tally, totals
 from resources.coverage.gaps import Gap
 from resources.coverage.verdicts import COMPLETENESS, PRUNED, UNFINISHED, checksum
 from resources.dagster.daily import completeness_spec
@@ -192,10 +192,8 @@ def _fingerprint(state: FeedState, trouble: str | None) -> str:
 
 
 def _quality_result(state: FeedState, largest_first: list[Finding]) -> dg.AssetCheckResult:
-    odd = [found for found in largest_first if found.finding not in (SILENCE, *RETRACTIONS)]
-    counts = Counter[str]()
-    for found in odd:
-        counts[found.finding] += found.count
+    odd = faults(largest_first)
+    counts = totals(odd)
     metadata: dict[str, Any] = {"findings": counts.total(), **counts}
     if silence := next((found for found in largest_first if found.finding == SILENCE), None):
         metadata["longest_silence_seconds"] = silence.count
@@ -218,11 +216,10 @@ def _quality_result(state: FeedState, largest_first: list[Finding]) -> dg.AssetC
     again = "" if state.feed.from_files else f" --refetch --from {day} --to {day + timedelta(days=1)}"
     metadata["problem"] = "The source gave them so. If that is how the market was, nothing needs doing."
     metadata["Once the source is mended"] = f"marketdata sync {name}{again}"
-    listed = ", ".join(f"{count:,} {finding}" for finding, count in sorted(counts.items()))
     lost = counts.keys() & {CONFLICT, WITHDRAWN, DISPUTED}
     return dg.AssetCheckResult(
         passed=False,
         severity=dg.AssetCheckSeverity.ERROR if lost else dg.AssetCheckSeverity.WARN,
-        description=listed,
+        description=tally(odd),
         metadata=metadata,
     )

@@ -1,4 +1,4 @@
-"""What `sync` tells of a feed besides its verdict: records that it left out, and symbols' loose ends."""
+"""What `sync` tells of a feed besides its verdict: odd or unloaded records, and symbols' loose ends."""
 
 from collections.abc import Collection, Iterator
 from datetime import date
@@ -7,11 +7,13 @@ from itertools import chain
 import numpy as np
 
 from marketdata_assets.freshness.feed_state import FeedState
-from resources.core.intervals import Span, hull
+from resources.core.intervals import DayRange, Span, hull
 from resources.core.times import FOREVER, day_number
 from resources.core.wording import counted, listing
+from resources.coverage.findings import faults, tally
 from resources.postgres.locks import Connection
 from resources.store.file_index import NO_DAYS, days_of_symbols
+from resources.store.findings import findings_on
 from resources.store.scheduler_state import UNTOLD_DELISTINGS
 
 
@@ -40,6 +42,18 @@ def take_notices(connection: Connection, state: FeedState) -> Iterator[str]:
             "`marketdata gaps reopen`. From now on a symbol that stops is stale."
         )
         UNTOLD_DELISTINGS.update(connection, {}, feed.name, remove=ended)
+
+
+def quality_notice(connection: Connection, state: FeedState, days: DayRange) -> str | None:
+    """Why `quality` fails on these days. Most odd records are no gap, so `gaps` would not say."""
+    found = findings_on(connection, state.feed.name, state.symbols, days)
+    if not (odd := faults(found)):
+        return None
+    first = min(odd, key=lambda each: (each.first_ns, each.symbol))
+    return (
+        f"quality: {tally(odd)}, as the source gave them. They block nothing unless `marketdata gaps` "
+        f"lists them. The first is {first.symbol} at {first.example}"
+    )
 
 
 def listings_advice(feed: str, symbols: Collection[str]) -> str:

@@ -1,5 +1,7 @@
 """What a load noticed about one day of its records, with an example."""
 
+from collections import Counter
+from collections.abc import Iterable
 from datetime import date
 from typing import NamedTuple
 
@@ -20,3 +22,18 @@ class Finding(NamedTuple):
     last_ns: int
     example: str
     symbol: str = ""
+
+
+def faults(findings: Iterable[Finding]) -> list[Finding]:
+    return [found for found in findings if found.finding not in (SILENCE, *RETRACTIONS)]
+
+
+def totals(findings: Iterable[Finding]) -> Counter[str]:
+    counts = Counter[str]()
+    for found in findings:
+        counts[found.finding] += found.count
+    return counts
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(totals(findings).items()))

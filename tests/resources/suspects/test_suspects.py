@@ -119,6 +119,18 @@ def test_a_bar_that_is_wrong_in_itself(project, rows, reason):
         assert plan(project).manifest["findings"] == {"outside_high_low": 1}
 
 
+def test_sync_says_why_quality_fails_where_no_gap_does(project, capsys):
+    daily_feed(project, 3)
+    odd = [f"2024-01-0{number},10,10.99,10,11,5" for number in (2, 3)]
+    put(project, "data/a.csv", CANDLE_HEADER, "2024-01-01,10,10,10,10,5", *odd)
+    synced(project)
+    said = capsys.readouterr().err
+    assert "failing: quality\n  quality: 2 outside_high_low, as the source gave them." in said
+    assert " at 2024-01-02T00:00:00Z open=10" in said and owed(project) == []
+    synced(project)
+    assert "quality" not in capsys.readouterr().err
+
+
 def test_a_one_sided_quote_is_sound_and_one_id_with_two_prices_is_not(project):
     project.configure(
         feed(kind="quotes", start="2024-01-01", end="2024-01-01")
