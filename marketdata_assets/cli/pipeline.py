@@ -9,6 +9,7 @@ import typer
 
 from marketdata_assets.cli.common import Feeds, Jsonl, note, project, project_to_load
 from resources.core.errors import MarketdataError, SettingsError, UsageError
+from resources.core.wording import counted
 
 
 def init(
@@ -53,7 +54,7 @@ def validate(jsonl: Jsonl = False) -> None:
             print(*(json.dumps({"error": each}, ensure_ascii=False) for each in error.problems), sep="\n")
         raise
     for facts, warnings in described:
-        line = "{feed}: {kind} from {provider}, {partitions:,} partitions"
+        line = "{feed}: {kind} from {provider}, " + counted(facts["partitions"], "partition")
         line += " from {first_partition} to {last_partition}"
         print(json.dumps(facts, ensure_ascii=False) if jsonl else line.format(**facts))
         if "matched" in facts and not jsonl:

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import NamedTuple
 
+from rich.filesize import decimal
+
 from marketdata_assets.freshness.feed_state import FeedState
+from marketdata_assets.onboarding.sizing import bytes_stored
 from resources.calendars.grid import bar_grid
 from resources.core.errors import ProviderError, SettingsError
 from resources.core.intervals import Span
@@ -42,8 +45,7 @@ def find_matches(settings: Settings, database: Database, state: FeedState) -> Ma
         rows = _most_rows(provider, state, {symbol: catalog.get(symbol, Instrument()) for symbol in symbols})
     sentence = _matched(state, symbols)
     if rows:
-        size = rows * feed.kind.spec.bytes_per_row
-        sentence += f" They have up to {rows:,} rows, roughly {size / 1e9:,.1f} GB."
+        sentence += f" They have up to {rows:,} rows, roughly {decimal(bytes_stored(feed, rows))}."
     return Matches(symbols, sentence, rows or None)
 
 

@@ -51,13 +51,16 @@ def _in_parquet(kind: Kind) -> int:
     return 5 * len(kind.spec.decimals) + 3
 
 
+def bytes_stored(feed: Feed, rows: int) -> int:
+    return rows * (_in_parquet(feed.kind) if feed.store == "parquet" else feed.kind.spec.bytes_per_row)
+
+
 def size_warning(settings: Settings, database: Database, state: FeedState) -> str | None:
     """None for a small backfill."""
     feed, rows = state.feed, rows_to_load(settings, database, state)
-    in_lake = feed.store == "parquet"
-    if (size := rows * (_in_parquet(feed.kind) if in_lake else feed.kind.spec.bytes_per_row)) < _LARGE:
+    if (size := bytes_stored(feed, rows)) < _LARGE:
         return None
-    if in_lake:
+    if feed.store == "parquet":
         return f"{feed.name}: about {rows:,} rows to load, roughly {decimal(size)} of Parquet."
     text = f"{feed.name}: about {rows:,} rows to load, roughly {size / 1e9:,.1f} GB"
     if not database.server:

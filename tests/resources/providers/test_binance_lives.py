@@ -188,7 +188,10 @@ def test_validate_shows_what_patterns_match_and_refuses_one_that_matches_nothing
     }
     futures.contracts["NUSDT"] = Contract([("2024-01-01T18:00", None)])
     futures.feed(symbols=["*usdt"])
-    assert "*usdt matches 3 symbols: AUSDT, BUSDT, NUSDT. They have up to 54 rows" in run("validate").out
+    matched = "*usdt matches 3 symbols: AUSDT, BUSDT, NUSDT. They have up to 54 rows, roughly 27.0 kB."
+    assert f"1 partition from 2024-01-01 to 2024-01-01\nf: {matched}" in run("validate").out
+    futures.feed(symbols=["*usdt"], store="parquet")
+    assert "54 rows, roughly 2.6 kB." in run("validate").out
     assert json.loads(run("validate --jsonl").out)["matches"] == ["AUSDT", "BUSDT", "NUSDT"]
     futures.feed(symbols=["*USDT", "*USTD"])
     assert "the pattern '*USTD' matches none of the 4 symbols" in run("validate", expect=2).err
