@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from marketdata_assets.definitions import build_definitions
+from marketdata_assets.defs.checks import FRESHNESS
 from marketdata_assets.defs.reconciling import Reconciler
 from marketdata_assets.defs.requests import run_request
 from marketdata_assets.defs.upkeep import delete_old_runs
@@ -160,10 +161,10 @@ class _Loop:
         """Gives whether there were any. Those that reach back over a year record only their pressing days."""
         recent = max((run.days.end for run in runs if run.days), default=0) - RECENT_DAYS
         for run in runs:
-            self.execute(run, hurried=bool(run.days and run.days.start < recent))
+            self.execute(run, hurried=bool(run.days and run.days.start < recent), last=run is runs[-1])
         return bool(runs)
 
-    def execute(self, run: Run, *, hurried: bool) -> None:
+    def execute(self, run: Run, *, hurried: bool, last: bool = True) -> None:
         self._task = self.bars.add_task(f"{run}", total=1)
         request = run_request(run, ensure_project_id(self.connection), hurried=hurried)
         result = execute_request(self._definitions, request, self.instance)
@@ -174,8 +175,10 @@ class _Loop:
             raise KeyboardInterrupt
         failures = [f"{event.step_key}: {_cause(event)}" for event in failed]
         if run.purpose != Purpose.RECORD:
-            odd = self.explain_quality(run) if QUALITY in _failing(result) else ()
-            self.bars.console.print(f"{run}: {_summary(result)}", *failures, *odd, sep="\n  ")
+            # Freshness is the whole feed's verdict, which fails for the days that a later run is to load.
+            failing = [check for check in _failing(result) if last or check != FRESHNESS]
+            odd = self.explain_quality(run) if QUALITY in failing else ()
+            self.bars.console.print(f"{run}: {_summary(result, failing)}", *failures, *odd, sep="\n  ")
         # A failure to load what is owed shows in the feed's status, unless a later round mends it.
         recorded = LAST_RUNS.read(self.connection).get(run.assets[0]) == result.run_id
         if not result.success and (run.asks is None or not recorded):
@@ -208,11 +211,10 @@ def _failing(result: dg.ExecuteInProcessResult) -> list[str]:
     return sorted({check for step in _step_totals(result) for check in step.get("failing", "").split()})
 
 
-def _summary(result: dg.ExecuteInProcessResult) -> str:
+def _summary(result: dg.ExecuteInProcessResult, failing: Sequence[str]) -> str:
     steps = _step_totals(result)
     totals = {name: sum(step.get(name, 0) for step in steps) for name in _COUNTS}
-    failed = _failing(result)
     counts = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count)
     # A run that was cut short may have stored rows that it never reported.
     counts = counts or ("no rows" if result.success else "failed")
-    return counts + (f"; failing: {', '.join(failed)}" if failed else "")
+    return counts + (f"; failing: {', '.join(failing)}" if failing else "")

@@ -196,6 +196,13 @@ def test_changed_files_are_read_by_a_run_and_not_by_the_tick(project, files):
     assert project.value("SELECT count(*) FROM ods.candles") == files
 
 
+def test_a_sync_of_several_runs_reports_no_failure_for_the_days_still_to_come(project, capsys):
+    project.configure(feed(provider="simulated", kind="quotes", start="2024-01-01", end="2024-02-01"))
+    synced(project)
+    said = capsys.readouterr().err
+    assert said.count("ods/f 2024-") == 2 and "failing" not in said
+
+
 def test_sync_mends_what_it_can_and_asks_for_a_day_at_most_max_attempts_times(project):
     project.configure(feed(**HOURLY) + "[backfill]\nmax_attempts = 3")
     lacks = [["A", "2024-01-01T04:00Z", "2024-01-01T06:00Z", 2], ["A", "2024-01-03", "2024-01-04", None]]
