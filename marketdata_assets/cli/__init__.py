@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -54,6 +55,23 @@ _SETTLING = {"accept": gaps.accept, "exclude": gaps.exclude, "retract": gaps.ret
 for _name, _command in _SETTLING.items():
     app.command(f"gaps {_name}")(_command)
 app.add_typer(replay.app, name="replay")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("marketdata", version("marketdata-assets"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release that is installed.")
+    ] = False,
+) -> None:
+    """Typer takes the options that belong to no command from here."""
 
 
 def main() -> None:
