@@ -2,8 +2,9 @@
 
 import pytest
 
-from marketdata_assets.onboarding.starters import _YAHOO_ENDINGS
+from marketdata_assets.onboarding.starters import _YAHOO_ENDINGS, write_starter
 from resources.calendars.names import calendar_name
+from resources.providers.registry import BUILT_IN
 
 
 @pytest.mark.parametrize(
@@ -55,3 +56,9 @@ def test_a_symbol_stays_text(project, run):
 def test_a_mistake_is_named_and_leaves_no_file(project, run, arguments, said):
     assert said in run(f"init {arguments}", expect=2).err
     assert not project.file.exists()
+
+
+def test_the_starter_names_every_provider(tmp_path):
+    write_starter(file := tmp_path / "marketdata.toml")
+    [line] = (line for line in file.read_text().splitlines() if line.startswith("provider ="))
+    assert set(BUILT_IN) <= set(line.split())
