@@ -39,8 +39,8 @@ def _answers(url):
 
 
 @contextmanager
-def _serving(command):
-    """`command` is given a new folder and a free port. Gives the port."""
+def _serving(command, stop):
+    """`command` is given a new folder and a free port. The signal `stop` ends it at once. Gives the port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="marketdata-tests-", dir="/tmp") as name:
@@ -52,7 +52,7 @@ def _serving(command):
                 assert server.poll() is None
                 yield port
             finally:
-                server.send_signal(signal.SIGQUIT)  # which ends either at once
+                server.send_signal(stop)
 
 
 def url_of(port, database="postgres"):
@@ -80,7 +80,7 @@ def postgres(programs, *, standby_of=None):
             )
         return [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
 
-    return _serving(command)
+    return _serving(command, signal.SIGQUIT)
 
 
 def pgbouncer(server_port, **settings):
@@ -91,4 +91,4 @@ def pgbouncer(server_port, **settings):
         (folder / "pgbouncer.ini").write_text("\n".join([*lines, ""]))
         return [PGBOUNCER, folder / "pgbouncer.ini"]
 
-    return _serving(command)
+    return _serving(command, signal.SIGKILL)  # in a shell's background job it would ignore SIGQUIT
