@@ -48,7 +48,7 @@ def window_pages(ask: Callable[[Span], pa.Table], span: Span, step: int, width: 
         window = Span(cursor, min(cursor + width, span.end))
         pages = [within(ask(window), window)]
         while pages[-1].num_rows and (first := int(times(pages[-1]).min())) - last > step * 3 // 2:
-            earlier = Span(cursor, first)
+            earlier = Span(cursor, first - MILLISECOND)  # or a server that includes the end gives it again
             pages.append(within(ask(earlier), earlier))
         yield from reversed(pages)
         if pages[0].num_rows:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pyarrow as pa
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from resources.core.errors import ProviderError
@@ -39,6 +39,7 @@ def test_a_server_that_keeps_the_newer_end_of_a_page_loses_no_bar():
 
 
 @given(st.sets(st.integers(0, 399), max_size=60), st.integers(1, 30), st.booleans(), st.booleans())
+@example({0, 1}, 1, True, True)
 def test_every_record_is_given_once_whichever_end_of_a_window_is_cut(hours, cap, newest, takes_end):
     def ask(window):
         found = [at * HOUR + at % 7 for at in sorted(hours)]
