@@ -244,6 +244,8 @@ def _lacking_columns(sample: Sample, at: int, shown: str) -> str | Advice:
     problem = f"to read {kind} it needs a column for {', '.join(lacking[kind])}, but it has: {shown}."
     if lacking[kind] == ["time"]:
         return f"{problem} Name its column in columns. {_NO_DATE_IN_NAME}"
-    garbled = "" if shown.isascii() else ' If they look garbled, set the encoding, like encoding = "cp1251".'
+    hints = "" if shown.isascii() else ' If they look garbled, set the encoding, like encoding = "cp1251".'
+    if ";" in shown:  # commas in its numbers can be taken for the separator
+        hints += ' If they are parted in the wrong places, set separator = ";".'
     example = f"{{ {lacking[kind][0]} = NAME, … }}"
-    return Advice(f"{problem} Say which is which, in the form", "columns", example, f".{garbled}")
+    return Advice(f"{problem} Say which is which, in the form", "columns", example, f".{hints}")

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.parquet
 
+from resources.core.errors import FileError
 from resources.readers.formats import delimited
 from tests.resources.readers.reading import records
 from tests.seeds import seeds
@@ -82,7 +83,7 @@ def test_round_trip(save, monkeypatch, seed):
         for _ in moments
     ]
     (stamp, zone), separator = rng.choice(STAMPS), rng.choice(",;\t|")
-    number = spelled(rng, rng.choice([".,", ",.", ",\xa0"]))
+    number = spelled(rng, marks := rng.choice([".,", ",.", ",\xa0"]))
     columns = {
         rng.choice(names): [number(row[name]) for row in truth] for name, names in HEADERS[kind].items()
     }
@@ -104,7 +105,12 @@ def test_round_trip(save, monkeypatch, seed):
         ]
     )()
 
-    found = records(save(rng.choice([bytes, gzip.compress])(content)), timezone=zone)
+    file = save(rng.choice([bytes, gzip.compress])(content))
+    try:
+        found = records(file, timezone=zone)
+    except FileError as error:  # for one file in thousands, whose decimal commas part every row alike
+        assert marks[0] == "," and f'set separator = "{separator}"' in f"{error}"
+        found = records(file, timezone=zone, separator=separator)
 
     assert {record["kind"] for record in found} == {kind}
     assert len(found) == len(truth)
