@@ -51,8 +51,10 @@ class Candle(NamedTuple):
 
 def _oddities(bars: Floats) -> dict[str, Any]:
     high, low, ends = bars["high"], bars["low"], np.stack([bars["open"], bars["close"]])
+    # A day on which nothing traded may have only its settlement.
+    is_idle = np.isnan([bars["open"], high, low]).all(axis=0) & (bars["volume"] == 0)
     return {
-        "no_price": np.isnan(high + low + ends.sum(axis=0)),
+        "no_price": np.isnan(bars["close"]) | (np.isnan(bars["open"] + high + low) & ~is_idle),
         "high_below_low": high < low,
         "outside_high_low": (high >= low) & ((ends > high) | (ends < low)).any(axis=0),
         "negative_volume": bars["volume"] < 0,

@@ -116,7 +116,9 @@ def test_add_and_sync_take_settlements_and_a_far_months_quiet_days(project, run,
         put(project, f"cl/{symbol}.csv", header, *rows)
     monkeypatch.chdir(project.folder)
     assert "[continuous.CL]" in run("add cl --name f").out
-    assert "status=fresh" in run("sync").out
+    synced = run("sync")
+    assert "status=fresh" in synced.out
+    assert "quality: 1 no_price" in synced.err and "open=None high=13" in synced.err  # not the idle day's
     store = connect(project.file)
     assert (
         list(store.plan("CL", "2024-01-02", "2024-01-10").frame("CL")["close"]) == [10.25] * 4 + [12.25] * 2
@@ -126,6 +128,20 @@ def test_add_and_sync_take_settlements_and_a_far_months_quiet_days(project, run,
         [-1, -1, 12, 1],
         [-1, 11, 12, 2],
     ]
+
+
+def test_a_contract_that_is_still_to_be_loaded_is_not_owed_before_its_file_begins(project, run, monkeypatch):
+    for symbol, days in {"CLG4": ["02", "03", "04", "05"], "CLH4": ["04", "05", "08"]}.items():
+        put(
+            project,
+            f"cl/{symbol}.csv",
+            "Date,Open,High,Low,Close,Volume",
+            *(f"2024-01-{at},9,11,9,10,5" for at in days),
+        )
+    monkeypatch.chdir(project.folder)
+    run("add cl --name f")
+    project.load("f", "2024-01-02", "2024-01-03")
+    assert [gap[1:3] for gap in project.gaps("f") if gap[0] == "CLH4" and gap[3] == "not_delivered"] == []
 
 
 def test_only_what_is_held_is_owed(project):

@@ -166,7 +166,18 @@ class _Roller:
             found[each.symbol, Label.CONTRACT].append(each.flag)
             if each.root.casefold() in roots:
                 found[each.symbol, Label.SPARED] += map(Flag, subtract([each.span], union(used[each.symbol])))
+        for symbol, days in self._waiting():
+            found[symbol, Label.SPARED] += map(Flag, subtract([ALL_TIME], union([days], used[symbol])))
         return found, " ".join(problems) if self._is_loaded else ""
+
+    def _waiting(self) -> Iterator[tuple[str, Span]]:
+        """The series' contracts that no run has loaded yet, with the days that their files have."""
+        roots = {series.root.casefold() for series in self.feed.continuous.values()}
+        for symbol, state in self.coverage.items():
+            if state.source_days and not state.records:
+                contract = spelled(symbol, self.calendar.day_of(state.source_days.start))
+                if contract and contract.root.casefold() in roots:
+                    yield symbol, state.source_days
 
     @property
     def _is_loaded(self) -> bool:
