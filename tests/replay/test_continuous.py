@@ -192,6 +192,20 @@ def test_a_next_contract_that_stops_is_owed_though_no_roll_came(project, volumes
     assert store.plan("XX", *SPAN, allow_gaps=True).complete is not is_owed
 
 
+@pytest.mark.parametrize(("volume", "is_owed"), [(3, True), (1, False)], ids=["cut off", "a thin month"])
+def test_a_contract_that_stopped_while_ahead_of_the_later_ones_is_not_skipped(project, volume, is_owed):
+    contracts = {
+        "XXF4": [(100, 9)] * 5 + [(100, 1)],
+        "XXG4": [(110, 5)] * 7 + [(110, 1)],
+        "XXH4": [(120, volume)] * 5,
+        "XXJ4": [(130, 2)] * 9,
+    }
+    store = market(project, changes=contracts, end="2024-01-09")
+    assert [gap[:2] for gap in owed(project)] == [("07T00:00", "09T00:00")] * is_owed
+    assert is_owed or list(store.rolls("XX")["new"]) == ["XXG4", "XXJ4"]
+    assert store.plan("XX", day(1), day(10), allow_gaps=True).complete is not is_owed
+
+
 def test_a_held_contract_that_stops_before_its_roll_is_a_gap(project):
     market(project, changes={"XXF4": [(100, 9)], "XXG4": [(110, 1)] * 2 + [(112, 10), *MARKET["XXG4"][3:]]})
     assert owed(project) == [("02T00:00", "04T00:00", "provider_delay")]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,10 +22,9 @@ from resources.coverage.entries import Entry, Event
 from resources.coverage.flags import Flag, Label, Review
 from resources.coverage.state import ALL_TIME, Coverage
 from resources.futures.contracts import Contract, contracts_of, spelled
-from resources.futures.holes import blind_days
+from resources.futures.holes import blind_by_holding, last_day_ahead
 from resources.futures.rolls import (
     Holding,
-    are_near,
     at_rank,
     blind_spots,
     chain_of,
@@ -263,10 +262,20 @@ class _Roller:
             resumed, held = starts[-1:], starts[-1][0] if starts else None
             starts += (found := list(rolls(series, chain, sessions, days, activity, held, absent)))
             if series.roll != "calendar":
-                blind.update(_blind(chain, resumed + found, days, activity))
+                stop_of = partial(self._stop, series)
+                blind.update(blind_by_holding(chain, resumed + found, days, activity, stop_of))
         return holdings(
             [(chain[at]._replace(blind=blind.get(at, ())), day) for at, day in starts], self.calendar
         )
+
+    def _stop(self, series: Continuous, skipped: Contract, successor: Contract, roll: int) -> int:
+        """The day after which it seems cut off, if it does. That may be long before it could be held."""
+        if not self._has(skipped):
+            return FOREVER
+        sessions, stored = self.calendar.session_days, self.calendar.day_range(self.stored[skipped.symbol])
+        if not len(days := sessions[slice(*sessions.searchsorted([stored.start, roll]))]):
+            return FOREVER
+        return last_day_ahead(days, *self._activity(series, [skipped, successor], days))
 
     def _settled(self, name: str, chain: Sequence[Contract]) -> list[tuple[int, Holding]]:
         """The holdings on record that began before any news, each after its place in the chain."""
@@ -306,18 +315,6 @@ class _Roller:
                 f"{self.feed.name} has no {name} to roll {series.root} by. Set columns, or another roll."
             )
         return activity
-
-
-def _blind(
-    chain: Sequence[Contract], starts: Sequence[tuple[int, int]], days: Ints, activity: np.ndarray
-) -> Iterator[tuple[int, tuple[tuple[str, int], ...]]]:
-    """For each contract that is held, its place in the chain and its `blind`."""
-    near = are_near(chain, days, activity)
-    for (old, since), (new, until) in zip(starts, [*starts[1:], (None, FOREVER)], strict=False):
-        held = slice(*days.searchsorted([since, until]))
-        if held.start < held.stop:
-            found = blind_days(activity[old:, held], near[old, held], None if new is None else new - old)
-            yield old, tuple((chain[old + row].symbol, int(days[held][at])) for row, at in found)
 
 
 def _places(chain: Sequence[Contract], bars: pa.Table) -> np.ndarray:
