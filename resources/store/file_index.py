@@ -129,9 +129,10 @@ def empty_files(connection: Connection, feed: str) -> list[str] | None:
 
 
 def write_readings(connection: Connection, feed: str, readings: Collection[tuple[str, str]]) -> None:
-    for reading in sorted(readings):
-        query = "INSERT INTO marketdata.readings VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
-        connection.execute(query, [feed, *reading])
+    query = """INSERT INTO marketdata.readings
+        SELECT %s, * FROM unnest(%s::text[], %s::text[]) ON CONFLICT DO NOTHING"""
+    if readings:
+        connection.execute(query, [feed, *map(list, zip(*sorted(readings), strict=True))])
 
 
 def read_readings(connection: Connection, feed: str, setting: str) -> list[str]:

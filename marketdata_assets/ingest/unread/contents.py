@@ -116,6 +116,12 @@ class Contents:
     def symbols(self) -> pa.Array:
         return self.read["symbol"].cells if "symbol" in self.read else pa.repeat("", len(self._table))
 
+    def by_symbol(self, column: Column) -> list[tuple[str, str]]:
+        """Each symbol with each of its values."""
+        pairs = pa.table({"symbol": self.symbols, "value": column.cells}).filter(column.filled)
+        distinct = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])
+        return list(zip(*distinct.to_pydict().values(), strict=True))
+
     def _count_pairs(self, column: Column, rows: np.ndarray | None = None) -> int:
         pairs = pc.binary_join_element_wise(self.symbols, column.cells, "\0")
         return pc.count_distinct(pairs if rows is None else pairs.filter(rows)).as_py()

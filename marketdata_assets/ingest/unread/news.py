@@ -1,8 +1,9 @@
 """A load guesses nothing, so it stops at what is new in the columns that are not read, if that may matter."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from pathlib import Path
+from typing import NamedTuple
 
 from marketdata_assets.ingest.unread import words
 from marketdata_assets.ingest.unread.contents import Column, Contents, unaccounted
@@ -22,28 +23,52 @@ from resources.readers.options import ReadRequest
 from resources.readers.reader import RecordFile, as_file_errors, open_records
 
 _FIGURE = re.compile(r"[-+]?\d[\d.,]*")
-_MOST_MARKS = 8  # more are no marks, but such things as the times of corrections
+_VARIES = "*"  # noted of a column that has had several codes, beside which one more says nothing
 
 
-def refuse_news(known: Collection[str], path: Path, request: ReadRequest, file: RecordFile) -> set[str]:
-    """Gives what later files may have too: its unread columns, and those of their values that may matter.
+class _Value(NamedTuple):
+    """Of a column that is not read."""
 
-    Nothing is new in a feed's first files, when nothing is `known`.
+    column: Column
+    text: str
+    symbol: str = ""  # where each symbol may have its own
+    is_a_code: bool = False
+
+    @property
+    def subject(self) -> str:
+        return " of ".join(filter(None, [folded(self.column.name), self.symbol]))
+
+    def key(self, text: str) -> str:
+        return f"{self.subject}={text.casefold()}"
+
+
+def refuse_news(
+    known: Set[str], path: Path, request: ReadRequest, file: RecordFile, symbols: Collection[str]
+) -> set[str]:
+    """Gives what to add to the `known`: its unread columns, and those of their values that may matter.
+
+    Nothing is new in a feed's first files. `symbols` are those of rows that name none.
     """
     if known:
         _refuse_new_columns(known, path, request, file)
     seen = {"", *file.unread_columns}
     with as_file_errors(path):
-        values = list(_telling_values(file.rows)) if file.rows and file.unread_columns else []
-    for column, value in values:
-        name = folded(column.name)
-        seen.add(key := f"{name}={value.casefold()}")
-        if name in known and key not in known:
-            holds = f"{value!r}, which earlier files had not, and which could change what a record means"
-            usual = [each for each in column.labels if each != value]
-            question = Question(column, holds, "where" if usual else "", {column.key: usual})
-            raise ReadError(path, asked(question, request.options))
-    return seen
+        values = list(_telling_values(file.rows, symbols)) if file.rows and file.unread_columns else []
+    for value in values:
+        is_excused = value.is_a_code and value.key(_VARIES) in known
+        if value.subject in known and value.key(value.text) not in known and not is_excused:
+            raise ReadError(path, asked(_question(value, known), request.options))
+        varies = value.is_a_code and len(value.column.values) > 1
+        seen |= {value.subject, value.key(_VARIES if varies else value.text)}
+    return seen - known
+
+
+def _question(new: _Value, known: Set[str]) -> Question:
+    column = new.column
+    sound = [each for each in column.labels if each not in column.values or new.key(each) in known]
+    whose = f" for {new.symbol}" if new.symbol else ""
+    holds = f"{new.text!r}, which earlier files had not{whose}, and which could change what a record means"
+    return Question(column, holds, "where" if sound and not new.symbol else "", {column.key: sound})
 
 
 def _refuse_new_columns(known: Collection[str], path: Path, request: ReadRequest, file: RecordFile) -> None:
@@ -65,7 +90,7 @@ def _refuse_new_columns(known: Collection[str], path: Path, request: ReadRequest
         raise ReadError(path, ParseError(Advice(problem, verdict.key, value.strip('"'), otherwise)))
 
 
-def _telling_values(rows: DataRows) -> Iterator[tuple[Column, str]]:
+def _telling_values(rows: DataRows, symbols: Collection[str]) -> Iterator[_Value]:
     """Currencies, time zones, and marks that could cancel a record."""
     # Figures say none of these unless their name does, and are not worth a second reading of the file.
     places = [at for at in unaccounted(rows) if _names_marks(rows, at) or not _begins_with_figures(rows, at)]
@@ -74,11 +99,13 @@ def _telling_values(rows: DataRows) -> Iterator[tuple[Column, str]]:
     contents = Contents(rows, places)
     currencies = list(currency_columns(contents))
     for at, column in zip(places, contents.unread, strict=False):
-        is_zone = column.are(words.ZONE) and contents.has_times_without_zone
-        if column in currencies or is_zone or _names_marks(rows, at):
-            yield from ((column, value) for value in column.values if len(column.values) <= _MOST_MARKS)
         if "name" not in column.words:
-            yield from ((column, value) for value in cancelling(column))
+            yield from (_Value(column, text) for text in cancelling(column))
+        if _names_marks(rows, at):
+            yield from (_Value(column, text, is_a_code=True) for text in column.values)
+        if column in currencies or (column.are(words.ZONE) and contents.has_times_without_zone):
+            for named, text in contents.by_symbol(column):
+                yield from (_Value(column, text, symbol) for symbol in ([named] if named else symbols))
 
 
 def _names_marks(rows: DataRows, at: int) -> bool:

@@ -68,7 +68,7 @@ class Scanner:
     # Whether its scans go into the index. If not, no later scan may skip the lines that this one has read.
     on_record: bool = True
     # It judges the columns that are not read, and gives what the index should remember of them.
-    refuse_news: Callable[[Path, ReadRequest, RecordFile], Iterable[str]] = lambda *_: ()
+    refuse_news: Callable[[Path, ReadRequest, RecordFile, set[str]], Iterable[str]] = lambda *_: ()
 
     def scan(self, file: ListedFile, earlier: str | None = None, *, growing: bool = False) -> Scan | None:
         """Read the file and cache it; None if it is being written and no sound part of it can be had.
@@ -140,6 +140,10 @@ class Scanner:
             self.feed.named[0] if len(self.feed.symbols) == len(self.feed.named) == 1 else None
         )
 
+    def _named(self, files: Iterable[ListedFile], records: RecordFile) -> set[str]:
+        """The symbols of their rows that name none."""
+        return {self._only_symbol(file) or records.symbol or "" for file in files}
+
     def _request(self, file: ListedFile, skip: frozenset[str] = frozenset()) -> ReadRequest:
         feed, exchange_hours = self.feed, self.feed.calendar != ALWAYS_OPEN
         return ReadRequest(
@@ -157,7 +161,7 @@ class Scanner:
     def _read(self, file: ListedFile, skip: frozenset[str], scan: Scan) -> None:
         stamp, mark = file_stamp(file.path), None if skip else mark_of(file.path)
         with open_records(file.path, self._request(file, skip)) as records:
-            unread = self.refuse_news(file.path, self._request(file), records)
+            unread = self.refuse_news(file.path, self._request(file), records, self._named([file], records))
             self._keep(file, stamp, mark, records, records.batches(), scan)
         scan.readings.update((UNREAD, each) for each in unread)
 
@@ -189,7 +193,7 @@ class Scanner:
             with open_records(start, request) as head:
                 known = sum(map(len, head.batches()))
             with open_records(joined, request) as records:
-                self.refuse_news(joined, request, records)
+                self.refuse_news(joined, request, records, self._named((g.file for g in files), records))
                 batches = _without_first(known, records.batches())
                 for grown, new in zip(files, _parted(batches, lines) if lines else [batches], strict=True):
                     with suppress(_CannotReadOn):

@@ -301,7 +301,8 @@ def test_a_column_that_later_files_gain_is_judged_by_the_load(project, cells, sa
         ("ccy", "USD", "EUR", True),
         ("tz", "Etc/UTC", "Asia/Tokyo", True),
         ("ccy", "USD", "usd", False),
-        ("status", once("A", "B"), "B", False),
+        ("status", once("A", "B"), "C", False),
+        ("status", once("A", "B"), once("A", "busted"), True),
         ("venue", "N", "Q", False),
     ],
 )
@@ -323,3 +324,16 @@ def test_a_value_that_later_files_gain_is_judged_by_the_load(
     assert len(column(project, "price")) == (6 if stops else 12)
     project.configure(feed(**usual, ignore=[heading]))
     assert (project.load("f").failures, len(column(project, "price"))) == ([], 12)
+
+
+@pytest.mark.parametrize("path", ["data/{symbol}.csv", "data/*.csv"])
+def test_each_symbol_may_have_a_currency_of_its_own(project, path):
+    def write(symbol, ccy):
+        named = {} if "{" in path else {"symbol": symbol}
+        project.write(f"data/{symbol}.csv", text(BARS, **named, ccy=ccy))
+        return [failure.cause for failure in project.load("f").failures]
+
+    project.configure(feed(path=path, symbols=None, timeframe="1d", start=DAYS[0], end=DAYS[4]))
+    assert write("AAPL", "USD") == write("SAP", "EUR") == []
+    [cause] = write("AAPL", "EUR")
+    assert "'EUR', which earlier files had not for AAPL" in cause
