@@ -39,7 +39,8 @@ class _Value(NamedTuple):
         return " of ".join(filter(None, [folded(self.column.name), self.symbol]))
 
     def key(self, text: str) -> str:
-        return f"{self.subject}={text.casefold()}"
+        """One that PostgreSQL can index, whatever the cell holds."""
+        return f"{self.subject}={text[:100].casefold()}".replace("\0", "")
 
 
 def refuse_news(

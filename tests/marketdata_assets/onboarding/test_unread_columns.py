@@ -1,6 +1,7 @@
 """`add` judges a column that it would not read by what it holds, and reads it or asks."""
 
 import io
+import random
 import re
 import shlex
 import zipfile
@@ -304,6 +305,7 @@ def test_a_column_that_later_files_gain_is_judged_by_the_load(project, cells, sa
         ("status", once("A", "B"), "C", False),
         ("status", once("A", "B"), once("A", "busted"), True),
         ("venue", "N", "Q", False),
+        pytest.param("status", *[random.Random(0).randbytes(5000).hex()] * 2, False, id="a long cell"),
     ],
 )
 def test_a_value_that_later_files_gain_is_judged_by_the_load(
