@@ -233,7 +233,8 @@ def _unknown_positions(sample: Sample, row: Row) -> ParseError:
         f"it has no header, and its {len(row.cells)} columns do not fit {known}. Mend the line, or "
         "number the columns from 1 by what they hold, in the form"
     )
-    return ParseError(Advice(problem, "columns", "{ time = N, open = N, … }"), line=row.line)
+    advice = Advice(problem, "columns", "{ time = N, open = N, … }", f".{_other_separator(row)}")
+    return ParseError(advice, line=row.line)
 
 
 def _lacking_columns(sample: Sample, at: int, shown: str) -> str | Advice:
@@ -244,8 +245,13 @@ def _lacking_columns(sample: Sample, at: int, shown: str) -> str | Advice:
     problem = f"to read {kind} it needs a column for {', '.join(lacking[kind])}, but it has: {shown}."
     if lacking[kind] == ["time"]:
         return f"{problem} Name its column in columns. {_NO_DATE_IN_NAME}"
-    hints = "" if shown.isascii() else ' If they look garbled, set the encoding, like encoding = "cp1251".'
-    if ";" in shown:  # commas in its numbers can be taken for the separator
-        hints += ' If they are parted in the wrong places, set separator = ";".'
+    garbled = "" if shown.isascii() else ' If they look garbled, set the encoding, like encoding = "cp1251".'
     example = f"{{ {lacking[kind][0]} = NAME, … }}"
-    return Advice(f"{problem} Say which is which, in the form", "columns", example, f".{hints}")
+    hints = f".{garbled}{_other_separator(sample.head[at])}"
+    return Advice(f"{problem} Say which is which, in the form", "columns", example, hints)
+
+
+def _other_separator(row: Row) -> str:
+    """Decimal commas can be taken for the separator, where they part every row alike."""
+    others = [each for each in ";|" if each in "".join(row.cells)]
+    return f' If its cells are parted in the wrong places, set separator = "{others[0]}".' if others else ""

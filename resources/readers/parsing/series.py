@@ -3,6 +3,7 @@
 The first pass over a file only looks for a sign of one. Where there is a sign, the columns are read again.
 """
 
+import json
 import re
 from typing import Any
 
@@ -169,7 +170,8 @@ class SeriesCheck:
         if "symbol" in match.fields:
             symbol = [place + 1 for place in (match.fields["symbol"], *match.series, at)]
         key = name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) else at + 1
-        or_else = f'. To keep only some rows, set where = {{ {key} = "{(label or other_label)[:60]}" }}.'
+        kept = json.dumps((label or other_label)[:60], ensure_ascii=False)  # which is valid TOML too
+        or_else = f". To keep only some rows, set where = {{ {key} = {kept} }}."
         problem += " If it names the instrument, set"
         return ParseError(Advice(problem, "columns", f"{{ symbol = {symbol} }}", or_else), other_line, name)
 

@@ -92,7 +92,8 @@ def test_round_trip(save, monkeypatch, seed):
         columns["Date"], columns["Time"] = zip(*(text.split() for text in stamps), strict=True)
     else:
         columns[rng.choice(["time", "Timestamp", "date"])] = stamps
-    columns["note"] = [rng.choice(["", 'say "x"', "a,b;c"]) for _ in moments]
+    # No two are equal, or by chance they might tell such wild prices apart, as instruments' names would.
+    columns["note"] = [rng.choice(["", 'say "x"', "a,b;c"]) + "z" * at for at in range(len(moments))]
     names = rng.sample(list(columns), len(columns))
     rows = list(zip(*(columns[name] for name in names), strict=True))[:: rng.choice([1, -1])]
     header = list(map(rng.choice([str, str.upper, " {} ".format]), names))

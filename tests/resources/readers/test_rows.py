@@ -6,6 +6,7 @@ import io
 import json
 import random
 import struct
+import tomllib
 
 import pyarrow as pa
 import pyarrow.feather
@@ -134,6 +135,7 @@ def one_rival_among(count, column, usual, other):
         ("expiry", "2024-03-15", "2024-06-21"),
         ("strike", "102.5", "105"),
         ("publisher", "1", "2"),
+        ("path", "a\\b", "c"),
     ],
 )
 @pytest.mark.parametrize("chunk", [3000, 100_000])
@@ -143,7 +145,7 @@ def test_a_column_that_tells_one_bar_in_hundreds_apart(save, monkeypatch, chunk,
     error = refusal(path)
     assert (error.line, error.column) == (502, column)
     assert "columns = { symbol = [1, 3] }" in str(error)
-    assert f'where = {{ {column} = "{usual}" }}' in str(error)
+    assert tomllib.loads(str(error).rpartition(", set ")[2].rstrip(".")) == {"where": {column: usual}}
     assert {bar["symbol"] for bar in records(path, columns={"symbol": [1, 3]})} == {
         f"A-{usual}",
         f"A-{other}",
