@@ -51,8 +51,9 @@ def assert_shows_the_ledger(dagster):
         assert {d for d, status in statuses.items() if status == "MATERIALIZED"} >= covered[name] - failed
         assert {d for d, status in statuses.items() if status not in ("MATERIALIZED", None)} <= failed
         assert dagster.checked(f"ods/{name}") == {d: d not in red[name] for d in covered[name]}
-        problem = dagster.overview(f"ods/{name}").get("problem")
-        assert (dagster.history(f"ods/{name}", "freshness")[-1].passed, not problem) == (not owed, not owed)
+        assert dagster.history(f"ods/{name}", "freshness")[-1].passed == (not owed)
+        if "MATERIALIZED" in statuses.values():  # Dagster has no overview of a feed whose every day failed
+            assert bool(dagster.overview(f"ods/{name}").get("problem")) == bool(owed)
     in_fact = [name for name, each in project.settings.feeds.items() if "fact_candle" in each.facts]
     if in_fact:
         lacking, days = (set().union(*(by_feed[name] for name in in_fact)) for by_feed in (red, covered))

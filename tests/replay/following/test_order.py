@@ -26,8 +26,8 @@ def rows(feed, records):
     symbols, times, arrivals = zip(*records, strict=True)
     at, count = pa.array(times, TIME), len(records)
     columns = {"feed": [feed] * count, "kind": [feed[:-1]] * count, "symbol": symbols, "replay_at": at}
-    clocks = {"received_at": pa.array(arrivals, TIME), "executed_at": at, "open_time": at}
-    clocks["quoted_at"] = pa.nulls(count, TIME)
+    clocks = {"received_at": pa.array(arrivals, TIME), "open_time": at, "quoted_at": pa.nulls(count, TIME)}
+    clocks["executed_at"] = at if feed == "trades" else pa.nulls(count, TIME)
     return pa.table(columns | clocks | {"replay_sequence": arrivals})
 
 
