@@ -78,6 +78,10 @@ class Today(Ticks):
         for _ in range(self.first_days):
             self.add_day("bars")
 
+    def synced_with(self, name):
+        """A new day of trades ends the day before for the bars too, whose own sync then files it."""
+        return name, "bars"
+
     @property
     def today(self):
         return FIRST + (len(self.days["trades"]) - 1) * DAY
