@@ -45,7 +45,10 @@ class Shares(Market):
         return "a correction" + self.replace_record(name, bar, (*bar[:-1], bar[-1] + 1))
 
     def split(self, name):
-        self.splits.add((self.chance.choice(SYMBOLS), len(self.days[name])))
+        """Not within a week of the symbol's last, which would rightly be doubted as a repeat."""
+        day, first = len(self.days[name]), self.chance.randrange(len(SYMBOLS))
+        recent = {symbol for symbol, ex in self.splits if ex > day - 7}
+        self.splits.add((next(each for each in SYMBOLS[first:] + SYMBOLS if each not in recent), day))
         self.add_day(name)
         self._write_actions()
         return "a split"
