@@ -172,9 +172,9 @@ def _changed(state: FeedState, covered: Coverage, retry_mode: RetryMode) -> Iter
         until = covered.refreshed_at  # what is left beyond that was unfinished when it was read
     waiting = union(map(state.calendar.whole_days, _waiting(state, covered, retry_mode)))
     barred = union(covered.pruned, waiting)
-    changed = union(
-        map(state.calendar.whole_days, subtract(clip(covered.changed, Span(-FOREVER, until)), barred))
-    )
+    # A file's days outside the feed stay changed for good, so they must bring no others with them.
+    loadable = feed_span(state.feed, state.calendar).within(Span(-FOREVER, until))
+    changed = union(map(state.calendar.whole_days, subtract(clip(covered.changed, loadable), barred)))
     yield from changed
     # Each span is a load of its own, which costs more than to read the few records between two again.
     between = (Span(before.end, after.start) for before, after in pairwise(changed))

@@ -14,6 +14,7 @@ from tests import scripted
 from tests.builders import candles_csv, feed, times
 from tests.pipeline import days_of, pipeline, synced, values, verdict
 from tests.running import eventually
+from tests.small_files import daily
 
 HOURLY = {"provider": scripted.NAME, "timeframe": "1h", "start": "2024-01-01", "end": "2024-01-05", "dwd": []}
 ODS = ("keep_up_to_date", "repair_gaps")
@@ -172,6 +173,19 @@ def test_a_file_that_gains_one_row_reports_one_day_and_an_idle_pipeline_starts_n
         assert dagster.settle() == []
         project.write("data/a.csv", candles_csv(f"2024-01-{day:02d}" for day in range(1, 21)))
         assert loads(dagster.settle()) == [("2024-01-20", "2024-01-20")] * 2  # ODS, then DWD
+
+
+def test_a_file_that_reaches_past_both_ends_of_its_feed_is_loaded_once(project):
+    project.configure(feed(timeframe="1d", start="2024-01-05", end="2024-01-15", dwd=[]))
+    closes = [10] * 19
+    daily(project, closes)
+    with pipeline(project) as dagster:
+        assert days_of(dagster.settle(*ODS)[-1]) == ("2024-01-05", "2024-01-15")
+        # Of the corrections on the 2nd, 7th, 9th and 18th, two are the feed's. They are one load.
+        daily(project, [11 if day in (2, 7, 9, 18) else close for day, close in enumerate(closes, 1)])
+        assert loads(dagster.settle(*ODS)) == [("2024-01-07", "2024-01-09")]
+    assert project.value("SELECT count(*) FROM marketdata.ledger WHERE event = 'load'") == 2
+    assert project.value("SELECT count(*) FROM ods.candles WHERE close = 11") == 2
 
 
 @pytest.mark.parametrize("files", [1, 25])

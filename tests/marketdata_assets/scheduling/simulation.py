@@ -11,7 +11,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +75,10 @@ class Simulation:
             Counter(),
         )  # when each was fetched and its version; answers without it
         self.coverage = {}
-        self.unseen = {(s, at - at % DAY) for s, at in self.source} if self.feed.from_files else set()
+        # A file may reach past the feed's start or end. Nothing ever loads those days.
+        self.beyond = [day for day in (FIRST - DAY, END) if chance.random() < 0.5]
+        in_files = {(s, at - at % DAY) for s, at in self.source} | {*product(self.symbols, self.beyond)}
+        self.unseen = in_files if self.feed.from_files else set()
         self.in_flight, self.cursors, self.last_run, self.ids = [], {}, None, count()
         self.faulty, self.events = True, Counter()
 
@@ -176,7 +179,8 @@ class Simulation:
                 spans = union(
                     self.calendar.whole_days(Span(start + 15 * HOUR, end - 3 * HOUR)) for start, end in days
                 )
-                extent = self.calendar.whole_days(Span(self.opens[0], self.opens[-1] + 1))
+                times = [*self.opens, *(day + 15 * HOUR for day in self.beyond)]
+                extent = self.calendar.whole_days(Span(min(times), max(times) + 1))
                 self.append(symbol, Entry(Event.CHANGE, extent, self.now, spans))
         self.unseen = set()
 
