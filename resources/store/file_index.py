@@ -34,6 +34,7 @@ class FileFacts:
     pattern: int = 0
     size: int = 0
     arrived_ns: int = 0  # when it was first read, under any name
+    records: int = 0  # of all its symbols, once it is on record
 
 
 class FileDays(NamedTuple):
@@ -204,7 +205,7 @@ def whole_files(connection: Connection, feed: str, symbol: str, days: DayRange) 
 def _read(connection: Connection, feed: str, condition: LiteralString, *values: object) -> list[FileDays]:
     rows = connection.execute(
         f"""SELECT symbol, days, error, span, left_behind, beside, replaced,
-            path, version, modified_ns, dense_ids, gone, pattern, size, arrived_ns
+            path, version, modified_ns, dense_ids, gone, pattern, size, arrived_ns, records
         FROM marketdata.source_days JOIN marketdata.source_files USING (feed, path)
         WHERE feed = %s AND {condition} ORDER BY pattern DESC, modified_ns, path""",
         [feed, *values],

@@ -35,11 +35,11 @@ def rows_beside(gone: FileDays, others: Sequence[FileDays], calendar: Calendar) 
 
 def replacements(parts: Sequence[FileDays], calendar: Calendar) -> Iterator[tuple[FileDays, Spans]]:
     """Each file that is gone and that others now replace, with the time for which they have come to speak."""
-    present = [part for part in parts if part.sound and part.rows > _PATCH_ROWS]
+    present = [part for part in parts if part.sound]
     for gone in parts:
         if not (gone.file.gone and gone.left_behind):
             continue
-        heirs = [part for part in present if _is_as_dense(part, gone, calendar)]
+        heirs = [part for part in present if not _is_patch(part, gone) and _is_as_dense(part, gone, calendar)]
         held = sum(_rows_in(part, gone.span, calendar) for part in heirs) - gone.beside
         taken = intersect(gone.left_behind, union(part.span for part in heirs))
         if taken and (gone.replaced or 2 * held > gone.rows):
@@ -49,6 +49,11 @@ def replacements(parts: Sequence[FileDays], calendar: Calendar) -> Iterator[tupl
 def _is_later_copy(part: FileDays, gone: FileDays) -> bool:
     same = {*map(tuple, part.held.tolist())} & {*map(tuple, gone.held.tolist())}
     return part.file.arrived_ns > gone.file.arrived_ns and 2 * sum(rows for _, rows, _ in same) > gone.rows
+
+
+def _is_patch(part: FileDays, gone: FileDays) -> bool:
+    """A thinly traded symbol has as few rows in a whole new version, which the rest of its file shows."""
+    return part.rows <= _PATCH_ROWS and part.file.records <= max(_PATCH_ROWS, gone.file.records / 2)
 
 
 def _is_as_dense(part: FileDays, gone: FileDays, calendar: Calendar) -> bool:

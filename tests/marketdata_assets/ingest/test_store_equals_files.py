@@ -246,6 +246,35 @@ def test_a_patch_of_two_rows_replaces_no_deleted_archive(project, run):
     assert "70 records" in next(line for line in run("doctor").out.splitlines() if "no file holds" in line)
 
 
+@pytest.mark.parametrize("name", ["data/v1.csv", "data/v2.csv"])
+@pytest.mark.parametrize("ticks", [1, 2, 3])
+def test_a_new_version_corrects_a_symbol_however_few_its_ticks(project, name, ticks):
+    trades_feed(project, symbols=["A", "B"], max_silence="off")
+    busy = [f"B,{minute(n)},100,1" for n in range(20)]
+    for path, price in (("data/v1.csv", 51), (name, 52)):
+        (project.folder / "data/v1.csv").unlink(missing_ok=True)
+        put(project, path, f"symbol,{TICKS}", *busy, *(f"A,{minute(n)},{price},1" for n in range(ticks)))
+        synced(project)
+    assert (sorted(column(project, "price")), owed(project)) == (["100"] * 20 + ["52"] * ticks, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "symbols", "gaps"),
+    [("data/v1.csv", "ABCD", 1), ("data/v2.csv", "ABCD", 1), ("data/fix.csv", "AB", 0)],
+)
+def test_two_bars_of_a_symbol_retract_the_one_between_unless_their_file_is_a_patch(
+    project, name, symbols, gaps
+):
+    daily_feed(project, 3, symbols=[*"ABCD"])
+    for path, its, lacking in (("data/v1.csv", "ABCD", None), (name, symbols, ("A", 2))):
+        (project.folder / "data/v1.csv").unlink(missing_ok=True)
+        bars = (f"{s},{day(n)},9,9,9,9,7" for s in its for n in (1, 2, 3) if (s, n) != lacking)
+        put(project, path, f"symbol,{CANDLE_HEADER}", *bars)
+        synced(project)
+    assert len(column(project, "close")) == 12 - gaps
+    assert owed(project) == [("02T00:00", "03T00:00", "not_delivered")] * gaps
+
+
 def test_files_that_differ_on_a_bar_are_disputed_until_they_are_ranked(project):
     hourly_feed(project)
     hourly(project, range(71), h5=130)
