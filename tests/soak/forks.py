@@ -135,7 +135,8 @@ def reconcile():
             dagster.settle("reconcile")
     except Exception as error:
         return repr(error)
-    return 0
+    # After a run that failed, the sensor asks for nothing until its wait is over.
+    return 0 if dagster.cursors["reconcile"] == "{}" else dagster.explanation
 
 
 def bury():
