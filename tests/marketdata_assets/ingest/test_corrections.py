@@ -82,7 +82,8 @@ def test_trades_without_ids_in_two_files_of_which_one_has_sides_are_stored_once(
 def test_the_share_of_matching_rows_tells_a_copy_from_another_market(project, matching, stored, gaps):
     trades_feed(project, max_silence="off")
     put(project, "data/a.csv", PLAIN, *(f"{AT}{n:02d}Z,100,{n + 1}" for n in range(20)))
-    put(project, "data/b.csv", PLAIN, *(f"{AT}{n:02d}Z,{100 + (n >= matching)},{n + 1}" for n in range(20)))
+    others = (f"{AT}{n:02d}Z," + (f"100,{n + 1}" if n < matching else f"101,{n + 50}") for n in range(20))
+    put(project, "data/b.csv", PLAIN, *others)
     load(project)
     assert (len(column(project, "price")), [gap[2] for gap in owed(project)]) == (stored, gaps)
 

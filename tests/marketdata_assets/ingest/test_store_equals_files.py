@@ -212,6 +212,33 @@ def test_separate_sources_never_retract_each_other_and_each_still_speaks_for_its
     )
 
 
+@pytest.mark.parametrize("ticks", [1, 200])
+@pytest.mark.parametrize(("larger", "reasons", "left"), [(0, ["disputed"], ["52"]), (9, [], ["51", "52"])])
+def test_a_second_file_with_the_same_times_and_sizes_is_no_separate_source(
+    project, run, ticks, larger, reasons, left
+):
+    trades_feed(project, max_silence="off")
+    for name, price, size in (("data/v1.csv", 51, 1), ("data/v2.csv", 52, 1 + larger)):
+        put(project, name, TICKS, *(f"{minute(n)},{price},{size + n % 7}" for n in range(ticks)))
+        synced(project)
+    (project.folder / "data/v1.csv").unlink()
+    synced(project)
+    assert [reason for *_, reason in owed(project)] == reasons
+    if reasons:
+        run("gaps retract f --from 2024-01-01 --to 2024-01-02 --note 'wrong prices'")
+    assert (sorted(column(project, "price")), owed(project)) == (sorted(left * ticks), [])
+
+
+@pytest.mark.parametrize(("exchanges", "sizes"), [("NN", 1), ("NP", 7)])
+def test_sources_of_the_same_instants_are_separate_with_one_size_or_two_exchanges(project, exchanges, sizes):
+    trades_feed(project, max_silence="off", columns={"exchange": "exchange"})
+    for price, exchange in enumerate(exchanges, 51):
+        rows = (f"{minute(n)},{price},{1 + n % sizes},{exchange}" for n in range(200))
+        put(project, f"data/{price}.csv", f"{TICKS},exchange", *rows)
+    load(project)
+    assert (len(column(project, "price")), owed(project)) == (400, [])
+
+
 def test_a_file_that_rolls_on_twice_under_another_loses_no_tick(project):
     trades_feed(project, max_silence="off")
     rows = [f"{minute(n)},100,{n + 1}" for n in range(30)]

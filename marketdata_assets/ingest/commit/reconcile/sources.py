@@ -105,7 +105,7 @@ def _joined(both: Comparison, higher: Ints, lower: Ints, named: np.ndarray, over
     same, copies = pairs_in_time(higher, lower, both.codes(*both.feed.kind.spec.decimals), both.times)
     smaller = min(ours, theirs, key=len)
     share = np.isin(smaller, np.append(same, copies)).mean() if len(smaller) else MOST
-    if share <= HARDLY_ANY:
+    if share <= HARDLY_ANY and not _differ_only_in_price(both, ours, theirs):
         return np.append(higher, lower)
     if share < MOST:
         overlaps.append(Span(max(firsts) * unit, min(lasts) * unit + min(unit, SECOND)))
@@ -114,6 +114,16 @@ def _joined(both: Comparison, higher: Ints, lower: Ints, named: np.ndarray, over
     elif len(smaller):
         copies = np.append(copies, theirs)
     return np.append(higher, np.setdiff1d(lower, copies))
+
+
+def _differ_only_in_price(both: Comparison, ours: Ints, theirs: Ints) -> bool:
+    """Separate sources do not share most of their times and sizes. A file and its correction do."""
+    spec = both.feed.kind.spec
+    sizes = both.codes(*(name for name in spec.decimals if name not in spec.files.prices))
+    if len(ours) > 1 and not np.ptp(sizes[ours]):  # two feeds with no real sizes may sample the same instants
+        return False
+    same, _ = pairs_in_time(ours, theirs, combined(sizes, both.codes(*spec.identity)), both.times)
+    return len(same) >= MOST * max(len(ours), len(theirs))
 
 
 def _is_fuller(both: Comparison, rows: Ints, others: Ints, named: np.ndarray, *, all_match: bool) -> bool:
