@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from marketdata_assets.ingest.fetch.file_changes import Update, shrunk_days
-from marketdata_assets.ingest.fetch.file_overlaps import contested_days, replacements, rows_beside
+from marketdata_assets.ingest.fetch.file_overlaps import (
+    contested_days,
+    replacements,
+    rows_beside,
+    sharing_time,
+)
 from marketdata_assets.ingest.fetch.file_recordings import unrecorded
 from resources.calendars.calendar import Calendar, Ints, feed_calendar
 from resources.core.intervals import DayRange, Span, Spans, hull, intersect, subtract, union
@@ -153,7 +158,8 @@ class _Overlaps:
             return
         if any(part.rows or part.left_behind for part in parts):
             change.moved_to = ""  # it has records in other files
-        parts = [self._with_rows_beside(part, parts) for part in parts]
+        staying = sharing_time(part for part in parts if part.file.path in self._present)
+        parts = [self._with_rows_beside(part, staying) for part in parts]
         for part, taken in replacements(parts, self._calendar):
             self.altered[part.file.path, part.symbol] = part
             change.reload.extend(taken)
@@ -163,13 +169,10 @@ class _Overlaps:
         spanned = union(part.span for part in parts if part.sound)
         change.reload.extend(intersect(union(*change.left_behind.values()), spanned))
 
-    def _with_rows_beside(self, part: FileDays, parts: list[FileDays]) -> FileDays:
+    def _with_rows_beside(self, part: FileDays, staying: Callable[[FileDays], list[FileDays]]) -> FileDays:
         if not (part.file.gone and part.file.path in self._updates):
             return part
-        staying = (each for each in parts if each.file.path in self._present)
-        before = [
-            old for each in staying if not each.span.within(part.span).empty and (old := self._before(each))
-        ]
+        before = [old for each in staying(part) if (old := self._before(each))]
         if beside := rows_beside(part, before, self._calendar):
             self.altered[part.file.path, part.symbol] = part = part._replace(beside=beside)
         return part

@@ -1,6 +1,6 @@
 """How one symbol's files bear on each other: which outranks which, and which replaces one that is gone."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -24,6 +24,16 @@ def contested_days(parts: Sequence[FileDays], reranked: Collection[str]) -> Ints
     return days[(versions > 1) & np.isin(days, moved[:, 0]) & np.isin(days, present[:, 0])]
 
 
+def sharing_time(parts: Iterable[FileDays]) -> Callable[[FileDays], list[FileDays]]:
+    """Finds those that overlap a given one. Thousands of files of a day each may be replaced at once."""
+    parts = list(parts)
+    starts, ends = np.array([part.span for part in parts], np.int64).reshape(-1, 2).T
+    return lambda one: [
+        parts[at]
+        for at in np.flatnonzero(np.maximum(starts, one.span.start) < np.minimum(ends, one.span.end))
+    ]
+
+
 def rows_beside(gone: FileDays, others: Sequence[FileDays], calendar: Calendar) -> int:
     """Those that other files had in its span as it went. They were loaded with it, so cannot replace it.
 
@@ -35,11 +45,13 @@ def rows_beside(gone: FileDays, others: Sequence[FileDays], calendar: Calendar) 
 
 def replacements(parts: Sequence[FileDays], calendar: Calendar) -> Iterator[tuple[FileDays, Spans]]:
     """Each file that is gone and that others now replace, with the time for which they have come to speak."""
-    present = [part for part in parts if part.sound]
+    present = sharing_time(part for part in parts if part.sound)
     for gone in parts:
         if not (gone.file.gone and gone.left_behind):
             continue
-        heirs = [part for part in present if not _is_patch(part, gone) and _is_as_dense(part, gone, calendar)]
+        heirs = [
+            part for part in present(gone) if not _is_patch(part, gone) and _is_as_dense(part, gone, calendar)
+        ]
         held = sum(_rows_in(part, gone.span, calendar) for part in heirs) - gone.beside
         taken = intersect(gone.left_behind, union(part.span for part in heirs))
         if taken and (gone.replaced or 2 * held > gone.rows):
@@ -59,7 +71,7 @@ def _is_patch(part: FileDays, gone: FileDays) -> bool:
 def _is_as_dense(part: FileDays, gone: FileDays, calendar: Calendar) -> bool:
     """A patch may span a long time, but it has few of the records in it."""
     shared = part.span.within(gone.span)
-    return not shared.empty and 2 * _rows_in(part, shared, calendar) > _rows_in(gone, shared, calendar)
+    return 2 * _rows_in(part, shared, calendar) > _rows_in(gone, shared, calendar)
 
 
 def _rows_in(part: FileDays, span: Span, calendar: Calendar) -> float:
