@@ -197,6 +197,13 @@ def test_what_stands_is_what_the_file_gives_after_a_few_edits_and_giving_it_agai
     assert (len(again.new), len(again.retracted)) == (0, 0)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_copies_that_each_lack_part_of_one_end_instant_lose_no_trade(order):
+    tape = [trade(n // 2, 100 + n) for n in range(20)]
+    changes = reconciled(TRADES, [], *[tape[:-1], tape[1:]][::order])
+    assert (seen(changes.new), doubts(changes)) == (seen(table(TRADES, tape)), [])
+
+
 @seeds(30)
 def test_overlapping_copies_of_one_tape_give_each_trade_once(seed):
     chance = random.Random(seed)

@@ -97,14 +97,20 @@ def _joined(both: Comparison, higher: Ints, lower: Ints, named: np.ndarray, over
     unit = int(max(precision(both.times[rows]).min() for rows in (higher, lower)))
     ticks = [both.times[rows] // unit for rows in (higher, lower)]
     firsts, lasts = [int(each.min()) for each in ticks], [int(each.max()) for each in ticks]
-    # A source that begins or ends while the other goes on may hold only part of that instant.
-    first, last = max(firsts) + (firsts[0] != firsts[1]), min(lasts) - (lasts[0] != lasts[1])
+    same, copies = pairs_in_time(higher, lower, both.codes(*both.feed.kind.spec.decimals), both.times)
+    matched = np.append(same, copies)
+
+    def is_partial(edges: list[int]) -> bool:
+        """A source that begins or ends while the other goes on may hold only part of that instant."""
+        fewer, more = sorted((higher[ticks[0] == edges[0]], lower[ticks[1] == edges[1]]), key=len)
+        return edges[0] != edges[1] or (len(fewer) < len(more) and bool(np.isin(fewer, matched).all()))
+
+    first, last = max(firsts) + is_partial(firsts), min(lasts) - is_partial(lasts)
     ours, theirs = (
         rows[(at >= first) & (at <= last)] for rows, at in zip((higher, lower), ticks, strict=True)
     )
-    same, copies = pairs_in_time(higher, lower, both.codes(*both.feed.kind.spec.decimals), both.times)
     smaller = min(ours, theirs, key=len)
-    share = np.isin(smaller, np.append(same, copies)).mean() if len(smaller) else MOST
+    share = np.isin(smaller, matched).mean() if len(smaller) else MOST
     if share <= HARDLY_ANY and not _differ_only_in_price(both, ours, theirs):
         return np.append(higher, lower)
     if share < MOST:
