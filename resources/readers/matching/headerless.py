@@ -16,8 +16,11 @@ from resources.readers.matching.layout_match import (
     lacking_fields,
     own_fields,
 )
+from resources.readers.parsing.dates import MONTHS
 
-_FIGURE = re.compile(r"[-+$€£]?[.,]?\d[-+\d.,:/\sTZeE']*")
+_MONTH = rf"(?i:{'|'.join(MONTHS)})[^\W\d]{{0,6}}"
+_SPELT_DATE = rf"\d\d?[-/. ]+{_MONTH}[-/., ]+\d|{_MONTH}[-/. ]+\d\d?[-/., ]+\d"
+_FIGURE = re.compile(rf"(?:[-+$€£]?[.,]?\d|{_SPELT_DATE})[-+\d.,:/\sTZeE']*")
 
 
 class _Candidate(NamedTuple):

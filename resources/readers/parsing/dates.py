@@ -12,14 +12,14 @@ _MONTH_NAMES = (
     *("jan янв", "feb фев", "mar mär mrz мар", "apr апр", "may mai мая май", "jun июн"),
     *("jul июл", "aug авг", "sep сен", "oct okt окт", "nov ноя", "dec dez дек"),
 )
-_MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 
 
 def day_of(year: str, month: str, day: str) -> int | None:
     """Days since 1970, or None where there is no such date."""
     try:
         century = 0 if len(year) != 2 else 2000 if int(year) < 50 else 1900
-        return day_number(date(century + int(year), _MONTHS.get(month[:3]) or int(month), int(day)))
+        return day_number(date(century + int(year), MONTHS.get(month[:3]) or int(month), int(day)))
     except ValueError:
         return None
 

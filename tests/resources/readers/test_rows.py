@@ -34,6 +34,14 @@ def test_last_rows_whose_symbol_is_like_a_footers_label(save):
     assert len(records(save(f"ticker,date,open,high,low,close\n{bars}"))) == 28
 
 
+@pytest.mark.parametrize("date", ["2024-01-02", "2 Jan 2024", "2. Mär 2024", '"January 2, 2024"'])
+@pytest.mark.parametrize("symbol", ["AAPL", "Date"])
+def test_a_first_row_is_a_record_however_its_date_is_spelt(save, symbol, date):
+    columns = {"symbol": 1, "ask": 3, "bid": 4, "time": 5}
+    found = records(save(f"{symbol},{symbol},102,101,{date}\n"), columns=columns, stamp="close")
+    assert [(each["symbol"], each["bid"]) for each in found] == [(symbol, "101")]
+
+
 def test_a_total_whose_times_were_added_up_too_is_a_footer(save):
     rows = "A,1704189600,1,1\nA,1704189601,2,1\nTotal,3408379201,3,2\n"
     assert len(records(save(f"symbol,time,price,size\n{rows}"))) == 2
