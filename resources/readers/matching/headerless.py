@@ -16,7 +16,7 @@ from resources.readers.matching.layout_match import (
     lacking_fields,
     own_fields,
 )
-from resources.readers.parsing.dates import MONTHS
+from resources.readers.months import MONTHS
 
 _MONTH = rf"(?i:{'|'.join(MONTHS)})[^\W\d]{{0,6}}"
 _SPELT_DATE = rf"\d\d?[-/. ]+{_MONTH}[-/., ]+\d|{_MONTH}[-/. ]+\d\d?[-/., ]+\d"

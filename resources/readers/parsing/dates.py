@@ -6,13 +6,9 @@ from datetime import date
 from functools import lru_cache
 
 from resources.core.times import day_number
+from resources.readers.months import MONTHS
 
 DATE = r"(?P<date>(?:\d{1,4}|\pL{3,9})[-/. 年년]+(?:\d\d?|\pL{3,9})[-/., 月월]+\d{1,4})[.日일]?"
-_MONTH_NAMES = (
-    *("jan янв", "feb фев", "mar mär mrz мар", "apr апр", "may mai мая май", "jun июн"),
-    *("jul июл", "aug авг", "sep сен", "oct okt окт", "nov ноя", "dec dez дек"),
-)
-MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 
 
 def day_of(year: str, month: str, day: str) -> int | None:
